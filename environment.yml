@@ -1,0 +1,18 @@
+# What building and testing vitpar needs. `make` creates this environment in .deps/ and picks the
+# CPU or CUDA build of LibTorch.
+name: vitpar
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - libtorch >=2.10,<2.15
+  - gxx 14.*
+  - cmake >=3.25
+  - ninja
+  - ccache
+  - fmt
+  - cxxopts
+  - yaml-cpp
+  - nlohmann_json
+  - zlib
+  - catch2 3.*

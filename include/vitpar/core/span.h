@@ -1,0 +1,41 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace vitpar {
+
+// The indices from `begin` up to, but without, `end`.
+struct Span {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  constexpr int64_t size() const { return end - begin; }
+  constexpr bool empty() const { return end <= begin; }
+  constexpr Span shifted(int64_t by) const { return {begin + by, end + by}; }
+  constexpr bool operator==(const Span&) const = default;
+};
+
+// The indices that are in both. Never of negative size.
+constexpr Span intersect(Span a, Span b) {
+  const int64_t begin = std::max(a.begin, b.begin);
+  return {begin, std::max(begin, std::min(a.end, b.end))};
+}
+
+// Part `index` of `total` items cut into `parts`. The first `total % parts` parts get one more.
+constexpr Span split(int64_t total, int64_t parts, int64_t index) {
+  const int64_t base = total / parts;
+  const int64_t extra = total % parts;
+  const int64_t begin = index * base + std::min(index, extra);
+  return {begin, begin + base + (index < extra ? 1 : 0)};
+}
+
+constexpr int64_t ceil_div(int64_t value, int64_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+constexpr int64_t round_up(int64_t value, int64_t multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+}  // namespace vitpar
