@@ -1,0 +1,87 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "vitpar/core/span.h"
+#include "vitpar/data/split.h"
+
+namespace vitpar::data {
+
+struct ImageOptions {
+  // Exactly one of these three says where the images come from.
+  std::string folder;   // of IDX files
+  bool mock = false;    // standard normal pixels, uniform labels; 224 x 224 x 3, 1000 classes
+  bool shapes = false;  // generated shapes that a small ViT can learn; 28 x 28 x 1, 5 classes
+
+  // Unset ones come from the data, and one that contradicts the data is an error.
+  std::optional<int64_t> height;
+  std::optional<int64_t> width;
+  std::optional<int64_t> depth;  // a third axis: volumes
+  std::optional<int64_t> channels;
+  std::optional<int64_t> classes;  // may exceed those that the labels use
+
+  // On the scale 0 to 1: one value, or one per channel. Empty: from a fixed sample of train images.
+  std::vector<double> mean;
+  std::vector<double> stddev;
+
+  int64_t patch_size = 16;  // along every axis
+  uint64_t seed = 1234;
+};
+
+struct ImageGeometry {
+  std::vector<int64_t> extent;  // {height, width} or {depth, height, width}
+  int64_t channels = 0;
+  int64_t classes = 0;
+  int64_t patch_size = 0;
+  int64_t patch_count = 0;     // in one image; numbered row-major over the axes of `extent`
+  int64_t patch_elements = 0;  // in one patch; row-major over those axes, then the channel
+};
+
+struct ImageBatch {
+  at::Tensor patches;  // float32 [samples, patches, patch_elements], normalised
+  at::Tensor labels;   // int64 [samples]
+};
+
+class ImageSet;
+
+// Labelled images or volumes, cut into patches. SampleOrder says when each comes.
+// Unusable input throws InputError. Copies share the images, and any thread may read.
+class ImageData {
+ public:
+  explicit ImageData(const ImageOptions& options);
+
+  const ImageGeometry& geometry() const { return geometry_; }
+
+  // Per channel. `read` gives (pixel - mean) / stddev.
+  const std::vector<double>& mean() const { return mean_; }
+  const std::vector<double>& stddev() const { return stddev_; }
+
+  // The images in one pass: 0 if the set has no such part. There is always a train part, and the
+  // test part of a set with no valid part counts as valid.
+  int64_t size(Split split) const;
+
+  // The global samples `first` to `first + count`, on the CPU. Only the patches in `patches` are
+  // read, and they come in that order.
+  ImageBatch read(Split split, int64_t first, int64_t count,
+                  const std::vector<Span>& patches) const;
+
+  // The same with every patch.
+  ImageBatch read(Split split, int64_t first, int64_t count) const {
+    return read(split, first, count, {Span{0, geometry_.patch_count}});
+  }
+
+ private:
+  std::shared_ptr<const ImageSet> set_;
+  ImageGeometry geometry_;
+  std::vector<double> mean_;
+  std::vector<double> stddev_;
+  uint64_t seed_;
+};
+
+}  // namespace vitpar::data
