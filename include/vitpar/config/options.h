@@ -1,0 +1,198 @@
+// The option schema. Each entry becomes a member of `Settings`, a flag (with dashes for
+// underscores), a key of presets, a line of --help and a row of docs/options.md:
+//
+//   VITPAR_OPTION(name, type, default, programs, accepted values, help)
+//
+// `bool` is a switch and `std::vector` a list. Where the default is not fixed the type is
+// `std::optional`, and the help says what its absence means. The accepted values are spelled in
+// lib/config/schema.h; checks that involve several options are in lib/config/checks.cpp.
+//
+// This file is included once for each use of the list. Include vitpar/config/settings.h instead.
+#ifdef VITPAR_OPTION
+
+// clang-format off
+VITPAR_TOPIC("Job")
+VITPAR_OPTION(nproc, std::optional<int64_t>, {}, both, between(1, 1024),
+              "Start this many local ranks. Default: join the launcher's job, or run alone.")
+VITPAR_OPTION(device, std::string, "auto", both, one_of({"auto", "cpu", "cuda"}),
+              "Where to train.")
+VITPAR_OPTION(threads, std::optional<int64_t>, {}, both, between(1, 4096),
+              "CPU threads per rank. Default: a fair share of the cores.")
+VITPAR_OPTION(distributed_backend, std::optional<std::string>, {}, both, one_of({"nccl", "gloo"}),
+              "Default: NCCL, or Gloo on CPU and when ranks outnumber GPUs.")
+VITPAR_OPTION(master_addr, std::optional<std::string>, {}, both, text("HOST"),
+              "The host where the ranks meet. Default: the launcher's.")
+VITPAR_OPTION(master_port, std::optional<int64_t>, {}, both, between(1, 65535),
+              "The port where the ranks meet. Default: the launcher's.")
+VITPAR_OPTION(distributed_timeout_minutes, double, 10, both, above(0).up_to(100000),
+              "How long a rank waits for the others before it fails.")
+
+VITPAR_TOPIC("Settings")
+VITPAR_OPTION(preset, std::optional<std::string>, {}, both, text("NAME"),
+              "Start from a named model and recipe, which flags override.")
+VITPAR_OPTION(list_presets, bool, false, both, {},
+              "Print the presets and exit.")
+
+VITPAR_TOPIC("Model")
+VITPAR_OPTION(num_layers, std::optional<int64_t>, {}, both, at_least(1),
+              "Transformer blocks. Required.")
+VITPAR_OPTION(hidden_size, std::optional<int64_t>, {}, both, at_least(1),
+              "Width of the residual stream. Required.")
+VITPAR_OPTION(ffn_hidden_size, std::optional<int64_t>, {}, both, at_least(1),
+              "Width of the MLP. Default: 4 x hidden size; with --swiglu 8/3 x, rounded down to a "
+              "multiple of 64.")
+VITPAR_OPTION(num_attention_heads, std::optional<int64_t>, {}, both, at_least(1),
+              "Query heads. Required.")
+VITPAR_OPTION(num_query_groups, std::optional<int64_t>, {}, both, at_least(1),
+              "Key and value heads. Default: as many as query heads.")
+VITPAR_OPTION(group_query_attention, bool, false, both, {},
+              "Make the default of --num-query-groups 1.")
+VITPAR_OPTION(normalization, std::string, "LayerNorm", both, one_of({"LayerNorm", "RMSNorm"}),
+              "The kind of every norm.")
+VITPAR_OPTION(norm_epsilon, double, 1e-5, both, above(0),
+              "Added to the variance in every norm.")
+VITPAR_OPTION(activation, std::string, "gelu", both, one_of({"gelu", "gelu-tanh", "relu"}),
+              "The MLP's activation.")
+VITPAR_OPTION(swiglu, bool, false, both, {},
+              "Use a gated SiLU MLP in place of --activation.")
+VITPAR_OPTION(disable_bias_linear, bool, false, both, {},
+              "No biases in the blocks' linear layers.")
+VITPAR_OPTION(disable_bias_norm, bool, false, both, {},
+              "No biases in LayerNorm.")
+VITPAR_OPTION(parallel_residual, bool, false, both, {},
+              "Attention and MLP both read the block's input, as in GPT-NeoX.")
+VITPAR_OPTION(position_embedding_type, std::string, "learned_absolute", both,
+              one_of({"learned_absolute", "sinusoidal", "rope"}),
+              "How positions are encoded; rope is for GPT only.")
+VITPAR_OPTION(hidden_dropout, double, 0.1, both, at_least(0).below(1),
+              "Dropout on the outputs of attention and the MLP.")
+VITPAR_OPTION(attention_dropout, double, 0.1, both, at_least(0).below(1),
+              "Dropout on attention probabilities.")
+VITPAR_OPTION(embedding_dropout, std::optional<double>, {}, both, at_least(0).below(1),
+              "Dropout on the embeddings. Default: --hidden-dropout.")
+VITPAR_OPTION(init_method_std, double, 0.02, both, above(0),
+              "Standard deviation of the initial weights.")
+
+VITPAR_TOPIC("GPT")
+VITPAR_OPTION(seq_length, std::optional<int64_t>, {}, gpt, at_least(1),
+              "Tokens per sample. Required.")
+VITPAR_OPTION(max_position_embeddings, std::optional<int64_t>, {}, gpt, at_least(1),
+              "Positions that the model can tell apart. Default: --seq-length.")
+VITPAR_OPTION(rotary_percent, double, 1, gpt, above(0).up_to(1),
+              "The share of each head that rope rotates.")
+VITPAR_OPTION(rotary_base, double, 10000, gpt, above(1),
+              "The base of rope's wavelengths.")
+VITPAR_OPTION(untie_embeddings_and_output_weights, bool, false, gpt, {},
+              "Give the head a matrix of its own.")
+VITPAR_OPTION(vocab_size, std::optional<int64_t>, {}, gpt, at_least(1),
+              "Token ids are below this. Default: from the data.")
+VITPAR_OPTION(make_vocab_size_divisible_by, int64_t, 128, gpt, at_least(1),
+              "Pad the vocabulary to a multiple of this. Padding changes speed, not results.")
+VITPAR_OPTION(eod_mask_loss, bool, false, gpt, {},
+              "Take no loss at end-of-document tokens. Needs --eod-id.")
+VITPAR_OPTION(eod_id, std::optional<int64_t>, {}, gpt, at_least(0),
+              "The end-of-document token.")
+VITPAR_OPTION(sample_tokens, int64_t, 0, gpt, at_least(0),
+              "Bytes of text to sample after training.")
+VITPAR_OPTION(sample_prompt, std::string, "\n", gpt, text("TEXT"),
+              "The text that the sample continues.")
+
+VITPAR_TOPIC("ViT")
+VITPAR_OPTION(img_h, std::optional<int64_t>, {}, vit, at_least(1),
+              "Image height. Default: from the data.")
+VITPAR_OPTION(img_w, std::optional<int64_t>, {}, vit, at_least(1),
+              "Image width. Default: from the data.")
+VITPAR_OPTION(img_d, std::optional<int64_t>, {}, vit, at_least(1),
+              "A third axis, for volumes. Default: from the data.")
+VITPAR_OPTION(num_channels, std::optional<int64_t>, {}, vit, at_least(1),
+              "Channels per pixel. Default: from the data.")
+VITPAR_OPTION(num_classes, std::optional<int64_t>, {}, vit, at_least(1),
+              "Classes. Default: from the data.")
+VITPAR_OPTION(patch_dim, int64_t, 16, vit, at_least(1),
+              "The side of a patch.")
+VITPAR_OPTION(pooling, std::string, "cls", vit, one_of({"cls", "mean"}),
+              "What the head reads: a class token, or the mean over tokens.")
+VITPAR_OPTION(head_type, std::string, "linear", vit, one_of({"linear", "tanh"}),
+              "The classifier: one linear layer, or two with tanh between them.")
+VITPAR_OPTION(data_mean, std::vector<double>, {}, vit, {},
+              "Subtracted from pixels: one value, or one per channel. Default: from the data.")
+VITPAR_OPTION(data_std, std::vector<double>, {}, vit, above(0),
+              "Divides pixels: one value, or one per channel. Default: from the data.")
+
+VITPAR_TOPIC("Data")
+VITPAR_OPTION(data_path, std::vector<std::string>, {}, both, text("PATH"),
+              "For GPT a text file or an .idx/.bin prefix; for ViT a folder of IDX files.")
+VITPAR_OPTION(split, std::string, "969,30,1", gpt, text("A,B,C"),
+              "Shares of the data for training, validation and test.")
+VITPAR_OPTION(mock_data, bool, false, both, {},
+              "Train on random data.")
+VITPAR_OPTION(shapes_data, bool, false, vit, {},
+              "Train on generated shapes.")
+
+VITPAR_TOPIC("Training")
+VITPAR_OPTION(micro_batch_size, std::optional<int64_t>, {}, both, at_least(1),
+              "Samples per forward pass on a rank. Default: global batch / data-parallel ranks.")
+VITPAR_OPTION(global_batch_size, std::optional<int64_t>, {}, both, at_least(1),
+              "Samples per update. Default: microbatch x data-parallel ranks.")
+VITPAR_OPTION(train_iters, std::optional<int64_t>, {}, both, at_least(1),
+              "Length of the run, in updates. This or --train-samples is required.")
+VITPAR_OPTION(train_samples, std::optional<int64_t>, {}, both, between(1, 1e18),
+              "Length of the run, in samples; rounded down to whole global batches.")
+VITPAR_OPTION(lr, std::optional<double>, {}, both, at_least(0),
+              "Peak learning rate. Required.")
+VITPAR_OPTION(min_lr, double, 0, both, at_least(0),
+              "The rate at which the decay ends.")
+VITPAR_OPTION(lr_decay_style, std::string, "linear", both,
+              one_of({"constant", "linear", "cosine", "inverse-square-root"}),
+              "How the rate falls after the warm-up.")
+VITPAR_OPTION(lr_warmup_iters, std::optional<int64_t>, {}, both, at_least(0),
+              "Linear warm-up from 0, in updates. Default: none.")
+VITPAR_OPTION(lr_warmup_samples, std::optional<int64_t>, {}, both, between(0, 1e18),
+              "The warm-up, in samples.")
+VITPAR_OPTION(lr_warmup_fraction, std::optional<double>, {}, both, at_least(0).below(1),
+              "The warm-up, as a share of the decay's length.")
+VITPAR_OPTION(lr_decay_iters, std::optional<int64_t>, {}, both, at_least(1),
+              "The update at which the decay ends. Default: the last.")
+VITPAR_OPTION(lr_decay_samples, std::optional<int64_t>, {}, both, between(1, 1e18),
+              "The end of the decay, in samples.")
+VITPAR_OPTION(adam_beta1, double, 0.9, both, at_least(0).below(1),
+              "Decay of AdamW's first moment.")
+VITPAR_OPTION(adam_beta2, double, 0.999, both, at_least(0).below(1),
+              "Decay of AdamW's second moment.")
+VITPAR_OPTION(adam_eps, double, 1e-8, both, above(0),
+              "Added to AdamW's denominator.")
+VITPAR_OPTION(weight_decay, double, 0.01, both, at_least(0),
+              "Decoupled weight decay. Biases and norms get none.")
+VITPAR_OPTION(clip_grad, double, 1, both, at_least(0),
+              "The largest global gradient norm; 0 turns clipping off.")
+VITPAR_OPTION(seed, int64_t, 1234, both, between(0, 1e18),
+              "Decides the initial weights, the order of samples and dropout.")
+VITPAR_OPTION(eval_interval, int64_t, 1000, both, at_least(1),
+              "Updates between evaluations. Training also ends with one.")
+VITPAR_OPTION(eval_iters, int64_t, 100, both, at_least(-1),
+              "Global batches per evaluation; 0 for none, -1 for the whole split.")
+VITPAR_OPTION(exit_interval, std::optional<int64_t>, {}, both, at_least(1),
+              "Stop when the iteration is a multiple of this.")
+VITPAR_OPTION(ddp_bucket_size, std::optional<int64_t>, {}, both, between(1, 1e18),
+              "Gradient elements per data-parallel reduction. Default: the optimizer's choice.")
+
+VITPAR_TOPIC("Precision")
+VITPAR_OPTION(bf16, bool, false, both, {},
+              "Compute in bf16, with fp32 master weights and gradients. Without it, fp32.")
+VITPAR_OPTION(fp64, bool, false, both, {},
+              "Do everything in fp64, to compare runs closely.")
+VITPAR_OPTION(deterministic_mode, bool, false, both, {},
+              "Use only kernels whose results and dropout masks can be reproduced.")
+
+VITPAR_TOPIC("Output")
+VITPAR_OPTION(log_interval, int64_t, 100, both, at_least(1),
+              "Updates between log lines.")
+VITPAR_OPTION(log_throughput, bool, false, both, {},
+              "Add TFLOP/s per rank to the log lines.")
+VITPAR_OPTION(metrics_file, std::optional<std::string>, {}, both, text("FILE"),
+              "Write a row of JSON for every update and evaluation.")
+// clang-format on
+
+#undef VITPAR_TOPIC
+#undef VITPAR_OPTION
+#endif

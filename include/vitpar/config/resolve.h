@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "vitpar/config/settings.h"
+
+namespace vitpar::config {
+
+// The numbers that follow from the settings and the size of the job.
+struct Resolved {
+  int64_t world_size = 0;
+  int64_t data_parallel_size = 0;
+
+  int64_t micro_batch_size = 0;
+  int64_t global_batch_size = 0;
+  int64_t microbatches = 0;  // per step, on each data-parallel rank
+
+  int64_t train_iters = 0;
+  int64_t lr_warmup_samples = 0;
+  int64_t lr_decay_samples = 0;  // where the decay ends, counted from the start of the run
+
+  int64_t ffn_hidden_size = 0;
+  int64_t num_query_groups = 0;
+  int64_t max_position_embeddings = 0;  // 0 for a ViT
+  double embedding_dropout = 0;
+
+  std::array<double, 3> split{};  // the weights of --split as given: train, valid, test
+
+  // Whole lines, to be printed once: the settings that were given but have no effect in this run,
+  // and the preset's values that gave way to a flag.
+  std::vector<std::string> notes;
+};
+
+// Checks the settings for a job of `world_size` ranks, and throws one InputError for all the rules
+// that they break. Afterwards the required options (num_layers, hidden_size, num_attention_heads,
+// lr, and seq_length for a GPT) are known to have values.
+Resolved resolve(const Settings& settings, int world_size);
+
+}  // namespace vitpar::config

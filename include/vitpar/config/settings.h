@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace vitpar::config {
+
+enum class Program { gpt, vit };
+
+// Where a setting's value came from.
+enum class Origin {
+  preset,
+  adapted_preset,  // the preset's value, changed to suit a flag
+  flag,
+};
+
+// What was asked for: a member for each entry of options.h, such as `settings.num_layers`.
+struct Settings {
+  Program program = Program::gpt;
+
+#define VITPAR_TOPIC(title)
+#define VITPAR_OPTION(name, type, initial, ...) type name = initial;
+#include "vitpar/config/options.h"
+
+  // By option name, such as "num-layers". A member that has no entry here and differs from its
+  // default was set in code, and counts as given by the user.
+  std::map<std::string, Origin, std::less<>> origins;
+
+  bool operator==(const Settings&) const = default;
+};
+
+}  // namespace vitpar::config

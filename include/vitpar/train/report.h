@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <iostream>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace vitpar::train {
+
+// One update. Rates are for the whole job, except `tflops_per_rank`.
+struct StepRecord {
+  int64_t iteration = 0;  // counted from 1
+  double loss = 0;
+  double grad_norm = 0;  // before clipping
+  double lr = 0;         // the rate that this update used
+  double loss_scale = 1;
+  bool skipped = false;
+  int64_t consumed_samples = 0;
+  double step_seconds = 0;
+  double samples_per_second = 0;
+  double tokens_per_second = 0;
+  double tflops_per_rank = 0;
+  int64_t peak_memory_bytes = 0;  // the largest over ranks
+};
+
+struct EvalRecord {
+  std::string split = "valid";  // or "test"
+  int64_t iteration = 0;
+  double loss = 0;
+  std::optional<double> accuracy;  // between 0 and 1, for a classifier
+};
+
+struct ReporterOptions {
+  int64_t total_iterations = 0;  // the iteration at which this run stops
+  int64_t global_batch_size = 0;
+  int64_t log_interval = 100;
+  bool log_throughput = false;
+  std::filesystem::path metrics_file;  // empty for none
+  std::ostream* out = &std::cout;      // must outlive the reporter
+  bool terminal = false;               // whether `out` is one; see stdout_is_terminal
+  int columns = 0;                     // the terminal's width; 0 follows standard output's
+  bool show_samples = false;           // a terminal shows samples/s in place of tokens/s
+};
+
+// Whether standard output is a terminal on which a line can be redrawn.
+bool stdout_is_terminal();
+
+// A run's output, made on one rank only: a progress bar on a terminal or Megatron-LM's log line
+// elsewhere, and the metrics file. docs/output.md describes all three.
+class Reporter {
+ public:
+  // Throws an InputError if the metrics file cannot be written, or if its path holds some other
+  // file. An earlier run's metrics are moved to a numbered name.
+  explicit Reporter(const ReporterOptions& options);
+  // Erases the bar, so that what is printed next starts on a clean line.
+  ~Reporter();
+  Reporter(const Reporter&) = delete;
+  Reporter& operator=(const Reporter&) = delete;
+
+  // These two throw an Error if their row cannot be written.
+  void step(const StepRecord& record);
+  void evaluation(const EvalRecord& record);
+
+  // Prints `text` and a newline, above the bar if there is one.
+  void note(std::string_view text);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace vitpar::train
