@@ -1,0 +1,40 @@
+# The small libraries behind vitpar::train and the tests: installed ones first, else their sources.
+
+include(FetchContent)
+
+function(vitpar_require package version repository tag)
+  find_package(${package} ${version} CONFIG QUIET GLOBAL)
+  if(${package}_FOUND)
+    return()
+  endif()
+  message(STATUS "vitpar: ${package} is not installed; fetching ${tag}")
+  set(BUILD_SHARED_LIBS OFF)
+  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+  set(CMAKE_POLICY_VERSION_MINIMUM 3.5)  # yaml-cpp 0.8 asks for a CMake that 4.0 has dropped
+  FetchContent_Declare(${package} GIT_REPOSITORY https://github.com/${repository}.git
+    GIT_TAG ${tag} GIT_SHALLOW ON SYSTEM EXCLUDE_FROM_ALL)
+  FetchContent_MakeAvailable(${package})
+endfunction()
+
+add_library(vitpar_train_dependencies INTERFACE)
+
+# Some LibTorch packages carry a fmt that would hide any other on the include path.
+if(EXISTS "${VITPAR_TORCH_ROOT}/include/fmt/format.h")
+  target_compile_definitions(vitpar_train_dependencies INTERFACE FMT_HEADER_ONLY=1)
+  target_link_libraries(vitpar_train_dependencies INTERFACE vitpar::torch)
+else()
+  vitpar_require(fmt 9 fmtlib/fmt 12.1.0)
+  target_link_libraries(vitpar_train_dependencies INTERFACE fmt::fmt-header-only)
+endif()
+
+vitpar_require(cxxopts 3.1 jarro2783/cxxopts v3.2.1)
+vitpar_require(nlohmann_json 3.11 nlohmann/json v3.12.0)
+vitpar_require(yaml-cpp 0.7 jbeder/yaml-cpp 0.8.0)
+find_package(ZLIB REQUIRED)
+target_link_libraries(vitpar_train_dependencies INTERFACE
+  cxxopts::cxxopts nlohmann_json::nlohmann_json ZLIB::ZLIB
+  $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+
+if(VITPAR_BUILD_TESTS)
+  vitpar_require(Catch2 3 catchorg/Catch2 v3.8.1)
+endif()

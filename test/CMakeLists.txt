@@ -1,0 +1,34 @@
+add_library(vitpar_test_options INTERFACE)
+target_include_directories(vitpar_test_options INTERFACE .)
+target_compile_definitions(vitpar_test_options INTERFACE
+  VITPAR_BIN_DIR="${PROJECT_BINARY_DIR}/bin" VITPAR_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(vitpar_test_options INTERFACE
+  Catch2::Catch2 nlohmann_json::nlohmann_json ZLIB::ZLIB)
+
+add_executable(vitpar_tests "${PROJECT_BINARY_DIR}/precompiled.cpp")
+target_link_libraries(vitpar_tests PRIVATE vitpar::train Catch2::Catch2WithMain vitpar_test_options)
+add_dependencies(vitpar_tests vitpar_programs)
+
+# -Og is the quickest level that can still use the library's precompiled header.
+set(settings PRECOMPILED OPTIMIZE -Og USES vitpar_test_options)
+vitpar_add_folder(vitpar_tests support GLOB support/*.cpp ${settings})
+
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */*_test.cpp)
+list(TRANSFORM folders REPLACE "/.*" "")
+list(REMOVE_DUPLICATES folders)
+list(REMOVE_ITEM folders support)
+set(untagged "")
+foreach(folder IN LISTS folders)
+  vitpar_add_folder(vitpar_tests ${folder} GLOB ${folder}/*_test.cpp ${settings})
+  add_test(NAME ${folder} COMMAND vitpar_tests "[${folder}]")
+  string(APPEND untagged "~[${folder}]")
+endforeach()
+add_test(NAME untagged COMMAND vitpar_tests --allow-running-no-tests "${untagged}")
+
+foreach(example IN LISTS VITPAR_EXAMPLES)
+  string(REPLACE vitpar_examples_ example. name ${example})
+  add_test(NAME ${name}
+    COMMAND "${PROJECT_BINARY_DIR}/bin/vitpar" launch --nproc 2 $<TARGET_FILE:${example}>)
+endforeach()
+
+vitpar_add_programs(interop FROM test/interop TO test ON_DEMAND PRECOMPILED)
