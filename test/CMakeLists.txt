@@ -9,8 +9,12 @@ add_executable(vitpar_tests "${PROJECT_BINARY_DIR}/precompiled.cpp")
 target_link_libraries(vitpar_tests PRIVATE vitpar::train Catch2::Catch2WithMain vitpar_test_options)
 add_dependencies(vitpar_tests vitpar_programs)
 
-# -Og is the quickest level that can still use the library's precompiled header.
-set(settings PRECOMPILED OPTIMIZE -Og USES vitpar_test_options)
+# GCC refuses the library's precompiled header below -O2, so tests save time by inlining less.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  target_compile_options(vitpar_test_options INTERFACE
+    -fno-inline-functions -fno-inline-small-functions -fno-inline-functions-called-once)
+endif()
+set(settings PRECOMPILED USES vitpar_test_options)
 vitpar_add_folder(vitpar_tests support GLOB support/*.cpp ${settings})
 
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */*_test.cpp)
