@@ -18,7 +18,7 @@ namespace {
 
 std::unique_ptr<ImageSet> open_image_set(const ImageOptions& options) {
   require(int{!options.folder.empty()} + int{options.mock} + int{options.shapes} == 1,
-          "give exactly one source of images: --data-path, --mock-data or generated shapes");
+          "give exactly one source of images: --data-path, --mock-data or --shapes-data");
   const std::array<std::pair<std::string_view, std::optional<int64_t>>, 6> sizes{
       {{"--img-h", options.height},
        {"--img-w", options.width},

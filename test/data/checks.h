@@ -1,0 +1,33 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <string>
+#include <vector>
+
+#include "vitpar/core/error.h"
+
+namespace vitpar::test {
+
+// The message of the InputError that `action` throws, or "accepted".
+template <typename Action>
+std::string refusal(const Action& action) {
+  try {
+    action();
+  } catch (const InputError& error) {
+    return error.what();
+  }
+  return "accepted";
+}
+
+inline auto says(const std::string& words) { return Catch::Matchers::ContainsSubstring(words); }
+
+template <typename T>
+std::vector<T> elements_of(const at::Tensor& tensor) {
+  const at::Tensor dense = tensor.contiguous();
+  return {dense.data_ptr<T>(), dense.data_ptr<T>() + dense.numel()};
+}
+
+}  // namespace vitpar::test

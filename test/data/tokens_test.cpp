@@ -1,0 +1,245 @@
+#include "vitpar/data/tokens.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <catch2/generators/catch_generators.hpp>
+#include <numeric>
+#include <set>
+
+#include "checks.h"
+#include "support/scratch.h"
+#include "vitpar/core/random.h"
+
+namespace vitpar::data {
+namespace {
+
+using test::elements_of;
+using test::says;
+using Ids = std::vector<int64_t>;
+using IdRows = std::vector<Ids>;
+using TextRows = std::vector<std::string>;
+
+// The samples of one pass, sorted.
+template <typename Row>
+std::vector<Row> one_pass(const TokenData& data, Split split, int64_t epoch = 0) {
+  const at::Tensor tokens = data.read(split, epoch * data.size(split), data.size(split));
+  std::vector<Row> rows;
+  for (int64_t i = 0; i < tokens.size(0); ++i) {
+    const Ids ids = elements_of<int64_t>(tokens[i]);
+    rows.emplace_back(ids.begin(), ids.end());
+  }
+  std::ranges::sort(rows);
+  return rows;
+}
+
+std::string token_refusal(const TokenOptions& options) {
+  return test::refusal([&] { one_pass<Ids>(TokenData(options), Split::train); });
+}
+
+TokenOptions all_train(const std::string& path, std::optional<int64_t> vocab_size = {}) {
+  return {.paths = {path}, .split = "1", .seq_length = 1, .vocab_size = vocab_size};
+}
+
+std::string little_endian(const Ids& values, int bytes) {
+  std::string text;
+  for (const int64_t value : values) {
+    for (int i = 0; i < bytes; ++i) {
+      text += static_cast<char>(value >> (8 * i));
+    }
+  }
+  return text;
+}
+
+// An .idx file with a document for each sequence.
+std::string index_bytes(const Ids& lengths, int type_code, int token_bytes) {
+  Ids offsets;
+  Ids documents{0};
+  int64_t offset = 0;
+  for (const int64_t length : lengths) {
+    offsets.push_back(offset);
+    offset += length * token_bytes;
+    documents.push_back(std::ssize(offsets));
+  }
+  return std::string("MMIDIDX\0\0", 9) + little_endian({1}, 8) + little_endian({type_code}, 1) +
+         little_endian({std::ssize(lengths), std::ssize(documents)}, 8) +
+         little_endian(lengths, 4) + little_endian(offsets, 8) + little_endian(documents, 8);
+}
+
+std::string write_corpus(const test::Scratch& scratch, const Ids& lengths, const Ids& ids,
+                         int type_code = 8, int token_bytes = 2) {
+  scratch.write("corpus.idx", index_bytes(lengths, type_code, token_bytes));
+  scratch.write("corpus.bin", little_endian(ids, token_bytes));
+  return scratch / "corpus";
+}
+
+TEST_CASE("A text splits by position into samples that share one byte", "[data]") {
+  const test::Scratch scratch;
+  const TokenData data({.paths = {scratch.write("a.txt", "abcdefghijkl0123\xC3\xA9!?")},
+                        .split = "6,3,1",
+                        .seq_length = 3});
+  CHECK(data.is_bytes());
+  CHECK(data.vocab_size() == 256);
+  CHECK(one_pass<std::string>(data, Split::train) == TextRows{"abcd", "defg", "ghij"});
+  CHECK(one_pass<std::string>(data, Split::train, 5) == TextRows{"abcd", "defg", "ghij"});
+  CHECK(one_pass<std::string>(data, Split::valid) == TextRows{"0123"});
+  CHECK(data.has(Split::test));
+  CHECK(data.size(Split::test) == 0);
+  CHECK_THAT(test::refusal([&] { data.read(Split::test, 0, 1); }), says("test split 2 bytes"));
+}
+
+TEST_CASE("A byte-order mark and line ends do not change a text", "[data]") {
+  const test::Scratch scratch;
+  const char* text = GENERATE("a\n\n\xC3\xA9\n",
+                              "\xEF\xBB\xBF"
+                              "a\n\n\xC3\xA9\n",
+                              "\xEF\xBB\xBF"
+                              "a\r\n\r\n\xC3\xA9\r\n",
+                              "a\r\r\xC3\xA9\r");
+  const TokenData data({.paths = {scratch.write("a.txt", text)}, .split = "1", .seq_length = 5});
+  CHECK(one_pass<Ids>(data, Split::train) == IdRows{{97, 10, 10, 195, 169, 10}});
+}
+
+TEST_CASE("What is not a text is refused with its name and the cause", "[data]") {
+  using namespace std::string_view_literals;
+  const test::Scratch scratch;
+  const auto refusal_of = [&](std::string_view bytes) {
+    return token_refusal(all_train(scratch.write("a.txt", bytes), 128));
+  };
+  CHECK_THAT(refusal_of(""), says("a.txt is empty"));
+  CHECK_THAT(refusal_of("\xEF\xBB\xBF"), says("a.txt is empty"));
+  CHECK_THAT(refusal_of("\x1F\x8B\x08"), says("a.txt is compressed with gzip"));
+  CHECK_THAT(refusal_of("\xFF\xFEh\0i\0"sv), says("a.txt is UTF-16"));
+  CHECK_THAT(refusal_of("h\0i\0"sv), says("a.txt has a zero byte at offset 1"));
+  CHECK_THAT(refusal_of("a\nb\n\x80"), says("a.txt, line 3: the id 128"));
+  CHECK_THAT(token_refusal(all_train(scratch / "absent")), says("no text file"));
+  CHECK_THAT(token_refusal(all_train(scratch.path())), says("is a folder"));
+  REQUIRE(::mkfifo((scratch / "pipe").c_str(), 0600) == 0);
+  CHECK_THAT(token_refusal(all_train(scratch / "pipe")), says("is a pipe"));
+}
+
+TEST_CASE("Wrong token options are refused", "[data]") {
+  CHECK_THAT(token_refusal({.paths = {"1", "a", "2", "b"}, .seq_length = 4}), says("blends"));
+  CHECK_THAT(token_refusal({.seq_length = 4}), says("either"));
+  CHECK_THAT(token_refusal({.paths = {"a"}, .seq_length = 4, .mock = true}), says("either"));
+  CHECK_THAT(token_refusal({.mock = true}), says("--seq-length 0"));
+  CHECK_THAT(token_refusal({.seq_length = 4, .vocab_size = 0, .mock = true}), says("--vocab-size"));
+  CHECK_THAT(token_refusal({.split = "0,1", .seq_length = 4, .mock = true}), says("no train"));
+}
+
+TEST_CASE("Token files split by sequence, or by position if there is only one", "[data]") {
+  const test::Scratch scratch;
+  const Ids ids{10, 11, 12, 13, 14, 15, 16, 17, 18, 19};
+  const std::string suffix = GENERATE("", ".idx", ".bin");
+  const auto open = [&](const Ids& lengths) {
+    return TokenData({.paths = {write_corpus(scratch, lengths, ids) + suffix},
+                      .split = "1,1",
+                      .seq_length = 2,
+                      .vocab_size = 20});
+  };
+  SECTION("several") {
+    const TokenData data = open({2, 5, 0, 3});
+    CHECK_FALSE(data.is_bytes());
+    CHECK(one_pass<Ids>(data, Split::train) == IdRows{{10, 11, 12}, {12, 13, 14}, {14, 15, 16}});
+    CHECK(one_pass<Ids>(data, Split::valid) == IdRows{{17, 18, 19}});
+    CHECK(data.size(Split::test) == 0);
+  }
+  SECTION("one") {
+    CHECK(one_pass<Ids>(open({10}), Split::valid) == IdRows{{15, 16, 17}, {17, 18, 19}});
+  }
+}
+
+TEST_CASE("Ids of every integer type read back exactly", "[data]") {
+  const test::Scratch scratch;
+  const auto [code, bytes, id] = GENERATE(table<int, int, int64_t>(
+      {{1, 1, 255}, {2, 1, 127}, {3, 2, 32767}, {8, 2, 65535}, {4, 4, 70000}, {5, 8, 1LL << 33}}));
+  const TokenData data(all_train(write_corpus(scratch, {2}, {0, id}, code, bytes), id + 1));
+  CHECK(one_pass<Ids>(data, Split::train) == IdRows{{0, id}});
+}
+
+TEST_CASE("Errors in token files say where", "[data]") {
+  const test::Scratch scratch;
+  const std::string prefix = write_corpus(scratch, {2, 0, 3}, {1, 2, 3, 99, 5});
+  CHECK_THAT(token_refusal(all_train(prefix)), says("give --vocab-size"));
+  CHECK_THAT(token_refusal(all_train(prefix, 99)),
+             says("corpus.bin, token 1 of sequence 2: the id 99"));
+  write_corpus(scratch, {2}, {1, -1}, 4, 4);
+  CHECK_THAT(token_refusal(all_train(prefix, 99)), says("the id -1"));
+  write_corpus(scratch, {2}, {1, 2}, 7, 4);
+  CHECK_THAT(token_refusal(all_train(prefix, 99)), says("type code 7"));
+  write_corpus(scratch, {}, {});
+  CHECK_THAT(token_refusal(all_train(prefix, 99)), says("corpus.bin is empty"));
+  std::filesystem::remove(scratch / "corpus.idx");
+  CHECK_THAT(token_refusal(all_train(prefix + ".bin", 99)), says("corpus.idx: No such file"));
+}
+
+TEST_CASE("Truncated and altered token files are refused", "[data]") {
+  const test::Scratch scratch;
+  const TokenOptions options =
+      all_train(write_corpus(scratch, {2, 0, 3}, {1, 2, 3, 4, 5}, 4, 4), 6);
+  REQUIRE(token_refusal(options) == "accepted");
+  const std::string index = index_bytes({2, 0, 3}, 4, 4);
+  const auto check_refused = [&](const char* name, const std::string& bytes) {
+    scratch.write(name, bytes);
+    CHECK_THAT(token_refusal(options), says(name));
+  };
+  SECTION("index") {
+    for (size_t size = 0; size < index.size(); ++size) {
+      check_refused("corpus.idx", index.substr(0, size));
+    }
+    const Random random(1, "alterations");
+    for (size_t at = 0; at < 34 + (3 * 12); ++at) {  // all but the unused document boundaries
+      for (const uint64_t flip : {uint64_t{0x80}, 1 + (random.bits(at, 0) % 255)}) {
+        CAPTURE(at, flip);
+        std::string altered = index;
+        altered[at] = static_cast<char>(altered[at] ^ flip);
+        check_refused("corpus.idx", altered);
+      }
+    }
+  }
+  SECTION("tokens") {
+    for (const size_t size : {0, 1, 16, 19, 21, 24}) {
+      check_refused("corpus.bin", std::string(size, '\0'));
+    }
+  }
+}
+
+TEST_CASE("Tokens past 4 GiB are read", "[data]") {
+  const test::Scratch scratch;
+  const int64_t length = 1'500'000'000;
+  const std::string prefix = write_corpus(scratch, {length, length, length, 3}, {});
+  std::ofstream(prefix + ".bin", std::ios::binary).seekp(6 * length) << little_endian({7, 8, 9}, 2);
+  const TokenData data({.paths = {prefix}, .split = "3,1", .seq_length = 1, .vocab_size = 10});
+  CHECK(data.size(Split::train) == (3 * length) - 1);
+  CHECK(one_pass<Ids>(data, Split::valid) == IdRows{{7, 8}, {8, 9}});
+}
+
+TEST_CASE("Any cut into reads gives the same tokens", "[data]") {
+  const test::Scratch scratch;
+  Ids ids(40);
+  std::iota(ids.begin(), ids.end(), 0);
+  TokenOptions options{
+      .split = "1", .seq_length = 3, .vocab_size = 40, .mock = GENERATE(true, false)};
+  if (!options.mock) {
+    options.paths = {write_corpus(scratch, {40}, ids)};
+  }
+  const at::Tensor whole = TokenData(options).read(Split::train, 0, 60);
+  const TokenData data(options);
+  const Random random(2, "cuts");
+  for (int64_t first = 0; first < 50; ++first) {
+    const auto count = static_cast<int64_t>(random.bits(first, 0) % 10);
+    CHECK(data.read(Split::train, first, count).equal(whole.narrow(0, first, count)));
+  }
+  options.seed += 1;
+  CHECK_FALSE(TokenData(options).read(Split::train, 0, 60).equal(whole));
+}
+
+TEST_CASE("Mock tokens fill the vocabulary and differ between splits", "[data]") {
+  const TokenData data({.seq_length = 20, .vocab_size = 3, .mock = true});
+  const Ids ids = elements_of<int64_t>(data.read(Split::train, 0, 4));
+  CHECK(std::set(ids.begin(), ids.end()) == std::set<int64_t>{0, 1, 2});
+  CHECK(one_pass<Ids>(data, Split::valid) != one_pass<Ids>(data, Split::test));
+}
+
+}  // namespace
+}  // namespace vitpar::data
