@@ -1,0 +1,78 @@
+"""What the benchmark runs. A new row is one more entry in CASES."""
+
+from dataclasses import dataclass
+
+from options import Kind, Options
+
+COMMON_FLAGS = """
+    --mock-data --hidden-dropout 0 --attention-dropout 0 --eval-iters 0
+    --lr 1e-4 --lr-decay-style constant --weight-decay 0.1 --clip-grad 1
+"""
+
+
+@dataclass(frozen=True)
+class Load:
+    batch: int
+    warmup: int  # steps that a process runs before any is timed
+    steps: int  # timed steps per round
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    kind: Kind
+    flags: str  # these win over COMMON_FLAGS
+    bf16: bool
+    cpu: Load
+    cuda: Load
+
+
+CASES = {
+    "gpt-small": Case(
+        "small GPT",
+        "gpt",
+        """--num-layers 4 --hidden-size 128 --num-attention-heads 4 --seq-length 64
+        --vocab-size 256 --disable-bias-linear --disable-bias-norm""",
+        bf16=False,
+        cpu=Load(batch=12, warmup=5, steps=30),
+        cuda=Load(batch=1024, warmup=5, steps=20),
+    ),
+    "gpt2": Case(
+        "GPT-2 124M",
+        "gpt",
+        """--num-layers 12 --hidden-size 768 --num-attention-heads 12 --seq-length 1024
+        --vocab-size 50304 --activation gelu-tanh""",
+        bf16=True,
+        cpu=Load(batch=1, warmup=1, steps=2),
+        cuda=Load(batch=16, warmup=5, steps=20),
+    ),
+    "vit-s": Case(
+        "ViT-S/16",
+        "vit",
+        """--num-layers 12 --hidden-size 384 --num-attention-heads 6 --img-h 224 --img-w 224
+        --num-channels 3 --patch-dim 16 --num-classes 1000 --pooling cls --head-type linear""",
+        bf16=True,
+        cpu=Load(batch=16, warmup=1, steps=2),
+        cuda=Load(batch=256, warmup=5, steps=20),
+    ),
+}
+
+FLOP_FORMULA = (
+    "A step's FLOPs are 6 for each matrix weight and each token that it multiplies (4 for the "
+    "patch projection, whose input needs no gradient), plus 12 x layers x width x sequence "
+    "length for each token's attention, halved when it is causal."
+)
+
+
+def step_flops(options: Options) -> int:
+    hidden, tokens = options.hidden_size, options.tokens
+    mlp_matrices = 3 if options.swiglu else 2
+    weights = hidden * (2 * hidden + 2 * options.key_width + mlp_matrices * options.mlp_width)
+    if options.kind == "gpt":
+        attention = 6 * hidden * tokens
+        ends = 6 * tokens * hidden * options.vocab_size
+    else:
+        attention = 12 * hidden * tokens
+        head_rows = options.num_classes + (hidden if options.head_type == "tanh" else 0)
+        ends = hidden * (4 * options.patches * options.patch_elements + 6 * head_rows)
+    return options.batch_size * (options.num_layers * tokens * (6 * weights + attention) + ends)

@@ -1,0 +1,224 @@
+"""GPT and ViT in plain PyTorch: the benchmark's peer and the interop tests' reference."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from options import Options
+
+IGNORED_TARGET = -100
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": F.gelu,
+    "gelu-tanh": partial(F.gelu, approximate="tanh"),
+    "relu": F.relu,
+}
+
+
+class FusedLinear(nn.Linear):
+    """Several of vitpar's linear layers, by name and width, as one matrix product."""
+
+    def __init__(self, inputs: int, parts: dict[str, int], bias: bool) -> None:
+        super().__init__(inputs, sum(parts.values()), bias)
+        self.parts = parts
+
+    def split(self, x: Tensor) -> tuple[Tensor, ...]:
+        return torch.split(self(x), list(self.parts.values()), dim=-1)
+
+
+def make_norm(options: Options) -> nn.Module:
+    if options.normalization == "RMSNorm":
+        return nn.RMSNorm(options.hidden_size, options.norm_epsilon)
+    bias = not options.disable_bias_norm
+    return nn.LayerNorm(options.hidden_size, options.norm_epsilon, bias=bias)
+
+
+def position_angles(tokens: int, channels: int, base: float) -> Tensor:
+    """[tokens, channels / 2] in fp64: t * base^(-2i / channels)."""
+    frequencies = base ** (-torch.arange(0, channels, 2, dtype=torch.float64) / channels)
+    return torch.outer(torch.arange(tokens, dtype=torch.float64), frequencies)
+
+
+class Sinusoid(nn.Module):
+    def __init__(self, tokens: int, width: int) -> None:
+        super().__init__()
+        angles = position_angles(tokens, width, 10000.0)
+        self.weight = nn.Buffer(torch.stack((angles.sin(), angles.cos()), dim=-1).flatten(1))
+
+
+def make_positions(options: Options) -> nn.Embedding | Sinusoid | None:
+    """A module whose weight, [tokens, hidden], is added to the input."""
+    if options.position_embedding_type == "learned_absolute":
+        return nn.Embedding(options.tokens, options.hidden_size)
+    if options.position_embedding_type == "sinusoidal":
+        return Sinusoid(options.tokens, options.hidden_size)
+    return None
+
+
+class Rotary(nn.Module):
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        channels = int(options.head_dim * options.rotary_percent)
+        angles = position_angles(options.tokens, channels, options.rotary_base)
+        self.cos = nn.Buffer(angles.cos())
+        self.sin = nn.Buffer(angles.sin())
+
+    def forward(self, x: Tensor) -> Tensor:
+        """x: [batch, heads, tokens, head_dim]."""
+        half = self.cos.size(-1)
+        a, b, rest = x[..., :half], x[..., half : 2 * half], x[..., 2 * half :]
+        rotated = (a * self.cos - b * self.sin, b * self.cos + a * self.sin)
+        return torch.cat((*rotated, rest), dim=-1).type_as(x)
+
+
+class Attention(nn.Module):
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self.options = options
+        hidden, bias = options.hidden_size, not options.disable_bias_linear
+        parts = {"query": hidden, "key": options.key_width, "value": options.key_width}
+        self.qkv = FusedLinear(hidden, parts, bias)
+        self.output = nn.Linear(hidden, hidden, bias)
+        self.rotary = Rotary(options) if options.position_embedding_type == "rope" else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        batch, tokens, hidden = x.shape
+        query, key, value = (
+            part.view(batch, tokens, -1, self.options.head_dim).transpose(1, 2)
+            for part in self.qkv.split(x)
+        )
+        if self.rotary is not None:
+            query, key = self.rotary(query), self.rotary(key)
+        context = F.scaled_dot_product_attention(
+            query,
+            key,
+            value,
+            dropout_p=self.options.attention_dropout if self.training else 0.0,
+            is_causal=self.options.kind == "gpt",
+            enable_gqa=self.options.key_width != hidden,
+        )
+        return self.output(context.transpose(1, 2).reshape(batch, tokens, hidden))
+
+
+class Mlp(nn.Module):
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        hidden, bias = options.hidden_size, not options.disable_bias_linear
+        names = ("gate", "up") if options.swiglu else ("up",)
+        self.up = FusedLinear(hidden, dict.fromkeys(names, options.mlp_width), bias)
+        self.down = nn.Linear(options.mlp_width, hidden, bias)
+        self.activation = None if options.swiglu else ACTIVATIONS[options.activation]
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.activation is None:
+            gate, up = self.up.split(x)
+            return self.down(F.silu(gate) * up)
+        return self.down(self.activation(self.up(x)))
+
+
+class Block(nn.Module):
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self.attention_norm = make_norm(options)
+        self.attention = Attention(options)
+        self.mlp_norm = make_norm(options)
+        self.mlp = Mlp(options)
+        self.dropout = nn.Dropout(options.hidden_dropout)
+        self.parallel_residual = options.parallel_residual
+
+    def forward(self, x: Tensor) -> Tensor:
+        attended = x + self.dropout(self.attention(self.attention_norm(x)))
+        mlp_input = x if self.parallel_residual else attended
+        return attended + self.dropout(self.mlp(self.mlp_norm(mlp_input)))
+
+
+class Transformer(nn.Sequential):
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout(options.hidden_dropout)
+        self.layers = nn.Sequential(*(Block(options) for _ in range(options.num_layers)))
+        self.final_norm = make_norm(options)
+
+
+class Gpt(nn.Module):
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(options.vocab_size, options.hidden_size)
+        self.positions = make_positions(options)
+        self.transformer = Transformer(options)
+        self.head = None
+        if options.untie_embeddings_and_output_weights:
+            self.head = nn.Linear(options.hidden_size, options.vocab_size, bias=False)
+
+    def forward(self, ids: Tensor, targets: Tensor) -> Tensor:
+        """The summed loss. ids, targets: [batch, tokens]."""
+        x = self.embedding(ids)
+        if self.positions is not None:
+            x = x + self.positions.weight
+        head = self.embedding if self.head is None else self.head
+        logits = F.linear(self.transformer(x), head.weight)
+        return F.cross_entropy(
+            logits.flatten(0, 1), targets.flatten(), ignore_index=IGNORED_TARGET, reduction="sum"
+        )
+
+
+class Vit(nn.Module):
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        hidden = options.hidden_size
+        self.patches = nn.Linear(options.patch_elements, hidden)
+        self.class_token = nn.Parameter(torch.zeros(hidden)) if options.pooling == "cls" else None
+        self.positions = make_positions(options)
+        self.transformer = Transformer(options)
+        self.head_hidden = nn.Linear(hidden, hidden) if options.head_type == "tanh" else None
+        self.head = nn.Linear(hidden, options.num_classes)
+
+    def forward(self, patches: Tensor, targets: Tensor) -> Tensor:
+        """The summed loss. patches: [batch, patches, patch_elements]; targets: [batch]."""
+        x = self.patches(patches)
+        if self.class_token is not None:
+            x = torch.cat((self.class_token.expand(x.size(0), 1, -1), x), dim=1)
+        if self.positions is not None:
+            x = x + self.positions.weight
+        x = self.transformer(x)
+        x = x.mean(dim=1) if self.class_token is None else x[:, 0]
+        if self.head_hidden is not None:
+            x = torch.tanh(self.head_hidden(x))
+        return F.cross_entropy(self.head(x), targets, ignore_index=IGNORED_TARGET, reduction="sum")
+
+
+def make_model(options: Options) -> nn.Module:
+    """Initialised as in Megatron-LM. Under --bf16 the weights stay in fp32."""
+    model = Gpt(options) if options.kind == "gpt" else Vit(options)
+    for name, parameter in model.named_parameters():
+        if name.endswith("bias"):
+            nn.init.zeros_(parameter)
+        elif name.endswith(("output.weight", "down.weight")):
+            std = options.init_method_std / math.sqrt(2 * options.num_layers)
+            nn.init.normal_(parameter, std=std)
+        elif not name.endswith("norm.weight"):
+            nn.init.normal_(parameter, std=options.init_method_std)
+    return model.to(options.device, torch.float64 if options.fp64 else torch.float32)
+
+
+def logical_views(model: nn.Module, *, gradients: bool = False) -> dict[str, Tensor]:
+    """Views of the weights, or of their gradients, under vitpar's names."""
+    views = {}
+    for name, parameter in model.named_parameters():
+        tensor = parameter.grad if gradients else parameter.detach()
+        if tensor is None:
+            raise ValueError(f"{name} has no gradient")
+        path, _, leaf = name.rpartition(".")
+        module = model.get_submodule(path)
+        if isinstance(module, FusedLinear):
+            parent = path.rpartition(".")[0]
+            pieces = torch.split(tensor, list(module.parts.values()))
+            for part, piece in zip(module.parts, pieces, strict=True):
+                views[f"{parent}.{part}.{leaf}"] = piece
+        else:
+            views[name] = tensor
+    return views

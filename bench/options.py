@@ -1,0 +1,124 @@
+"""The flags of pretrain_gpt and pretrain_vit, so that one list drives vitpar and PyTorch."""
+
+import argparse
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Literal, get_args, get_origin, get_type_hints
+
+Kind = Literal["gpt", "vit"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """Every field but `kind` is a flag. A size of 0 stands for a flag that was not given."""
+
+    kind: Kind
+
+    num_layers: int = 0
+    hidden_size: int = 0
+    ffn_hidden_size: int = 0
+    num_attention_heads: int = 0
+    num_query_groups: int = 0
+    normalization: Literal["LayerNorm", "RMSNorm"] = "LayerNorm"
+    norm_epsilon: float = 1e-5
+    activation: Literal["gelu", "gelu-tanh", "relu"] = "gelu"
+    swiglu: bool = False
+    disable_bias_linear: bool = False
+    disable_bias_norm: bool = False
+    parallel_residual: bool = False
+    position_embedding_type: Literal["learned_absolute", "sinusoidal", "rope"] = "learned_absolute"
+    rotary_percent: float = 1.0
+    rotary_base: float = 10000.0
+    hidden_dropout: float = 0.1
+    attention_dropout: float = 0.1
+    init_method_std: float = 0.02
+
+    seq_length: int = 0
+    vocab_size: int = 0
+    untie_embeddings_and_output_weights: bool = False
+    eod_mask_loss: bool = False
+    eod_id: int = 0
+
+    img_h: int = 0
+    img_w: int = 0
+    img_d: int = 0
+    num_channels: int = 0
+    num_classes: int = 0
+    patch_dim: int = 0
+    pooling: Literal["cls", "mean"] = "cls"
+    head_type: Literal["linear", "tanh"] = "linear"
+
+    micro_batch_size: int = 0
+    global_batch_size: int = 0
+    train_iters: int = 0
+    lr: float = 0.0
+    min_lr: float = 0.0
+    lr_decay_style: Literal["constant", "linear", "cosine"] = "linear"
+    lr_warmup_iters: int = 0
+    adam_beta1: float = 0.9
+    adam_beta2: float = 0.999
+    adam_eps: float = 1e-8
+    weight_decay: float = 0.01
+    clip_grad: float = 1.0
+    seed: int = 1234
+
+    bf16: bool = False
+    fp64: bool = False
+    device: Literal["cpu", "cuda"] = "cpu"
+    threads: int = 0
+
+    # These mean something to vitpar only.
+    mock_data: bool = False
+    eval_iters: int = 0
+    log_interval: int = 0
+    metrics_file: str = ""
+    nproc: int = 1
+
+    @property
+    def head_dim(self) -> int:
+        return self.hidden_size // self.num_attention_heads
+
+    @property
+    def key_width(self) -> int:
+        return self.head_dim * (self.num_query_groups or self.num_attention_heads)
+
+    @property
+    def mlp_width(self) -> int:
+        default = 64 * (8 * self.hidden_size // 3 // 64) if self.swiglu else 4 * self.hidden_size
+        return self.ffn_hidden_size or default
+
+    @property
+    def image_shape(self) -> list[int]:
+        return [size for size in (self.img_d, self.img_h, self.img_w) if size]
+
+    @property
+    def patches(self) -> int:
+        return math.prod(size // self.patch_dim for size in self.image_shape)
+
+    @property
+    def patch_elements(self) -> int:
+        return self.num_channels * math.prod(self.patch_dim for _ in self.image_shape)
+
+    @property
+    def tokens(self) -> int:
+        """The tokens of one sample, a class token included."""
+        return self.seq_length if self.kind == "gpt" else self.patches + (self.pooling == "cls")
+
+    @property
+    def batch_size(self) -> int:
+        return self.global_batch_size or self.micro_batch_size
+
+
+def parse_options(kind: Kind, flags: Sequence[str]) -> Options:
+    parser = argparse.ArgumentParser(prog=f"PyTorch {kind}", allow_abbrev=False)
+    types = get_type_hints(Options)
+    for field in fields(Options)[1:]:
+        flag, value_type = "--" + field.name.replace("_", "-"), types[field.name]
+        if value_type is bool:
+            parser.add_argument(flag, action="store_true")
+        elif get_origin(value_type) is Literal:
+            parser.add_argument(flag, choices=get_args(value_type), default=field.default)
+        else:
+            parser.add_argument(flag, type=value_type, default=field.default)
+    return Options(kind, **vars(parser.parse_args(flags)))

@@ -1,0 +1,96 @@
+"""The PyTorch side of the benchmark: worker.py eager|compiled|matmul gpt|vit FLAGS...
+
+A line of standard input is a number of steps to run. The answer is one line of JSON.
+"""
+
+import json
+import math
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from model import IGNORED_TARGET
+from options import Kind, Options, parse_options
+from trainer import Trainer
+
+# Runs one step and returns a number read from its result, which waits for the device.
+Step = Callable[[], float]
+
+
+def mock_batch(options: Options) -> tuple[Tensor, Tensor]:
+    batch, device = options.batch_size, options.device
+    if options.kind == "vit":
+        patches = torch.rand(batch, options.patches, options.patch_elements, device=device)
+        return patches, torch.randint(options.num_classes, (batch,), device=device)
+    ids = torch.randint(options.vocab_size, (batch, options.seq_length + 1), device=device)
+    inputs, targets = ids[:, :-1].contiguous(), ids[:, 1:].contiguous()
+    if options.eod_mask_loss:
+        targets = targets.masked_fill(inputs == options.eod_id, IGNORED_TARGET)
+    return inputs, targets
+
+
+def training_step(options: Options, compiled: bool) -> Step:
+    trainer = Trainer(options, compiled=compiled)
+
+    def step() -> float:
+        trainer.backward(*mock_batch(options))
+        norm, _ = trainer.update()
+        return norm.item()
+
+    return step
+
+
+def matmul_step(options: Options) -> tuple[Step, int]:
+    """A large square product in the compute type, and its FLOPs."""
+    size = 8192 if options.device == "cuda" else 2048
+    dtype = torch.bfloat16 if options.bf16 else torch.float32
+    a, b, product = torch.randn(3, size, size, dtype=dtype, device=options.device)
+    return lambda: torch.mm(a, b.T, out=product)[0, 0].item(), 2 * size**3
+
+
+def peak_memory_bytes(device: str) -> int:
+    if device == "cuda":
+        return torch.cuda.max_memory_allocated()
+    # Not getrusage, whose peak is inherited from the parent process.
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
+def timed(step: Step) -> float:
+    start = time.perf_counter()
+    if not math.isfinite(step()):
+        raise FloatingPointError("a step's result is not finite")
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    mode, kind, *flags = sys.argv[1:]
+    options = parse_options(cast(Kind, kind), flags)
+    if options.threads:
+        torch.set_num_threads(options.threads)
+    # Whatever a library or a compiler prints must not land among the answers.
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+
+    if mode == "matmul":
+        step, flops = matmul_step(options)
+    else:
+        step, flops = training_step(options, mode == "compiled"), 0
+    for line in sys.stdin:
+        answer = {
+            "seconds": [timed(step) for _ in range(int(line))],
+            "peak_memory_bytes": peak_memory_bytes(options.device),
+            "flops": flops,
+            "torch": torch.__version__,
+            "gpu": torch.cuda.get_device_name() if options.device == "cuda" else None,
+        }
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()
