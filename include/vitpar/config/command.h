@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -9,7 +10,7 @@ namespace vitpar::config {
 
 // What a command line asks a program to do.
 struct Command {
-  enum class Action {
+  enum class Action : uint8_t {
     run,      // train with `settings`
     print,    // write `text` to standard output (--help, --list-presets)
     version,  // print the version
@@ -24,5 +25,8 @@ struct Command {
 // Throws one InputError for all unknown flags and bad values. `resolve` checks the settings
 // against each other.
 Command parse(Program program, const std::vector<std::string>& args);
+
+// Every option and preset as Markdown: the generated part of docs/options.md.
+std::string reference_markdown();
 
 }  // namespace vitpar::config

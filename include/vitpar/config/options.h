@@ -85,7 +85,7 @@ VITPAR_OPTION(rotary_base, double, 10000, gpt, above(1),
 VITPAR_OPTION(untie_embeddings_and_output_weights, bool, false, gpt, {},
               "Give the head a matrix of its own.")
 VITPAR_OPTION(vocab_size, std::optional<int64_t>, {}, gpt, at_least(1),
-              "Token ids are below this. Default: from the data.")
+              "Token ids are below this. Token files need it. Default: 256, for bytes.")
 VITPAR_OPTION(make_vocab_size_divisible_by, int64_t, 128, gpt, at_least(1),
               "Pad the vocabulary to a multiple of this. Padding changes speed, not results.")
 VITPAR_OPTION(eod_mask_loss, bool, false, gpt, {},
@@ -115,9 +115,10 @@ VITPAR_OPTION(pooling, std::string, "cls", vit, one_of({"cls", "mean"}),
 VITPAR_OPTION(head_type, std::string, "linear", vit, one_of({"linear", "tanh"}),
               "The classifier: one linear layer, or two with tanh between them.")
 VITPAR_OPTION(data_mean, std::vector<double>, {}, vit, {},
-              "Subtracted from pixels: one value, or one per channel. Default: from the data.")
+              "Subtracted from pixels on the scale 0 to 1: one value, or one per channel. Default: "
+              "from the data.")
 VITPAR_OPTION(data_std, std::vector<double>, {}, vit, above(0),
-              "Divides pixels: one value, or one per channel. Default: from the data.")
+              "Then divides them: one value, or one per channel. Default: from the data.")
 
 VITPAR_TOPIC("Data")
 VITPAR_OPTION(data_path, std::vector<std::string>, {}, both, text("PATH"),

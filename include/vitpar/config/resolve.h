@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -26,8 +25,6 @@ struct Resolved {
   int64_t num_query_groups = 0;
   int64_t max_position_embeddings = 0;  // 0 for a ViT
   double embedding_dropout = 0;
-
-  std::array<double, 3> split{};  // the weights of --split as given: train, valid, test
 
   // Whole lines, to be printed once: the settings that were given but have no effect in this run,
   // and the preset's values that gave way to a flag.

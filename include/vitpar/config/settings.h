@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -8,10 +9,10 @@
 
 namespace vitpar::config {
 
-enum class Program { gpt, vit };
+enum class Program : uint8_t { gpt, vit };
 
 // Where a setting's value came from.
-enum class Origin {
+enum class Origin : uint8_t {
   preset,
   adapted_preset,  // the preset's value, changed to suit a flag
   flag,

@@ -1,0 +1,275 @@
+#include "checks.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+#include "schema.h"
+#include "vitpar/data/split.h"
+
+namespace vitpar::config {
+namespace {
+
+// What a rule reads, and where it says what is wrong.
+struct Check {
+  const Settings& settings;
+  const Resolved& resolved;
+  std::vector<std::string> problems;
+
+  bool is_gpt() const { return settings.program == Program::gpt; }
+  bool is_set(std::string_view name) const { return option_named(name).is_set(settings); }
+
+  // Such as "--hidden-size 128 (from the preset)".
+  std::string flag(std::string_view name) const {
+    const Option& option = option_named(name);
+    return fmt::format("--{}{}{}", name, option.is_switch() ? "" : " " + option.value(settings),
+                       option.is_from_preset(settings) ? " (from the preset)" : "");
+  }
+
+  template <typename... Args>
+  void fail(fmt::format_string<Args...> message, Args&&... args) {
+    problems.push_back(fmt::format(message, std::forward<Args>(args)...));
+  }
+};
+
+std::string nearest_multiples(int64_t value, int64_t step) {
+  const int64_t lower = value / step * step;
+  return lower == 0 ? fmt::format("the nearest that works is {}", step)
+                    : fmt::format("the nearest that work are {} and {}", lower, lower + step);
+}
+
+std::string divisors_of(int64_t value) {
+  std::vector<int64_t> divisors;
+  for (int64_t small = 1; small * small <= value; ++small) {
+    if (value % small == 0) {
+      divisors.insert(divisors.end(), {small, value / small});
+    }
+  }
+  std::ranges::sort(divisors);
+  divisors.erase(std::unique(divisors.begin(), divisors.end()), divisors.end());
+  return fmt::format("{}", fmt::join(divisors, ", "));
+}
+
+void required_options_are_set(Check& c) {
+  const std::vector<std::vector<std::string_view>> needs{{"num-layers"},
+                                                         {"hidden-size"},
+                                                         {"num-attention-heads"},
+                                                         {"seq-length"},
+                                                         {"lr"},
+                                                         {"global-batch-size", "micro-batch-size"},
+                                                         {"train-iters", "train-samples"}};
+  std::vector<std::string> missing;
+  for (const auto& need : needs) {
+    if (option_named(need.front()).is_for(c.settings.program) &&
+        std::ranges::none_of(need, [&](auto name) { return c.is_set(name); })) {
+      missing.push_back(fmt::format("--{}", fmt::join(need, " or --")));
+    }
+  }
+  if (!missing.empty()) {
+    c.fail("missing {}; give {}, or start from a preset such as --preset {}-tiny",
+           fmt::join(missing, ", "), missing.size() == 1 ? "it" : "them",
+           c.is_gpt() ? "gpt" : "vit");
+  }
+}
+
+void data_is_named(Check& c) {
+  if (c.settings.data_path.empty() && !c.settings.mock_data && !c.settings.shapes_data) {
+    c.fail("there is no data; give {} or --mock-data",
+           c.is_gpt() ? "--data-path FILE" : "--data-path FOLDER, --shapes-data");
+  }
+}
+
+void alternatives_exclude_each_other(Check& c) {
+  for (const auto& group : alternatives()) {
+    std::vector<std::string> chosen;
+    for (const std::string_view name : group) {
+      if (c.is_set(name)) {
+        chosen.push_back(c.flag(name));
+      }
+    }
+    if (chosen.size() > 1) {
+      c.fail("{} exclude each other; give only one", fmt::join(chosen, " and "));
+    }
+  }
+}
+
+void nccl_has_a_gpu(Check& c) {
+  if (c.settings.distributed_backend == "nccl" && c.settings.device == "cpu") {
+    c.fail("--distributed-backend nccl cannot run on --device cpu; use gloo, or --device cuda");
+  }
+}
+
+void heads_divide_hidden_size(Check& c) {
+  const auto hidden = c.settings.hidden_size;
+  const auto heads = c.settings.num_attention_heads;
+  if (hidden && heads && *hidden % *heads != 0) {
+    c.fail("{} is not a multiple of {}; {}", c.flag("hidden-size"), c.flag("num-attention-heads"),
+           nearest_multiples(*hidden, *heads));
+  }
+}
+
+void query_groups_divide_heads(Check& c) {
+  const auto heads = c.settings.num_attention_heads;
+  if (heads && *heads % c.resolved.num_query_groups != 0) {
+    c.fail("{} does not divide {}; those that do are {}", c.flag("num-query-groups"),
+           c.flag("num-attention-heads"), divisors_of(*heads));
+  }
+}
+
+void positions_cover_sequence(Check& c) {
+  if (c.resolved.max_position_embeddings < c.settings.seq_length.value_or(0)) {
+    c.fail("{} is below {}; raise it, or leave it out", c.flag("max-position-embeddings"),
+           c.flag("seq-length"));
+  }
+}
+
+void rope_is_for_gpt(Check& c) {
+  if (!c.is_gpt() && c.settings.position_embedding_type == "rope") {
+    c.fail("--position-embedding-type rope is for GPT only; use learned_absolute or sinusoidal");
+  }
+}
+
+void rotary_options_have_rope(Check& c) {
+  for (const std::string_view name : {"rotary-percent", "rotary-base"}) {
+    const Option& option = option_named(name);
+    if (c.settings.position_embedding_type != "rope" && option.is_from_user(c.settings) &&
+        !option.has_default_value(c.settings)) {
+      c.fail("{} cannot take effect with {}; use rope, or leave it out", c.flag(name),
+             c.flag("position-embedding-type"));
+    }
+  }
+}
+
+void rope_rotates_a_pair(Check& c) {
+  const auto hidden = c.settings.hidden_size;
+  const auto heads = c.settings.num_attention_heads;
+  if (!c.is_gpt() || c.settings.position_embedding_type != "rope" || !hidden || !heads ||
+      *hidden % *heads != 0) {
+    return;
+  }
+  const int64_t head_size = *hidden / *heads;
+  if (static_cast<double>(head_size) * c.settings.rotary_percent < 2) {
+    c.fail(
+        "rope needs a pair of elements to rotate, but {} of a head of {} is less; raise it, or "
+        "use wider heads",
+        c.flag("rotary-percent"), head_size);
+  }
+}
+
+void eod_mask_has_a_token(Check& c) {
+  if (c.settings.eod_mask_loss && !c.settings.eod_id) {
+    c.fail("--eod-mask-loss needs --eod-id, the token that ends a document");
+  }
+}
+
+void eod_is_in_vocabulary(Check& c) {
+  if (c.settings.eod_id && c.settings.vocab_size && c.settings.eod_id >= c.settings.vocab_size) {
+    c.fail("{} is not a token: ids are below {}", c.flag("eod-id"), c.flag("vocab-size"));
+  }
+}
+
+void split_is_readable(Check& c) {
+  collect_problem(c.problems, [&] {
+    require(data::SplitWeights(c.settings.split).has(data::Split::train), c.flag("split"),
+            " leaves nothing to train on; make the first weight positive");
+  });
+}
+
+void patches_tile_the_image(Check& c) {
+  const Settings& s = c.settings;
+  for (const auto& [name, side] :
+       {std::pair{"img-h", s.img_h}, {"img-w", s.img_w}, {"img-d", s.img_d}}) {
+    if (side && *side % s.patch_dim != 0) {
+      c.fail("{} is not a multiple of {}; the patch sizes that fit it are {}", c.flag(name),
+             c.flag("patch-dim"), divisors_of(*side));
+    }
+  }
+}
+
+void statistics_match_channels(Check& c) {
+  const Settings& s = c.settings;
+  for (const auto& [name, count] :
+       {std::pair{"data-mean", std::ssize(s.data_mean)}, {"data-std", std::ssize(s.data_std)}}) {
+    if (s.num_channels && count > 1 && count != s.num_channels) {
+      c.fail("{} has {} values for {}; give one, or one per channel", c.flag(name), count,
+             c.flag("num-channels"));
+    }
+  }
+}
+
+void ranks_share_the_global_batch(Check& c) {
+  const int64_t ranks = c.resolved.data_parallel_size;
+  const int64_t global = c.resolved.global_batch_size;
+  const int64_t step = c.settings.micro_batch_size.value_or(1) * ranks;
+  if (global % step != 0) {
+    c.fail("{} is not a multiple of {}{} data-parallel rank{}; {}", c.flag("global-batch-size"),
+           c.settings.micro_batch_size ? c.flag("micro-batch-size") + " x " : "", ranks,
+           ranks == 1 ? "" : "s", nearest_multiples(global, step));
+  } else if (global > kLargestSize) {
+    c.fail("{} x {} data-parallel ranks is a global batch above {}; lower it",
+           c.flag("micro-batch-size"), ranks, kLargestSize);
+  }
+}
+
+void run_has_an_iteration(Check& c) {
+  if (c.settings.train_samples && c.settings.train_samples < c.resolved.global_batch_size) {
+    c.fail("{} is less than one global batch; give at least {}", c.flag("train-samples"),
+           c.resolved.global_batch_size);
+  }
+}
+
+void rate_does_not_rise(Check& c) {
+  if (c.settings.lr && c.settings.min_lr > c.settings.lr) {
+    c.fail("{} is above {}; lower it", c.flag("min-lr"), c.flag("lr"));
+  }
+}
+
+void warmup_ends_before_decay(Check& c) {
+  const Resolved& r = c.resolved;
+  const auto first_set = [&](std::initializer_list<std::string_view> names) {
+    return c.flag(
+        *std::find_if(names.begin(), names.end() - 1, [&](auto name) { return c.is_set(name); }));
+  };
+  if (r.lr_decay_samples > 0 && r.lr_warmup_samples >= r.lr_decay_samples) {
+    c.fail("{} does not end before {} ({} samples against {}); shorten the warm-up",
+           first_set({"lr-warmup-iters", "lr-warmup-samples"}),
+           first_set({"lr-decay-iters", "lr-decay-samples", "train-iters", "train-samples"}),
+           r.lr_warmup_samples, r.lr_decay_samples);
+  }
+}
+
+constexpr std::array kRules{
+    required_options_are_set,
+    data_is_named,
+    alternatives_exclude_each_other,
+    nccl_has_a_gpu,
+    heads_divide_hidden_size,
+    query_groups_divide_heads,
+    positions_cover_sequence,
+    rope_is_for_gpt,
+    rotary_options_have_rope,
+    rope_rotates_a_pair,
+    eod_mask_has_a_token,
+    eod_is_in_vocabulary,
+    split_is_readable,
+    patches_tile_the_image,
+    statistics_match_channels,
+    ranks_share_the_global_batch,
+    run_has_an_iteration,
+    rate_does_not_rise,
+    warmup_ends_before_decay,
+};
+
+}  // namespace
+
+std::vector<std::string> broken_rules(const Settings& settings, const Resolved& resolved) {
+  Check check{settings, resolved, {}};
+  for (const auto rule : kRules) {
+    rule(check);
+  }
+  return check.problems;
+}
+
+}  // namespace vitpar::config

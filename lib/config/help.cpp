@@ -1,0 +1,118 @@
+// The schema and the presets as text: --help, --list-presets and the tables of docs/options.md.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "flags.h"
+#include "presets.h"
+#include "schema.h"
+#include "vitpar/config/command.h"
+
+namespace vitpar::config {
+namespace {
+
+constexpr size_t kHelpWidth = 100;
+
+std::string replaced(std::string_view original, char from, std::string_view to) {
+  std::string result;
+  for (const char letter : original) {
+    result += letter == from ? to : std::string_view(&letter, 1);
+  }
+  return result;
+}
+
+// Empty where the help itself says what happens without the option.
+std::string default_text(const Option& option) {
+  const std::string value = option.is_switch() ? "" : option.value(Settings{});
+  return value == "\n" ? "a newline" : value;
+}
+
+// The flags that a preset stands for, in indented lines.
+std::string preset_flags(const Preset& preset) {
+  Settings settings{.program = preset.program};
+  apply_preset(preset.name, settings);
+  std::string lines;
+  std::string line = "   ";
+  for (const Option& option : all_options()) {
+    if (option.is_from_preset(settings)) {
+      const std::string flag =
+          " --" + option.name + (option.is_switch() ? "" : " " + option.value(settings));
+      if (line.size() + flag.size() > kHelpWidth) {
+        lines += std::exchange(line, "   ") + "\n";
+      }
+      line += flag;
+    }
+  }
+  return lines + line + "\n";
+}
+
+std::string markdown_row(const Option& option) {
+  const std::string usage =
+      option.is_switch() ? option.name : option.name + " " + option.placeholder();
+  const std::string program =
+      option.only_for ? (option.only_for == Program::gpt ? "GPT" : "ViT") : "both";
+  return fmt::format("| `--{}` | {} | {} | {} | {} |\n", replaced(usage, '|', "\\|"), program,
+                     default_text(option), option.range(), option.help);
+}
+
+}  // namespace
+
+std::string help_text(Program program) {
+  const bool gpt = program == Program::gpt;
+  cxxopts::Options layout(std::string(program_name(program)),
+                          gpt ? "Trains a GPT language model, on one rank or many.\n"
+                              : "Trains a ViT image classifier, on one rank or many.\n");
+  layout.custom_help("[--preset NAME] [FLAG...]").set_width(kHelpWidth);
+  std::vector<std::string> topics;
+  for (const Option& option : all_options()) {
+    if (!option.is_for(program)) {
+      continue;
+    }
+    if (topics.empty() || topics.back() != option.topic) {
+      topics.emplace_back(option.topic);
+    }
+    const std::string initial = default_text(option);
+    layout.add_options(topics.back())(
+        option.name,
+        std::string(option.help) + (initial.empty() ? "" : " Default: " + initial + "."),
+        option.is_switch() ? cxxopts::value<bool>() : cxxopts::value<std::string>(),
+        option.placeholder());
+  }
+  layout.add_options(topics.emplace_back("Other"))("h,help", "Print this help and exit.")(
+      "version", "Print the versions of vitpar and LibTorch, and exit.");
+  return fmt::format(
+      "{}\nLists are separated by spaces. --flag=false turns a switch off. The last repeat of a "
+      "flag wins.\n\nExample:\n  {} {} --nproc 2\n",
+      layout.help(topics), program_name(program),
+      gpt ? "--preset gpt-tiny --data-path my.txt" : "--preset vit-tiny --shapes-data");
+}
+
+std::string presets_text(Program program) {
+  std::string lines;
+  for (const Preset& preset : all_presets()) {
+    if (preset.program == program) {
+      lines += fmt::format("{}: {}\n{}", preset.name, preset.about, preset_flags(preset));
+    }
+  }
+  return lines;
+}
+
+std::string reference_markdown() {
+  std::string page;
+  std::string_view topic;
+  for (const Option& option : all_options()) {
+    if (std::exchange(topic, option.topic) != option.topic) {
+      page += fmt::format(
+          "\n### {}\n\n| flag | for | default | range | meaning |\n| --- | --- | --- | --- | --- "
+          "|\n",
+          topic);
+    }
+    page += markdown_row(option);
+  }
+  for (const Preset& preset : all_presets()) {
+    page += fmt::format("\n### Preset `{}`\n\n{}\n\n{}", preset.name, preset.about,
+                        preset_flags(preset));
+  }
+  return page;
+}
+
+}  // namespace vitpar::config

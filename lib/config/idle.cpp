@@ -1,0 +1,44 @@
+#include <fmt/format.h>
+
+#include "checks.h"
+#include "schema.h"
+
+namespace vitpar::config {
+
+std::vector<std::string> idle_settings(const Settings& settings, const Resolved& resolved) {
+  struct Idle {
+    bool applies;
+    std::string_view when;
+    std::vector<std::string_view> names;
+  };
+  const Settings& s = settings;
+  const std::vector<Idle> table{
+      {s.nproc.has_value(), "with --nproc", {"master-addr", "master-port"}},
+      {!s.nproc && resolved.world_size == 1, "on one rank", {"master-addr", "master-port"}},
+      {resolved.world_size == 1,
+       "on one rank",
+       {"distributed-backend", "distributed-timeout-minutes"}},
+      {resolved.data_parallel_size == 1, "on one data-parallel rank", {"ddp-bucket-size"}},
+      {s.normalization == "RMSNorm", "with RMSNorm, which has no bias", {"disable-bias-norm"}},
+      {s.position_embedding_type != "rope", "without rope", {"rotary-percent", "rotary-base"}},
+      {!s.eod_mask_loss, "without --eod-mask-loss", {"eod-id"}},
+      {s.sample_tokens == 0, "without --sample-tokens", {"sample-prompt"}},
+      {s.lr_decay_style == "constant", "with --lr-decay-style constant", {"min-lr"}},
+      {s.lr_decay_style == "constant" && !s.lr_warmup_fraction,
+       "with --lr-decay-style constant",
+       {"lr-decay-iters", "lr-decay-samples"}},
+      {s.eval_iters == 0, "with --eval-iters 0", {"eval-interval"}},
+  };
+
+  std::vector<std::string> lines;
+  for (const Idle& idle : table) {
+    for (const std::string_view name : idle.names) {
+      if (idle.applies && option_named(name).is_from_user(settings)) {
+        lines.push_back(fmt::format("--{} has no effect {}", name, idle.when));
+      }
+    }
+  }
+  return lines;
+}
+
+}  // namespace vitpar::config

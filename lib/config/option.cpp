@@ -1,0 +1,178 @@
+// Reading, checking and printing the value of one option.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <system_error>
+#include <type_traits>
+
+#include "schema.h"
+#include "vitpar/core/error.h"
+
+namespace vitpar::config {
+namespace {
+
+// Every member is seen as a list of scalars: an optional has none or one.
+template <typename T>
+std::vector<T> scalars(const T& value) {
+  return {value};
+}
+template <typename T>
+std::vector<T> scalars(const std::optional<T>& value) {
+  return value ? std::vector<T>{*value} : std::vector<T>{};
+}
+template <typename T>
+std::vector<T> scalars(const std::vector<T>& values) {
+  return values;
+}
+
+template <typename T>
+using ScalarOf = typename decltype(scalars(std::declval<T>()))::value_type;
+
+template <typename Scalar>
+bool is_made_of(const Option& option) {
+  return std::visit([]<typename T>(T Settings::*) { return std::is_same_v<ScalarOf<T>, Scalar>; },
+                    option.member);
+}
+
+template <typename Scalar>
+Scalar read_scalar(const Option& option, const std::string& word) {
+  if constexpr (std::is_same_v<Scalar, std::string>) {
+    return word;
+  } else if constexpr (std::is_same_v<Scalar, bool>) {
+    const bool on = word == "true" || word == "True" || word == "1";
+    require(on || word == "false" || word == "False" || word == "0", "--", option.name,
+            " takes true or false, not '", word, "'");
+    return on;
+  } else {
+    Scalar number{};
+    const char* last = word.data() + word.size();
+    const auto [end, status] = std::from_chars(word.data(), last, number);
+    require(end == last && status != std::errc::invalid_argument, "--", option.name, " takes a ",
+            std::is_integral_v<Scalar> ? "whole " : "", "number, not '", word, "'");
+    require(status == std::errc{}, "--", option.name, " ", word, " does not fit in 64 bits");
+    return number;
+  }
+}
+
+void check_scalar(const Option& /*option*/, bool /*on*/) {}
+
+void check_scalar(const Option& option, const std::string& word) {
+  const auto& choices = option.values.choices;
+  require(
+      choices.empty() || std::ranges::count(choices, word) > 0,
+      fmt::format("--{} takes one of {}, not '{}'", option.name, fmt::join(choices, ", "), word));
+  // Usually an unset variable in a script.
+  require(!word.empty(), "--", option.name, " is empty; give it a value or leave it out");
+}
+
+bool is_within(const Values& values, double number) {
+  return (values.excludes_low ? number > values.low : number >= values.low) &&
+         (values.excludes_high ? number < values.high : number <= values.high);
+}
+
+void check_scalar(const Option& option, double number) {
+  require(std::isfinite(number), "--", option.name, " takes a finite number, not ", number);
+  require(is_within(option.values, number),
+          fmt::format("--{} {} must be {}", option.name, number, option.range()));
+}
+
+void check_scalar(const Option& option, int64_t number) {
+  require(is_within(option.values, static_cast<double>(number)), "--", option.name, " ", number,
+          " must be ", option.range());
+  require(std::isfinite(option.values.high) || number <= kLargestSize, "--", option.name, " ",
+          number, " must be at most ", kLargestSize);
+}
+
+}  // namespace
+
+bool Option::is_switch() const { return is_made_of<bool>(*this); }
+
+bool Option::is_list() const {
+  return std::visit(
+      []<typename T>(T Settings::*) { return std::is_same_v<T, std::vector<ScalarOf<T>>>; },
+      member);
+}
+
+std::string Option::placeholder() const {
+  if (!values.choices.empty()) {
+    return fmt::format("{}", fmt::join(values.choices, "|"));
+  }
+  std::string word(values.placeholder);
+  if (is_made_of<int64_t>(*this)) {
+    word = "N";
+  } else if (is_made_of<double>(*this)) {
+    word = "X";
+  }
+  return is_list() ? word + "..." : word;
+}
+
+std::string Option::range() const {
+  std::vector<std::string> bounds;
+  if (std::isfinite(values.low)) {
+    bounds.push_back(fmt::format("{} {}", values.excludes_low ? "above" : "at least", values.low));
+  }
+  if (std::isfinite(values.high)) {
+    bounds.push_back(fmt::format("{} {}", values.excludes_high ? "below" : "at most", values.high));
+  }
+  return fmt::format("{}", fmt::join(bounds, " and "));
+}
+
+void Option::assign(Settings& settings, const std::vector<std::string>& words) const {
+  require(!words.empty(), "--", name, " needs a value: --", name, " ", placeholder());
+  require(is_list() || words.size() == 1, "--", name, " takes one value, not ", words.size());
+  std::visit(
+      [&]<typename T>(T Settings::* field) {
+        if constexpr (std::is_same_v<T, std::vector<ScalarOf<T>>>) {
+          (settings.*field).clear();
+          for (const std::string& word : words) {
+            (settings.*field).push_back(read_scalar<ScalarOf<T>>(*this, word));
+          }
+        } else {
+          settings.*field = read_scalar<ScalarOf<T>>(*this, words.front());
+        }
+      },
+      member);
+  validate(settings);
+}
+
+void Option::validate(const Settings& settings) const {
+  std::visit(
+      [&]<typename T>(T Settings::* field) {
+        for (const ScalarOf<T>& scalar : scalars(settings.*field)) {
+          check_scalar(*this, scalar);
+        }
+      },
+      member);
+}
+
+std::string Option::value(const Settings& settings) const {
+  return std::visit(
+      [&]<typename T>(T Settings::* field) {
+        std::vector<std::string> words;
+        for (const ScalarOf<T>& scalar : scalars(settings.*field)) {
+          words.push_back(fmt::format("{}", scalar));
+        }
+        return fmt::format("{}", fmt::join(words, " "));
+      },
+      member);
+}
+
+bool Option::has_default_value(const Settings& settings) const {
+  static const Settings kDefaults;
+  return std::visit([&](auto field) { return settings.*field == kDefaults.*field; }, member);
+}
+
+bool Option::is_set(const Settings& settings) const {
+  return !has_default_value(settings) ||
+         (settings.origins.contains(name) && !is_switch() && !value(settings).empty());
+}
+
+bool Option::is_from_preset(const Settings& settings) const {
+  const auto origin = settings.origins.find(name);
+  return origin != settings.origins.end() && origin->second != Origin::flag;
+}
+
+}  // namespace vitpar::config

@@ -1,0 +1,97 @@
+#include "vitpar/config/resolve.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+
+#include "checks.h"
+#include "schema.h"
+#include "vitpar/core/error.h"
+
+namespace vitpar::config {
+namespace {
+
+// `parse` has checked flags already, but settings can also be made in code.
+void require_valid_values(const Settings& settings) {
+  std::vector<std::string> problems;
+  for (const Option& option : all_options()) {
+    collect_problem(problems, [&] {
+      require(option.is_for(settings.program) || option.has_default_value(settings), "--",
+              option.name, " is not a setting of ", program_name(settings.program));
+      option.validate(settings);
+    });
+  }
+  throw_if_any(problems);
+}
+
+void derive_layout(const Settings& s, Resolved& r) {
+  r.data_parallel_size = r.world_size;
+  r.global_batch_size =
+      s.global_batch_size.value_or(s.micro_batch_size.value_or(0) * r.data_parallel_size);
+  const int64_t per_rank = r.global_batch_size / r.data_parallel_size;
+  r.micro_batch_size = s.micro_batch_size.value_or(per_rank);
+  r.microbatches = s.micro_batch_size ? per_rank / *s.micro_batch_size : 1;
+}
+
+void derive_model(const Settings& s, Resolved& r) {
+  const int64_t hidden = s.hidden_size.value_or(0);
+  const int64_t gated = std::max<int64_t>(64, 8 * hidden / 3 / 64 * 64);
+  r.ffn_hidden_size = s.ffn_hidden_size.value_or(s.swiglu ? gated : 4 * hidden);
+  r.num_query_groups =
+      s.num_query_groups.value_or(s.group_query_attention ? 1 : s.num_attention_heads.value_or(0));
+  r.max_position_embeddings = s.max_position_embeddings.value_or(s.seq_length.value_or(0));
+  r.embedding_dropout = s.embedding_dropout.value_or(s.hidden_dropout);
+}
+
+void derive_schedule(const Settings& s, Resolved& r) {
+  const int64_t batch = r.global_batch_size;
+  if (batch == 0 || batch > kLargestSize) {
+    return;  // a rule reports it
+  }
+  const auto in_samples = [&](std::optional<int64_t> iters, std::optional<int64_t> samples,
+                              int64_t otherwise) {
+    return iters ? *iters * batch : samples.value_or(otherwise);
+  };
+  const int64_t run = in_samples(s.train_iters, s.train_samples, 0);
+  r.train_iters = run / batch;
+  r.lr_decay_samples = in_samples(s.lr_decay_iters, s.lr_decay_samples, run);
+  const int64_t share =
+      std::llround(s.lr_warmup_fraction.value_or(0) * static_cast<double>(r.lr_decay_samples));
+  r.lr_warmup_samples = in_samples(s.lr_warmup_iters, s.lr_warmup_samples,
+                                   std::min(share, std::max<int64_t>(r.lr_decay_samples - 1, 0)));
+
+  const bool preset_warmup = option_named("lr-warmup-iters").is_from_preset(s) ||
+                             option_named("lr-warmup-samples").is_from_preset(s);
+  if (preset_warmup && r.lr_warmup_samples >= r.lr_decay_samples) {
+    const int64_t iters = r.lr_decay_samples / batch / 10;
+    r.notes.push_back(
+        fmt::format("the preset's warm-up of {} iterations does not fit this run; it is cut to {}",
+                    r.lr_warmup_samples / batch, iters));
+    r.lr_warmup_samples = iters * batch;
+  }
+}
+
+}  // namespace
+
+Resolved resolve(const Settings& settings, int world_size) {
+  require(world_size >= 1, "a job needs at least one rank, not ", world_size);
+  require_valid_values(settings);
+
+  Resolved resolved{.world_size = world_size};
+  derive_layout(settings, resolved);
+  derive_model(settings, resolved);
+  derive_schedule(settings, resolved);
+  throw_if_any(broken_rules(settings, resolved));
+
+  if (const auto origin = settings.origins.find("min-lr");
+      origin != settings.origins.end() && origin->second == Origin::adapted_preset) {
+    resolved.notes.push_back(
+        fmt::format("the preset's --min-lr is above --lr; it is cut to {:g}", settings.min_lr));
+  }
+  std::ranges::move(idle_settings(settings, resolved), std::back_inserter(resolved.notes));
+  return resolved;
+}
+
+}  // namespace vitpar::config

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "vitpar/config/settings.h"
+#include "vitpar/core/error.h"
+
+namespace vitpar::config {
+
+// The values that an option accepts.
+struct Values {
+  static constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+
+  double low = -kUnbounded;
+  double high = kUnbounded;
+  bool excludes_low = false;
+  bool excludes_high = false;
+  std::vector<std::string_view> choices;
+  std::string_view placeholder;  // stands for free text in --help
+
+  Values up_to(double limit) const {
+    return {.low = low, .high = limit, .excludes_low = excludes_low};
+  }
+  Values below(double limit) const {
+    return {.low = low, .high = limit, .excludes_low = excludes_low, .excludes_high = true};
+  }
+};
+
+// Whole numbers with no upper bound of their own stop here, so that a product of two cannot
+// overflow.
+inline constexpr int64_t kLargestSize = std::numeric_limits<int32_t>::max();
+
+inline Values at_least(double low) { return {.low = low}; }
+inline Values above(double low) { return {.low = low, .excludes_low = true}; }
+inline Values between(double low, double high) { return {.low = low, .high = high}; }
+inline Values one_of(std::vector<std::string_view> words) { return {.choices = std::move(words)}; }
+inline Values text(std::string_view placeholder) { return {.placeholder = placeholder}; }
+
+// An entry of vitpar/config/options.h, at run time.
+struct Option {
+  template <typename... Types>
+  using MemberOf = std::variant<Types Settings::*...>;
+
+  std::string name;  // with dashes, such as "num-layers"
+  std::string_view topic;
+  std::optional<Program> only_for;
+  Values values;
+  std::string_view help;
+  MemberOf<bool, int64_t, double, std::string, std::optional<int64_t>, std::optional<double>,
+           std::optional<std::string>, std::vector<double>, std::vector<std::string>>
+      member;
+
+  bool is_for(Program program) const { return !only_for || only_for == program; }
+  bool is_switch() const;
+  bool is_list() const;
+  std::string placeholder() const;  // such as "N", "cls|mean" or "PATH..."
+  std::string range() const;        // such as "at least 0 and below 1"; empty for any value
+
+  // Sets the member from text: one word, or any number for a list. These two throw an InputError
+  // that names the option.
+  void assign(Settings& settings, const std::vector<std::string>& words) const;
+  void validate(const Settings& settings) const;
+
+  std::string value(const Settings& settings) const;  // as one would type it; empty if unset
+  bool has_default_value(const Settings& settings) const;
+  // Whether anybody chose a value. A switch that was turned off does not count.
+  bool is_set(const Settings& settings) const;
+  bool is_from_preset(const Settings& settings) const;
+  bool is_from_user(const Settings& settings) const {
+    return is_set(settings) && !is_from_preset(settings);
+  }
+};
+
+const std::vector<Option>& all_options();
+const Option* find_option(std::string_view name);  // null if there is none
+const Option& option_named(std::string_view name);
+
+// Groups of options that say the same thing in different ways. At most one of a group may be set,
+// and a preset's choice gives way to the user's.
+const std::vector<std::vector<std::string_view>>& alternatives();
+
+inline std::string_view program_name(Program program) {
+  return program == Program::gpt ? "pretrain_gpt" : "pretrain_vit";
+}
+
+// Runs `work`, and adds the InputError that it throws, if any, to `problems`.
+template <typename Work>
+void collect_problem(std::vector<std::string>& problems, Work work) {
+  try {
+    work();
+  } catch (const InputError& error) {
+    problems.emplace_back(error.what());
+  }
+}
+
+// Throws one InputError for all of `problems`, if there are any.
+void throw_if_any(const std::vector<std::string>& problems);
+
+}  // namespace vitpar::config

@@ -1,0 +1,215 @@
+#include "vitpar/config/resolve.h"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "command_line.h"
+#include "vitpar/core/random.h"
+
+namespace vitpar::config {
+namespace {
+
+const std::string kShape = "--num-layers 2 --hidden-size 48 --num-attention-heads 6 --lr 0.01 ";
+const std::string kRun = "--mock-data --micro-batch-size 4 --train-iters 10 ";
+const std::string kGpt = kShape + "--seq-length 8 ";
+
+Resolved resolve_gpt(const std::string& flags, int ranks = 1) {
+  return resolve(test::gpt_settings(kGpt + kRun + flags), ranks);
+}
+
+}  // namespace
+
+using Catch::Matchers::ContainsSubstring;
+
+TEST_CASE("each rule has a case that breaks it and one that just satisfies it", "[config]") {
+  struct Case {
+    std::string base, broken, mended, message;
+    Program program = Program::gpt;
+    int ranks = 1;
+  };
+  const std::string gpt = kGpt + kRun;
+  const std::string vit = kShape + kRun;
+  const std::string rope = "--position-embedding-type rope";
+  const std::string unbounded = kGpt + "--mock-data --micro-batch-size 4";
+  const std::vector<Case> cases{
+      {kShape + kRun, "", "--seq-length 1", "missing --seq-length; give it"},
+      {unbounded, "", "--train-iters 1", "missing --train-iters or --train-samples"},
+      {kGpt + "--mock-data --train-iters 1", "", "--global-batch-size 1",
+       "missing --global-batch-size or --micro-batch-size"},
+      {gpt + "--mock-data=false", "", "--data-path a", "there is no data"},
+      {vit + "--mock-data=false", "", "--shapes-data", "--shapes-data or --mock-data",
+       Program::vit},
+      {gpt, "--data-path a", "", "--data-path a and --mock-data exclude each other"},
+      {gpt + "--activation gelu", "--swiglu", "--swiglu=false", "--activation gelu and --swiglu"},
+      {gpt, "--train-samples 40", "", "--train-iters 10 and --train-samples 40 exclude"},
+      {gpt + "--lr-warmup-iters 1", "--lr-warmup-fraction 0.1", "", "exclude each other"},
+      {gpt + "--lr-decay-iters 5", "--lr-decay-samples 20", "", "exclude each other"},
+      {gpt + "--bf16", "--fp64", "", "--bf16 and --fp64 exclude each other"},
+      {gpt + "--distributed-backend nccl", "--device cpu", "--device auto", "use gloo"},
+      {gpt, "--hidden-size 50", "--hidden-size 54", "the nearest that work are 48 and 54"},
+      {gpt, "--num-query-groups 4", "--num-query-groups 3", "those that do are 1, 2, 3, 6"},
+      {gpt, "--max-position-embeddings 7", "--max-position-embeddings 8", "below --seq-length 8"},
+      {vit, rope, "--position-embedding-type sinusoidal", "for GPT only", Program::vit},
+      {gpt + "--rotary-base 500", "", rope, "--rotary-base 500 cannot take effect"},
+      {gpt, "--rotary-percent 0.5", "--rotary-percent 1",
+       "--rotary-percent 0.5 cannot take effect"},
+      {gpt + rope, "--rotary-percent 0.24", "--rotary-percent 0.25", "a pair of elements"},
+      {gpt + "--eod-mask-loss", "", "--eod-id 0", "needs --eod-id"},
+      {gpt + "--vocab-size 9", "--eod-id 9", "--eod-id 8", "ids are below --vocab-size 9"},
+      {gpt, "--split 9,x", "--split 9,1", "--split '9,x'"},
+      {gpt, "--split 0,1", "--split 1", "nothing to train on"},
+      {vit, "--img-h 28", "--img-h 28 --patch-dim 14", "are 1, 2, 4, 7, 14, 28", Program::vit},
+      {vit, "--img-w 8", "--img-w 16", "--img-w 8 is not a multiple", Program::vit},
+      {vit, "--img-d 17", "--img-d 32", "--img-d 17 is not a multiple", Program::vit},
+      {vit + "--num-channels 3", "--data-mean 0 0", "--data-mean 0 0 0", "2 values", Program::vit},
+      {vit + "--num-channels 3", "--data-std 1 1", "--data-std 1", "2 values", Program::vit},
+      {gpt, "--global-batch-size 100", "--global-batch-size 96",
+       "--global-batch-size 100 is not a multiple of --micro-batch-size 4 x 8 data-parallel ranks; "
+       "the nearest that work are 96 and 128",
+       Program::gpt, 8},
+      {kGpt + "--mock-data --train-iters 1", "--global-batch-size 2", "--global-batch-size 3",
+       "the nearest that works is 3", Program::gpt, 3},
+      {gpt, "--micro-batch-size 1073741824", "--micro-batch-size 1073741823",
+       "a global batch above", Program::gpt, 2},
+      {unbounded, "--train-samples 3", "--train-samples 4", "give at least 4"},
+      {gpt, "--min-lr 0.011", "--min-lr 0.01", "--min-lr 0.011 is above --lr 0.01"},
+      {gpt, "--lr-warmup-iters 10", "--lr-warmup-iters 9", "does not end before --train-iters 10"},
+      {gpt + "--lr-decay-iters 2", "--lr-warmup-samples 8", "--lr-warmup-samples 7",
+       "--lr-warmup-samples 8 does not end before --lr-decay-iters 2"},
+  };
+  for (const Case& c : cases) {
+    CAPTURE(c.base, c.broken);
+    const auto refusal = [&](const std::string& flags) {
+      return test::refusal_of(
+          [&] { resolve(test::command_of(c.program, c.base + " " + flags).settings, c.ranks); });
+    };
+    CHECK_THAT(refusal(c.broken), ContainsSubstring(c.message) && !ContainsSubstring("\n"));
+    CHECK(refusal(c.mended) == "");
+  }
+}
+
+TEST_CASE("broken rules are reported together", "[config]") {
+  CHECK_THROWS_WITH(resolve_gpt("--hidden-size 50 --min-lr 1 --global-batch-size 6"),
+                    ContainsSubstring("3 problems") && ContainsSubstring("--hidden-size 50") &&
+                        ContainsSubstring("--min-lr 1") &&
+                        ContainsSubstring("--global-batch-size 6"));
+}
+
+TEST_CASE("settings made in code are checked like flags", "[config]") {
+  Settings s = test::gpt_settings(kGpt + kRun);
+  CHECK_THROWS_AS(resolve(s, 0), InputError);
+  SECTION("range") {
+    s.num_attention_heads = 0;
+    CHECK_THROWS_WITH(resolve(s, 1), "--num-attention-heads 0 must be at least 1");
+  }
+  SECTION("program") {
+    s.pooling = "mean";
+    CHECK_THROWS_WITH(resolve(s, 1), "--pooling is not a setting of pretrain_gpt");
+  }
+  SECTION("rule") {
+    s.swiglu = true;
+    CHECK_NOTHROW(resolve(s, 1));
+    s.activation = "relu";
+    CHECK_THROWS_WITH(resolve(s, 1), ContainsSubstring("exclude each other"));
+  }
+}
+
+TEST_CASE("missing sizes follow from the given ones as in Megatron-LM", "[config]") {
+  const Resolved r = resolve_gpt("--hidden-dropout 0.25", 3);
+  CHECK(r.data_parallel_size == 3);
+  CHECK(r.global_batch_size == 12);
+  CHECK(r.microbatches == 1);
+  CHECK(r.lr_warmup_samples == 0);
+  CHECK(r.lr_decay_samples == 120);
+  CHECK(r.ffn_hidden_size == 192);
+  CHECK(r.num_query_groups == 6);
+  CHECK(r.max_position_embeddings == 8);
+  CHECK(r.embedding_dropout == 0.25);
+  CHECK(r.notes.empty());
+
+  CHECK(resolve_gpt("--global-batch-size 24", 2).microbatches == 3);
+  CHECK(resolve_gpt("--embedding-dropout 0").embedding_dropout == 0);
+  CHECK(resolve_gpt("--swiglu --hidden-size 4096 --num-attention-heads 32").ffn_hidden_size ==
+        10880);
+  CHECK(resolve_gpt("--swiglu --hidden-size 12").ffn_hidden_size == 64);
+  CHECK(resolve_gpt("--swiglu --ffn-hidden-size 7").ffn_hidden_size == 7);
+  CHECK(resolve_gpt("--group-query-attention").num_query_groups == 1);
+  CHECK(resolve_gpt("--num-query-groups 2").num_query_groups == 2);
+  CHECK(resolve_gpt("--lr-decay-iters 5 --lr-warmup-fraction 0.25").lr_warmup_samples == 5);
+}
+
+TEST_CASE("an idle setting is listed once, and only while it is idle", "[config]") {
+  struct Case {
+    std::string name, flags, awakened_by;
+    int awake_ranks = 1;
+  };
+  const std::vector<Case> cases{
+      {"--master-port", "--master-port 29500", "", 2},
+      {"--distributed-backend", "--distributed-backend gloo", "", 2},
+      {"--ddp-bucket-size", "--ddp-bucket-size 100", "", 2},
+      {"--disable-bias-norm", "--disable-bias-norm --normalization RMSNorm",
+       "--normalization LayerNorm"},
+      {"--rotary-base", "--rotary-base 10000", "--position-embedding-type rope"},
+      {"--eod-id", "--eod-id 0", "--eod-mask-loss"},
+      {"--sample-prompt", "--sample-prompt a", "--sample-tokens 1"},
+      {"--min-lr", "--min-lr 0 --lr-decay-style constant", "--lr-decay-style cosine"},
+      {"--lr-decay-iters", "--lr-decay-iters 5 --lr-decay-style constant",
+       "--lr-warmup-fraction 0.5"},
+      {"--eval-interval", "--eval-interval 5 --eval-iters 0", "--eval-iters 1"},
+  };
+  for (const Case& c : cases) {
+    CAPTURE(c.flags);
+    const auto notes = resolve_gpt(c.flags).notes;
+    REQUIRE(notes.size() == 1);
+    CHECK_THAT(notes[0], ContainsSubstring(c.name + " has no effect"));
+    CHECK(resolve_gpt(c.flags + " " + c.awakened_by, c.awake_ranks).notes.empty());
+  }
+  CHECK(resolve_gpt("--nproc 2 --master-port 29500", 2).notes ==
+        std::vector<std::string>{"--master-port has no effect with --nproc"});
+}
+
+TEST_CASE("random settings are refused or give consistent numbers", "[config]") {
+  const std::vector<std::string> flags{"--micro-batch-size",
+                                       "--global-batch-size",
+                                       "--train-iters",
+                                       "--train-samples",
+                                       "--lr-warmup-iters",
+                                       "--lr-warmup-samples",
+                                       "--lr-warmup-fraction",
+                                       "--lr-decay-iters",
+                                       "--lr-decay-samples",
+                                       "--hidden-size",
+                                       "--num-attention-heads",
+                                       "--num-query-groups",
+                                       "--lr",
+                                       "--min-lr"};
+  const std::vector<std::string> values{"0",  "1",  "2",      "4",          "12",
+                                        "96", "-1", "0.9999", "2147483647", "1000000000000000000"};
+  const Random random(7, "settings");
+  int accepted = 0;
+  for (uint64_t trial = 0; trial < 500; ++trial) {
+    std::string line = "--preset gpt-tiny --mock-data";
+    for (uint64_t i = 0; i < 3; ++i) {
+      line += " " + flags[random.bits(trial, 2 * i) % flags.size()] + " " +
+              values[random.bits(trial, (2 * i) + 1) % values.size()];
+    }
+    const int ranks = 1 + static_cast<int>(trial % 4);
+    CAPTURE(line, ranks);
+    Settings s;
+    Resolved r;
+    if (!test::refusal_of([&] { r = resolve(s = test::gpt_settings(line), ranks); }).empty()) {
+      continue;
+    }
+    ++accepted;
+    REQUIRE(r.micro_batch_size >= 1);
+    REQUIRE(r.micro_batch_size * r.microbatches * ranks == r.global_batch_size);
+    REQUIRE(r.train_iters >= 1);
+    REQUIRE(r.lr_warmup_samples >= 0);
+    REQUIRE(r.lr_warmup_samples < r.lr_decay_samples);
+    REQUIRE(s.num_attention_heads.value_or(1) % r.num_query_groups == 0);
+    REQUIRE(s.min_lr <= s.lr.value_or(-1));
+  }
+  CHECK(accepted > 25);
+}
+
+}  // namespace vitpar::config
