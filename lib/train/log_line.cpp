@@ -1,0 +1,52 @@
+#include "log_line.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+
+namespace vitpar::train {
+namespace {
+
+std::string local_timestamp() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  ::localtime_r(&now, &parts);
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%d %H:%M:%S", &parts)};
+}
+
+}  // namespace
+
+std::string log_line(const LogInterval& interval, const ReporterOptions& options) {
+  const StepRecord& last = interval.last();
+  std::string line = fmt::format(
+      "[{}] iteration {:8}/{:8} | consumed samples: {:12} | elapsed time per iteration (ms): "
+      "{:.1f} |",
+      local_timestamp(), last.iteration, options.total_iterations, last.consumed_samples,
+      interval.step_seconds() * 1000);
+  if (options.log_throughput) {
+    line += fmt::format(" throughput per GPU (TFLOP/s/GPU): {:.1f} |", interval.tflops_per_rank());
+  }
+  line += fmt::format(" learning rate: {:.6E} | global batch size: {:5} |", last.lr,
+                      options.global_batch_size);
+  if (interval.has_loss()) {
+    line += fmt::format(" lm loss: {:.6E} |", interval.loss());
+  }
+  return line + fmt::format(
+                    " loss scale: {:.1f} | grad norm: {:.3f} | number of skipped iterations: {:3} |"
+                    " number of nan iterations: {:3} |",
+                    last.loss_scale, last.grad_norm, interval.skipped(), interval.not_finite());
+}
+
+std::string log_line(const EvalRecord& record) {
+  const std::string line = fmt::format("{} loss at iteration {} | lm loss value: {:.6E} |",
+                                       record.split == "valid" ? "validation" : record.split,
+                                       record.iteration, record.loss);
+  return record.accuracy
+             ? line + fmt::format(" accuracy: {:.4f} |", *record.accuracy)
+             : line + fmt::format(" lm loss PPL: {:.6E} |", std::exp(std::min(record.loss, 20.0)));
+}
+
+}  // namespace vitpar::train
