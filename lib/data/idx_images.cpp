@@ -103,16 +103,16 @@ class IdxImages final : public ImageSet {
     require(images.shape[0] == labels.shape[0], images_path, " has ", images.shape[0],
             " images, but ", labels_path, " has ", labels.shape[0], " labels");
 
-    if (images.shape.size() == 3) {
-      images.shape.push_back(1);
-    }
-    const std::vector<int64_t> extent(images.shape.begin() + 1, images.shape.end() - 1);
+    const bool grey = images.shape.size() == 3;
+    const int64_t channels = grey ? 1 : images.shape.back();
+    const std::vector<int64_t> extent(images.shape.begin() + 1,
+                                      images.shape.end() - (grey ? 0 : 1));
     if (split == Split::train) {
       info_.extent = extent;
-      info_.channels = images.shape.back();
+      info_.channels = channels;
     }
-    require(extent == info_.extent && images.shape.back() == info_.channels, "the images in ",
-            images_path, " differ in size from the train images");
+    require(extent == info_.extent && channels == info_.channels, "the images in ", images_path,
+            " differ in size from the train images");
 
     info_.classes = std::max<int64_t>(info_.classes, std::ranges::max(labels.values) + 1);
     info_.sizes[index_of(split)] = images.shape[0];
