@@ -9,7 +9,7 @@
 
 #include "vitpar/core/error.h"
 
-namespace vitpar::test {
+namespace vitpar::data::checks {
 
 // The message of the InputError that `action` throws, or "accepted".
 template <typename Action>
@@ -30,4 +30,4 @@ std::vector<T> elements_of(const at::Tensor& tensor) {
   return {dense.data_ptr<T>(), dense.data_ptr<T>() + dense.numel()};
 }
 
-}  // namespace vitpar::test
+}  // namespace vitpar::data::checks

@@ -18,7 +18,7 @@ TEST_CASE("Mock images are standard normal, with every label", "[data]") {
   CHECK(batch.patches.mean().item<double>() == Catch::Approx(0).margin(0.03));
   CHECK(batch.patches.pow(2).mean().item<double>() == Catch::Approx(1).margin(0.04));
   CHECK(batch.patches.pow(4).mean().item<double>() == Catch::Approx(3).margin(0.3));
-  const auto labels = test::elements_of<int64_t>(batch.labels);
+  const auto labels = checks::elements_of<int64_t>(batch.labels);
   CHECK(std::set(labels.begin(), labels.end()) == std::set<int64_t>{0, 1, 2});
   CHECK_FALSE(batch.patches[0].equal(batch.patches[1]));
   CHECK_FALSE(batch.patches[0][0].equal(batch.patches[0][1]));
@@ -78,7 +78,7 @@ TEST_CASE("Each shape fills its share of its bounding box", "[data]") {
                         .stddev = {1},
                         .patch_size = side});
   const ImageBatch batch = data.read(Split::valid, 0, 25);
-  const auto labels = test::elements_of<int64_t>(batch.labels);
+  const auto labels = checks::elements_of<int64_t>(batch.labels);
   CHECK(std::set(labels.begin(), labels.end()).size() == 5);
   for (int64_t i = 0; i < 25; ++i) {
     const at::Tensor bright = batch.patches[i].gt(0).view({-1, side});
@@ -102,15 +102,15 @@ TEST_CASE("Shapes are normalised alike for every seed and patch size", "[data]")
 
 TEST_CASE("Impossible generated images are refused", "[data]") {
   const auto refusal = [](const ImageOptions& options) {
-    return test::refusal([&] { ImageData{options}; });
+    return checks::refusal([&] { ImageData{options}; });
   };
-  CHECK_THAT(refusal({}), test::says("exactly one"));
-  CHECK_THAT(refusal({.mock = true, .shapes = true}), test::says("exactly one"));
-  CHECK_THAT(refusal({.mock = true, .patch_size = 0}), test::says("--patch-dim 0"));
-  CHECK_THAT(refusal({.mock = true, .classes = -1}), test::says("--num-classes -1"));
-  CHECK_THAT(refusal({.mock = true, .height = 1LL << 40}), test::says("too large"));
-  CHECK_THAT(refusal({.shapes = true, .classes = 10}), test::says("5 kinds"));
-  CHECK_THAT(refusal({.shapes = true}), test::says("would: 1, 2, 4, 7, 14, 28"));
+  CHECK_THAT(refusal({}), checks::says("exactly one"));
+  CHECK_THAT(refusal({.mock = true, .shapes = true}), checks::says("exactly one"));
+  CHECK_THAT(refusal({.mock = true, .patch_size = 0}), checks::says("--patch-dim 0"));
+  CHECK_THAT(refusal({.mock = true, .classes = -1}), checks::says("--num-classes -1"));
+  CHECK_THAT(refusal({.mock = true, .height = 1LL << 40}), checks::says("too large"));
+  CHECK_THAT(refusal({.shapes = true, .classes = 10}), checks::says("5 kinds"));
+  CHECK_THAT(refusal({.shapes = true}), checks::says("would: 1, 2, 4, 7, 14, 28"));
 }
 
 }  // namespace

@@ -12,8 +12,8 @@ namespace vitpar::data {
 namespace {
 
 using Catch::Approx;
-using test::elements_of;
-using test::says;
+using checks::elements_of;
+using checks::says;
 using Sizes = std::vector<int64_t>;
 
 constexpr const char* kTrainImages = "train-images-idx3-ubyte";
@@ -56,7 +56,7 @@ Sizes bytes_of(const at::Tensor& patches) {
 
 std::string idx_refusal(const test::Scratch& scratch, ImageOptions options = {.patch_size = 2}) {
   options.folder = scratch.path();
-  return test::refusal([&] { ImageData{options}; });
+  return checks::refusal([&] { ImageData{options}; });
 }
 
 TEST_CASE("Patches are row-major and flattened channel last", "[data]") {
@@ -141,7 +141,7 @@ TEST_CASE("A test part counts as valid unless there is a valid part", "[data]") 
   write_part(scratch, GENERATE("t10k", "test"), {3, 2, 2});
   const ImageData two = open_unnormalised(scratch);
   CHECK(Sizes{two.size(Split::valid), two.size(Split::test)} == Sizes{3, 0});
-  CHECK_THAT(test::refusal([&] { two.read(Split::test, 0, 1); }), says("no test part"));
+  CHECK_THAT(checks::refusal([&] { two.read(Split::test, 0, 1); }), says("no test part"));
   write_part(scratch, GENERATE("val", "valid"), {4, 2, 2});
   const ImageData three = open_unnormalised(scratch);
   CHECK(Sizes{three.size(Split::valid), three.size(Split::test)} == Sizes{4, 3});
@@ -166,7 +166,7 @@ TEST_CASE("Options that contradict the images are refused", "[data]") {
 TEST_CASE("An incomplete or mixed folder is refused", "[data]") {
   const test::Scratch scratch;
   CHECK_THAT(idx_refusal(scratch), says("no IDX file of train images"));
-  CHECK_THAT(test::refusal([&] { ImageData({.folder = scratch / "absent"}); }), says("absent"));
+  CHECK_THAT(checks::refusal([&] { ImageData({.folder = scratch / "absent"}); }), says("absent"));
   write_part(scratch, "train", {3, 2, 2});
   scratch.write("t10k-images-idx3-ubyte", counting_idx({3, 2, 4}));
   CHECK_THAT(idx_refusal(scratch), says("no IDX file of test labels"));

@@ -14,8 +14,8 @@
 namespace vitpar::data {
 namespace {
 
-using test::elements_of;
-using test::says;
+using checks::elements_of;
+using checks::says;
 using Ids = std::vector<int64_t>;
 using IdRows = std::vector<Ids>;
 using TextRows = std::vector<std::string>;
@@ -34,7 +34,7 @@ std::vector<Row> one_pass(const TokenData& data, Split split, int64_t epoch = 0)
 }
 
 std::string token_refusal(const TokenOptions& options) {
-  return test::refusal([&] { one_pass<Ids>(TokenData(options), Split::train); });
+  return checks::refusal([&] { one_pass<Ids>(TokenData(options), Split::train); });
 }
 
 TokenOptions all_train(const std::string& path, std::optional<int64_t> vocab_size = {}) {
@@ -85,7 +85,7 @@ TEST_CASE("A text splits by position into samples that share one byte", "[data]"
   CHECK(one_pass<std::string>(data, Split::valid) == TextRows{"0123"});
   CHECK(data.has(Split::test));
   CHECK(data.size(Split::test) == 0);
-  CHECK_THAT(test::refusal([&] { data.read(Split::test, 0, 1); }), says("test split 2 bytes"));
+  CHECK_THAT(checks::refusal([&] { data.read(Split::test, 0, 1); }), says("test split 2 bytes"));
 }
 
 TEST_CASE("A byte-order mark and line ends do not change a text", "[data]") {
