@@ -25,8 +25,9 @@ target_include_directories(vitpar_options INTERFACE "${PROJECT_SOURCE_DIR}/inclu
 target_compile_options(vitpar_options INTERFACE -fPIC -fno-semantic-interposition
   -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${VITPAR_WERROR}>:-Werror>)
 
-file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/precompiled.cpp" CONTENT "")
-add_library(vitpar_precompiled OBJECT EXCLUDE_FROM_ALL "${PROJECT_BINARY_DIR}/precompiled.cpp")
+# The source of targets that have none of their own.
+file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/empty.cpp" CONTENT "")
+add_library(vitpar_precompiled OBJECT EXCLUDE_FROM_ALL "${PROJECT_BINARY_DIR}/empty.cpp")
 target_link_libraries(vitpar_precompiled PRIVATE vitpar_options vitpar::torch)
 target_precompile_headers(vitpar_precompiled PRIVATE
   <ATen/ATen.h> <torch/csrc/autograd/custom_function.h> <torch/nn/module.h>)

@@ -7,13 +7,17 @@ function(vitpar_require package version repository tag)
   if(${package}_FOUND)
     return()
   endif()
-  message(STATUS "vitpar: ${package} is not installed; fetching ${tag}")
+  message(STATUS "vitpar: ${package} is not installed; using the sources of ${tag}")
   set(BUILD_SHARED_LIBS OFF)
   set(CMAKE_POSITION_INDEPENDENT_CODE ON)
   set(CMAKE_POLICY_VERSION_MINIMUM 3.5)  # yaml-cpp 0.8 asks for a CMake that 4.0 has dropped
+  # A SOURCE_SUBDIR that does not exist leaves add_subdirectory to us: before CMake 3.28 that is
+  # the way to keep a dependency's files out of our installation.
   FetchContent_Declare(${package} GIT_REPOSITORY https://github.com/${repository}.git
-    GIT_TAG ${tag} GIT_SHALLOW ON SYSTEM EXCLUDE_FROM_ALL)
+    GIT_TAG ${tag} GIT_SHALLOW ON UPDATE_DISCONNECTED ON SOURCE_SUBDIR none)
   FetchContent_MakeAvailable(${package})
+  string(TOLOWER ${package} name)
+  add_subdirectory("${${name}_SOURCE_DIR}" "${${name}_BINARY_DIR}" EXCLUDE_FROM_ALL SYSTEM)
 endfunction()
 
 add_library(vitpar_train_dependencies INTERFACE)

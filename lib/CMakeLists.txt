@@ -5,7 +5,7 @@ if(VITPAR_BUILD_TRAIN)
 endif()
 
 function(vitpar_add_library target name)
-  add_library(${target} "${PROJECT_BINARY_DIR}/precompiled.cpp")
+  add_library(${target} "${PROJECT_BINARY_DIR}/empty.cpp")
   add_library(vitpar::${name} ALIAS ${target})
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${name}
     SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

@@ -5,7 +5,7 @@ target_compile_definitions(vitpar_test_options INTERFACE
 target_link_libraries(vitpar_test_options INTERFACE
   Catch2::Catch2 nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
-add_executable(vitpar_tests "${PROJECT_BINARY_DIR}/precompiled.cpp")
+add_executable(vitpar_tests "${PROJECT_BINARY_DIR}/empty.cpp")
 target_link_libraries(vitpar_tests PRIVATE vitpar::train Catch2::Catch2WithMain vitpar_test_options)
 add_dependencies(vitpar_tests vitpar_programs)
 
@@ -36,3 +36,14 @@ foreach(example IN LISTS VITPAR_EXAMPLES)
 endforeach()
 
 vitpar_add_programs(interop FROM test/interop TO test ON_DEMAND PRECOMPILED)
+
+# Each public header as a translation unit of its own. `make lint` has clang-tidy compile these;
+# building vitpar_headers does the same with the build's compiler.
+set(include_dir "${PROJECT_SOURCE_DIR}/include")
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${include_dir}" "${include_dir}/*.h")
+add_library(vitpar_headers OBJECT EXCLUDE_FROM_ALL)
+target_link_libraries(vitpar_headers PRIVATE vitpar_options vitpar::torch)
+foreach(header IN LISTS headers)
+  file(CONFIGURE OUTPUT headers/${header}.cpp CONTENT "#include <${header}>\n")
+  target_sources(vitpar_headers PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/headers/${header}.cpp")
+endforeach()

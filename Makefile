@@ -1,0 +1,73 @@
+# Each target sets up what it needs. docs/install.md describes the targets and the variables.
+
+# Set these on the command line. Compiler environments export the same names with other meanings.
+BUILD = build
+ROUTE =
+CUDA =
+CMAKE_ARGS =
+ARGS =
+PREFIX = /usr/local
+
+# A compiler that reads LibTorch's headers takes about 3 GB.
+JOBS ?= $(shell awk -v cores=$$(nproc) \
+  '/^MemTotal/ { jobs = int($$2 / 3e6) + 1; print (jobs < cores ? jobs : cores) }' /proc/meminfo)
+export DEPS ?= $(CURDIR)/.deps
+export JOBS LIBTORCH ROUTE CUDA CMAKE_ARGS
+
+BUILD_ENV = . $(abspath $(BUILD))/env.sh &&
+COMPILE = $(BUILD_ENV) cmake --build $(BUILD) --parallel $(JOBS) --target
+DEV_ENV = PATH="$(DEPS)/dev/bin:$$PATH" VITPAR_BUILD_DIR=$(abspath $(BUILD))
+
+.PHONY: build demo test interop bench lint format fetch install package-test bundle clean \
+  setup-tests setup-dev
+.NOTPARALLEL:
+
+build: fetch
+	@$(COMPILE) vitpar_programs
+
+demo: build
+	@cat README.md docs/*.md LICENSE > $(BUILD)/demo.txt
+	$(BUILD)/bin/pretrain_gpt --preset gpt-tiny --nproc 2 --data-path $(BUILD)/demo.txt \
+	  --train-iters 400 --sample-tokens 200
+	$(BUILD)/bin/pretrain_vit --preset vit-tiny --nproc 2 --shapes-data --train-iters 300
+
+test: setup-tests
+	@$(COMPILE) all
+	@$(BUILD_ENV) ctest --test-dir $(BUILD) --output-on-failure --timeout 900 $(ARGS)
+
+package-test: build
+	@$(BUILD_ENV) test/package/run.sh installed $(BUILD)
+	@$(BUILD_ENV) test/package/run.sh git $(BUILD)
+
+interop: setup-tests setup-dev
+	@$(COMPILE) vitpar_programs vitpar_interop
+	@$(DEV_ENV) pytest test/interop $(ARGS)
+
+bench: build setup-dev
+	@$(COMPILE) vitpar_benchmarks
+	@$(DEV_ENV) python bench/run.py $(ARGS)
+
+lint: setup-tests setup-dev
+	@$(DEV_ENV) scripts/lint.sh
+	@$(DEV_ENV) scripts/tidy.sh $(BUILD) $(ARGS)
+
+format: setup-dev
+	@$(DEV_ENV) scripts/lint.sh --fix
+
+install: build
+	@$(BUILD_ENV) cmake --install $(BUILD) --prefix $(PREFIX)
+
+bundle:
+	@scripts/gpu_bundle.sh $(BUILD)-wheel $(BUILD)-bundle
+
+fetch:
+	@scripts/setup.sh $(BUILD)
+
+setup-tests:
+	@scripts/setup.sh $(BUILD) --tests
+
+setup-dev:
+	@scripts/dev_env.sh
+
+clean:
+	rm -rf $(BUILD)

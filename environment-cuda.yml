@@ -1,0 +1,11 @@
+# Added to environment.yml for a CUDA build: the headers that LibTorch's own headers include.
+name: vitpar
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - cuda-crt
+  - cuda-cudart-dev
+  - libcublas-dev
+  - libcusolver-dev
+  - libcusparse-dev

@@ -1,0 +1,15 @@
+# What `make interop`, `make bench` and `make lint` need. torch.compile uses the compiler.
+name: vitpar-dev
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python 3.13.*
+  - pytorch >=2.10,<2.15
+  - numpy
+  - pytest
+  - gxx 14.*
+  - clang-tools 22.*
+  - mypy
+  - ruff
+  - shellcheck

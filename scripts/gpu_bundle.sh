@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# gpu_bundle.sh BUILD BUNDLE: builds against PyPI's torch==$TORCH_VERSION in the folder BUILD, and
+# fills the folder BUNDLE with all that gpu_run.sh needs on a machine that has the same wheel.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/environments.sh
+
+build=$(realpath -m "$1")
+bundle=$(realpath -m "$2")
+version=${TORCH_VERSION:-2.11.0}
+
+if [[ -z ${LIBTORCH:-} ]]; then
+  pip_env "$DEPS/wheel-$version" "torch==$version"
+  LIBTORCH=$(torch_folder "$DEPS/wheel-$version/bin/python")
+fi
+if conda_tool >/dev/null; then
+  tools=$DEPS/conda-tools
+  packages_of environment.yml | grep -v ^libtorch | conda_env "$tools"
+  export PATH=$tools/bin:$PATH CXX=$tools/bin/g++ CMAKE_PREFIX_PATH=$tools
+fi
+LIBTORCH=$LIBTORCH CUDA=ON scripts/setup.sh "$build" --tests
+cmake --build "$build" --parallel "${JOBS:-$(nproc)}" --target vitpar_tests
+
+rm -rf "$bundle"
+mkdir -p "$bundle"/{lib,test,bench}
+cp -r "$build/bin" "$bundle"
+cp "$build/test/vitpar_tests" "$bundle/test"
+# LibTorch, CUDA and the C library come from the other machine; so does libstdc++, unless the
+# compiler brought a newer one.
+ldd "$build/test/vitpar_tests" | awk -v deps="$DEPS/" '
+  /libvitpar|libyaml-cpp|libCatch2/ || (/libstdc\+\+|libgcc_s/ && index($3, deps)) { print $3 }' |
+  xargs -d '\n' cp --dereference --target-directory "$bundle/lib"
+strip --strip-unneeded "$bundle"/{bin,lib,test}/*
+cp bench/*.py "$bundle/bench"
+cp scripts/gpu_run.sh "$bundle/run.sh"
+sed -n "s/^__version__ = '\([0-9.]*\).*/\1/p" "$LIBTORCH/version.py" >"$bundle/torch-version"
+say "$bundle holds $(du -sm "$bundle" | cut -f 1) MiB; on the other machine, start its run.sh"

@@ -1,0 +1,44 @@
+#!/usr/bin/env bash
+# run.sh [cuda|cpu] [BENCH_ARGUMENT...]: runs the tests, the programs and the benchmark of the
+# bundle that holds this file, with the LibTorch of python3. The time limits add up to 570 s.
+set -euo pipefail
+cd "$(dirname "$0")"
+device=${1:-cuda}
+
+read -r version torch < <(python3 -c 'import torch; print(torch.__version__, torch.__path__[0])')
+if [[ ${version%+*} != "$(<torch-version)" ]]; then
+  echo "error: this bundle needs torch $(<torch-version), but python3 has $version" >&2
+  exit 2
+fi
+if [[ $device == cuda ]]; then
+  nvidia-smi --list-gpus || { echo "error: no GPU; try '$0 cpu'" >&2; exit 2; }
+fi
+
+libraries=$(printf '%s:' "$PWD/lib" "$torch/lib" "$torch"/../nvidia/*/lib)${LD_LIBRARY_PATH:-}
+export LD_LIBRARY_PATH=${libraries%:} PYTHONUNBUFFERED=1
+export VITPAR_TEST_DEVICE=$device VITPAR_BIN_DIR=$PWD/bin VITPAR_BUILD_DIR=$PWD
+
+passed=0 failed=0
+# step SECONDS COMMAND...
+step() {
+  local start=$SECONDS
+  echo "== ${*:2}"
+  if timeout --kill-after 5 "$@"; then
+    passed=$((passed + 1))
+    echo "== passed in $((SECONDS - start)) s"
+  else
+    echo "== FAILED with status $? after $((SECONDS - start)) s of $1: ${*:2}"
+    failed=$((failed + 1))
+  fi
+}
+
+step 170 test/vitpar_tests '[device],[gpu]'
+short=(--device "$device" --train-iters 20)
+step 25 bin/pretrain_gpt --preset gpt-tiny --mock-data "${short[@]}" --bf16
+step 25 bin/pretrain_gpt --preset gpt-tiny --mock-data "${short[@]}" --nproc 2
+step 25 bin/pretrain_vit --preset vit-tiny --shapes-data "${short[@]}" --bf16
+step 25 bin/pretrain_vit --preset vit-tiny --shapes-data "${short[@]}" --nproc 2
+step 300 python3 bench/run.py --device "$device" "${@:2}"
+
+echo "$passed passed, $failed failed"
+((failed == 0))

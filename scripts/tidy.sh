@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# tidy.sh BUILD [PATTERN]: runs clang-tidy on the translation units whose path matches PATTERN.
+# These are the units that the build compiles, and one for each public header alone. The
+# precompiled header is left out, so that it cannot stand in for a missing include.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+database=$1/tidy
+mkdir -p "$database"
+sed -E 's/ -Winvalid-pch.*cmake_pch\.hxx//; s/ -fno-inline-[a-z-]+//g' \
+  "$1/compile_commands.json" >"$database/compile_commands.json"
+
+mapfile -t units < <(sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' "$database/compile_commands.json" |
+  grep -vE 'cmake_pch|/empty\.cpp|/_deps/' | grep -E "${2:-}")
+echo "clang-tidy: ${#units[@]} translation units"
+printf '%s\0' "${units[@]}" | xargs -0 -n 1 -P "${JOBS:-$(nproc)}" \
+  clang-tidy --quiet -p "$database" --config-file=.clang-tidy 2> >(grep -v ' generated\.$' >&2)
