@@ -28,13 +28,13 @@ T load_unaligned(const char* array, int64_t index = 0) {
 
 struct TokenType {
   int64_t bytes = 0;
-  void (*widen)(const char* tokens, Span positions, int64_t* out) = nullptr;
+  void (*widen)(std::string_view tokens, Span positions, int64_t* out) = nullptr;
 
   template <typename T>
   static TokenType of() {
-    return {sizeof(T), [](const char* tokens, Span positions, int64_t* out) {
+    return {sizeof(T), [](std::string_view tokens, Span positions, int64_t* out) {
               for (int64_t i = positions.begin; i < positions.end; ++i) {
-                *out++ = int64_t{load_unaligned<T>(tokens, i)};
+                *out++ = int64_t{load_unaligned<T>(&tokens[i * sizeof(T)])};
               }
             }};
   }
@@ -80,7 +80,7 @@ class IndexedFile final : public TokenFile {
   }
 
   void copy(Span positions, int64_t* out) const override {
-    type_.widen(tokens_.bytes().data(), positions, out);
+    type_.widen(tokens_.bytes(), positions, out);
   }
 
   std::string locate(int64_t position) const override {

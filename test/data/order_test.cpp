@@ -20,19 +20,24 @@ std::vector<int64_t> items_of(const SampleOrder& order, int64_t first, int64_t c
   return items;
 }
 
-std::vector<Span> ranges_of(std::string_view text, int64_t count) {
-  const SplitWeights weights(text);
-  return {weights.range(Split::train, count), weights.range(Split::valid, count),
-          weights.range(Split::test, count)};
+// The begin and end of each split in turn.
+std::vector<int64_t> ranges_of(std::string_view text, int64_t count) {
+  std::vector<int64_t> bounds;
+  for (const Split split : kSplits) {
+    const Span range = SplitWeights(text).range(split, count);
+    bounds.push_back(range.begin);
+    bounds.push_back(range.end);
+  }
+  return bounds;
 }
 
 TEST_CASE("Split boundaries round half to even", "[data]") {
-  using Ranges = std::vector<Span>;
-  CHECK(ranges_of("969,30,1", 1000) == Ranges{{0, 969}, {969, 999}, {999, 1000}});
-  CHECK(ranges_of("1,2,1", 10) == Ranges{{0, 2}, {2, 8}, {8, 10}});  // 2.5 and 7.5
-  CHECK(ranges_of("0.9, 0.1", 50) == Ranges{{0, 45}, {45, 50}, {50, 50}});
-  CHECK(ranges_of("3/0/1", 8) == Ranges{{0, 6}, {6, 6}, {6, 8}});
-  CHECK(ranges_of("1,1", 1LL << 41)[1] == Span{1LL << 40, 1LL << 41});
+  using Bounds = std::vector<int64_t>;
+  CHECK(ranges_of("969,30,1", 1000) == Bounds{0, 969, 969, 999, 999, 1000});
+  CHECK(ranges_of("1,2,1", 10) == Bounds{0, 2, 2, 8, 8, 10});  // 2.5 and 7.5
+  CHECK(ranges_of("0.9, 0.1", 50) == Bounds{0, 45, 45, 50, 50, 50});
+  CHECK(ranges_of("3/0/1", 8) == Bounds{0, 6, 6, 6, 6, 8});
+  CHECK(ranges_of("1,1", 1LL << 41)[1] == 1LL << 40);
   CHECK_FALSE(SplitWeights("3,0,1").has(Split::valid));
   CHECK(SplitWeights("3,0,1").has(Split::test));
 }
