@@ -142,7 +142,7 @@ void rotary_options_have_rope(Check& c) {
   }
 }
 
-void rope_rotates_a_pair(Check& c) {
+void rope_rotates_pairs(Check& c) {
   const auto hidden = c.settings.hidden_size;
   const auto heads = c.settings.num_attention_heads;
   if (!c.is_gpt() || c.settings.position_embedding_type != "rope" || !hidden || !heads ||
@@ -150,11 +150,13 @@ void rope_rotates_a_pair(Check& c) {
     return;
   }
   const int64_t head_size = *hidden / *heads;
-  if (static_cast<double>(head_size) * c.settings.rotary_percent < 2) {
+  const auto rotated =
+      static_cast<int64_t>(static_cast<double>(head_size) * c.settings.rotary_percent);
+  if (rotated == 0 || rotated % 2 != 0) {
     c.fail(
-        "rope needs a pair of elements to rotate, but {} of a head of {} is less; raise it, or "
-        "use wider heads",
-        c.flag("rotary-percent"), head_size);
+        "rope rotates pairs, but {} of a head of {} is {}; choose a share or a head size that "
+        "gives 2, 4, 6 and so on",
+        c.flag("rotary-percent"), head_size, rotated);
   }
 }
 
@@ -250,7 +252,7 @@ constexpr std::array kRules{
     positions_cover_sequence,
     rope_is_for_gpt,
     rotary_options_have_rope,
-    rope_rotates_a_pair,
+    rope_rotates_pairs,
     eod_mask_has_a_token,
     eod_is_in_vocabulary,
     split_is_readable,

@@ -141,7 +141,7 @@ void Option::assign(Settings& settings, const std::vector<std::string>& words) c
 void Option::validate(const Settings& settings) const {
   std::visit(
       [&]<typename T>(T Settings::* field) {
-        for (const ScalarOf<T>& scalar : scalars(settings.*field)) {
+        for (const auto& scalar : scalars(settings.*field)) {
           check_scalar(*this, scalar);
         }
       },
@@ -152,8 +152,8 @@ std::string Option::value(const Settings& settings) const {
   return std::visit(
       [&]<typename T>(T Settings::* field) {
         std::vector<std::string> words;
-        for (const ScalarOf<T>& scalar : scalars(settings.*field)) {
-          words.push_back(fmt::format("{}", scalar));
+        for (const auto& scalar : scalars(settings.*field)) {
+          words.push_back(fmt::format("{}", ScalarOf<T>(scalar)));  // not vector<bool>'s proxy
         }
         return fmt::format("{}", fmt::join(words, " "));
       },

@@ -53,7 +53,8 @@ TEST_CASE("each rule has a case that breaks it and one that just satisfies it", 
       {gpt + "--rotary-base 500", "", rope, "--rotary-base 500 cannot take effect"},
       {gpt, "--rotary-percent 0.5", "--rotary-percent 1",
        "--rotary-percent 0.5 cannot take effect"},
-      {gpt + rope, "--rotary-percent 0.24", "--rotary-percent 0.25", "a pair of elements"},
+      {gpt + rope, "--rotary-percent 0.1", "--rotary-percent 0.25", "of a head of 8 is 0"},
+      {gpt + rope, "--hidden-size 18", "--hidden-size 12", "of a head of 3 is 3"},
       {gpt + "--eod-mask-loss", "", "--eod-id 0", "needs --eod-id"},
       {gpt + "--vocab-size 9", "--eod-id 9", "--eod-id 8", "ids are below --vocab-size 9"},
       {gpt, "--split 9,x", "--split 9,1", "--split '9,x'"},
@@ -84,7 +85,7 @@ TEST_CASE("each rule has a case that breaks it and one that just satisfies it", 
           [&] { resolve(test::command_of(c.program, c.base + " " + flags).settings, c.ranks); });
     };
     CHECK_THAT(refusal(c.broken), ContainsSubstring(c.message) && !ContainsSubstring("\n"));
-    CHECK(refusal(c.mended) == "");
+    CHECK_THAT(refusal(c.mended), Catch::Matchers::Equals(""));
   }
 }
 
