@@ -132,7 +132,7 @@ std::string terminal_line(const LogInterval& interval, const ReporterOptions& op
       "  lr {:.2e}  grad norm {:.3f}  {}", last.lr, last.grad_norm,
       throughput_text(interval.samples_per_second(), interval.tokens_per_second(), options));
   if (options.log_throughput) {
-    line += fmt::format("  {:.3g} TFLOP/s per rank", interval.tflops_per_rank());
+    line += fmt::format("  {:.2f} TFLOP/s", interval.tflops_per_rank());
   }
   if (interval.skipped() > 0) {
     line += fmt::format("  {} skipped", interval.skipped());
