@@ -1,4 +1,5 @@
-# What `make interop`, `make bench` and `make lint` need. torch.compile uses the compiler.
+# What `make interop`, `make bench` and `make lint` need. torch.compile uses gxx, and clang-tidy the
+# built-in headers of clang-22.
 name: vitpar-dev
 channels:
   - conda-forge
@@ -9,6 +10,7 @@ dependencies:
   - numpy
   - pytest
   - gxx 14.*
+  - clang-22
   - clang-tools 22.*
   - mypy
   - ruff

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # Functions that create conda and Python environments under $DEPS. An environment remembers the
 # packages that it was asked for, and is made again only when they change.
 

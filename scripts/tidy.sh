@@ -9,9 +9,12 @@ database=$1/tidy
 mkdir -p "$database"
 sed -E 's/ -Winvalid-pch.*cmake_pch\.hxx//; s/ -fno-inline-[a-z-]+//g' \
   "$1/compile_commands.json" >"$database/compile_commands.json"
+# conda's compiler searches its environment's headers unasked, so the commands do not name them.
+compiler=$(sed -n 's/^CMAKE_CXX_COMPILER:[A-Z]*=//p' "$1/CMakeCache.txt")
 
 mapfile -t units < <(sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' "$database/compile_commands.json" |
   grep -vE 'cmake_pch|/empty\.cpp|/_deps/' | grep -E "${2:-}")
 echo "clang-tidy: ${#units[@]} translation units"
 printf '%s\0' "${units[@]}" | xargs -0 -n 1 -P "${JOBS:-$(nproc)}" \
-  clang-tidy --quiet -p "$database" --config-file=.clang-tidy 2> >(grep -v ' generated\.$' >&2)
+  clang-tidy --quiet -p "$database" --config-file=.clang-tidy \
+  --extra-arg="-idirafter${compiler%/*}/../include" 2> >(grep -v ' generated\.$' >&2)
