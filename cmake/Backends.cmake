@@ -10,9 +10,9 @@ if(NOT VITPAR_LINKED_TORCH STREQUAL VITPAR_TORCH_ROOT)
     ]]
     LINK_LIBRARIES vitpar::torch CXX_STANDARD 20 OUTPUT_VARIABLE output NO_CACHE)
   if(NOT VITPAR_TORCH_LINKS)
-    message(FATAL_ERROR "${output}\n${CMAKE_CXX_COMPILER} cannot link LibTorch in "
+    message(FATAL_ERROR "${CMAKE_CXX_COMPILER} cannot link LibTorch in "
       "${VITPAR_TORCH_ROOT}. Both must use the same C++ ABI (_GLIBCXX_USE_CXX11_ABI), and the "
-      "compiler's libstdc++ must be no older than LibTorch's.")
+      "compiler's libstdc++ must be no older than LibTorch's.\n${output}")
   endif()
   set(VITPAR_LINKED_TORCH "${VITPAR_TORCH_ROOT}" CACHE INTERNAL "The LibTorch that was probed")
 endif()

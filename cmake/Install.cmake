@@ -10,10 +10,12 @@ else()
   set(skipped_headers REGEX "/vitpar/(data|config|checkpoint|train)$" EXCLUDE)
 endif()
 
-# Installed programs find LibTorch where the build found it, with no environment activated.
+# Installed programs find LibTorch where the build found it, with no environment activated. The
+# build tree has the same search path; else CMake would pad its own with entries that mean ".".
 file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
 set_target_properties(${libraries} ${VITPAR_PROGRAMS} PROPERTIES
-  INSTALL_RPATH "$ORIGIN;$ORIGIN/${bin_to_lib}" INSTALL_RPATH_USE_LINK_PATH ON)
+  INSTALL_RPATH "$ORIGIN;$ORIGIN/${bin_to_lib};$ORIGIN/../lib;${VITPAR_TORCH_LIBRARY_DIRS}"
+  INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 
 install(TARGETS ${libraries} EXPORT vitparTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS ${VITPAR_PROGRAMS})

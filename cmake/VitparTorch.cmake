@@ -1,6 +1,6 @@
 # Defines vitpar::torch, the LibTorch that vitpar and its users link, and sets
 #   VITPAR_TORCH_ROOT      the folder that holds its include/, lib/ and share/
-#   VITPAR_TORCH_VERSION
+#   VITPAR_TORCH_VERSION, VITPAR_TORCH_LIBRARY_DIRS
 #   VITPAR_TORCH_CUDA      whether its CUDA libraries are linked
 #   VITPAR_TORCH_BACKENDS  USE_C10D_GLOO and USE_C10D_NCCL, as far as it has them
 #
@@ -63,6 +63,8 @@ function(vitpar_import_torch)
     # libtorch_cuda registers its kernels when it is loaded, even if no symbol of it is used.
     list(PREPEND libraries "-Wl,--push-state,--no-as-needed,${lib}/libtorch_cuda.so,--pop-state"
       "${lib}/libc10_cuda.so" "${cuda_RUNTIME}")
+    cmake_path(GET cuda_RUNTIME PARENT_PATH cuda_lib)
+    set(VITPAR_TORCH_LIBRARY_DIRS "${lib}" "${cuda_lib}" PARENT_SCOPE)
     set(VITPAR_TORCH_CUDA ON PARENT_SCOPE)
   else()
     list(REMOVE_ITEM VITPAR_TORCH_BACKENDS USE_C10D_NCCL)
@@ -97,6 +99,7 @@ endfunction()
 
 if(NOT TARGET vitpar::torch)
   vitpar_locate_torch()
+  set(VITPAR_TORCH_LIBRARY_DIRS "${VITPAR_TORCH_ROOT}/lib")
   set(VITPAR_TORCH_CUDA OFF)
   add_library(vitpar::torch INTERFACE IMPORTED GLOBAL)
   if(TARGET torch)

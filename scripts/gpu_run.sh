@@ -10,8 +10,9 @@ if [[ ${version%+*} != "$(<torch-version)" ]]; then
   echo "error: this bundle needs torch $(<torch-version), but python3 has $version" >&2
   exit 2
 fi
-if [[ $device == cuda ]]; then
-  nvidia-smi --list-gpus || { echo "error: no GPU; try '$0 cpu'" >&2; exit 2; }
+if [[ $device == cuda ]] && ! nvidia-smi --list-gpus 2>/dev/null; then
+  echo "error: nvidia-smi shows no GPU; '$0 cpu' runs the bundle without one" >&2
+  exit 2
 fi
 
 libraries=$(printf '%s:' "$PWD/lib" "$torch/lib" "$torch"/../nvidia/*/lib)${LD_LIBRARY_PATH:-}

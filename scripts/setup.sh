@@ -8,7 +8,6 @@ source scripts/routes.sh
 
 build=$(realpath -m "$1")
 with_tests=${2:-}
-log=$build/setup.log
 mkdir -p "$build"
 
 chosen_route='' chosen_torch='' chosen_cuda='' chosen_by_name=''
@@ -47,8 +46,8 @@ configure() {
   rm -f "$build/env.sh"
   if ! PATH=$path GIT_TERMINAL_PROMPT=0 \
     cmake -S . -B "$build" "${arguments[@]}" "${extra[@]}" &>"$log"; then
-    grep -v '^-- ' "$log" | tail -n 25 >&2
-    grep 'is not installed' "$log" >&2
+    say "CMake failed; its whole output is in $log"
+    grep --max-count 1 --after-context 4 '^CMake Error' "$log" >&2 || tail -n 5 "$log" >&2
     return 1
   fi
   echo "export PATH=\"${tools:+$tools/bin:}\$PATH\"" >"$build/env.sh"
@@ -57,7 +56,7 @@ configure() {
 }
 
 for route in "${routes[@]}"; do
-  torch='' tools='' options=()
+  torch='' tools='' options=() log=$build/setup-$route.log
   if "route_$route" && configure; then
     sed -n "s/^-- vitpar: LibTorch [0-9].*/&, by the $route route/; s/^-- vitpar/vitpar/p" "$log"
     exit
