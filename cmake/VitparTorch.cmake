@@ -40,12 +40,12 @@ function(vitpar_find_cuda result)
     endif()
   endforeach()
 
-  set(problem "LibTorch in ${VITPAR_TORCH_ROOT} was built for CUDA ${major}, but no CUDA ${major} "
-    "toolkit was found; set CUDA_HOME to one")
+  string(CONCAT problem "LibTorch in ${VITPAR_TORCH_ROOT} was built for CUDA ${major}, but no "
+    "CUDA ${major} toolkit was found (CUDA_HOME can name one)")
   if(VITPAR_CUDA STREQUAL "AUTO")
-    message(STATUS "vitpar: " ${problem} ". Building for the CPU only")
+    message(STATUS "vitpar: ${problem}; building for the CPU only")
   else()
-    message(FATAL_ERROR ${problem} ", or pass -DVITPAR_CUDA=OFF")
+    message(FATAL_ERROR "${problem}, and VITPAR_CUDA is on")
   endif()
 endfunction()
 
