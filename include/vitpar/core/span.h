@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <ostream>
 
 namespace vitpar {
 
@@ -15,6 +16,10 @@ struct Span {
   constexpr Span shifted(int64_t by) const { return {begin + by, end + by}; }
   constexpr bool operator==(const Span&) const = default;
 };
+
+inline std::ostream& operator<<(std::ostream& out, Span span) {
+  return out << '[' << span.begin << ", " << span.end << ')';
+}
 
 // The indices that are in both. Never of negative size.
 constexpr Span intersect(Span a, Span b) {

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <c10/util/intrusive_ptr.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "vitpar/core/error.h"
+#include "vitpar/dist/tensor.h"
+
+namespace c10d {
+class Backend;
+}
+
+namespace vitpar::dist {
+
+// A peer is gone or did not answer in time. The first cause is usually on that peer.
+class CommunicationError : public Error {
+ public:
+  using Error::Error;
+};
+
+// An operation in flight. Its tensors must be left alone until `wait` has returned. Over NCCL,
+// `wait` holds up the current stream, not the host.
+class [[nodiscard]] Work {
+ public:
+  Work() = default;
+  explicit Work(std::function<void()> finish) : finish_(std::move(finish)) {}
+
+  void wait() {
+    if (const auto finish = std::exchange(finish_, nullptr)) {
+      finish();
+    }
+  }
+
+ private:
+  std::function<void()> finish_;
+};
+
+enum class Reduce : uint8_t { sum, max };
+
+struct Transfer {
+  at::Tensor tensor;
+  int peer = 0;  // a rank of the group
+};
+
+// Ranks that communicate. Copies share one communicator. Every member issues the same operations in
+// the same order, from one thread at a time. Tensors may have any strides and be on any device:
+// those that the back end cannot take are staged.
+class Group {
+ public:
+  // This rank alone: every operation is a local copy or nothing.
+  explicit Group(at::Device device = at::kCPU);
+  // Wraps a c10d back end. `device` is where this rank computes.
+  Group(c10::intrusive_ptr<c10d::Backend> backend, at::Device device);
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  at::Device device() const { return device_; }
+  // "gloo", "nccl", a wrapped back end's own name, or "none".
+  std::string backend() const;
+  // The same group under the name that errors give it.
+  Group named(std::string name) const;
+
+  Work all_reduce(const at::Tensor& tensor, Reduce reduce = Reduce::sum) const;
+  Work broadcast(const at::Tensor& tensor, int root) const;
+  // output: every rank's `input`, in rank order, in any shape with that many elements.
+  Work all_gather(const at::Tensor& output, const at::Tensor& input) const;
+  // output: this rank's part of the sum of every rank's `input`, which has size() such parts.
+  Work reduce_scatter(const at::Tensor& output, const at::Tensor& input) const;
+  // Rank r gets the next input_rows[r] rows of `input` and fills the next output_rows[r] rows of
+  // `output`.
+  Work all_to_all(const at::Tensor& output, const at::Tensor& input,
+                  std::vector<int64_t> output_rows, std::vector<int64_t> input_rows) const;
+  // Sends and receives that progress together. Transfers between two ranks match in their order.
+  Work exchange(const std::vector<Transfer>& sends, const std::vector<Transfer>& receives) const;
+  // Returns, on the host, when every rank has called it.
+  void barrier() const;
+
+ private:
+  struct Link;
+  class Call;
+
+  std::shared_ptr<const Link> link_;
+  std::string name_ = "world";
+  at::Device device_;
+  int rank_ = 0;
+  int size_ = 1;
+};
+
+}  // namespace vitpar::dist

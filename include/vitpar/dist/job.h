@@ -1,0 +1,36 @@
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+namespace vitpar::dist {
+
+inline constexpr std::chrono::milliseconds kDefaultTimeout = std::chrono::minutes(10);
+
+// Names the file through which the local launcher's ranks meet.
+inline constexpr const char* kStoreFileVariable = "VITPAR_STORE_FILE";
+
+// This process's place in a job, and the store through which the job's ranks meet.
+struct Job {
+  int rank = 0;
+  int size = 1;
+  c10::intrusive_ptr<c10d::Store> store;  // null when alone
+  int local_rank = 0;                     // among the ranks on this machine; picks the GPU
+  int local_size = 1;                     // if it equals `size`, Gloo listens on loopback only
+  std::chrono::milliseconds timeout = kDefaultTimeout;  // of every wait for another rank
+};
+
+struct JobOptions {
+  std::optional<std::string> master_addr;  // default: MASTER_ADDR
+  std::optional<int> master_port;          // default: MASTER_PORT, or 29500
+  std::chrono::milliseconds timeout = kDefaultTimeout;
+};
+
+// The job that the environment describes (RANK, WORLD_SIZE, LOCAL_RANK and LOCAL_WORLD_SIZE, as
+// torchrun and `vitpar launch` set them), or a job of this process alone.
+Job find_job(const JobOptions& options = {});
+
+}  // namespace vitpar::dist

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <numeric>
+#include <vector>
+
+#include "vitpar/dist/world.h"
+
+namespace vitpar::dist {
+
+// The data-parallel degree is what remains of the world.
+struct MeshShape {
+  int pipeline = 1;
+  int ring = 1;
+  int ulysses = 1;
+  int tensor = 1;
+};
+
+// The world's ranks as a grid, with a group along each axis. Slowest link first, the axes are
+// pipeline, data, ring, Ulysses and tensor: neighbouring ranks share a tensor group.
+//
+// Every rank constructs it, with the same shape. It is a value, cheap to copy.
+class Mesh {
+ public:
+  // One rank on the CPU.
+  Mesh() = default;
+
+  explicit Mesh(const World& world, const MeshShape& shape = {}) : world_(world.all()) {
+    require(shape.pipeline > 0 && shape.ring > 0 && shape.ulysses > 0 && shape.tensor > 0,
+            "Mesh: every degree must be at least 1");
+    const int64_t replica = int64_t{shape.pipeline} * shape.ring * shape.ulysses * shape.tensor;
+    require(world.size() % replica == 0, "Mesh: ", world.size(), " ranks are not a multiple of ",
+            shape.pipeline, " pipeline x ", shape.ring, " ring x ", shape.ulysses, " Ulysses x ",
+            shape.tensor, " tensor = ", replica);
+    const std::array sizes{shape.pipeline, static_cast<int>(world.size() / replica), shape.ring,
+                           shape.ulysses, shape.tensor};
+
+    // The ranks that differ from this one only on the axes from `first` to `last`.
+    const auto along = [&](int first, int last, const char* name) {
+      const auto after = sizes.begin() + last + 1;
+      const int count = std::reduce(sizes.begin() + first, after, 1, std::multiplies());
+      const int stride = std::reduce(after, sizes.end(), 1, std::multiplies());
+      const int origin = world.rank() - world.rank() / stride % count * stride;
+      std::vector<int> ranks(count);
+      for (int i = 0; i < count; ++i) {
+        ranks[i] = origin + i * stride;
+      }
+      return world.group(ranks).named(name);
+    };
+    pipeline_ = along(0, 0, "pipeline");
+    data_ = along(1, 1, "data");
+    ring_ = along(2, 2, "ring");
+    ulysses_ = along(3, 3, "ulysses");
+    tensor_ = along(4, 4, "tensor");
+    sequence_ = along(2, 3, "sequence");
+    replicas_ = along(1, 3, "replicas");
+  }
+
+  const Group& world() const { return world_; }
+  const Group& pipeline() const { return pipeline_; }
+  const Group& data() const { return data_; }
+  const Group& ring() const { return ring_; }
+  const Group& ulysses() const { return ulysses_; }
+  const Group& tensor() const { return tensor_; }
+  // Ring x Ulysses: the ranks that share each sample's tokens.
+  const Group& sequence() const { return sequence_; }
+  // Data x ring x Ulysses: the ranks that hold the same weights.
+  const Group& replicas() const { return replicas_; }
+
+  at::Device device() const { return world_.device(); }
+
+ private:
+  Group world_, pipeline_, data_, ring_, ulysses_, tensor_, sequence_, replicas_;
+};
+
+}  // namespace vitpar::dist

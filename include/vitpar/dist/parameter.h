@@ -1,0 +1,76 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "vitpar/dist/tensor.h"
+
+namespace vitpar::dist {
+
+// Initial values: normal draws, or the constant `mean` if `std` is 0.
+struct Init {
+  double mean = 0;
+  double std = 0;
+};
+
+// One logical parameter. Nothing in it but the box depends on the layout.
+struct Record {
+  std::string name;            // global
+  std::vector<int64_t> shape;  // global, with no padding
+  Init init;
+  std::vector<Span> box;  // what this rank holds, by dimension; left empty: all of it
+};
+
+// A record and the rows of a parameter tensor that hold its box.
+struct Piece {
+  Record record;
+  Span rows;
+
+  // That part of the parameter, or of any tensor of its shape.
+  at::Tensor of(const at::Tensor& tensor) const {
+    return tensor.dim() == 0 ? tensor : narrow(tensor, 0, rows);
+  }
+};
+
+// A trainable tensor that stacks the records' boxes by rows, so that one matrix product can serve
+// several. Zeros pad it to a multiple of `row_multiple` rows. Each value is a function of the seed,
+// the record's name and the element's global index. The records travel with the tensor.
+at::Tensor make_parameter(const std::vector<Record>& records, uint64_t seed,
+                          const at::TensorOptions& options, int64_t row_multiple = 1);
+
+// What a parameter holds. One without records of its own is replicated, whole and called `name`.
+std::vector<Piece> pieces(const std::string& name, const at::Tensor& parameter);
+
+bool has_records(const at::Tensor& parameter);
+
+// Where a parameter's gradient adds up, in place of `.grad()`, for as long as its owner keeps this.
+struct GradientSink {
+  at::Tensor sum;
+  int64_t deferred = 0;               // contributions that are queued but not yet in
+  std::function<void()> on_deferred;  // called after each of those has come in
+};
+
+void set_gradient_sink(const at::Tensor& parameter, const std::shared_ptr<GradientSink>& sink);
+
+// Weight-gradient work that backward has put off.
+class DeferredWork {
+ public:
+  void push(std::function<void()> work) { queue_.push_back(std::move(work)); }
+  bool empty() const { return queue_.empty(); }
+  // Runs it all, oldest first, and frees each item's activations as it goes.
+  void run();
+
+ private:
+  std::deque<std::function<void()>> queue_;
+};
+
+// For use in a backward: has `add` add a contribution to the parameter's gradient, now, or later if
+// there is a queue. `add` is given the tensor to add to, which may be of a wider type than the
+// parameter. Returns what that backward must give autograd for the parameter.
+at::Tensor contribute(const at::Tensor& parameter, std::function<void(const at::Tensor&)> add,
+                      DeferredWork* queue = nullptr);
+
+}  // namespace vitpar::dist

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "vitpar/dist/group.h"
+#include "vitpar/dist/job.h"
+
+namespace vitpar::dist {
+
+enum class Transport : uint8_t { gloo, nccl };
+
+struct WorldOptions {
+  // Default: a GPU if this build can use one. A GPU without an index is chosen by local rank.
+  std::optional<at::Device> device;
+  // Default: NCCL, or Gloo on CPU and when a machine's ranks outnumber its GPUs.
+  std::optional<Transport> transport;
+};
+
+// All the ranks of a job, connected. Copies share the connections, which close with the last copy
+// and the last group made from it.
+class World {
+ public:
+  // Connects the job's ranks. A caller with its own start-up fills in the `Job` itself.
+  explicit World(const Job& job = {}, const WorldOptions& options = {});
+  // Ranks that are connected already. With no store there are no subgroups, so a mesh over this
+  // world can have only one axis longer than one.
+  explicit World(const Group& all);
+
+  int rank() const { return all_.rank(); }
+  int size() const { return all_.size(); }
+  at::Device device() const { return all_.device(); }
+  const Group& all() const { return all_; }
+
+  // The group of `ranks`, which ascend and include this one. All of them call this, and in the same
+  // order for different groups. Asking again gives the same communicator.
+  Group group(const std::vector<int>& ranks) const;
+
+ private:
+  class Connector;
+
+  std::shared_ptr<Connector> connector_;
+  Group all_;
+};
+
+// Joins the job that the launcher describes, or runs alone.
+inline World join(const WorldOptions& options = {}) { return World(find_job(), options); }
+
+// Whether this build has the NCCL back end.
+bool has_nccl();
+
+// The GPUs that this build can use.
+int gpu_count();
+
+}  // namespace vitpar::dist

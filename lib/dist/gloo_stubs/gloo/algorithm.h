@@ -1,0 +1,3 @@
+#pragma once
+
+// ProcessGroupGloo.hpp includes this and uses nothing from it. See gloo/context.h.

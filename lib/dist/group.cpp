@@ -1,0 +1,264 @@
+#include "vitpar/dist/group.h"
+
+#include <ATen/ATen.h>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include <algorithm>
+#include <numeric>
+
+#include "backends.h"
+
+namespace vitpar::dist {
+
+struct Group::Link {
+  c10::intrusive_ptr<c10d::Backend> backend;
+  bool gloo = false;
+};
+
+// One operation: stages its tensors, keeps them alive and turns the back end's failures into errors
+// that name it.
+class Group::Call {
+ public:
+  Call(const Group& group, const char* operation)
+      : link_(group.link_),
+        wire_(link_->gloo ? at::kCPU : group.device_),
+        operation_(operation),
+        group_(group.name_) {}
+
+  at::Tensor input(const at::Tensor& tensor) {
+    return inputs_.emplace_back(tensor.detach().to(wire_).contiguous());
+  }
+
+  at::Tensor output(const at::Tensor& tensor, bool is_input_too = false) {
+    const auto target = tensor.detach();
+    if (target.device() == wire_ && target.is_contiguous()) {
+      return inputs_.emplace_back(target);
+    }
+    auto staged =
+        is_input_too ? input(target) : at::empty(target.sizes(), target.options().device(wire_));
+    then([target, staged] { target.copy_(staged); });
+    return staged;
+  }
+
+  void then(std::function<void()> step) { after_.push_back(std::move(step)); }
+
+  template <typename Start>
+  void issue(const Start& start) {
+    guarded([&] { works_.push_back(start(*link_->backend)); });
+  }
+
+  // Leaves only the work that stands for the whole batch.
+  void keep_last_work() { works_.erase(works_.begin(), works_.end() - 1); }
+
+  Work finish() {
+    return Work([call = std::move(*this)] {
+      call.guarded([&] {
+        for (const auto& work : call.works_) {
+          if (work) {
+            work->wait();
+          }
+        }
+      });
+      for (const auto& step : call.after_) {
+        step();
+      }
+    });
+  }
+
+ private:
+  template <typename Action>
+  void guarded(const Action& action) const {
+    try {
+      action();
+    } catch (const std::exception& cause) {
+      throw CommunicationError(concat(operation_, " failed on rank ", link_->backend->getRank(),
+                                      " of the ", group_, " group: ", first_line(cause)));
+    }
+  }
+
+  std::shared_ptr<const Link> link_;
+  at::Device wire_;
+  const char* operation_;
+  std::string group_;
+  Tensors inputs_;
+  std::vector<c10::intrusive_ptr<c10d::Work>> works_;
+  std::vector<std::function<void()>> after_;
+};
+
+namespace {
+
+Work copy_locally(const at::Tensor& output, const at::Tensor& input) {
+  output.detach().copy_(input.detach().reshape(output.sizes()));
+  return {};
+}
+
+void check_parts(const char* operation, const at::Tensor& whole, const at::Tensor& part, int size) {
+  require(whole.numel() == part.numel() * size && whole.dtype() == part.dtype(), operation, ": ",
+          size, " parts of ", part.dtype(), part.sizes(), " do not make ", whole.dtype(),
+          whole.sizes());
+}
+
+void check_rows(const at::Tensor& tensor, const std::vector<int64_t>& rows, int size) {
+  require(std::ssize(rows) == size && tensor.dim() > 0 &&
+              std::reduce(rows.begin(), rows.end()) == tensor.size(0),
+          "all_to_all: the row counts ", at::IntArrayRef(rows), " do not cut a tensor of shape ",
+          tensor.sizes(), " for ", size, " ranks");
+}
+
+void check_rank(const char* operation, int rank, int size) {
+  require(rank >= 0 && rank < size, operation, ": there is no rank ", rank, " in a group of ",
+          size);
+}
+
+Tensors addressed_to(int rank, const std::vector<Transfer>& transfers) {
+  Tensors tensors;
+  for (const auto& transfer : transfers) {
+    if (transfer.peer == rank) {
+      tensors.push_back(transfer.tensor);
+    }
+  }
+  return tensors;
+}
+
+}  // namespace
+
+Group::Group(at::Device device) : device_(device) {}
+
+Group::Group(c10::intrusive_ptr<c10d::Backend> backend, at::Device device) : device_(device) {
+  require(backend.defined(), "Group: the back end is null");
+  rank_ = backend->getRank();
+  size_ = backend->getSize();
+  const bool gloo = backend->getBackendName() == "gloo";
+  link_ = std::make_shared<const Link>(Link{std::move(backend), gloo});
+}
+
+std::string Group::backend() const { return link_ ? link_->backend->getBackendName() : "none"; }
+
+Group Group::named(std::string name) const {
+  Group group = *this;
+  group.name_ = std::move(name);
+  return group;
+}
+
+Work Group::all_reduce(const at::Tensor& tensor, Reduce reduce) const {
+  if (!link_) {
+    return {};
+  }
+  Call call(*this, "all_reduce");
+  Tensors tensors{call.output(tensor, /*is_input_too=*/true)};
+  c10d::AllreduceOptions options;
+  options.reduceOp = reduce == Reduce::sum ? c10d::ReduceOp::SUM : c10d::ReduceOp::MAX;
+  call.issue([&](c10d::Backend& backend) { return backend.allreduce(tensors, options); });
+  return call.finish();
+}
+
+Work Group::broadcast(const at::Tensor& tensor, int root) const {
+  check_rank("broadcast", root, size_);
+  if (!link_) {
+    return {};
+  }
+  Call call(*this, "broadcast");
+  Tensors tensors{rank_ == root ? call.input(tensor) : call.output(tensor)};
+  c10d::BroadcastOptions options;
+  options.rootRank = root;
+  call.issue([&](c10d::Backend& backend) { return backend.broadcast(tensors, options); });
+  return call.finish();
+}
+
+Work Group::all_gather(const at::Tensor& output, const at::Tensor& input) const {
+  check_parts("all_gather", output, input, size_);
+  if (!link_) {
+    return copy_locally(output, input);
+  }
+  Call call(*this, "all_gather");
+  auto whole = call.output(output).view(-1);
+  auto part = call.input(input).view(-1);
+  call.issue([&](c10d::Backend& backend) { return backend._allgather_base(whole, part); });
+  return call.finish();
+}
+
+Work Group::reduce_scatter(const at::Tensor& output, const at::Tensor& input) const {
+  check_parts("reduce_scatter", input, output, size_);
+  if (!link_) {
+    return copy_locally(output, input);
+  }
+  Call call(*this, "reduce_scatter");
+  auto whole = call.input(input).view({size_, output.numel()});
+  if (link_->gloo) {
+    // Gloo's own reduce-scatter is several times slower than an all-to-all and a local sum.
+    auto parts = at::empty_like(whole);
+    std::vector<int64_t> rows(size_, 1);
+    call.issue([&](c10d::Backend& gloo) { return gloo.alltoall_base(parts, whole, rows, rows); });
+    call.then([output, parts] { copy_locally(output, parts.sum(0)).wait(); });
+  } else {
+    auto part = call.output(output);
+    call.issue([&](c10d::Backend& backend) { return backend._reduce_scatter_base(part, whole); });
+  }
+  return call.finish();
+}
+
+Work Group::all_to_all(const at::Tensor& output, const at::Tensor& input,
+                       std::vector<int64_t> output_rows, std::vector<int64_t> input_rows) const {
+  check_rows(output, output_rows, size_);
+  check_rows(input, input_rows, size_);
+  if (!link_) {
+    return copy_locally(output, input);
+  }
+  Call call(*this, "all_to_all");
+  auto received = call.output(output);
+  auto sent = call.input(input);
+  call.issue([&](c10d::Backend& backend) {
+    return backend.alltoall_base(received, sent, output_rows, input_rows);
+  });
+  return call.finish();
+}
+
+Work Group::exchange(const std::vector<Transfer>& sends,
+                     const std::vector<Transfer>& receives) const {
+  for (const auto* transfers : {&sends, &receives}) {
+    for (const auto& transfer : *transfers) {
+      check_rank("exchange", transfer.peer, size_);
+    }
+  }
+  const auto own_sends = addressed_to(rank_, sends);
+  const auto own_receives = addressed_to(rank_, receives);
+  require(own_sends.size() == own_receives.size(), "exchange: rank ", rank_, " sends itself ",
+          own_sends.size(), " tensors but expects ", own_receives.size());
+  // Gloo has no connection from a rank to itself.
+  const bool copy_own = !link_ || link_->gloo;
+  for (size_t i = 0; copy_own && i < own_sends.size(); ++i) {
+    copy_locally(own_receives[i], own_sends[i]).wait();
+  }
+  if (!link_ || sends.size() + receives.size() == 0) {
+    return {};
+  }
+
+  // NCCL runs separate sends and receives one after the other, so two ranks that both send first
+  // would wait for ever.
+  const bool grouped = link_->backend->supportsCoalescing();
+  Call call(*this, "exchange");
+  if (grouped) {
+    link_->backend->startCoalescing();
+  }
+  for (const bool sending : {false, true}) {
+    for (const auto& transfer : sending ? sends : receives) {
+      if (copy_own && transfer.peer == rank_) {
+        continue;
+      }
+      Tensors tensors{sending ? call.input(transfer.tensor) : call.output(transfer.tensor)};
+      call.issue([&](c10d::Backend& backend) {
+        return sending ? backend.send(tensors, transfer.peer, /*tag=*/0)
+                       : backend.recv(tensors, transfer.peer, /*tag=*/0);
+      });
+    }
+  }
+  if (grouped) {
+    call.issue([](c10d::Backend& backend) { return backend.endCoalescing(); });
+    call.keep_last_work();
+  }
+  return call.finish();
+}
+
+void Group::barrier() const { all_reduce(at::zeros({1})).wait(); }
+
+}  // namespace vitpar::dist

@@ -1,0 +1,62 @@
+#ifdef VITPAR_WITH_NCCL
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+#endif
+
+#include "backends.h"
+#include "vitpar/dist/world.h"
+
+namespace vitpar::dist {
+
+#ifdef VITPAR_WITH_NCCL
+
+namespace {
+
+// c10d expects to be told how to close, and warns if it is not.
+class ClosingNccl : public c10d::ProcessGroupNCCL {
+ public:
+  using ProcessGroupNCCL::ProcessGroupNCCL;
+
+  ~ClosingNccl() override {
+    try {
+      // An orderly shutdown waits for work in flight, which after a failure may never end.
+      if (std::uncaught_exceptions() > 0) {
+        ProcessGroupNCCL::abort();
+      } else {
+        ProcessGroupNCCL::shutdown();
+      }
+    } catch (const std::exception& cause) {
+      TORCH_WARN("NCCL did not close cleanly: ", first_line(cause));
+    }
+  }
+};
+
+}  // namespace
+
+bool has_nccl() { return true; }
+
+c10::intrusive_ptr<c10d::Backend> connect_nccl(const Connection& connection) {
+  auto options = c10d::ProcessGroupNCCL::Options::create();
+  options->timeout = connection.timeout;
+  options->group_name = connection.name;
+  options->global_ranks_in_group.assign(connection.world_ranks.begin(),
+                                        connection.world_ranks.end());
+  auto backend = c10::make_intrusive<ClosingNccl>(
+      connection.store, connection.rank, static_cast<int>(connection.world_ranks.size()), options);
+  // Left to itself, c10d would connect at the first operation, which not every rank takes part in.
+  backend->setBoundDeviceId(connection.device);
+  backend->eagerConnectSingleDevice(connection.device);
+  return backend;
+}
+
+#else
+
+bool has_nccl() { return false; }
+
+c10::intrusive_ptr<c10d::Backend> connect_nccl(const Connection& /*connection*/) {
+  throw InputError(
+      "this build has no NCCL back end; use Gloo, or build against a CUDA LibTorch with NCCL");
+}
+
+#endif
+
+}  // namespace vitpar::dist

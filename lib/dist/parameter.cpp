@@ -1,0 +1,161 @@
+#include "vitpar/dist/parameter.h"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <torch/csrc/autograd/function_hook.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include "vitpar/core/error.h"
+#include "vitpar/core/random.h"
+
+namespace vitpar::dist {
+namespace {
+
+// What we know of a parameter rides in the tensor's one slot for a hook after accumulation, which
+// only Python uses. So it needs no registry, dies with the tensor and survives `Module::to`.
+struct Annotation : torch::autograd::PostAccumulateGradHook {
+  void operator()(const at::Tensor& /*parameter*/) override {}
+
+  std::vector<Piece> pieces;
+  std::weak_ptr<GradientSink> sink;
+};
+
+Annotation* find_annotation(const at::Tensor& tensor) {
+  if (torch::autograd::impl::get_autograd_meta(tensor) == nullptr) {
+    return nullptr;
+  }
+  return dynamic_cast<Annotation*>(torch::autograd::impl::post_acc_grad_hooks(tensor).get());
+}
+
+Annotation& annotate(const at::Tensor& tensor) {
+  if (auto* known = find_annotation(tensor)) {
+    return *known;
+  }
+  auto annotation = std::make_unique<Annotation>();
+  Annotation& result = *annotation;
+  torch::autograd::impl::set_post_acc_grad_hooks(tensor, std::move(annotation));
+  return result;
+}
+
+Record with_box(Record record) {
+  for (size_t dim = record.box.size(); dim < record.shape.size(); ++dim) {
+    record.box.push_back({0, record.shape[dim]});
+  }
+  return record;
+}
+
+// The record's box, in fp32 on the host. A vector counts as a matrix of one row.
+at::Tensor initial_values(const Record& record, uint64_t seed) {
+  const Span rows = record.box.size() == 2 ? record.box.front() : Span{0, 1};
+  const Span columns = record.box.back();
+  auto values = at::zeros({rows.size(), columns.size()}, at::kFloat);
+  if (record.init.std != 0) {
+    const Random random(seed, record.name);
+    auto* out = values.data_ptr<float>();
+    at::parallel_for(0, rows.size(), 16, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        const int64_t first = (rows.begin + row) * record.shape.back() + columns.begin;
+        random.normal(0, first, columns.size(), record.init.std, out + row * columns.size());
+      }
+    });
+  }
+  return values.add_(record.init.mean);
+}
+
+}  // namespace
+
+at::Tensor make_parameter(const std::vector<Record>& records, uint64_t seed,
+                          const at::TensorOptions& options, int64_t row_multiple) {
+  require(!records.empty() && row_multiple > 0,
+          "make_parameter: needs a record and a positive row multiple");
+  std::vector<Piece> held;
+  std::vector<int64_t> shape;
+  int64_t rows = 0;
+  for (const auto& given : records) {
+    const Record record = with_box(given);
+    require((record.shape.size() == 1 || record.shape.size() == 2) &&
+                record.box.size() == record.shape.size(),
+            "make_parameter: ", record.name, " must be a vector or a matrix");
+    std::vector<int64_t> extent;
+    for (size_t dim = 0; dim < record.shape.size(); ++dim) {
+      const Span span = record.box[dim];
+      require(0 <= span.begin && span.begin <= span.end && span.end <= record.shape[dim],
+              "make_parameter: the box of ", record.name, " is not inside its shape ",
+              at::IntArrayRef(record.shape));
+      extent.push_back(span.size());
+    }
+    held.push_back({record, {rows, rows + extent.front()}});
+    rows += std::exchange(extent.front(), 0);
+    require(shape.empty() || shape == extent, "make_parameter: the rows of ", record.name,
+            " are not as wide as those of ", records.front().name);
+    shape = extent;
+  }
+  shape.front() = round_up(rows, row_multiple);
+
+  auto parameter = at::zeros(shape, options);
+  for (const auto& piece : held) {
+    const auto part = piece.of(parameter);
+    part.copy_(initial_values(piece.record, seed).view_as(part));
+  }
+  parameter.set_requires_grad(true);
+  annotate(parameter).pieces = std::move(held);
+  return parameter;
+}
+
+bool has_records(const at::Tensor& parameter) {
+  const auto* annotation = find_annotation(parameter);
+  return annotation != nullptr && !annotation->pieces.empty();
+}
+
+std::vector<Piece> pieces(const std::string& name, const at::Tensor& parameter) {
+  if (has_records(parameter)) {
+    return find_annotation(parameter)->pieces;
+  }
+  return {{with_box({.name = name, .shape = parameter.sizes().vec()}),
+           {0, parameter.dim() == 0 ? 1 : parameter.size(0)}}};
+}
+
+void set_gradient_sink(const at::Tensor& parameter, const std::shared_ptr<GradientSink>& sink) {
+  annotate(parameter).sink = sink;
+}
+
+void DeferredWork::run() {
+  const at::NoGradGuard no_grad;
+  while (!queue_.empty()) {
+    const auto work = std::move(queue_.front());
+    queue_.pop_front();
+    work();
+  }
+}
+
+at::Tensor contribute(const at::Tensor& parameter, std::function<void(const at::Tensor&)> add,
+                      DeferredWork* queue) {
+  const auto* annotation = find_annotation(parameter);
+  const auto sink = annotation != nullptr ? annotation->sink.lock() : nullptr;
+  // A weight that was itself computed needs its gradient at once, to go on with backward.
+  const bool later = queue != nullptr && parameter.is_leaf();
+  at::Tensor for_autograd;
+  if (sink && later) {
+    ++sink->deferred;
+    queue->push([sink, add = std::move(add)] {
+      add(sink->sum);
+      --sink->deferred;
+      sink->on_deferred();
+    });
+  } else if (sink) {
+    add(sink->sum);
+  } else if (later) {
+    queue->push([parameter, add = std::move(add)] {
+      if (!parameter.grad().defined()) {
+        parameter.mutable_grad() = at::zeros_like(parameter);
+      }
+      add(parameter.grad());
+    });
+  } else {
+    for_autograd = at::zeros_like(parameter);
+    add(for_autograd);
+  }
+  return for_autograd;
+}
+
+}  // namespace vitpar::dist

@@ -1,0 +1,116 @@
+#include "vitpar/dist/world.h"
+
+#include <ATen/Context.h>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+
+#include <algorithm>
+#include <exception>
+#include <map>
+#include <numeric>
+
+#include "backends.h"
+
+namespace vitpar::dist {
+namespace {
+
+at::Device choose_device(const Job& job, const std::optional<at::Device>& asked) {
+  if (asked && asked->is_cpu()) {
+    return at::kCPU;
+  }
+  require(!asked || asked->is_cuda(), "the device ", asked.value_or(at::kCPU),
+          " is not supported; use cpu or cuda");
+  const int gpus = gpu_count();
+  if (gpus == 0) {
+    require(!asked, "the device cuda was asked for, but ",
+            at::detail::getCUDAHooks().isBuilt() ? "LibTorch finds no usable GPU"
+                                                 : "this build's LibTorch has no CUDA");
+    return at::kCPU;
+  }
+  const int index = asked && asked->has_index() ? asked->index() : job.local_rank % gpus;
+  require(index < gpus, "there is no cuda:", index, "; this machine has ", gpus, " GPUs");
+  return {at::kCUDA, static_cast<c10::DeviceIndex>(index)};
+}
+
+}  // namespace
+
+int gpu_count() { return at::hasCUDA() ? at::detail::getCUDAHooks().deviceCount() : 0; }
+
+// Makes the job's communicators and keeps them open, so that a rank that fails can report its error
+// before its peers lose it.
+class World::Connector {
+ public:
+  Connector(Job job, at::Device device, const std::optional<Transport>& asked)
+      : job_(std::move(job)), device_(device) {
+    const bool gpu_each = device.is_cuda() && has_nccl() && job_.local_size <= gpu_count();
+    transport_ = asked.value_or(gpu_each ? Transport::nccl : Transport::gloo);
+    // A second World over the same store must not read the first one's keys.
+    generation_ = job_.store->add(concat("worlds/", job_.rank), 1);
+  }
+
+  Group connect(const std::vector<int>& ranks) {
+    if (const auto known = groups_.find(ranks); known != groups_.end()) {
+      return known->second;
+    }
+    const auto name = concat(generation_, "/", c10::Join(",", ranks));
+    const Connection connection{
+        .store = c10::make_intrusive<c10d::PrefixStore>(name, job_.store),
+        .name = name,
+        .world_ranks = ranks,
+        .rank = static_cast<int>(std::ranges::find(ranks, job_.rank) - ranks.begin()),
+        .device = device_,
+        .loopback = job_.local_size == job_.size,
+        .timeout = job_.timeout};
+    try {
+      const auto open = transport_ == Transport::nccl ? connect_nccl : connect_gloo;
+      return groups_.emplace(ranks, Group(open(connection), device_)).first->second;
+    } catch (const std::exception& cause) {
+      throw CommunicationError(concat("rank ", job_.rank, " cannot connect to the other ",
+                                      ranks.size() - 1, " of its group: ", first_line(cause)));
+    }
+  }
+
+ private:
+  Job job_;
+  at::Device device_;
+  Transport transport_ = Transport::gloo;
+  int64_t generation_ = 0;
+  std::map<std::vector<int>, Group> groups_;
+};
+
+World::World(const Job& job, const WorldOptions& options)
+    : all_(choose_device(job, options.device)) {
+  require(job.rank >= 0 && job.rank < job.size, "there is no rank ", job.rank, " in a job of ",
+          job.size);
+  require(job.store || job.size == 1, "a job of ", job.size, " ranks needs a store");
+  if (options.transport == Transport::nccl) {
+    require(has_nccl(), "this build has no NCCL back end; use gloo, or a LibTorch with CUDA");
+    require(device().is_cuda(), "NCCL cannot run on the device ", device(), "; use gloo");
+  }
+  if (job.store) {
+    connector_ = std::make_shared<Connector>(job, device(), options.transport);
+    std::vector<int> ranks(job.size);
+    std::iota(ranks.begin(), ranks.end(), 0);
+    all_ = connector_->connect(ranks);
+  }
+}
+
+World::World(const Group& all) : all_(all) {}
+
+Group World::group(const std::vector<int>& ranks) const {
+  require(std::ranges::adjacent_find(ranks, std::greater_equal()) == ranks.end() &&
+              std::ranges::binary_search(ranks, rank()) && ranks.front() >= 0 &&
+              ranks.back() < size(),
+          "a group's ranks must ascend, be below ", size(), " and include ", rank(), "; got ",
+          c10::Join(", ", ranks));
+  if (ranks.size() == 1) {
+    return Group(device());
+  }
+  if (std::ssize(ranks) == size()) {
+    return all_;
+  }
+  require(connector_ != nullptr, "a wrapped back end of ", size(), " ranks has no subgroup of ",
+          ranks.size(), "; make the World from a Job with a store");
+  return connector_->connect(ranks);
+}
+
+}  // namespace vitpar::dist
