@@ -1,0 +1,29 @@
+#pragma once
+
+#include <torch/nn/module.h>
+
+#include <string>
+
+#include "vitpar/nn/scope.h"
+#include "vitpar/ops/dropout.h"
+
+namespace vitpar::nn {
+
+// Dropout whose mask is the same under every layout.
+class Dropout : public torch::nn::Module {
+ public:
+  Dropout(const Scope& scope, double probability) : site_(scope.path), probability_(probability) {
+    ops::check_probability("Dropout", probability);
+  }
+
+  // x: [batch, local_tokens, width]
+  at::Tensor forward(const at::Tensor& x, const ops::Microbatch& microbatch) const {
+    return is_training() ? ops::dropout(x, probability_, site_, microbatch) : x;
+  }
+
+ private:
+  std::string site_;
+  double probability_;
+};
+
+}  // namespace vitpar::nn

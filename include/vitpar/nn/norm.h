@@ -1,0 +1,41 @@
+#pragma once
+
+#include <torch/nn/module.h>
+
+#include <cstdint>
+
+#include "vitpar/nn/scope.h"
+#include "vitpar/ops/norm.h"
+
+namespace vitpar::nn {
+
+enum class Normalization : uint8_t { layer, rms };
+
+struct NormOptions {
+  Normalization kind = Normalization::layer;
+  double epsilon = 1e-5;
+  bool bias = true;  // RMSNorm never has one
+};
+
+class Norm : public torch::nn::Module {
+ public:
+  Norm(const Scope& scope, int64_t width, const NormOptions& options = {}) : options_(options) {
+    weight_ = register_parameter("weight", scope.parameter({{"weight", {width}, {.mean = 1}}}));
+    if (options.kind == Normalization::layer && options.bias) {
+      bias_ = register_parameter("bias", scope.parameter({{"bias", {width}}}));
+    }
+  }
+
+  // x: [..., width]
+  at::Tensor forward(const at::Tensor& x) const {
+    return options_.kind == Normalization::rms
+               ? ops::rms_norm(x, weight_, options_.epsilon)
+               : ops::layer_norm(x, weight_, bias_, options_.epsilon);
+  }
+
+ private:
+  NormOptions options_;
+  at::Tensor weight_, bias_;
+};
+
+}  // namespace vitpar::nn

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "vitpar/nn/scope.h"
+#include "vitpar/nn/transformer_options.h"
+#include "vitpar/ops/embedding.h"
+#include "vitpar/ops/microbatch.h"
+#include "vitpar/ops/positions.h"
+
+namespace vitpar::nn {
+
+// Adds learned or sinusoidal positions. Rotary ones are applied in attention instead.
+class PositionEmbedding : public torch::nn::Module {
+ public:
+  PositionEmbedding(const Scope& scope, int64_t max_positions, const TransformerOptions& options)
+      : kind_(options.positions) {
+    if (kind_ == Positions::learned) {
+      const dist::Record table{
+          "weight", {max_positions, options.hidden}, {.std = options.init_std}};
+      weight_ = register_parameter("weight", scope.parameter({table}));
+    }
+  }
+
+  // x: [batch, local_tokens, hidden]
+  at::Tensor forward(const at::Tensor& x, const ops::Microbatch& microbatch) const {
+    const auto& layout = microbatch.layout;
+    require(x.dim() == 3 && x.size(1) == layout.local_tokens(), "the layout gives this rank ",
+            layout.local_tokens(), " tokens, but the embedded input has shape ", x.sizes());
+    switch (kind_) {
+      case Positions::learned:
+        require(layout.tokens() <= weight_.size(0), "a sequence of ", layout.tokens(),
+                " tokens is longer than the ", weight_.size(0), " learned positions");
+        return x + ops::embedding(weight_, layout.positions(), weight_.size(0));
+      case Positions::sinusoidal:
+        return x + ops::sinusoid(layout.positions(), x.size(2), x.scalar_type());
+      default:
+        return x;
+    }
+  }
+
+ private:
+  Positions kind_;
+  at::Tensor weight_;
+};
+
+}  // namespace vitpar::nn

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <torch/nn/module.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "vitpar/dist/mesh.h"
+#include "vitpar/dist/parameter.h"
+
+namespace vitpar::nn {
+
+// Where a module is built. Its path gives its parameters their global names, and with them their
+// initial values, and tells its dropout from the others: two modules need two paths.
+struct Scope {
+  dist::Mesh mesh;
+  uint64_t seed = 1234;
+  at::ScalarType dtype = at::kFloat;
+  std::string path;
+
+  Scope operator/(const std::string& child) const {
+    Scope scope = *this;
+    scope.path = path.empty() ? child : path + "." + child;
+    return scope;
+  }
+
+  Scope parent() const {
+    Scope scope = *this;
+    const size_t dot = path.rfind('.');
+    scope.path.resize(dot == std::string::npos ? 0 : dot);
+    return scope;
+  }
+
+  // As `dist::make_parameter`, with record names that are relative to this scope.
+  at::Tensor parameter(std::vector<dist::Record> records, int64_t row_multiple = 1) const {
+    for (auto& record : records) {
+      record.name = (*this / record.name).path;
+    }
+    return dist::make_parameter(records, seed, at::TensorOptions(dtype).device(mesh.device()),
+                                row_multiple);
+  }
+
+  // Builds a `Child` in the scope `name` and registers it with `parent` under that name.
+  template <typename Child, typename... Arguments>
+  std::shared_ptr<Child> add(torch::nn::Module& parent, const std::string& name,
+                             Arguments&&... arguments) const {
+    return parent.register_module(
+        name, std::make_shared<Child>(*this / name, std::forward<Arguments>(arguments)...));
+  }
+};
+
+}  // namespace vitpar::nn

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <optional>
+
+#include "vitpar/core/error.h"
+#include "vitpar/nn/linear.h"
+#include "vitpar/nn/norm.h"
+
+namespace vitpar::nn {
+
+enum class Activation : uint8_t { gelu, gelu_tanh, relu, swiglu };
+enum class Positions : uint8_t { learned, sinusoidal, rotary };
+
+// The defaults are GPT-2's, but for its tanh GELU and its dropout.
+struct TransformerOptions {
+  int64_t layers = 0;
+  int64_t hidden = 0;
+  int64_t heads = 0;
+  std::optional<int64_t> query_groups;  // key and value heads; default: `heads`
+  std::optional<int64_t> ffn_hidden;    // default: 4 x hidden
+  Activation activation = Activation::gelu;
+  NormOptions norm;
+  bool bias = true;                // of the linear layers
+  bool parallel_residual = false;  // x + attention(x) + mlp(x), as in GPT-NeoX
+  Positions positions = Positions::learned;
+  double rotary_percent = 1;  // the share of each head that is rotated
+  double rotary_base = 10000;
+  double embedding_dropout = 0;
+  double hidden_dropout = 0;
+  double attention_dropout = 0;
+  double init_std = 0.02;
+
+  int64_t head_dim() const { return hidden / heads; }
+  int64_t key_heads() const { return query_groups.value_or(heads); }
+  int64_t ffn_width() const { return ffn_hidden.value_or(4 * hidden); }
+  int64_t rotary_channels() const {
+    return static_cast<int64_t>(static_cast<double>(head_dim()) * rotary_percent);
+  }
+
+  LinearOptions input_linear() const { return {.bias = bias, .init_std = init_std}; }
+  // The 2 x layers outputs that add up in the residual stream start smaller.
+  LinearOptions output_linear() const {
+    return {.bias = bias, .init_std = init_std / std::sqrt(2 * layers)};
+  }
+
+  const TransformerOptions& checked() const {
+    require(layers > 0 && hidden > 0 && heads > 0 && key_heads() > 0 && ffn_width() > 0,
+            "a transformer needs positive sizes; got ", layers, " layers, width ", hidden, ", ",
+            heads, " heads, ", key_heads(), " query groups and MLP width ", ffn_width());
+    require(hidden % heads == 0, heads, " heads do not divide the width ", hidden);
+    require(heads % key_heads() == 0, key_heads(), " query groups do not divide ", heads, " heads");
+    require(
+        positions != Positions::rotary || (rotary_channels() > 0 && rotary_channels() % 2 == 0 &&
+                                           rotary_channels() <= head_dim()),
+        "rotary positions turn pairs of channels, but ", rotary_percent, " of a head of ",
+        head_dim(), " is ", rotary_channels(), "; choose a share that gives an even number");
+    return *this;
+  }
+};
+
+}  // namespace vitpar::nn

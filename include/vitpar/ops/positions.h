@@ -1,0 +1,58 @@
+#pragma once
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/stack.h>
+
+#include <cmath>
+
+#include "vitpar/dist/tensor.h"
+
+namespace vitpar::ops {
+
+// positions: int64 [...]. Returns fp64 [..., ceil(channels / 2)]: position x base^(-2i / channels).
+// In fp32 the angle of the millionth token would be off by 0.03.
+inline at::Tensor position_angles(const at::Tensor& positions, int64_t channels, double base) {
+  const auto pairs = at::arange(0, channels, 2, positions.options().dtype(at::kDouble));
+  return positions.unsqueeze(-1).mul(
+      pairs.mul(-std::log(base) / static_cast<double>(channels)).exp());
+}
+
+// Returns [..., width], with sines in the even channels and cosines in the odd ones.
+inline at::Tensor sinusoid(const at::Tensor& positions, int64_t width, at::ScalarType type) {
+  const auto angles = position_angles(positions, width, 10000);
+  return at::stack({angles.sin().to(type), angles.cos().to(type)}, -1)
+      .flatten(-2)
+      .narrow(-1, 0, width);
+}
+
+// The rotary embedding of the first `channels` of each head. Channel i pairs with i + channels / 2.
+class Rotary {
+ public:
+  // Rotates nothing.
+  Rotary() = default;
+
+  // positions: int64 [tokens] or [batch, tokens]. `type` is that of the tensors to rotate.
+  Rotary(const at::Tensor& positions, int64_t channels, double base, at::ScalarType type) {
+    const auto angles = position_angles(positions, channels, base).unsqueeze(-2);
+    cos_ = angles.cos().to(accumulation_type(type));
+    sin_ = angles.sin().to(accumulation_type(type));
+  }
+
+  // x: [batch, tokens, heads, head_dim]
+  at::Tensor operator()(const at::Tensor& x) const {
+    if (!cos_.defined()) {
+      return x;
+    }
+    const int64_t half = cos_.size(-1);
+    const auto parts = widen(x).split_with_sizes({half, half, x.size(-1) - 2 * half}, -1);
+    const auto first = parts[0].mul(cos_).addcmul_(parts[1], sin_, -1);
+    const auto second = parts[1].mul(cos_).addcmul_(parts[0], sin_);
+    return at::cat({first, second, parts[2]}, -1).to(x.scalar_type());
+  }
+
+ private:
+  at::Tensor cos_, sin_;
+};
+
+}  // namespace vitpar::ops
