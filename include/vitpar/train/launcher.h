@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace vitpar::train {
+
+// Runs `command` as `ranks` processes on this machine, in which `dist::join` finds the job. They
+// meet through a private file and listen on loopback only, so several jobs can share the machine.
+//
+// Returns the exit status: 0, or that of the first rank to fail, which ends the others. No rank
+// outlives the caller. For a program's `main`: while it runs it takes the termination signals, and
+// passes them on.
+int launch_local(int ranks, const std::vector<std::string>& command);
+
+}  // namespace vitpar::train

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <torch/nn/module.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "vitpar/config/resolve.h"
+#include "vitpar/data/split.h"
+#include "vitpar/dist/mesh.h"
+#include "vitpar/ops/microbatch.h"
+
+namespace vitpar::train {
+
+// This rank's part of some samples.
+struct Batch {
+  at::Tensor inputs;
+  at::Tensor targets;
+};
+
+// Sums over this rank's targets.
+struct Sums {
+  at::Tensor loss;
+  at::Tensor correct;  // of a classifier that is being evaluated; otherwise undefined
+};
+
+// A model with its data: all that differs between `pretrain_gpt` and `pretrain_vit`.
+class Task {
+ public:
+  virtual ~Task() = default;
+
+  virtual torch::nn::Module& model() = 0;
+  virtual const dist::SequenceLayout& layout() const = 0;
+  virtual double flops_per_sample() const = 0;
+
+  // The samples in one pass; 0 if there is no such split.
+  virtual int64_t size(data::Split split) const = 0;
+  // The valid targets of these global samples, wherever they are held.
+  virtual int64_t count_targets(data::Split split, Span samples) const = 0;
+  // On the host.
+  virtual Batch read(data::Split split, Span samples) const = 0;
+  virtual Sums forward(const Batch& batch, const ops::Microbatch& microbatch) = 0;
+
+  // What to show of the trained model, if anything. Every rank calls it.
+  virtual std::string showcase() { return {}; }
+};
+
+// The task that `settings` describe. Unusable data throws before the model is built.
+std::unique_ptr<Task> make_task(const config::Settings& settings, const config::Resolved& resolved,
+                                const dist::Mesh& mesh);
+
+}  // namespace vitpar::train

@@ -1,0 +1,175 @@
+#include "vitpar/train/launcher.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <torch/csrc/distributed/c10d/FileStore.hpp>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <map>
+#include <system_error>
+
+#include "failure.h"
+#include "vitpar/core/error.h"
+
+namespace vitpar::train {
+namespace {
+
+std::string last_system_error() { return std::generic_category().message(errno); }
+
+std::vector<char*> as_c_strings(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (auto& text : strings) {
+    pointers.push_back(text.data());
+  }
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+// This process's environment, with `changes` in place of any outer launcher's variables.
+std::vector<std::string> environment_with(const std::map<std::string, std::string>& changes) {
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (!changes.contains(std::string(*entry, std::strcspn(*entry, "=")))) {
+      entries.emplace_back(*entry);
+    }
+  }
+  for (const auto& [name, value] : changes) {
+    entries.push_back(concat(name, "=", value));
+  }
+  return entries;
+}
+
+// The ranks' processes and their folder, both gone after the destructor.
+class LocalJob {
+ public:
+  LocalJob() {
+    std::string pattern = (std::filesystem::temp_directory_path() / "vitpar-XXXXXX").string();
+    if (mkdtemp(pattern.data()) == nullptr) {
+      throw Error(concat("cannot make the folder ", pattern, ": ", last_system_error()));
+    }
+    folder_ = pattern;
+    sigemptyset(&signals_);
+    for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1}) {
+      sigaddset(&signals_, number);
+    }
+    pthread_sigmask(SIG_BLOCK, &signals_, &outer_mask_);
+  }
+
+  LocalJob(const LocalJob&) = delete;
+  LocalJob& operator=(const LocalJob&) = delete;
+
+  ~LocalJob() {
+    signal_all(SIGKILL);
+    for (const auto& [process, rank] : running_) {
+      waitpid(process, nullptr, 0);
+    }
+    std::error_code ignored;
+    std::filesystem::remove_all(folder_, ignored);
+    pthread_sigmask(SIG_SETMASK, &outer_mask_, nullptr);
+  }
+
+  std::string store_file() const { return (folder_ / "store").string(); }
+
+  void start(int rank, std::vector<std::string> command, std::vector<std::string> environment) {
+    const auto arguments = as_c_strings(command);
+    const auto variables = as_c_strings(environment);
+    std::array<int, 2> pipe_ends{};  // closed by a successful exec, or given its errno
+    const pid_t parent = getpid();
+    const pid_t process = pipe2(pipe_ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
+    if (process < 0) {
+      throw Error(concat("cannot start rank ", rank, ": ", last_system_error()));
+    }
+    int cause = 0;
+    if (process == 0) {
+      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      pthread_sigmask(SIG_SETMASK, &outer_mask_, nullptr);
+      if (getppid() == parent) {
+        execvpe(arguments[0], arguments.data(), variables.data());
+      }
+      cause = errno;
+      _exit(write(pipe_ends[1], &cause, sizeof(cause)) > 0 ? 2 : 1);
+    }
+    running_[process] = rank;
+    close(pipe_ends[1]);
+    const bool failed = read(pipe_ends[0], &cause, sizeof(cause)) > 0;
+    close(pipe_ends[0]);
+    require(!failed, "cannot run ", command[0], ": ", std::generic_category().message(cause));
+  }
+
+  // Until all have succeeded or one has failed.
+  int wait(const dist::Job& job) {
+    int passed_on = 0;
+    while (!running_.empty()) {
+      // Another thread of this process may take SIGCHLD, so look now and then in any case.
+      const timespec patience{.tv_sec = 0, .tv_nsec = 100'000'000};
+      if (const int number = sigtimedwait(&signals_, nullptr, &patience);
+          number > 0 && number != SIGCHLD) {
+        passed_on = number;
+        signal_all(number);
+      }
+      for (const auto& [process, rank] : std::map(running_)) {
+        int status = 0;
+        if (waitpid(process, &status, WNOHANG) == 0) {
+          continue;
+        }
+        running_.erase(process);
+        if (WIFSIGNALED(status)) {
+          const int number = WTERMSIG(status);
+          return number == passed_on ? 128 + number : report_failure(killed(rank, number), job);
+        }
+        if (WEXITSTATUS(status) != 0) {
+          return WEXITSTATUS(status);
+        }
+      }
+    }
+    return 0;
+  }
+
+ private:
+  static Error killed(int rank, int number) {
+    return Error{concat("rank ", rank, " was killed by signal ", number, " (", strsignal(number),
+                        ")", number == SIGKILL ? "; the machine may be out of memory" : "")};
+  }
+
+  void signal_all(int number) const {
+    for (const auto& [process, rank] : running_) {
+      kill(process, number);
+    }
+  }
+
+  std::filesystem::path folder_;
+  sigset_t signals_{};
+  sigset_t outer_mask_{};
+  std::map<pid_t, int> running_;
+};
+
+}  // namespace
+
+int launch_local(int ranks, const std::vector<std::string>& command) {
+  require(ranks > 0 && !command.empty(), "launch_local: needs a rank and a program");
+  LocalJob local;
+  // The launcher is one more user of the store, so that it and the ranks print one error in all.
+  const dist::Job job{.rank = -1,
+                      .size = ranks,
+                      .store = c10::make_intrusive<c10d::FileStore>(local.store_file(), ranks + 1)};
+  const auto size = std::to_string(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    local.start(rank, command,
+                environment_with({{"RANK", std::to_string(rank)},
+                                  {"LOCAL_RANK", std::to_string(rank)},
+                                  {"WORLD_SIZE", size},
+                                  {"LOCAL_WORLD_SIZE", size},
+                                  {dist::kStoreFileVariable, local.store_file()}}));
+  }
+  return local.wait(job);
+}
+
+}  // namespace vitpar::train

@@ -1,0 +1,95 @@
+#include "vitpar/train/pretrain.h"
+
+#include <ATen/Parallel.h>
+#include <c10/util/accumulate.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "vitpar/train/trainer.h"
+
+namespace vitpar::train {
+namespace {
+
+int64_t count_parameters(const torch::nn::Module& model) {
+  int64_t count = 0;
+  for (const auto& item : model.named_parameters()) {
+    for (const auto& piece : dist::pieces(item.key(), item.value())) {
+      count += c10::multiply_integers(piece.record.shape);
+    }
+  }
+  return count;
+}
+
+std::string describe(const config::Settings& settings, Trainer& trainer) {
+  const auto& resolved = trainer.resolved();
+  const auto& world = trainer.mesh().world();
+  const char* precision = settings.fp64 ? "fp64" : "fp32";
+  return fmt::format(
+      "{} with {} parameters in {}, {} tokens per sample, {} training samples\n"
+      "ranks: {} on {}{}, threads per rank: {}\n"
+      "{} iterations of {} samples: {} data-parallel x {} accumulated x {} per microbatch",
+      settings.program == config::Program::gpt ? "GPT" : "ViT",
+      count_parameters(trainer.task().model()), settings.bf16 ? "bf16" : precision,
+      trainer.task().layout().tokens(),
+      settings.mock_data ? "mock" : std::to_string(trainer.task().size(data::Split::train)),
+      world.size(), c10::DeviceTypeName(world.device().type(), /*lower_case=*/true),
+      world.size() > 1 ? " over " + world.backend() : "", at::get_num_threads(),
+      resolved.train_iters, resolved.global_batch_size, resolved.data_parallel_size,
+      resolved.microbatches, resolved.micro_batch_size);
+}
+
+}  // namespace
+
+void pretrain(const config::Settings& settings, const dist::World& world,
+              const std::vector<std::string>& notes) {
+  Trainer trainer(settings, world);
+  const auto& resolved = trainer.resolved();
+  const int64_t last = std::min(resolved.train_iters, settings.exit_interval.value_or(INT64_MAX));
+
+  std::optional<Reporter> reporter;
+  if (world.rank() == 0) {
+    reporter.emplace(ReporterOptions{.total_iterations = last,
+                                     .global_batch_size = resolved.global_batch_size,
+                                     .log_interval = settings.log_interval,
+                                     .log_throughput = settings.log_throughput,
+                                     .metrics_file = settings.metrics_file.value_or(""),
+                                     .terminal = stdout_is_terminal(),
+                                     .show_samples = settings.program == config::Program::vit});
+    for (const auto* lines : {&notes, &resolved.notes}) {
+      for (const auto& line : *lines) {
+        reporter->note(line);
+      }
+    }
+    reporter->note(describe(settings, trainer));
+  }
+  const auto evaluate = [&](data::Split split) {
+    if (settings.eval_iters != 0 && trainer.task().size(split) > 0) {
+      const auto record = trainer.evaluate(split);
+      if (reporter) {
+        reporter->evaluation(record);
+      }
+    }
+  };
+
+  for (int64_t iteration = 1; iteration <= last; ++iteration) {
+    const auto record = trainer.step();
+    if (reporter) {
+      reporter->step(record);
+    }
+    if (iteration % settings.eval_interval == 0 || iteration == resolved.train_iters) {
+      evaluate(data::Split::valid);
+    }
+  }
+  if (last == resolved.train_iters) {
+    evaluate(data::Split::test);
+    if (const auto text = trainer.task().showcase(); reporter && !text.empty()) {
+      reporter->note(text);
+    }
+  }
+  // Rank 0 may serve the job's store, and no rank may close while another still reads from it.
+  world.all().barrier();
+}
+
+}  // namespace vitpar::train

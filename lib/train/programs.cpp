@@ -1,0 +1,132 @@
+#include "vitpar/train/programs.h"
+
+#include <torch/version.h>
+
+#include <charconv>
+#include <cstdlib>
+#include <filesystem>
+#include <iostream>
+#include <optional>
+
+#include "failure.h"
+#include "machine.h"
+#include "translate.h"
+#include "vitpar/config/command.h"
+#include "vitpar/train/launcher.h"
+#include "vitpar/train/pretrain.h"
+
+namespace vitpar::train {
+namespace {
+
+constexpr const char* kToolHelp = R"(Usage: vitpar COMMAND [ARGUMENTS]
+
+Commands:
+  launch --nproc N PROGRAM [ARGUMENTS]
+      Run N ranks of a program that calls vitpar::dist::join(), on this machine.
+
+Options:
+  --help, --version
+
+Example:
+  vitpar launch --nproc 2 build/examples/data_parallel
+)";
+
+std::string version_text() {
+  return concat("vitpar ", VITPAR_VERSION, " (LibTorch ", TORCH_VERSION, "; back ends: gloo",
+                dist::has_nccl() ? ", nccl" : "", ")\n");
+}
+
+bool has_launcher() {
+  const char* size = std::getenv("WORLD_SIZE");
+  return size != nullptr && std::string_view(size) != "1" && *size != '\0';
+}
+
+// The job, for a rank that failed before it joined and would like to print its error only once.
+dist::Job job_for_reporting() {
+  try {
+    return dist::find_job({.timeout = std::chrono::seconds(5)});
+  } catch (const std::exception&) {
+    return {};
+  }
+}
+
+int start_ranks(const config::Settings& settings, int ranks, const std::vector<std::string>& args) {
+  require(!has_launcher(),
+          "--nproc starts ranks of its own, but WORLD_SIZE says that a launcher has "
+          "started this one; leave out --nproc");
+  config::resolve(settings, ranks);  // fails sooner here
+  std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe").string()};
+  command.insert(command.end(), args.begin(), args.end());
+  return launch_local(ranks, command);
+}
+
+int launch_command(std::vector<std::string> args) {
+  const std::string prefix = "--nproc=";
+  if (!args.empty() && args[0].starts_with(prefix)) {
+    args.insert(args.begin() + 1, args[0].substr(prefix.size()));
+    args[0] = "--nproc";
+  }
+  require(args.size() >= 3 && args[0] == "--nproc",
+          "usage: vitpar launch --nproc N PROGRAM [ARGUMENTS]");
+  int ranks = 0;
+  const char* end = args[1].data() + args[1].size();
+  require(std::from_chars(args[1].data(), end, ranks).ptr == end && ranks >= 1 && ranks <= 1024,
+          "--nproc must be a whole number from 1 to 1024, not '", args[1], "'");
+  return launch_local(ranks, {args.begin() + 2, args.end()});
+}
+
+}  // namespace
+
+int pretrain_main(config::Program program, const std::vector<std::string>& args) {
+  // These outlive the try block: a failure is reported before the peers lose this rank.
+  std::optional<dist::Job> job;
+  std::optional<dist::World> world;
+  try {
+    const auto command = config::parse(program, args);
+    if (command.action != config::Command::Action::run) {
+      std::cout << (command.action == config::Command::Action::print ? command.text
+                                                                     : version_text());
+      return 0;
+    }
+    const auto& settings = command.settings;
+    const bool is_local_rank = std::getenv(dist::kStoreFileVariable) != nullptr;
+    if (settings.nproc.value_or(1) > 1 && !is_local_rank) {
+      return start_ranks(settings, static_cast<int>(settings.nproc.value_or(1)), args);
+    }
+    job.emplace();
+    job = dist::find_job(job_options(settings));
+    require(settings.nproc.value_or(job->size) == job->size, "--nproc ", settings.nproc.value_or(0),
+            " contradicts the launcher, which has started ", job->size,
+            " ranks; leave out --nproc");
+    world.emplace(*job, world_options(settings));
+    pretrain(settings, *world, prepare_process(settings, *job, world->device()));
+    return 0;
+  } catch (const std::exception& error) {
+    const int status = report_failure(error, job ? *job : job_for_reporting());
+    if (world && world->size() > 1) {
+      std::_Exit(status);  // closing a communicator would wait for the operations in flight
+    }
+    return status;
+  }
+}
+
+int vitpar_main(const std::vector<std::string>& args) {
+  try {
+    require(!args.empty(), "a command is missing; see vitpar --help");
+    if (args[0] == "--version") {
+      std::cout << version_text();
+      return 0;
+    }
+    const std::string& last = args.size() <= 2 ? args.back() : args[0];
+    if (last == "--help" || last == "-h") {
+      std::cout << kToolHelp;
+      return 0;
+    }
+    require(args[0] == "launch", "there is no command '", args[0], "'; see vitpar --help");
+    return launch_command({args.begin() + 1, args.end()});
+  } catch (const std::exception& error) {
+    return report_failure(error);
+  }
+}
+
+}  // namespace vitpar::train

@@ -1,0 +1,150 @@
+#include "vitpar/train/task.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "translate.h"
+#include "vitpar/data/images.h"
+#include "vitpar/data/tokens.h"
+#include "vitpar/models/flops.h"
+#include "vitpar/models/generate.h"
+
+namespace vitpar::train {
+namespace {
+
+using data::Split;
+
+class GptTask : public Task {
+ public:
+  GptTask(const config::Settings& settings, const config::Resolved& resolved,
+          const dist::Mesh& mesh)
+      : settings_(settings),
+        data_(open(settings)),
+        options_(gpt_options(settings, resolved, data_.vocab_size())),
+        model_(options_, model_scope(settings, mesh)),
+        layout_(model_.layout(settings.seq_length.value_or(0))) {}
+
+  torch::nn::Module& model() override { return model_; }
+  const dist::SequenceLayout& layout() const override { return layout_; }
+  double flops_per_sample() const override {
+    return models::training_flops(options_, layout_.tokens());
+  }
+
+  int64_t size(Split split) const override { return data_.size(split); }
+
+  int64_t count_targets(Split split, Span samples) const override {
+    if (!settings_.eod_mask_loss) {
+      return samples.size() * layout_.tokens();
+    }
+    return read_whole(split, samples).targets.ne(ops::kIgnoreTarget).sum().item<int64_t>();
+  }
+
+  Batch read(Split split, Span samples) const override {
+    const Batch whole = read_whole(split, samples);
+    return {layout_.shard(whole.inputs), layout_.shard(whole.targets)};
+  }
+
+  Sums forward(const Batch& batch, const ops::Microbatch& microbatch) override {
+    return {model_.loss_sum(batch.inputs, batch.targets, microbatch)};
+  }
+
+  std::string showcase() override {
+    if (settings_.sample_tokens == 0) {
+      return {};
+    }
+    std::string text = settings_.sample_prompt;
+    const std::vector<uint8_t> prompt(text.begin(), text.end());
+    model_.eval();
+    for (const int64_t id : models::generate(model_, {prompt.begin(), prompt.end()},
+                                             {.tokens = settings_.sample_tokens,
+                                              .context = layout_.tokens(),
+                                              .seed = static_cast<uint64_t>(settings_.seed)})) {
+      // A young model emits any byte, and a terminal would obey the control codes.
+      const bool shown = id == '\n' || id == '\t' || (id >= ' ' && id != 0x7F && id < 0x100);
+      text += shown ? static_cast<char>(id) : '?';
+    }
+    return "sample:\n" + text;
+  }
+
+ private:
+  static data::TokenData open(const config::Settings& settings) {
+    data::TokenData data(token_options(settings));
+    for (const Split split : data::kSplits) {
+      if (split == Split::train || (data.has(split) && settings.eval_iters != 0)) {
+        data.require_samples(split);
+      }
+    }
+    require(settings.eod_id.value_or(0) < data.vocab_size(), "--eod-id ",
+            settings.eod_id.value_or(0), " is not below the vocabulary size ", data.vocab_size());
+    if (settings.sample_tokens > 0) {
+      require(data.is_bytes(), "--sample-tokens needs a text file as --data-path");
+      require(!settings.sample_prompt.empty() &&
+                  std::ranges::all_of(settings.sample_prompt,
+                                      [&](uint8_t byte) { return byte < data.vocab_size(); }),
+              "--sample-prompt needs a byte, and only bytes below the vocabulary size ",
+              data.vocab_size());
+    }
+    return data;
+  }
+
+  Batch read_whole(Split split, Span samples) const {
+    const auto tokens = data_.read(split, samples.begin, samples.size());
+    Batch batch{tokens.narrow(1, 0, layout_.tokens()), tokens.narrow(1, 1, layout_.tokens())};
+    if (settings_.eod_mask_loss) {
+      // What follows the end of a document cannot be predicted.
+      batch.targets = batch.targets.masked_fill(batch.inputs.eq(settings_.eod_id.value_or(-1)),
+                                                ops::kIgnoreTarget);
+    }
+    return batch;
+  }
+
+  config::Settings settings_;
+  data::TokenData data_;
+  models::GptOptions options_;
+  models::Gpt model_;
+  dist::SequenceLayout layout_;
+};
+
+class VitTask : public Task {
+ public:
+  VitTask(const config::Settings& settings, const config::Resolved& resolved,
+          const dist::Mesh& mesh)
+      : data_(image_options(settings)),
+        options_(vit_options(settings, resolved, data_.geometry())),
+        model_(options_, model_scope(settings, mesh)) {}
+
+  torch::nn::Module& model() override { return model_; }
+  const dist::SequenceLayout& layout() const override { return model_.layout(); }
+  double flops_per_sample() const override { return models::training_flops(options_); }
+
+  int64_t size(Split split) const override { return data_.size(split); }
+  int64_t count_targets(Split /*split*/, Span samples) const override { return samples.size(); }
+
+  Batch read(Split split, Span samples) const override {
+    const auto images = data_.read(split, samples.begin, samples.size(), model_.local_patches());
+    return {images.patches, images.labels};
+  }
+
+  Sums forward(const Batch& batch, const ops::Microbatch& microbatch) override {
+    const auto logits = model_.forward(batch.inputs, microbatch);
+    return {ops::cross_entropy_sum(logits, batch.targets),
+            model_.is_training() ? at::Tensor() : logits.argmax(1).eq(batch.targets).sum()};
+  }
+
+ private:
+  data::ImageData data_;
+  models::VitOptions options_;
+  models::Vit model_;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_task(const config::Settings& settings, const config::Resolved& resolved,
+                                const dist::Mesh& mesh) {
+  if (settings.program == config::Program::gpt) {
+    return std::make_unique<GptTask>(settings, resolved, mesh);
+  }
+  return std::make_unique<VitTask>(settings, resolved, mesh);
+}
+
+}  // namespace vitpar::train

@@ -1,0 +1,151 @@
+#pragma once
+
+// From the settings to the library's own small structs. The settings have passed `resolve`.
+
+#include <chrono>
+#include <cmath>
+#include <map>
+#include <string>
+
+#include "vitpar/config/resolve.h"
+#include "vitpar/data/images.h"
+#include "vitpar/data/tokens.h"
+#include "vitpar/models/gpt.h"
+#include "vitpar/models/vit.h"
+#include "vitpar/optim/adamw.h"
+#include "vitpar/optim/lr_schedule.h"
+
+namespace vitpar::train {
+
+template <typename Value>
+using Choices = std::map<std::string, Value>;
+
+inline dist::JobOptions job_options(const config::Settings& settings) {
+  const auto milliseconds = std::llround(std::ceil(settings.distributed_timeout_minutes * 60'000));
+  return {.master_addr = settings.master_addr,
+          .master_port = std::optional<int>(settings.master_port),
+          .timeout = std::chrono::milliseconds(milliseconds)};
+}
+
+inline dist::WorldOptions world_options(const config::Settings& settings) {
+  dist::WorldOptions options;
+  if (settings.device != "auto") {
+    options.device = at::Device(settings.device);
+  }
+  if (settings.distributed_backend) {
+    options.transport =
+        settings.distributed_backend == "nccl" ? dist::Transport::nccl : dist::Transport::gloo;
+  }
+  return options;
+}
+
+inline at::ScalarType compute_type(const config::Settings& settings) {
+  if (settings.bf16) {
+    return at::kBFloat16;
+  }
+  return settings.fp64 ? at::kDouble : at::kFloat;
+}
+
+inline nn::Scope model_scope(const config::Settings& settings, const dist::Mesh& mesh) {
+  return {mesh, static_cast<uint64_t>(settings.seed), compute_type(settings)};
+}
+
+inline nn::TransformerOptions transformer_options(const config::Settings& settings,
+                                                  const config::Resolved& resolved) {
+  const Choices<nn::Activation> activations{{"gelu", nn::Activation::gelu},
+                                            {"gelu-tanh", nn::Activation::gelu_tanh},
+                                            {"relu", nn::Activation::relu}};
+  const Choices<nn::Positions> positions{{"learned_absolute", nn::Positions::learned},
+                                         {"sinusoidal", nn::Positions::sinusoidal},
+                                         {"rope", nn::Positions::rotary}};
+  const bool rms = settings.normalization == "RMSNorm";
+  return {
+      .layers = settings.num_layers.value_or(0),
+      .hidden = settings.hidden_size.value_or(0),
+      .heads = settings.num_attention_heads.value_or(0),
+      .query_groups = resolved.num_query_groups,
+      .ffn_hidden = resolved.ffn_hidden_size,
+      .activation = settings.swiglu ? nn::Activation::swiglu : activations.at(settings.activation),
+      .norm = {.kind = rms ? nn::Normalization::rms : nn::Normalization::layer,
+               .epsilon = settings.norm_epsilon,
+               .bias = !settings.disable_bias_norm},
+      .bias = !settings.disable_bias_linear,
+      .parallel_residual = settings.parallel_residual,
+      .positions = positions.at(settings.position_embedding_type),
+      .rotary_percent = settings.rotary_percent,
+      .rotary_base = settings.rotary_base,
+      .embedding_dropout = resolved.embedding_dropout,
+      .hidden_dropout = settings.hidden_dropout,
+      .attention_dropout = settings.attention_dropout,
+      .init_std = settings.init_method_std};
+}
+
+inline models::GptOptions gpt_options(const config::Settings& settings,
+                                      const config::Resolved& resolved, int64_t vocab_size) {
+  return {.transformer = transformer_options(settings, resolved),
+          .vocab_size = vocab_size,
+          .max_positions = resolved.max_position_embeddings,
+          .tied = !settings.untie_embeddings_and_output_weights,
+          .vocab_row_multiple = settings.make_vocab_size_divisible_by};
+}
+
+inline models::VitOptions vit_options(const config::Settings& settings,
+                                      const config::Resolved& resolved,
+                                      const data::ImageGeometry& geometry) {
+  return {
+      .transformer = transformer_options(settings, resolved),
+      .patches = geometry.patch_count,
+      .patch_elements = geometry.patch_elements,
+      .classes = geometry.classes,
+      .pooling = settings.pooling == "cls" ? models::Pooling::class_token : models::Pooling::mean,
+      .tanh_head = settings.head_type == "tanh"};
+}
+
+inline data::TokenOptions token_options(const config::Settings& settings) {
+  return {.paths = settings.data_path,
+          .split = settings.split,
+          .seq_length = settings.seq_length.value_or(0),
+          .seed = static_cast<uint64_t>(settings.seed),
+          .vocab_size = settings.vocab_size,
+          .mock = settings.mock_data};
+}
+
+inline data::ImageOptions image_options(const config::Settings& settings) {
+  return {.folder = settings.data_path.empty() ? "" : settings.data_path.front(),
+          .mock = settings.mock_data,
+          .shapes = settings.shapes_data,
+          .height = settings.img_h,
+          .width = settings.img_w,
+          .depth = settings.img_d,
+          .channels = settings.num_channels,
+          .classes = settings.num_classes,
+          .mean = settings.data_mean,
+          .stddev = settings.data_std,
+          .patch_size = settings.patch_dim,
+          .seed = static_cast<uint64_t>(settings.seed)};
+}
+
+inline optim::AdamWOptions adamw_options(const config::Settings& settings) {
+  return {.beta1 = settings.adam_beta1,
+          .beta2 = settings.adam_beta2,
+          .epsilon = settings.adam_eps,
+          .weight_decay = settings.weight_decay,
+          .clip = settings.clip_grad,
+          .bucket_elements = settings.ddp_bucket_size.value_or(optim::kDefaultBucketElements)};
+}
+
+// In samples.
+inline optim::LrSchedule lr_schedule(const config::Settings& settings,
+                                     const config::Resolved& resolved) {
+  const Choices<optim::Decay> decays{{"constant", optim::Decay::constant},
+                                     {"linear", optim::Decay::linear},
+                                     {"cosine", optim::Decay::cosine},
+                                     {"inverse-square-root", optim::Decay::inverse_square_root}};
+  return {.lr = settings.lr.value_or(0),
+          .min_lr = settings.min_lr,
+          .decay = decays.at(settings.lr_decay_style),
+          .warmup = resolved.lr_warmup_samples,
+          .decay_end = resolved.lr_decay_samples};
+}
+
+}  // namespace vitpar::train
