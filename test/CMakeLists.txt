@@ -36,6 +36,9 @@ foreach(example IN LISTS VITPAR_EXAMPLES)
 endforeach()
 
 vitpar_add_programs(interop FROM test/interop TO test ON_DEMAND PRECOMPILED)
+foreach(program IN LISTS VITPAR_INTEROP)
+  target_link_libraries(${program} PRIVATE vitpar_tests_support vitpar_test_options)
+endforeach()
 
 # Each public header as a translation unit of its own. `make lint` has clang-tidy compile these;
 # building vitpar_headers does the same with the build's compiler.

@@ -1,0 +1,113 @@
+#include "support/check.h"
+#include "vitpar/models/flops.h"
+#include "vitpar/models/generate.h"
+#include "vitpar/models/patchify.h"
+#include "vitpar/optim/adamw.h"
+
+namespace vitpar::test {
+namespace {
+
+const nn::TransformerOptions kSmall{.layers = 2, .hidden = 16, .heads = 2, .init_std = 0.2};
+
+nn::Scope fp64_scope() { return {dist::Mesh(alone()), 1, at::kDouble}; }
+
+at::Tensor tokens_of(const std::vector<int64_t>& ids) {
+  return at::tensor(ids).unsqueeze(0).to(device());
+}
+
+}  // namespace
+
+TEST_CASE("a GPT's token sees only those before it", "[models][device]") {
+  auto options = kSmall;
+  options.positions =
+      GENERATE(nn::Positions::learned, nn::Positions::sinusoidal, nn::Positions::rotary);
+  options.layers = 1;  // a second could tell the order from the mask alone
+  const models::Gpt gpt({options, 11, 8}, fp64_scope());
+  const auto logits = [&](const std::vector<int64_t>& ids) {
+    return gpt.logits(gpt.forward(tokens_of(ids), {gpt.layout(4)}))[0];
+  };
+  const auto base = logits({1, 2, 3, 4});
+  CHECK(base.size(1) == 11);
+  CHECK(error(logits({1, 2, 3, 9}).slice(0, 0, 3), base.slice(0, 0, 3)) < 1e-14);
+  CHECK(error(logits({2, 1, 3, 4})[3], base[3]) > 1e-3);
+}
+
+TEST_CASE("padding the vocabulary changes no loss, and evaluation drops nothing",
+          "[models][device]") {
+  auto options = kSmall;
+  const auto loss = [&](int64_t multiple, bool training) {
+    models::Gpt gpt({options, 11, 4, true, multiple}, fp64_scope());
+    gpt.train(training);
+    return gpt.loss_sum(tokens_of({1, 2, 3, 4}), tokens_of({2, 3, 4, 10}), {gpt.layout(4)})
+        .item<double>();
+  };
+  const double plain = loss(1, true);
+  CHECK_THAT(loss(128, true), WithinRel(plain, 1e-14));
+  options.*GENERATE(&nn::TransformerOptions::embedding_dropout,
+                    &nn::TransformerOptions::hidden_dropout,
+                    &nn::TransformerOptions::attention_dropout) = 0.5;
+  CHECK(loss(1, false) == plain);
+  CHECK(std::abs(loss(1, true) - plain) > 1e-3);
+}
+
+TEST_CASE("initial weights have Megatron-LM's deviations", "[models]") {
+  const models::Gpt gpt({{.layers = 8, .hidden = 128, .heads = 2}, 300, 8, false});
+  for (const auto& item : gpt.named_parameters()) {
+    for (const auto& piece : dist::pieces(item.key(), item.value())) {
+      const auto& name = piece.record.name;
+      const auto values = piece.of(item.value());
+      CAPTURE(name);
+      if (values.dim() == 1) {
+        CHECK(values.eq(name.ends_with("norm.weight") ? 1 : 0).all().item<bool>());
+      } else {
+        const bool is_output = name.ends_with("output.weight") || name.ends_with("down.weight");
+        CHECK_THAT(values.std().item<double>(), WithinRel(is_output ? 0.005 : 0.02, 0.08));
+      }
+    }
+  }
+}
+
+TEST_CASE("a GPT that has learnt a cycle generates it, beyond its context", "[models][device]") {
+  models::Gpt gpt({kSmall, 5, 6}, fp64_scope());
+  optim::AdamW optimizer(gpt.named_parameters(), dist::Mesh(alone()), {.lr = 0.02});
+  const auto text = (at::arange(7) + at::arange(5).unsqueeze(1)).remainder(5).to(device());
+  for (int step = 0; step < 60; ++step) {
+    optimizer.zero_grad();
+    gpt.loss_sum(text.slice(1, 0, 6), text.slice(1, 1), {gpt.layout(6)}).backward();
+    optimizer.step();
+  }
+  gpt.eval();
+  CHECK(models::generate(gpt, {3}, {.tokens = 9, .context = 6, .temperature = 0.3}) ==
+        std::vector<int64_t>{4, 0, 1, 2, 3, 4, 0, 1, 2});
+}
+
+TEST_CASE("patches are row-major and channel-last", "[models]") {
+  const auto volume = at::arange(2 * 4 * 2 * 6).view({1, 2, 4, 2, 6});
+  const auto patches = models::patchify(volume, 2);
+  REQUIRE(patches.sizes() == at::IntArrayRef{1, 6, 16});
+  // Patch 4 is the second along the depth and the second along the width.
+  const auto box = volume[0].slice(1, 2, 4).slice(3, 2, 4);
+  CHECK(at::equal(patches[0][4], box.permute({1, 2, 3, 0}).flatten()));
+  CHECK(models::patchify(volume.select(2, 0), 2).sizes() == at::IntArrayRef{1, 3, 8});
+  CHECK_THROWS_WITH(models::patchify(volume, 4), ContainsSubstring("does not divide"));
+}
+
+TEST_CASE("FLOP counts match the published ones", "[models]") {
+  // GPT-2 124M: 6 for each of its 123.5 million matrix weights, and 57 million for attention.
+  const models::GptOptions gpt2{{.layers = 12, .hidden = 768, .heads = 12}, 50257, 1024};
+  CHECK_THAT(models::training_flops(gpt2, 1024) / 1024, WithinRel(797.8e6, 1e-3));
+  // ViT-B/16 at 224 pixels: 17.56 billion multiply-adds forward.
+  const models::VitOptions vit{gpt2.transformer, 196, 768, 1000};
+  CHECK_THAT(models::training_flops(vit) / 6, WithinRel(17.56e9, 1e-3));
+}
+
+TEST_CASE("shapes that cannot work are refused with their values", "[models]") {
+  auto options = kSmall;
+  options.heads = 3;
+  CHECK_THROWS_WITH(models::Gpt({options, 11, 4}), ContainsSubstring("3 heads do not divide"));
+  const models::Gpt gpt({kSmall, 11, 4});
+  CHECK_THROWS_WITH(gpt.forward(at::zeros({1, 5}, at::kLong), {gpt.layout(5)}),
+                    ContainsSubstring("longer than the 4 learned positions"));
+}
+
+}  // namespace vitpar::test

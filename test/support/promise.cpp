@@ -1,0 +1,104 @@
+#include "support/promise.h"
+
+#include <cmath>
+
+#include "support/check.h"
+
+namespace vitpar::test {
+namespace {
+
+Run one_rank(config::Program program, const std::string& flags) {
+  static std::map<std::string, Run> known;
+  if (!known.contains(flags)) {
+    known[flags] = record_run(program, words(flags), 1);
+  }
+  return known[flags];
+}
+
+double distance(const at::Tensor& a, const at::Tensor& b) { return (a - b).norm().item<double>(); }
+double length(const at::Tensor& a) { return a.norm().item<double>(); }
+
+at::Tensor series(const Run& run, double train::StepRecord::* member) {
+  std::vector<double> values;
+  values.reserve(run.steps.size());
+  for (const auto& step : run.steps) {
+    values.push_back(step.*member);
+  }
+  return at::tensor(values, at::kDouble);
+}
+
+// Such as a key bias's, which the softmax cancels.
+bool truly_zero(const Run& fp64, const std::string& name) {
+  return length(fp64.gradients.at(name)) < 1e-13 * fp64.steps[0].grad_norm;
+}
+
+void check_exact(const Run& run, const Run& reference, const Run& fp64, bool is_fp64) {
+  const double scalar_tolerance = is_fp64 ? 1e-10 : 1e-4;
+  const double tensor_tolerance = is_fp64 ? 1e-9 : 1e-3;
+  for (size_t step = 0; step < run.steps.size(); ++step) {
+    CAPTURE(step);
+    CHECK_THAT(run.steps[step].loss, WithinRel(reference.steps[step].loss, scalar_tolerance));
+    CHECK_THAT(run.steps[step].grad_norm,
+               WithinRel(reference.steps[step].grad_norm, scalar_tolerance));
+  }
+  CHECK_THAT(run.evaluation.loss, WithinRel(reference.evaluation.loss, scalar_tolerance));
+  CHECK((!is_fp64 || run.evaluation.accuracy == reference.evaluation.accuracy));
+  for (const auto& [name, gradient] : reference.gradients) {
+    CAPTURE(name);
+    if (truly_zero(fp64, name)) {
+      CHECK(distance(run.gradients.at(name), gradient) <=
+            tensor_tolerance * reference.steps[0].grad_norm);
+      CHECK(
+          (!is_fp64 || distance(run.final.at(name), reference.final.at(name)) <= tensor_tolerance));
+    } else {
+      CHECK(error(run.gradients.at(name), gradient) <= tensor_tolerance);
+      CHECK(error(run.final.at(name), reference.final.at(name)) <= tensor_tolerance);
+    }
+  }
+}
+
+void check_rounded(const Run& run, const Run& reference, const Run& fp64) {
+  constexpr double kEpsilon = 0x1p-7;
+  const auto check = [&](const at::Tensor& value, const at::Tensor& alone, const at::Tensor& truth,
+                         double size) {
+    CHECK(distance(value, truth) <= 3 * distance(alone, truth) + kEpsilon * size);
+  };
+  for (const auto member : {&train::StepRecord::loss, &train::StepRecord::grad_norm}) {
+    const auto truth = series(fp64, member);
+    check(series(run, member), series(reference, member), truth, length(truth));
+  }
+  for (const auto& [name, gradient] : fp64.gradients) {
+    CAPTURE(name);
+    const bool zero = truly_zero(fp64, name);
+    check(run.gradients.at(name), reference.gradients.at(name), gradient,
+          zero ? fp64.steps[0].grad_norm : length(gradient));
+    if (!zero) {
+      const auto& weight = fp64.final.at(name);
+      check(run.final.at(name), reference.final.at(name), weight, length(weight));
+    }
+  }
+}
+
+}  // namespace
+
+void check_promise(config::Program program, const std::string& model, const std::string& precision,
+                   int ranks, const std::string& layout) {
+  CAPTURE(model, precision, ranks, layout);
+  const auto common = model + " --train-iters 10 --deterministic-mode ";
+  const Run fp64 = one_rank(program, common + "--fp64");
+  const Run reference = one_rank(program, common + precision);
+  const Run run = record_run(program, words(concat(common, precision, " ", layout)), ranks);
+
+  REQUIRE(run.initial.size() == reference.initial.size());
+  for (const auto& [name, weight] : reference.initial) {
+    CAPTURE(name);
+    CHECK(at::equal(run.initial.at(name), weight));
+  }
+  if (precision == "--bf16") {
+    check_rounded(run, reference, fp64);
+  } else {
+    check_exact(run, reference, fp64, precision == "--fp64");
+  }
+}
+
+}  // namespace vitpar::test

@@ -1,0 +1,89 @@
+#include "support/run.h"
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+#include <iterator>
+#include <sstream>
+
+#include "support/ranks.h"
+#include "vitpar/config/command.h"
+
+namespace vitpar::test {
+namespace {
+
+// This rank's pieces of `flat`, in whole tensors that are NaN elsewhere.
+TensorMap place_pieces(const optim::Gradients& gradients, const at::Tensor& flat,
+                       double scale = 1) {
+  TensorMap tensors;
+  for (const auto& slot : gradients.slots()) {
+    for (const auto& piece : dist::pieces(slot.name, slot.parameter)) {
+      auto box = tensors[piece.record.name] = at::full(piece.record.shape, NAN, at::kDouble);
+      for (int64_t dim = 0; dim < box.dim(); ++dim) {
+        box = narrow(box, dim, piece.record.box[dim]);
+      }
+      box.copy_(piece.of(slot.of(flat))).mul_(scale);
+    }
+  }
+  return tensors;
+}
+
+TensorMap assemble(const std::vector<Run>& ranks, TensorMap Run::* member) {
+  TensorMap whole;
+  for (const auto& rank : ranks) {
+    for (const auto& [name, held] : rank.*member) {
+      auto& known = whole.try_emplace(name, held).first->second;
+      require(!(known - held).abs().gt(0).any().item<bool>(), "replicas of ", name, " differ");
+      known = at::where(known.isnan(), held, known);
+    }
+  }
+  for (const auto& [name, tensor] : whole) {
+    require(!tensor.isnan().any().item<bool>(), "no rank holds a part of ", name);
+  }
+  return whole;
+}
+
+Run record_rank(const config::Settings& settings, const dist::World& world) {
+  train::Trainer trainer(settings, world);
+  const auto& optimizer = trainer.optimizer();
+  const auto& gradients = optimizer.gradients();
+  Run run{.initial = place_pieces(gradients, optimizer.master())};
+  for (int64_t step = 0; step < trainer.resolved().train_iters; ++step) {
+    const double norm = run.steps.emplace_back(trainer.step()).grad_norm;
+    if (step == 0) {
+      const double clip = settings.clip_grad;
+      const double unclip = clip > 0 ? std::max((norm + 1e-6) / clip, 1.0) : 1;
+      run.gradients = place_pieces(gradients, gradients.flat(), unclip);
+    }
+  }
+  run.final = place_pieces(gradients, optimizer.master());
+  if (settings.eval_iters != 0) {
+    run.evaluation = trainer.evaluate(data::Split::valid);
+  }
+  return run;
+}
+
+}  // namespace
+
+std::vector<std::string> words(const std::string& text) {
+  std::istringstream stream(text);
+  return {std::istream_iterator<std::string>(stream), {}};
+}
+
+Run record_run(config::Program program, const std::vector<std::string>& flags, int ranks) {
+  const auto settings = config::parse(program, flags).settings;
+  const auto runs =
+      on_ranks(ranks, [&](const dist::World& world) { return record_rank(settings, world); });
+  for (const auto& run : runs) {
+    require(std::ranges::equal(run.steps, runs[0].steps,
+                               [](const auto& a, const auto& b) {
+                                 return a.loss == b.loss && a.grad_norm == b.grad_norm;
+                               }) &&
+                run.evaluation.loss == runs[0].evaluation.loss,
+            "the ranks report different losses or norms");
+  }
+  return {runs[0].steps, runs[0].evaluation, assemble(runs, &Run::initial),
+          assemble(runs, &Run::gradients), assemble(runs, &Run::final)};
+}
+
+}  // namespace vitpar::test

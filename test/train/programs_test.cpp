@@ -1,0 +1,229 @@
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <set>
+#include <thread>
+
+#include "support/check.h"
+#include "support/process.h"
+#include "support/run.h"
+
+namespace vitpar::test {
+namespace {
+
+// `variables`, the program, then a tiny model with dropout and `flags`.
+std::vector<std::string> gpt_command(const std::string& flags, const std::string& variables = "") {
+  auto command = words(variables);
+  command.push_back(program("pretrain_gpt"));
+  for (auto& word : words(concat(
+           "--num-layers 1 --hidden-size 16 --num-attention-heads 2 --seq-length 8 --lr 1e-2 --fp64"
+           " --global-batch-size 6 --train-iters 5 --eval-iters 2 --metrics-file metrics.jsonl"
+           " --deterministic-mode --device ",
+           c10::DeviceTypeName(device().type(), true), " ", flags))) {
+    command.push_back(std::move(word));
+  }
+  return command;
+}
+
+const std::string kEndless = "--mock-data --train-iters 100000000 ";
+
+at::Tensor losses_of(Process& process) {
+  const int status = process.wait();
+  INFO(process.errors());
+  REQUIRE(status == 0);
+  std::vector<double> losses;
+  for (const auto& row : process.metrics()) {
+    losses.push_back(row.at("loss"));
+  }
+  return at::tensor(losses);
+}
+
+void check_one_error(Process& process, int status, const std::string& cause) {
+  CHECK(process.wait() == status);
+  const auto errors = process.errors();
+  CAPTURE(errors);
+  CHECK(errors.starts_with("error: "));
+  CHECK(std::ranges::count(errors, '\n') == 1);
+  CHECK_THAT(errors, ContainsSubstring(cause));
+}
+
+std::vector<pid_t> children_of(pid_t parent) {
+  std::vector<pid_t> children;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    const auto fields = words(read_file(entry.path() / "stat"));
+    if (fields.size() > 3 && fields[3] == std::to_string(parent)) {
+      children.push_back(std::stoi(fields[0]));
+    }
+  }
+  std::ranges::sort(children);
+  return children;
+}
+
+bool ends_soon(pid_t process) {
+  for (int attempt = 0; attempt < 1000; ++attempt) {
+    const auto fields = words(read_file(concat("/proc/", process, "/stat")));
+    if (fields.size() < 3 || fields[2] == "Z") {
+      return true;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  return false;
+}
+
+// The addresses at which the process listens for TCP, in the kernel's hexadecimal.
+std::set<std::string> listening_addresses(pid_t process) {
+  std::set<std::string> sockets;
+  for (const auto& entry : std::filesystem::directory_iterator(concat("/proc/", process, "/fd"))) {
+    std::error_code closed;
+    sockets.insert(std::filesystem::read_symlink(entry, closed));
+  }
+  std::set<std::string> addresses;
+  std::istringstream table(read_file("/proc/net/tcp") + read_file("/proc/net/tcp6"));
+  for (std::string line; std::getline(table, line);) {
+    const auto fields = words(line);
+    if (fields[3] == "0A" && sockets.contains("socket:[" + fields[9] + "]")) {
+      addresses.insert(fields[1].substr(0, fields[1].find(':')));
+    }
+  }
+  return addresses;
+}
+
+const std::set<std::string> kOnlyLoopback{"0100007F"};
+
+// The variables that start `rank` of two by hand, meeting at `port`.
+std::string by_hand(int rank, int port) {
+  return concat("RANK=", rank, " WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=", port);
+}
+
+int free_port() {
+  const int probe = socket(AF_INET, SOCK_STREAM, 0);
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof(address);
+  REQUIRE(bind(probe, reinterpret_cast<sockaddr*>(&address), size) == 0);
+  getsockname(probe, reinterpret_cast<sockaddr*>(&address), &size);
+  close(probe);
+  return ntohs(address.sin_port);
+}
+
+}  // namespace
+
+TEST_CASE("jobs that share a machine give one rank's run, however they start", "[train][device]") {
+  const int port = free_port();
+  Process one(gpt_command("--mock-data"));
+  Process two(gpt_command("--mock-data --nproc 2"));
+  Process three(gpt_command("--mock-data --nproc 3 --micro-batch-size 1"));
+  Process first(gpt_command("--mock-data", by_hand(0, port)));
+  Process second(gpt_command("--mock-data", by_hand(1, port)));
+  const auto expected = losses_of(one);
+  REQUIRE(expected.numel() == 7);  // five steps, validation and test
+  for (auto* process : {&two, &three, &first}) {
+    CHECK(error(losses_of(*process), expected) < 1e-10);
+  }
+  CHECK(second.wait() == 0);
+  CHECK(second.output().empty());
+  CHECK_THAT(three.output(), ContainsSubstring("3 data-parallel x 2 accumulated x 1"));
+  CHECK(three.errors().empty());
+}
+
+TEST_CASE("a GPT learns a text and samples from it", "[train][device]") {
+  const Scratch scratch;
+  std::string text;
+  for (int i = 0; i < 500; ++i) {
+    text += "any layout ";
+  }
+  Process process(gpt_command(
+      "--nproc 2 --train-iters 200 --lr 3e-2 --hidden-dropout 0 --attention-dropout 0 --split 9,1"
+      " --eval-interval 150 --sample-tokens 12 --sample-prompt lay --data-path " +
+      scratch.write("a,b.txt", text).string()));
+  const auto losses = losses_of(process);
+  CHECK(losses.numel() == 202);
+  CHECK_THAT(losses[0].item<double>(), WithinAbs(std::log(256), 0.1));
+  CHECK(losses[-1].item<double>() < 0.3);
+  CHECK_THAT(process.output(), ContainsSubstring("sample:\nlayout any layo"));
+}
+
+TEST_CASE("--exit-interval stops early, with no evaluation", "[train]") {
+  Process process(gpt_command("--mock-data --exit-interval 3"));
+  CHECK(losses_of(process).numel() == 3);
+}
+
+TEST_CASE("an error is printed once, with its exit status", "[train]") {
+  const auto [flags, status, cause] = GENERATE(table<std::string, int, std::string>({
+      {"--mock-data --no-such-flag", 2, "--no-such-flag"},
+      {"--mock-data --global-batch-size 7", 2, "--global-batch-size 7"},
+      {"--data-path absent.txt", 2, "absent.txt"},                     // found by every rank
+      {"--mock-data --metrics-file /proc/none/m", 2, "/proc/none/m"},  // by rank 0 alone
+      {"--mock-data --lr 1e300", 1, "the weights were not updated"},
+  }));
+  Process process(gpt_command(flags + " --nproc 3"));
+  check_one_error(process, status, cause);
+}
+
+TEST_CASE("a launcher's variables are checked", "[train]") {
+  const auto [variables, cause] = GENERATE(table<std::string, std::string>({
+      {"WORLD_SIZE=2", "RANK is not set"},
+      {"WORLD_SIZE=2 RANK=2", "RANK is '2'"},
+      {"WORLD_SIZE=2 RANK=1", "MASTER_ADDR"},
+      {"OMPI_COMM_WORLD_SIZE=4", "one of several processes"},
+  }));
+  Process process(gpt_command("--mock-data", variables));
+  check_one_error(process, 2, cause);
+}
+
+TEST_CASE("a local job listens on loopback only", "[train]") {
+  Process launcher(gpt_command(kEndless + "--nproc 2"));
+  const int port = free_port();
+  const Process first(gpt_command(kEndless, by_hand(0, port)));
+  const Process second(gpt_command(kEndless, by_hand(1, port)));
+  launcher.wait_for_first_step();
+  first.wait_for_first_step();
+  auto ranks = children_of(launcher.id());
+  REQUIRE(ranks.size() == 2);
+  ranks.push_back(first.id());
+  for (const pid_t rank : ranks) {
+    CHECK(listening_addresses(rank) == kOnlyLoopback);
+  }
+  CHECK(listening_addresses(launcher.id()).empty());
+}
+
+TEST_CASE("a killed or stalled process ends the whole job", "[train]") {
+  const Scratch temporary;
+  Process launcher(gpt_command(kEndless + "--nproc 2 --distributed-timeout-minutes 0.1",
+                               "TMPDIR=" + temporary.path().string()));
+  launcher.wait_for_first_step();
+  const auto ranks = children_of(launcher.id());
+  REQUIRE(ranks.size() == 2);
+  SECTION("a rank is killed") {
+    kill(ranks[1], SIGKILL);
+    check_one_error(launcher, 1, "was killed by signal 9");
+    CHECK(std::filesystem::is_empty(temporary.path()));
+  }
+  SECTION("a rank stalls") {
+    kill(ranks[1], SIGSTOP);
+    check_one_error(launcher, 1, "all_reduce failed");
+  }
+  SECTION("the launcher is asked to stop") {
+    kill(launcher.id(), SIGTERM);
+    CHECK(launcher.wait() == 128 + SIGTERM);
+    CHECK(std::filesystem::is_empty(temporary.path()));
+  }
+  SECTION("the launcher is killed") { kill(launcher.id(), SIGKILL); }
+  CHECK(std::ranges::all_of(ranks, ends_soon));
+}
+
+TEST_CASE("the programs describe themselves", "[train]") {
+  for (const char* name : {"pretrain_gpt", "pretrain_vit", "vitpar"}) {
+    Process version({program(name), "--version"});
+    Process help({program(name), "--help"});
+    CHECK(version.wait() + help.wait() == 0);
+    CHECK_THAT(version.output(), ContainsSubstring("LibTorch 2.") && ContainsSubstring("gloo"));
+    CHECK_THAT(help.output(), ContainsSubstring("--nproc"));
+  }
+  Process absent({program("vitpar"), "launch", "--nproc=2", "./absent"});
+  check_one_error(absent, 2, "cannot run ./absent");
+}
+
+}  // namespace vitpar::test
