@@ -96,9 +96,9 @@ TEST_CASE("FLOP counts match the published ones", "[models]") {
   // GPT-2 124M: 6 for each of its 123.5 million matrix weights, and 57 million for attention.
   const models::GptOptions gpt2{{.layers = 12, .hidden = 768, .heads = 12}, 50257, 1024};
   CHECK_THAT(models::training_flops(gpt2, 1024) / 1024, WithinRel(797.8e6, 1e-3));
-  // ViT-B/16 at 224 pixels: 17.56 billion multiply-adds forward.
+  // ViT-B/16 at 224 pixels: 17.56 billion multiply-adds forward, 116 million of them for patches.
   const models::VitOptions vit{gpt2.transformer, 196, 768, 1000};
-  CHECK_THAT(models::training_flops(vit) / 6, WithinRel(17.56e9, 1e-3));
+  CHECK_THAT(models::training_flops(vit), WithinRel(6 * 17.56e9 - 2 * 116e6, 1e-3));
 }
 
 TEST_CASE("shapes that cannot work are refused with their values", "[models]") {

@@ -23,10 +23,11 @@ inline double training_flops(const GptOptions& options, int64_t tokens) {
 
 inline double training_flops(const VitOptions& options) {
   const int64_t hidden = options.transformer.hidden;
-  const int64_t ends = hidden * (options.patches * options.patch_elements + options.classes +
-                                 (options.tanh_head ? hidden : 0));
+  const int64_t embedding = options.patches * options.patch_elements;
+  const int64_t head = options.classes + (options.tanh_head ? hidden : 0);
+  // The patches need no gradient, which saves their projection one product of the three.
   return training_flops(options.transformer, options.tokens(), false) +
-         6 * static_cast<double>(ends);
+         static_cast<double>(hidden * (4 * embedding + 6 * head));
 }
 
 }  // namespace vitpar::models
