@@ -28,7 +28,7 @@ build: fetch
 demo: build
 	@cat README.md docs/*.md LICENSE > $(BUILD)/demo.txt
 	$(BUILD)/bin/pretrain_gpt --preset gpt-tiny --nproc 2 --data-path $(BUILD)/demo.txt \
-	  --train-iters 400 --sample-tokens 200
+	  --train-iters 1000 --sample-tokens 200
 	$(BUILD)/bin/pretrain_vit --preset vit-tiny --nproc 2 --shapes-data --train-iters 300
 
 test: setup-tests
@@ -46,6 +46,7 @@ interop: setup-tests setup-dev
 bench: build setup-dev
 	@$(COMPILE) vitpar_benchmarks
 	@$(DEV_ENV) python bench/run.py $(ARGS)
+	@$(if $(ARGS),,$(BUILD)/bench/sequence)
 
 lint: setup-tests setup-dev
 	@$(DEV_ENV) scripts/lint.sh

@@ -160,9 +160,12 @@ void rope_rotates_pairs(Check& c) {
   }
 }
 
-void eod_mask_has_a_token(Check& c) {
-  if (c.settings.eod_mask_loss && !c.settings.eod_id) {
-    c.fail("--eod-mask-loss needs --eod-id, the token that ends a document");
+void documents_have_an_end_token(Check& c) {
+  for (const std::string_view name :
+       {"eod-mask-loss", "reset-attention-mask", "reset-position-ids"}) {
+    if (c.is_set(name) && !c.settings.eod_id) {
+      c.fail("{} needs --eod-id, the token that ends a document", c.flag(name));
+    }
   }
 }
 
@@ -198,6 +201,42 @@ void statistics_match_channels(Check& c) {
       c.fail("{} has {} values for {}; give one, or one per channel", c.flag(name), count,
              c.flag("num-channels"));
     }
+  }
+}
+
+void degrees_divide_the_world(Check& c) {
+  const Settings& s = c.settings;
+  const int64_t replica = s.tensor_model_parallel_size * s.ulysses_size * c.resolved.ring_size;
+  if (c.resolved.world_size % replica != 0) {
+    c.fail("a job of {} rank{} is not a multiple of {} tensor x {} Ulysses x {} ring ranks; {}",
+           c.resolved.world_size, c.resolved.world_size == 1 ? "" : "s",
+           s.tensor_model_parallel_size, s.ulysses_size, c.resolved.ring_size,
+           nearest_multiples(c.resolved.world_size, replica));
+  }
+}
+
+void tensor_ranks_divide_heads(Check& c) {
+  const int64_t groups = c.resolved.num_query_groups;
+  if (groups % c.settings.tensor_model_parallel_size != 0) {
+    c.fail(
+        "{} does not divide the {} {}; those that do are {}. --ulysses-size and --ring-size take "
+        "any value",
+        c.flag("tensor-model-parallel-size"), groups,
+        groups == c.settings.num_attention_heads ? "attention heads" : "query groups",
+        divisors_of(groups));
+  }
+}
+
+// A ViT's tokens may come from its data. `SequenceLayout` checks those when the model is built.
+void every_rank_has_a_token(Check& c) {
+  const Settings& s = c.settings;
+  const int64_t tensor = s.sequence_parallel ? s.tensor_model_parallel_size : 1;
+  const int64_t ranks = c.resolved.ring_size * s.ulysses_size * tensor;
+  if (s.seq_length && *s.seq_length < ranks) {
+    c.fail(
+        "{} cannot be spread over {} ring x {} Ulysses x {} sequence-parallel tensor ranks; it "
+        "needs at least {} tokens, or a product of at most {}",
+        c.flag("seq-length"), c.resolved.ring_size, s.ulysses_size, tensor, ranks, *s.seq_length);
   }
 }
 
@@ -253,11 +292,14 @@ constexpr std::array kRules{
     rope_is_for_gpt,
     rotary_options_have_rope,
     rope_rotates_pairs,
-    eod_mask_has_a_token,
+    documents_have_an_end_token,
     eod_is_in_vocabulary,
     split_is_readable,
     patches_tile_the_image,
     statistics_match_channels,
+    degrees_divide_the_world,
+    tensor_ranks_divide_heads,
+    every_rank_has_a_token,
     ranks_share_the_global_batch,
     run_has_an_iteration,
     rate_does_not_rise,

@@ -27,7 +27,10 @@ void require_valid_values(const Settings& settings) {
 }
 
 void derive_layout(const Settings& s, Resolved& r) {
-  r.data_parallel_size = r.world_size;
+  r.ring_size = s.context_parallel_size.value_or(s.ring_size);
+  // If the degrees do not divide the world, a rule reports it.
+  const int64_t replica = s.tensor_model_parallel_size * s.ulysses_size * r.ring_size;
+  r.data_parallel_size = r.world_size % replica == 0 ? r.world_size / replica : 1;
   r.global_batch_size =
       s.global_batch_size.value_or(s.micro_batch_size.value_or(0) * r.data_parallel_size);
   const int64_t per_rank = r.global_batch_size / r.data_parallel_size;

@@ -49,6 +49,7 @@ const std::vector<std::vector<std::string_view>>& alternatives() {
       {"lr-warmup-iters", "lr-warmup-samples", "lr-warmup-fraction"},
       {"lr-decay-iters", "lr-decay-samples"},
       {"bf16", "fp64"},
+      {"ring-size", "context-parallel-size"},
   };
   return kGroups;
 }

@@ -14,7 +14,7 @@ struct Closure : torch::CustomClassHolder {
   std::vector<bool> defined;  // autograd sees only the inputs that are
 };
 
-struct Operation : torch::autograd::Function<Operation> {
+struct ClosureFunction : torch::autograd::Function<ClosureFunction> {
   static Tensors forward(AutogradContext* context, at::TensorList /*defined_inputs*/,
                          const std::function<Taped(AutogradContext*)>* run) {
     Taped taped = (*run)(context);
@@ -60,7 +60,7 @@ Tensors differentiable(const Tensors& inputs, c10::function_ref<Taped()> forward
     context->saved_data["closure"] = at::IValue::make_capsule(closure);
     return taped;
   };
-  return Operation::apply(at::TensorList(defined), &run);
+  return ClosureFunction::apply(at::TensorList(defined), &run);
 }
 
 }  // namespace vitpar::dist

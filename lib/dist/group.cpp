@@ -13,17 +13,27 @@ namespace vitpar::dist {
 struct Group::Link {
   c10::intrusive_ptr<c10d::Backend> backend;
   bool gloo = false;
+  Observer observer;
+  std::vector<int> ranks;
 };
 
 // One operation: stages its tensors, keeps them alive and turns the back end's failures into errors
 // that name it.
 class Group::Call {
  public:
-  Call(const Group& group, const char* operation)
+  Call(const Group& group, Operation operation)
       : link_(group.link_),
         wire_(link_->gloo ? at::kCPU : group.device_),
-        operation_(operation),
-        group_(group.name_) {}
+        operation_(std::move(operation)) {
+    operation_.group = group.name_;
+    if (link_->observer) {
+      operation_.ranks = link_->ranks;
+      for (const auto& send : operation_.sends) {
+        operation_.sent_bytes += send.peer == group.rank_ ? 0 : send.bytes;
+      }
+      link_->observer(operation_);
+    }
+  }
 
   at::Tensor input(const at::Tensor& tensor) {
     return inputs_.emplace_back(tensor.detach().to(wire_).contiguous());
@@ -71,21 +81,47 @@ class Group::Call {
     try {
       action();
     } catch (const std::exception& cause) {
-      throw CommunicationError(concat(operation_, " failed on rank ", link_->backend->getRank(),
-                                      " of the ", group_, " group: ", first_line(cause)));
+      throw CommunicationError(concat(operation_.name, " failed on rank ",
+                                      link_->backend->getRank(), " of the ", operation_.group,
+                                      " group: ", first_line(cause)));
     }
   }
 
   std::shared_ptr<const Link> link_;
   at::Device wire_;
-  const char* operation_;
-  std::string group_;
+  Operation operation_;
   Tensors inputs_;
   std::vector<c10::intrusive_ptr<c10d::Work>> works_;
   std::vector<std::function<void()>> after_;
 };
 
 namespace {
+
+// A collective in which `laps` times the tensor, less this rank's part, goes round a ring.
+Operation collective(const char* name, const at::Tensor& whole, int size, int laps = 1) {
+  const auto bytes = static_cast<int64_t>(whole.nbytes());
+  return {.name = name, .bytes = bytes, .sent_bytes = laps * bytes * (size - 1) / size};
+}
+
+std::vector<Operation::Message> messages(const at::Tensor& tensor,
+                                         const std::vector<int64_t>& rows) {
+  const auto row_bytes =
+      static_cast<int64_t>(tensor.nbytes()) / std::max<int64_t>(tensor.size(0), 1);
+  std::vector<Operation::Message> list(rows.size());
+  for (size_t peer = 0; peer < rows.size(); ++peer) {
+    list[peer] = {static_cast<int>(peer), rows[peer] * row_bytes};
+  }
+  return list;
+}
+
+std::vector<Operation::Message> messages(const std::vector<Transfer>& transfers) {
+  std::vector<Operation::Message> list;
+  list.reserve(transfers.size());
+  for (const auto& [tensor, peer] : transfers) {
+    list.push_back({peer, static_cast<int64_t>(tensor.nbytes())});
+  }
+  return list;
+}
 
 Work copy_locally(const at::Tensor& output, const at::Tensor& input) {
   output.detach().copy_(input.detach().reshape(output.sizes()));
@@ -140,11 +176,20 @@ Group Group::named(std::string name) const {
   return group;
 }
 
+Group Group::observed(Observer observer, std::vector<int> ranks) const {
+  Group group = *this;
+  if (link_) {
+    group.link_ = std::make_shared<const Link>(
+        Link{link_->backend, link_->gloo, std::move(observer), std::move(ranks)});
+  }
+  return group;
+}
+
 Work Group::all_reduce(const at::Tensor& tensor, Reduce reduce) const {
   if (!link_) {
     return {};
   }
-  Call call(*this, "all_reduce");
+  Call call(*this, collective("all_reduce", tensor, size_, 2));
   Tensors tensors{call.output(tensor, /*is_input_too=*/true)};
   c10d::AllreduceOptions options;
   options.reduceOp = reduce == Reduce::sum ? c10d::ReduceOp::SUM : c10d::ReduceOp::MAX;
@@ -157,7 +202,7 @@ Work Group::broadcast(const at::Tensor& tensor, int root) const {
   if (!link_) {
     return {};
   }
-  Call call(*this, "broadcast");
+  Call call(*this, collective("broadcast", tensor, size_));
   Tensors tensors{rank_ == root ? call.input(tensor) : call.output(tensor)};
   c10d::BroadcastOptions options;
   options.rootRank = root;
@@ -170,7 +215,7 @@ Work Group::all_gather(const at::Tensor& output, const at::Tensor& input) const 
   if (!link_) {
     return copy_locally(output, input);
   }
-  Call call(*this, "all_gather");
+  Call call(*this, collective("all_gather", output, size_));
   auto whole = call.output(output).view(-1);
   auto part = call.input(input).view(-1);
   call.issue([&](c10d::Backend& backend) { return backend._allgather_base(whole, part); });
@@ -182,7 +227,7 @@ Work Group::reduce_scatter(const at::Tensor& output, const at::Tensor& input) co
   if (!link_) {
     return copy_locally(output, input);
   }
-  Call call(*this, "reduce_scatter");
+  Call call(*this, collective("reduce_scatter", input, size_));
   auto whole = call.input(input).view({size_, output.numel()});
   if (link_->gloo) {
     // Gloo's own reduce-scatter is several times slower than an all-to-all and a local sum.
@@ -204,7 +249,9 @@ Work Group::all_to_all(const at::Tensor& output, const at::Tensor& input,
   if (!link_) {
     return copy_locally(output, input);
   }
-  Call call(*this, "all_to_all");
+  Call call(*this, {.name = "all_to_all",
+                    .sends = messages(input, input_rows),
+                    .receives = messages(output, output_rows)});
   auto received = call.output(output);
   auto sent = call.input(input);
   call.issue([&](c10d::Backend& backend) {
@@ -236,7 +283,7 @@ Work Group::exchange(const std::vector<Transfer>& sends,
   // NCCL runs separate sends and receives one after the other, so two ranks that both send first
   // would wait for ever.
   const bool grouped = link_->backend->supportsCoalescing();
-  Call call(*this, "exchange");
+  Call call(*this, {.name = "exchange", .sends = messages(sends), .receives = messages(receives)});
   if (grouped) {
     link_->backend->startCoalescing();
   }

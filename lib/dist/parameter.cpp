@@ -86,8 +86,9 @@ at::Tensor make_parameter(const std::vector<Record>& records, uint64_t seed,
     }
     held.push_back({record, {rows, rows + extent.front()}});
     rows += std::exchange(extent.front(), 0);
-    require(shape.empty() || shape == extent, "make_parameter: the rows of ", record.name,
-            " are not as wide as those of ", records.front().name);
+    require((shape.empty() || shape == extent) && record.role == records.front().role,
+            "make_parameter: ", record.name, " differs from ", records.front().name,
+            " in the width of its rows or in its role");
     shape = extent;
   }
   shape.front() = round_up(rows, row_multiple);

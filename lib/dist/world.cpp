@@ -39,10 +39,10 @@ int gpu_count() { return at::hasCUDA() ? at::detail::getCUDAHooks().deviceCount(
 // before its peers lose it.
 class World::Connector {
  public:
-  Connector(Job job, at::Device device, const std::optional<Transport>& asked)
-      : job_(std::move(job)), device_(device) {
+  Connector(Job job, at::Device device, const WorldOptions& options)
+      : job_(std::move(job)), device_(device), observer_(options.observer) {
     const bool gpu_each = device.is_cuda() && has_nccl() && job_.local_size <= gpu_count();
-    transport_ = asked.value_or(gpu_each ? Transport::nccl : Transport::gloo);
+    transport_ = options.transport.value_or(gpu_each ? Transport::nccl : Transport::gloo);
     // A second World over the same store must not read the first one's keys.
     generation_ = job_.store->add(concat("worlds/", job_.rank), 1);
   }
@@ -62,7 +62,8 @@ class World::Connector {
         .timeout = job_.timeout};
     try {
       const auto open = transport_ == Transport::nccl ? connect_nccl : connect_gloo;
-      return groups_.emplace(ranks, Group(open(connection), device_)).first->second;
+      const auto group = Group(open(connection), device_).observed(observer_, ranks);
+      return groups_.emplace(ranks, group).first->second;
     } catch (const std::exception& cause) {
       throw CommunicationError(concat("rank ", job_.rank, " cannot connect to the other ",
                                       ranks.size() - 1, " of its group: ", first_line(cause)));
@@ -72,6 +73,7 @@ class World::Connector {
  private:
   Job job_;
   at::Device device_;
+  Observer observer_;
   Transport transport_ = Transport::gloo;
   int64_t generation_ = 0;
   std::map<std::vector<int>, Group> groups_;
@@ -87,7 +89,7 @@ World::World(const Job& job, const WorldOptions& options)
     require(device().is_cuda(), "NCCL cannot run on the device ", device(), "; use gloo");
   }
   if (job.store) {
-    connector_ = std::make_shared<Connector>(job, device(), options.transport);
+    connector_ = std::make_shared<Connector>(job, device(), options);
     std::vector<int> ranks(job.size);
     std::iota(ranks.begin(), ranks.end(), 0);
     all_ = connector_->connect(ranks);

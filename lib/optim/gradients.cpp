@@ -11,7 +11,6 @@
 #include <set>
 #include <unordered_set>
 
-#include "vitpar/dist/parameter.h"
 #include "vitpar/ops/accumulate.h"
 
 namespace vitpar::optim {
@@ -21,7 +20,13 @@ namespace {
 // so its error does not grow with the model.
 constexpr int64_t kRow = 128;
 
-// The trainable parameters, each once, last first: that is roughly the order of backward.
+// Whether other tensor ranks hold the same parameter.
+bool is_shared(const Slot& slot, const dist::Mesh& mesh) {
+  return slot.role != dist::Role::cut && mesh.tensor().size() > 1;
+}
+
+// The trainable parameters, each once, last first: that is roughly the order of backward. The
+// shared ones, which are small, come after the others.
 std::vector<Slot> lay_out(const NamedParameters& parameters, const dist::Mesh& mesh) {
   std::vector<Slot> slots;
   std::unordered_set<const void*> seen;
@@ -33,22 +38,24 @@ std::vector<Slot> lay_out(const NamedParameters& parameters, const dist::Mesh& m
     }
     require(parameter.device() == mesh.device(), "the parameter ", item.key(), " is on ",
             parameter.device(), " but the mesh is on ", mesh.device(), "; move the model first");
-    for (const auto& piece : dist::pieces(item.key(), parameter)) {
+    const auto pieces = dist::pieces(item.key(), parameter);
+    for (const auto& piece : pieces) {
       require(record_names.insert(piece.record.name).second, "two parameters are called ",
               piece.record.name,
               ", so they would start equal; give each module its own Scope path");
     }
     if (!dist::has_records(parameter)) {
-      mesh.replicas().broadcast(parameter, 0).wait();
+      mesh.stage().broadcast(parameter, 0).wait();
     }
     if (parameter.requires_grad()) {
       require(parameter.is_floating_point(), "the parameter ", item.key(), " is ",
               parameter.dtype(), "; only real floating-point parameters can be trained");
-      slots.push_back({item.key(), parameter});
+      slots.push_back({item.key(), parameter, pieces.front().record.role});
     }
   }
   require(!slots.empty(), "there is no parameter to train");
   std::ranges::reverse(slots);
+  std::ranges::stable_partition(slots, [&](const Slot& slot) { return !is_shared(slot, mesh); });
   for (size_t i = 1; i < slots.size(); ++i) {
     slots[i].offset = slots[i - 1].offset + round_up(slots[i - 1].parameter.numel(), kRow);
   }
@@ -73,9 +80,18 @@ class Gradients::State {
             "Gradients: the clip must not be negative and a bucket needs an element");
     for (size_t i = 0; i < slots.size(); ++i) {
       const int64_t end = i + 1 < slots.size() ? slots[i + 1].offset : flat.numel();
-      if (buckets_.empty() || buckets_.back().elements.size() >= options.bucket_elements) {
-        buckets_.push_back({.elements = {slots[i].offset, end}});
+      const bool shared = is_shared(slots[i], mesh);
+      if (buckets_.empty() || buckets_.back().elements.size() >= options.bucket_elements ||
+          buckets_.back().shared != shared) {
+        buckets_.push_back({.elements = {slots[i].offset, end}, .shared = shared});
       }
+      // Each tensor rank has this whole gradient, and only the first's goes into the sum. That
+      // keeps the copies bit-identical, which equal but separate sums would not on a GPU.
+      const bool partial = slots[i].role == dist::Role::residual && mesh.residual().size() > 1;
+      if (shared && !partial && mesh.tensor().rank() > 0) {
+        buckets_.back().duplicates.push_back(slots[i].of(flat));
+      }
+      first_shared_ = shared ? first_shared_ : end;
       buckets_.back().elements.end = end;
       ++buckets_.back().members;
       trackers_.push_back({.bucket = buckets_.size() - 1});
@@ -157,6 +173,8 @@ class Gradients::State {
  private:
   struct Bucket {
     Span elements;
+    bool shared = false;  // summed over the tensor ranks too
+    Tensors duplicates;
     int64_t members = 0;
     int64_t complete = 0;
     dist::Work work;
@@ -208,7 +226,11 @@ class Gradients::State {
 
   void launch_next() {
     auto& bucket = buckets_[launched_++];
-    bucket.work = mesh_.replicas().all_reduce(narrow(flat, 0, bucket.elements));
+    for (const auto& duplicate : bucket.duplicates) {
+      duplicate.zero_();
+    }
+    const auto& group = bucket.shared ? mesh_.stage() : mesh_.replicas();
+    bucket.work = group.all_reduce(narrow(flat, 0, bucket.elements));
   }
 
   void wait_for_buckets() {
@@ -217,15 +239,21 @@ class Gradients::State {
     }
   }
 
-  // Each replica squares its share of the rows. One all-reduce then gives every rank the same bits.
+  // The ranks that hold the same elements each square a share of them.
+  at::Tensor own_squares(Span elements, const dist::Group& holders) const {
+    const auto rows = narrow(flat, 0, elements).view({elements.size() / kRow, kRow});
+    const auto share = narrow(rows, 0, split(rows.size(0), holders.size(), holders.rank()));
+    return at::linalg_vector_norm(share, 2, 1).to(at::kDouble).square().sum();
+  }
+
+  // One all-reduce gives every rank the same bits.
   StepResult measure(const at::Tensor& loss) const {
-    const auto& replicas = mesh_.replicas();
-    const auto rows = flat.view({-1, kRow});
-    const auto share = narrow(rows, 0, split(rows.size(0), replicas.size(), replicas.rank()));
-    const auto squares = at::linalg_vector_norm(share, 2, 1).to(at::kDouble).square().sum();
+    const auto squares = own_squares({0, first_shared_}, mesh_.replicas()) +
+                         own_squares({first_shared_, flat.numel()}, mesh_.stage());
     require(!loss.defined() || loss.numel() == 1, "the loss must be one number");
-    const auto own_loss =
-        loss.defined() ? loss.detach().reshape({}).to(squares.options()) : at::zeros_like(squares);
+    const auto own_loss = loss.defined() && mesh_.tensor().rank() == 0
+                              ? loss.detach().reshape({}).to(squares.options())
+                              : at::zeros_like(squares);
     const auto totals = at::stack({own_loss, squares});
     mesh_.world().all_reduce(totals).wait();
     const auto host = totals.cpu();
@@ -236,6 +264,7 @@ class Gradients::State {
   GradientOptions options_;
   std::vector<Bucket> buckets_;
   std::vector<Tracker> trackers_;
+  int64_t first_shared_ = 0;
   size_t launched_ = 0;
   int64_t expected_passes_ = 0;
   bool open_ = false;

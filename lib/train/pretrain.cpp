@@ -22,19 +22,35 @@ int64_t count_parameters(const torch::nn::Module& model) {
   return count;
 }
 
+// Such as " (2 data x 2 ring)", where the ranks do more than share the batch.
+std::string describe_axes(const dist::Mesh& mesh) {
+  std::vector<std::string> axes;
+  for (const auto& [name, group] :
+       {std::pair{"data", mesh.data()},
+        {"ring", mesh.ring()},
+        {"Ulysses", mesh.ulysses()},
+        {mesh.residual().size() > 1 ? "sequence-parallel tensor" : "tensor", mesh.tensor()}}) {
+    if (group.size() > 1) {
+      axes.push_back(concat(group.size(), " ", name));
+    }
+  }
+  return mesh.data().size() == mesh.world().size() ? "" : concat(" (", c10::Join(" x ", axes), ")");
+}
+
 std::string describe(const config::Settings& settings, Trainer& trainer) {
   const auto& resolved = trainer.resolved();
   const auto& world = trainer.mesh().world();
   const char* precision = settings.fp64 ? "fp64" : "fp32";
   return fmt::format(
       "{} with {} parameters in {}, {} tokens per sample, {} training samples\n"
-      "ranks: {} on {}{}, threads per rank: {}\n"
+      "ranks: {}{} on {}{}, threads per rank: {}\n"
       "{} iterations of {} samples: {} data-parallel x {} accumulated x {} per microbatch",
       settings.program == config::Program::gpt ? "GPT" : "ViT",
       count_parameters(trainer.task().model()), settings.bf16 ? "bf16" : precision,
       trainer.task().layout().tokens(),
       settings.mock_data ? "mock" : std::to_string(trainer.task().size(data::Split::train)),
-      world.size(), c10::DeviceTypeName(world.device().type(), /*lower_case=*/true),
+      world.size(), describe_axes(trainer.mesh()),
+      c10::DeviceTypeName(world.device().type(), /*lower_case=*/true),
       world.size() > 1 ? " over " + world.backend() : "", at::get_num_threads(),
       resolved.train_iters, resolved.global_batch_size, resolved.data_parallel_size,
       resolved.microbatches, resolved.micro_batch_size);

@@ -41,7 +41,13 @@ class GptTask : public Task {
 
   Batch read(Split split, Span samples) const override {
     const Batch whole = read_whole(split, samples);
-    return {layout_.shard(whole.inputs), layout_.shard(whole.targets)};
+    Batch batch{layout_.shard(whole.inputs), layout_.shard(whole.targets)};
+    if (settings_.reset_attention_mask || settings_.reset_position_ids) {
+      // An end-of-document token is the last of its document.
+      const auto ends = whole.inputs.eq(settings_.eod_id.value_or(-1)).to(at::kLong);
+      batch.documents = ends.cumsum(1) - ends;
+    }
+    return batch;
   }
 
   Sums forward(const Batch& batch, const ops::Microbatch& microbatch) override {
@@ -126,9 +132,12 @@ class VitTask : public Task {
   }
 
   Sums forward(const Batch& batch, const ops::Microbatch& microbatch) override {
+    if (model_.is_training()) {
+      return {model_.loss_sum(batch.inputs, batch.targets, microbatch)};
+    }
     const auto logits = model_.forward(batch.inputs, microbatch);
-    return {ops::cross_entropy_sum(logits, batch.targets),
-            model_.is_training() ? at::Tensor() : logits.argmax(1).eq(batch.targets).sum()};
+    const auto labels = model_.own_labels(batch.targets);
+    return {ops::cross_entropy_sum(logits, labels), logits.argmax(1).eq(labels).sum()};
   }
 
  private:

@@ -13,7 +13,7 @@ namespace vitpar::train {
 Trainer::Trainer(const config::Settings& settings, const dist::World& world)
     : settings_(settings),
       resolved_(config::resolve(settings, world.size())),
-      mesh_(world),
+      mesh_(world, mesh_shape(settings, resolved_)),
       task_(make_task(settings, resolved_, mesh_)),
       optimizer_(task_->model().named_parameters(), mesh_, adamw_options(settings)),
       schedule_(lr_schedule(settings, resolved_)) {}
@@ -30,7 +30,10 @@ void Trainer::for_each_microbatch(data::Split split, Span samples,
         {.layout = task_->layout(),
          .seed = static_cast<uint64_t>(settings_.seed),
          .first_sample = first,
-         .deterministic = settings_.deterministic_mode}));
+         .deterministic = settings_.deterministic_mode,
+         .documents = batch.documents,
+         .isolate_documents = settings_.reset_attention_mask,
+         .reset_positions = settings_.reset_position_ids}));
   }
 }
 

@@ -39,6 +39,14 @@ inline dist::WorldOptions world_options(const config::Settings& settings) {
   return options;
 }
 
+inline dist::MeshShape mesh_shape(const config::Settings& settings,
+                                  const config::Resolved& resolved) {
+  return {.ring = static_cast<int>(resolved.ring_size),
+          .ulysses = static_cast<int>(settings.ulysses_size),
+          .tensor = static_cast<int>(settings.tensor_model_parallel_size),
+          .sequence_parallel = settings.sequence_parallel};
+}
+
 inline at::ScalarType compute_type(const config::Settings& settings) {
   if (settings.bf16) {
     return at::kBFloat16;
@@ -58,6 +66,9 @@ inline nn::TransformerOptions transformer_options(const config::Settings& settin
   const Choices<nn::Positions> positions{{"learned_absolute", nn::Positions::learned},
                                          {"sinusoidal", nn::Positions::sinusoidal},
                                          {"rope", nn::Positions::rotary}};
+  const Choices<nn::Recompute> recomputation{{"", nn::Recompute::none},
+                                             {"selective", nn::Recompute::selective},
+                                             {"full", nn::Recompute::full}};
   const bool rms = settings.normalization == "RMSNorm";
   return {
       .layers = settings.num_layers.value_or(0),
@@ -77,7 +88,8 @@ inline nn::TransformerOptions transformer_options(const config::Settings& settin
       .embedding_dropout = resolved.embedding_dropout,
       .hidden_dropout = settings.hidden_dropout,
       .attention_dropout = settings.attention_dropout,
-      .init_std = settings.init_method_std};
+      .init_std = settings.init_method_std,
+      .recompute = recomputation.at(settings.recompute_granularity.value_or(""))};
 }
 
 inline models::GptOptions gpt_options(const config::Settings& settings,
@@ -86,7 +98,8 @@ inline models::GptOptions gpt_options(const config::Settings& settings,
           .vocab_size = vocab_size,
           .max_positions = resolved.max_position_embeddings,
           .tied = !settings.untie_embeddings_and_output_weights,
-          .vocab_row_multiple = settings.make_vocab_size_divisible_by};
+          .vocab_row_multiple = settings.make_vocab_size_divisible_by,
+          .label_smoothing = settings.label_smoothing};
 }
 
 inline models::VitOptions vit_options(const config::Settings& settings,
@@ -98,7 +111,8 @@ inline models::VitOptions vit_options(const config::Settings& settings,
       .patch_elements = geometry.patch_elements,
       .classes = geometry.classes,
       .pooling = settings.pooling == "cls" ? models::Pooling::class_token : models::Pooling::mean,
-      .tanh_head = settings.head_type == "tanh"};
+      .tanh_head = settings.head_type == "tanh",
+      .label_smoothing = settings.label_smoothing};
 }
 
 inline data::TokenOptions token_options(const config::Settings& settings) {

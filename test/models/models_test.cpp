@@ -24,7 +24,7 @@ TEST_CASE("a GPT's token sees only those before it", "[models][device]") {
   options.layers = 1;  // a second could tell the order from the mask alone
   const models::Gpt gpt({options, 11, 8}, fp64_scope());
   const auto logits = [&](const std::vector<int64_t>& ids) {
-    return gpt.logits(gpt.forward(tokens_of(ids), {gpt.layout(4)}))[0];
+    return gpt.forward(tokens_of(ids), {gpt.layout(4)})[0];
   };
   const auto base = logits({1, 2, 3, 4});
   CHECK(base.size(1) == 11);
@@ -68,17 +68,71 @@ TEST_CASE("initial weights have Megatron-LM's deviations", "[models]") {
 }
 
 TEST_CASE("a GPT that has learnt a cycle generates it, beyond its context", "[models][device]") {
-  models::Gpt gpt({kSmall, 5, 6}, fp64_scope());
-  optim::AdamW optimizer(gpt.named_parameters(), dist::Mesh(alone()), {.lr = 0.02});
-  const auto text = (at::arange(7) + at::arange(5).unsqueeze(1)).remainder(5).to(device());
-  for (int step = 0; step < 60; ++step) {
-    optimizer.zero_grad();
-    gpt.loss_sum(text.slice(1, 0, 6), text.slice(1, 1), {gpt.layout(6)}).backward();
-    optimizer.step();
-  }
-  gpt.eval();
-  CHECK(models::generate(gpt, {3}, {.tokens = 9, .context = 6, .temperature = 0.3}) ==
-        std::vector<int64_t>{4, 0, 1, 2, 3, 4, 0, 1, 2});
+  const auto shape = GENERATE(dist::MeshShape{},
+                              dist::MeshShape{.ring = 2, .tensor = 2, .sequence_parallel = true});
+  const auto samples = on_ranks(shape.ring * shape.tensor, [&](const dist::World& world) {
+    const dist::Mesh mesh(world, shape);
+    models::Gpt gpt({kSmall, 5, 6}, {mesh, 1, at::kDouble});
+    optim::AdamW optimizer(gpt.named_parameters(), mesh, {.lr = 0.02});
+    const auto layout = gpt.layout(6);
+    const auto text = (at::arange(7) + at::arange(5).unsqueeze(1)).remainder(5).to(device());
+    for (int step = 0; step < 60; ++step) {
+      optimizer.zero_grad();
+      gpt.loss_sum(layout.shard(text.slice(1, 0, 6)), layout.shard(text.slice(1, 1)), {layout})
+          .backward();
+      optimizer.step();
+    }
+    gpt.eval();
+    return models::generate(gpt, {3}, {.tokens = 9, .context = 6, .temperature = 0.3});
+  });
+  CHECK(samples == std::vector(samples.size(), std::vector<int64_t>{4, 0, 1, 2, 3, 4, 0, 1, 2}));
+}
+
+TEST_CASE("packed documents are as good as separate ones", "[models][device]") {
+  auto options = kSmall;
+  options.positions =
+      GENERATE(nn::Positions::learned, nn::Positions::sinusoidal, nn::Positions::rotary);
+  const auto text = tokens_of({1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 3, 1, 4, 1, 5, 9});
+  const models::Gpt gpt({options, 11, 16}, fp64_scope());
+  const auto apart = at::cat({gpt.forward(text.slice(1, 0, 5), {gpt.layout(5)}),
+                              gpt.forward(text.slice(1, 5), {gpt.layout(11)})},
+                             1);
+
+  const auto logits = on_ranks(8, [&](const dist::World& world) {
+    const dist::Mesh mesh(world, {.ring = 2, .ulysses = 2, .tensor = 2, .sequence_parallel = true});
+    const models::Gpt spread({options, 11, 16}, {mesh, 1, at::kDouble});
+    const auto layout = spread.layout(16);
+    const auto run = [&](bool isolate, bool reset) {
+      return layout.gather(spread.forward(
+          layout.shard(text), {.layout = layout,
+                               .documents = at::arange(16).ge(5).to(at::kLong).unsqueeze(0),
+                               .isolate_documents = isolate,
+                               .reset_positions = reset}));
+    };
+    return Tensors{run(true, true), run(false, true), run(false, false)};
+  })[7];
+  CHECK(error(logits[0], apart) < 1e-12);
+  CHECK(error(logits[1], apart) > 1e-3);
+  CHECK(error(logits[1], logits[2]) > 1e-3);
+  CHECK(error(logits[2], gpt.forward(text, {gpt.layout(16)})) < 1e-12);
+}
+
+TEST_CASE("a padded ViT sample is as good as a shorter one", "[models][device]") {
+  models::VitOptions options{kSmall, 4, 3, 5,
+                             GENERATE(models::Pooling::class_token, models::Pooling::mean)};
+  options.transformer.positions = nn::Positions::sinusoidal;
+  const auto patches = noise("patches", {2, 9, 3});
+  const models::Vit shorter(options, fp64_scope());
+  const auto expected = shorter.forward(patches.slice(1, 0, 4), {shorter.layout()});
+
+  options.patches = 9;
+  const auto logits = on_ranks(4, [&](const dist::World& world) {
+    const models::Vit vit(options, {dist::Mesh(world, {.ring = 2, .ulysses = 2}), 1, at::kDouble});
+    const auto lengths = at::tensor({options.tokens(), shorter.layout().tokens()});
+    return vit.forward(vit.shard(patches), {.layout = vit.layout(), .lengths = lengths});
+  });
+  CHECK(error(logits[3][1], expected[1]) < 1e-12);
+  CHECK(error(logits[3][0], expected[0]) > 1e-3);
 }
 
 TEST_CASE("patches are row-major and channel-last", "[models]") {

@@ -71,9 +71,10 @@ TEST_CASE("norms keep their sums over many rows wide", "[ops][device]") {
 TEST_CASE("embedding", "[ops][device]") {
   const auto ids = some_ids({3, 4}, 11);
   check_operation(
-      {noise("table", {16, 5})}, [&](const Tensors& in) { return ops::embedding(in[0], ids, 11); },
+      {noise("table", {16, 5})},
+      [&](const Tensors& in) { return ops::embedding(in[0], ids, {11}); },
       [&](const Tensors& in) { return at::embedding(in[0], ids); });
-  CHECK_THROWS(ops::embedding(at::zeros({16, 5}), at::full({1}, 11, at::kLong), 11));
+  CHECK_THROWS(ops::embedding(at::zeros({16, 5}), at::full({1}, 11, at::kLong), {11}));
 }
 
 TEST_CASE("cross-entropy leaves out padding and ignored targets", "[ops][device]") {
@@ -84,7 +85,8 @@ TEST_CASE("cross-entropy leaves out padding and ignored targets", "[ops][device]
   check_operation(
       {noise("logits", {2, 7, classes + 5}) * scale},
       [&](const Tensors& in) {
-        return ops::cross_entropy_sum(in[0].clone(), targets, {.classes = classes});
+        return ops::cross_entropy_sum(in[0].clone(), targets,
+                                      {.classes = ops::VocabularyShard{classes}});
       },
       [&](const Tensors& in) {
         return at::cross_entropy_loss(in[0].narrow(2, 0, classes).flatten(0, 1), targets.flatten(),

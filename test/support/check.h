@@ -46,6 +46,10 @@ inline double error(const at::Tensor& actual, const at::Tensor& expected) {
   return distance == 0 ? 0 : distance / truth.norm().item<double>();
 }
 
+inline at::Tensor output_gradient(at::IntArrayRef shape, at::ScalarType type) {
+  return noise("output gradient", shape, at::kBFloat16).to(type);
+}
+
 // The output, then the gradient of each input, for a fixed random gradient of the output.
 inline Tensors with_gradients(const Tensors& inputs,
                               const std::function<at::Tensor(const Tensors&)>& function) {
@@ -55,7 +59,7 @@ inline Tensors with_gradients(const Tensors& inputs,
   }
   const auto output = function(leaves);
   Tensors results{output.detach().clone()};
-  output.backward(noise("output gradient", output.sizes(), at::kBFloat16).to(output.dtype()));
+  output.backward(output_gradient(output.sizes(), output.scalar_type()));
   for (const auto& input : leaves) {
     results.push_back(input.grad());
   }

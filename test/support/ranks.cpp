@@ -21,6 +21,7 @@ void run_ranks(int size, const std::function<void(const dist::World&)>& body,
                const RankOptions& options) {
   at::set_num_threads(1);
   const auto store = c10::make_intrusive<c10d::HashStore>();
+  Trace trace(size);
   std::mutex mutex;
   std::exception_ptr failure;
   const auto run = [&](int rank) {
@@ -30,8 +31,11 @@ void run_ranks(int size, const std::function<void(const dist::World&)>& body,
     c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
     std::optional<dist::World> world;  // stays connected until a failure has been noted
     try {
-      world.emplace(dist::Job{rank, size, store, 0, size, options.timeout},
-                    dist::WorldOptions{device(), options.transport});
+      world.emplace(
+          dist::Job{rank, size, store, 0, size, options.timeout},
+          dist::WorldOptions{device(), options.transport, [&trace, rank](const auto& operation) {
+                               trace[rank].push_back(operation);
+                             }});
       body(*world);
     } catch (...) {
       const std::scoped_lock lock(mutex);
@@ -47,6 +51,11 @@ void run_ranks(int size, const std::function<void(const dist::World&)>& body,
   }
   if (failure) {
     std::rethrow_exception(failure);
+  }
+  const auto stuck = replay(trace);
+  require(stuck.empty(), "this would deadlock over NCCL: ", stuck);
+  if (options.trace != nullptr) {
+    *options.trace = std::move(trace);
   }
 }
 

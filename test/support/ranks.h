@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "support/replay.h"
 #include "vitpar/dist/world.h"
 
 namespace vitpar::test {
@@ -17,10 +18,12 @@ at::Device device();
 struct RankOptions {
   std::chrono::milliseconds timeout = std::chrono::minutes(2);
   dist::Transport transport = dist::Transport::gloo;
+  Trace* trace = nullptr;  // where to leave what the ranks issued
 };
 
 // Runs `body` on `size` threads that are the ranks of one job on `device()`, and rethrows the first
-// failure. Catch2's assertions are not for threads: return what is to be checked.
+// failure. It also throws unless what they issued passes `replay`. Catch2's assertions are not for
+// threads: return what is to be checked.
 void run_ranks(int size, const std::function<void(const dist::World&)>& body,
                const RankOptions& options = {});
 

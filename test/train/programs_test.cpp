@@ -113,7 +113,7 @@ int free_port() {
 TEST_CASE("jobs that share a machine give one rank's run, however they start", "[train][device]") {
   const int port = free_port();
   Process one(gpt_command("--mock-data"));
-  Process two(gpt_command("--mock-data --nproc 2"));
+  Process two(gpt_command("--mock-data --nproc 2 --ring-size 2"));
   Process three(gpt_command("--mock-data --nproc 3 --micro-batch-size 1"));
   Process first(gpt_command("--mock-data", by_hand(0, port)));
   Process second(gpt_command("--mock-data", by_hand(1, port)));
@@ -160,6 +160,13 @@ TEST_CASE("an error is printed once, with its exit status", "[train]") {
   }));
   Process process(gpt_command(flags + " --nproc 3"));
   check_one_error(process, status, cause);
+}
+
+TEST_CASE("a ViT with fewer tokens than ranks is refused at start-up", "[train]") {
+  auto command = words("--preset vit-tiny --shapes-data --patch-dim 28 --nproc 3 --ring-size 3");
+  command.insert(command.begin(), program("pretrain_vit"));
+  Process process(command);
+  check_one_error(process, 2, "needs at least 3 tokens, or a product of at most 2");
 }
 
 TEST_CASE("a launcher's variables are checked", "[train]") {

@@ -1,13 +1,14 @@
 #pragma once
 
+#include <ATen/ops/arange.h>
+
 #include <cmath>
 #include <optional>
 #include <string_view>
 
-#include "vitpar/attention/kernel.h"
-#include "vitpar/dist/differentiable.h"
+#include "vitpar/attention/ring.h"
+#include "vitpar/attention/ulysses.h"
 #include "vitpar/ops/dropout.h"
-#include "vitpar/ops/microbatch.h"
 
 namespace vitpar::attention {
 
@@ -15,52 +16,64 @@ struct AttentionOptions {
   std::optional<double> scale;  // default: 1 / sqrt(head_dim)
   double dropout = 0;
   std::string_view site = "attention";  // tells this dropout from the model's others
+  int64_t first_head = 0;  // the global number of q's first head, where tensor ranks cut the heads
 };
 
-// Scaled dot-product attention, causal if the layout is. Its memory is linear in the tokens.
+// Scaled dot-product attention over the whole sequence, causal if the layout is, with the
+// microbatch's padding and documents. The Ulysses ranks trade tokens for heads, the ring passes
+// keys around, and a mesh with neither is local attention. Memory is linear in the tokens.
 //
 // q: [batch, heads, local_tokens, head_dim], tokens as in the layout. k and v are alike, with a
-// number of heads that divides q's. Returns q's shape.
+// number of heads that divides q's. Returns q's shape. Every sequence rank calls it.
 inline at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                          const ops::Microbatch& microbatch, const AttentionOptions& options = {}) {
   const auto& layout = microbatch.layout;
-  require(q.dim() == 4 && k.dim() == 4 && k.sizes() == v.sizes() && q.size(0) == k.size(0) &&
-              q.size(2) == layout.local_tokens() && k.size(2) == q.size(2) &&
-              q.size(3) == k.size(3) && k.size(1) > 0 && q.size(1) % k.size(1) == 0,
+  require(q.dim() == 4 && k.dim() == 4 && k.sizes() == v.sizes() && q.numel() > 0 &&
+              q.size(0) == k.size(0) && q.size(2) == layout.local_tokens() &&
+              k.size(2) == q.size(2) && q.size(3) == k.size(3) && k.size(1) > 0 &&
+              q.size(1) % k.size(1) == 0,
           "attend: expected [batch, heads, ", layout.local_tokens(),
           ", head_dim], with key heads that divide the query heads; got q ", q.sizes(), ", k ",
           k.sizes(), " and v ", v.sizes());
   ops::check_probability("attend", options.dropout);
+
+  // Each Ulysses rank takes some query heads, and every key head that they use.
+  const auto& group = layout.mesh().ulysses();
+  const int64_t sharing = q.size(1) / k.size(1);
+  HeadSpans heads;
+  HeadSpans key_heads;
+  for (int rank = 0; rank < group.size(); ++rank) {
+    const Span span = heads.emplace_back(split(q.size(1), group.size(), rank));
+    key_heads.push_back({span.begin / sharing, ceil_div(span.end, sharing)});
+  }
+  const Span own = heads[group.rank()];
+  at::Tensor key_head;
+  if (key_heads[group.rank()].size() != own.size()) {
+    key_head = at::arange(own.begin, own.end, q.options().dtype(at::kLong))
+                   .floor_divide_(sharing)
+                   .sub_(own.begin / sharing);
+  }
+
   const Kernel kernel{.scale = options.scale.value_or(1 / std::sqrt(q.size(3))),
                       .causal = layout.causal(),
                       .dropout = options.dropout,
                       .deterministic = microbatch.deterministic,
                       .random = Random(microbatch.seed, options.site),
                       .tokens = layout.tokens(),
-                      .first_sample = microbatch.first_sample};
-  const int64_t sharing = q.size(1) / k.size(1);
-  const auto expand = [sharing](const at::Tensor& x, bool is_query = false) {
-    const auto dense = x.stride(3) == 1 ? x : x.contiguous();
-    return sharing == 1 || is_query ? dense : dense.repeat_interleave(sharing, 1);
-  };
-  return dist::differentiable({q, k, v}, [&]() -> dist::Taped {
-    const auto result = kernel_forward(kernel, {expand(q, true), expand(k), expand(v)});
-    const auto output = result.output.to(q.scalar_type());
-    const auto backward = [=, state = result.state](const dist::BackwardCall& in) {
-      const auto& saved = in.saved;
-      const auto grads =
-          kernel_backward(kernel, {expand(saved[0], true), expand(saved[1]), expand(saved[2])},
-                          {saved[3], saved[4], state}, in.grads[0]);
-      const auto fold = [&](const at::Tensor& grad) {
-        return sharing == 1 ? grad : grad.unflatten(1, {-1, sharing}).sum(2);
-      };
-      return Tensors{grads.q, fold(grads.k), fold(grads.v)};
-    };
-    return {{output}, {q, k, v, output, result.logsumexp}, backward};
-  })[0];
+                      .first_sample = microbatch.first_sample,
+                      .first_head = options.first_head + own.begin};
+  Ring ring(microbatch, q.size(0), kernel, key_head);
+  const Ulysses ulysses(group, total_size(layout.ring_spans(layout.mesh().ring().rank())));
+
+  const auto dense = [](const at::Tensor& x) { return x.stride(3) == 1 ? x : x.contiguous(); };
+  const auto in = ulysses.to_heads({dense(q), dense(k), dense(v)}, {heads, key_heads, key_heads});
+  // With more Ulysses ranks than heads, some rings have nothing to do.
+  const auto context =
+      own.empty() ? in[0] + in[1] + in[2] : std::move(ring).attend({in[0], in[1], in[2]});
+  return ulysses.to_tokens({context}, {heads})[0];
 }
 
-// The same without dropout.
+// The same with no dropout, padding or documents.
 inline at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                          const dist::SequenceLayout& layout, std::optional<double> scale = {}) {
   return attend(q, k, v, ops::Microbatch{layout}, {.scale = scale});

@@ -90,6 +90,10 @@ VITPAR_OPTION(make_vocab_size_divisible_by, int64_t, 128, gpt, at_least(1),
               "Pad the vocabulary to a multiple of this. Padding changes speed, not results.")
 VITPAR_OPTION(eod_mask_loss, bool, false, gpt, {},
               "Take no loss at end-of-document tokens. Needs --eod-id.")
+VITPAR_OPTION(reset_attention_mask, bool, false, gpt, {},
+              "A token sees only its own document. Needs --eod-id.")
+VITPAR_OPTION(reset_position_ids, bool, false, gpt, {},
+              "Each document's positions start at 0. Needs --eod-id.")
 VITPAR_OPTION(eod_id, std::optional<int64_t>, {}, gpt, at_least(0),
               "The end-of-document token.")
 VITPAR_OPTION(sample_tokens, int64_t, 0, gpt, at_least(0),
@@ -166,6 +170,8 @@ VITPAR_OPTION(weight_decay, double, 0.01, both, at_least(0),
               "Decoupled weight decay. Biases and norms get none.")
 VITPAR_OPTION(clip_grad, double, 1, both, at_least(0),
               "The largest global gradient norm; 0 turns clipping off.")
+VITPAR_OPTION(label_smoothing, double, 0, both, at_least(0).below(1),
+              "The share of each training target that is spread evenly over all classes.")
 VITPAR_OPTION(seed, int64_t, 1234, both, between(0, 1e18),
               "Decides the initial weights, the order of samples and dropout.")
 VITPAR_OPTION(eval_interval, int64_t, 1000, both, at_least(1),
@@ -184,6 +190,22 @@ VITPAR_OPTION(fp64, bool, false, both, {},
               "Do everything in fp64, to compare runs closely.")
 VITPAR_OPTION(deterministic_mode, bool, false, both, {},
               "Use only kernels whose results and dropout masks can be reproduced.")
+
+VITPAR_TOPIC("Tensor and sequence parallelism")
+VITPAR_OPTION(tensor_model_parallel_size, int64_t, 1, both, between(1, 65536),
+              "Ranks that cut each layer's weights. It must divide the key and value heads.")
+VITPAR_OPTION(sequence_parallel, bool, false, both, {},
+              "The tensor ranks also cut the tokens in norms, dropout and residuals.")
+VITPAR_OPTION(ulysses_size, int64_t, 1, both, between(1, 65536),
+              "Ranks that cut the sequence and trade tokens for heads in attention.")
+VITPAR_OPTION(ring_size, int64_t, 1, both, between(1, 65536),
+              "Ranks that cut the sequence and pass keys and values around.")
+VITPAR_OPTION(context_parallel_size, std::optional<int64_t>, {}, both, between(1, 65536),
+              "Megatron-LM's name for --ring-size.")
+VITPAR_OPTION(recompute_granularity, std::optional<std::string>, {}, both,
+              one_of({"full", "selective"}),
+              "Save memory by computing again in backward: whole blocks, or only their norms and "
+              "activation functions. Default: neither.")
 
 VITPAR_TOPIC("Output")
 VITPAR_OPTION(log_interval, int64_t, 100, both, at_least(1),

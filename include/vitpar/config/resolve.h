@@ -12,6 +12,7 @@ namespace vitpar::config {
 struct Resolved {
   int64_t world_size = 0;
   int64_t data_parallel_size = 0;
+  int64_t ring_size = 0;
 
   int64_t micro_batch_size = 0;
   int64_t global_batch_size = 0;

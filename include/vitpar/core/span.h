@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <ostream>
+#include <vector>
 
 namespace vitpar {
 
@@ -19,6 +20,14 @@ struct Span {
 
 inline std::ostream& operator<<(std::ostream& out, Span span) {
   return out << '[' << span.begin << ", " << span.end << ')';
+}
+
+inline int64_t total_size(const std::vector<Span>& spans) {
+  int64_t total = 0;
+  for (const Span span : spans) {
+    total += span.size();
+  }
+  return total;
 }
 
 // The indices that are in both. Never of negative size.

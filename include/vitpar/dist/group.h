@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "vitpar/core/error.h"
+#include "vitpar/dist/operation.h"
 #include "vitpar/dist/tensor.h"
 
 namespace c10d {
@@ -54,7 +55,8 @@ struct Transfer {
 class Group {
  public:
   // This rank alone: every operation is a local copy or nothing.
-  explicit Group(at::Device device = at::kCPU);
+  Group() : Group(at::kCPU) {}
+  explicit Group(at::Device device);
   // Wraps a c10d back end. `device` is where this rank computes.
   Group(c10::intrusive_ptr<c10d::Backend> backend, at::Device device);
 
@@ -65,6 +67,8 @@ class Group {
   std::string backend() const;
   // The same group under the name that errors give it.
   Group named(std::string name) const;
+  // The same group, telling `observer` of its operations. `ranks` are its members' in the world.
+  Group observed(Observer observer, std::vector<int> ranks) const;
 
   Work all_reduce(const at::Tensor& tensor, Reduce reduce = Reduce::sum) const;
   Work broadcast(const at::Tensor& tensor, int root) const;

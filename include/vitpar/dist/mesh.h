@@ -16,6 +16,9 @@ struct MeshShape {
   int ring = 1;
   int ulysses = 1;
   int tensor = 1;
+  // Whether the tensor ranks also cut the tokens between their layers: in norms, dropout and
+  // residuals.
+  bool sequence_parallel = false;
 };
 
 // The world's ranks as a grid, with a group along each axis. Slowest link first, the axes are
@@ -56,6 +59,8 @@ class Mesh {
     tensor_ = along(4, 4, "tensor");
     sequence_ = along(2, 3, "sequence");
     replicas_ = along(1, 3, "replicas");
+    stage_ = along(1, 4, "stage");
+    residual_ = shape.sequence_parallel ? tensor_ : Group(world.device());
   }
 
   const Group& world() const { return world_; }
@@ -68,11 +73,25 @@ class Mesh {
   const Group& sequence() const { return sequence_; }
   // Data x ring x Ulysses: the ranks that hold the same weights.
   const Group& replicas() const { return replicas_; }
+  // Replicas x tensor: the ranks that hold the same layers.
+  const Group& stage() const { return stage_; }
+  // The ranks that cut the residual stream further: the tensor ranks under sequence parallelism,
+  // and otherwise this rank alone.
+  const Group& residual() const { return residual_; }
 
   at::Device device() const { return world_.device(); }
 
+  // Whether both cut a model and a sequence in the same way.
+  bool has_shape_of(const Mesh& other) const {
+    const auto degrees = [](const Mesh& mesh) {
+      return std::array{mesh.ring_.size(), mesh.ulysses_.size(), mesh.tensor_.size(),
+                        mesh.residual_.size()};
+    };
+    return degrees(*this) == degrees(other);
+  }
+
  private:
-  Group world_, pipeline_, data_, ring_, ulysses_, tensor_, sequence_, replicas_;
+  Group world_, pipeline_, data_, ring_, ulysses_, tensor_, sequence_, replicas_, stage_, residual_;
 };
 
 }  // namespace vitpar::dist

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -16,11 +17,22 @@ struct Init {
   double std = 0;
 };
 
+// What a parameter is to the tensor ranks, which decides where its gradient goes.
+enum class Role : uint8_t {
+  // Whole on each, in the residual stream. Under sequence parallelism each sees other tokens, and
+  // their
+  // gradients add up.
+  residual,
+  replicated,  // whole on each, and each finds the whole gradient
+  cut,         // each holds its own box
+};
+
 // One logical parameter. Nothing in it but the box depends on the layout.
 struct Record {
   std::string name;            // global
   std::vector<int64_t> shape;  // global, with no padding
   Init init;
+  Role role = Role::residual;
   std::vector<Span> box;  // what this rank holds, by dimension; left empty: all of it
 };
 

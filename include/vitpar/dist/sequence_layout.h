@@ -2,10 +2,12 @@
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/zeros.h>
 
 #include <memory>
 #include <vector>
 
+#include "vitpar/dist/collectives.h"
 #include "vitpar/dist/mesh.h"
 
 namespace vitpar::dist {
@@ -15,45 +17,116 @@ struct SequenceOptions {
   bool causal = false;
 };
 
-// Which global positions of a sequence a rank holds. It is a value, cheap to copy.
+// Some of a sequence's tokens.
+struct Shard {
+  std::vector<Span> spans;  // ascending
+  at::Tensor positions;     // the same as int64 [size], on the mesh's device
+
+  int64_t size() const { return positions.size(0); }
+
+  // These tokens of a tensor that has all of them along `dim`.
+  at::Tensor of(const at::Tensor& whole, int64_t dim = 1) const {
+    Tensors parts;
+    for (const Span span : spans) {
+      parts.push_back(narrow(whole, dim, span));
+    }
+    return parts.size() == 1 ? parts.front() : at::cat(parts, dim);
+  }
+};
+
+// Which global positions of a sequence each rank holds, for any length. It is a value, cheap to
+// copy.
+//
+// The ring cuts the sequence first. For full attention ring rank r takes the r-th of R parts. For
+// causal attention it takes parts r and 2R - 1 - r of 2R, an early and a late one, which gives
+// every rank the same work. The Ulysses ranks then cut a ring rank's tokens, and with sequence
+// parallelism the tensor ranks cut those again between the layers. The shares of a cut differ by a
+// token at most.
 class SequenceLayout {
  public:
-  SequenceLayout(const Mesh& mesh, const SequenceOptions& options) : options_(options) {
-    require(options.tokens > 0, "SequenceLayout: a sequence needs a token; got ", options.tokens);
-    require(mesh.sequence().size() == 1, "SequenceLayout: sequences cannot be split over ranks");
-    const auto indices = at::TensorOptions(at::kLong).device(mesh.device());
-    shared_ = std::make_shared<const Shared>(
-        Shared{mesh, {Span{0, options.tokens}}, at::arange(options.tokens, indices)});
+  SequenceLayout(const Mesh& mesh, const SequenceOptions& options) {
+    const int64_t ranks = int64_t{mesh.sequence().size()} * mesh.residual().size();
+    require(options.tokens >= ranks, "a sequence of ", options.tokens,
+            " tokens cannot be spread over ", mesh.ring().size(), " ring x ", mesh.ulysses().size(),
+            " Ulysses x ", mesh.residual().size(),
+            " sequence-parallel tensor ranks; it needs at least ", ranks,
+            " tokens, or a product of at most ", options.tokens);
+    auto shared = std::make_shared<Shared>(Shared{mesh, options});
+    shared_ = shared;
+    shared->local = cut(ring_spans(mesh.ring().rank()), mesh.ulysses());
+    shared->residual = cut(shared->local.spans, mesh.residual());
   }
 
   const Mesh& mesh() const { return shared_->mesh; }
-  int64_t tokens() const { return options_.tokens; }
-  bool causal() const { return options_.causal; }
+  int64_t tokens() const { return shared_->options.tokens; }
+  bool causal() const { return shared_->options.causal; }
 
-  // This rank's tokens, as ascending spans and as int64 [local_tokens] on the mesh's device.
-  const std::vector<Span>& spans() const { return shared_->spans; }
-  const at::Tensor& positions() const { return shared_->positions; }
-  int64_t local_tokens() const { return positions().size(0); }
+  // This rank's tokens in inputs, targets and attention.
+  const Shard& local() const { return shared_->local; }
+  int64_t local_tokens() const { return local().size(); }
+  // Those in the residual stream: the same, or with sequence parallelism this tensor rank's part.
+  const Shard& residual() const { return shared_->residual; }
+  // What moves activations between the two.
+  TensorLink tensor_link() const { return {mesh().tensor(), mesh().residual(), local_tokens()}; }
+
+  // The tokens of a ring rank's Ulysses group.
+  std::vector<Span> ring_spans(int ring_rank) const {
+    const int64_t ring = mesh().ring().size();
+    if (!causal()) {
+      return {split(tokens(), ring, ring_rank)};
+    }
+    const Span early = split(tokens(), 2 * ring, ring_rank);
+    const Span late = split(tokens(), 2 * ring, 2 * ring - 1 - ring_rank);
+    if (late.empty()) {
+      return {early};
+    }
+    return early.end == late.begin ? std::vector{Span{early.begin, late.end}}
+                                   : std::vector{early, late};
+  }
 
   // This rank's tokens of a tensor that has all of them along `dim`.
   at::Tensor shard(const at::Tensor& whole, int64_t dim = 1) const {
     require(whole.size(dim) == tokens(), "SequenceLayout::shard: expected ", tokens(),
             " tokens along dimension ", dim, "; got shape ", whole.sizes());
-    Tensors parts;
-    for (const Span span : spans()) {
-      parts.push_back(narrow(whole, dim, span));
-    }
-    return parts.size() == 1 ? parts.front() : at::cat(parts, dim);
+    return local().of(whole, dim);
+  }
+
+  // The reverse, on every rank. Backward adds up the ranks' gradients, as for shares of one loss.
+  at::Tensor gather(const at::Tensor& part, int64_t dim = 1) const {
+    require(part.size(dim) == local_tokens(), "SequenceLayout::gather: expected ", local_tokens(),
+            " tokens along dimension ", dim, "; got shape ", part.sizes());
+    auto shape = part.sizes().vec();
+    shape[at::maybe_wrap_dim(dim, part.dim())] = tokens();
+    const auto placed =
+        at::zeros(shape, part.options()).index_copy(dim, local().positions.to(part.device()), part);
+    return sum(placed, mesh().sequence(), Loss::shares);
   }
 
  private:
   struct Shared {
     Mesh mesh;
-    std::vector<Span> spans;
-    at::Tensor positions;
+    SequenceOptions options;
+    Shard local, residual;
   };
 
-  SequenceOptions options_;
+  // This rank's share of the spans, laid end to end.
+  static Shard cut(const std::vector<Span>& spans, const Group& group) {
+    const Span share = split(total_size(spans), group.size(), group.rank());
+    Shard shard;
+    Tensors positions;
+    int64_t offset = 0;
+    for (const Span span : spans) {
+      if (const Span own = intersect(span, share.shifted(span.begin - offset)); !own.empty()) {
+        shard.spans.push_back(own);
+        positions.push_back(
+            at::arange(own.begin, own.end, at::TensorOptions(at::kLong).device(group.device())));
+      }
+      offset += span.size();
+    }
+    shard.positions = at::cat(positions);
+    return shard;
+  }
+
   std::shared_ptr<const Shared> shared_;
 };
 

@@ -17,6 +17,7 @@ struct WorldOptions {
   std::optional<at::Device> device;
   // Default: NCCL, or Gloo on CPU and when a machine's ranks outnumber its GPUs.
   std::optional<Transport> transport;
+  Observer observer;  // of every group made from the world
 };
 
 // All the ranks of a job, connected. Copies share the connections, which close with the last copy

@@ -31,9 +31,11 @@ inline std::vector<int64_t> generate(const Gpt& gpt, std::vector<int64_t> prompt
     const int64_t seen = std::min(given + step, options.context);
     const auto window = at::zeros({1, options.context}, at::kLong);
     std::copy(prompt.end() - seen, prompt.end(), window.data_ptr<int64_t>());
-    const auto hidden =
-        gpt.forward(upload(layout.shard(window), layout.mesh().device()), microbatch);
-    const auto logits = gpt.logits(hidden[0][seen - 1]).to(at::kCPU, at::kDouble);
+    const auto all = gpt.forward(upload(layout.shard(window), layout.mesh().device()), microbatch);
+    // One sequence rank holds the last token.
+    const auto own = all[0].index({layout.local().positions.eq(seen - 1)}).sum(0);
+    const auto logits =
+        dist::sum(own, layout.mesh().sequence(), dist::Loss::same).to(at::kCPU, at::kDouble);
     const auto cumulative = (logits / options.temperature).softmax(0).cumsum(0);
     const auto below = cumulative.le(random.uniform(0, step)).sum().item<int64_t>();
     prompt.push_back(std::min(below, logits.size(0) - 1));

@@ -14,6 +14,7 @@ struct GptOptions {
   int64_t max_positions = 0;  // of learned positions
   bool tied = true;           // whether the embedding is the head too
   int64_t vocab_row_multiple = 128;
+  double label_smoothing = 0;  // in training mode
 };
 
 // A decoder-only language model: GPT-2, OPT, GPT-NeoX or Llama, by its options.
@@ -22,7 +23,7 @@ class Gpt : public torch::nn::Module {
   explicit Gpt(const GptOptions& options, const nn::Scope& scope = {}) : mesh_(scope.mesh) {
     const auto& shape = options.transformer.checked();
     const nn::VocabularyOptions table{options.vocab_size, shape.hidden, shape.init_std,
-                                      options.vocab_row_multiple};
+                                      options.vocab_row_multiple, options.label_smoothing};
     embedding_ = scope.add<nn::Vocabulary>(*this, "embedding", table);
     positions_ = scope.add<nn::PositionEmbedding>(*this, "positions", options.max_positions, shape);
     transformer_ = scope.add<nn::Transformer>(*this, "transformer", shape);
@@ -34,21 +35,27 @@ class Gpt : public torch::nn::Module {
     return {mesh_, {.tokens = tokens, .causal = true}};
   }
 
-  // tokens: int64 [batch, local_tokens]. Returns the hidden states [batch, local_tokens, hidden].
-  at::Tensor forward(const at::Tensor& tokens, const ops::Microbatch& microbatch) const {
-    require(microbatch.layout.causal(), "Gpt: the layout must be causal; take it from Gpt::layout");
-    const auto embedded = positions_->forward(embedding_->embed(tokens), microbatch);
+  // tokens: int64 [batch, local_tokens]. Returns [batch, residual tokens, hidden].
+  at::Tensor hidden_states(const at::Tensor& tokens, const ops::Microbatch& microbatch) const {
+    const auto& layout = microbatch.layout;
+    require(layout.causal() && layout.mesh().has_shape_of(mesh_),
+            "Gpt: the layout must be causal and of the model's mesh; take it from Gpt::layout");
+    require(tokens.dim() == 2 && tokens.size(1) == layout.local_tokens(), "Gpt: expected [batch, ",
+            layout.local_tokens(), "] tokens, as layout.shard gives them; got ", tokens.sizes());
+    const auto embedded = positions_->forward(embedding_->embed(tokens, microbatch), microbatch);
     return transformer_->forward(embedded, microbatch);
   }
 
-  // hidden: [..., hidden]. Returns [..., vocab_size].
-  at::Tensor logits(const at::Tensor& hidden) const { return head_->logits(hidden); }
+  // The logits [batch, local_tokens, vocab_size]. To train, `loss_sum` needs much less memory.
+  at::Tensor forward(const at::Tensor& tokens, const ops::Microbatch& microbatch) const {
+    return head_->logits(hidden_states(tokens, microbatch), microbatch);
+  }
 
-  // The sum of the cross-entropies of this rank's targets. targets: as `tokens`, with
-  // `ops::kIgnoreTarget` where there is none.
+  // The sum of the cross-entropies of the local targets, the same on each tensor rank.
+  // targets: as `tokens`, with `ops::kIgnoreTarget` where there is none, as in padding.
   at::Tensor loss_sum(const at::Tensor& tokens, const at::Tensor& targets,
                       const ops::Microbatch& microbatch) const {
-    return head_->loss_sum(forward(tokens, microbatch), targets, microbatch);
+    return head_->loss_sum(hidden_states(tokens, microbatch), targets, microbatch);
   }
 
  private:

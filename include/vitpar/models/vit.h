@@ -18,7 +18,8 @@ struct VitOptions {
   int64_t patch_elements = 0;  // pixels x channels of one patch
   int64_t classes = 0;
   Pooling pooling = Pooling::class_token;
-  bool tanh_head = false;  // a hidden layer with tanh before the linear head
+  bool tanh_head = false;      // a hidden layer with tanh before the linear head
+  double label_smoothing = 0;  // in training mode
 
   int64_t class_tokens() const { return pooling == Pooling::class_token ? 1 : 0; }
   int64_t tokens() const { return class_tokens() + patches; }
@@ -34,18 +35,19 @@ class Vit : public torch::nn::Module {
             options.patch_elements, " elements and ", options.classes, " classes");
     const auto& shape = options.transformer.checked();
     const int64_t hidden = shape.hidden;
-    const nn::LinearOptions linear{.init_std = shape.init_std};
+    const nn::LinearOptions pooled{.init_std = shape.init_std, .replicated_input = true};
     if (options.pooling == Pooling::class_token) {
       class_token_ =
           register_parameter("class_token", scope.parameter({{"class_token", {hidden}}}));
     }
-    patches_ = scope.add<nn::Linear>(*this, "patches", options.patch_elements, hidden, linear);
+    patches_ = scope.add<nn::Linear>(*this, "patches", options.patch_elements, hidden,
+                                     nn::LinearOptions{.init_std = shape.init_std});
     positions_ = scope.add<nn::PositionEmbedding>(*this, "positions", options.tokens(), shape);
     transformer_ = scope.add<nn::Transformer>(*this, "transformer", shape);
     if (options.tanh_head) {
-      head_hidden_ = scope.add<nn::Linear>(*this, "head_hidden", hidden, hidden, linear);
+      head_hidden_ = scope.add<nn::Linear>(*this, "head_hidden", hidden, hidden, pooled);
     }
-    head_ = scope.add<nn::Linear>(*this, "head", hidden, options.classes, linear);
+    head_ = scope.add<nn::Linear>(*this, "head", hidden, options.classes, pooled);
   }
 
   // The layout for its microbatches. The class token, if there is one, is at position 0.
@@ -54,34 +56,77 @@ class Vit : public torch::nn::Module {
   // The patches that this rank embeds.
   std::vector<Span> local_patches() const {
     std::vector<Span> spans;
-    for (const Span span : layout_.spans()) {
+    for (const Span span : layout_.residual().spans) {
       spans.push_back(intersect(span.shifted(-options_.class_tokens()), {0, options_.patches}));
     }
     return spans;
   }
 
-  // patches: [batch, local_patches, patch_elements]. Returns the logits [batch, classes].
+  // Those of `patches`, which is [batch, all the patches, patch_elements].
+  at::Tensor shard(const at::Tensor& patches) const {
+    require(patches.dim() == 3 && patches.size(1) == options_.patches,
+            "Vit::shard: expected [batch, ", options_.patches, ", patch_elements]; got ",
+            patches.sizes());
+    return dist::Shard{local_patches()}.of(patches);
+  }
+
+  // patches: [batch, local patches, patch_elements]. Returns the logits [batch, classes], the same
+  // on every rank that shares the samples. The microbatch's `lengths`, if any, count the class
+  // token.
   at::Tensor forward(const at::Tensor& patches, const ops::Microbatch& microbatch) const {
-    require(!microbatch.layout.causal(), "Vit: the layout must not be causal; use Vit::layout");
+    const auto& layout = microbatch.layout;
+    require(!layout.causal() && layout.tokens() == layout_.tokens() &&
+                layout.mesh().has_shape_of(layout_.mesh()),
+            "Vit: the microbatch's layout is not the model's; take it from Vit::layout");
+    const int64_t own_patches = total_size(local_patches());
+    require(patches.dim() == 3 && patches.size(1) == own_patches, "Vit: expected [batch, ",
+            own_patches, ", patch_elements], as Vit::shard gives them; got ", patches.sizes());
     auto x = patches_->forward(patches.to(patches_->dtype()), microbatch);
     if (class_token_.defined()) {
-      x = at::cat({class_token_.expand({x.size(0), 1, -1}), x}, 1);
+      // The ranks that do not hold it take none of it, and so all have the same backward.
+      const int64_t held = layout.residual().size() - own_patches;
+      x = at::cat({class_token_.expand({x.size(0), held, -1}), x}, 1);
     }
-    x = transformer_->forward(positions_->forward(x, microbatch), microbatch);
-    x = class_token_.defined() ? x.select(1, 0) : x.mean(1);
+    x = pool(transformer_->forward(positions_->forward(x, microbatch), microbatch), microbatch);
     if (head_hidden_) {
       x = head_hidden_->forward(x, microbatch).tanh();
     }
     return head_->forward(x, microbatch);
   }
 
-  // The sum of the cross-entropies. labels: int64 [batch].
+  // The labels [batch] whose losses this rank counts. The sequence ranks' gradients add up, so of
+  // those that share a sample only the first does.
+  at::Tensor own_labels(const at::Tensor& labels) const {
+    return layout_.mesh().sequence().rank() == 0 ? labels
+                                                 : at::full_like(labels, ops::kIgnoreTarget);
+  }
+
+  // This rank's share of the sum of the cross-entropies. labels: int64 [batch].
   at::Tensor loss_sum(const at::Tensor& patches, const at::Tensor& labels,
                       const ops::Microbatch& microbatch) const {
-    return ops::cross_entropy_sum(forward(patches, microbatch), labels);
+    return ops::cross_entropy_sum(
+        forward(patches, microbatch), own_labels(labels),
+        {.label_smoothing = is_training() ? options_.label_smoothing : 0});
   }
 
  private:
+  // [batch, hidden]: the class token, or the mean of the valid tokens, wherever they are.
+  at::Tensor pool(const at::Tensor& x, const ops::Microbatch& microbatch) const {
+    const auto& shard = layout_.residual();
+    const auto wide = accumulation_type(x.scalar_type());
+    at::Tensor own;
+    if (class_token_.defined()) {
+      own = x.narrow(1, 0, shard.spans.front().begin == 0 ? 1 : 0).sum(1, false, wide);
+    } else {
+      const auto lengths = microbatch.valid_lengths(x.size(0)).unsqueeze(1);
+      const auto padding = shard.positions.ge(lengths).unsqueeze(2);
+      own = x.masked_fill(padding, 0).sum(1, false, wide) / lengths.clamp_min(1);
+    }
+    const auto& mesh = layout_.mesh();
+    own = dist::sum(own, mesh.residual(), dist::Loss::same);
+    return dist::sum(own, mesh.sequence(), dist::Loss::shares).to(x.scalar_type());
+  }
+
   VitOptions options_;
   dist::SequenceLayout layout_;
   at::Tensor class_token_;

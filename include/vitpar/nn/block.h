@@ -14,6 +14,7 @@ class Block : public torch::nn::Module {
  public:
   Block(const Scope& scope, const TransformerOptions& options)
       : parallel_residual_(options.parallel_residual),
+        selective_(options.recompute == Recompute::selective),
         attention_norm_(scope.add<Norm>(*this, "attention_norm", options.hidden, options.norm)),
         attention_(scope.add<SelfAttention>(*this, "attention", options)),
         attention_dropout_(scope.add<Dropout>(*this, "attention_dropout", options.hidden_dropout)),
@@ -21,18 +22,23 @@ class Block : public torch::nn::Module {
         mlp_(scope.add<Mlp>(*this, "mlp", options)),
         mlp_dropout_(scope.add<Dropout>(*this, "mlp_dropout", options.hidden_dropout)) {}
 
-  // x: [batch, local_tokens, hidden]
+  // x: [batch, residual tokens, hidden]
   at::Tensor forward(const at::Tensor& x, const ops::Microbatch& microbatch,
                      const ops::Rotary& rotary = {}) const {
-    const auto attended = attention_->forward(attention_norm_->forward(x), microbatch, rotary);
+    const auto attended = attention_->forward(normed(attention_norm_, x), microbatch, rotary);
     const auto middle = x + attention_dropout_->forward(attended, microbatch);
     const auto mixed =
-        mlp_->forward(mlp_norm_->forward(parallel_residual_ ? x : middle), microbatch);
+        mlp_->forward(normed(mlp_norm_, parallel_residual_ ? x : middle), microbatch);
     return middle + mlp_dropout_->forward(mixed, microbatch);
   }
 
  private:
+  ops::LinearInput normed(const std::shared_ptr<Norm>& norm, const at::Tensor& x) const {
+    return {[norm](const at::Tensor& input) { return norm->forward(input); }, x, selective_};
+  }
+
   bool parallel_residual_;
+  bool selective_;
   std::shared_ptr<Norm> attention_norm_;
   std::shared_ptr<SelfAttention> attention_;
   std::shared_ptr<Dropout> attention_dropout_;

@@ -16,7 +16,7 @@ class Dropout : public torch::nn::Module {
     ops::check_probability("Dropout", probability);
   }
 
-  // x: [batch, local_tokens, width]
+  // x: [batch, residual tokens, width]
   at::Tensor forward(const at::Tensor& x, const ops::Microbatch& microbatch) const {
     return is_training() ? ops::dropout(x, probability_, site_, microbatch) : x;
   }

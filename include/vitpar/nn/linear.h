@@ -12,11 +12,16 @@
 namespace vitpar::nn {
 
 struct LinearOptions {
+  ops::Parallel parallel = ops::Parallel::none;
   bool bias = true;
   double init_std = 0.02;
+  // Of a layer that is not parallel: whether every tensor rank gives it the same input, even under
+  // sequence parallelism. Otherwise it is in the residual stream.
+  bool replicated_input = false;
 };
 
-// One or several linear layers of the same input, computed as one matrix product.
+// One or several linear layers of the same input, computed as one matrix product. The tensor ranks
+// cut each of a column layer's outputs on its own, or a row layer's inputs, by `split`.
 class Linear : public torch::nn::Module {
  public:
   // Fused layers are siblings: `Linear(scope / "qkv", ...)` has the records `scope.query.weight`
@@ -30,14 +35,20 @@ class Linear : public torch::nn::Module {
       : Linear(scope, inputs, {{scope.path.substr(scope.path.rfind('.') + 1), outputs}}, options) {}
 
   Linear(const Scope& scope, int64_t inputs, const std::vector<Output>& outputs,
-         const LinearOptions& options = {}) {
+         const LinearOptions& options = {})
+      : parallel_(options.parallel) {
+    const bool sees_all_tokens = options.replicated_input || parallel_ == ops::Parallel::row;
+    const auto role = sees_all_tokens ? dist::Role::replicated : dist::Role::residual;
     std::vector<dist::Record> weights;
     std::vector<dist::Record> biases;
-    for (const auto& output : outputs) {
-      weights.push_back(
-          {output.name + ".weight", {output.size, inputs}, {.std = options.init_std}});
-      biases.push_back({output.name + ".bias", {output.size}});
-      sizes_.push_back(output.size);
+    for (const auto& [name, size] : outputs) {
+      dist::Record weight{name + ".weight", {size, inputs}, {.std = options.init_std}, role};
+      dist::Record bias{name + ".bias", {size}, {}, role};
+      const bool column = parallel_ == ops::Parallel::column;
+      weights.push_back(parallel_ == ops::Parallel::none ? weight
+                                                         : scope.cut(weight, column ? 0 : 1));
+      biases.push_back(column ? scope.cut(bias, 0) : bias);
+      sizes_.push_back(column ? weights.back().box[0].size() : size);
     }
     weight_ = register_parameter("weight", scope.parent().parameter(weights));
     if (options.bias) {
@@ -45,19 +56,22 @@ class Linear : public torch::nn::Module {
     }
   }
 
-  // x: [..., inputs]. Returns the outputs side by side.
-  at::Tensor forward(const at::Tensor& x, const ops::Microbatch& microbatch) const {
-    return ops::linear(x, weight_, bias_, {.deferred = microbatch.deferred});
+  // Returns the outputs side by side. A column layer takes [batch, residual tokens, inputs] and
+  // gives [batch, local_tokens, its outputs]; a row layer does the reverse.
+  at::Tensor forward(const ops::LinearInput& x, const ops::Microbatch& microbatch) const {
+    return ops::linear(x, weight_, bias_,
+                       {parallel_, microbatch.layout.tensor_link(), microbatch.deferred});
   }
 
   // The same, as a view for each output.
-  Tensors forward_apart(const at::Tensor& x, const ops::Microbatch& microbatch) const {
+  Tensors forward_apart(const ops::LinearInput& x, const ops::Microbatch& microbatch) const {
     return forward(x, microbatch).split_with_sizes(sizes_, -1);
   }
 
   at::ScalarType dtype() const { return weight_.scalar_type(); }
 
  private:
+  ops::Parallel parallel_;
   std::vector<int64_t> sizes_;
   at::Tensor weight_, bias_;
 };

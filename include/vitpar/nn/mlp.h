@@ -10,7 +10,10 @@ namespace vitpar::nn {
 
 class Mlp : public torch::nn::Module {
  public:
-  Mlp(const Scope& scope, const TransformerOptions& options) : activation_(options.activation) {
+  Mlp(const Scope& scope, const TransformerOptions& options)
+      : activation_(options.activation),
+        // ReLU works in place, so there is nothing to save.
+        selective_(options.recompute == Recompute::selective && activation_ != Activation::relu) {
     const int64_t width = options.checked().ffn_width();
     std::vector<Linear::Output> outputs{{"up", width}};
     if (activation_ == Activation::swiglu) {
@@ -20,14 +23,15 @@ class Mlp : public torch::nn::Module {
     down_ = scope.add<Linear>(*this, "down", width, options.hidden, options.output_linear());
   }
 
-  // x: [batch, local_tokens, hidden]
-  at::Tensor forward(const at::Tensor& x, const ops::Microbatch& microbatch) const {
-    return down_->forward(activate(up_->forward(x, microbatch)), microbatch);
+  // x: [batch, residual tokens, hidden]
+  at::Tensor forward(const ops::LinearInput& x, const ops::Microbatch& microbatch) const {
+    const auto function = [kind = activation_](const at::Tensor& up) { return activate(kind, up); };
+    return down_->forward({function, up_->forward(x, microbatch), selective_}, microbatch);
   }
 
  private:
-  at::Tensor activate(const at::Tensor& x) const {
-    switch (activation_) {
+  static at::Tensor activate(Activation kind, const at::Tensor& x) {
+    switch (kind) {
       case Activation::gelu:
         return at::gelu(x);
       case Activation::gelu_tanh:
@@ -42,6 +46,7 @@ class Mlp : public torch::nn::Module {
   }
 
   Activation activation_;
+  bool selective_;
   std::shared_ptr<Linear> up_, down_;
 };
 

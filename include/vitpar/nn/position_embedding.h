@@ -20,18 +20,19 @@ class PositionEmbedding : public torch::nn::Module {
     }
   }
 
-  // x: [batch, local_tokens, hidden]
+  // x: [batch, residual tokens, hidden]
   at::Tensor forward(const at::Tensor& x, const ops::Microbatch& microbatch) const {
     const auto& layout = microbatch.layout;
-    require(x.dim() == 3 && x.size(1) == layout.local_tokens(), "the layout gives this rank ",
-            layout.local_tokens(), " tokens, but the embedded input has shape ", x.sizes());
+    const auto& shard = layout.residual();
+    require(x.dim() == 3 && x.size(1) == shard.size(), "the layout gives this rank ", shard.size(),
+            " tokens, but the embedded input has shape ", x.sizes());
     switch (kind_) {
       case Positions::learned:
         require(layout.tokens() <= weight_.size(0), "a sequence of ", layout.tokens(),
                 " tokens is longer than the ", weight_.size(0), " learned positions");
-        return x + ops::embedding(weight_, layout.positions(), weight_.size(0));
+        return x + ops::embedding(weight_, microbatch.position_ids(shard), {weight_.size(0)});
       case Positions::sinusoidal:
-        return x + ops::sinusoid(layout.positions(), x.size(2), x.scalar_type());
+        return x + ops::sinusoid(microbatch.position_ids(shard), x.size(2), x.scalar_type());
       default:
         return x;
     }

@@ -34,6 +34,18 @@ struct Scope {
     return scope;
   }
 
+  // The record with the box that this tensor rank holds when they cut dimension `dim`.
+  dist::Record cut(dist::Record record, size_t dim) const {
+    record.role = dist::Role::cut;
+    record.box.clear();
+    for (const int64_t size : record.shape) {
+      const auto& ranks = mesh.tensor();
+      record.box.push_back(record.box.size() == dim ? split(size, ranks.size(), ranks.rank())
+                                                    : Span{0, size});
+    }
+    return record;
+  }
+
   // As `dist::make_parameter`, with record names that are relative to this scope.
   at::Tensor parameter(std::vector<dist::Record> records, int64_t row_multiple = 1) const {
     for (auto& record : records) {

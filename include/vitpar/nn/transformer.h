@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "vitpar/dist/recompute.h"
 #include "vitpar/nn/block.h"
 
 namespace vitpar::nn {
@@ -21,16 +22,18 @@ class Transformer : public torch::nn::Module {
     final_norm_ = scope.add<Norm>(*this, "final_norm", options.hidden, options.norm);
   }
 
-  // embedded: [batch, local_tokens, hidden]
+  // embedded: [batch, residual tokens, hidden]
   at::Tensor forward(const at::Tensor& embedded, const ops::Microbatch& microbatch) const {
     ops::Rotary rotary;
     if (options_.positions == Positions::rotary) {
-      rotary = {microbatch.layout.positions(), options_.rotary_channels(), options_.rotary_base,
-                embedded.scalar_type()};
+      rotary = {microbatch.position_ids(microbatch.layout.local()), options_.rotary_channels(),
+                options_.rotary_base, embedded.scalar_type()};
     }
     auto x = dropout_->forward(embedded, microbatch);
     for (const auto& block : blocks_) {
-      x = block->forward(x, microbatch, rotary);
+      const auto run = [=](const at::Tensor& in) { return block->forward(in, microbatch, rotary); };
+      x = options_.recompute == Recompute::full ? dist::recompute(run, x, block->parameters())
+                                                : run(x);
     }
     return final_norm_->forward(x);
   }

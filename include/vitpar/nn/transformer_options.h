@@ -13,6 +13,13 @@ namespace vitpar::nn {
 enum class Activation : uint8_t { gelu, gelu_tanh, relu, swiglu };
 enum class Positions : uint8_t { learned, sinusoidal, rotary };
 
+// What backward computes again to save memory. Attention probabilities are never kept in any case.
+enum class Recompute : uint8_t {
+  none,
+  selective,  // the outputs of the norms and of the MLP's activation: no matrix product
+  full,       // each block, from its input
+};
+
 // The defaults are GPT-2's, but for its tanh GELU and its dropout.
 struct TransformerOptions {
   int64_t layers = 0;
@@ -31,6 +38,7 @@ struct TransformerOptions {
   double hidden_dropout = 0;
   double attention_dropout = 0;
   double init_std = 0.02;
+  Recompute recompute = Recompute::none;
 
   int64_t head_dim() const { return hidden / heads; }
   int64_t key_heads() const { return query_groups.value_or(heads); }
@@ -39,10 +47,10 @@ struct TransformerOptions {
     return static_cast<int64_t>(static_cast<double>(head_dim()) * rotary_percent);
   }
 
-  LinearOptions input_linear() const { return {.bias = bias, .init_std = init_std}; }
+  LinearOptions input_linear() const { return {ops::Parallel::column, bias, init_std}; }
   // The 2 x layers outputs that add up in the residual stream start smaller.
   LinearOptions output_linear() const {
-    return {.bias = bias, .init_std = init_std / std::sqrt(2 * layers)};
+    return {ops::Parallel::row, bias, init_std / std::sqrt(2 * layers)};
   }
 
   const TransformerOptions& checked() const {

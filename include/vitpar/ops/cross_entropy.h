@@ -3,7 +3,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "vitpar/dist/tensor.h"
+#include "vitpar/dist/group.h"
+#include "vitpar/ops/vocabulary_shard.h"
 
 namespace vitpar::ops {
 
@@ -11,11 +12,16 @@ namespace vitpar::ops {
 inline constexpr int64_t kIgnoreTarget = -100;
 
 struct CrossEntropyOptions {
-  // Columns from here on are padding, and never reach the softmax. Default: there is none.
-  std::optional<int64_t> classes;
+  // The classes of the first columns. Any others are padding, and never reach the softmax.
+  // Default: every column is a class, and there are no more.
+  std::optional<VocabularyShard> classes;
+  dist::Group group;  // the ranks that hold the classes between them
+  // The share of each target that is spread evenly over all the classes, as in PyTorch.
+  double label_smoothing = 0;
 };
 
-// logits: [..., columns], targets: int64 [...]. Returns the sum of the losses, in fp32 or better.
+// logits: [..., columns], targets: int64 [...], the same on every rank of the group. Returns the
+// sum of the losses, in fp32 or better, on each of them.
 //
 // Backward overwrites `logits` with their gradient, so there is never a second tensor of their
 // size. Read them before backward, and feed them to nothing else that is differentiated.

@@ -29,15 +29,15 @@ inline void check_probability(const char* operation, double probability) {
           " is not at least 0 and below 1");
 }
 
-// x: [batch, local_tokens, width], tokens as in the microbatch's layout. `site` tells this dropout
-// from the model's others.
+// x: [batch, residual tokens, width], tokens as in the microbatch's layout. `site` tells this
+// dropout from the model's others.
 inline at::Tensor dropout(const at::Tensor& x, double probability, std::string_view site,
                           const Microbatch& microbatch) {
   check_probability("dropout", probability);
   if (probability == 0) {
     return x;
   }
-  const auto& positions = microbatch.layout.positions();
+  const auto& positions = microbatch.layout.residual().positions;
   require(x.dim() == 3 && x.size(1) == positions.size(0), "dropout: expected [batch, ",
           positions.size(0), ", width]; got ", x.sizes());
   const auto keep = keep_mask({.random = Random(microbatch.seed, site),

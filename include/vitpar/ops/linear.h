@@ -3,54 +3,122 @@
 #include <ATen/ops/_unsafe_view.h>
 #include <ATen/ops/addmm.h>
 
+#include <cstdint>
+#include <functional>
 #include <memory>
+#include <utility>
 
 #include "vitpar/core/error.h"
+#include "vitpar/dist/collectives.h"
 #include "vitpar/dist/differentiable.h"
 #include "vitpar/dist/parameter.h"
 #include "vitpar/ops/accumulate.h"
 
 namespace vitpar::ops {
 
+// How the tensor ranks share a linear layer.
+enum class Parallel : uint8_t {
+  none,
+  column,  // each has some of the outputs; it takes the residual stream
+  row,     // each has some of the inputs; it returns to the residual stream
+};
+
 struct LinearCall {
+  Parallel parallel = Parallel::none;
+  dist::TensorLink link;
   // If set, backward computes only the input's gradient and queues the others here.
   std::shared_ptr<dist::DeferredWork> deferred;
 };
 
-// x: [..., in], weight: [out, in], bias: [out] or undefined. Returns [..., out].
-// The weight's and the bias's gradients go straight into their sinks, or else into `.grad()`.
-inline at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias = {},
-                         const LinearCall& call = {}) {
+// A linear layer's input, which the layer keeps for its weight's gradient.
+class LinearInput {
+ public:
+  using Function = std::function<at::Tensor(const at::Tensor&)>;
+
+  LinearInput(const at::Tensor& x) : value(x), kept(x) {}  // implicit
+
+  // The input `function(source)`. With `recompute` the layer keeps `source` instead, which costs
+  // nothing if the function's own backward keeps it too, as a norm's and an activation's do.
+  LinearInput(const Function& function, const at::Tensor& source, bool recompute)
+      : value(function(source)),
+        kept(recompute ? source : value),
+        remake(recompute ? function : nullptr) {}
+
+  at::Tensor value;
+  at::Tensor kept;
+  Function remake;
+};
+
+namespace detail {
+
+inline at::Tensor as_rows(const at::Tensor& x) { return x.unsqueeze(0).flatten(0, -2); }
+
+// Autograd would forbid changing a true view in place.
+inline at::Tensor in_shape_of(const at::Tensor& x, const at::Tensor& rows) {
+  auto shape = x.sizes().vec();
+  shape.back() = rows.size(1);
+  return at::_unsafe_view(rows, shape);
+}
+
+// What joins a layer of this kind to the residual stream; for another kind, a link that does
+// nothing.
+inline dist::TensorLink link_if(Parallel kind, const LinearCall& call) {
+  return call.parallel == kind ? call.link : dist::TensorLink{};
+}
+
+}  // namespace detail
+
+// x: [..., in], weight: [out, in], bias: [out] or undefined. Returns [..., out]. A row layer's bias
+// is whole on every rank. The weight's and the bias's gradients go straight into their sinks, or
+// else into `.grad()`.
+inline at::Tensor linear(const LinearInput& input, const at::Tensor& weight,
+                         const at::Tensor& bias = {}, const LinearCall& call = {}) {
+  const auto& x = input.value;
   require(x.dim() > 0 && weight.dim() == 2 && x.size(-1) == weight.size(1),
           "linear: an input of shape ", x.sizes(), " does not fit a weight of shape ",
           weight.sizes());
-  const auto backward = [weight, bias, call,
-                         shape = x.sizes().vec()](const dist::BackwardCall& in) {
-    const auto rows = in.saved[0];
-    const auto grad = in.grads[0].reshape({rows.size(0), weight.size(0)});
-    Tensors grads(3);
-    if (in.needed[0]) {
-      grads[0] = grad.mm(in.saved[1]).view(shape);
-    }
+  const auto entry = detail::link_if(Parallel::column, call);
+  const auto exit = detail::link_if(Parallel::row, call);
+
+  // Only this rank's tokens of the input are kept. Gathering them again overlaps the first product,
+  // and summing the input's gradient overlaps the second.
+  const auto backward = [weight, bias, entry, exit, queue = call.deferred,
+                         remake = input.remake](const dist::BackwardCall& in) {
+    const auto whole_grad = exit.gather(in.grads[0])();
+    const auto grad = detail::as_rows(whole_grad);
+    dist::Pending whole_input;
+    dist::Pending input_grad;
     if (in.needed[1]) {
-      const auto add = [=](const at::Tensor& sum) { accumulate_product(sum, grad.t(), rows); };
-      grads[1] = dist::contribute(weight, add, call.deferred.get());
+      whole_input = entry.gather(remake ? remake(in.saved[0]) : in.saved[0]);
+    }
+    if (in.needed[0]) {
+      input_grad = entry.reduce(detail::in_shape_of(whole_grad, grad.mm(in.saved[1])));
+    }
+    Tensors grads(3);
+    if (in.needed[1]) {
+      const auto add = [grad, rows = detail::as_rows(whole_input())](const at::Tensor& sum) {
+        accumulate_product(sum, grad.t(), rows);
+      };
+      grads[1] = dist::contribute(weight, add, queue.get());
     }
     if (in.needed[2]) {
-      const auto add = [=](const at::Tensor& sum) {
+      const auto add = [grad](const at::Tensor& sum) {
         sum.add_(grad.sum(0, false, sum.scalar_type()));
       };
-      grads[2] = dist::contribute(bias, add, call.deferred.get());
+      grads[2] = dist::contribute(bias, add, queue.get());
+    }
+    if (in.needed[0]) {
+      grads[0] = input_grad();
     }
     return grads;
   };
+
   return dist::differentiable({x, weight, bias}, [&]() -> dist::Taped {
-    const auto rows = x.detach().unsqueeze(0).flatten(0, -2);
-    const auto y = bias.defined() ? at::addmm(bias, rows, weight.t()) : rows.mm(weight.t());
-    auto shape = x.sizes().vec();
-    shape.back() = weight.size(0);
-    // Autograd would forbid changing a true view in place.
-    return {{at::_unsafe_view(y, shape)}, {rows, weight}, backward};
+    const auto whole = entry.gather(x)();
+    const auto rows = detail::as_rows(whole);
+    const bool adds_bias = bias.defined() && exit.tensor.rank() == 0;  // once, before the sum
+    const auto y = adds_bias ? at::addmm(bias, rows, weight.t()) : rows.mm(weight.t());
+    return {{exit.reduce(detail::in_shape_of(whole, y))()}, {input.kept, weight}, backward};
   })[0];
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "vitpar/dist/mesh.h"
+#include "vitpar/dist/parameter.h"
 
 namespace vitpar::optim {
 
@@ -24,7 +25,7 @@ struct GradientOptions {
 };
 
 struct StepResult {
-  double loss = 0;       // the sum over the job of what each rank passed in
+  double loss = 0;       // the sum of what the data and sequence ranks passed in
   double grad_norm = 0;  // before clipping
 };
 
@@ -32,6 +33,7 @@ struct StepResult {
 struct Slot {
   std::string name;
   at::Tensor parameter;
+  dist::Role role = dist::Role::residual;
   int64_t offset = 0;
 
   // The parameter's part of `flat`, in its shape.
@@ -60,8 +62,8 @@ class Gradients {
   void clear(int64_t backward_passes = 1);
 
   // Completes the sums and clips them. `loss` is this rank's share of the step's loss, if that is
-  // wanted. This is the step's one wait for the device. If the loss or the norm is not finite,
-  // every rank throws.
+  // wanted, and the same on each tensor rank. This is the step's one wait for the device. If the
+  // loss or the norm is not finite, every rank throws.
   StepResult finish(const at::Tensor& loss = {});
 
   const std::vector<Slot>& slots() const;

@@ -17,6 +17,7 @@ namespace vitpar::train {
 struct Batch {
   at::Tensor inputs;
   at::Tensor targets;
+  at::Tensor documents;  // as in `ops::Microbatch`, if the model is told of them
 };
 
 // Sums over this rank's targets.

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "vitpar/dist/collectives.h"
+#include "vitpar/dist/differentiable.h"
+
+namespace vitpar::attention {
+
+// The heads that each Ulysses rank attends with. Spans may be empty or, for shared key heads,
+// overlap.
+using HeadSpans = std::vector<Span>;
+
+// The all-to-all between "some tokens, every head" and "the ring rank's tokens, some heads", for
+// any counts of both. Tensors are [batch, heads, tokens, head_dim]. They travel token-major, so
+// that what arrives from the ranks is already joined.
+class Ulysses {
+ public:
+  Ulysses(dist::Group group, int64_t ring_tokens)
+      : group_(std::move(group)), tokens_(ring_tokens) {}
+
+  // Both are differentiable, and move several tensors at once.
+  Tensors to_heads(const Tensors& tensors, const std::vector<HeadSpans>& heads) const {
+    return exchange(tensors, heads, &Ulysses::start_to_heads, &Ulysses::start_to_tokens);
+  }
+  Tensors to_tokens(const Tensors& tensors, const std::vector<HeadSpans>& heads) const {
+    return exchange(tensors, heads, &Ulysses::start_to_tokens, &Ulysses::start_to_heads);
+  }
+
+ private:
+  using Start = dist::Pending (Ulysses::*)(const at::Tensor&, const HeadSpans&) const;
+
+  Tensors exchange(const Tensors& tensors, const std::vector<HeadSpans>& heads, Start there,
+                   Start back) const {
+    if (group_.size() == 1) {
+      return tensors;
+    }
+    const auto move = [self = *this, heads](const Tensors& sources, Start start) {
+      std::vector<dist::Pending> pending;
+      pending.reserve(sources.size());
+      for (size_t i = 0; i < sources.size(); ++i) {
+        pending.push_back((self.*start)(sources[i], heads[i]));
+      }
+      Tensors results;
+      for (const auto& result : pending) {
+        results.push_back(result());
+      }
+      return results;
+    };
+    const auto backward = [=](const dist::BackwardCall& in) { return move(in.grads, back); };
+    return dist::differentiable(
+        tensors, [&]() -> dist::Taped { return {move(tensors, there), {}, backward}; });
+  }
+
+  int64_t tokens_of(int rank) const { return split(tokens_, group_.size(), rank).size(); }
+
+  // The elements of this rank's tokens in each rank's heads, and of each rank's tokens in its
+  // heads.
+  struct Counts {
+    std::vector<int64_t> of_own_tokens, of_own_heads;
+  };
+
+  Counts counts(const at::Tensor& x, const HeadSpans& heads) const {
+    const int64_t unit = x.size(0) * x.size(3);
+    Counts result;
+    for (int peer = 0; peer < group_.size(); ++peer) {
+      result.of_own_tokens.push_back(unit * tokens_of(group_.rank()) * heads[peer].size());
+      result.of_own_heads.push_back(unit * tokens_of(peer) * heads[group_.rank()].size());
+    }
+    return result;
+  }
+
+  static at::Tensor buffer(const std::vector<int64_t>& parts, const at::Tensor& like) {
+    return at::empty({std::reduce(parts.begin(), parts.end())}, like.options());
+  }
+
+  // A flat, token-major part of a buffer as [batch, heads, tokens, head_dim].
+  static at::Tensor unpack(const at::Tensor& flat, const at::Tensor& like, int64_t heads,
+                           int64_t tokens) {
+    return flat.view({tokens, like.size(0), heads, like.size(3)}).permute({1, 2, 0, 3});
+  }
+
+  dist::Pending start_to_heads(const at::Tensor& x, const HeadSpans& heads) const {
+    const Counts sizes = counts(x, heads);
+    const auto sent = buffer(sizes.of_own_tokens, x);
+    const auto parts = sent.split_with_sizes(sizes.of_own_tokens);
+    for (size_t peer = 0; peer < heads.size(); ++peer) {
+      unpack(parts[peer], x, heads[peer].size(), x.size(2)).copy_(narrow(x, 1, heads[peer]));
+    }
+    const auto received = buffer(sizes.of_own_heads, x);
+    return dist::after(
+        group_.all_to_all(received, sent, sizes.of_own_heads, sizes.of_own_tokens),
+        [result = unpack(received, x, heads[group_.rank()].size(), tokens_)] { return result; });
+  }
+
+  dist::Pending start_to_tokens(const at::Tensor& x, const HeadSpans& heads) const {
+    const Counts sizes = counts(x, heads);
+    const auto received = buffer(sizes.of_own_tokens, x);
+    const auto sent = x.permute({2, 0, 1, 3}).flatten();
+    const int64_t tokens = tokens_of(group_.rank());
+    const auto join = [=] {
+      // The gradients of a key head that several ranks used add up.
+      const int64_t count = heads.back().end;
+      const bool shared = total_size(heads) > count;
+      const auto type = shared ? accumulation_type(x.scalar_type()) : x.scalar_type();
+      const auto joined =
+          at::zeros({x.size(0), tokens, count, x.size(3)}, x.options().dtype(type)).transpose(1, 2);
+      const auto parts = received.split_with_sizes(sizes.of_own_tokens);
+      for (size_t peer = 0; peer < heads.size(); ++peer) {
+        narrow(joined, 1, heads[peer]).add_(unpack(parts[peer], x, heads[peer].size(), tokens));
+      }
+      return joined.to(x.scalar_type());
+    };
+    return dist::after(group_.all_to_all(received, sent, sizes.of_own_tokens, sizes.of_own_heads),
+                       join);
+  }
+
+  dist::Group group_;
+  int64_t tokens_;
+};
+
+}  // namespace vitpar::attention

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace vitpar::dist {
+
+// One rank's view of an operation that it issues on a group of several.
+struct Operation {
+  struct Message {
+    int peer = 0;  // a rank of the group
+    int64_t bytes = 0;
+  };
+
+  std::string name;        // such as "all_reduce"
+  std::string group;       // such as "tensor"
+  std::vector<int> ranks;  // of the world; groups of the same ranks share a communicator
+  // Of a collective whose tensor has one size on all ranks: that size, or the larger of its two.
+  int64_t bytes = 0;
+  // Of `all_to_all` and `exchange`.
+  std::vector<Message> sends, receives;
+  // What leaves this rank, taking the collectives to be rings.
+  int64_t sent_bytes = 0;
+};
+
+// Called before each operation, on the thread that issues it.
+using Observer = std::function<void(const Operation&)>;
+
+}  // namespace vitpar::dist
