@@ -27,7 +27,7 @@ int main() try {
 
   const int64_t batch = 32;
   double loss = 0;
-  for (int64_t step = 0; step < 300; ++step) {
+  for (int64_t step = 0; step < 400; ++step) {
     const auto [patches, labels] =
         volumes.read(data::Split::train, step * batch, batch, vit.local_patches());
     optimizer.zero_grad();

@@ -10,6 +10,9 @@ namespace {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
+// People save over a small text while it trains, and reading a map of it would then crash.
+constexpr size_t kLargestCopy = size_t{64} << 20;
+
 // Any bytes would train, so a file that is plainly not text has to be refused here.
 void require_text(const std::string& path, std::string_view text) {
   constexpr size_t kProbeBytes = 4096;
@@ -44,8 +47,11 @@ class TextFile final : public TokenFile {
     }
     require_text(path_, text_);
     if (text_.find('\r') != std::string_view::npos) {
-      cleaned_ = with_unix_line_ends(text_);
-      text_ = cleaned_;
+      copy_ = with_unix_line_ends(text_);
+      text_ = copy_;
+    } else if (text_.size() <= kLargestCopy) {
+      copy_ = text_;
+      text_ = copy_;
     }
   }
 
@@ -65,8 +71,8 @@ class TextFile final : public TokenFile {
  private:
   std::string path_;
   MappedFile file_;
-  std::string cleaned_;
-  std::string_view text_;  // in file_ or in cleaned_
+  std::string copy_;
+  std::string_view text_;  // in file_ or in copy_
 };
 
 }  // namespace

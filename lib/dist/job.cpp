@@ -90,23 +90,27 @@ c10::intrusive_ptr<c10d::Store> meet_at_master(Job& job, const JobOptions& optio
   }
 }
 
-// Otherwise each of such a launcher's processes would train alone, with no sign of it.
-void refuse_other_launchers() {
-  for (const char* name : {"SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
-    require(number(name, 0).value_or(1) <= 1, name,
-            " says that this is one of several processes, but WORLD_SIZE is not set; start them "
-            "with torchrun, or set RANK, WORLD_SIZE, LOCAL_RANK and MASTER_ADDR for each");
-  }
-}
-
 }  // namespace
+
+std::optional<std::string> launcher_variable() {
+  for (const char* name :
+       {"WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+    if (const auto size = number(name, 1)) {
+      return *size > 1 ? std::optional<std::string>(name) : std::nullopt;
+    }
+  }
+  return std::nullopt;
+}
 
 Job find_job(const JobOptions& options) {
   Job job{.timeout = options.timeout};
   const auto size = number("WORLD_SIZE", 1);
-  if (!size) {
-    refuse_other_launchers();
-  }
+  // Otherwise each of that launcher's processes would train alone, with no sign of it.
+  const auto launcher = launcher_variable();
+  require(
+      size || !launcher, launcher.value_or(""),
+      " says that this is one of several processes, but WORLD_SIZE is not set; start them with "
+      "torchrun, or set RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE and MASTER_ADDR for each");
   job.size = size.value_or(1);
   if (job.size == 1) {
     return job;

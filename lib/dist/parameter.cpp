@@ -103,14 +103,9 @@ at::Tensor make_parameter(const std::vector<Record>& records, uint64_t seed,
   return parameter;
 }
 
-bool has_records(const at::Tensor& parameter) {
-  const auto* annotation = find_annotation(parameter);
-  return annotation != nullptr && !annotation->pieces.empty();
-}
-
 std::vector<Piece> pieces(const std::string& name, const at::Tensor& parameter) {
-  if (has_records(parameter)) {
-    return find_annotation(parameter)->pieces;
+  if (const auto* known = find_annotation(parameter); known != nullptr && !known->pieces.empty()) {
+    return known->pieces;
   }
   return {{with_box({.name = name, .shape = parameter.sizes().vec()}),
            {0, parameter.dim() == 0 ? 1 : parameter.size(0)}}};

@@ -41,17 +41,19 @@ class World::Connector {
  public:
   Connector(Job job, at::Device device, const WorldOptions& options)
       : job_(std::move(job)), device_(device), observer_(options.observer) {
-    const bool gpu_each = device.is_cuda() && has_nccl() && job_.local_size <= gpu_count();
-    transport_ = options.transport.value_or(gpu_each ? Transport::nccl : Transport::gloo);
     // A second World over the same store must not read the first one's keys.
     generation_ = job_.store->add(concat("worlds/", job_.rank), 1);
+    const bool gpu_each = device.is_cuda() && has_nccl() && job_.local_size <= gpu_count();
+    const auto wish = options.transport.value_or(gpu_each ? Transport::nccl : Transport::gloo);
+    transport_ = count_votes(wish == Transport::gloo) > 0 ? Transport::gloo : Transport::nccl;
   }
 
-  Group connect(const std::vector<int>& ranks) {
-    if (const auto known = groups_.find(ranks); known != groups_.end()) {
+  Group connect(const std::vector<int>& ranks, int lane = 0) {
+    const auto name = concat(generation_, "/", lane, "/", c10::Join(",", ranks));
+    if (const auto known = groups_.find(name); known != groups_.end()) {
       return known->second;
     }
-    const auto name = concat(generation_, "/", c10::Join(",", ranks));
+
     const Connection connection{
         .store = c10::make_intrusive<c10d::PrefixStore>(name, job_.store),
         .name = name,
@@ -63,7 +65,7 @@ class World::Connector {
     try {
       const auto open = transport_ == Transport::nccl ? connect_nccl : connect_gloo;
       const auto group = Group(open(connection), device_).observed(observer_, ranks);
-      return groups_.emplace(ranks, group).first->second;
+      return groups_.emplace(name, group).first->second;
     } catch (const std::exception& cause) {
       throw CommunicationError(concat("rank ", job_.rank, " cannot connect to the other ",
                                       ranks.size() - 1, " of its group: ", first_line(cause)));
@@ -71,12 +73,28 @@ class World::Connector {
   }
 
  private:
+  // Waits for every rank, with the deadline that NCCL's own start-up lacks.
+  int64_t count_votes(bool vote) const {
+    c10d::PrefixStore store(concat(generation_, "/start"), job_.store);
+    try {
+      store.add("votes", vote ? 1 : 0);
+      if (store.add("arrived", 1) == job_.size) {
+        store.add("complete", 1);
+      }
+      store.wait({"complete"}, job_.timeout);
+      return store.add("votes", 0);
+    } catch (const std::exception& cause) {
+      throw CommunicationError(concat("rank ", job_.rank, " waited in vain for all ", job_.size,
+                                      " ranks to start: ", first_line(cause)));
+    }
+  }
+
   Job job_;
   at::Device device_;
   Observer observer_;
   Transport transport_ = Transport::gloo;
   int64_t generation_ = 0;
-  std::map<std::vector<int>, Group> groups_;
+  std::map<std::string, Group> groups_;
 };
 
 World::World(const Job& job, const WorldOptions& options)
@@ -98,7 +116,7 @@ World::World(const Job& job, const WorldOptions& options)
 
 World::World(const Group& all) : all_(all) {}
 
-Group World::group(const std::vector<int>& ranks) const {
+Group World::group(const std::vector<int>& ranks, int lane) const {
   require(std::ranges::adjacent_find(ranks, std::greater_equal()) == ranks.end() &&
               std::ranges::binary_search(ranks, rank()) && ranks.front() >= 0 &&
               ranks.back() < size(),
@@ -107,12 +125,12 @@ Group World::group(const std::vector<int>& ranks) const {
   if (ranks.size() == 1) {
     return Group(device());
   }
-  if (std::ssize(ranks) == size()) {
+  if (std::ssize(ranks) == size() && connector_ == nullptr) {
     return all_;
   }
   require(connector_ != nullptr, "a wrapped back end of ", size(), " ranks has no subgroup of ",
           ranks.size(), "; make the World from a Job with a store");
-  return connector_->connect(ranks);
+  return connector_->connect(ranks, lane);
 }
 
 }  // namespace vitpar::dist

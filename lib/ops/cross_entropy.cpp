@@ -87,9 +87,10 @@ at::Tensor cross_entropy_sum(const at::Tensor& logits, const at::Tensor& targets
           " is not from 0 to 1");
   const double floor = smoothing / static_cast<double>(classes.size);
 
-  const auto backward = [=, shape = logits.sizes().vec()](const dist::BackwardCall& in) {
-    const auto buffer = in.saved[0].detach();
-    const auto scores = buffer.narrow(1, 0, held);
+  const auto backward = [=, overwrite = options.overwrite_logits,
+                         shape = logits.sizes().vec()](const dist::BackwardCall& in) {
+    const auto scores = in.saved[0].narrow(1, 0, held);
+    const auto buffer = overwrite ? in.saved[0].detach() : at::empty_like(in.saved[0]);
     const auto weights = in.saved[1] * in.grads[0];
     const Target target{in.saved[2], in.saved[3] * -weights, floor};
     const auto& largest = in.saved[4];
@@ -100,7 +101,7 @@ at::Tensor cross_entropy_sum(const at::Tensor& logits, const at::Tensor& targets
       if (target.floor > 0) {
         chunk.sub_(narrow(weights, 0, rows), target.floor);
       }
-      narrow(scores, 0, rows).copy_(chunk);
+      narrow(buffer, 0, rows).narrow(1, 0, held).copy_(chunk);
     });
     buffer.narrow(1, held, columns - held).zero_();
     return Tensors{buffer.view(shape)};

@@ -33,7 +33,6 @@ AdamW::AdamW(const NamedParameters& parameters, const dist::Mesh& mesh, const Ad
       storage = slot.of(copy).copy_(parameter);
     }
     parameter.set_data(storage);
-    versions_.push_back(parameter._version());
 
     auto& cohort = cohorts_[parameter.dim() > 1 ? 0 : 1];
     cohort.weights.push_back(slot.of(master_));
@@ -42,6 +41,7 @@ AdamW::AdamW(const NamedParameters& parameters, const dist::Mesh& mesh, const Ad
     cohort.second_moments.push_back(slot.of(second_moments));
     cohort.steps.push_back(step_count_);
   }
+  reload_weights();
   std::erase_if(cohorts_, [](const Cohort& cohort) { return cohort.weights.empty(); });
 }
 

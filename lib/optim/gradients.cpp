@@ -44,13 +44,12 @@ std::vector<Slot> lay_out(const NamedParameters& parameters, const dist::Mesh& m
               piece.record.name,
               ", so they would start equal; give each module its own Scope path");
     }
-    if (!dist::has_records(parameter)) {
-      mesh.stage().broadcast(parameter, 0).wait();
-    }
+    const dist::Role role = pieces.front().record.role;
+    (role == dist::Role::cut ? mesh.replicas() : mesh.stage()).broadcast(parameter, 0).wait();
     if (parameter.requires_grad()) {
       require(parameter.is_floating_point(), "the parameter ", item.key(), " is ",
               parameter.dtype(), "; only real floating-point parameters can be trained");
-      slots.push_back({item.key(), parameter, pieces.front().record.role});
+      slots.push_back({item.key(), parameter, role});
     }
   }
   require(!slots.empty(), "there is no parameter to train");
@@ -78,6 +77,11 @@ class Gradients::State {
       : slots(lay_out(parameters, mesh)), flat(make_flat(slots)), mesh_(mesh), options_(options) {
     require(options.clip >= 0 && options.bucket_elements > 0,
             "Gradients: the clip must not be negative and a bucket needs an element");
+    for (const auto& item : parameters) {
+      if (item.value().defined()) {
+        given_.push_back({item.key(), item.value(), item.value().requires_grad()});
+      }
+    }
     for (size_t i = 0; i < slots.size(); ++i) {
       const int64_t end = i + 1 < slots.size() ? slots[i + 1].offset : flat.numel();
       const bool shared = is_shared(slots[i], mesh);
@@ -125,6 +129,10 @@ class Gradients::State {
 
   void clear(int64_t backward_passes) {
     require(backward_passes >= 0, "clear: there cannot be ", backward_passes, " backward passes");
+    for (const auto& [name, parameter, trainable] : given_) {
+      require(parameter.requires_grad() == trainable, name, " was ",
+              trainable ? "frozen" : "unfrozen", " after the optimizer was made; make a new one");
+    }
     wait_for_buckets();  // of a step that was given up
     flat.zero_();
     expected_passes_ = backward_passes;
@@ -171,6 +179,12 @@ class Gradients::State {
   at::Tensor flat;
 
  private:
+  struct Given {
+    std::string name;
+    at::Tensor parameter;
+    bool trainable = false;
+  };
+
   struct Bucket {
     Span elements;
     bool shared = false;  // summed over the tensor ranks too
@@ -229,7 +243,7 @@ class Gradients::State {
     for (const auto& duplicate : bucket.duplicates) {
       duplicate.zero_();
     }
-    const auto& group = bucket.shared ? mesh_.stage() : mesh_.replicas();
+    const auto& group = bucket.shared ? mesh_.stage_background() : mesh_.replicas_background();
     bucket.work = group.all_reduce(narrow(flat, 0, bucket.elements));
   }
 
@@ -262,6 +276,7 @@ class Gradients::State {
 
   dist::Mesh mesh_;
   GradientOptions options_;
+  std::vector<Given> given_;
   std::vector<Bucket> buckets_;
   std::vector<Tracker> trackers_;
   int64_t first_shared_ = 0;

@@ -33,7 +33,7 @@ std::vector<char*> as_c_strings(std::vector<std::string>& strings) {
   return pointers;
 }
 
-// This process's environment, with `changes` in place of any outer launcher's variables.
+// This process's environment with `changes`.
 std::vector<std::string> environment_with(const std::map<std::string, std::string>& changes) {
   std::vector<std::string> entries;
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -104,7 +104,8 @@ class LocalJob {
     require(!failed, "cannot run ", command[0], ": ", std::generic_category().message(cause));
   }
 
-  // Until all have succeeded or one has failed.
+  // Until all have succeeded or one has failed. Returns its status, or minus the signal if that
+  // came from the user, as with Ctrl-C or a closed pipe.
   int wait(const dist::Job& job) {
     int passed_on = 0;
     while (!running_.empty()) {
@@ -123,7 +124,9 @@ class LocalJob {
         running_.erase(process);
         if (WIFSIGNALED(status)) {
           const int number = WTERMSIG(status);
-          return number == passed_on ? 128 + number : report_failure(killed(rank, number), job);
+          return number == passed_on || number == SIGPIPE
+                     ? -number
+                     : report_failure(killed(rank, number), job);
         }
         if (WEXITSTATUS(status) != 0) {
           return WEXITSTATUS(status);
@@ -151,10 +154,8 @@ class LocalJob {
   std::map<pid_t, int> running_;
 };
 
-}  // namespace
-
-int launch_local(int ranks, const std::vector<std::string>& command) {
-  require(ranks > 0 && !command.empty(), "launch_local: needs a rank and a program");
+// As `LocalJob::wait`.
+int run_local_job(int ranks, const std::vector<std::string>& command) {
   LocalJob local;
   // The launcher is one more user of the store, so that it and the ranks print one error in all.
   const dist::Job job{.rank = -1,
@@ -166,10 +167,25 @@ int launch_local(int ranks, const std::vector<std::string>& command) {
                 environment_with({{"RANK", std::to_string(rank)},
                                   {"LOCAL_RANK", std::to_string(rank)},
                                   {"WORLD_SIZE", size},
+                                  {"NCCL_SOCKET_IFNAME", "lo"},
                                   {"LOCAL_WORLD_SIZE", size},
                                   {dist::kStoreFileVariable, local.store_file()}}));
   }
   return local.wait(job);
+}
+
+}  // namespace
+
+int launch_local(int ranks, const std::vector<std::string>& command) {
+  require(ranks > 0 && !command.empty(), "launch_local: needs a rank and a program");
+  const auto outer = dist::launcher_variable();
+  require(!outer, "--nproc starts a whole job on this machine, but ", outer.value_or(""),
+          " says that this is already one of several processes; leave out --nproc");
+  const int status = run_local_job(ranks, command);
+  if (status < 0) {
+    raise(-status);  // so that a shell sees the job end as one process would
+  }
+  return status < 0 ? 128 - status : status;
 }
 
 }  // namespace vitpar::train

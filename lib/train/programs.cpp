@@ -1,5 +1,7 @@
 #include "vitpar/train/programs.h"
 
+#include <c10/util/Logging.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/version.h>
 
 #include <charconv>
@@ -36,24 +38,24 @@ std::string version_text() {
                 dist::has_nccl() ? ", nccl" : "", ")\n");
 }
 
-bool has_launcher() {
-  const char* size = std::getenv("WORLD_SIZE");
-  return size != nullptr && std::string_view(size) != "1" && *size != '\0';
+// c10d logs stack traces while it waits for a rank that is not there, ahead of our one error.
+template <typename Start>
+auto quietly(const Start& start) {
+  const int level = std::exchange(FLAGS_caffe2_log_level, c10::GLOG_FATAL);
+  const auto restore = c10::make_scope_exit([level] { FLAGS_caffe2_log_level = level; });
+  return start();
 }
 
 // The job, for a rank that failed before it joined and would like to print its error only once.
 dist::Job job_for_reporting() {
   try {
-    return dist::find_job({.timeout = std::chrono::seconds(5)});
+    return quietly([] { return dist::find_job({.timeout = std::chrono::seconds(5)}); });
   } catch (const std::exception&) {
     return {};
   }
 }
 
 int start_ranks(const config::Settings& settings, int ranks, const std::vector<std::string>& args) {
-  require(!has_launcher(),
-          "--nproc starts ranks of its own, but WORLD_SIZE says that a launcher has "
-          "started this one; leave out --nproc");
   config::resolve(settings, ranks);  // fails sooner here
   std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe").string()};
   command.insert(command.end(), args.begin(), args.end());
@@ -94,11 +96,11 @@ int pretrain_main(config::Program program, const std::vector<std::string>& args)
       return start_ranks(settings, static_cast<int>(settings.nproc.value_or(1)), args);
     }
     job.emplace();
-    job = dist::find_job(job_options(settings));
+    job = quietly([&] { return dist::find_job(job_options(settings)); });
     require(settings.nproc.value_or(job->size) == job->size, "--nproc ", settings.nproc.value_or(0),
             " contradicts the launcher, which has started ", job->size,
             " ranks; leave out --nproc");
-    world.emplace(*job, world_options(settings));
+    world = quietly([&] { return dist::World(*job, world_options(settings)); });
     pretrain(settings, *world, prepare_process(settings, *job, world->device()));
     return 0;
   } catch (const std::exception& error) {

@@ -1,7 +1,7 @@
 #include "vitpar/train/task.h"
 
 #include <algorithm>
-#include <cctype>
+#include <nlohmann/json.hpp>
 
 #include "translate.h"
 #include "vitpar/data/images.h"
@@ -13,6 +13,23 @@ namespace vitpar::train {
 namespace {
 
 using data::Split;
+
+// A young model emits any byte, and a terminal would obey the control codes.
+std::string printable(const std::string& bytes) {
+  using Json = nlohmann::json;
+  const std::string valid =
+      Json::parse(Json(bytes).dump(-1, ' ', false, Json::error_handler_t::replace));
+  std::string text;
+  for (const unsigned char byte : valid) {
+    if (text.ends_with('\xC2') && byte < 0xA0) {
+      text.back() = '?';  // U+0080 to U+009F
+    } else {
+      const bool control = (byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7F;
+      text += control ? '?' : static_cast<char>(byte);
+    }
+  }
+  return text;
+}
 
 class GptTask : public Task {
  public:
@@ -65,11 +82,9 @@ class GptTask : public Task {
                                              {.tokens = settings_.sample_tokens,
                                               .context = layout_.tokens(),
                                               .seed = static_cast<uint64_t>(settings_.seed)})) {
-      // A young model emits any byte, and a terminal would obey the control codes.
-      const bool shown = id == '\n' || id == '\t' || (id >= ' ' && id != 0x7F && id < 0x100);
-      text += shown ? static_cast<char>(id) : '?';
+      text += id < 0x100 ? static_cast<char>(id) : '?';
     }
-    return "sample:\n" + text;
+    return "sample:\n" + printable(text);
   }
 
  private:

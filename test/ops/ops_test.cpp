@@ -85,8 +85,7 @@ TEST_CASE("cross-entropy leaves out padding and ignored targets", "[ops][device]
   check_operation(
       {noise("logits", {2, 7, classes + 5}) * scale},
       [&](const Tensors& in) {
-        return ops::cross_entropy_sum(in[0].clone(), targets,
-                                      {.classes = ops::VocabularyShard{classes}});
+        return ops::cross_entropy_sum(in[0], targets, {.classes = ops::VocabularyShard{classes}});
       },
       [&](const Tensors& in) {
         return at::cross_entropy_loss(in[0].narrow(2, 0, classes).flatten(0, 1), targets.flatten(),
@@ -94,11 +93,15 @@ TEST_CASE("cross-entropy leaves out padding and ignored targets", "[ops][device]
       });
 }
 
-TEST_CASE("cross-entropy turns its logits into their gradient", "[ops][device]") {
+TEST_CASE("cross-entropy turns its logits into their gradient if it may", "[ops][device]") {
   const auto logits = leaf(noise("logits", {6, 9})) * 1;
+  const auto before = logits.clone();
+  ops::cross_entropy_sum(logits, some_ids({6}, 9)).backward({}, /*retain_graph=*/true);
+  CHECK(at::equal(logits, before));
+
   const void* gradient = nullptr;
   logits.register_hook([&](const at::Tensor& grad) { gradient = grad.data_ptr(); });
-  const auto loss = ops::cross_entropy_sum(logits, some_ids({6}, 9));
+  const auto loss = ops::cross_entropy_sum(logits, some_ids({6}, 9), {.overwrite_logits = true});
   loss.backward({}, /*retain_graph=*/true);
   CHECK(gradient == logits.data_ptr());
   CHECK_THROWS_WITH(loss.backward(), ContainsSubstring("inplace"));

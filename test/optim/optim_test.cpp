@@ -45,6 +45,11 @@ class CountingBackend : public c10d::Backend {
     return {};
   }
 
+  c10::intrusive_ptr<c10d::Work> broadcast(Tensors& /*tensors*/,
+                                           const c10d::BroadcastOptions& /*options*/) override {
+    return {};
+  }
+
   int count = 0;
 };
 
@@ -148,7 +153,7 @@ TEST_CASE("a bucket goes out in the last backward, once its deferred work is in"
 
 TEST_CASE("bf16 weights move by steps that bf16 cannot hold, and follow a load",
           "[optim][device]") {
-  const auto weight = leaf(at::ones({3}, at::TensorOptions(at::kBFloat16).device(device())));
+  const auto weight = leaf(at::zeros({3}, at::TensorOptions(at::kBFloat16).device(device())));
   optim::AdamW optimizer({{"weight", weight}}, dist::Mesh(alone()), {.lr = 1e-3});
   const auto train = [&](int steps) {
     for (int step = 0; step < steps; ++step) {
@@ -158,11 +163,43 @@ TEST_CASE("bf16 weights move by steps that bf16 cannot hold, and follow a load",
     }
     return weight[0].item<double>();
   };
+  weight.data().fill_(1);  // unseen by the version counter
   CHECK_THAT(train(250), WithinAbs(0.75, 0.002));
   weight.detach().fill_(2);
   CHECK_THAT(train(250), WithinAbs(1.75, 0.004));
   weight.set_data(at::full_like(weight, 3));
   CHECK_THAT(train(250), WithinAbs(2.75, 0.008));
+  weight.data().fill_(1);
+  optimizer.reload_weights();
+  CHECK_THAT(train(250), WithinAbs(0.75, 0.002));
+}
+
+TEST_CASE("weights that only the first replica has loaded reach the others", "[optim]") {
+  const auto weights = on_ranks(2, [](const dist::World& world) {
+    const auto weight =
+        dist::make_parameter({{"weight", {2}}}, 1, at::TensorOptions(world.device()));
+    weight.detach().fill_(world.rank() == 0 ? 5 : 0);
+    const optim::Gradients gradients({{"weight", weight}}, dist::Mesh(world));
+    return weight.sum().item<double>();
+  });
+  CHECK(weights == std::vector<double>{10, 10});
+}
+
+TEST_CASE("a caller's collective is not mistaken for a bucket that some ranks have sent",
+          "[optim]") {
+  std::vector<double> norms(2);
+  const auto train = [&](const dist::World& world) {
+    const auto used = leaf(at::ones({1}, world.device()));
+    const auto optional = leaf(used);
+    const dist::Mesh mesh(world);
+    optim::Gradients gradients({{"used", used}, {"optional", optional}}, mesh);
+    (world.rank() == 0 ? 2 * used + 3 * optional : 2 * used).backward();
+    mesh.data().barrier();
+    norms[world.rank()] = gradients.finish().grad_norm;
+  };
+  // It is right on Gloo, though the two communicators' order differs between the ranks.
+  CHECK_THROWS_WITH(run_ranks(2, train), ContainsSubstring("over NCCL"));
+  CHECK(norms == std::vector<double>{5, 5});
 }
 
 TEST_CASE("the norm of ten million gradients is right to 1e-6", "[optim][device]") {
@@ -182,6 +219,9 @@ TEST_CASE("misuse and non-finite gradients stop before the weights", "[optim]") 
   CHECK_THROWS_WITH(optimizer.step(), ContainsSubstring("gradient norm inf"));
   CHECK(at::equal(weight, at::ones({2})));
   CHECK_THROWS_WITH(weight.sum().backward(), ContainsSubstring("zero_grad()"));
+
+  weight.set_requires_grad(false);
+  CHECK_THROWS_WITH(optimizer.zero_grad(), ContainsSubstring("weight was frozen after"));
 
   const auto twin = [] { return dist::make_parameter({{"same", {2}}}, 1, at::kFloat); };
   CHECK_THROWS_WITH(optim::Gradients({{"a", twin()}, {"b", twin()}}, dist::Mesh()),

@@ -27,9 +27,11 @@ at::Tensor series(const Run& run, double train::StepRecord::* member) {
   return at::tensor(values, at::kDouble);
 }
 
-// Such as a key bias's, which the softmax cancels.
-bool truly_zero(const Run& fp64, const std::string& name) {
-  return length(fp64.gradients.at(name)) < 1e-13 * fp64.steps[0].grad_norm;
+// Which channels have a true gradient of zero: those of a key bias, which the softmax cancels
+// unless they are rotated. Adam blows their rounding errors up to whole steps.
+at::Tensor cancelled(const Run& fp64, const std::string& name) {
+  const auto& gradient = fp64.gradients.at(name);
+  return gradient.abs().lt(name.ends_with("key.bias") ? 1e-13 * fp64.steps[0].grad_norm : 0);
 }
 
 void check_exact(const Run& run, const Run& reference, const Run& fp64, bool is_fp64) {
@@ -45,15 +47,15 @@ void check_exact(const Run& run, const Run& reference, const Run& fp64, bool is_
   CHECK((!is_fp64 || run.evaluation.accuracy == reference.evaluation.accuracy));
   for (const auto& [name, gradient] : reference.gradients) {
     CAPTURE(name);
-    if (truly_zero(fp64, name)) {
-      CHECK(distance(run.gradients.at(name), gradient) <=
-            tensor_tolerance * reference.steps[0].grad_norm);
-      CHECK(
-          (!is_fp64 || distance(run.final.at(name), reference.final.at(name)) <= tensor_tolerance));
-    } else {
-      CHECK(error(run.gradients.at(name), gradient) <= tensor_tolerance);
-      CHECK(error(run.final.at(name), reference.final.at(name)) <= tensor_tolerance);
-    }
+    const auto zero = cancelled(fp64, name);
+    const auto zeros = [&](const at::Tensor& tensor) { return tensor.masked_select(zero); };
+    const auto rest = [&](const at::Tensor& tensor) { return tensor.masked_select(~zero); };
+    const auto& weight = reference.final.at(name);
+    CHECK(error(rest(run.gradients.at(name)), rest(gradient)) <= tensor_tolerance);
+    CHECK(error(rest(run.final.at(name)), rest(weight)) <= tensor_tolerance);
+    CHECK(distance(zeros(run.gradients.at(name)), zeros(gradient)) <=
+          tensor_tolerance * reference.steps[0].grad_norm);
+    CHECK((!is_fp64 || distance(zeros(run.final.at(name)), zeros(weight)) <= tensor_tolerance));
   }
 }
 
@@ -69,13 +71,17 @@ void check_rounded(const Run& run, const Run& reference, const Run& fp64) {
   }
   for (const auto& [name, gradient] : fp64.gradients) {
     CAPTURE(name);
-    const bool zero = truly_zero(fp64, name);
-    check(run.gradients.at(name), reference.gradients.at(name), gradient,
-          zero ? fp64.steps[0].grad_norm : length(gradient));
-    if (!zero) {
-      const auto& weight = fp64.final.at(name);
-      check(run.final.at(name), reference.final.at(name), weight, length(weight));
-    }
+    const auto zero = cancelled(fp64, name);
+    const auto check_part = [&](TensorMap Run::* member, const at::Tensor& part,
+                                std::optional<double> size) {
+      const auto of = [&](const Run& source) {
+        return (source.*member).at(name).masked_select(part);
+      };
+      check(of(run), of(reference), of(fp64), size.value_or(length(of(fp64))));
+    };
+    check_part(&Run::gradients, ~zero, {});
+    check_part(&Run::gradients, zero, fp64.steps[0].grad_norm);
+    check_part(&Run::final, ~zero, {});
   }
 }
 

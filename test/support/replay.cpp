@@ -44,7 +44,8 @@ class Queues {
   Operation* partner(const Operation& operation, size_t member) {
     Operation* other = head(operation.ranks[member]);
     const bool same = other != nullptr && other->name == operation.name &&
-                      other->ranks == operation.ranks && other->bytes == operation.bytes;
+                      other->group == operation.group && other->ranks == operation.ranks &&
+                      other->bytes == operation.bytes;
     return same ? other : nullptr;
   }
 

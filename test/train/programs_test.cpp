@@ -180,6 +180,32 @@ TEST_CASE("a launcher's variables are checked", "[train]") {
   check_one_error(process, 2, cause);
 }
 
+TEST_CASE("--nproc under another launcher is refused", "[train]") {
+  Process process(gpt_command("--mock-data --nproc 2", "SLURM_STEP_NUM_TASKS=2"));
+  check_one_error(process, 2, "leave out --nproc");
+}
+
+TEST_CASE("a job whose other rank never starts ends with one line", "[train]") {
+  const int rank = GENERATE(0, 1);
+  Process process(
+      gpt_command("--mock-data --distributed-timeout-minutes 0.01", by_hand(rank, free_port())));
+  check_one_error(process, 1, rank == 0 ? "for all 2 ranks to start" : "cannot reach the master");
+}
+
+TEST_CASE("a sample is printable, and the text may be saved over during the run", "[train]") {
+  const Scratch scratch;
+  const auto path = scratch.write("text", std::string(100'000, 'a'));
+  Process process(gpt_command(
+      "--train-iters 300 --lr 0 --split 1 --sample-tokens 600 --data-path " + path.string()));
+  process.wait_for_first_step();
+  scratch.write("text", "");
+  REQUIRE(process.wait() == 0);
+  const auto output = process.output();
+  CHECK_NOTHROW(nlohmann::json(output).dump());  // which refuses invalid UTF-8
+  CHECK(std::ranges::none_of(
+      output, [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\t'; }));
+}
+
 TEST_CASE("a local job listens on loopback only", "[train]") {
   Process launcher(gpt_command(kEndless + "--nproc 2"));
   const int port = free_port();

@@ -29,6 +29,9 @@ struct JobOptions {
   std::chrono::milliseconds timeout = kDefaultTimeout;
 };
 
+// The variable, if any, which says that a launcher has started several processes like this one.
+std::optional<std::string> launcher_variable();
+
 // The job that the environment describes (RANK, WORLD_SIZE, LOCAL_RANK and LOCAL_WORLD_SIZE, as
 // torchrun and `vitpar launch` set them), or a job of this process alone.
 Job find_job(const JobOptions& options = {});

@@ -41,7 +41,7 @@ class Mesh {
                            shape.ulysses, shape.tensor};
 
     // The ranks that differ from this one only on the axes from `first` to `last`.
-    const auto along = [&](int first, int last, const char* name) {
+    const auto along = [&](int first, int last, const char* name, int lane = 0) {
       const auto after = sizes.begin() + last + 1;
       const int count = std::reduce(sizes.begin() + first, after, 1, std::multiplies());
       const int stride = std::reduce(after, sizes.end(), 1, std::multiplies());
@@ -50,7 +50,7 @@ class Mesh {
       for (int i = 0; i < count; ++i) {
         ranks[i] = origin + i * stride;
       }
-      return world.group(ranks).named(name);
+      return world.group(ranks, lane).named(name);
     };
     pipeline_ = along(0, 0, "pipeline");
     data_ = along(1, 1, "data");
@@ -60,6 +60,8 @@ class Mesh {
     sequence_ = along(2, 3, "sequence");
     replicas_ = along(1, 3, "replicas");
     stage_ = along(1, 4, "stage");
+    replicas_background_ = along(1, 3, "gradient", 1);
+    stage_background_ = along(1, 4, "shared gradient", 1);
     residual_ = shape.sequence_parallel ? tensor_ : Group(world.device());
   }
 
@@ -78,6 +80,10 @@ class Mesh {
   // The ranks that cut the residual stream further: the tensor ranks under sequence parallelism,
   // and otherwise this rank alone.
   const Group& residual() const { return residual_; }
+  // `replicas` and `stage` on communicators of their own, for gradient buckets. So nothing that a
+  // layer or the caller issues queues behind a bucket, or is mistaken for one.
+  const Group& replicas_background() const { return replicas_background_; }
+  const Group& stage_background() const { return stage_background_; }
 
   at::Device device() const { return world_.device(); }
 
@@ -92,6 +98,7 @@ class Mesh {
 
  private:
   Group world_, pipeline_, data_, ring_, ulysses_, tensor_, sequence_, replicas_, stage_, residual_;
+  Group replicas_background_, stage_background_;
 };
 
 }  // namespace vitpar::dist

@@ -16,7 +16,7 @@ struct Operation {
 
   std::string name;        // such as "all_reduce"
   std::string group;       // such as "tensor"
-  std::vector<int> ranks;  // of the world; groups of the same ranks share a communicator
+  std::vector<int> ranks;  // the group's members, as ranks of the world
   // Of a collective whose tensor has one size on all ranks: that size, or the larger of its two.
   int64_t bytes = 0;
   // Of `all_to_all` and `exchange`.

@@ -56,8 +56,6 @@ at::Tensor make_parameter(const std::vector<Record>& records, uint64_t seed,
 // What a parameter holds. One without records of its own is replicated, whole and called `name`.
 std::vector<Piece> pieces(const std::string& name, const at::Tensor& parameter);
 
-bool has_records(const at::Tensor& parameter);
-
 // Where a parameter's gradient adds up, in place of `.grad()`, for as long as its owner keeps this.
 struct GradientSink {
   at::Tensor sum;

@@ -36,8 +36,9 @@ class World {
   const Group& all() const { return all_; }
 
   // The group of `ranks`, which ascend and include this one. All of them call this, and in the same
-  // order for different groups. Asking again gives the same communicator.
-  Group group(const std::vector<int>& ranks) const;
+  // order for different groups. Asking again for the same ranks and `lane` gives the same
+  // communicator.
+  Group group(const std::vector<int>& ranks, int lane = 0) const;
 
  private:
   class Connector;

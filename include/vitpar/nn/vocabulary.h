@@ -53,7 +53,8 @@ class Vocabulary : public torch::nn::Module {
     return ops::cross_entropy_sum(own_logits(hidden, microbatch), targets,
                                   {.classes = shard_,
                                    .group = microbatch.layout.mesh().tensor(),
-                                   .label_smoothing = is_training() ? label_smoothing_ : 0});
+                                   .label_smoothing = is_training() ? label_smoothing_ : 0,
+                                   .overwrite_logits = true});
   }
 
  private:

@@ -18,13 +18,13 @@ struct CrossEntropyOptions {
   dist::Group group;  // the ranks that hold the classes between them
   // The share of each target that is spread evenly over all the classes, as in PyTorch.
   double label_smoothing = 0;
+  // Lets backward turn `logits` into their gradient in place, so that there is never a second
+  // tensor of their size. Nothing else may then need them, in backward or after it.
+  bool overwrite_logits = false;
 };
 
 // logits: [..., columns], targets: int64 [...], the same on every rank of the group. Returns the
 // sum of the losses, in fp32 or better, on each of them.
-//
-// Backward overwrites `logits` with their gradient, so there is never a second tensor of their
-// size. Read them before backward, and feed them to nothing else that is differentiated.
 at::Tensor cross_entropy_sum(const at::Tensor& logits, const at::Tensor& targets,
                              const CrossEntropyOptions& options = {});
 

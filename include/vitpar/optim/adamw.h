@@ -33,6 +33,10 @@ class AdamW {
 
   void set_lr(double lr);
 
+  // Takes the master weights afresh from the parameters at the next step. Writes to a parameter are
+  // noticed without this, but not those through `.data()` to one narrower than fp32 after step 1.
+  void reload_weights() { versions_.assign(gradients_.slots().size(), -1); }
+
   const Gradients& gradients() const { return gradients_; }
   // The weights at full precision, laid out as the gradients are.
   const at::Tensor& master() const { return master_; }

@@ -52,7 +52,8 @@ struct Slot {
 //
 // Gradients are added, never averaged: divide the loss by the global count. A parameter that no
 // backward reaches has a zero gradient. Construct it on every rank, once the parameters have their
-// device and type, and on the stream that trains. Parameters without records take rank 0's values.
+// device and type, and on the stream that trains. The replicas of each parameter take the first's
+// values then.
 class Gradients {
  public:
   Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
