@@ -1,0 +1,116 @@
+#include "vitpar/schedule/generate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <string>
+
+#include "patterns.h"
+#include "plan.h"
+#include "vitpar/core/error.h"
+
+namespace vitpar::schedule {
+namespace {
+
+constexpr std::array<std::string_view, all_kinds.size()> kKindNames{
+    "gpipe", "1f1b", "interleaved", "zb-h1", "zb-h2", "zb-1p", "zb-2p", "zb-v", "v-half", "v-min"};
+
+bool is_v(Kind kind) { return kind == Kind::zb_v || kind == Kind::v_half || kind == Kind::v_min; }
+
+bool splits_backward(Kind kind) {
+  return kind != Kind::gpipe && kind != Kind::one_f_one_b && kind != Kind::interleaved;
+}
+
+Orders orders_for(Kind kind, const Request& request, const Graph& graph) {
+  const int p = request.ranks;
+  switch (kind) {
+    case Kind::gpipe:
+      return alternate(graph, [&](int) { return request.microbatches; });
+    case Kind::one_f_one_b:
+      return alternate(graph, [&](int r) { return p - r; });
+    case Kind::interleaved:
+      return interleave(graph);
+    case Kind::zb_h1:
+      return alternate(graph, [&](int r) { return p - r; }, [](int r) { return r; });
+    case Kind::zb_h2:
+      return alternate(graph, [&](int r) { return 2 * (p - r) - 1; }, [](int r) { return 2 * r; });
+    case Kind::v_half:
+      return compact(graph, repeat_v_half(graph));
+    case Kind::v_min:
+      return compact(graph, repeat_v_min(graph));
+    case Kind::zb_1p:
+    case Kind::zb_2p:
+    case Kind::zb_v:
+      break;
+  }
+  require(std::isfinite(request.effort) && request.effort >= 0,
+          "the planner's effort must be finite and not negative, not ", request.effort);
+  return plan(graph, request.memory_limit.value_or(default_memory_limit(kind, request)),
+              request.effort);
+}
+
+}  // namespace
+
+bool is_planned(Kind kind) {
+  return kind == Kind::zb_1p || kind == Kind::zb_2p || kind == Kind::zb_v;
+}
+
+std::string_view name_of(Kind kind) { return kKindNames.at(static_cast<size_t>(kind)); }
+
+Kind kind_named(std::string_view name) {
+  std::string names;
+  for (const Kind kind : all_kinds) {
+    if (name_of(kind) == name) {
+      return kind;
+    }
+    names += concat(names.empty() ? "" : ", ", name_of(kind));
+  }
+  throw InputError(concat("there is no schedule '", name, "'; the kinds are ", names));
+}
+
+std::vector<int> placement(Kind kind, int ranks, int chunks) {
+  if (kind != Kind::interleaved) {
+    chunks = is_v(kind) ? 2 : 1;
+  }
+  require_counts(ranks, int64_t{ranks} * chunks, 1);
+  std::vector<int> rank_of_stage;
+  for (int chunk = 0; chunk < chunks; ++chunk) {
+    for (int rank = 0; rank < ranks; ++rank) {
+      rank_of_stage.push_back(is_v(kind) && chunk == 1 ? ranks - 1 - rank : rank);
+    }
+  }
+  return rank_of_stage;
+}
+
+double default_memory_limit(Kind kind, const Request& request) {
+  const auto rank_of_stage = placement(kind, request.ranks, request.chunks);
+  const auto costs = stage_costs(request.costs, static_cast<int>(rank_of_stage.size()));
+  std::vector<double> held(request.ranks);
+  for (size_t stage = 0; stage < costs.size(); ++stage) {
+    held[rank_of_stage[stage]] +=
+        std::max(costs[stage].held_for_backward, costs[stage].held_for_weight);
+  }
+  double peak = 0;
+  for (int rank = 0; rank < request.ranks; ++rank) {
+    peak = std::max(peak, (is_v(kind) ? request.ranks : request.ranks - rank) * held[rank]);
+  }
+  return kind == Kind::zb_2p ? 2 * peak : peak;
+}
+
+Schedule generate(Kind kind, const Request& request) {
+  const Graph graph(placement(kind, request.ranks, request.chunks), request.ranks,
+                    request.microbatches, splits_backward(kind) ? Backward::split : Backward::full,
+                    is_planned(kind) ? request.costs : Costs{});
+  return graph.schedule_of(orders_for(kind, request, graph));
+}
+
+Schedule forward_only(const std::vector<int>& rank_of_stage, int microbatches) {
+  const int ranks = rank_of_stage.empty() ? 0 : std::ranges::max(rank_of_stage) + 1;
+  const Graph graph(rank_of_stage, ranks, microbatches, Backward::none, {});
+  std::vector<int64_t> offsets(rank_of_stage.size());
+  std::iota(offsets.begin(), offsets.end(), 0);
+  // A new microbatch starts only as often as a rank can finish one.
+  return graph.schedule_of(repeat_block(graph, offsets, (std::ssize(offsets) - 1) / ranks + 1));
+}
+
+}  // namespace vitpar::schedule

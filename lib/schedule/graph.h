@@ -1,0 +1,104 @@
+#pragma once
+
+// What passes there are, what each costs and what it waits for. Everything that plans, times or
+// checks a schedule takes that from here.
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "vitpar/schedule/schedule.h"
+
+namespace vitpar::schedule {
+
+// The backward passes that a schedule has.
+enum class Backward : uint8_t { none, full, split };
+
+enum class Cargo : uint8_t {
+  activation,  // a stage's output
+  gradient,    // of a stage's input
+  saved,       // what a pass keeps for a later one of its stage
+};
+
+// In every microbatch, each consumer waits for each producer. Both are lists of lanes.
+struct Link {
+  Cargo cargo;
+  std::vector<int> producers, consumers;
+};
+
+// A link as one of its lanes sees it.
+struct Edge {
+  int lane;  // at the other end
+  double latency;
+};
+
+// The passes of one kind in one stage. They run in microbatch order.
+struct Lane {
+  PassKind kind;
+  int stage;
+  int rank;
+  double duration;
+  double memory_change;
+  std::vector<Edge> inputs, outputs;
+};
+
+// The lanes that each rank takes a pass from, in order. A lane's nth mention is microbatch n.
+using Orders = std::vector<std::vector<int>>;
+
+struct Graph {
+  // Throws an InputError for unusable counts or costs.
+  Graph(std::vector<int> placement, int rank_count, int microbatch_count, Backward backward,
+        const Costs& costs);
+  // With the passes that the schedule should have.
+  Graph(const Schedule& schedule, const Costs& costs);
+
+  std::optional<int> find_lane(PassKind kind, int stage) const;
+  int lane_count() const { return static_cast<int>(lanes.size()); }
+
+  // Passes are numbered lane by lane.
+  int pass_count() const { return lane_count() * microbatches; }
+  int id(int lane, int microbatch) const { return lane * microbatches + microbatch; }
+  int id(const Pass& pass) const { return id(*find_lane(pass.kind, pass.stage), pass.microbatch); }
+  const Lane& lane_of(int pass) const { return lanes[pass / microbatches]; }
+  Pass pass(int id) const { return {lane_of(id).kind, lane_of(id).stage, id % microbatches}; }
+
+  // Throws an InputError unless each pass comes once, on its rank and in microbatch order.
+  Orders orders_of(const Schedule& schedule) const;
+  Schedule schedule_of(const Orders& orders) const;
+
+  // The most that a rank holds between the passes of its order.
+  double peak_memory(const std::vector<int>& order) const;
+
+  std::vector<int> rank_of_stage;
+  int ranks;
+  int microbatches;
+  std::vector<Lane> lanes;  // in an order in which one microbatch can run
+  std::vector<Link> links;
+
+ private:
+  void add_lane(PassKind kind, int stage, double duration, double memory_change);
+  void add_link(const Link& link, double latency);
+
+  std::vector<std::vector<int>> lanes_of_stage_;
+};
+
+// Throws an InputError unless the counts are positive and the passes can be numbered.
+void require_counts(int ranks, int64_t stages, int microbatches);
+
+// The costs of each stage, checked, with the defaults for an empty list.
+std::vector<StageCosts> stage_costs(const Costs& costs, int stages);
+
+// Forgives the rounding of a long running sum.
+inline bool fits(double memory, double limit) { return memory <= limit * (1 + 1e-9); }
+
+struct Timing {
+  std::vector<double> start, end;  // by pass
+  std::vector<int> sequence;       // every pass, after all that it waits for
+  double makespan = 0;
+  double span = 0;
+};
+
+// Runs each pass as early as it can. Throws an InputError if the orders deadlock.
+Timing time_passes(const Graph& graph, const Orders& orders);
+
+}  // namespace vitpar::schedule

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "graph.h"
+
+namespace vitpar::schedule {
+
+// The orders with the least makespan, then span, that a search finds within the memory limit. The
+// graph must split its backward passes.
+Orders plan(const Graph& graph, double memory_limit, double effort);
+
+// Closes the gaps in `orders` without raising the highest peak of memory.
+Orders compact(const Graph& graph, const Orders& orders);
+
+}  // namespace vitpar::schedule

@@ -1,0 +1,51 @@
+#include "vitpar/schedule/transfers.h"
+
+#include <algorithm>
+
+#include "crossings.h"
+
+namespace vitpar::schedule {
+
+std::vector<Crossing> crossings_of(const Graph& graph) {
+  std::vector<Crossing> crossings;
+  for (const Link& link : graph.links) {
+    const bool is_gradient = link.cargo == Cargo::gradient;
+    for (const int producer : link.producers) {
+      for (const int consumer : link.consumers) {
+        const Lane& from = graph.lanes[producer];
+        const Lane& to = graph.lanes[consumer];
+        for (int i = 0; i < graph.microbatches && from.rank != to.rank; ++i) {
+          crossings.push_back({.producer = graph.id(producer, i),
+                               .consumer = graph.id(consumer, i),
+                               .send = {is_gradient, to.stage, i, to.rank},
+                               .receive = {is_gradient, to.stage, i, from.rank}});
+        }
+      }
+    }
+  }
+  return crossings;
+}
+
+// Every rank's program is a part of one sequence that a single thread could run, so the first
+// unfinished instruction of that sequence can always go on.
+Program place_transfers(const Schedule& schedule, const Costs& costs) {
+  const Graph graph(schedule, costs);
+  Timing timing = time_passes(graph, graph.orders_of(schedule));
+  // Stable, so that a pass that takes no time stays behind those that it waits for.
+  std::ranges::stable_sort(timing.sequence, {}, [&](int pass) { return timing.end[pass]; });
+  auto crossings = crossings_of(graph);
+  std::ranges::stable_sort(crossings, {}, &Crossing::producer);
+
+  Program program(graph.ranks);
+  for (const int pass : timing.sequence) {
+    program[graph.lane_of(pass).rank].emplace_back(graph.pass(pass));
+    for (const Crossing& crossing :
+         std::ranges::equal_range(crossings, pass, {}, &Crossing::producer)) {
+      program[crossing.sender()].emplace_back(Exchange{.sends = {crossing.send}});
+      program[crossing.receiver()].emplace_back(Exchange{.receives = {crossing.receive}});
+    }
+  }
+  return program;
+}
+
+}  // namespace vitpar::schedule

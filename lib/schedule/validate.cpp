@@ -1,0 +1,168 @@
+#include "vitpar/schedule/validate.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <tuple>
+#include <utility>
+
+#include "crossings.h"
+#include "vitpar/core/error.h"
+
+namespace vitpar::schedule {
+namespace {
+
+std::string cargo_text(const Transfer& transfer) {
+  return concat(transfer.is_gradient ? "the gradient" : "the input", " for stage ", transfer.stage,
+                ", microbatch ", transfer.microbatch);
+}
+
+std::string transfer_text(const Transfer& transfer, bool is_send) {
+  return concat(is_send ? "the send of " : "the receive of ", cargo_text(transfer),
+                is_send ? " to rank " : " from rank ", transfer.peer);
+}
+
+void check_passes(const Schedule& schedule, const Program& program) {
+  require(program.size() == schedule.passes.size(), "the program has ", program.size(),
+          " ranks, but the schedule has ", schedule.ranks());
+  for (int rank = 0; rank < schedule.ranks(); ++rank) {
+    std::vector<Pass> passes;
+    for (const Instruction& instruction : program[rank]) {
+      if (const auto* pass = std::get_if<Pass>(&instruction)) {
+        passes.push_back(*pass);
+      }
+    }
+    const auto differs = std::ranges::mismatch(passes, schedule.passes[rank]).in1;
+    require(passes == schedule.passes[rank], "the program of rank ", rank,
+            " differs from the schedule at pass ", differs - passes.begin());
+  }
+}
+
+// Each send comes once, after its producer, and each receive once, before its consumer.
+void check_placement(const Graph& graph, const Program& program) {
+  struct End {
+    int pass;
+    bool is_posted = false;
+  };
+  const auto key = [](int rank, const Transfer& t, bool is_send) {
+    return std::tuple(rank, is_send, t.is_gradient, t.stage, t.microbatch, t.peer);
+  };
+  const auto crossings = crossings_of(graph);
+  std::map<decltype(key(0, {}, false)), End> ends;
+  for (const Crossing& crossing : crossings) {
+    ends[key(crossing.sender(), crossing.send, true)] = {crossing.producer};
+    ends[key(crossing.receiver(), crossing.receive, false)] = {crossing.consumer};
+  }
+
+  std::vector<bool> has_run(graph.pass_count());
+  const auto refuse = [](int rank, const Transfer& transfer, bool is_send, const auto&... why) {
+    throw InputError(concat("on rank ", rank, ", ", transfer_text(transfer, is_send), why...));
+  };
+  const auto post = [&](int rank, const std::vector<Transfer>& transfers, bool is_send) {
+    for (const Transfer& transfer : transfers) {
+      const auto end = ends.find(key(rank, transfer, is_send));
+      if (end == ends.end()) {
+        refuse(rank, transfer, is_send, " is no part of the schedule");
+      } else if (std::exchange(end->second.is_posted, true)) {
+        refuse(rank, transfer, is_send, " comes twice");
+      } else if (has_run[end->second.pass] != is_send) {
+        refuse(rank, transfer, is_send, is_send ? " comes before " : " comes after ",
+               describe(graph.pass(end->second.pass)));
+      }
+    }
+  };
+  for (int rank = 0; rank < graph.ranks; ++rank) {
+    for (const Instruction& instruction : program[rank]) {
+      if (const auto* exchange = std::get_if<Exchange>(&instruction)) {
+        post(rank, exchange->sends, true);
+        post(rank, exchange->receives, false);
+      } else {
+        has_run[graph.id(std::get<Pass>(instruction))] = true;
+      }
+    }
+  }
+  for (const auto& [which, end] : ends) {
+    const auto& [rank, is_send, is_gradient, stage, microbatch, peer] = which;
+    if (!end.is_posted) {
+      refuse(rank, {is_gradient, stage, microbatch, peer}, is_send, " is missing");
+    }
+  }
+}
+
+// Completes the first send from one rank to the other, if both have it in their open exchanges.
+bool complete_transfer(std::vector<Exchange>& open, int sender, int receiver) {
+  const auto send = std::ranges::find(open[sender].sends, receiver, &Transfer::peer);
+  const auto receive = std::ranges::find(open[receiver].receives, sender, &Transfer::peer);
+  if (send == open[sender].sends.end() || receive == open[receiver].receives.end()) {
+    return false;
+  }
+  if (*send != Transfer{receive->is_gradient, receive->stage, receive->microbatch, receiver}) {
+    throw InputError(concat("rank ", sender, " sends ", cargo_text(*send), " when rank ", receiver,
+                            " expects ", cargo_text(*receive), "; transfers match by order alone"));
+  }
+  open[sender].sends.erase(send);
+  open[receiver].receives.erase(receive);
+  return true;
+}
+
+// Runs the program with every exchange blocking its rank.
+void check_progress(const Program& program) {
+  std::vector<Exchange> open(program.size());  // what is left of the exchange that a rank is in
+  std::vector<size_t> position(program.size());
+  const auto is_blocked = [&](int rank) {
+    return !open[rank].sends.empty() || !open[rank].receives.empty();
+  };
+  std::vector<int> awake(program.size());
+  std::iota(awake.begin(), awake.end(), 0);
+  while (!awake.empty()) {
+    const int rank = awake.back();
+    awake.pop_back();
+    while (!is_blocked(rank) && position[rank] < program[rank].size()) {
+      const auto* exchange = std::get_if<Exchange>(&program[rank][position[rank]++]);
+      if (exchange == nullptr) {
+        continue;
+      }
+      open[rank] = *exchange;
+      for (const Transfer& send : exchange->sends) {
+        if (complete_transfer(open, rank, send.peer)) {
+          awake.push_back(send.peer);
+        }
+      }
+      for (const Transfer& receive : exchange->receives) {
+        if (complete_transfer(open, receive.peer, rank)) {
+          awake.push_back(receive.peer);
+        }
+      }
+    }
+  }
+  for (int rank = 0; std::cmp_less(rank, program.size()); ++rank) {
+    if (is_blocked(rank)) {
+      const auto& [sends, receives] = open[rank];
+      throw InputError(
+          concat("the program deadlocks: rank ", rank, " never completes ",
+                 transfer_text(sends.empty() ? receives[0] : sends[0], !sends.empty())));
+    }
+  }
+}
+
+}  // namespace
+
+void validate(const Schedule& schedule, const Costs& costs, std::optional<double> memory_limit) {
+  const Graph graph(schedule, costs);
+  const Orders orders = graph.orders_of(schedule);
+  time_passes(graph, orders);
+  for (int rank = 0; memory_limit && rank < graph.ranks; ++rank) {
+    const double peak = graph.peak_memory(orders[rank]);
+    require(fits(peak, *memory_limit), "rank ", rank, " holds ", peak,
+            " at its peak, above the memory limit of ", *memory_limit);
+  }
+}
+
+void validate(const Schedule& schedule, const Program& program) {
+  validate(schedule);
+  check_passes(schedule, program);
+  check_placement(Graph(schedule, {}), program);
+  check_progress(program);
+}
+
+}  // namespace vitpar::schedule
