@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <string>
 
 #include "patterns.h"
@@ -16,10 +15,6 @@ constexpr std::array<std::string_view, all_kinds.size()> kKindNames{
     "gpipe", "1f1b", "interleaved", "zb-h1", "zb-h2", "zb-1p", "zb-2p", "zb-v", "v-half", "v-min"};
 
 bool is_v(Kind kind) { return kind == Kind::zb_v || kind == Kind::v_half || kind == Kind::v_min; }
-
-bool splits_backward(Kind kind) {
-  return kind != Kind::gpipe && kind != Kind::one_f_one_b && kind != Kind::interleaved;
-}
 
 Orders orders_for(Kind kind, const Request& request, const Graph& graph) {
   const int p = request.ranks;
@@ -53,6 +48,10 @@ Orders orders_for(Kind kind, const Request& request, const Graph& graph) {
 
 bool is_planned(Kind kind) {
   return kind == Kind::zb_1p || kind == Kind::zb_2p || kind == Kind::zb_v;
+}
+
+bool splits_backward(Kind kind) {
+  return kind != Kind::gpipe && kind != Kind::one_f_one_b && kind != Kind::interleaved;
 }
 
 std::string_view name_of(Kind kind) { return kKindNames.at(static_cast<size_t>(kind)); }
@@ -107,10 +106,7 @@ Schedule generate(Kind kind, const Request& request) {
 Schedule forward_only(const std::vector<int>& rank_of_stage, int microbatches) {
   const int ranks = rank_of_stage.empty() ? 0 : std::ranges::max(rank_of_stage) + 1;
   const Graph graph(rank_of_stage, ranks, microbatches, Backward::none, {});
-  std::vector<int64_t> offsets(rank_of_stage.size());
-  std::iota(offsets.begin(), offsets.end(), 0);
-  // A new microbatch starts only as often as a rank can finish one.
-  return graph.schedule_of(repeat_block(graph, offsets, (std::ssize(offsets) - 1) / ranks + 1));
+  return graph.schedule_of(repeat_forwards(graph));
 }
 
 }  // namespace vitpar::schedule

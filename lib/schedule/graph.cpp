@@ -198,4 +198,12 @@ double Graph::peak_memory(const std::vector<int>& order) const {
   return peak;
 }
 
+double Graph::highest_peak(const Orders& orders) const {
+  double peak = 0;
+  for (const auto& order : orders) {
+    peak = std::max(peak, peak_memory(order));
+  }
+  return peak;
+}
+
 }  // namespace vitpar::schedule

@@ -68,6 +68,7 @@ struct Graph {
 
   // The most that a rank holds between the passes of its order.
   double peak_memory(const std::vector<int>& order) const;
+  double highest_peak(const Orders& orders) const;
 
   std::vector<int> rank_of_stage;
   int ranks;
@@ -98,7 +99,8 @@ struct Timing {
   double span = 0;
 };
 
-// Runs each pass as early as it can. Throws an InputError if the orders deadlock.
-Timing time_passes(const Graph& graph, const Orders& orders);
+// Runs each pass as early as it can, each rank from its `clock` (default 0). Throws an InputError
+// if the orders deadlock.
+Timing time_passes(const Graph& graph, const Orders& orders, std::vector<double> clock = {});
 
 }  // namespace vitpar::schedule

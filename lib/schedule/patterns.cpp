@@ -10,18 +10,24 @@ namespace {
 // A rank of a V has six passes for each microbatch.
 constexpr int kVSlots = 6;
 
+// Takes a rank's first slot from `slot` on that no repeat of the block uses. `is_used` covers one
+// interval.
+int64_t take_slot(std::vector<bool>& is_used, int64_t slot) {
+  while (is_used[slot % std::ssize(is_used)]) {
+    ++slot;
+  }
+  is_used[slot % std::ssize(is_used)] = true;
+  return slot;
+}
+
 // `starts(rank)` gives the slots of F in the rank's first stage, F in its second, B in its second
-// and B in its first. Each W takes the first slot after its B that no repeat of the block uses.
+// and B in its first. Each W takes the first free slot after its B.
 Orders repeat_v_block(const Graph& graph, const std::function<std::array<int, 4>(int)>& starts) {
   std::vector<int64_t> offsets(graph.lanes.size());
   for (int rank = 0; rank < graph.ranks; ++rank) {
-    std::array<bool, kVSlots> is_used{};
+    std::vector<bool> is_used(kVSlots);
     const auto put = [&](PassKind kind, int stage, int slot) {
-      while (is_used[slot % kVSlots]) {
-        ++slot;
-      }
-      is_used[slot % kVSlots] = true;
-      offsets[*graph.find_lane(kind, stage)] = slot;
+      offsets[*graph.find_lane(kind, stage)] = take_slot(is_used, slot);
     };
     const int second = 2 * graph.ranks - 1 - rank;
     const auto slots = starts(rank);
@@ -102,6 +108,21 @@ Orders interleave(const Graph& graph) {
     }
   }
   return orders;
+}
+
+Orders repeat_forwards(const Graph& graph) {
+  std::vector<int> stages(graph.ranks);
+  for (const int rank : graph.rank_of_stage) {
+    ++stages[rank];
+  }
+  const int interval = std::ranges::max(stages);
+  std::vector is_used(graph.ranks, std::vector<bool>(interval));
+  std::vector<int64_t> offsets;
+  offsets.reserve(graph.lanes.size());
+  for (const Lane& lane : graph.lanes) {
+    offsets.push_back(take_slot(is_used[lane.rank], offsets.empty() ? 0 : offsets.back() + 1));
+  }
+  return repeat_block(graph, offsets, interval);
 }
 
 Orders repeat_v_half(const Graph& graph) {

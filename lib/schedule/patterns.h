@@ -21,6 +21,9 @@ Orders alternate(const Graph& graph, const std::function<int(int)>& warm_up,
 
 Orders interleave(const Graph& graph);
 
+// For a graph of forwards: a microbatch starts only as often as the fullest rank finishes one.
+Orders repeat_forwards(const Graph& graph);
+
 // The blocks of V-Half and V-Min, repeated, with their warm-up and cool-down still loose.
 Orders repeat_v_half(const Graph& graph);
 Orders repeat_v_min(const Graph& graph);

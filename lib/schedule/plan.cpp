@@ -1,158 +1,148 @@
 #include "plan.h"
 
 #include <algorithm>
-#include <cmath>
-#include <deque>
-#include <optional>
 #include <utility>
 
-#include "patterns.h"
+#include "seeds.h"
 #include "sweep.h"
-#include "vitpar/core/error.h"
 
 namespace vitpar::schedule {
 namespace {
 
-constexpr double kPlannerSteps = 2.5e7;
+// Under a second's work. Small problems settle long before.
+constexpr double kPlannerSteps = 3.5e7;
+
+// By more than rounding.
+bool is_less(double time, double other) { return time < other * (1 - 1e-12); }
+
+// The busiest rank's work.
+double least_span(const Graph& graph) {
+  std::vector<double> work(graph.ranks);
+  for (const Lane& lane : graph.lanes) {
+    work[lane.rank] += lane.duration * graph.microbatches;
+  }
+  return std::ranges::max(work);
+}
 
 struct Plan {
   Plan(const Graph& graph, Orders new_orders) : orders(std::move(new_orders)) {
     const Timing timing = time_passes(graph, orders);
     makespan = timing.makespan;
     span = timing.span;
+    for (const auto& order : orders) {
+      starts.push_back(timing.start[graph.id(order.front(), 0)]);
+    }
   }
 
   bool beats(const Plan& other) const {
-    const double rounding = 1e-12 * makespan;
-    return makespan < other.makespan - rounding ||
-           (makespan <= other.makespan + rounding && span < other.span - rounding);
+    return is_less(makespan, other.makespan) ||
+           (!is_less(other.makespan, makespan) && is_less(span, other.span));
+  }
+
+  // How long before the end of the step each rank must finish to have at most this span.
+  std::vector<double> margins_for(double wanted_span) const {
+    std::vector<double> margins = starts;
+    for (double& margin : margins) {
+      margin = std::max(0.0, makespan - (margin + wanted_span));
+    }
+    return margins;
   }
 
   Orders orders;
   double makespan, span;
+  std::vector<double> starts;  // by rank
 };
 
-double highest_peak(const Graph& graph, const Orders& orders) {
-  double peak = 0;
-  for (const auto& order : orders) {
-    peak = std::max(peak, graph.peak_memory(order));
+class Search {
+ public:
+  Search(const Graph& graph, double memory_limit, double effort)
+      : graph_(graph), sweeper_(graph, memory_limit), budget_(effort * kPlannerSteps) {}
+
+  // Whether less than this share of the steps is spent.
+  bool is_before(double share) const {
+    return static_cast<double>(sweeper_.steps()) < share * budget_;
   }
-  return peak;
-}
 
-// One microbatch's way through the pipeline, in whole ticks, so that ties are exact.
-struct Block {
-  std::vector<int64_t> offsets;  // by lane
-  int64_t length = 1;
-};
-
-Block block_of(const Graph& graph, bool is_timed) {
-  double total = 0;
-  for (const Lane& lane : graph.lanes)
-    total += lane.duration + (lane.inputs.empty() ? 0 : lane.inputs[0].latency);
-  const auto ticks = [&](double time) -> int64_t {
-    return total > 0 ? std::llround(time / total * 0x1p24) : 0;
-  };
-  Block block;
-  for (const Lane& lane : graph.lanes) {
-    int64_t offset = 0;
-    for (const Edge& input : lane.inputs) {
-      const int64_t hop = is_timed ? ticks(graph.lanes[input.lane].duration + input.latency) : 1;
-      offset =
-          std::max(offset, block.offsets[input.lane] + (lane.kind == PassKind::weight ? 0 : hop));
-    }
-    block.offsets.push_back(offset);
-    block.length = std::max(block.length, offset + (is_timed ? ticks(lane.duration) : 1));
-  }
-  return block;
-}
-
-// The block repeated so that `depth` microbatches are on their way at once.
-Orders at_depth(const Graph& graph, Block block, int depth) {
-  for (int64_t& offset : block.offsets) {
-    offset *= depth;
-  }
-  return repeat_block(graph, block.offsets, block.length);
-}
-
-// Puts each W as late as memory allows.
-Orders postpone_weights(const Graph& graph, Orders orders, double memory_limit) {
-  for (auto& order : orders) {
-    std::deque<int> waiting;
-    double memory = 0;
-    for (const int lane : std::exchange(order, {})) {
-      if (graph.lanes[lane].kind == PassKind::weight) {
-        waiting.push_back(lane);
-        continue;
+  // The best plan on the way of sweeps to and fro. They end after `patience` rounds with no gain,
+  // or with the round that reaches `share` of the steps.
+  Plan improve(Plan best, int patience, double share, std::vector<double> margins = {}) {
+    margins.resize(graph_.ranks);
+    Orders orders = best.orders;
+    for (int fruitless = 0; fruitless < patience; ++fruitless) {
+      const Orders before = orders;
+      for (const auto sweep : {&Sweeper::forward, &Sweeper::backward}) {
+        orders = (sweeper_.*sweep)(orders, margins);
+        if (Plan next(graph_, orders); next.beats(best)) {
+          best = std::move(next);
+          fruitless = -1;
+        }
       }
-      memory += graph.lanes[lane].memory_change;
-      for (; !waiting.empty() && !fits(memory, memory_limit); waiting.pop_front()) {
-        memory += graph.lanes[waiting.front()].memory_change;
-        order.push_back(waiting.front());
+      if (orders == before || !is_before(share)) {
+        break;
       }
-      order.push_back(lane);
     }
-    order.insert(order.end(), waiting.begin(), waiting.end());
+    return best;
   }
-  return orders;
-}
 
-Plan improve(const Graph& graph, Sweeper& sweeper, Plan best, int rounds, double last_step) {
-  Orders orders = best.orders;
-  for (int idle = 0; idle < rounds && sweeper.steps() < last_step; ++idle) {
-    const Orders before = orders;
-    for (const auto sweep : {&Sweeper::forward, &Sweeper::backward}) {
-      orders = (sweeper.*sweep)(orders);
-      if (Plan next(graph, orders); next.beats(best)) {
+  // Hurries the ranks that start early, so that each would end within a shorter span. The cut is
+  // halved whenever it cannot be had at the same makespan.
+  Plan shorten_span(Plan best) {
+    const double least = least_span(graph_);
+    for (double cut = 1; cut > 0.01 && is_less(least, best.span) && is_before(1);) {
+      const auto margins = best.margins_for(best.span - cut * (best.span - least));
+      if (Plan next = improve(best, 2, 1, margins); next.beats(best)) {
         best = std::move(next);
-        idle = -1;
+      } else {
+        cut /= 2;
       }
     }
-    if (orders == before) {
-      break;
-    }
+    return best;
   }
-  return best;
-}
+
+ private:
+  const Graph& graph_;
+  Sweeper sweeper_;
+  double budget_;
+};
 
 }  // namespace
 
 Orders plan(const Graph& graph, double memory_limit, double effort) {
-  const int stages = static_cast<int>(graph.rank_of_stage.size());
-  const double least = highest_peak(graph, at_depth(graph, block_of(graph, false), 1));
-  require(fits(least, memory_limit), "a memory limit of ", memory_limit,
-          " cannot hold one microbatch, which needs ", least);
-  std::vector<Orders> seeds;
-  for (const bool is_timed : {false, true}) {
-    const Block block = block_of(graph, is_timed);
-    int low = 1, high = 4 * stages;
-    while (low < high) {
-      const int depth = (low + high + 1) / 2;
-      if (fits(highest_peak(graph, at_depth(graph, block, depth)), memory_limit))
-        low = depth;
-      else
-        high = depth - 1;
-    }
-    for (int depth : {low, std::max(1, low - 1)}) {
-      seeds.push_back(at_depth(graph, block, depth));
-      seeds.push_back(postpone_weights(graph, seeds.back(), memory_limit));
-    }
+  Search search(graph, memory_limit, effort);
+  const auto seeds = seed_orders(graph, memory_limit);
+  // Every seed gets a short trial, and then the steps go to the best ones first.
+  std::vector<Plan> plans;
+  for (size_t i = 0; i < seeds.size() && (i == 0 || search.is_before(0.5)); ++i) {
+    const double share = 0.3 * static_cast<double>(i + 1) / static_cast<double>(seeds.size());
+    plans.push_back(search.improve(Plan(graph, seeds[i]), 1, share));
   }
-  Sweeper sweeper(graph, memory_limit);
-  std::optional<Plan> best;
-  int i = 0;
-  for (auto& seed : seeds) {
-    Plan next =
-        improve(graph, sweeper, Plan(graph, seed), 4, effort * kPlannerSteps * ++i / seeds.size());
-    if (!best || next.beats(*best))
+  std::ranges::stable_sort(plans, {}, &Plan::makespan);
+  for (size_t i = 0; i < plans.size() && search.is_before(0.8); ++i) {
+    plans[i] = search.improve(std::move(plans[i]), 8, 0.8);
+  }
+  std::ranges::stable_sort(plans, {}, &Plan::makespan);
+  Plan best = plans.front();
+  for (const Plan& rival : plans) {
+    if (is_less(best.makespan, rival.makespan)) {
+      break;
+    }
+    if (Plan next = search.shorten_span(rival); next.beats(best)) {
       best = std::move(next);
+    }
   }
-  return best->orders;
+  // A gap early in the step may be locked in by now, so start afresh with the ranks hurried.
+  const double least = least_span(graph);
+  for (size_t i = 0; i < seeds.size() && is_less(least, best.span) && search.is_before(1); ++i) {
+    if (Plan next = search.improve(Plan(graph, seeds[i]), 2, 1, best.margins_for(least));
+        next.beats(best)) {
+      best = std::move(next);
+    }
+  }
+  return std::move(best.orders);
 }
 
 Orders compact(const Graph& graph, const Orders& orders) {
-  Sweeper sweeper(graph, highest_peak(graph, orders));
-  return improve(graph, sweeper, Plan(graph, orders), 1, kPlannerSteps).orders;
+  return Search(graph, graph.highest_peak(orders), 1).improve(Plan(graph, orders), 1, 1).orders;
 }
 
 }  // namespace vitpar::schedule

@@ -8,12 +8,12 @@
 
 namespace vitpar::schedule {
 
-Timing time_passes(const Graph& graph, const Orders& orders) {
+Timing time_passes(const Graph& graph, const Orders& orders, std::vector<double> clock) {
   Timing timing{std::vector<double>(graph.pass_count()), std::vector<double>(graph.pass_count())};
   timing.sequence.reserve(graph.pass_count());
   std::vector<int> done(graph.lanes.size());
   std::vector<size_t> position(graph.ranks);
-  std::vector<double> clock(graph.ranks);
+  clock.resize(graph.ranks);
   const auto missing_input = [&](int lane) {
     return std::ranges::find_if(graph.lanes[lane].inputs,
                                 [&](const Edge& input) { return done[input.lane] <= done[lane]; });

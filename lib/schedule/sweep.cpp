@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <functional>
 #include <limits>
-#include <optional>
 #include <queue>
 #include <utility>
 
@@ -23,10 +22,12 @@ Orders reversed(Orders orders) {
 }
 
 // One sweep. The passes before each rank's position have their final times. For the rest, the old
-// orders say how long the step goes on after them.
+// orders say how long the step goes on after them. `before` and `after` are time that each rank
+// spends outside its passes.
 class Sweep {
  public:
-  Sweep(const Graph& graph, const Graph& mirror, Orders orders, double memory_limit)
+  Sweep(const Graph& graph, const Graph& mirror, Orders orders, double memory_limit,
+        const std::vector<double>& before, const std::vector<double>& after)
       : graph_(graph),
         memory_limit_(memory_limit),
         orders_(std::move(orders)),
@@ -34,9 +35,12 @@ class Sweep {
         done_(graph.lanes.size()),
         seen_(graph.lanes.size()),
         end_(graph.pass_count()) {
-    const Timing timing = time_passes(mirror, reversed(orders_));
-    tails_ = timing.end;
+    Timing timing = time_passes(mirror, reversed(orders_), after);
+    tails_ = std::move(timing.end);
     tolerance_ = 1e-12 * timing.makespan;
+    for (int rank = 0; rank < graph.ranks; ++rank) {
+      ranks_[rank] = {.clock = before[rank], .after = after[rank]};
+    }
     for (int lane = 0; lane < graph.lane_count(); ++lane) {
       ranks_[graph.lanes[lane].rank].lanes.push_back(lane);
     }
@@ -63,6 +67,7 @@ class Sweep {
     std::vector<int> lanes;
     int position = 0;
     double clock = 0;
+    double after = 0;
     double memory = 0;
     bool is_queued = false;
   };
@@ -181,7 +186,7 @@ class Sweep {
         --candidates;
         if (ahead > 0 && fits(peak + lane.memory_change, memory_limit_)) {
           const bool is_last = at + 1 == std::ssize(order);
-          const double rest = is_last ? 0 : tail(order[at + 1], seen_[order[at + 1]]);
+          const double rest = is_last ? state.after : tail(order[at + 1], seen_[order[at + 1]]);
           const auto [shrinks, grows] = paths_changed(state.clock, rest);
           if (shrinks > std::max(grows, best_shrinks) + tolerance_) {
             best = ahead;
@@ -218,12 +223,15 @@ Sweeper::Sweeper(const Graph& graph, double memory_limit)
   }
 }
 
-Orders Sweeper::forward(const Orders& orders) {
-  return Sweep(graph_, mirror_, orders, memory_limit_).run(steps_);
+Orders Sweeper::forward(const Orders& orders, const std::vector<double>& margins) {
+  const std::vector<double> none(graph_.ranks);
+  return Sweep(graph_, mirror_, orders, memory_limit_, none, margins).run(steps_);
 }
 
-Orders Sweeper::backward(const Orders& orders) {
-  return reversed(Sweep(mirror_, graph_, reversed(orders), memory_limit_).run(steps_));
+Orders Sweeper::backward(const Orders& orders, const std::vector<double>& margins) {
+  const std::vector<double> none(graph_.ranks);
+  return reversed(
+      Sweep(mirror_, graph_, reversed(orders), memory_limit_, margins, none).run(steps_));
 }
 
 }  // namespace vitpar::schedule

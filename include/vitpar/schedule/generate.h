@@ -32,6 +32,9 @@ inline constexpr std::array all_kinds{
 // depend on the counts alone.
 bool is_planned(Kind kind);
 
+// Whether B and W are separate passes.
+bool splits_backward(Kind kind);
+
 // The names that users type, such as "1f1b" and "zb-v".
 std::string_view name_of(Kind kind);
 Kind kind_named(std::string_view name);
