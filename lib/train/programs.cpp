@@ -4,6 +4,7 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/version.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <filesystem>
@@ -14,6 +15,7 @@
 #include "machine.h"
 #include "translate.h"
 #include "vitpar/config/command.h"
+#include "vitpar/config/schedule_command.h"
 #include "vitpar/train/launcher.h"
 #include "vitpar/train/pretrain.h"
 
@@ -25,6 +27,8 @@ constexpr const char* kToolHelp = R"(Usage: vitpar COMMAND [ARGUMENTS]
 Commands:
   launch --nproc N PROGRAM [ARGUMENTS]
       Run N ranks of a program that calls vitpar::dist::join(), on this machine.
+  schedule --kind KIND --stages P --microbatches M [FLAG...]
+      Plan, simulate and draw a pipeline schedule. See vitpar schedule --help.
 
 Options:
   --help, --version
@@ -115,8 +119,13 @@ int pretrain_main(config::Program program, const std::vector<std::string>& args)
 int vitpar_main(const std::vector<std::string>& args) {
   try {
     require(!args.empty(), "a command is missing; see vitpar --help");
-    if (args[0] == "--version") {
+    const bool is_schedule = args[0] == "schedule";
+    if (args[0] == "--version" || (is_schedule && std::ranges::count(args, "--version") > 0)) {
       std::cout << version_text();
+      return 0;
+    }
+    if (is_schedule) {
+      std::cout << config::schedule_command({args.begin() + 1, args.end()});
       return 0;
     }
     const std::string& last = args.size() <= 2 ? args.back() : args[0];
