@@ -46,7 +46,8 @@ interop: setup-tests setup-dev
 bench: build setup-dev
 	@$(COMPILE) vitpar_benchmarks
 	@$(DEV_ENV) python bench/run.py $(ARGS)
-	@$(if $(ARGS),,$(BUILD)/bench/sequence)
+	@$(if $(ARGS),,$(DEV_ENV) python bench/pipeline.py)
+	@$(if $(ARGS),,for name in sequence pipeline_memory planner; do $(BUILD)/bench/$$name || exit; done)
 
 lint: setup-tests setup-dev
 	@$(DEV_ENV) scripts/lint.sh

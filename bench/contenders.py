@@ -1,5 +1,6 @@
 """The processes that the benchmark times, one turn at a time."""
 
+import argparse
 import json
 import os
 import select
@@ -17,6 +18,12 @@ TIMEOUT_SECONDS = 1200
 
 class BenchmarkError(Exception):
     pass
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be 1 or more, not {text}")
+    return int(text)
 
 
 def program_path(kind: Kind) -> Path:
@@ -47,6 +54,10 @@ class Contender:
         return median(seconds for turn in self.rounds for seconds in turn)
 
     @property
+    def best_seconds(self) -> float:
+        return min(seconds for turn in self.rounds for seconds in turn)
+
+    @property
     def spread(self) -> float:
         """The range of the rounds' medians, as a fraction of the overall median."""
         medians = [median(turn) for turn in self.rounds]
@@ -61,6 +72,7 @@ class Vitpar(Contender):
         self.program = program_path(kind)
         self.flags = flags
         self.warmup = warmup
+        self.rows: list[dict[str, Any]] = []  # the metrics of every timed step
 
     def take_turn(self, steps: int) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -70,19 +82,20 @@ class Vitpar(Contender):
             rows = [json.loads(line) for line in metrics.read_text().splitlines()]
         if len(rows) != self.warmup + steps or any(row["skipped"] for row in rows):
             raise BenchmarkError(f"{self.program} did not make {self.warmup + steps} updates")
+        self.rows += rows[self.warmup :]
         self.rounds.append([row["step_seconds"] for row in rows[self.warmup :]])
         self.peak_memory_bytes = max(self.peak_memory_bytes, rows[-1]["peak_memory_bytes"])
 
 
 class Worker(Contender):
-    """worker.py, which sleeps between its turns so that it compiles and warms up only once."""
+    """A script like worker.py, which sleeps between its turns and so warms up only once."""
 
-    def __init__(self, mode: str, kind: Kind, flags: list[str]) -> None:
+    def __init__(self, mode: str, kind: Kind, flags: list[str], script: str = "worker.py") -> None:
         super().__init__()
         self.mode = mode
         self.answer: dict[str, Any] = {}  # the latest
         self.process = subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("worker.py"), mode, kind, *flags],
+            [sys.executable, Path(__file__).with_name(script), mode, kind, *flags],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cases import CASES, COMMON_FLAGS, FLOP_FORMULA, Case, step_flops
-from contenders import BenchmarkError, Contender, Vitpar, Worker, output_of, program_path
+from contenders import BenchmarkError, Contender, Vitpar, Worker, output_of, positive, program_path
 from options import Options, parse_options
 
 PEERS = {"eager": "PyTorch eager", "compiled": "`torch.compile`"}
@@ -132,12 +132,6 @@ def print_report(results: list[Result], vitpar_version: str, args: argparse.Name
         f"Memory is {memory}."
     )
     print(f"- The matrix rate is one large square product's, in the case's type. {FLOP_FORMULA}")
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be 1 or more, not {text}")
-    return int(text)
 
 
 def main() -> None:

@@ -1,17 +1,13 @@
 // Sequence parallelism against one rank, on the CPU with one thread per rank: the speed of two
 // ranks and the activation memory of four. Run it with no arguments; it starts its own ranks.
 
-#include <ATen/Parallel.h>
-#include <c10/core/CPUAllocator.h>
-#include <malloc.h>
-
 #include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <filesystem>
 #include <iostream>
 
+#include "counted_rank.h"
 #include "vitpar/nn/transformer.h"
 #include "vitpar/optim/gradients.h"
 #include "vitpar/train/launcher.h"
@@ -19,31 +15,10 @@
 namespace {
 
 using namespace vitpar;
+using bench::CountingAllocator;
 
 constexpr int64_t kTokens = 8192;
 constexpr int kRounds = 10;
-
-// Counts the bytes of live CPU tensors.
-struct CountingAllocator : c10::Allocator {
-  static inline std::atomic<int64_t> live = 0;
-  static inline std::atomic<int64_t> peak = 0;
-
-  static void release(void* data) {
-    live -= static_cast<int64_t>(malloc_usable_size(data));
-    std::free(data);
-  }
-
-  c10::DataPtr allocate(size_t bytes) override {
-    void* data = std::aligned_alloc(64, round_up(static_cast<int64_t>(bytes) + 1, 64));
-    require(data != nullptr, "out of memory");
-    peak = std::max<int64_t>(peak, live += static_cast<int64_t>(malloc_usable_size(data)));
-    return {data, data, release, at::kCPU};
-  }
-  c10::DeleterFnPtr raw_deleter() const override { return release; }
-  void copy_data(void* to, const void* from, size_t bytes) const override {
-    default_copy_data(to, from, bytes);
-  }
-};
 
 struct Usage {
   double seconds = 0;
@@ -187,12 +162,7 @@ int main(int argc, char** argv) try {
     const int status = train::launch_local(2, {self, "speed"});
     return status != 0 ? status : train::launch_local(4, {self, "memory"});
   }
-  static CountingAllocator allocator;
-  c10::SetCPUAllocator(&allocator, /*priority=*/1);
-  mallopt(M_MMAP_MAX, 0);  // as the programs do
-  mallopt(M_TRIM_THRESHOLD, -1);
-  at::set_num_threads(1);
-  const auto world = dist::join({.device = at::kCPU});
+  const auto world = bench::join_counted();
   if (std::string_view(argv[1]) == "speed") {
     measure_speed(world);
   } else {

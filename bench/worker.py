@@ -68,19 +68,10 @@ def timed(step: Step) -> float:
     return time.perf_counter() - start
 
 
-def main() -> None:
-    mode, kind, *flags = sys.argv[1:]
-    options = parse_options(cast(Kind, kind), flags)
-    if options.threads:
-        torch.set_num_threads(options.threads)
+def serve(step: Step, options: Options, flops: int = 0) -> None:
     # Whatever a library or a compiler prints must not land among the answers.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-
-    if mode == "matmul":
-        step, flops = matmul_step(options)
-    else:
-        step, flops = training_step(options, mode == "compiled"), 0
     for line in sys.stdin:
         answer = {
             "seconds": [timed(step) for _ in range(int(line))],
@@ -90,6 +81,18 @@ def main() -> None:
             "gpu": torch.cuda.get_device_name() if options.device == "cuda" else None,
         }
         print(json.dumps(answer), file=answers, flush=True)
+
+
+def main() -> None:
+    mode, kind, *flags = sys.argv[1:]
+    options = parse_options(cast(Kind, kind), flags)
+    if options.threads:
+        torch.set_num_threads(options.threads)
+    if mode == "matmul":
+        step, flops = matmul_step(options)
+    else:
+        step, flops = training_step(options, mode == "compiled"), 0
+    serve(step, options, flops)
 
 
 if __name__ == "__main__":

@@ -31,8 +31,10 @@ add_test(NAME untagged COMMAND vitpar_tests --allow-running-no-tests "${untagged
 
 foreach(example IN LISTS VITPAR_EXAMPLES)
   string(REPLACE vitpar_examples_ example. name ${example})
-  add_test(NAME ${name}
-    COMMAND "${PROJECT_BINARY_DIR}/bin/vitpar" launch --nproc 2 $<TARGET_FILE:${example}>)
+  foreach(ranks 2 4)
+    add_test(NAME ${name}.${ranks}
+      COMMAND "${PROJECT_BINARY_DIR}/bin/vitpar" launch --nproc ${ranks} $<TARGET_FILE:${example}>)
+  endforeach()
 endforeach()
 
 vitpar_add_programs(interop FROM test/interop TO test ON_DEMAND PRECOMPILED)

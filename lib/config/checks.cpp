@@ -6,33 +6,10 @@
 #include <algorithm>
 #include <array>
 
-#include "schema.h"
+#include "rule.h"
 #include "vitpar/data/split.h"
 
 namespace vitpar::config {
-namespace {
-
-// What a rule reads, and where it says what is wrong.
-struct Check {
-  const Settings& settings;
-  const Resolved& resolved;
-  std::vector<std::string> problems;
-
-  bool is_gpt() const { return settings.program == Program::gpt; }
-  bool is_set(std::string_view name) const { return option_named(name).is_set(settings); }
-
-  // Such as "--hidden-size 128 (from the preset)".
-  std::string flag(std::string_view name) const {
-    const Option& option = option_named(name);
-    return fmt::format("--{}{}{}", name, option.is_switch() ? "" : " " + option.value(settings),
-                       option.is_from_preset(settings) ? " (from the preset)" : "");
-  }
-
-  template <typename... Args>
-  void fail(fmt::format_string<Args...> message, Args&&... args) {
-    problems.push_back(fmt::format(message, std::forward<Args>(args)...));
-  }
-};
 
 std::string nearest_multiples(int64_t value, int64_t step) {
   const int64_t lower = value / step * step;
@@ -51,6 +28,8 @@ std::string divisors_of(int64_t value) {
   divisors.erase(std::unique(divisors.begin(), divisors.end()), divisors.end());
   return fmt::format("{}", fmt::join(divisors, ", "));
 }
+
+namespace {
 
 void required_options_are_set(Check& c) {
   const std::vector<std::vector<std::string_view>> needs{{"num-layers"},
@@ -204,56 +183,6 @@ void statistics_match_channels(Check& c) {
   }
 }
 
-void degrees_divide_the_world(Check& c) {
-  const Settings& s = c.settings;
-  const int64_t replica = s.tensor_model_parallel_size * s.ulysses_size * c.resolved.ring_size;
-  if (c.resolved.world_size % replica != 0) {
-    c.fail("a job of {} rank{} is not a multiple of {} tensor x {} Ulysses x {} ring ranks; {}",
-           c.resolved.world_size, c.resolved.world_size == 1 ? "" : "s",
-           s.tensor_model_parallel_size, s.ulysses_size, c.resolved.ring_size,
-           nearest_multiples(c.resolved.world_size, replica));
-  }
-}
-
-void tensor_ranks_divide_heads(Check& c) {
-  const int64_t groups = c.resolved.num_query_groups;
-  if (groups % c.settings.tensor_model_parallel_size != 0) {
-    c.fail(
-        "{} does not divide the {} {}; those that do are {}. --ulysses-size and --ring-size take "
-        "any value",
-        c.flag("tensor-model-parallel-size"), groups,
-        groups == c.settings.num_attention_heads ? "attention heads" : "query groups",
-        divisors_of(groups));
-  }
-}
-
-// A ViT's tokens may come from its data. `SequenceLayout` checks those when the model is built.
-void every_rank_has_a_token(Check& c) {
-  const Settings& s = c.settings;
-  const int64_t tensor = s.sequence_parallel ? s.tensor_model_parallel_size : 1;
-  const int64_t ranks = c.resolved.ring_size * s.ulysses_size * tensor;
-  if (s.seq_length && *s.seq_length < ranks) {
-    c.fail(
-        "{} cannot be spread over {} ring x {} Ulysses x {} sequence-parallel tensor ranks; it "
-        "needs at least {} tokens, or a product of at most {}",
-        c.flag("seq-length"), c.resolved.ring_size, s.ulysses_size, tensor, ranks, *s.seq_length);
-  }
-}
-
-void ranks_share_the_global_batch(Check& c) {
-  const int64_t ranks = c.resolved.data_parallel_size;
-  const int64_t global = c.resolved.global_batch_size;
-  const int64_t step = c.settings.micro_batch_size.value_or(1) * ranks;
-  if (global % step != 0) {
-    c.fail("{} is not a multiple of {}{} data-parallel rank{}; {}", c.flag("global-batch-size"),
-           c.settings.micro_batch_size ? c.flag("micro-batch-size") + " x " : "", ranks,
-           ranks == 1 ? "" : "s", nearest_multiples(global, step));
-  } else if (global > kLargestSize) {
-    c.fail("{} x {} data-parallel ranks is a global batch above {}; lower it",
-           c.flag("micro-batch-size"), ranks, kLargestSize);
-  }
-}
-
 void run_has_an_iteration(Check& c) {
   if (c.settings.train_samples && c.settings.train_samples < c.resolved.global_batch_size) {
     c.fail("{} is less than one global batch; give at least {}", c.flag("train-samples"),
@@ -297,10 +226,6 @@ constexpr std::array kRules{
     split_is_readable,
     patches_tile_the_image,
     statistics_match_channels,
-    degrees_divide_the_world,
-    tensor_ranks_divide_heads,
-    every_rank_has_a_token,
-    ranks_share_the_global_batch,
     run_has_an_iteration,
     rate_does_not_rise,
     warmup_ends_before_decay,
@@ -313,6 +238,7 @@ std::vector<std::string> broken_rules(const Settings& settings, const Resolved& 
   for (const auto rule : kRules) {
     rule(check);
   }
+  check_layout(check);
   return check.problems;
 }
 

@@ -7,6 +7,13 @@
 
 namespace vitpar::config {
 
+// The product of every degree but the data-parallel one.
+int64_t ranks_per_replica(const Settings& s, const Resolved& r);
+// The schedule's name, if --pipeline-schedule does not give it.
+std::string implied_schedule(const Settings& s);
+// --zero-bubble-max-pending-backward, if it is a count.
+std::optional<int64_t> pending_backward(const Settings& s);
+
 // What is wrong with settings that are each within their range: a line for each broken rule, with
 // the values and a fix. A derived number is 0 where the settings that it needs are missing.
 std::vector<std::string> broken_rules(const Settings& settings, const Resolved& resolved);

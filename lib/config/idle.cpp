@@ -12,6 +12,8 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
     std::vector<std::string_view> names;
   };
   const Settings& s = settings;
+  const bool piped = s.pipeline_model_parallel_size > 1;
+  const std::string under_schedule = fmt::format("under {}", schedule::name_of(resolved.schedule));
   const std::vector<Idle> table{
       {s.nproc.has_value(), "with --nproc", {"master-addr", "master-port"}},
       {!s.nproc && resolved.world_size == 1, "on one rank", {"master-addr", "master-port"}},
@@ -19,6 +21,24 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
        "on one rank",
        {"distributed-backend", "distributed-timeout-minutes", "ddp-bucket-size"}},
       {s.tensor_model_parallel_size == 1, "on one tensor rank", {"sequence-parallel"}},
+      {!piped,
+       "on one pipeline rank",
+       {"pipeline-schedule", "num-layers-per-virtual-pipeline-stage", "enable-layer-redistribution",
+        "final-stage-num-layers", "enable-zero-bubble", "zero-bubble-v-schedule",
+        "zero-bubble-v-schedule-mem-setup", "zero-bubble-max-pending-backward",
+        "zero-bubble-pipeline-timers-start-iter", "zero-bubble-pipeline-timers-end-iter"}},
+      {piped && resolved.schedule != schedule::Kind::interleaved,
+       under_schedule,
+       {"num-layers-per-virtual-pipeline-stage"}},
+      {piped && !schedule::is_planned(resolved.schedule),
+       under_schedule,
+       {"zero-bubble-max-pending-backward"}},
+      {piped && !s.zero_bubble_v_schedule,
+       "without --zero-bubble-v-schedule",
+       {"zero-bubble-v-schedule-mem-setup"}},
+      {piped && !s.enable_layer_redistribution,
+       "without --enable-layer-redistribution",
+       {"final-stage-num-layers"}},
       {s.normalization == "RMSNorm", "with RMSNorm, which has no bias", {"disable-bias-norm"}},
       {s.position_embedding_type != "rope", "without rope", {"rotary-percent", "rotary-base"}},
       {!s.eod_mask_loss && !s.reset_attention_mask && !s.reset_position_ids,

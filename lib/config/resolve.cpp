@@ -9,6 +9,7 @@
 #include "checks.h"
 #include "schema.h"
 #include "vitpar/core/error.h"
+#include "vitpar/core/span.h"
 
 namespace vitpar::config {
 namespace {
@@ -29,13 +30,27 @@ void require_valid_values(const Settings& settings) {
 void derive_layout(const Settings& s, Resolved& r) {
   r.ring_size = s.context_parallel_size.value_or(s.ring_size);
   // If the degrees do not divide the world, a rule reports it.
-  const int64_t replica = s.tensor_model_parallel_size * s.ulysses_size * r.ring_size;
+  const int64_t replica = ranks_per_replica(s, r);
   r.data_parallel_size = r.world_size % replica == 0 ? r.world_size / replica : 1;
   r.global_batch_size =
       s.global_batch_size.value_or(s.micro_batch_size.value_or(0) * r.data_parallel_size);
   const int64_t per_rank = r.global_batch_size / r.data_parallel_size;
   r.micro_batch_size = s.micro_batch_size.value_or(per_rank);
   r.microbatches = s.micro_batch_size ? per_rank / *s.micro_batch_size : 1;
+}
+
+void derive_pipeline(const Settings& s, Resolved& r) {
+  const int64_t ranks = s.pipeline_model_parallel_size;
+  if (ranks == 1) {
+    return;
+  }
+  r.schedule = schedule::kind_named(s.pipeline_schedule.value_or(implied_schedule(s)));
+  r.stages_per_rank = std::ssize(schedule::placement(r.schedule, 1));
+  if (const auto layers = s.num_layers_per_virtual_pipeline_stage;
+      layers && r.schedule == schedule::Kind::interleaved) {
+    r.stages_per_rank = ceil_div(s.num_layers.value_or(1), ranks * *layers);
+  }
+  r.max_pending_backward = pending_backward(s);
 }
 
 void derive_model(const Settings& s, Resolved& r) {
@@ -84,6 +99,7 @@ Resolved resolve(const Settings& settings, int world_size) {
 
   Resolved resolved{.world_size = world_size};
   derive_layout(settings, resolved);
+  derive_pipeline(settings, resolved);
   derive_model(settings, resolved);
   derive_schedule(settings, resolved);
   throw_if_any(broken_rules(settings, resolved));

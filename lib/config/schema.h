@@ -11,6 +11,7 @@
 
 #include "vitpar/config/settings.h"
 #include "vitpar/core/error.h"
+#include "vitpar/schedule/generate.h"
 
 namespace vitpar::config {
 
@@ -42,6 +43,14 @@ inline Values above(double low) { return {.low = low, .excludes_low = true}; }
 inline Values between(double low, double high) { return {.low = low, .high = high}; }
 inline Values one_of(std::vector<std::string_view> words) { return {.choices = std::move(words)}; }
 inline Values text(std::string_view placeholder) { return {.placeholder = placeholder}; }
+
+inline Values schedule_kinds() {
+  Values kinds;
+  for (const schedule::Kind kind : schedule::all_kinds) {
+    kinds.choices.push_back(schedule::name_of(kind));
+  }
+  return kinds;
+}
 
 // An entry of vitpar/config/options.h, at run time.
 struct Option {

@@ -17,6 +17,7 @@ struct Annotation : torch::autograd::PostAccumulateGradHook {
   void operator()(const at::Tensor& /*parameter*/) override {}
 
   std::vector<Piece> pieces;
+  std::string tie;
   std::weak_ptr<GradientSink> sink;
 };
 
@@ -60,6 +61,17 @@ at::Tensor initial_values(const Record& record, uint64_t seed) {
     });
   }
   return values.add_(record.init.mean);
+}
+
+const at::Tensor& sum_for(Use use, GradientSink& sink) {
+  sink.first_use = sink.first_use.value_or(use);
+  if (sink.first_use == use) {
+    return sink.sum;
+  }
+  if (!sink.apart.defined()) {
+    sink.apart = at::zeros_like(sink.sum);
+  }
+  return sink.apart;
 }
 
 }  // namespace
@@ -111,6 +123,17 @@ std::vector<Piece> pieces(const std::string& name, const at::Tensor& parameter) 
            {0, parameter.dim() == 0 ? 1 : parameter.size(0)}}};
 }
 
+void tie(const at::Tensor& parameter, const std::string& name) {
+  require(parameter.defined() && parameter.is_leaf() && !name.empty(),
+          "tie: needs a parameter and a name");
+  annotate(parameter).tie = name;
+}
+
+std::string tie_of(const at::Tensor& parameter) {
+  const auto* known = find_annotation(parameter);
+  return known != nullptr ? known->tie : "";
+}
+
 void set_gradient_sink(const at::Tensor& parameter, const std::shared_ptr<GradientSink>& sink) {
   annotate(parameter).sink = sink;
 }
@@ -125,21 +148,25 @@ void DeferredWork::run() {
 }
 
 at::Tensor contribute(const at::Tensor& parameter, std::function<void(const at::Tensor&)> add,
-                      DeferredWork* queue) {
+                      DeferredWork* queue, Use use) {
   const auto* annotation = find_annotation(parameter);
   const auto sink = annotation != nullptr ? annotation->sink.lock() : nullptr;
+  at::Tensor sum;
+  if (sink) {
+    sum = annotation->tie.empty() ? sink->sum : sum_for(use, *sink);
+  }
   // A weight that was itself computed needs its gradient at once, to go on with backward.
   const bool later = queue != nullptr && parameter.is_leaf();
   at::Tensor for_autograd;
   if (sink && later) {
     ++sink->deferred;
-    queue->push([sink, add = std::move(add)] {
-      add(sink->sum);
+    queue->push([sink, sum, add = std::move(add)] {
+      add(sum);
       --sink->deferred;
       sink->on_deferred();
     });
   } else if (sink) {
-    add(sink->sum);
+    add(sum);
   } else if (later) {
     queue->push([parameter, add = std::move(add)] {
       if (!parameter.grad().defined()) {

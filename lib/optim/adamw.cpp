@@ -71,9 +71,9 @@ void AdamW::adopt_outside_changes() {
   }
 }
 
-StepResult AdamW::step(const at::Tensor& loss) {
+StepResult AdamW::step(const at::Tensor& loss, std::optional<int64_t> count) {
   const at::NoGradGuard no_grad;
-  const StepResult result = gradients_.finish(loss);
+  const StepResult result = gradients_.finish(loss, count);
   adopt_outside_changes();
   step_count_.add_(1);
   for (const auto& cohort : cohorts_) {

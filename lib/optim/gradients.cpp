@@ -7,74 +7,20 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ranges>
-#include <set>
-#include <unordered_set>
 
+#include "slots.h"
+#include "ties.h"
 #include "vitpar/ops/accumulate.h"
 
 namespace vitpar::optim {
-namespace {
-
-// Every parameter starts a row of this many elements. The norm is taken by rows and then in fp64,
-// so its error does not grow with the model.
-constexpr int64_t kRow = 128;
-
-// Whether other tensor ranks hold the same parameter.
-bool is_shared(const Slot& slot, const dist::Mesh& mesh) {
-  return slot.role != dist::Role::cut && mesh.tensor().size() > 1;
-}
-
-// The trainable parameters, each once, last first: that is roughly the order of backward. The
-// shared ones, which are small, come after the others.
-std::vector<Slot> lay_out(const NamedParameters& parameters, const dist::Mesh& mesh) {
-  std::vector<Slot> slots;
-  std::unordered_set<const void*> seen;
-  std::set<std::string> record_names;
-  for (const auto& item : parameters) {
-    const auto& parameter = item.value();
-    if (!parameter.defined() || !seen.insert(parameter.unsafeGetTensorImpl()).second) {
-      continue;
-    }
-    require(parameter.device() == mesh.device(), "the parameter ", item.key(), " is on ",
-            parameter.device(), " but the mesh is on ", mesh.device(), "; move the model first");
-    const auto pieces = dist::pieces(item.key(), parameter);
-    for (const auto& piece : pieces) {
-      require(record_names.insert(piece.record.name).second, "two parameters are called ",
-              piece.record.name,
-              ", so they would start equal; give each module its own Scope path");
-    }
-    const dist::Role role = pieces.front().record.role;
-    (role == dist::Role::cut ? mesh.replicas() : mesh.stage()).broadcast(parameter, 0).wait();
-    if (parameter.requires_grad()) {
-      require(parameter.is_floating_point(), "the parameter ", item.key(), " is ",
-              parameter.dtype(), "; only real floating-point parameters can be trained");
-      slots.push_back({item.key(), parameter, role});
-    }
-  }
-  require(!slots.empty(), "there is no parameter to train");
-  std::ranges::reverse(slots);
-  std::ranges::stable_partition(slots, [&](const Slot& slot) { return !is_shared(slot, mesh); });
-  for (size_t i = 1; i < slots.size(); ++i) {
-    slots[i].offset = slots[i - 1].offset + round_up(slots[i - 1].parameter.numel(), kRow);
-  }
-  return slots;
-}
-
-at::Tensor make_flat(const std::vector<Slot>& slots) {
-  const bool any_double = std::ranges::any_of(
-      slots, [](const Slot& slot) { return slot.parameter.scalar_type() == at::kDouble; });
-  const auto& last = slots.back();
-  return at::zeros({last.offset + round_up(last.parameter.numel(), kRow)},
-                   last.parameter.options().dtype(any_double ? at::kDouble : at::kFloat));
-}
-
-}  // namespace
 
 class Gradients::State {
  public:
   State(const NamedParameters& parameters, const dist::Mesh& mesh, const GradientOptions& options)
-      : slots(lay_out(parameters, mesh)), flat(make_flat(slots)), mesh_(mesh), options_(options) {
+      : slots(lay_out(parameters, mesh)),
+        flat(make_flat(slots, mesh.device())),
+        mesh_(mesh),
+        options_(options) {
     require(options.clip >= 0 && options.bucket_elements > 0,
             "Gradients: the clip must not be negative and a bucket needs an element");
     for (const auto& item : parameters) {
@@ -82,12 +28,21 @@ class Gradients::State {
         given_.push_back({item.key(), item.value(), item.value().requires_grad()});
       }
     }
+    std::vector<Ties::Copy> tied;
+    for (const Slot& slot : slots) {
+      if (slot.tied) {
+        tied.push_back({slot.parameter, slot.of(flat)});
+      }
+    }
+    ties_ = Ties(tied, mesh.pipeline());
     for (size_t i = 0; i < slots.size(); ++i) {
+      slots[i].repeat = slots[i].tied && !ties_.is_first(slots[i].parameter);
       const int64_t end = i + 1 < slots.size() ? slots[i + 1].offset : flat.numel();
       const bool shared = is_shared(slots[i], mesh);
       if (buckets_.empty() || buckets_.back().elements.size() >= options.bucket_elements ||
-          buckets_.back().shared != shared) {
-        buckets_.push_back({.elements = {slots[i].offset, end}, .shared = shared});
+          buckets_.back().shared != shared || slots[i].tied) {
+        buckets_.push_back(
+            {.elements = {slots[i].offset, end}, .shared = shared, .repeat = slots[i].repeat});
       }
       // Each tensor rank has this whole gradient, and only the first's goes into the sum. That
       // keeps the copies bit-identical, which equal but separate sums would not on a GPU.
@@ -95,7 +50,6 @@ class Gradients::State {
       if (shared && !partial && mesh.tensor().rank() > 0) {
         buckets_.back().duplicates.push_back(slots[i].of(flat));
       }
-      first_shared_ = shared ? first_shared_ : end;
       buckets_.back().elements.end = end;
       ++buckets_.back().members;
       trackers_.push_back({.bucket = buckets_.size() - 1});
@@ -143,29 +97,38 @@ class Gradients::State {
     }
     for (size_t i = 0; i < slots.size(); ++i) {
       trackers_[i].passes = 0;
+      if (const auto& apart = trackers_[i].sink->apart; apart.defined()) {
+        apart.zero_();
+      }
       point_grad_at_sum(i);
     }
   }
 
-  StepResult finish(const at::Tensor& loss) {
+  StepResult finish(const at::Tensor& loss, std::optional<int64_t> count) {
     require(open_, "this step is finished already; start the next with clear() or zero_grad()");
     for (size_t i = 0; i < slots.size(); ++i) {
       require(trackers_[i].sink->deferred == 0, "the gradient of ", slots[i].name,
               " is still deferred; run the queue before the step");
     }
     open_ = false;
+    for (const auto& tracker : trackers_) {
+      if (tracker.sink->apart.defined()) {
+        tracker.sink->sum.add_(tracker.sink->apart);
+      }
+    }
     while (launched_ < buckets_.size()) {
       launch_next();
     }
     wait_for_buckets();
+    ties_.add_up();
 
-    const StepResult result = measure(loss);
+    const auto [result, divisor] = measure(loss, count);
     if (!std::isfinite(result.loss) || !std::isfinite(result.grad_norm)) {
       throw Error(concat("the loss is ", result.loss, " and the gradient norm ", result.grad_norm,
                          "; the weights were not updated. A lower learning rate may help"));
     }
-    const double scale = options_.clip / (result.grad_norm + 1e-6);
-    if (options_.clip > 0 && scale < 1) {
+    const double clip = options_.clip > 0 ? options_.clip / (result.grad_norm + 1e-6) : 1;
+    if (const double scale = std::min(clip, 1.0) / divisor; scale != 1) {
       flat.mul_(scale);
     }
     for (size_t i = 0; options_.fill_narrow_grads && i < slots.size(); ++i) {
@@ -188,6 +151,7 @@ class Gradients::State {
   struct Bucket {
     Span elements;
     bool shared = false;  // summed over the tensor ranks too
+    bool repeat = false;  // as in `Slot`
     Tensors duplicates;
     int64_t members = 0;
     int64_t complete = 0;
@@ -214,9 +178,11 @@ class Gradients::State {
     require(open_, "backward reached ", slots[i].name,
             " after the step was finished; start the next with clear() or zero_grad()");
     ++tracker.passes;
-    require(tracker.passes <= expected_passes_, "backward reached ", slots[i].name, " ",
-            tracker.passes, " times in a step that was started for ", expected_passes_,
-            "; pass the number of backward passes to clear() or zero_grad()");
+    require(
+        slots[i].tied || tracker.passes <= expected_passes_, "backward reached ", slots[i].name,
+        " ", tracker.passes, " times in a step that was started for ", expected_passes_,
+        "; pass the number of backward passes to clear() or zero_grad(), and `dist::tie` a weight "
+        "that two stages share");
     const auto& grad = slots[i].parameter.grad();
     if (grad.defined() && !grad.is_same(tracker.sink->sum)) {
       ops::accumulate(tracker.sink->sum, grad);
@@ -228,7 +194,7 @@ class Gradients::State {
   // Buckets go out in one order on every rank, whatever the order in which they complete.
   void advance(size_t i) {
     const auto& tracker = trackers_[i];
-    if (tracker.passes < expected_passes_ || tracker.sink->deferred > 0) {
+    if (slots[i].tied || tracker.passes < expected_passes_ || tracker.sink->deferred > 0) {
       return;
     }
     ++buckets_[tracker.bucket].complete;
@@ -254,24 +220,36 @@ class Gradients::State {
   }
 
   // The ranks that hold the same elements each square a share of them.
-  at::Tensor own_squares(Span elements, const dist::Group& holders) const {
-    const auto rows = narrow(flat, 0, elements).view({elements.size() / kRow, kRow});
-    const auto share = narrow(rows, 0, split(rows.size(0), holders.size(), holders.rank()));
-    return at::linalg_vector_norm(share, 2, 1).to(at::kDouble).square().sum();
+  at::Tensor own_squares() const {
+    Tensors norms{at::zeros({1}, flat.options())};
+    for (const auto& bucket : buckets_) {
+      const auto& holders = bucket.shared ? mesh_.stage() : mesh_.replicas();
+      const int64_t count = bucket.elements.size() / kRow;
+      const auto rows = narrow(flat, 0, bucket.elements).view({count, kRow});
+      if (!bucket.repeat) {
+        const Span share = split(count, holders.size(), holders.rank());
+        norms.push_back(at::linalg_vector_norm(narrow(rows, 0, share), 2, 1));
+      }
+    }
+    return at::cat(norms).to(at::kDouble).square().sum();
   }
 
-  // One all-reduce gives every rank the same bits.
-  StepResult measure(const at::Tensor& loss) const {
-    const auto squares = own_squares({0, first_shared_}, mesh_.replicas()) +
-                         own_squares({first_shared_, flat.numel()}, mesh_.stage());
+  // One all-reduce gives every rank the same bits. Also returns what the result was divided by.
+  std::pair<StepResult, double> measure(const at::Tensor& loss,
+                                        std::optional<int64_t> count) const {
     require(!loss.defined() || loss.numel() == 1, "the loss must be one number");
-    const auto own_loss = loss.defined() && mesh_.tensor().rank() == 0
+    const auto squares = own_squares();
+    const bool reports = mesh_.tensor().rank() == 0;
+    const auto own_loss = loss.defined() && reports
                               ? loss.detach().reshape({}).to(squares.options())
                               : at::zeros_like(squares);
-    const auto totals = at::stack({own_loss, squares});
+    const auto totals =
+        at::stack({own_loss, squares, at::full_like(squares, reports ? count.value_or(0) : 0)});
     mesh_.world().all_reduce(totals).wait();
     const auto host = totals.cpu();
-    return {host[0].item<double>(), std::sqrt(host[1].item<double>())};
+    const double divisor = std::max(host[2].item<double>(), 1.0);
+    return {{host[0].item<double>() / divisor, std::sqrt(host[1].item<double>()) / divisor},
+            divisor};
   }
 
   dist::Mesh mesh_;
@@ -279,7 +257,7 @@ class Gradients::State {
   std::vector<Given> given_;
   std::vector<Bucket> buckets_;
   std::vector<Tracker> trackers_;
-  int64_t first_shared_ = 0;
+  Ties ties_;
   size_t launched_ = 0;
   int64_t expected_passes_ = 0;
   bool open_ = false;
@@ -293,7 +271,9 @@ Gradients::Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
 }
 
 void Gradients::clear(int64_t backward_passes) { state_->clear(backward_passes); }
-StepResult Gradients::finish(const at::Tensor& loss) { return state_->finish(loss); }
+StepResult Gradients::finish(const at::Tensor& loss, std::optional<int64_t> count) {
+  return state_->finish(loss, count);
+}
 const std::vector<Slot>& Gradients::slots() const { return state_->slots; }
 const at::Tensor& Gradients::flat() const { return state_->flat; }
 

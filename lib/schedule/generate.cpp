@@ -81,7 +81,7 @@ std::vector<int> placement(Kind kind, int ranks, int chunks) {
   return rank_of_stage;
 }
 
-double default_memory_limit(Kind kind, const Request& request) {
+std::vector<double> microbatch_memory(Kind kind, const Request& request) {
   const auto rank_of_stage = placement(kind, request.ranks, request.chunks);
   const auto costs = stage_costs(request.costs, static_cast<int>(rank_of_stage.size()));
   std::vector<double> held(request.ranks);
@@ -89,6 +89,11 @@ double default_memory_limit(Kind kind, const Request& request) {
     held[rank_of_stage[stage]] +=
         std::max(costs[stage].held_for_backward, costs[stage].held_for_weight);
   }
+  return held;
+}
+
+double default_memory_limit(Kind kind, const Request& request) {
+  const auto held = microbatch_memory(kind, request);
   double peak = 0;
   for (int rank = 0; rank < request.ranks; ++rank) {
     peak = std::max(peak, (is_v(kind) ? request.ranks : request.ranks - rank) * held[rank]);

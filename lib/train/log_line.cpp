@@ -34,10 +34,15 @@ std::string log_line(const LogInterval& interval, const ReporterOptions& options
   if (interval.has_loss()) {
     line += fmt::format(" lm loss: {:.6E} |", interval.loss());
   }
-  return line + fmt::format(
-                    " loss scale: {:.1f} | grad norm: {:.3f} | number of skipped iterations: {:3} |"
-                    " number of nan iterations: {:3} |",
-                    last.loss_scale, last.grad_norm, interval.skipped(), interval.not_finite());
+  line += fmt::format(
+      " loss scale: {:.1f} | grad norm: {:.3f} | number of skipped iterations: {:3} |"
+      " number of nan iterations: {:3} |",
+      last.loss_scale, last.grad_norm, interval.skipped(), interval.not_finite());
+  if (last.idle_share && last.simulated_idle_share) {
+    line += fmt::format(" pipeline idle share: {:.3f} | simulated idle share: {:.3f} |",
+                        *last.idle_share, *last.simulated_idle_share);
+  }
+  return line;
 }
 
 std::string log_line(const EvalRecord& record) {

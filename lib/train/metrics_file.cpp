@@ -72,7 +72,7 @@ MetricsFile::MetricsFile(std::filesystem::path path) : path_(std::move(path)) {
 }
 
 void MetricsFile::write(const StepRecord& record) {
-  write_line(MetricsRow{
+  MetricsRow row{
       {"split", "train"},
       {"iteration", record.iteration},
       {"loss", record.loss},
@@ -86,8 +86,12 @@ void MetricsFile::write(const StepRecord& record) {
       {"tokens_per_second", record.tokens_per_second},
       {"tflops_per_rank", record.tflops_per_rank},
       {"peak_memory_bytes", record.peak_memory_bytes},
+  };
+  if (record.idle_share && record.simulated_idle_share) {
+    row["idle_share"] = *record.idle_share;
+    row["simulated_idle_share"] = *record.simulated_idle_share;
   }
-                 .dump());
+  write_line(row.dump());
 }
 
 void MetricsFile::write(const EvalRecord& record) {

@@ -1,7 +1,7 @@
 #include "vitpar/train/pretrain.h"
 
+#include <ATen/ATen.h>
 #include <ATen/Parallel.h>
-#include <c10/util/accumulate.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -12,21 +12,27 @@
 namespace vitpar::train {
 namespace {
 
-int64_t count_parameters(const torch::nn::Module& model) {
-  int64_t count = 0;
-  for (const auto& item : model.named_parameters()) {
-    for (const auto& piece : dist::pieces(item.key(), item.value())) {
-      count += c10::multiply_integers(piece.record.shape);
+// Every rank calls it.
+int64_t count_parameters(const Trainer& trainer) {
+  const auto& mesh = trainer.mesh();
+  int64_t own = 0;
+  for (const auto& slot : trainer.optimizer().gradients().slots()) {
+    const auto& holders = slot.role == dist::Role::cut ? mesh.replicas() : mesh.stage();
+    for (const auto& piece : dist::pieces(slot.name, slot.parameter)) {
+      own += holders.rank() == 0 && !slot.repeat ? piece.of(slot.parameter).numel() : 0;
     }
   }
-  return count;
+  const auto total = at::tensor(own, at::kLong);
+  mesh.world().all_reduce(total).wait();
+  return total.item<int64_t>();
 }
 
 // Such as " (2 data x 2 ring)", where the ranks do more than share the batch.
 std::string describe_axes(const dist::Mesh& mesh) {
   std::vector<std::string> axes;
   for (const auto& [name, group] :
-       {std::pair{"data", mesh.data()},
+       {std::pair{"pipeline", mesh.pipeline()},
+        {"data", mesh.data()},
         {"ring", mesh.ring()},
         {"Ulysses", mesh.ulysses()},
         {mesh.residual().size() > 1 ? "sequence-parallel tensor" : "tensor", mesh.tensor()}}) {
@@ -37,7 +43,15 @@ std::string describe_axes(const dist::Mesh& mesh) {
   return mesh.data().size() == mesh.world().size() ? "" : concat(" (", c10::Join(" x ", axes), ")");
 }
 
-std::string describe(const config::Settings& settings, Trainer& trainer) {
+std::string describe_pipeline(Trainer& trainer) {
+  const auto& plan = trainer.plan();
+  const auto timeline = schedule::simulate(plan.schedule(), plan.request().costs);
+  return fmt::format("pipeline schedule {}, layers by stage: {}; simulated idle share {:.1f}%",
+                     schedule::name_of(trainer.resolved().schedule),
+                     c10::Join(" ", trainer.task().stages().layers), timeline.idle_share * 100);
+}
+
+std::string describe(const config::Settings& settings, Trainer& trainer, int64_t parameters) {
   const auto& resolved = trainer.resolved();
   const auto& world = trainer.mesh().world();
   const char* precision = settings.fp64 ? "fp64" : "fp32";
@@ -45,9 +59,8 @@ std::string describe(const config::Settings& settings, Trainer& trainer) {
       "{} with {} parameters in {}, {} tokens per sample, {} training samples\n"
       "ranks: {}{} on {}{}, threads per rank: {}\n"
       "{} iterations of {} samples: {} data-parallel x {} accumulated x {} per microbatch",
-      settings.program == config::Program::gpt ? "GPT" : "ViT",
-      count_parameters(trainer.task().model()), settings.bf16 ? "bf16" : precision,
-      trainer.task().layout().tokens(),
+      settings.program == config::Program::gpt ? "GPT" : "ViT", parameters,
+      settings.bf16 ? "bf16" : precision, trainer.task().layout().tokens(),
       settings.mock_data ? "mock" : std::to_string(trainer.task().size(data::Split::train)),
       world.size(), describe_axes(trainer.mesh()),
       c10::DeviceTypeName(world.device().type(), /*lower_case=*/true),
@@ -64,6 +77,8 @@ void pretrain(const config::Settings& settings, const dist::World& world,
   const auto& resolved = trainer.resolved();
   const int64_t last = std::min(resolved.train_iters, settings.exit_interval.value_or(INT64_MAX));
 
+  const int64_t parameters = count_parameters(trainer);
+
   std::optional<Reporter> reporter;
   if (world.rank() == 0) {
     reporter.emplace(ReporterOptions{.total_iterations = last,
@@ -78,7 +93,10 @@ void pretrain(const config::Settings& settings, const dist::World& world,
         reporter->note(line);
       }
     }
-    reporter->note(describe(settings, trainer));
+    reporter->note(describe(settings, trainer, parameters));
+    if (trainer.mesh().pipeline().size() > 1) {
+      reporter->note(describe_pipeline(trainer) + " from FLOPs");
+    }
   }
   const auto evaluate = [&](data::Split split) {
     if (settings.eval_iters != 0 && trainer.task().size(split) > 0) {
@@ -93,6 +111,9 @@ void pretrain(const config::Settings& settings, const dist::World& world,
     const auto record = trainer.step();
     if (reporter) {
       reporter->step(record);
+      if (record.replanned) {
+        reporter->note(describe_pipeline(trainer) + " from measured times");
+      }
     }
     if (iteration % settings.eval_interval == 0 || iteration == resolved.train_iters) {
       evaluate(data::Split::valid);

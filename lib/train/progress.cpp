@@ -137,6 +137,10 @@ std::string terminal_line(const LogInterval& interval, const ReporterOptions& op
   if (interval.skipped() > 0) {
     line += fmt::format("  {} skipped", interval.skipped());
   }
+  if (last.idle_share && last.simulated_idle_share) {
+    line += fmt::format("  idle {:.0f}% (simulated {:.0f}%)", *last.idle_share * 100,
+                        *last.simulated_idle_share * 100);
+  }
   return line;
 }
 

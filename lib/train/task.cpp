@@ -6,7 +6,6 @@
 #include "translate.h"
 #include "vitpar/data/images.h"
 #include "vitpar/data/tokens.h"
-#include "vitpar/models/flops.h"
 #include "vitpar/models/generate.h"
 
 namespace vitpar::train {
@@ -38,14 +37,16 @@ class GptTask : public Task {
       : settings_(settings),
         data_(open(settings)),
         options_(gpt_options(settings, resolved, data_.vocab_size())),
-        model_(options_, model_scope(settings, mesh)),
+        costs_(models::costs_of(options_, settings.seq_length.value_or(0),
+                                model_scope(settings, mesh))),
+        stages_(model_stages(settings, resolved, costs_)),
+        model_(options_, model_scope(settings, mesh), stages_),
         layout_(model_.layout(settings.seq_length.value_or(0))) {}
 
   torch::nn::Module& model() override { return model_; }
   const dist::SequenceLayout& layout() const override { return layout_; }
-  double flops_per_sample() const override {
-    return models::training_flops(options_, layout_.tokens());
-  }
+  const nn::Stages& stages() const override { return stages_; }
+  const models::Costs& costs() const override { return costs_; }
 
   int64_t size(Split split) const override { return data_.size(split); }
 
@@ -67,8 +68,13 @@ class GptTask : public Task {
     return batch;
   }
 
-  Sums forward(const Batch& batch, const ops::Microbatch& microbatch) override {
-    return {model_.loss_sum(batch.inputs, batch.targets, microbatch)};
+  at::Tensor forward(int stage, const at::Tensor& x, const ops::Microbatch& microbatch) override {
+    return model_.forward(stage, x, microbatch);
+  }
+
+  Sums judge(const at::Tensor& hidden, const at::Tensor& targets,
+             const ops::Microbatch& microbatch) override {
+    return {model_.head().loss_sum(hidden, targets, microbatch)};
   }
 
   std::string showcase() override {
@@ -122,6 +128,8 @@ class GptTask : public Task {
   config::Settings settings_;
   data::TokenData data_;
   models::GptOptions options_;
+  models::Costs costs_;
+  nn::Stages stages_;
   models::Gpt model_;
   dist::SequenceLayout layout_;
 };
@@ -132,32 +140,43 @@ class VitTask : public Task {
           const dist::Mesh& mesh)
       : data_(image_options(settings)),
         options_(vit_options(settings, resolved, data_.geometry())),
-        model_(options_, model_scope(settings, mesh)) {}
+        costs_(models::costs_of(options_, model_scope(settings, mesh))),
+        stages_(model_stages(settings, resolved, costs_)),
+        model_(options_, model_scope(settings, mesh), stages_) {}
 
   torch::nn::Module& model() override { return model_; }
   const dist::SequenceLayout& layout() const override { return model_.layout(); }
-  double flops_per_sample() const override { return models::training_flops(options_); }
+  const nn::Stages& stages() const override { return stages_; }
+  const models::Costs& costs() const override { return costs_; }
 
   int64_t size(Split split) const override { return data_.size(split); }
   int64_t count_targets(Split /*split*/, Span samples) const override { return samples.size(); }
 
   Batch read(Split split, Span samples) const override {
-    const auto images = data_.read(split, samples.begin, samples.size(), model_.local_patches());
+    const bool embeds = stages_.is_on(0, layout().mesh());
+    const auto images = data_.read(split, samples.begin, samples.size(),
+                                   embeds ? model_.local_patches() : std::vector<Span>());
     return {images.patches, images.labels};
   }
 
-  Sums forward(const Batch& batch, const ops::Microbatch& microbatch) override {
-    if (model_.is_training()) {
-      return {model_.loss_sum(batch.inputs, batch.targets, microbatch)};
+  at::Tensor forward(int stage, const at::Tensor& x, const ops::Microbatch& microbatch) override {
+    return model_.forward(stage, x, microbatch);
+  }
+
+  Sums judge(const at::Tensor& logits, const at::Tensor& labels,
+             const ops::Microbatch& /*microbatch*/) override {
+    Sums sums{model_.loss_of_logits(logits, labels)};
+    if (!model_.is_training()) {
+      sums.correct = logits.argmax(1).eq(model_.own_labels(labels)).sum();
     }
-    const auto logits = model_.forward(batch.inputs, microbatch);
-    const auto labels = model_.own_labels(batch.targets);
-    return {ops::cross_entropy_sum(logits, labels), logits.argmax(1).eq(labels).sum()};
+    return sums;
   }
 
  private:
   data::ImageData data_;
   models::VitOptions options_;
+  models::Costs costs_;
+  nn::Stages stages_;
   models::Vit model_;
 };
 

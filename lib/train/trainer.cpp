@@ -10,31 +10,74 @@
 
 namespace vitpar::train {
 
+namespace {
+
+// Between two drainings of the pipeline.
+constexpr int64_t kEvaluationMicrobatches = 256;
+
+}  // namespace
+
 Trainer::Trainer(const config::Settings& settings, const dist::World& world)
     : settings_(settings),
       resolved_(config::resolve(settings, world.size())),
       mesh_(world, mesh_shape(settings, resolved_)),
       task_(make_task(settings, resolved_, mesh_)),
       optimizer_(task_->model().named_parameters(), mesh_, adamw_options(settings)),
-      schedule_(lr_schedule(settings, resolved_)) {}
+      schedule_(lr_schedule(settings, resolved_)),
+      plan_(mesh_, plan_options(settings, resolved_, *task_)) {}
 
-void Trainer::for_each_microbatch(data::Split split, Span samples,
-                                  c10::function_ref<void(const Sums&)> use) {
-  const auto& data = mesh_.data();
-  const Span own = vitpar::split(samples.size(), data.size(), data.rank()).shifted(samples.begin);
-  for (int64_t first = own.begin; first < own.end; first += resolved_.micro_batch_size) {
-    const Batch batch =
-        task_->read(split, intersect(own, {first, first + resolved_.micro_batch_size}));
-    use(task_->forward(
-        {upload(batch.inputs, mesh_.device()), upload(batch.targets, mesh_.device())},
-        {.layout = task_->layout(),
-         .seed = static_cast<uint64_t>(settings_.seed),
-         .first_sample = first,
-         .deterministic = settings_.deterministic_mode,
-         .documents = batch.documents,
-         .isolate_documents = settings_.reset_attention_mask,
-         .reset_positions = settings_.reset_position_ids}));
-  }
+Span Trainer::own_samples(Span samples) const {
+  return split(samples.size(), mesh_.data().size(), mesh_.data().rank()).shifted(samples.begin);
+}
+
+Sums Trainer::run(pipeline::Executor& executor, data::Split split, Span samples, double scale) {
+  const auto device = mesh_.device();
+  const auto samples_of = [&](const pipeline::Call& call) {
+    const int64_t size = resolved_.micro_batch_size;
+    return intersect(samples, Span{0, size}.shifted(samples.begin + call.microbatch * size));
+  };
+  std::vector<std::optional<Batch>> batches(executor.schedule().microbatches);
+  const auto batch_of = [&](const pipeline::Call& call) -> Batch& {
+    auto& batch = batches[call.microbatch];
+    return batch ? *batch : batch.emplace(task_->read(split, samples_of(call)));
+  };
+  const auto microbatch_of = [&](const pipeline::Call& call) {
+    return ops::Microbatch{.layout = task_->layout(),
+                           .seed = static_cast<uint64_t>(settings_.seed),
+                           .first_sample = samples_of(call).begin,
+                           .deterministic = settings_.deterministic_mode,
+                           .documents = batch_of(call).documents,
+                           .isolate_documents = settings_.reset_attention_mask,
+                           .reset_positions = settings_.reset_position_ids,
+                           .deferred = call.deferred};
+  };
+
+  const auto correct = at::zeros({}, at::TensorOptions(at::kDouble).device(device));
+  const pipeline::Model model{
+      .forward =
+          [&](const Tensors& inputs, const pipeline::Call& call) {
+            const auto x = call.stage == 0
+                               ? upload(std::exchange(batch_of(call).inputs, {}), device)
+                               : inputs[0];
+            return Tensors{task_->forward(call.stage, x, microbatch_of(call))};
+          },
+      .inputs =
+          [&](const pipeline::Call& call) {
+            return std::vector<pipeline::TensorSpec>{
+                {{samples_of(call).size(), task_->layout().residual().size(),
+                  settings_.hidden_size.value_or(0)},
+                 compute_type(settings_)}};
+          },
+      .loss =
+          [&](const Tensors& outputs, const pipeline::Call& call) {
+            const Sums sums = task_->judge(outputs[0], upload(batch_of(call).targets, device),
+                                           microbatch_of(call));
+            if (sums.correct.defined()) {
+              correct.add_(sums.correct);
+            }
+            return pipeline::Loss{sums.loss};
+          }};
+  return {executor.run(model, scale).sum, correct};
 }
 
 StepRecord Trainer::step() {
@@ -49,11 +92,8 @@ StepRecord Trainer::step() {
     task_->model().train();
   }
   optimizer_.zero_grad(resolved_.microbatches);
-  const auto loss = at::zeros({}, numbers);
-  for_each_microbatch(data::Split::train, samples, [&](const Sums& sums) {
-    (sums.loss / targets).backward();
-    loss.add_(sums.loss.detach());
-  });
+  const auto loss =
+      run(plan_.executor(), data::Split::train, own_samples(samples), 1 / targets).loss;
 
   // This copy is queued ahead of the one that the optimizer waits for, so it needs no wait of its
   // own.
@@ -67,16 +107,25 @@ StepRecord Trainer::step() {
 
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
   const double rate = static_cast<double>(batch) / seconds.count();
-  return {.iteration = ++iteration_,
-          .loss = result.loss,
-          .grad_norm = result.grad_norm,
-          .lr = lr,
-          .consumed_samples = samples.end,
-          .step_seconds = seconds.count(),
-          .samples_per_second = rate,
-          .tokens_per_second = rate * static_cast<double>(task_->layout().tokens()),
-          .tflops_per_rank = rate * task_->flops_per_sample() / mesh_.world().size() / 1e12,
-          .peak_memory_bytes = host_memory.item<int64_t>()};
+  StepRecord record{
+      .iteration = ++iteration_,
+      .loss = result.loss,
+      .grad_norm = result.grad_norm,
+      .lr = lr,
+      .consumed_samples = samples.end,
+      .step_seconds = seconds.count(),
+      .samples_per_second = rate,
+      .tokens_per_second = rate * static_cast<double>(task_->layout().tokens()),
+      .tflops_per_rank = rate * task_->costs().training_flops() / mesh_.world().size() / 1e12,
+      .peak_memory_bytes = host_memory.item<int64_t>()};
+  record.replanned = plan_.after_step();
+  if (mesh_.pipeline().size() > 1 &&
+      (iteration_ % settings_.log_interval == 0 || iteration_ == resolved_.train_iters)) {
+    const auto idle = plan_.idle_share();
+    record.idle_share = idle.measured;
+    record.simulated_idle_share = idle.simulated;
+  }
+  return record;
 }
 
 EvalRecord Trainer::evaluate(data::Split split) {
@@ -89,17 +138,22 @@ EvalRecord Trainer::evaluate(data::Split split) {
   const at::NoGradGuard no_grad;
   task_->model().eval();
   const auto totals = at::zeros({2}, at::TensorOptions(at::kDouble).device(mesh_.device()));
-  for_each_microbatch(split, {0, count}, [&](const Sums& sums) {
-    totals[0].add_(sums.loss);
-    if (sums.correct.defined()) {
-      totals[1].add_(sums.correct);
-    }
-  });
+  const Span own = own_samples({0, count});
+  const int64_t most = kEvaluationMicrobatches * resolved_.micro_batch_size;
+  for (int64_t first = own.begin; first < own.end; first += most) {
+    const Span samples = intersect(own, {first, first + most});
+    const auto microbatches =
+        static_cast<int>(ceil_div(samples.size(), resolved_.micro_batch_size));
+    pipeline::Executor executor(mesh_, schedule::forward_only(task_->stages().ranks, microbatches));
+    const Sums sums = run(executor, split, samples);
+    totals.add_(at::stack({sums.loss, sums.correct}));
+  }
   int64_t targets = 0;
   for (int64_t first = 0; first < count; first += batch) {
     targets += task_->count_targets(split, {first, std::min(first + batch, count)});
   }
   mesh_.replicas().all_reduce(totals).wait();
+  mesh_.pipeline().all_reduce(totals).wait();
   const auto means = totals.cpu() / std::max<int64_t>(targets, 1);
 
   EvalRecord record{.split = std::string(data::name_of(split)),

@@ -2,6 +2,7 @@
 
 // From the settings to the library's own small structs. The settings have passed `resolve`.
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <map>
@@ -10,10 +11,11 @@
 #include "vitpar/config/resolve.h"
 #include "vitpar/data/images.h"
 #include "vitpar/data/tokens.h"
-#include "vitpar/models/gpt.h"
-#include "vitpar/models/vit.h"
+#include "vitpar/models/costs.h"
 #include "vitpar/optim/adamw.h"
 #include "vitpar/optim/lr_schedule.h"
+#include "vitpar/pipeline/plan.h"
+#include "vitpar/train/task.h"
 
 namespace vitpar::train {
 
@@ -41,7 +43,8 @@ inline dist::WorldOptions world_options(const config::Settings& settings) {
 
 inline dist::MeshShape mesh_shape(const config::Settings& settings,
                                   const config::Resolved& resolved) {
-  return {.ring = static_cast<int>(resolved.ring_size),
+  return {.pipeline = static_cast<int>(settings.pipeline_model_parallel_size),
+          .ring = static_cast<int>(resolved.ring_size),
           .ulysses = static_cast<int>(settings.ulysses_size),
           .tensor = static_cast<int>(settings.tensor_model_parallel_size),
           .sequence_parallel = settings.sequence_parallel};
@@ -113,6 +116,41 @@ inline models::VitOptions vit_options(const config::Settings& settings,
       .pooling = settings.pooling == "cls" ? models::Pooling::class_token : models::Pooling::mean,
       .tanh_head = settings.head_type == "tanh",
       .label_smoothing = settings.label_smoothing};
+}
+
+inline nn::Stages model_stages(const config::Settings& settings, const config::Resolved& resolved,
+                               const models::Costs& costs) {
+  const auto ranks = schedule::placement(resolved.schedule,
+                                         static_cast<int>(settings.pipeline_model_parallel_size),
+                                         static_cast<int>(resolved.stages_per_rank));
+  schedule::LayerBalance balance;
+  if (settings.enable_layer_redistribution) {
+    balance = settings.final_stage_num_layers
+                  ? schedule::LayerBalance{.last_layers = settings.final_stage_num_layers}
+                  : costs.balance();
+  }
+  return {ranks, schedule::distribute_layers(costs.layers, ranks, balance)};
+}
+
+inline pipeline::PlanOptions plan_options(const config::Settings& settings,
+                                          const config::Resolved& resolved, const Task& task) {
+  schedule::Request request{.ranks = static_cast<int>(settings.pipeline_model_parallel_size),
+                            .microbatches = static_cast<int>(resolved.microbatches),
+                            .chunks = static_cast<int>(resolved.stages_per_rank),
+                            .costs = task.costs().by_stage(task.stages().layers)};
+  if (resolved.max_pending_backward) {
+    request.memory_limit =
+        static_cast<double>(*resolved.max_pending_backward) *
+        std::ranges::max(schedule::microbatch_memory(resolved.schedule, request));
+  }
+  const int64_t elements = resolved.micro_batch_size * task.layout().residual().size() *
+                           settings.hidden_size.value_or(0);
+  return {
+      .kind = resolved.schedule,
+      .request = request,
+      .timed_steps = {settings.zero_bubble_pipeline_timers_start_iter,
+                      settings.zero_bubble_pipeline_timers_end_iter},
+      .message_bytes = elements * static_cast<int64_t>(c10::elementSize(compute_type(settings)))};
 }
 
 inline data::TokenOptions token_options(const config::Settings& settings) {

@@ -29,6 +29,7 @@ TEST_CASE("each rule has a case that breaks it and one that just satisfies it", 
   };
   const std::string gpt = kGpt + kRun;
   const std::string vit = kShape + kRun;
+  const std::string piped = gpt + "--pipeline-model-parallel-size 2 ";
   const std::string rope = "--position-embedding-type rope";
   const std::string unbounded = kGpt + "--mock-data --micro-batch-size 4";
   const std::vector<Case> cases{
@@ -68,6 +69,20 @@ TEST_CASE("each rule has a case that breaks it and one that just satisfies it", 
        "the 3 query groups; those that do are 1, 3", Program::gpt, 2},
       {gpt + "--ring-size 3 --tensor-model-parallel-size 3", "--sequence-parallel",
        "--sequence-parallel --seq-length 9", "needs at least 9 tokens", Program::gpt, 9},
+      {gpt, "--pipeline-model-parallel-size 3", "--pipeline-model-parallel-size 4",
+       "4 ranks is not a multiple of 3 pipeline x", Program::gpt, 4},
+      {piped + "--zero-bubble-v-schedule", "--pipeline-schedule v-min", "--pipeline-schedule zb-v",
+       "--zero-bubble-v-schedule means zb-v, not --pipeline-schedule v-min", Program::gpt, 2},
+      {piped + "--enable-zero-bubble", "--pipeline-schedule 1f1b", "--pipeline-schedule zb-2p",
+       "has no W passes", Program::gpt, 2},
+      {piped + "--pipeline-schedule v-half", "--num-layers 1", "--num-layers 2",
+       "cannot fill the 4 stages of v-half on 2 pipeline ranks", Program::gpt, 2},
+      {piped + "--enable-layer-redistribution", "--final-stage-num-layers 3",
+       "--final-stage-num-layers 2", "give at most 2", Program::gpt, 2},
+      {gpt, "--zero-bubble-max-pending-backward 2x", "--zero-bubble-max-pending-backward 1",
+       "2x must be auto or a whole number"},
+      {gpt, "--zero-bubble-pipeline-timers-end-iter 100",
+       "--zero-bubble-pipeline-timers-end-iter 101", "leaves no update to time"},
       {gpt + "--vocab-size 9", "--eod-id 9", "--eod-id 8", "ids are below --vocab-size 9"},
       {gpt, "--split 9,x", "--split 9,1", "--split '9,x'"},
       {gpt, "--split 0,1", "--split 1", "nothing to train on"},
@@ -99,6 +114,23 @@ TEST_CASE("each rule has a case that breaks it and one that just satisfies it", 
     CHECK_THAT(refusal(c.broken), ContainsSubstring(c.message) && !ContainsSubstring("\n"));
     CHECK_THAT(refusal(c.mended), Catch::Matchers::Equals(""));
   }
+}
+
+TEST_CASE("the published flags name schedules", "[config]") {
+  const auto resolved = [](const std::string& flags) {
+    return resolve_gpt("--num-layers 12 --pipeline-model-parallel-size 2 " + flags, 2);
+  };
+  const auto kind = [&](const std::string& flags) { return name_of(resolved(flags).schedule); };
+  CHECK(kind("") == "1f1b");
+  CHECK(kind("--enable-zero-bubble") == "zb-1p");
+  CHECK(kind("--enable-zero-bubble --zero-bubble-v-schedule") == "zb-v");
+  CHECK(kind("--zero-bubble-v-schedule --zero-bubble-v-schedule-mem-setup min") == "v-min");
+  CHECK(kind("--num-layers-per-virtual-pipeline-stage 2") == "interleaved");
+  CHECK(resolved("--num-layers-per-virtual-pipeline-stage 2").stages_per_rank == 3);
+  CHECK(resolved("--num-layers-per-virtual-pipeline-stage 4").stages_per_rank == 2);
+  CHECK(resolved("--pipeline-schedule zb-h1 --zero-bubble-max-pending-backward 3").notes ==
+        std::vector<std::string>{"--zero-bubble-max-pending-backward has no effect under zb-h1"});
+  CHECK(name_of(resolve_gpt("--pipeline-schedule zb-v").schedule) == "1f1b");
 }
 
 TEST_CASE("broken rules are reported together", "[config]") {

@@ -1,10 +1,12 @@
 #include "vitpar/config/schedule_command.h"
 
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
 #include <fstream>
 #include <iterator>
 #include <sstream>
 
-#include "support/check.h"
 #include "support/scratch.h"
 #include "vitpar/core/error.h"
 #include "vitpar/schedule/generate.h"
@@ -24,7 +26,7 @@ std::string small_schedule(const std::string& flags) {
 }  // namespace
 
 TEST_CASE("vitpar schedule prints a picture and the figures", "[config]") {
-  using test::ContainsSubstring;
+  using Catch::Matchers::ContainsSubstring;
   CHECK_THAT(schedule_output("--kind gpipe --stages=8 --microbatches 24 --time-f 18522 --time-b "
                              "18086 --time-w 9337 --comm 601 --mem-f 201216 --mem-b -127488 "
                              "--mem-w=-73728 --kind 1f1b"),
@@ -78,11 +80,11 @@ TEST_CASE("vitpar schedule refuses bad values and names them", "[config]") {
       {"extra", "'extra' belongs to no flag"},
   }));
   CHECK_THROWS_AS(small_schedule(flags), InputError);
-  CHECK_THROWS_WITH(small_schedule(flags), test::ContainsSubstring(message));
+  CHECK_THROWS_WITH(small_schedule(flags), Catch::Matchers::ContainsSubstring(message));
 }
 
 TEST_CASE("vitpar schedule says what it needs", "[config]") {
-  using test::ContainsSubstring;
+  using Catch::Matchers::ContainsSubstring;
   CHECK_THROWS_WITH(schedule_output("--kind 1f1b"), ContainsSubstring("--stages is missing"));
   const std::string help = schedule_output("--stages 0 --help");
   CHECK_THAT(help, ContainsSubstring("Default: 1.") && ContainsSubstring("Example:"));

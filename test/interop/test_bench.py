@@ -38,3 +38,14 @@ def test_table_has_the_ratio_of_its_own_rates():
     assert (vitpar["trainer"], eager["trainer"]) == ("vitpar", "PyTorch eager")
     ratio = float(vitpar["tokens/s"]) / float(eager["tokens/s"])
     assert float(eager["vitpar's speed"]) == pytest.approx(ratio, rel=0.01, abs=0.01)
+
+
+def test_pipeline_table_has_both_sides_and_the_idle_shares():
+    flags = ["--rounds", 1, "--peers", "ZBVZeroBubble"]
+    output = run(sys.executable, ROOT / "bench/pipeline.py", *flags, timeout=300).stdout
+
+    _, _, plain, zero_bubble, peer = (line.split("|")[1:-1] for line in output.splitlines())
+    assert "ScheduleZBVZeroBubble" in peer[0]
+    speed = float(plain[1]) / float(zero_bubble[1])
+    assert float(zero_bubble[2].strip(" *x")) == pytest.approx(speed, abs=0.02)
+    assert all(0 < float(cell.strip(" %")) < 100 for cell in zero_bubble[4:])

@@ -1,5 +1,5 @@
 #include "support/check.h"
-#include "vitpar/models/flops.h"
+#include "vitpar/models/costs.h"
 #include "vitpar/models/generate.h"
 #include "vitpar/models/patchify.h"
 #include "vitpar/optim/adamw.h"
@@ -149,10 +149,10 @@ TEST_CASE("patches are row-major and channel-last", "[models]") {
 TEST_CASE("FLOP counts match the published ones", "[models]") {
   // GPT-2 124M: 6 for each of its 123.5 million matrix weights, and 57 million for attention.
   const models::GptOptions gpt2{{.layers = 12, .hidden = 768, .heads = 12}, 50257, 1024};
-  CHECK_THAT(models::training_flops(gpt2, 1024) / 1024, WithinRel(797.8e6, 1e-3));
+  CHECK_THAT(models::costs_of(gpt2, 1024).training_flops() / 1024, WithinRel(797.8e6, 1e-3));
   // ViT-B/16 at 224 pixels: 17.56 billion multiply-adds forward, 116 million of them for patches.
   const models::VitOptions vit{gpt2.transformer, 196, 768, 1000};
-  CHECK_THAT(models::training_flops(vit), WithinRel(6 * 17.56e9 - 2 * 116e6, 1e-3));
+  CHECK_THAT(models::costs_of(vit).training_flops(), WithinRel(6 * 17.56e9 - 2 * 116e6, 1e-3));
 }
 
 TEST_CASE("shapes that cannot work are refused with their values", "[models]") {

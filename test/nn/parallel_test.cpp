@@ -23,7 +23,7 @@ std::vector<int64_t> layer_traffic(const dist::MeshShape& shape,
   std::vector<int64_t> bytes(trace.size());
   for (size_t rank = 0; rank < trace.size(); ++rank) {
     for (const auto& operation : trace[rank]) {
-      bytes[rank] += operation.sent_bytes;
+      bytes[rank] += operation.group == "world" ? 0 : operation.sent_bytes;  // the mesh's barrier
     }
   }
   return bytes;

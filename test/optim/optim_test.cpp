@@ -134,6 +134,7 @@ TEST_CASE("a bucket goes out in the last backward, once its deferred work is in"
   const auto early = dist::make_parameter({{"early", {4, 4}, {.std = 1}}}, 1, at::kFloat);
   const auto late = dist::make_parameter({{"late", {4, 4}, {.std = 1}}}, 1, at::kFloat);
   optim::Gradients gradients({{"early", early}, {"late", late}}, mesh, {.bucket_elements = 1});
+  backend->count = 0;
 
   const auto queue = std::make_shared<dist::DeferredWork>();
   std::vector<int> sent_midway;

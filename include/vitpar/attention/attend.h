@@ -69,7 +69,7 @@ inline at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Ten
   const auto in = ulysses.to_heads({dense(q), dense(k), dense(v)}, {heads, key_heads, key_heads});
   // With more Ulysses ranks than heads, some rings have nothing to do.
   const auto context =
-      own.empty() ? in[0] + in[1] + in[2] : std::move(ring).attend({in[0], in[1], in[2]});
+      own.empty() ? in[0].add(in[1]).add(in[2]) : std::move(ring).attend({in[0], in[1], in[2]});
   return ulysses.to_tokens({context}, {heads})[0];
 }
 

@@ -207,6 +207,32 @@ VITPAR_OPTION(recompute_granularity, std::optional<std::string>, {}, both,
               "Save memory by computing again in backward: whole blocks, or only their norms and "
               "activation functions. Default: neither.")
 
+VITPAR_TOPIC("Pipeline parallelism")
+VITPAR_OPTION(pipeline_model_parallel_size, int64_t, 1, both, between(1, 1024),
+              "Ranks that share the layers.")
+VITPAR_OPTION(pipeline_schedule, std::optional<std::string>, {}, both, schedule_kinds(),
+              "The order of their passes. Default: 1f1b, or what the flags below imply.")
+VITPAR_OPTION(num_layers_per_virtual_pipeline_stage, std::optional<int64_t>, {}, both, at_least(1),
+              "Interleave stages of at most this many layers. Default: two stages per rank, if "
+              "the schedule is interleaved.")
+VITPAR_OPTION(enable_layer_redistribution, bool, false, both, {},
+              "Give the end stages fewer layers, so that all have about the same FLOPs.")
+VITPAR_OPTION(final_stage_num_layers, std::optional<int64_t>, {}, both, at_least(0),
+              "With redistribution, the last stage's layers; the others share the rest evenly.")
+VITPAR_OPTION(enable_zero_bubble, bool, false, both, {},
+              "Make zb-1p the default schedule.")
+VITPAR_OPTION(zero_bubble_v_schedule, bool, false, both, {},
+              "Use the V schedule that the next flag names.")
+VITPAR_OPTION(zero_bubble_v_schedule_mem_setup, std::string, "zb", both,
+              one_of({"zb", "half", "min"}), "zb-v, v-half or v-min.")
+VITPAR_OPTION(zero_bubble_max_pending_backward, std::string, "auto", both, text("N|auto"),
+              "The microbatches whose activations a rank may hold under zb-1p, zb-2p and zb-v. "
+              "auto: as many as there are pipeline ranks, and twice that for zb-2p.")
+VITPAR_OPTION(zero_bubble_pipeline_timers_start_iter, int64_t, 100, both, at_least(0),
+              "Time the passes after this many updates.")
+VITPAR_OPTION(zero_bubble_pipeline_timers_end_iter, int64_t, 110, both, at_least(1),
+              "After this many, plan again from those times.")
+
 VITPAR_TOPIC("Output")
 VITPAR_OPTION(log_interval, int64_t, 100, both, at_least(1),
               "Updates between log lines.")

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "vitpar/config/settings.h"
+#include "vitpar/schedule/generate.h"
 
 namespace vitpar::config {
 
@@ -13,6 +15,10 @@ struct Resolved {
   int64_t world_size = 0;
   int64_t data_parallel_size = 0;
   int64_t ring_size = 0;
+
+  schedule::Kind schedule = schedule::Kind::one_f_one_b;
+  int64_t stages_per_rank = 1;
+  std::optional<int64_t> max_pending_backward;
 
   int64_t micro_batch_size = 0;
   int64_t global_batch_size = 0;

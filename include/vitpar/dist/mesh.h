@@ -63,6 +63,9 @@ class Mesh {
     replicas_background_ = along(1, 3, "gradient", 1);
     stage_background_ = along(1, 4, "shared gradient", 1);
     residual_ = shape.sequence_parallel ? tensor_ : Group(world.device());
+    // A rank that went on and failed would cut off peers that are still connecting, and their
+    // back end's complaints would bury its error.
+    world_.barrier();
   }
 
   const Group& world() const { return world_; }

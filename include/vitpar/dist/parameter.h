@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,8 +21,7 @@ struct Init {
 // What a parameter is to the tensor ranks, which decides where its gradient goes.
 enum class Role : uint8_t {
   // Whole on each, in the residual stream. Under sequence parallelism each sees other tokens, and
-  // their
-  // gradients add up.
+  // their gradients add up.
   residual,
   replicated,  // whole on each, and each finds the whole gradient
   cut,         // each holds its own box
@@ -56,11 +56,26 @@ at::Tensor make_parameter(const std::vector<Record>& records, uint64_t seed,
 // What a parameter holds. One without records of its own is replicated, whole and called `name`.
 std::vector<Piece> pieces(const std::string& name, const at::Tensor& parameter);
 
+// Marks a weight that several stages of a pipeline use. They may share one tensor or each have
+// their own: all that carry `name` start from the first's values and get the sum of their
+// gradients. Call it before making the optimizer.
+void tie(const at::Tensor& parameter, const std::string& name);
+
+// The name under which it is tied, or an empty one.
+std::string tie_of(const at::Tensor& parameter);
+
+// The two ways in which a tied table is used.
+enum class Use : uint8_t { product, lookup };
+
 // Where a parameter's gradient adds up, in place of `.grad()`, for as long as its owner keeps this.
 struct GradientSink {
   at::Tensor sum;
   int64_t deferred = 0;               // contributions that are queued but not yet in
   std::function<void()> on_deferred;  // called after each of those has come in
+  // A schedule may interleave a tied weight's uses in any way, so the second to appear adds up
+  // apart. The owner adds the two.
+  std::optional<Use> first_use;
+  at::Tensor apart;
 };
 
 void set_gradient_sink(const at::Tensor& parameter, const std::shared_ptr<GradientSink>& sink);
@@ -81,6 +96,6 @@ class DeferredWork {
 // there is a queue. `add` is given the tensor to add to, which may be of a wider type than the
 // parameter. Returns what that backward must give autograd for the parameter.
 at::Tensor contribute(const at::Tensor& parameter, std::function<void(const at::Tensor&)> add,
-                      DeferredWork* queue = nullptr);
+                      DeferredWork* queue = nullptr, Use use = Use::product);
 
 }  // namespace vitpar::dist

@@ -17,49 +17,92 @@ struct GptOptions {
   double label_smoothing = 0;  // in training mode
 };
 
-// A decoder-only language model: GPT-2, OPT, GPT-NeoX or Llama, by its options.
+// A decoder-only language model: GPT-2, OPT, GPT-NeoX or Llama, by its options. A pipeline rank
+// builds only its own stages.
 class Gpt : public torch::nn::Module {
  public:
-  explicit Gpt(const GptOptions& options, const nn::Scope& scope = {}) : mesh_(scope.mesh) {
+  explicit Gpt(const GptOptions& options, const nn::Scope& scope = {}, const nn::Stages& cut = {})
+      : options_(options), scope_(scope) {
     const auto& shape = options.transformer.checked();
+    const auto stages = cut.checked(shape.layers, scope.mesh);
     const nn::VocabularyOptions table{options.vocab_size, shape.hidden, shape.init_std,
                                       options.vocab_row_multiple, options.label_smoothing};
-    embedding_ = scope.add<nn::Vocabulary>(*this, "embedding", table);
-    positions_ = scope.add<nn::PositionEmbedding>(*this, "positions", options.max_positions, shape);
-    transformer_ = scope.add<nn::Transformer>(*this, "transformer", shape);
-    head_ = options.tied ? embedding_ : scope.add<nn::Vocabulary>(*this, "head", table);
+    const bool first = stages.is_on(0, scope.mesh);
+    const bool last = stages.is_on(stages.last(), scope.mesh);
+    std::shared_ptr<nn::Vocabulary> input_table;
+    if (first || (last && options.tied)) {
+      input_table = scope.add<nn::Vocabulary>(*this, "embedding", table);
+      if (options.tied && stages.count() > 1) {
+        dist::tie(input_table->weight(), (scope / "embedding").path);
+      }
+    }
+    if (first) {
+      embedding_ = input_table;
+      positions_ =
+          scope.add<nn::PositionEmbedding>(*this, "positions", options.max_positions, shape);
+    }
+    transformer_ = scope.add<nn::Transformer>(*this, "transformer", shape, stages);
+    if (last) {
+      head_ = options.tied ? input_table : scope.add<nn::Vocabulary>(*this, "head", table);
+    }
   }
 
   // The layout for a microbatch of sequences of this length.
   dist::SequenceLayout layout(int64_t tokens) const {
-    return {mesh_, {.tokens = tokens, .causal = true}};
+    return {scope_.mesh, {.tokens = tokens, .causal = true}};
   }
 
-  // tokens: int64 [batch, local_tokens]. Returns [batch, residual tokens, hidden].
+  // tokens: int64 [batch, local_tokens]. Returns [batch, residual tokens, hidden]. In a pipeline
+  // this and `forward` are for inference, and every rank calls them.
   at::Tensor hidden_states(const at::Tensor& tokens, const ops::Microbatch& microbatch) const {
-    const auto& layout = microbatch.layout;
-    require(layout.causal() && layout.mesh().has_shape_of(mesh_),
-            "Gpt: the layout must be causal and of the model's mesh; take it from Gpt::layout");
-    require(tokens.dim() == 2 && tokens.size(1) == layout.local_tokens(), "Gpt: expected [batch, ",
-            layout.local_tokens(), "] tokens, as layout.shard gives them; got ", tokens.sizes());
-    const auto embedded = positions_->forward(embedding_->embed(tokens, microbatch), microbatch);
-    return transformer_->forward(embedded, microbatch);
+    check(tokens, microbatch);
+    const auto own = embedding_ ? embedding_->embed(tokens, microbatch) : at::Tensor();
+    const auto x = nn::from_pipeline(
+        scope_, own,
+        {tokens.size(0), microbatch.layout.residual().size(), options_.transformer.hidden});
+    return transformer_->forward(positions_ ? positions_->forward(x, microbatch) : x, microbatch);
   }
 
   // The logits [batch, local_tokens, vocab_size]. To train, `loss_sum` needs much less memory.
   at::Tensor forward(const at::Tensor& tokens, const ops::Microbatch& microbatch) const {
-    return head_->logits(hidden_states(tokens, microbatch), microbatch);
+    const auto hidden = hidden_states(tokens, microbatch);
+    return nn::from_pipeline(scope_, head_ ? head_->logits(hidden, microbatch) : at::Tensor(),
+                             {tokens.size(0), tokens.size(1), options_.vocab_size});
   }
 
   // The sum of the cross-entropies of the local targets, the same on each tensor rank.
   // targets: as `tokens`, with `ops::kIgnoreTarget` where there is none, as in padding.
   at::Tensor loss_sum(const at::Tensor& tokens, const at::Tensor& targets,
                       const ops::Microbatch& microbatch) const {
-    return head_->loss_sum(hidden_states(tokens, microbatch), targets, microbatch);
+    return head().loss_sum(hidden_states(tokens, microbatch), targets, microbatch);
+  }
+
+  // One of this rank's stages, to hidden states. Stage 0 takes the tokens.
+  at::Tensor forward(int stage, at::Tensor x, const ops::Microbatch& microbatch) const {
+    if (stage == 0 && embedding_) {
+      check(x, microbatch);
+      x = positions_->forward(embedding_->embed(x, microbatch), microbatch);
+    }
+    return transformer_->forward(stage, std::move(x), microbatch);
+  }
+
+  // What takes the last stage's hidden states.
+  const nn::Vocabulary& head() const {
+    require(head_ != nullptr, "Gpt: only the last stage's rank has the head");
+    return *head_;
   }
 
  private:
-  dist::Mesh mesh_;
+  void check(const at::Tensor& tokens, const ops::Microbatch& microbatch) const {
+    const auto& layout = microbatch.layout;
+    require(layout.causal() && layout.mesh().has_shape_of(scope_.mesh),
+            "Gpt: the layout must be causal and of the model's mesh; take it from Gpt::layout");
+    require(tokens.dim() == 2 && tokens.size(1) == layout.local_tokens(), "Gpt: expected [batch, ",
+            layout.local_tokens(), "] tokens, as layout.shard gives them; got ", tokens.sizes());
+  }
+
+  GptOptions options_;
+  nn::Scope scope_;
   std::shared_ptr<nn::Vocabulary> embedding_, head_;
   std::shared_ptr<nn::PositionEmbedding> positions_;
   std::shared_ptr<nn::Transformer> transformer_;

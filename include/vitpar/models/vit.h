@@ -25,29 +25,35 @@ struct VitOptions {
   int64_t tokens() const { return class_tokens() + patches; }
 };
 
-// A vision transformer that classifies images or volumes, given as patches (see `patchify`).
+// A vision transformer that classifies images or volumes, given as patches (see `patchify`). A
+// pipeline rank builds only its own stages.
 class Vit : public torch::nn::Module {
  public:
-  explicit Vit(const VitOptions& options, const nn::Scope& scope = {})
-      : options_(options), layout_(scope.mesh, {.tokens = options.tokens()}) {
+  explicit Vit(const VitOptions& options, const nn::Scope& scope = {}, const nn::Stages& cut = {})
+      : options_(options), scope_(scope), layout_(scope.mesh, {.tokens = options.tokens()}) {
     require(options.patches > 0 && options.patch_elements > 0 && options.classes > 0,
             "Vit: needs positive sizes; got ", options.patches, " patches of ",
             options.patch_elements, " elements and ", options.classes, " classes");
     const auto& shape = options.transformer.checked();
     const int64_t hidden = shape.hidden;
-    const nn::LinearOptions pooled{.init_std = shape.init_std, .replicated_input = true};
-    if (options.pooling == Pooling::class_token) {
-      class_token_ =
-          register_parameter("class_token", scope.parameter({{"class_token", {hidden}}}));
+    const auto stages = cut.checked(shape.layers, scope.mesh);
+    if (stages.is_on(0, scope.mesh)) {
+      if (options.pooling == Pooling::class_token) {
+        class_token_ =
+            register_parameter("class_token", scope.parameter({{"class_token", {hidden}}}));
+      }
+      patches_ = scope.add<nn::Linear>(*this, "patches", options.patch_elements, hidden,
+                                       nn::LinearOptions{.init_std = shape.init_std});
+      positions_ = scope.add<nn::PositionEmbedding>(*this, "positions", options.tokens(), shape);
     }
-    patches_ = scope.add<nn::Linear>(*this, "patches", options.patch_elements, hidden,
-                                     nn::LinearOptions{.init_std = shape.init_std});
-    positions_ = scope.add<nn::PositionEmbedding>(*this, "positions", options.tokens(), shape);
-    transformer_ = scope.add<nn::Transformer>(*this, "transformer", shape);
-    if (options.tanh_head) {
-      head_hidden_ = scope.add<nn::Linear>(*this, "head_hidden", hidden, hidden, pooled);
+    transformer_ = scope.add<nn::Transformer>(*this, "transformer", shape, stages);
+    if (stages.is_on(stages.last(), scope.mesh)) {
+      const nn::LinearOptions pooled{.init_std = shape.init_std, .replicated_input = true};
+      if (options.tanh_head) {
+        head_hidden_ = scope.add<nn::Linear>(*this, "head_hidden", hidden, hidden, pooled);
+      }
+      head_ = scope.add<nn::Linear>(*this, "head", hidden, options.classes, pooled);
     }
-    head_ = scope.add<nn::Linear>(*this, "head", hidden, options.classes, pooled);
   }
 
   // The layout for its microbatches. The class token, if there is one, is at position 0.
@@ -72,8 +78,44 @@ class Vit : public torch::nn::Module {
 
   // patches: [batch, local patches, patch_elements]. Returns the logits [batch, classes], the same
   // on every rank that shares the samples. The microbatch's `lengths`, if any, count the class
-  // token.
+  // token. In a pipeline this is for inference, and every rank calls it.
   at::Tensor forward(const at::Tensor& patches, const ops::Microbatch& microbatch) const {
+    const int64_t batch = patches.size(0);
+    auto x = nn::from_pipeline(scope_, patches_ ? embed(patches, microbatch) : at::Tensor(),
+                               {batch, layout_.residual().size(), options_.transformer.hidden});
+    x = transformer_->forward(x, microbatch);
+    return nn::from_pipeline(scope_, head_ ? classify(x, microbatch) : at::Tensor(),
+                             {batch, options_.classes});
+  }
+
+  // One of this rank's stages. The first takes the patches, and the last returns the logits.
+  at::Tensor forward(int stage, const at::Tensor& x, const ops::Microbatch& microbatch) const {
+    const auto y =
+        transformer_->forward(stage, stage == 0 && patches_ ? embed(x, microbatch) : x, microbatch);
+    return stage == transformer_->stages().last() ? classify(y, microbatch) : y;
+  }
+
+  // The labels [batch] whose losses this rank counts. The sequence ranks' gradients add up, so of
+  // those that share a sample only the first does.
+  at::Tensor own_labels(const at::Tensor& labels) const {
+    return layout_.mesh().sequence().rank() == 0 ? labels
+                                                 : at::full_like(labels, ops::kIgnoreTarget);
+  }
+
+  // This rank's share of the sum of the cross-entropies. labels: int64 [batch].
+  at::Tensor loss_of_logits(const at::Tensor& logits, const at::Tensor& labels) const {
+    return ops::cross_entropy_sum(
+        logits, own_labels(labels),
+        {.label_smoothing = is_training() ? options_.label_smoothing : 0});
+  }
+
+  at::Tensor loss_sum(const at::Tensor& patches, const at::Tensor& labels,
+                      const ops::Microbatch& microbatch) const {
+    return loss_of_logits(forward(patches, microbatch), labels);
+  }
+
+ private:
+  at::Tensor embed(const at::Tensor& patches, const ops::Microbatch& microbatch) const {
     const auto& layout = microbatch.layout;
     require(!layout.causal() && layout.tokens() == layout_.tokens() &&
                 layout.mesh().has_shape_of(layout_.mesh()),
@@ -87,35 +129,21 @@ class Vit : public torch::nn::Module {
       const int64_t held = layout.residual().size() - own_patches;
       x = at::cat({class_token_.expand({x.size(0), held, -1}), x}, 1);
     }
-    x = pool(transformer_->forward(positions_->forward(x, microbatch), microbatch), microbatch);
-    if (head_hidden_) {
-      x = head_hidden_->forward(x, microbatch).tanh();
-    }
-    return head_->forward(x, microbatch);
+    return positions_->forward(x, microbatch);
   }
 
-  // The labels [batch] whose losses this rank counts. The sequence ranks' gradients add up, so of
-  // those that share a sample only the first does.
-  at::Tensor own_labels(const at::Tensor& labels) const {
-    return layout_.mesh().sequence().rank() == 0 ? labels
-                                                 : at::full_like(labels, ops::kIgnoreTarget);
+  at::Tensor classify(const at::Tensor& hidden, const ops::Microbatch& microbatch) const {
+    const auto x = pool(hidden, microbatch);
+    return head_->forward(head_hidden_ ? head_hidden_->forward(x, microbatch).tanh() : x,
+                          microbatch);
   }
 
-  // This rank's share of the sum of the cross-entropies. labels: int64 [batch].
-  at::Tensor loss_sum(const at::Tensor& patches, const at::Tensor& labels,
-                      const ops::Microbatch& microbatch) const {
-    return ops::cross_entropy_sum(
-        forward(patches, microbatch), own_labels(labels),
-        {.label_smoothing = is_training() ? options_.label_smoothing : 0});
-  }
-
- private:
   // [batch, hidden]: the class token, or the mean of the valid tokens, wherever they are.
   at::Tensor pool(const at::Tensor& x, const ops::Microbatch& microbatch) const {
     const auto& shard = layout_.residual();
     const auto wide = accumulation_type(x.scalar_type());
     at::Tensor own;
-    if (class_token_.defined()) {
+    if (options_.pooling == Pooling::class_token) {
       own = x.narrow(1, 0, shard.spans.front().begin == 0 ? 1 : 0).sum(1, false, wide);
     } else {
       const auto lengths = microbatch.valid_lengths(x.size(0)).unsqueeze(1);
@@ -128,6 +156,7 @@ class Vit : public torch::nn::Module {
   }
 
   VitOptions options_;
+  nn::Scope scope_;
   dist::SequenceLayout layout_;
   at::Tensor class_token_;
   std::shared_ptr<nn::Linear> patches_, head_hidden_, head_;

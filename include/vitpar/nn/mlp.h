@@ -1,5 +1,10 @@
 #pragma once
 
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/gelu_backward.h>
+#include <ATen/ops/silu.h>
+#include <ATen/ops/silu_backward.h>
+
 #include <memory>
 #include <vector>
 
@@ -30,19 +35,38 @@ class Mlp : public torch::nn::Module {
   }
 
  private:
+  // Backward overwrites what only this layer sees. The MLP's inside is the widest part of a block,
+  // and a new tensor there would be the peak of its memory.
   static at::Tensor activate(Activation kind, const at::Tensor& x) {
-    switch (kind) {
-      case Activation::gelu:
-        return at::gelu(x);
-      case Activation::gelu_tanh:
-        return at::gelu(x, "tanh");
-      case Activation::relu:
-        return x.relu_();
-      default: {
-        const auto halves = x.chunk(2, -1);
-        return at::silu(halves[0]) * halves[1];
-      }
+    if (kind == Activation::relu) {
+      return x.relu_();
     }
+    return dist::differentiable({x}, [&] {
+      return kind == Activation::swiglu ? swiglu(x)
+                                        : gelu(x, kind == Activation::gelu ? "none" : "tanh");
+    })[0];
+  }
+
+  static dist::Taped gelu(const at::Tensor& x, const char* approximation) {
+    const auto backward = [approximation](const dist::BackwardCall& in) {
+      auto grad = in.grads[0];
+      return Tensors{at::gelu_backward_out(grad, grad, in.saved[0], approximation)};
+    };
+    return {{at::gelu(x, approximation)}, {x}, backward};
+  }
+
+  // x: the gate's outputs, then the others.
+  static dist::Taped swiglu(const at::Tensor& x) {
+    const auto backward = [](const dist::BackwardCall& in) {
+      const auto both = in.saved[0].detach();
+      auto halves = both.chunk(2, -1);
+      const auto up_grad = at::silu(halves[0]).mul_(in.grads[0]);
+      at::silu_backward_out(halves[0], halves[1].mul_(in.grads[0]), halves[0]);
+      halves[1].copy_(up_grad);
+      return Tensors{both};
+    };
+    const auto halves = x.chunk(2, -1);
+    return {{at::silu(halves[0]).mul_(halves[1])}, {x}, backward};
   }
 
   Activation activation_;

@@ -34,6 +34,8 @@ struct Scope {
     return scope;
   }
 
+  at::TensorOptions options() const { return at::TensorOptions(dtype).device(mesh.device()); }
+
   // The record with the box that this tensor rank holds when they cut dimension `dim`.
   dist::Record cut(dist::Record record, size_t dim) const {
     record.role = dist::Role::cut;
@@ -51,8 +53,7 @@ struct Scope {
     for (auto& record : records) {
       record.name = (*this / record.name).path;
     }
-    return dist::make_parameter(records, seed, at::TensorOptions(dtype).device(mesh.device()),
-                                row_multiple);
+    return dist::make_parameter(records, seed, options(), row_multiple);
   }
 
   // Builds a `Child` in the scope `name` and registers it with `parent` under that name.

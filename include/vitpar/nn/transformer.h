@@ -6,42 +6,69 @@
 
 #include "vitpar/dist/recompute.h"
 #include "vitpar/nn/block.h"
+#include "vitpar/nn/stages.h"
 
 namespace vitpar::nn {
 
-// From embedded tokens to normalised hidden states: dropout, the blocks and the final norm.
+// From embedded tokens to normalised hidden states: dropout, the blocks and the final norm. A rank
+// builds only its own stages.
 class Transformer : public torch::nn::Module {
  public:
-  Transformer(const Scope& scope, const TransformerOptions& options)
+  Transformer(const Scope& scope, const TransformerOptions& options, const Stages& stages = {})
       : options_(options.checked()),
-        dropout_(scope.add<Dropout>(*this, "dropout", options.embedding_dropout)) {
+        scope_(scope),
+        stages_(stages.checked(options.layers, scope_.mesh)),
+        dropout_(scope.add<Dropout>(*this, "dropout", options.embedding_dropout)),
+        blocks_(stages_.count()) {
     const auto layers = register_module("layers", std::make_shared<torch::nn::Module>("Layers"));
-    for (int64_t layer = 0; layer < options.layers; ++layer) {
-      blocks_.push_back((scope / "layers").add<Block>(*layers, std::to_string(layer), options));
+    int64_t first = 0;
+    for (int stage = 0; stage < stages_.count(); first += stages_.layers[stage++]) {
+      for (int64_t i = 0; stages_.is_on(stage, scope_.mesh) && i < stages_.layers[stage]; ++i) {
+        blocks_[stage].push_back(
+            (scope / "layers").add<Block>(*layers, std::to_string(first + i), options));
+      }
     }
-    final_norm_ = scope.add<Norm>(*this, "final_norm", options.hidden, options.norm);
+    if (stages_.is_on(stages_.last(), scope_.mesh)) {
+      final_norm_ = scope.add<Norm>(*this, "final_norm", options.hidden, options.norm);
+    }
   }
 
-  // embedded: [batch, residual tokens, hidden]
-  at::Tensor forward(const at::Tensor& embedded, const ops::Microbatch& microbatch) const {
+  const Stages& stages() const { return stages_; }
+
+  // One of this rank's stages. x: [batch, residual tokens, hidden]
+  at::Tensor forward(int stage, at::Tensor x, const ops::Microbatch& microbatch) const {
+    require(stages_.is_on(stage, scope_.mesh), "pipeline rank ", scope_.mesh.pipeline().rank(),
+            " does not hold stage ", stage);
     ops::Rotary rotary;
     if (options_.positions == Positions::rotary) {
       rotary = {microbatch.position_ids(microbatch.layout.local()), options_.rotary_channels(),
-                options_.rotary_base, embedded.scalar_type()};
+                options_.rotary_base, x.scalar_type()};
     }
-    auto x = dropout_->forward(embedded, microbatch);
-    for (const auto& block : blocks_) {
+    x = stage == 0 ? dropout_->forward(x, microbatch) : x;
+    for (const auto& block : blocks_[stage]) {
       const auto run = [=](const at::Tensor& in) { return block->forward(in, microbatch, rotary); };
       x = options_.recompute == Recompute::full ? dist::recompute(run, x, block->parameters())
                                                 : run(x);
     }
-    return final_norm_->forward(x);
+    return stage == stages_.last() ? final_norm_->forward(x) : x;
+  }
+
+  // All the stages in turn, with the result on every pipeline rank.
+  at::Tensor forward(at::Tensor x, const ops::Microbatch& microbatch) const {
+    for (int stage = 0; stage < stages_.count(); ++stage) {
+      const auto y =
+          stages_.is_on(stage, scope_.mesh) ? forward(stage, x, microbatch) : at::Tensor();
+      x = from_pipeline(scope_, y, x.sizes());
+    }
+    return x;
   }
 
  private:
   TransformerOptions options_;
+  Scope scope_;
+  Stages stages_;
   std::shared_ptr<Dropout> dropout_;
-  std::vector<std::shared_ptr<Block>> blocks_;
+  std::vector<std::vector<std::shared_ptr<Block>>> blocks_;  // by stage
   std::shared_ptr<Norm> final_norm_;
 };
 

@@ -31,6 +31,8 @@ class Vocabulary : public torch::nn::Module {
     weight_ = register_parameter("weight", scope.parameter({table}, options.row_multiple));
   }
 
+  const at::Tensor& weight() const { return weight_; }
+
   // ids: int64 [batch, local_tokens]. Returns [batch, residual tokens, hidden].
   at::Tensor embed(const at::Tensor& ids, const ops::Microbatch& microbatch) const {
     return ops::embedding(weight_, ids, shard_, microbatch.layout.tensor_link());

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "vitpar/core/random.h"
+#include "vitpar/dist/differentiable.h"
 #include "vitpar/ops/microbatch.h"
 
 namespace vitpar::ops {
@@ -45,8 +46,14 @@ inline at::Tensor dropout(const at::Tensor& x, double probability, std::string_v
                                .samples = Span{0, x.size(0)}.shifted(microbatch.first_sample),
                                .starts = positions.mul(x.size(2)),
                                .width = x.size(2)});
-  // Despite its name this is x * keep * scale, in one differentiable operation.
-  return at::native_dropout_backward(x, keep, 1 / (1 - probability));
+  // Despite its name this is x * keep * scale. Its own derivative would keep `x` as well.
+  const double scale = 1 / (1 - probability);
+  const auto backward = [scale](const dist::BackwardCall& in) {
+    return Tensors{at::native_dropout_backward(in.grads[0], in.saved[0], scale)};
+  };
+  return dist::differentiable({x}, [&]() -> dist::Taped {
+    return {{at::native_dropout_backward(x, keep, scale)}, {keep}, backward};
+  })[0];
 }
 
 }  // namespace vitpar::ops

@@ -18,13 +18,14 @@ inline at::Tensor embedding(const at::Tensor& table, const at::Tensor& ids,
   const bool whole = shard.held.size() == shard.size;
   const auto backward = [=](const dist::BackwardCall& in) {
     const auto grad = link.gather(in.grads[0])();
-    return Tensors{dist::contribute(table, [&](const at::Tensor& sum) {
+    const auto add = [&](const at::Tensor& sum) {
       const auto own = whole ? grad : grad.masked_fill(in.saved[0].unsqueeze(-1), 0);
       if (!shard.held.empty()) {
         sum.index_add_(0, in.saved[1].flatten(),
                        own.reshape({-1, sum.size(1)}).to(sum.scalar_type()));
       }
-    })};
+    };
+    return Tensors{dist::contribute(table, add, nullptr, dist::Use::lookup)};
   };
   return dist::differentiable({table}, [&]() -> dist::Taped {
     shard.check(ids);

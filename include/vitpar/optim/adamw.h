@@ -28,8 +28,8 @@ class AdamW {
   // Starts a step in which this rank calls backward `backward_passes` times.
   void zero_grad(int64_t backward_passes = 1) { gradients_.clear(backward_passes); }
 
-  // Reduces, clips and updates. `loss` is as in `Gradients::finish`.
-  StepResult step(const at::Tensor& loss = {});
+  // Reduces, clips and updates. The arguments are those of `Gradients::finish`.
+  StepResult step(const at::Tensor& loss = {}, std::optional<int64_t> count = {});
 
   void set_lr(double lr);
 

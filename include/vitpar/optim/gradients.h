@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,7 +26,7 @@ struct GradientOptions {
 };
 
 struct StepResult {
-  double loss = 0;       // the sum of what the data and sequence ranks passed in
+  double loss = 0;       // the sum of what the pipeline, data and sequence ranks passed in
   double grad_norm = 0;  // before clipping
 };
 
@@ -35,6 +36,8 @@ struct Slot {
   at::Tensor parameter;
   dist::Role role = dist::Role::residual;
   int64_t offset = 0;
+  bool tied = false;    // see `dist::tie`
+  bool repeat = false;  // of a tied one: an earlier copy counts in the norm, and this one does not
 
   // The parameter's part of `flat`, in its shape.
   at::Tensor of(const at::Tensor& flat) const {
@@ -65,7 +68,10 @@ class Gradients {
   // Completes the sums and clips them. `loss` is this rank's share of the step's loss, if that is
   // wanted, and the same on each tensor rank. This is the step's one wait for the device. If the
   // loss or the norm is not finite, every rank throws.
-  StepResult finish(const at::Tensor& loss = {});
+  //
+  // A caller that does not know the global count of targets before backward leaves its losses
+  // undivided and passes its share of the count here. Gradients and loss are divided by the total.
+  StepResult finish(const at::Tensor& loss = {}, std::optional<int64_t> count = {});
 
   const std::vector<Slot>& slots() const;
   const at::Tensor& flat() const;

@@ -53,9 +53,11 @@ struct Request {
   double effort = 1;
 };
 
+// What one microbatch holds on each rank. A stage counts with the larger of its two held sizes.
+std::vector<double> microbatch_memory(Kind kind, const Request& request);
+
 // The peak that 1F1B would have: the most, over ranks r, of (ranks - r) times what one microbatch
-// holds on rank r. A V holds `ranks` microbatches on every rank, and `zb_2p` gets twice as much. A
-// stage counts with the larger of its two held sizes.
+// holds on rank r. A V holds `ranks` microbatches on every rank, and `zb_2p` gets twice as much.
 double default_memory_limit(Kind kind, const Request& request);
 
 // A valid schedule of that kind, for any counts. The same request gives the same schedule

@@ -24,6 +24,9 @@ struct StepRecord {
   double tokens_per_second = 0;
   double tflops_per_rank = 0;
   int64_t peak_memory_bytes = 0;  // the largest over ranks
+  // Of a pipeline, at the end of each log interval and over that interval.
+  std::optional<double> idle_share, simulated_idle_share;
+  bool replanned = false;  // after this update, from measured times
 };
 
 struct EvalRecord {

@@ -9,13 +9,14 @@
 #include "vitpar/config/resolve.h"
 #include "vitpar/data/split.h"
 #include "vitpar/dist/mesh.h"
+#include "vitpar/models/costs.h"
 #include "vitpar/ops/microbatch.h"
 
 namespace vitpar::train {
 
 // This rank's part of some samples.
 struct Batch {
-  at::Tensor inputs;
+  at::Tensor inputs;  // may be empty on a pipeline rank that has no use for them
   at::Tensor targets;
   at::Tensor documents;  // as in `ops::Microbatch`, if the model is told of them
 };
@@ -33,7 +34,8 @@ class Task {
 
   virtual torch::nn::Module& model() = 0;
   virtual const dist::SequenceLayout& layout() const = 0;
-  virtual double flops_per_sample() const = 0;
+  virtual const nn::Stages& stages() const = 0;
+  virtual const models::Costs& costs() const = 0;
 
   // The samples in one pass; 0 if there is no such split.
   virtual int64_t size(data::Split split) const = 0;
@@ -41,7 +43,11 @@ class Task {
   virtual int64_t count_targets(data::Split split, Span samples) const = 0;
   // On the host.
   virtual Batch read(data::Split split, Span samples) const = 0;
-  virtual Sums forward(const Batch& batch, const ops::Microbatch& microbatch) = 0;
+  // One of this rank's stages. The first takes a batch's inputs.
+  virtual at::Tensor forward(int stage, const at::Tensor& x, const ops::Microbatch& microbatch) = 0;
+  // Of the last stage's output.
+  virtual Sums judge(const at::Tensor& output, const at::Tensor& targets,
+                     const ops::Microbatch& microbatch) = 0;
 
   // What to show of the trained model, if anything. Every rank calls it.
   virtual std::string showcase() { return {}; }

@@ -7,6 +7,7 @@
 #include "vitpar/dist/mesh.h"
 #include "vitpar/optim/adamw.h"
 #include "vitpar/optim/lr_schedule.h"
+#include "vitpar/pipeline/plan.h"
 #include "vitpar/train/report.h"
 #include "vitpar/train/task.h"
 
@@ -29,11 +30,12 @@ class Trainer {
   const dist::Mesh& mesh() const { return mesh_; }
   Task& task() { return *task_; }
   const optim::AdamW& optimizer() const { return optimizer_; }
+  const pipeline::Plan& plan() const { return plan_; }
 
  private:
-  // Runs this rank's share of the samples, a microbatch at a time, and hands `use` each result.
-  void for_each_microbatch(data::Split split, Span samples,
-                           c10::function_ref<void(const Sums&)> use);
+  // Runs the executor's schedule on these samples, which are this rank's.
+  Sums run(pipeline::Executor& executor, data::Split split, Span samples, double scale = 1);
+  Span own_samples(Span samples) const;
 
   config::Settings settings_;
   config::Resolved resolved_;
@@ -41,6 +43,7 @@ class Trainer {
   std::unique_ptr<Task> task_;
   optim::AdamW optimizer_;
   optim::LrSchedule schedule_;
+  pipeline::Plan plan_;
   int64_t iteration_ = 0;
 };
 

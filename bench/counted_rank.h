@@ -1,0 +1,47 @@
+#pragma once
+
+#include <ATen/Parallel.h>
+#include <c10/core/CPUAllocator.h>
+#include <malloc.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+
+#include "vitpar/dist/world.h"
+
+namespace vitpar::bench {
+
+// Counts the bytes of live CPU tensors.
+struct CountingAllocator : c10::Allocator {
+  static inline std::atomic<int64_t> live = 0;
+  static inline std::atomic<int64_t> peak = 0;
+
+  static void release(void* data) {
+    live -= static_cast<int64_t>(malloc_usable_size(data));
+    std::free(data);
+  }
+
+  c10::DataPtr allocate(size_t bytes) override {
+    void* data = std::aligned_alloc(64, round_up(static_cast<int64_t>(bytes) + 1, 64));
+    require(data != nullptr, "out of memory");
+    peak = std::max<int64_t>(peak, live += static_cast<int64_t>(malloc_usable_size(data)));
+    return {data, data, release, at::kCPU};
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return release; }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+};
+
+// Joins the job as a CPU rank with one thread, whose tensors are counted.
+inline dist::World join_counted() {
+  static CountingAllocator allocator;
+  c10::SetCPUAllocator(&allocator, /*priority=*/1);
+  mallopt(M_MMAP_MAX, 0);  // as the programs do
+  mallopt(M_TRIM_THRESHOLD, -1);
+  at::set_num_threads(1);
+  return dist::join({.device = at::kCPU});
+}
+
+}  // namespace vitpar::bench

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "schema.h"
+#include "vitpar/config/resolve.h"
+
+namespace vitpar::config {
+
+// What a rule reads, and where it says what is wrong.
+struct Check {
+  const Settings& settings;
+  const Resolved& resolved;
+  std::vector<std::string> problems;
+
+  bool is_gpt() const { return settings.program == Program::gpt; }
+  bool is_set(std::string_view name) const { return option_named(name).is_set(settings); }
+
+  // Such as "--hidden-size 128 (from the preset)".
+  std::string flag(std::string_view name) const {
+    const Option& option = option_named(name);
+    return fmt::format("--{}{}{}", name, option.is_switch() ? "" : " " + option.value(settings),
+                       option.is_from_preset(settings) ? " (from the preset)" : "");
+  }
+
+  template <typename... Args>
+  void fail(fmt::format_string<Args...> message, Args&&... args) {
+    problems.push_back(fmt::format(message, std::forward<Args>(args)...));
+  }
+};
+
+// For messages: "the nearest that work are 4 and 8", and "1, 2, 3, 6".
+std::string nearest_multiples(int64_t value, int64_t step);
+std::string divisors_of(int64_t value);
+
+// Applies the rules on how ranks share the model and the batch.
+void check_layout(Check& check);
+
+}  // namespace vitpar::config

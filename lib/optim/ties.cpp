@@ -1,0 +1,93 @@
+#include "ties.h"
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+#include <map>
+
+#include "vitpar/dist/parameter.h"
+
+namespace vitpar::optim {
+namespace {
+
+// Never 0. Ranks that hold different boxes of a tied table have no element in common.
+int64_t tie_key(const at::Tensor& parameter) {
+  std::string name = dist::tie_of(parameter);
+  const auto record = dist::pieces(name, parameter).front().record;
+  if (record.role == dist::Role::cut) {
+    name += c10::Join("", record.box);
+  }
+  return static_cast<int64_t>(std::hash<std::string>()(name) | 1U);
+}
+
+}  // namespace
+
+Ties::Ties(const std::vector<Copy>& copies, const dist::Group& pipeline) : pipeline_(pipeline) {
+  // Rows of a key, a size and a type, padded with zeros.
+  const auto most = at::tensor(std::ssize(copies), at::kLong);
+  pipeline.all_reduce(most, dist::Reduce::max).wait();
+  const auto own = at::zeros({most.item<int64_t>() + 1, 3}, at::kLong);
+  std::map<int64_t, Tie> by_key;
+  for (int64_t row = 0; const auto& copy : copies) {
+    const int64_t key = tie_key(copy.parameter);
+    own[row++] =
+        at::tensor({key, copy.value.numel(), static_cast<int64_t>(copy.value.scalar_type())});
+    by_key[key].own.push_back(copy);
+  }
+  const auto all = at::empty({pipeline.size(), own.size(0), 3}, at::kLong);
+  pipeline.all_gather(all, own).wait();
+
+  for (auto& [key, tie] : by_key) {
+    const auto matches = all.select(2, 0).eq(key);
+    const auto rows = all.index({matches});
+    require(rows.eq(rows[0]).all().item<bool>(), "the weights that are tied as ",
+            dist::tie_of(tie.own.front().parameter), " differ in size or type");
+    for (int rank = 0; rank < pipeline.size(); ++rank) {
+      if (matches[rank].any().item<bool>()) {
+        tie.holders.push_back(rank);
+      }
+    }
+    ties_.push_back(std::move(tie));
+  }
+}
+
+bool Ties::is_first(const at::Tensor& parameter) const {
+  return std::ranges::any_of(ties_, [&](const Tie& tie) {
+    return tie.holders.front() == pipeline_.rank() && tie.own.front().parameter.is_same(parameter);
+  });
+}
+
+void Ties::combine(bool add) const {
+  const at::NoGradGuard no_grad;
+  std::vector<dist::Transfer> sends;
+  std::vector<dist::Transfer> receives;
+  std::vector<Tensors> parts;  // by tie and holder
+  for (const auto& [own, holders] : ties_) {
+    const auto& value = own.front().value;
+    for (size_t i = 1; add && i < own.size(); ++i) {
+      value.add_(own[i].value);
+    }
+    auto& of_tie = parts.emplace_back();
+    for (const int rank : holders) {
+      of_tie.push_back(rank == pipeline_.rank() ? value
+                                                : at::empty(value.sizes(), value.options()));
+      if (rank != pipeline_.rank()) {
+        sends.push_back({value, rank});
+        receives.push_back({of_tie.back(), rank});
+      }
+    }
+  }
+  pipeline_.exchange(sends, receives).wait();
+
+  for (size_t tie = 0; tie < ties_.size(); ++tie) {
+    const auto& total = parts[tie].front();
+    for (size_t i = 1; add && i < parts[tie].size(); ++i) {
+      total.add_(parts[tie][i]);
+    }
+    for (const auto& copy : ties_[tie].own) {
+      copy.value.copy_(total);
+    }
+  }
+}
+
+}  // namespace vitpar::optim

@@ -1,0 +1,209 @@
+#include "vitpar/pipeline/executor.h"
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+#include <map>
+
+#include "mail.h"
+#include "stopwatch.h"
+#include "tape.h"
+#include "vitpar/schedule/validate.h"
+
+namespace vitpar::pipeline {
+namespace {
+
+using schedule::PassKind;
+
+// One rank's state during one run of a schedule.
+class Run {
+ public:
+  Run(const dist::Group& pipeline, const schedule::Schedule& schedule, const Model& model,
+      double scale, Stopwatch& stopwatch)
+      : pipeline_(pipeline),
+        last_stage_(schedule.stages() - 1),
+        defers_(has_pass(schedule, PassKind::weight)),
+        record_(defers_ || has_pass(schedule, PassKind::full_backward)),
+        model_(model),
+        scale_(scale),
+        stopwatch_(stopwatch),
+        total_{at::zeros({}, at::TensorOptions(at::kDouble).device(pipeline.device()))} {}
+
+  void operator()(const schedule::Pass& pass) {
+    const Key key{pass.stage, pass.microbatch};
+    if (pass.kind == PassKind::forward) {
+      forward(key);
+    } else if (pass.kind == PassKind::weight) {
+      stopwatch_.mark();
+      queues_.extract(key).mapped()->run();
+    } else {
+      backward(key);
+    }
+    stopwatch_.mark();
+    mail_.after_pass();
+  }
+
+  void operator()(const schedule::Exchange& exchange) {
+    std::vector<dist::Transfer> sends;
+    std::vector<dist::Transfer> receives;
+    for (const auto& send : exchange.sends) {
+      for (const auto& tensor : mail_.take(address_of(send))) {
+        sends.push_back({tensor, send.peer});
+      }
+    }
+    for (const auto& receive : exchange.receives) {
+      Tensors buffers = buffers_for(receive);
+      for (const auto& tensor : buffers) {
+        receives.push_back({tensor, receive.peer});
+      }
+      mail_.put(address_of(receive), std::move(buffers));
+    }
+    const auto work = std::make_shared<dist::Work>(pipeline_.exchange(sends, receives));
+    for (const auto& receive : exchange.receives) {
+      mail_.expect(address_of(receive), work);
+    }
+    if (exchange.receives.empty()) {
+      mail_.dispatch(work);
+    }
+  }
+
+  Loss finish() {
+    mail_.finish();
+    return total_;
+  }
+
+ private:
+  using Key = std::pair<int, int>;  // stage, microbatch
+
+  static bool has_pass(const schedule::Schedule& schedule, PassKind kind) {
+    const auto& passes = schedule.passes.front();
+    return std::ranges::find(passes, kind, &schedule::Pass::kind) != passes.end();
+  }
+
+  static Mail::Address address_of(const schedule::Transfer& transfer) {
+    return {transfer.is_gradient, transfer.stage, transfer.microbatch};
+  }
+
+  Tensors buffers_for(const schedule::Transfer& transfer) const {
+    Tensors buffers;
+    const int reader = transfer.stage + (transfer.is_gradient ? 1 : 0);
+    for (const auto& [shape, dtype] : model_.inputs({reader, transfer.microbatch})) {
+      if (!transfer.is_gradient || at::isFloatingType(dtype)) {
+        buffers.push_back(at::empty(shape, at::TensorOptions(dtype).device(pipeline_.device())));
+      }
+    }
+    return buffers;
+  }
+
+  // A transfer of another size than its buffer would abort the process, or pass unnoticed.
+  void check_outputs(const Tensors& outputs, const Call& call) const {
+    const auto specs = model_.inputs({call.stage + 1, call.microbatch});
+    require(outputs.size() == specs.size(), "stage ", call.stage, " returned ", outputs.size(),
+            " tensors, but Model::inputs declares ", specs.size(), " for stage ", call.stage + 1);
+    for (size_t i = 0; i < specs.size(); ++i) {
+      require(outputs[i].defined(), "output ", i, " of stage ", call.stage, " is undefined");
+      require(outputs[i].sizes() == specs[i].shape && outputs[i].scalar_type() == specs[i].dtype,
+              "output ", i, " of stage ", call.stage, " is ", outputs[i].scalar_type(),
+              outputs[i].sizes(), " for microbatch ", call.microbatch,
+              ", but Model::inputs declares ", specs[i].dtype, at::IntArrayRef(specs[i].shape),
+              " for stage ", call.stage + 1);
+    }
+  }
+
+  void forward(const Key& key) {
+    const auto [stage, microbatch] = key;
+    Tensors inputs = stage == 0 ? Tensors() : mail_.take({false, stage, microbatch});
+    stopwatch_.mark();
+    const at::AutoGradMode mode(record_);
+    Call call{stage, microbatch};
+    if (defers_) {
+      call.deferred = queues_[key] = std::make_shared<dist::DeferredWork>();
+    }
+    Tape tape;
+    Tensors outputs = model_.forward(tape.begin(std::move(inputs)), call);
+    if (stage < last_stage_) {
+      check_outputs(outputs, call);
+      mail_.put({false, stage + 1, microbatch}, tape.end(std::move(outputs)));
+    } else {
+      const Loss loss = model_.loss(outputs, call);
+      require(loss.sum.defined() && loss.sum.numel() == 1 && loss.sum.is_floating_point(),
+              "Model::loss must return one floating-point number as the sum");
+      total_.sum.add_(tape.end({loss.sum})[0].reshape({}));
+      total_.count += loss.count;
+      if (record_) {
+        mail_.put({true, stage, microbatch}, {at::full_like(loss.sum, scale_)});
+      }
+    }
+    if (record_) {
+      tapes_[key] = std::move(tape);
+    }
+  }
+
+  void backward(const Key& key) {
+    const auto [stage, microbatch] = key;
+    Tensors gradients = mail_.take({true, stage, microbatch});
+    stopwatch_.mark();
+    gradients = tapes_.extract(key).mapped().backward(std::move(gradients));
+    if (stage > 0) {
+      mail_.put({true, stage - 1, microbatch}, std::move(gradients));
+    }
+  }
+
+  const dist::Group& pipeline_;
+  int last_stage_;
+  bool defers_;
+  bool record_;
+  const Model& model_;
+  double scale_;
+  Stopwatch& stopwatch_;
+  Loss total_;
+  Mail mail_;
+  std::map<Key, Tape> tapes_;
+  std::map<Key, std::shared_ptr<dist::DeferredWork>> queues_;
+};
+
+}  // namespace
+
+Executor::Executor(const dist::Mesh& mesh, schedule::Schedule schedule,
+                   const schedule::Costs& costs)
+    : pipeline_(mesh.pipeline()), schedule_(std::move(schedule)) {
+  require(schedule_.ranks() == pipeline_.size(), "Executor: the schedule is for ",
+          schedule_.ranks(), " ranks, but the mesh has ", pipeline_.size(), " pipeline ranks");
+  schedule::validate(schedule_, costs);
+  program_ = std::move(schedule::place_transfers(schedule_, costs)[pipeline_.rank()]);
+}
+
+std::vector<int> Executor::stages() const {
+  std::vector<int> held;
+  for (int stage = 0; stage < schedule_.stages(); ++stage) {
+    if (schedule_.rank_of_stage[stage] == pipeline_.rank()) {
+      held.push_back(stage);
+    }
+  }
+  return held;
+}
+
+Loss Executor::run(const Model& model, double scale) {
+  require(model.forward && model.loss && (model.inputs || schedule_.stages() == 1),
+          "Executor: the model needs `forward`, `loss` and, with several stages, `inputs`");
+  const auto stopwatch = std::make_shared<Stopwatch>(pipeline_.device());
+  stopwatch->mark();
+  Run run(pipeline_, schedule_, model, scale, *stopwatch);
+  for (const auto& instruction : program_) {
+    std::visit(run, instruction);
+  }
+  stopwatch_ = stopwatch;
+  return run.finish();
+}
+
+std::vector<schedule::Interval> Executor::timings() const {
+  require(stopwatch_ != nullptr, "Executor::timings: nothing has run yet");
+  const auto marks = stopwatch_->seconds();
+  std::vector<schedule::Interval> intervals;
+  for (size_t i = 1; i + 1 < marks.size(); i += 2) {
+    intervals.push_back({marks[i], marks[i + 1]});
+  }
+  return intervals;
+}
+
+}  // namespace vitpar::pipeline

@@ -1,0 +1,117 @@
+#include "vitpar/pipeline/plan.h"
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+#include <array>
+
+#include "stopwatch.h"
+
+namespace vitpar::pipeline {
+namespace {
+
+using schedule::StageCosts;
+
+constexpr std::array kTimes{&StageCosts::forward, &StageCosts::backward, &StageCosts::weight};
+
+double StageCosts::* time_of(schedule::PassKind kind) {
+  if (kind == schedule::PassKind::forward) {
+    return &StageCosts::forward;
+  }
+  return kind == schedule::PassKind::weight ? &StageCosts::weight : &StageCosts::backward;
+}
+
+void reduce_numbers(const dist::Group& group, std::vector<double>& numbers, dist::Reduce reduce) {
+  group.all_reduce(at::from_blob(numbers.data(), {std::ssize(numbers)}, at::kDouble), reduce)
+      .wait();
+}
+
+Executor executor_for(const dist::Mesh& mesh, const PlanOptions& options) {
+  return {mesh, schedule::generate(options.kind, options.request), options.request.costs};
+}
+
+}  // namespace
+
+Plan::Plan(const dist::Mesh& mesh, const PlanOptions& options)
+    : mesh_(mesh),
+      options_(options),
+      executor_(executor_for(mesh, options)),
+      simulated_idle_(schedule::simulate(executor_.schedule(), options.request.costs).idle_share),
+      spent_(executor_.schedule().stages(), {0, 0, 0}) {
+  options_.request.costs.stages.resize(spent_.size());
+}
+
+bool Plan::after_step() {
+  if (mesh_.pipeline().size() == 1) {
+    return false;
+  }
+  const Span window = options_.timed_steps;
+  const bool timed = window.begin <= steps_ && steps_ < window.end;
+  const auto& passes = executor_.schedule().passes[mesh_.pipeline().rank()];
+  const auto timings = executor_.timings();
+  for (size_t i = 0; i < passes.size(); ++i) {
+    const double seconds = timings[i].end - timings[i].start;
+    busy_ += seconds;
+    spent_[passes[i].stage].*time_of(passes[i].kind) += timed ? seconds : 0;
+  }
+  elapsed_ += timings.back().end;
+  if (++steps_ != window.end || !timed) {
+    return false;
+  }
+  replan();
+  return true;
+}
+
+IdleShare Plan::idle_share() {
+  std::vector busy{std::exchange(busy_, 0) / mesh_.world().size()};
+  std::vector elapsed{std::exchange(elapsed_, 0)};
+  reduce_numbers(mesh_.world(), busy, dist::Reduce::sum);
+  reduce_numbers(mesh_.world(), elapsed, dist::Reduce::max);
+  return {elapsed[0] > 0 ? 1 - busy[0] / elapsed[0] : 0, simulated_idle_};
+}
+
+// The quickest of a few hops, in which each rank sends to the next.
+double Plan::time_link() const {
+  constexpr int kHops = 5;
+  const auto& ranks = mesh_.pipeline();
+  const auto messages = at::zeros({2, std::max<int64_t>(options_.message_bytes, 1)},
+                                  at::TensorOptions(at::kByte).device(mesh_.device()));
+  const int next = (ranks.rank() + 1) % ranks.size();
+  const int previous = (ranks.rank() + ranks.size() - 1) % ranks.size();
+  double best = INFINITY;
+  for (int hop = 0; hop < kHops; ++hop) {
+    ranks.barrier();
+    Stopwatch stopwatch(mesh_.device());
+    stopwatch.mark();
+    ranks.exchange({{messages[0], next}}, {{messages[1], previous}}).wait();
+    stopwatch.mark();
+    best = std::min(best, stopwatch.seconds().back());
+  }
+  return best;
+}
+
+// Every rank gets the same bits from the all-reduce, and so makes the same schedule.
+void Plan::replan() {
+  auto& request = options_.request;
+  const double calls = static_cast<double>(options_.timed_steps.size()) * request.microbatches *
+                       mesh_.stage().size();
+  std::vector means{time_link() / mesh_.world().size()};
+  for (const auto& stage : spent_) {
+    for (const auto time : kTimes) {
+      means.push_back(stage.*time / calls);
+    }
+  }
+  reduce_numbers(mesh_.world(), means, dist::Reduce::sum);
+
+  auto mean = means.begin();
+  request.costs.link = *mean++;
+  for (auto& stage : request.costs.stages) {
+    for (const auto time : kTimes) {
+      stage.*time = *mean++;
+    }
+  }
+  executor_ = executor_for(mesh_, options_);
+  simulated_idle_ = schedule::simulate(executor_.schedule(), request.costs).idle_share;
+}
+
+}  // namespace vitpar::pipeline

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include <memory>
+#include <utility>
+
+#include "vitpar/dist/differentiable.h"
+
+namespace vitpar::pipeline {
+
+// One microbatch's graph in one stage. It holds neither the inputs nor the outputs, so each is
+// freed as soon as no operation needs it.
+class Tape {
+ public:
+  // The tensors, with the floating-point ones as the start of the graph. They are no leaves, so a
+  // stage may change them in place.
+  Tensors begin(Tensors inputs) {
+    const Tensors floating = floating_of(inputs);
+    if (!at::GradMode::is_enabled() || floating.empty()) {
+      return inputs;
+    }
+    for (const auto& input : floating) {
+      input_options_.emplace_back(input.sizes().vec(), input.options());
+    }
+    const auto backward = [gradients = gradients_](const dist::BackwardCall& in) {
+      *gradients = in.grads;
+      return Tensors(1);
+    };
+    const Tensors tracked =
+        dist::differentiable({at::empty({}, floating[0].options()).requires_grad_()},
+                             [&]() -> dist::Taped { return {floating, {}, backward}; });
+    for (size_t next = 0; auto& input : inputs) {
+      input = input.is_floating_point() ? tracked[next++] : input;
+    }
+    return inputs;
+  }
+
+  // Returns the outputs, cut from the graph.
+  Tensors end(Tensors outputs) {
+    const Tensors floating = floating_of(outputs);
+    if (at::GradMode::is_enabled() && !floating.empty()) {
+      const auto backward = [gradients = gradients_](const dist::BackwardCall& /*in*/) {
+        return std::exchange(*gradients, {});
+      };
+      root_ = dist::differentiable(floating, [&]() -> dist::Taped {
+        return {{at::zeros({}, floating[0].options())}, {}, backward};
+      })[0];
+    }
+    for (auto& output : outputs) {
+      output = output.detach();
+    }
+    return outputs;
+  }
+
+  // From the gradients of the floating-point outputs to those of the floating-point inputs.
+  Tensors backward(Tensors output_gradients) {
+    if (root_.defined() && root_.requires_grad()) {
+      *gradients_ = std::move(output_gradients);
+      std::exchange(root_, {}).backward();
+    }
+    Tensors found = std::exchange(*gradients_, {});
+    for (size_t i = found.size(); i < input_options_.size(); ++i) {  // no output depends on them
+      found.push_back(at::zeros(input_options_[i].first, input_options_[i].second));
+    }
+    return found;
+  }
+
+ private:
+  static Tensors floating_of(Tensors tensors) {
+    std::erase_if(tensors, [](const at::Tensor& tensor) { return !tensor.is_floating_point(); });
+    return tensors;
+  }
+
+  std::vector<std::pair<std::vector<int64_t>, at::TensorOptions>> input_options_;
+  std::shared_ptr<Tensors> gradients_ = std::make_shared<Tensors>();  // into and out of the graph
+  at::Tensor root_;
+};
+
+}  // namespace vitpar::pipeline
