@@ -51,6 +51,12 @@ void derive_pipeline(const Settings& s, Resolved& r) {
     r.stages_per_rank = ceil_div(s.num_layers.value_or(1), ranks * *layers);
   }
   r.max_pending_backward = pending_backward(s);
+  if (s.enable_vocab_parallel && s.use_interlaced_schedule) {
+    r.vocabulary = schedule::Vocabulary::interlaced;
+  } else if (s.enable_vocab_parallel) {
+    r.vocabulary = s.disable_backward_fusion ? schedule::Vocabulary::two_barriers
+                                             : schedule::Vocabulary::one_barrier;
+  }
 }
 
 void derive_model(const Settings& s, Resolved& r) {

@@ -25,6 +25,7 @@ namespace vitpar::config {
 namespace {
 
 constexpr int kMostScheduleRanks = 1024;
+constexpr int kMostVocabularyRanks = 64;  // every pair of them is linked
 constexpr int kMostScheduleForwards = 1 << 20;
 constexpr double kLargestCost = 1e30;  // leaves room for any sum
 
@@ -35,7 +36,7 @@ struct ScheduleFlag {
   const char* help;
 };
 
-constexpr std::array<ScheduleFlag, 15> kScheduleFlags{{
+constexpr std::array<ScheduleFlag, 20> kScheduleFlags{{
     {"Schedule", "kind", "KIND",
      "gpipe, 1f1b, interleaved, zb-h1, zb-h2, zb-1p, zb-2p, zb-v, v-half or v-min. Required."},
     {"Schedule", "stages", "P", "The number of pipeline ranks. Required."},
@@ -53,6 +54,13 @@ constexpr std::array<ScheduleFlag, 15> kScheduleFlags{{
     {"Memory", "mem-limit", "X",
      "The most that a rank may hold. zb-1p, zb-2p and zb-v are planned within it, and the others "
      "checked against it. Default: the peak of 1f1b for zb-1p and zb-v, twice that for zb-2p."},
+    {"Vocabulary", "vocab", "1|2|interlaced",
+     "Spread the embedding and the head over the ranks, by that algorithm. It raises the memory "
+     "limit by what it needs."},
+    {"Vocabulary", "time-s", "X", "A rank's softmax pass (S). Default: 1."},
+    {"Vocabulary", "time-t", "X", "A rank's table-gradient pass (T). Default: 1."},
+    {"Vocabulary", "time-e", "X", "A rank's embedding pass (E), and its backward (G). Default: 0."},
+    {"Vocabulary", "mem-s", "X", "What S holds until T. Default: 0."},
     {"Output", "svg", "FILE", "Draw the schedule there."},
     {"Output", "csv", "FILE", "Write it there, in PyTorch's compute-only format."},
     {"Output", "width", "N", "The printed picture's columns. Default: the terminal's, or 100."},
@@ -148,6 +156,31 @@ schedule::StageCosts chunk_costs(const ScheduleArguments& given) {
           .held_for_weight = -w};
 }
 
+void read_vocabulary(const ScheduleArguments& given, schedule::Request& request) {
+  const auto word = given.word("--vocab");
+  if (!word) {
+    for (const char* flag : {"--time-s", "--time-t", "--time-e", "--mem-s"}) {
+      require(!given.word(flag), flag, " needs --vocab");
+    }
+    return;
+  }
+  const std::map<std::string, schedule::Vocabulary> variants{
+      {"1", schedule::Vocabulary::two_barriers},
+      {"2", schedule::Vocabulary::one_barrier},
+      {"interlaced", schedule::Vocabulary::interlaced}};
+  require(variants.contains(*word), "--vocab takes 1, 2 or interlaced, not '", *word, "'");
+  require(!given.word("--csv"), "--csv cannot go with --vocab: PyTorch has no vocabulary passes");
+  require(request.ranks <= kMostVocabularyRanks, "with --vocab, --stages may be at most ",
+          kMostVocabularyRanks);
+  request.vocabulary = variants.at(*word);
+  const double embed = given.cost("--time-e").value_or(0);
+  request.costs.vocabulary = {.embed = embed,
+                              .softmax = given.cost("--time-s").value_or(1),
+                              .table = given.cost("--time-t").value_or(1),
+                              .embed_backward = embed,
+                              .held = given.cost("--mem-s").value_or(0)};
+}
+
 schedule::Request schedule_request(schedule::Kind kind, const ScheduleArguments& given) {
   schedule::Request request;
   request.ranks = *given.number("--stages", 1, kMostScheduleRanks);
@@ -162,6 +195,7 @@ schedule::Request schedule_request(schedule::Kind kind, const ScheduleArguments&
           request.microbatches, " is too large; the product may be at most ",
           kMostScheduleForwards);
   request.costs = {std::vector(stages, chunk_costs(given)), given.cost("--comm").value_or(0)};
+  read_vocabulary(given, request);
   request.memory_limit = given.cost("--mem-limit");
   if (is_planned(kind) && !request.memory_limit) {
     request.memory_limit = default_memory_limit(kind, request);
@@ -199,9 +233,14 @@ std::string schedule_command(const std::vector<std::string>& args) {
   const int width = given.number("--width", 40, 10000).value_or(terminal_columns());
 
   const schedule::Schedule plan = generate(kind, request);
-  validate(plan, request.costs, request.memory_limit);
-  const std::string title =
-      fmt::format("{}, p = {}, m = {}", name_of(kind), request.ranks, request.microbatches);
+  auto limit = request.memory_limit;
+  if (limit) {
+    *limit += vocabulary_memory(kind, request);
+  }
+  validate(plan, request.costs, limit);
+  const std::string title = fmt::format(
+      "{}{}{}, p = {}, m = {}", name_of(kind), given.word("--vocab") ? ", vocabulary " : "",
+      given.word("--vocab").value_or(""), request.ranks, request.microbatches);
   if (const auto path = given.word("--svg")) {
     write_schedule_file("--svg", *path, to_svg(plan, request.costs, title));
   }
@@ -214,7 +253,7 @@ std::string schedule_command(const std::vector<std::string>& args) {
       "idle share    {:.6f}\npeak memory   {:.12g}\n{}",
       title, to_text(plan, request.costs, width), timeline.span, timeline.makespan,
       timeline.bubble_rate, timeline.idle_share, std::ranges::max(timeline.peak_memory),
-      request.memory_limit ? fmt::format("memory limit  {:.12g}\n", *request.memory_limit) : "");
+      limit ? fmt::format("memory limit  {:.12g}\n", *limit) : "");
 }
 
 }  // namespace vitpar::config

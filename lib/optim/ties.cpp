@@ -71,7 +71,7 @@ void Ties::combine(bool add) const {
     for (const int rank : holders) {
       of_tie.push_back(rank == pipeline_.rank() ? value
                                                 : at::empty(value.sizes(), value.options()));
-      if (rank != pipeline_.rank()) {
+      if (rank != pipeline_.rank() && value.numel() > 0) {
         sends.push_back({value, rank});
         receives.push_back({of_tie.back(), rank});
       }

@@ -9,6 +9,7 @@
 #include "stopwatch.h"
 #include "tape.h"
 #include "vitpar/schedule/validate.h"
+#include "vocabulary_passes.h"
 
 namespace vitpar::pipeline {
 namespace {
@@ -18,20 +19,32 @@ using schedule::PassKind;
 // One rank's state during one run of a schedule.
 class Run {
  public:
-  Run(const dist::Group& pipeline, const schedule::Schedule& schedule, const Model& model,
-      double scale, Stopwatch& stopwatch)
-      : pipeline_(pipeline),
+  Run(const dist::Mesh& mesh, const schedule::Schedule& schedule, const Model& model, double scale,
+      Stopwatch& stopwatch)
+      : pipeline_(mesh.pipeline()),
         last_stage_(schedule.stages() - 1),
-        defers_(has_pass(schedule, PassKind::weight)),
-        record_(defers_ || has_pass(schedule, PassKind::full_backward)),
+        defers_(schedule.has(PassKind::weight)),
+        record_(defers_ || schedule.has(PassKind::full_backward)),
         model_(model),
         scale_(scale),
         stopwatch_(stopwatch),
-        total_{at::zeros({}, at::TensorOptions(at::kDouble).device(pipeline.device()))} {}
+        total_{at::zeros({}, at::TensorOptions(at::kDouble).device(mesh.device()))} {
+    if (schedule.has(PassKind::softmax)) {
+      require(model.forward && model.inputs && model.embed && model.head,
+              "Executor: with vocabulary passes the model needs `forward`, `inputs`, `embed` and "
+              "`head`");
+      vocabulary_.emplace(mesh.vocabulary(), schedule, model, scale, mail_, total_);
+    } else {
+      require(model.forward && model.loss && (model.inputs || last_stage_ == 0),
+              "Executor: the model needs `forward`, `loss` and, with several stages, `inputs`");
+    }
+  }
 
   void operator()(const schedule::Pass& pass) {
     const Key key{pass.stage, pass.microbatch};
-    if (pass.kind == PassKind::forward) {
+    if (is_vocabulary(pass.kind)) {
+      vocabulary_->run(pass, stopwatch_);
+    } else if (pass.kind == PassKind::forward) {
       forward(key);
     } else if (pass.kind == PassKind::weight) {
       stopwatch_.mark();
@@ -40,8 +53,12 @@ class Run {
       backward(key);
     }
     stopwatch_.mark();
-    mail_.after_pass();
+    if (!is_vocabulary(pass.kind)) {
+      mail_.after_pass();
+    }
   }
+
+  void operator()(const schedule::Collective& collective) { vocabulary_->post(collective); }
 
   void operator()(const schedule::Exchange& exchange) {
     std::vector<dist::Transfer> sends;
@@ -75,11 +92,6 @@ class Run {
  private:
   using Key = std::pair<int, int>;  // stage, microbatch
 
-  static bool has_pass(const schedule::Schedule& schedule, PassKind kind) {
-    const auto& passes = schedule.passes.front();
-    return std::ranges::find(passes, kind, &schedule::Pass::kind) != passes.end();
-  }
-
   static Mail::Address address_of(const schedule::Transfer& transfer) {
     return {transfer.is_gradient, transfer.stage, transfer.microbatch};
   }
@@ -112,7 +124,8 @@ class Run {
 
   void forward(const Key& key) {
     const auto [stage, microbatch] = key;
-    Tensors inputs = stage == 0 ? Tensors() : mail_.take({false, stage, microbatch});
+    Tensors inputs =
+        stage == 0 && !vocabulary_ ? Tensors() : mail_.take({false, stage, microbatch});
     stopwatch_.mark();
     const at::AutoGradMode mode(record_);
     Call call{stage, microbatch};
@@ -121,7 +134,7 @@ class Run {
     }
     Tape tape;
     Tensors outputs = model_.forward(tape.begin(std::move(inputs)), call);
-    if (stage < last_stage_) {
+    if (stage < last_stage_ || vocabulary_) {
       check_outputs(outputs, call);
       mail_.put({false, stage + 1, microbatch}, tape.end(std::move(outputs)));
     } else {
@@ -144,7 +157,7 @@ class Run {
     Tensors gradients = mail_.take({true, stage, microbatch});
     stopwatch_.mark();
     gradients = tapes_.extract(key).mapped().backward(std::move(gradients));
-    if (stage > 0) {
+    if (stage > 0 || vocabulary_) {
       mail_.put({true, stage - 1, microbatch}, std::move(gradients));
     }
   }
@@ -158,6 +171,7 @@ class Run {
   Stopwatch& stopwatch_;
   Loss total_;
   Mail mail_;
+  std::optional<VocabularyPasses> vocabulary_;
   std::map<Key, Tape> tapes_;
   std::map<Key, std::shared_ptr<dist::DeferredWork>> queues_;
 };
@@ -166,17 +180,18 @@ class Run {
 
 Executor::Executor(const dist::Mesh& mesh, schedule::Schedule schedule,
                    const schedule::Costs& costs)
-    : pipeline_(mesh.pipeline()), schedule_(std::move(schedule)) {
-  require(schedule_.ranks() == pipeline_.size(), "Executor: the schedule is for ",
-          schedule_.ranks(), " ranks, but the mesh has ", pipeline_.size(), " pipeline ranks");
+    : mesh_(mesh), schedule_(std::move(schedule)) {
+  require(schedule_.ranks() == mesh_.pipeline().size(), "Executor: the schedule is for ",
+          schedule_.ranks(), " ranks, but the mesh has ", mesh_.pipeline().size(),
+          " pipeline ranks");
   schedule::validate(schedule_, costs);
-  program_ = std::move(schedule::place_transfers(schedule_, costs)[pipeline_.rank()]);
+  program_ = std::move(schedule::place_transfers(schedule_, costs)[mesh_.pipeline().rank()]);
 }
 
 std::vector<int> Executor::stages() const {
   std::vector<int> held;
   for (int stage = 0; stage < schedule_.stages(); ++stage) {
-    if (schedule_.rank_of_stage[stage] == pipeline_.rank()) {
+    if (schedule_.rank_of_stage[stage] == mesh_.pipeline().rank()) {
       held.push_back(stage);
     }
   }
@@ -184,11 +199,9 @@ std::vector<int> Executor::stages() const {
 }
 
 Loss Executor::run(const Model& model, double scale) {
-  require(model.forward && model.loss && (model.inputs || schedule_.stages() == 1),
-          "Executor: the model needs `forward`, `loss` and, with several stages, `inputs`");
-  const auto stopwatch = std::make_shared<Stopwatch>(pipeline_.device());
+  const auto stopwatch = std::make_shared<Stopwatch>(mesh_.device());
   stopwatch->mark();
-  Run run(pipeline_, schedule_, model, scale, *stopwatch);
+  Run run(mesh_, schedule_, model, scale, *stopwatch);
   for (const auto& instruction : program_) {
     std::visit(run, instruction);
   }

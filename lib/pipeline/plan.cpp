@@ -3,23 +3,12 @@
 #include <ATen/ATen.h>
 
 #include <algorithm>
-#include <array>
+#include <set>
 
 #include "stopwatch.h"
 
 namespace vitpar::pipeline {
 namespace {
-
-using schedule::StageCosts;
-
-constexpr std::array kTimes{&StageCosts::forward, &StageCosts::backward, &StageCosts::weight};
-
-double StageCosts::* time_of(schedule::PassKind kind) {
-  if (kind == schedule::PassKind::forward) {
-    return &StageCosts::forward;
-  }
-  return kind == schedule::PassKind::weight ? &StageCosts::weight : &StageCosts::backward;
-}
 
 void reduce_numbers(const dist::Group& group, std::vector<double>& numbers, dist::Reduce reduce) {
   group.all_reduce(at::from_blob(numbers.data(), {std::ssize(numbers)}, at::kDouble), reduce)
@@ -36,10 +25,7 @@ Plan::Plan(const dist::Mesh& mesh, const PlanOptions& options)
     : mesh_(mesh),
       options_(options),
       executor_(executor_for(mesh, options)),
-      simulated_idle_(schedule::simulate(executor_.schedule(), options.request.costs).idle_share),
-      spent_(executor_.schedule().stages(), {0, 0, 0}) {
-  options_.request.costs.stages.resize(spent_.size());
-}
+      simulated_idle_(schedule::simulate(executor_.schedule(), options.request.costs).idle_share) {}
 
 bool Plan::after_step() {
   if (mesh_.pipeline().size() == 1) {
@@ -52,7 +38,7 @@ bool Plan::after_step() {
   for (size_t i = 0; i < passes.size(); ++i) {
     const double seconds = timings[i].end - timings[i].start;
     busy_ += seconds;
-    spent_[passes[i].stage].*time_of(passes[i].kind) += timed ? seconds : 0;
+    spent_[{passes[i].kind, passes[i].stage}] += timed ? seconds : 0;
   }
   elapsed_ += timings.back().end;
   if (++steps_ != window.end || !timed) {
@@ -95,20 +81,28 @@ void Plan::replan() {
   auto& request = options_.request;
   const double calls = static_cast<double>(options_.timed_steps.size()) * request.microbatches *
                        mesh_.stage().size();
-  std::vector means{time_link() / mesh_.world().size()};
-  for (const auto& stage : spent_) {
-    for (const auto time : kTimes) {
-      means.push_back(stage.*time / calls);
+  std::set<std::pair<schedule::PassKind, int>> lanes;
+  for (const auto& passes : schedule().passes) {
+    for (const auto& pass : passes) {
+      lanes.emplace(pass.kind, pass.stage);
     }
+  }
+  std::vector means{time_link() / mesh_.world().size()};
+  for (const auto& lane : lanes) {
+    means.push_back(spent_[lane] / calls);
   }
   reduce_numbers(mesh_.world(), means, dist::Reduce::sum);
 
+  auto& costs = request.costs;
+  costs.stages.resize(schedule().stages());
+  for (auto& stage : costs.stages) {
+    stage.forward = stage.backward = stage.weight = 0;
+  }
+  costs.vocabulary = {0, 0, 0, 0, 0, costs.vocabulary.held};
   auto mean = means.begin();
-  request.costs.link = *mean++;
-  for (auto& stage : request.costs.stages) {
-    for (const auto time : kTimes) {
-      stage.*time = *mean++;
-    }
+  costs.link = *mean++;
+  for (const auto& [kind, stage] : lanes) {
+    costs.time_of(kind, stage) += *mean++ / (is_vocabulary(kind) ? request.ranks : 1);
   }
   executor_ = executor_for(mesh_, options_);
   simulated_idle_ = schedule::simulate(executor_.schedule(), request.costs).idle_share;

@@ -27,6 +27,11 @@ constexpr std::array kLooks{
     Look{'B', 'I', "input gradient", {"#e69f00", "#f7dca3"}},
     Look{'W', 'W', "weight gradient", {"#2fbf96", "#b5e8d9"}},
     Look{'B', 'B', "backward", {"#ee8866", "#f9d2c5"}},
+    Look{'E', 0, "embedding", {"#b9b9b9"}},
+    Look{'S', 0, "softmax", {"#cc79a7"}},
+    Look{'C', 0, "combine", {"#b39ddb"}},
+    Look{'T', 0, "table gradient", {"#f0e442"}},
+    Look{'G', 0, "embedding gradient", {"#9aa88f"}},
 };
 
 const Look& look_of(PassKind kind) { return kLooks.at(static_cast<size_t>(kind)); }
@@ -54,9 +59,10 @@ struct Picture {
       for (size_t i = 0; i < schedule.passes[rank].size(); ++i) {
         const Pass& pass = schedule.passes[rank][i];
         const Interval& time = timeline.passes[rank][i];
-        kinds.insert(pass.kind);
         if (time.end > time.start) {
-          boxes.push_back({pass, time, rank, is_alternate[pass.stage]});
+          kinds.insert(pass.kind);
+          boxes.push_back(
+              {pass, time, rank, !is_vocabulary(pass.kind) && is_alternate[pass.stage]});
           shortest = std::min(shortest, (time.end - time.start) / makespan);
         }
       }
@@ -154,7 +160,8 @@ std::string to_svg(const Schedule& schedule, const Costs& costs, std::string_vie
   };
 
   const double width = kLeft + length + kMargin;
-  const int height = bottom + 30;
+  // Vocabulary passes get a second row of the legend.
+  const int height = bottom + (schedule.has(PassKind::softmax) ? 48 : 30);
   svg << "<svg xmlns='http://www.w3.org/2000/svg' width='" << width << "' height='" << height
       << "' viewBox='0 0 " << width << " " << height
       << "' font-family='sans-serif' font-size='12'>\n";
@@ -165,14 +172,16 @@ std::string to_svg(const Schedule& schedule, const Costs& costs, std::string_vie
     rectangle(kLeft, kTop + rank * kRow, length, kRow - 2, "#eee");
   }
 
-  double x = kLeft;
-  const auto legend = [&](const char* color, const std::string& name) {
-    rectangle(x, bottom + 8, 12, 12, color);
-    text(x + 16, bottom + 18, name);
+  std::array<double, 2> ends{kLeft, kLeft};
+  const auto legend = [&](const char* color, const std::string& name, int row = 0) {
+    double& x = ends.at(row);
+    rectangle(x, bottom + 8 + 18 * row, 12, 12, color);
+    text(x + 16, bottom + 18 + 18 * row, name);
     x += 32 + kDigit * static_cast<double>(name.size());
   };
   for (const PassKind kind : picture.kinds) {
-    legend(look_of(kind).colors[0], concat(look_of(kind).letter, ": ", look_of(kind).name));
+    legend(look_of(kind).colors[0], concat(look_of(kind).letter, ": ", look_of(kind).name),
+           is_vocabulary(kind) ? 1 : 0);
   }
   legend("#eee", "idle");
   if (picture.has_alternates) {
@@ -196,6 +205,7 @@ std::string to_svg(const Schedule& schedule, const Costs& costs, std::string_vie
 }
 
 std::string to_csv(const Schedule& schedule) {
+  require(!schedule.has(PassKind::softmax), "PyTorch's schedule format has no vocabulary passes");
   std::string csv;
   for (const auto& passes : schedule.passes) {
     for (const Pass& pass : passes) {

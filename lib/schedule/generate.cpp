@@ -101,11 +101,22 @@ double default_memory_limit(Kind kind, const Request& request) {
   return kind == Kind::zb_2p ? 2 * peak : peak;
 }
 
+double vocabulary_memory(Kind kind, const Request& request) {
+  if (request.vocabulary == Vocabulary::none) {
+    return 0;
+  }
+  const auto stages = static_cast<int>(placement(kind, request.ranks, request.chunks).size());
+  return request.costs.vocabulary.held +
+         vocabulary_delay(request.vocabulary, request.ranks, stages, 0) *
+             std::ranges::max(microbatch_memory(kind, request));
+}
+
 Schedule generate(Kind kind, const Request& request) {
   const Graph graph(placement(kind, request.ranks, request.chunks), request.ranks,
                     request.microbatches, splits_backward(kind) ? Backward::split : Backward::full,
                     is_planned(kind) ? request.costs : Costs{});
-  return graph.schedule_of(orders_for(kind, request, graph));
+  return with_vocabulary(graph.schedule_of(orders_for(kind, request, graph)), request.vocabulary,
+                         request.costs);
 }
 
 Schedule forward_only(const std::vector<int>& rank_of_stage, int microbatches) {

@@ -21,19 +21,27 @@ const char* letters_of(PassKind kind) {
       return "W";
     case PassKind::full_backward:
       return "B+W";
+    case PassKind::embed:
+      return "E";
+    case PassKind::softmax:
+      return "S";
+    case PassKind::combine:
+      return "C";
+    case PassKind::table:
+      return "T";
+    case PassKind::embed_backward:
+      return "G";
   }
   return "an unknown pass";
 }
 
-Backward backward_of(const Schedule& schedule) {
-  for (const auto& passes : schedule.passes) {
-    for (const Pass& pass : passes) {
-      if (pass.kind != PassKind::forward) {
-        return pass.kind == PassKind::full_backward ? Backward::full : Backward::split;
-      }
-    }
+Vocabulary vocabulary_of(const Schedule& schedule) {
+  if (!schedule.has(PassKind::softmax)) {
+    return Vocabulary::none;
   }
-  return Backward::none;
+  return schedule.has(PassKind::table) && !schedule.has(PassKind::combine)
+             ? Vocabulary::two_barriers
+             : Vocabulary::one_barrier;
 }
 
 bool is_cost(double value) { return std::isfinite(value) && value >= 0; }
@@ -41,7 +49,48 @@ bool is_cost(double value) { return std::isfinite(value) && value >= 0; }
 }  // namespace
 
 std::string describe(const Pass& pass) {
-  return concat(letters_of(pass.kind), " of stage ", pass.stage, ", microbatch ", pass.microbatch);
+  return concat(letters_of(pass.kind), is_vocabulary(pass.kind) ? " of rank " : " of stage ",
+                pass.stage, ", microbatch ", pass.microbatch);
+}
+
+bool Schedule::has(PassKind kind) const {
+  return std::ranges::any_of(passes, [&](const auto& own) {
+    return std::ranges::find(own, kind, &Pass::kind) != own.end();
+  });
+}
+
+double& Costs::time_of(PassKind kind, int stage) {
+  switch (kind) {
+    case PassKind::forward:
+      return stages.at(stage).forward;
+    case PassKind::backward:
+    case PassKind::full_backward:
+      return stages.at(stage).backward;
+    case PassKind::weight:
+      return stages.at(stage).weight;
+    case PassKind::embed:
+      return vocabulary.embed;
+    case PassKind::softmax:
+      return vocabulary.softmax;
+    case PassKind::combine:
+      return vocabulary.combine;
+    case PassKind::table:
+      return vocabulary.table;
+    case PassKind::embed_backward:
+      break;
+  }
+  return vocabulary.embed_backward;
+}
+
+Backward backward_of(const Schedule& schedule) {
+  for (const auto& passes : schedule.passes) {
+    for (const Pass& pass : passes) {
+      if (pass.kind != PassKind::forward && !is_vocabulary(pass.kind)) {
+        return pass.kind == PassKind::full_backward ? Backward::full : Backward::split;
+      }
+    }
+  }
+  return Backward::none;
 }
 
 void require_counts(int ranks, int64_t stages, int microbatches) {
@@ -55,6 +104,11 @@ void require_counts(int ranks, int64_t stages, int microbatches) {
 std::vector<StageCosts> stage_costs(const Costs& costs, int stages) {
   require(is_cost(costs.link), "the link's latency must be finite and not negative, not ",
           costs.link);
+  const VocabularyCosts& v = costs.vocabulary;
+  for (const double value : {v.embed, v.softmax, v.combine, v.table, v.embed_backward, v.held}) {
+    require(is_cost(value), "the vocabulary's costs must be finite and not negative, but one is ",
+            value);
+  }
   if (costs.stages.empty()) {
     return std::vector<StageCosts>(stages);
   }
@@ -71,52 +125,89 @@ std::vector<StageCosts> stage_costs(const Costs& costs, int stages) {
 }
 
 Graph::Graph(std::vector<int> placement, int rank_count, int microbatch_count, Backward backward,
-             const Costs& costs)
-    : rank_of_stage(std::move(placement)),
-      ranks(rank_count),
-      microbatches(microbatch_count),
-      lanes_of_stage_(rank_of_stage.size()) {
+             const Costs& costs, Vocabulary vocabulary)
+    : rank_of_stage(std::move(placement)), ranks(rank_count), microbatches(microbatch_count) {
   const int stages = static_cast<int>(rank_of_stage.size());
   require_counts(ranks, stages, microbatches);
+  lanes_of_stage_.resize(std::max(stages, ranks));
   const auto cost = stage_costs(costs, stages);
-  // Links each lane to the one before it on a microbatch's way, which is `last`.
-  int last = -1;
-  const auto follow = [&](Cargo cargo) {
-    const int producer = std::exchange(last, lane_count() - 1);
-    if (producer >= 0) {
-      add_link({cargo, {producer}, {last}}, costs.link);
+  const bool spreads = vocabulary != Vocabulary::none;
+  const bool trains = backward != Backward::none;
+  // Links lanes to those before them on a microbatch's way.
+  std::vector<int> last;
+  const auto follow = [&](const std::vector<int>& next, Cargo cargo, Shared shared = {}) {
+    if (!last.empty()) {
+      add_link({cargo, last, next, shared}, costs.link);
     }
+    last = next;
   };
 
+  if (spreads) {
+    last = add_lane_on_each_rank(PassKind::embed, costs.vocabulary.embed);
+  }
   for (int stage = 0; stage < stages; ++stage) {
     require(rank_of_stage[stage] >= 0 && rank_of_stage[stage] < ranks, "stage ", stage,
             " is on rank ", rank_of_stage[stage], ", but the ranks are 0 to ", ranks - 1);
-    add_lane(PassKind::forward, stage, cost[stage].forward,
-             backward == Backward::none ? 0 : cost[stage].held_for_backward);
-    follow(Cargo::activation);
+    follow({add_lane(PassKind::forward, stage, cost[stage].forward,
+                     trains ? cost[stage].held_for_backward : 0)},
+           stage == 0 ? Cargo::shared : Cargo::activation, Shared::embedding);
   }
-  for (int stage = stages - 1; stage >= 0 && backward != Backward::none; --stage) {
+  if (spreads) {
+    last = add_head(last[0], trains, vocabulary == Vocabulary::one_barrier, costs);
+  }
+  for (int stage = stages - 1; stage >= 0 && trains; --stage) {
     const StageCosts& c = cost[stage];
-    if (backward == Backward::full) {
-      add_lane(PassKind::full_backward, stage, c.backward + c.weight, -c.held_for_backward);
-    } else {
-      add_lane(PassKind::backward, stage, c.backward, c.held_for_weight - c.held_for_backward);
-    }
-    follow(stage == stages - 1 ? Cargo::saved : Cargo::gradient);
+    const int lane =
+        backward == Backward::full
+            ? add_lane(PassKind::full_backward, stage, c.backward + c.weight, -c.held_for_backward)
+            : add_lane(PassKind::backward, stage, c.backward,
+                       c.held_for_weight - c.held_for_backward);
+    const Cargo from_loss = spreads ? Cargo::shared : Cargo::saved;
+    follow({lane}, stage == stages - 1 ? from_loss : Cargo::gradient, Shared::hidden_gradient);
     if (backward == Backward::split) {
-      add_lane(PassKind::weight, stage, c.weight, -c.held_for_weight);
-      add_link({Cargo::saved, {last}, {lane_count() - 1}}, costs.link);
+      add_link(
+          {Cargo::saved, last, {add_lane(PassKind::weight, stage, c.weight, -c.held_for_weight)}},
+          0);
     }
+  }
+  if (spreads && trains) {
+    follow(add_lane_on_each_rank(PassKind::embed_backward, costs.vocabulary.embed_backward),
+           Cargo::shared, Shared::embedding_gradient);
   }
 }
 
 Graph::Graph(const Schedule& schedule, const Costs& costs)
     : Graph(schedule.rank_of_stage, schedule.ranks(), schedule.microbatches, backward_of(schedule),
-            costs) {}
+            costs, vocabulary_of(schedule)) {}
 
-void Graph::add_lane(PassKind kind, int stage, double duration, double memory_change) {
+std::vector<int> Graph::add_head(int last_forward, bool trains, bool combines, const Costs& costs) {
+  const VocabularyCosts& c = costs.vocabulary;
+  const auto softmax = add_lane_on_each_rank(PassKind::softmax, c.softmax, trains ? c.held : 0);
+  add_link({Cargo::shared, {last_forward}, softmax, Shared::hidden}, costs.link);
+  auto finishers = combines ? add_lane_on_each_rank(PassKind::combine, c.combine)
+                            : add_lane_on_each_rank(PassKind::table, c.table, -c.held);
+  add_link({Cargo::shared, softmax, finishers, Shared::statistics}, costs.link);
+  for (int rank = 0; combines && trains && rank < ranks; ++rank) {
+    add_link({Cargo::saved, {finishers[rank]}, {add_lane(PassKind::table, rank, c.table, -c.held)}},
+             0);
+  }
+  return finishers;
+}
+
+int Graph::add_lane(PassKind kind, int stage, double duration, double memory_change) {
   lanes_of_stage_[stage].push_back(lane_count());
-  lanes.push_back({kind, stage, rank_of_stage[stage], duration, memory_change});
+  lanes.push_back(
+      {kind, stage, is_vocabulary(kind) ? stage : rank_of_stage[stage], duration, memory_change});
+  return lane_count() - 1;
+}
+
+std::vector<int> Graph::add_lane_on_each_rank(PassKind kind, double duration,
+                                              double memory_change) {
+  std::vector<int> added(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    added[rank] = add_lane(kind, rank, duration, memory_change);
+  }
+  return added;
 }
 
 void Graph::add_link(const Link& link, double latency) {
@@ -156,7 +247,9 @@ Orders Graph::orders_of(const Schedule& schedule) const {
       }
       const auto lane = find_lane(step.kind, step.stage);
       if (!lane) {
-        refuse(", but a schedule must split all its backward passes or none");
+        refuse(is_vocabulary(step.kind)
+                   ? ", which is no part of this schedule"
+                   : ", but a schedule must split all its backward passes or none");
       } else if (lanes[*lane].rank != rank) {
         refuse(", but that stage is on rank ", lanes[*lane].rank);
       } else if (step.microbatch < taken[*lane]) {

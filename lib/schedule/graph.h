@@ -7,23 +7,28 @@
 #include <optional>
 #include <vector>
 
-#include "vitpar/schedule/schedule.h"
+#include "vitpar/schedule/transfers.h"
+#include "vitpar/schedule/vocabulary.h"
 
 namespace vitpar::schedule {
 
 // The backward passes that a schedule has.
 enum class Backward : uint8_t { none, full, split };
 
+Backward backward_of(const Schedule& schedule);
+
 enum class Cargo : uint8_t {
   activation,  // a stage's output
   gradient,    // of a stage's input
   saved,       // what a pass keeps for a later one of its stage
+  shared,      // what a collective of all ranks carries
 };
 
 // In every microbatch, each consumer waits for each producer. Both are lists of lanes.
 struct Link {
   Cargo cargo;
   std::vector<int> producers, consumers;
+  Shared shared = Shared::embedding;  // if that is the cargo
 };
 
 // A link as one of its lanes sees it.
@@ -48,7 +53,7 @@ using Orders = std::vector<std::vector<int>>;
 struct Graph {
   // Throws an InputError for unusable counts or costs.
   Graph(std::vector<int> placement, int rank_count, int microbatch_count, Backward backward,
-        const Costs& costs);
+        const Costs& costs, Vocabulary vocabulary = Vocabulary::none);
   // With the passes that the schedule should have.
   Graph(const Schedule& schedule, const Costs& costs);
 
@@ -77,7 +82,11 @@ struct Graph {
   std::vector<Link> links;
 
  private:
-  void add_lane(PassKind kind, int stage, double duration, double memory_change);
+  // These return the new lanes.
+  int add_lane(PassKind kind, int stage, double duration, double memory_change);
+  std::vector<int> add_lane_on_each_rank(PassKind kind, double duration, double memory_change = 0);
+  // Those that finish the head's input gradient.
+  std::vector<int> add_head(int last_forward, bool trains, bool combines, const Costs& costs);
   void add_link(const Link& link, double latency);
 
   std::vector<std::vector<int>> lanes_of_stage_;

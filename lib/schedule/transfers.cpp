@@ -1,6 +1,7 @@
 #include "vitpar/schedule/transfers.h"
 
 #include <algorithm>
+#include <map>
 
 #include "crossings.h"
 
@@ -9,6 +10,9 @@ namespace vitpar::schedule {
 std::vector<Crossing> crossings_of(const Graph& graph) {
   std::vector<Crossing> crossings;
   for (const Link& link : graph.links) {
+    if (link.cargo == Cargo::shared) {
+      continue;
+    }
     const bool is_gradient = link.cargo == Cargo::gradient;
     for (const int producer : link.producers) {
       for (const int consumer : link.consumers) {
@@ -36,6 +40,14 @@ Program place_transfers(const Schedule& schedule, const Costs& costs) {
   auto crossings = crossings_of(graph);
   std::ranges::stable_sort(crossings, {}, &Crossing::producer);
 
+  std::vector<const Link*> feeds(graph.lanes.size());  // by lane: its collective, if it has one
+  std::map<std::pair<Shared, int>, size_t> parts_ready;
+  for (const Link& link : graph.links) {
+    for (const int producer : link.producers) {
+      feeds[producer] = link.cargo == Cargo::shared ? &link : feeds[producer];
+    }
+  }
+
   Program program(graph.ranks);
   for (const int pass : timing.sequence) {
     program[graph.lane_of(pass).rank].emplace_back(graph.pass(pass));
@@ -43,6 +55,13 @@ Program place_transfers(const Schedule& schedule, const Costs& costs) {
          std::ranges::equal_range(crossings, pass, {}, &Crossing::producer)) {
       program[crossing.sender()].emplace_back(Exchange{.sends = {crossing.send}});
       program[crossing.receiver()].emplace_back(Exchange{.receives = {crossing.receive}});
+    }
+    const int microbatch = graph.pass(pass).microbatch;
+    if (const Link* link = feeds[pass / graph.microbatches];
+        link != nullptr && ++parts_ready[{link->shared, microbatch}] == link->producers.size()) {
+      for (auto& instructions : program) {
+        instructions.emplace_back(Collective{link->shared, microbatch});
+      }
     }
   }
   return program;

@@ -1,6 +1,7 @@
 #include "vitpar/schedule/validate.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <numeric>
 #include <tuple>
@@ -20,6 +21,13 @@ std::string cargo_text(const Transfer& transfer) {
 std::string transfer_text(const Transfer& transfer, bool is_send) {
   return concat(is_send ? "the send of " : "the receive of ", cargo_text(transfer),
                 is_send ? " to rank " : " from rank ", transfer.peer);
+}
+
+std::string collective_text(const Collective& collective) {
+  constexpr std::array kNames{"embedding", "hidden states", "statistics", "hidden states' gradient",
+                              "embedding's gradient"};
+  return concat("the collective of the ", kNames.at(static_cast<size_t>(collective.shared)),
+                ", microbatch ", collective.microbatch);
 }
 
 void check_passes(const Schedule& schedule, const Program& program) {
@@ -76,8 +84,8 @@ void check_placement(const Graph& graph, const Program& program) {
       if (const auto* exchange = std::get_if<Exchange>(&instruction)) {
         post(rank, exchange->sends, true);
         post(rank, exchange->receives, false);
-      } else {
-        has_run[graph.id(std::get<Pass>(instruction))] = true;
+      } else if (const auto* pass = std::get_if<Pass>(&instruction)) {
+        has_run[graph.id(*pass)] = true;
       }
     }
   }
@@ -86,6 +94,41 @@ void check_placement(const Graph& graph, const Program& program) {
     if (!end.is_posted) {
       refuse(rank, {is_gradient, stage, microbatch, peer}, is_send, " is missing");
     }
+  }
+}
+
+// A rank posts each collective once, after its own part and before its own use of the result.
+void check_collectives(const Graph& graph, int rank, const std::vector<Instruction>& instructions) {
+  std::map<int, size_t> pass_at;
+  std::map<std::pair<Shared, int>, size_t> posted_at;
+  const auto expect = [&](bool holds, const Collective& collective, const char* otherwise) {
+    if (!holds) {
+      throw InputError(concat("on rank ", rank, ", ", collective_text(collective), otherwise));
+    }
+  };
+  for (size_t at = 0; at < instructions.size(); ++at) {
+    if (const auto* pass = std::get_if<Pass>(&instructions[at])) {
+      pass_at[graph.id(*pass)] = at;
+    } else if (const auto* posted = std::get_if<Collective>(&instructions[at])) {
+      expect(posted_at.try_emplace({posted->shared, posted->microbatch}, at).second, *posted,
+             " comes twice");
+    }
+  }
+  for (const Link& link : graph.links) {
+    for (int i = 0; link.cargo == Cargo::shared && i < graph.microbatches; ++i) {
+      const auto posted = posted_at.extract({link.shared, i});
+      expect(!posted.empty(), {link.shared, i}, " is missing");
+      for (const bool produces : {true, false}) {
+        for (const int lane : produces ? link.producers : link.consumers) {
+          expect(graph.lanes[lane].rank != rank ||
+                     (pass_at[graph.id(lane, i)] < posted.mapped()) == produces,
+                 {link.shared, i}, produces ? " comes before its data" : " comes after its use");
+        }
+      }
+    }
+  }
+  for (const auto& [which, at] : posted_at) {
+    expect(false, {which.first, which.second}, " is no part of the schedule");
   }
 }
 
@@ -105,12 +148,13 @@ bool complete_transfer(std::vector<Exchange>& open, int sender, int receiver) {
   return true;
 }
 
-// Runs the program with every exchange blocking its rank.
+// Runs the program with every exchange and collective blocking its rank.
 void check_progress(const Program& program) {
   std::vector<Exchange> open(program.size());  // what is left of the exchange that a rank is in
+  std::vector<std::optional<Collective>> meeting(program.size());
   std::vector<size_t> position(program.size());
   const auto is_blocked = [&](int rank) {
-    return !open[rank].sends.empty() || !open[rank].receives.empty();
+    return meeting[rank] || !open[rank].sends.empty() || !open[rank].receives.empty();
   };
   std::vector<int> awake(program.size());
   std::iota(awake.begin(), awake.end(), 0);
@@ -118,7 +162,16 @@ void check_progress(const Program& program) {
     const int rank = awake.back();
     awake.pop_back();
     while (!is_blocked(rank) && position[rank] < program[rank].size()) {
-      const auto* exchange = std::get_if<Exchange>(&program[rank][position[rank]++]);
+      const Instruction& instruction = program[rank][position[rank]++];
+      if (const auto* collective = std::get_if<Collective>(&instruction)) {
+        meeting[rank] = *collective;
+        if (std::ranges::all_of(meeting, [&](const auto& own) { return own == *collective; })) {
+          std::ranges::fill(meeting, std::nullopt);
+          awake.resize(program.size());
+          std::iota(awake.begin(), awake.end(), 0);
+        }
+      }
+      const auto* exchange = std::get_if<Exchange>(&instruction);
       if (exchange == nullptr) {
         continue;
       }
@@ -138,9 +191,10 @@ void check_progress(const Program& program) {
   for (int rank = 0; std::cmp_less(rank, program.size()); ++rank) {
     if (is_blocked(rank)) {
       const auto& [sends, receives] = open[rank];
-      throw InputError(
-          concat("the program deadlocks: rank ", rank, " never completes ",
-                 transfer_text(sends.empty() ? receives[0] : sends[0], !sends.empty())));
+      throw InputError(concat(
+          "the program deadlocks: rank ", rank, " never completes ",
+          meeting[rank] ? collective_text(*meeting[rank])
+                        : transfer_text(sends.empty() ? receives[0] : sends[0], !sends.empty())));
     }
   }
 }
@@ -161,7 +215,11 @@ void validate(const Schedule& schedule, const Costs& costs, std::optional<double
 void validate(const Schedule& schedule, const Program& program) {
   validate(schedule);
   check_passes(schedule, program);
-  check_placement(Graph(schedule, {}), program);
+  const Graph graph(schedule, {});
+  check_placement(graph, program);
+  for (int rank = 0; rank < graph.ranks; ++rank) {
+    check_collectives(graph, rank, program[rank]);
+  }
   check_progress(program);
 }
 

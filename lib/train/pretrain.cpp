@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "vitpar/train/trainer.h"
@@ -44,10 +45,13 @@ std::string describe_axes(const dist::Mesh& mesh) {
 }
 
 std::string describe_pipeline(Trainer& trainer) {
+  constexpr std::array kVariants{"", " with vocabulary Algorithm 1", " with vocabulary Algorithm 2",
+                                 " with an interlaced vocabulary"};
   const auto& plan = trainer.plan();
   const auto timeline = schedule::simulate(plan.schedule(), plan.request().costs);
-  return fmt::format("pipeline schedule {}, layers by stage: {}; simulated idle share {:.1f}%",
+  return fmt::format("pipeline schedule {}{}, layers by stage: {}; simulated idle share {:.1f}%",
                      schedule::name_of(trainer.resolved().schedule),
+                     kVariants.at(static_cast<size_t>(trainer.resolved().vocabulary)),
                      c10::Join(" ", trainer.task().stages().layers), timeline.idle_share * 100);
 }
 

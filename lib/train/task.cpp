@@ -77,6 +77,8 @@ class GptTask : public Task {
     return {model_.head().loss_sum(hidden, targets, microbatch)};
   }
 
+  const models::Gpt* language_model() const override { return &model_; }
+
   std::string showcase() override {
     if (settings_.sample_tokens == 0) {
       return {};

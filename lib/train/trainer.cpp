@@ -52,13 +52,19 @@ Sums Trainer::run(pipeline::Executor& executor, data::Split split, Span samples,
                            .deferred = call.deferred};
   };
 
+  // Each is read once.
+  const auto inputs_of = [&](const pipeline::Call& call) {
+    return upload(std::exchange(batch_of(call).inputs, {}), device);
+  };
+  const auto targets_of = [&](const pipeline::Call& call) {
+    return upload(std::exchange(batch_of(call).targets, {}), device);
+  };
+
   const auto correct = at::zeros({}, at::TensorOptions(at::kDouble).device(device));
   const pipeline::Model model{
       .forward =
           [&](const Tensors& inputs, const pipeline::Call& call) {
-            const auto x = call.stage == 0
-                               ? upload(std::exchange(batch_of(call).inputs, {}), device)
-                               : inputs[0];
+            const auto x = inputs.empty() ? inputs_of(call) : inputs[0];
             return Tensors{task_->forward(call.stage, x, microbatch_of(call))};
           },
       .inputs =
@@ -70,12 +76,20 @@ Sums Trainer::run(pipeline::Executor& executor, data::Split split, Span samples,
           },
       .loss =
           [&](const Tensors& outputs, const pipeline::Call& call) {
-            const Sums sums = task_->judge(outputs[0], upload(batch_of(call).targets, device),
-                                           microbatch_of(call));
+            const Sums sums = task_->judge(outputs[0], targets_of(call), microbatch_of(call));
             if (sums.correct.defined()) {
               correct.add_(sums.correct);
             }
             return pipeline::Loss{sums.loss};
+          },
+      .embed =
+          [&](const pipeline::Call& call) {
+            return task_->language_model()->embedding().embed(inputs_of(call), microbatch_of(call));
+          },
+      .head =
+          [&](const at::Tensor& hidden, const pipeline::Call& call) {
+            return pipeline::Head{task_->language_model()->head().begin_loss(
+                hidden, targets_of(call), microbatch_of(call))};
           }};
   return {executor.run(model, scale).sum, correct};
 }
@@ -144,7 +158,9 @@ EvalRecord Trainer::evaluate(data::Split split) {
     const Span samples = intersect(own, {first, first + most});
     const auto microbatches =
         static_cast<int>(ceil_div(samples.size(), resolved_.micro_batch_size));
-    pipeline::Executor executor(mesh_, schedule::forward_only(task_->stages().ranks, microbatches));
+    pipeline::Executor executor(
+        mesh_, with_vocabulary(schedule::forward_only(task_->stages().ranks, microbatches),
+                               resolved_.vocabulary));
     const Sums sums = run(executor, split, samples);
     totals.add_(at::stack({sums.loss, sums.correct}));
   }

@@ -123,13 +123,14 @@ inline nn::Stages model_stages(const config::Settings& settings, const config::R
   const auto ranks = schedule::placement(resolved.schedule,
                                          static_cast<int>(settings.pipeline_model_parallel_size),
                                          static_cast<int>(resolved.stages_per_rank));
+  const bool spread = resolved.vocabulary != schedule::Vocabulary::none;
   schedule::LayerBalance balance;
-  if (settings.enable_layer_redistribution) {
-    balance = settings.final_stage_num_layers
-                  ? schedule::LayerBalance{.last_layers = settings.final_stage_num_layers}
-                  : costs.balance();
+  if (settings.enable_layer_redistribution && settings.final_stage_num_layers) {
+    balance.last_layers = settings.final_stage_num_layers;
+  } else if (settings.enable_layer_redistribution && !spread) {
+    balance = costs.balance();
   }
-  return {ranks, schedule::distribute_layers(costs.layers, ranks, balance)};
+  return {ranks, schedule::distribute_layers(costs.layers, ranks, balance), spread};
 }
 
 inline pipeline::PlanOptions plan_options(const config::Settings& settings,
@@ -137,7 +138,8 @@ inline pipeline::PlanOptions plan_options(const config::Settings& settings,
   schedule::Request request{.ranks = static_cast<int>(settings.pipeline_model_parallel_size),
                             .microbatches = static_cast<int>(resolved.microbatches),
                             .chunks = static_cast<int>(resolved.stages_per_rank),
-                            .costs = task.costs().by_stage(task.stages().layers)};
+                            .vocabulary = resolved.vocabulary};
+  request.costs = task.costs().by_stage(task.stages().layers, request.vocabulary, request.ranks);
   if (resolved.max_pending_backward) {
     request.memory_limit =
         static_cast<double>(*resolved.max_pending_backward) *

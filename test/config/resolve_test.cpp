@@ -131,6 +131,16 @@ TEST_CASE("the published flags name schedules", "[config]") {
   CHECK(resolved("--pipeline-schedule zb-h1 --zero-bubble-max-pending-backward 3").notes ==
         std::vector<std::string>{"--zero-bubble-max-pending-backward has no effect under zb-h1"});
   CHECK(name_of(resolve_gpt("--pipeline-schedule zb-v").schedule) == "1f1b");
+
+  using enum schedule::Vocabulary;
+  const std::string spread = "--enable-vocab-parallel ";
+  CHECK(resolved(spread).vocabulary == one_barrier);
+  CHECK(resolved(spread + "--disable-backward-fusion").vocabulary == two_barriers);
+  CHECK(resolved(spread + "--disable-backward-fusion --use-interlaced-schedule").vocabulary ==
+        interlaced);
+  CHECK(resolved("--use-interlaced-schedule").notes ==
+        std::vector<std::string>{
+            "--use-interlaced-schedule has no effect without --enable-vocab-parallel"});
 }
 
 TEST_CASE("broken rules are reported together", "[config]") {

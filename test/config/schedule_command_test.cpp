@@ -93,4 +93,15 @@ TEST_CASE("vitpar schedule says what it needs", "[config]") {
   }
 }
 
+TEST_CASE("vitpar schedule adds vocabulary passes and raises the limit", "[config]") {
+  using Catch::Matchers::ContainsSubstring;
+  CHECK_THAT(small_schedule("--microbatches 8 --vocab 2 --mem-limit 2 --mem-s 0.5"),
+             ContainsSubstring("S softmax") && ContainsSubstring("memory limit  3.5\n"));
+  CHECK_THAT(small_schedule("--microbatches 8 --vocab 1"), ContainsSubstring("peak memory   4\n"));
+  CHECK_THROWS_WITH(small_schedule("--vocab 3"), ContainsSubstring("1, 2 or interlaced"));
+  CHECK_THROWS_WITH(small_schedule("--time-s 2"), "--time-s needs --vocab");
+  CHECK_THROWS_WITH(small_schedule("--vocab interlaced --csv a"),
+                    ContainsSubstring("PyTorch has no"));
+}
+
 }  // namespace vitpar::config

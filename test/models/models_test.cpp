@@ -3,6 +3,8 @@
 #include "vitpar/models/generate.h"
 #include "vitpar/models/patchify.h"
 #include "vitpar/optim/adamw.h"
+#include "vitpar/schedule/generate.h"
+#include "vitpar/schedule/simulate.h"
 
 namespace vitpar::test {
 namespace {
@@ -162,6 +164,29 @@ TEST_CASE("shapes that cannot work are refused with their values", "[models]") {
   const models::Gpt gpt({kSmall, 11, 4});
   CHECK_THROWS_WITH(gpt.forward(at::zeros({1, 5}, at::kLong), {gpt.layout(5)}),
                     ContainsSubstring("longer than the 4 learned positions"));
+}
+
+// The shape of Table 5 in arXiv 2411.05288.
+TEST_CASE("by FLOP counts, only vocabulary parallelism keeps a pipeline's efficiency", "[models]") {
+  const auto efficiency = [](int64_t vocabulary, schedule::Vocabulary variant) {
+    const models::GptOptions gpt{.transformer = {.layers = 32, .hidden = 3072, .heads = 24},
+                                 .vocab_size = vocabulary};
+    const auto costs = models::costs_of(gpt, 2048).by_stage(std::vector<int64_t>(8, 4), variant, 8);
+    const schedule::Request request{
+        .ranks = 8, .microbatches = 128, .costs = costs, .vocabulary = variant};
+    const double makespan =
+        simulate(generate(schedule::Kind::one_f_one_b, request), costs).makespan;
+    return 128 * models::costs_of(gpt, 2048).training_flops() / 8 / makespan;
+  };
+  using enum schedule::Vocabulary;
+  CHECK(efficiency(262'144, none) <= 0.6 * efficiency(32'768, none));
+  for (const int64_t vocabulary : {65'536, 131'072, 262'144}) {
+    CHECK_THAT(efficiency(vocabulary, one_barrier),
+               WithinRel(efficiency(32'768, one_barrier), 0.03));
+  }
+  for (const auto variant : {two_barriers, one_barrier, interlaced}) {
+    CHECK(efficiency(32'768, variant) > 0.9);
+  }
 }
 
 }  // namespace vitpar::test

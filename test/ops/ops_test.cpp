@@ -93,18 +93,14 @@ TEST_CASE("cross-entropy leaves out padding and ignored targets", "[ops][device]
       });
 }
 
-TEST_CASE("cross-entropy turns its logits into their gradient if it may", "[ops][device]") {
-  const auto logits = leaf(noise("logits", {6, 9})) * 1;
+TEST_CASE("cross-entropy leaves its logits alone, and takes masked classes", "[ops][device]") {
+  const auto logits = noise("logits", {6, 9});
+  logits.select(1, 0).fill_(-INFINITY);
   const auto before = logits.clone();
-  ops::cross_entropy_sum(logits, some_ids({6}, 9)).backward({}, /*retain_graph=*/true);
+  const auto targets = some_ids({6}, 8) + 1;
+  CHECK(error(ops::cross_entropy_sum(logits, targets),
+              at::cross_entropy_loss(logits, targets, {}, at::Reduction::Sum)) < 1e-14);
   CHECK(at::equal(logits, before));
-
-  const void* gradient = nullptr;
-  logits.register_hook([&](const at::Tensor& grad) { gradient = grad.data_ptr(); });
-  const auto loss = ops::cross_entropy_sum(logits, some_ids({6}, 9), {.overwrite_logits = true});
-  loss.backward({}, /*retain_graph=*/true);
-  CHECK(gradient == logits.data_ptr());
-  CHECK_THROWS_WITH(loss.backward(), ContainsSubstring("inplace"));
 }
 
 TEST_CASE("rotary embedding turns each pair by its angle, far out in bf16 too", "[ops][device]") {

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "support/check.h"
+#include "vitpar/ops/embedding.h"
 #include "vitpar/ops/linear.h"
 #include "vitpar/optim/gradients.h"
 #include "vitpar/pipeline/plan.h"
@@ -213,6 +214,61 @@ TEST_CASE("a schedule of forwards gives the loss and records nothing", "[pipelin
   });
   CHECK_THAT(results[1].loss, WithinRel(chain_reference(6, 4, 1).result.loss, 1e-12));
   CHECK(results[1].grad_norm == 0);
+}
+
+TEST_CASE("a user's tables spread over the pipeline, and the stages hold what the schedule says",
+          "[pipeline][device]") {
+  using schedule::Vocabulary;
+  constexpr int kRanks = 3, kMicrobatches = 8;
+  const auto [variant, extra] = GENERATE(
+      table<Vocabulary, int>({{Vocabulary::one_barrier, 1}, {Vocabulary::two_barriers, 2}}));
+  const auto ids = [](int microbatch) {
+    return at::arange(4, at::TensorOptions(at::kLong).device(device())) * 2 + microbatch % 5;
+  };
+  const auto whole = leaf(noise("table", {11, kWidth}));
+  for (int i = 0; i < kMicrobatches; ++i) {
+    const auto logits = at::linear(at::embedding(whole, ids(i)).sin().sin().sin(), whole);
+    (at::cross_entropy_loss(logits, ids(i + 1)) / kMicrobatches).backward();
+  }
+
+  const auto results = on_ranks(kRanks, [&](const dist::World& world) {
+    const dist::Mesh mesh(world, {.pipeline = kRanks});
+    const auto shard = ops::VocabularyShard::of(11, mesh.pipeline());
+    const auto rows = leaf(narrow(whole, 0, shard.held));
+    std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> activations;
+    int64_t most = 0;
+    const pipeline::Model model{
+        .forward =
+            [&](const Tensors& in, const Call& /*call*/) {
+              const auto kept = in[0].clone();
+              activations.push_back(kept.storage().getWeakStorageImpl());
+              most = std::max(most, std::ranges::count(activations, false, [](const auto& one) {
+                                return one.expired();
+                              }));
+              return Tensors{kept.sin()};
+            },
+        .inputs =
+            [](const Call& /*call*/) {
+              return std::vector<pipeline::TensorSpec>{{{4, kWidth}, at::kDouble}};
+            },
+        .embed =
+            [&](const Call& call) { return ops::embedding(rows, ids(call.microbatch), shard); },
+        .head =
+            [&](const at::Tensor& hidden, const Call& call) {
+              return pipeline::Head{{hidden, rows, ids(call.microbatch + 1), {shard}}, 4};
+            }};
+    const auto plan = generate(
+        Kind::one_f_one_b, {.ranks = kRanks, .microbatches = kMicrobatches, .vocabulary = variant});
+    const int64_t count =
+        pipeline::Executor(mesh, plan).run(model, 1.0 / (4 * kMicrobatches)).count;
+    return std::tuple(error(rows.grad(), narrow(whole.grad(), 0, shard.held)), most, count);
+  });
+  for (int rank = 0; rank < kRanks; ++rank) {
+    const auto& [off, held, count] = results[rank];
+    CHECK(off < 1e-12);
+    CHECK(held == kRanks - rank + extra);
+    CHECK(count == (rank == kRanks - 1 ? 4 * kMicrobatches : 0));
+  }
 }
 
 TEST_CASE("a rank may have only frozen layers", "[pipeline]") {

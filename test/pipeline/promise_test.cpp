@@ -65,6 +65,75 @@ TEST_CASE("all five axes together, on 32 ranks, give the same run", "[pipeline]"
                     " --ring-size 2 --micro-batch-size 3");
 }
 
+TEST_CASE("vocabulary parallelism gives the same run under 1F1B, by each algorithm",
+          "[pipeline][device]") {
+  const std::string variant =
+      GENERATE("", " --disable-backward-fusion", " --use-interlaced-schedule");
+  const auto layout = [&](int ranks) {
+    return concat(pipeline_flags(schedule::Kind::one_f_one_b, ranks),
+                  "--enable-vocab-parallel --micro-batch-size 2", variant);
+  };
+  for (const auto& model : {kGpt2, kLlama}) {  // tied and untied
+    for (const int ranks : {2, 3, 4}) {
+      check_promise(Program::gpt, model, "--fp64", ranks, layout(ranks));
+    }
+    check_promise(Program::gpt, model, "", 4, layout(2));
+    check_promise(Program::gpt, model, "--bf16", 3, layout(3));
+    check_promise(Program::gpt, model, "--fp64", 4,
+                  layout(2) + " --tensor-model-parallel-size 2 --sequence-parallel");
+  }
+}
+
+TEST_CASE("vocabulary parallelism gives the same run under every schedule", "[pipeline][device]") {
+  const auto kind = GENERATE(from_range(schedule::all_kinds));
+  const auto layout = [&](int ranks) {
+    return pipeline_flags(kind, ranks) + "--enable-vocab-parallel --micro-batch-size 3";
+  };
+  check_promise(Program::gpt, kGpt2 + kSevenLayers, "--fp64", 3, layout(3));
+  check_promise(Program::gpt, kLlama, "--fp64", 2, layout(2));
+  check_promise(Program::gpt, kPacked, "--fp64", 2,
+                layout(2) + (static_cast<int>(kind) % 2 == 0 ? " --disable-backward-fusion"
+                                                             : " --use-interlaced-schedule"));
+}
+
+TEST_CASE("vocabulary parallelism gives the same run beside the other axes", "[pipeline]") {
+  using schedule::Kind;
+  const auto [model, kind, ranks, axes] = GENERATE(table<std::string, Kind, int, std::string>({
+      {kGpt2, Kind::zb_v, 8, "--tensor-model-parallel-size 2 --ddp-bucket-size 1"},
+      {kLlama, Kind::zb_1p, 8, "--tensor-model-parallel-size 2 --ddp-bucket-size 1"},
+      {kGpt2, Kind::interleaved, 6, "--ulysses-size 3 --recompute-granularity full"},
+      {kLlama, Kind::v_half, 4, "--ring-size 2 --recompute-granularity selective"},
+      // Five of the eight shards have no row.
+      {kPacked + " --vocab-size 3", Kind::zb_h1, 8,
+       "--tensor-model-parallel-size 4 --sequence-parallel"},
+      {kGpt2, Kind::one_f_one_b, 32,
+       "--tensor-model-parallel-size 2 --sequence-parallel --ulysses-size 2 --ring-size 2"},
+  }));
+  check_promise(
+      Program::gpt, model, "--fp64", ranks,
+      concat(pipeline_flags(kind, 2), "--enable-vocab-parallel --micro-batch-size 3 ", axes));
+}
+
+TEST_CASE("vocabulary parallelism has a group of its own, and sums no tied table", "[pipeline]") {
+  const auto settings =
+      config::parse(Program::gpt,
+                    words(kGpt2 + " --train-iters 1 --micro-batch-size 4 --enable-vocab-parallel"
+                                  " --pipeline-model-parallel-size 2"))
+          .settings;
+  Trace trace;
+  run_ranks(2, [&](const dist::World& world) { train::Trainer(settings, world).step(); },
+            {.trace = &trace});
+  std::map<std::string, int> counts;
+  for (const auto& operation : trace[0]) {
+    ++counts[operation.group + " " + operation.name];
+  }
+  // For each of 3 microbatches.
+  CHECK(counts["pipeline exchange"] == 3 * 2);
+  CHECK(counts["vocabulary all_reduce"] == 3 * 2);
+  CHECK(counts["vocabulary broadcast"] == 3 * 2);
+  CHECK(counts["vocabulary all_gather"] == 3);
+}
+
 TEST_CASE("uneven cuts and the published flags give the same run", "[pipeline]") {
   const std::string flags = GENERATE(
       "--enable-layer-redistribution", "--enable-layer-redistribution --final-stage-num-layers 0",
@@ -78,9 +147,10 @@ TEST_CASE("uneven cuts and the published flags give the same run", "[pipeline]")
 
 TEST_CASE("schedules and their timing change no bit", "[pipeline]") {
   // The tied table's two uses are on one rank, and each kind interleaves them in its own way.
-  const auto weights = [](schedule::Kind kind) {
+  const std::string vocabulary = GENERATE("", "--enable-vocab-parallel");
+  const auto weights = [&](schedule::Kind kind) {
     const auto flags = concat(kGpt2, " --train-iters 6 --deterministic-mode --micro-batch-size 2 ",
-                              pipeline_flags(kind, 2));
+                              pipeline_flags(kind, 2), vocabulary);
     return record_run(Program::gpt, words(flags), 2).final;
   };
   const auto expected = weights(schedule::Kind::v_min);
@@ -100,14 +170,16 @@ TEST_CASE("a model in stages infers what the whole one does", "[pipeline][device
     const models::Gpt gpt({.transformer = shape, .vocab_size = 13, .max_positions = 6}, scope,
                           stages);
     const models::Vit vit({.transformer = shape, .patches = 4, .patch_elements = 3, .classes = 5},
-                          scope, stages);
+                          scope, {stages.ranks});
     return std::pair(models::generate(gpt, {1, 2}, {.tokens = 12, .context = 6}),
                      vit.forward(noise("patches", {2, 4, 3}), {vit.layout()}));
   };
   const auto [text, logits] = infer(dist::Mesh(alone()), {});
   const auto kind = GENERATE(schedule::Kind::gpipe, schedule::Kind::zb_v);
+  const bool spread = GENERATE(false, true);
   for (const auto& result : on_ranks(6, [&](const dist::World& world) {
-         return infer(dist::Mesh(world, {.pipeline = 3, .tensor = 2}), {placement(kind, 3)});
+         return infer(dist::Mesh(world, {.pipeline = 3, .tensor = 2}),
+                      {.ranks = placement(kind, 3), .vocabulary_parallel = spread});
        })) {
     CHECK(result.first == text);
     CHECK(error(result.second, logits) < 1e-12);

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <fstream>
+#include <map>
 #include <sstream>
 
 #include "cases.h"
@@ -49,11 +50,24 @@ TEST_CASE("the SVG has a box for each pass, a legend and an escaped title", "[sc
   CHECK_THAT(to_svg(schedule, {{{0, 0, 0}, {0, 0, 0}}}), !ContainsSubstring("nan"));
 }
 
-TEST_CASE("the pictures of docs/schedules.md are current", "[schedule]") {
+TEST_CASE("the pictures of the manual are current", "[schedule]") {
+  std::map<std::string, std::pair<Kind, Request>> pictures;
   for (const Kind kind : all_kinds) {
-    const Request request = even_request(kind, 4, 8);
-    const std::string current = to_svg(generate(kind, request), request.costs, name_of(kind));
-    const std::string path = concat(VITPAR_SOURCE_DIR "/docs/images/", name_of(kind), ".svg");
+    pictures[std::string(name_of(kind))] = {kind, even_request(kind, 4, 8)};
+  }
+  for (const auto& [name, variant] : {std::pair{"vocabulary-1", Vocabulary::two_barriers},
+                                      {"vocabulary-2", Vocabulary::one_barrier},
+                                      {"vocabulary-interlaced", Vocabulary::interlaced}}) {
+    Request request = even_request(Kind::one_f_one_b, 4, 8);
+    request.vocabulary = variant;
+    const bool early = variant == Vocabulary::one_barrier;
+    request.costs.vocabulary = {0.2, early ? 1 : 0.5, 0.2, early ? 0.5 : 1, 0.2};
+    pictures[name] = {Kind::one_f_one_b, request};
+  }
+  for (const auto& [name, picture] : pictures) {
+    const auto& [kind, request] = picture;
+    const std::string current = to_svg(generate(kind, request), request.costs, name);
+    const std::string path = concat(VITPAR_SOURCE_DIR "/docs/images/", name, ".svg");
     std::ifstream file(path);
     const std::string stored(std::istreambuf_iterator<char>(file), {});
     if (stored != current && std::getenv("VITPAR_UPDATE_DOCS") != nullptr) {

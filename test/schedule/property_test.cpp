@@ -1,37 +1,7 @@
 #include "cases.h"
-#include "vitpar/core/random.h"
 #include "vitpar/schedule/validate.h"
 
 namespace vitpar::schedule {
-namespace {
-
-// Uneven costs with zeros among them. Every other request has whole numbers, which make ties.
-Request random_request(Kind kind, int ranks, int microbatches) {
-  const Random random(2024, name_of(kind));
-  uint64_t index = 0;
-  const auto draw = [&] { return random.uniform(ranks * 1000 + microbatches, index++); };
-  const bool is_whole = draw() < 0.5;
-  const auto cost = [&] { return is_whole ? std::floor(4 * draw()) : 4 * draw(); };
-
-  Request request{ranks, microbatches, 1 + static_cast<int>(3 * draw())};
-  request.costs.stages.resize(placement(kind, ranks, request.chunks).size());
-  double one_microbatch = 0;
-  for (StageCosts& stage : request.costs.stages) {
-    stage = draw() < 0.1 ? StageCosts{0, 0, 0, 0, 0}
-                         : StageCosts{cost(), cost(), cost(), cost(), cost()};
-    one_microbatch = std::max({one_microbatch, stage.held_for_backward, stage.held_for_weight});
-  }
-  request.costs.link = draw() < 0.5 ? 0 : cost();
-  if (is_planned(kind)) {
-    request.memory_limit = draw() < 0.5 ? default_memory_limit(kind, request)
-                                        : one_microbatch * (2 + 2 * ranks * draw());
-  }
-  // Large plans get a short search, to keep the test short.
-  request.effort = ranks * microbatches <= 32 ? 1 : 1e-4;
-  return request;
-}
-
-}  // namespace
 
 TEST_CASE("every kind is valid for 1 to 16 ranks and 1 to 64 microbatches", "[schedule]") {
   const Kind kind = GENERATE(from_range(all_kinds));

@@ -233,6 +233,14 @@ VITPAR_OPTION(zero_bubble_pipeline_timers_start_iter, int64_t, 100, both, at_lea
 VITPAR_OPTION(zero_bubble_pipeline_timers_end_iter, int64_t, 110, both, at_least(1),
               "After this many, plan again from those times.")
 
+VITPAR_TOPIC("Vocabulary parallelism")
+VITPAR_OPTION(enable_vocab_parallel, bool, false, gpt, {},
+              "Spread the embedding and the head over all pipeline ranks, by Algorithm 2.")
+VITPAR_OPTION(disable_backward_fusion, bool, false, gpt, {},
+              "Use Algorithm 1, which has two barriers.")
+VITPAR_OPTION(use_interlaced_schedule, bool, false, gpt, {},
+              "Run the head on all pipeline ranks at the same time, as tensor ranks do.")
+
 VITPAR_TOPIC("Output")
 VITPAR_OPTION(log_interval, int64_t, 100, both, at_least(1),
               "Updates between log lines.")

@@ -19,6 +19,7 @@ struct Resolved {
   schedule::Kind schedule = schedule::Kind::one_f_one_b;
   int64_t stages_per_rank = 1;
   std::optional<int64_t> max_pending_backward;
+  schedule::Vocabulary vocabulary = schedule::Vocabulary::none;
 
   int64_t micro_batch_size = 0;
   int64_t global_batch_size = 0;

@@ -62,6 +62,7 @@ class Mesh {
     stage_ = along(1, 4, "stage");
     replicas_background_ = along(1, 3, "gradient", 1);
     stage_background_ = along(1, 4, "shared gradient", 1);
+    vocabulary_ = along(0, 0, "vocabulary", 1);
     residual_ = shape.sequence_parallel ? tensor_ : Group(world.device());
     // A rank that went on and failed would cut off peers that are still connecting, and their
     // back end's complaints would bury its error.
@@ -87,6 +88,8 @@ class Mesh {
   // layer or the caller issues queues behind a bucket, or is mistaken for one.
   const Group& replicas_background() const { return replicas_background_; }
   const Group& stage_background() const { return stage_background_; }
+  // `pipeline` likewise, for the collectives of vocabulary parallelism.
+  const Group& vocabulary() const { return vocabulary_; }
 
   at::Device device() const { return world_.device(); }
 
@@ -101,7 +104,7 @@ class Mesh {
 
  private:
   Group world_, pipeline_, data_, ring_, ulysses_, tensor_, sequence_, replicas_, stage_, residual_;
-  Group replicas_background_, stage_background_;
+  Group replicas_background_, stage_background_, vocabulary_;
 };
 
 }  // namespace vitpar::dist

@@ -4,7 +4,7 @@
 
 #include "vitpar/models/gpt.h"
 #include "vitpar/models/vit.h"
-#include "vitpar/schedule/schedule.h"
+#include "vitpar/schedule/vocabulary.h"
 
 namespace vitpar::models {
 
@@ -31,8 +31,10 @@ struct Costs {
     return {total(embedding) / unit, total(head) / unit};
   }
 
-  // For the planner, from each stage's count of layers.
-  schedule::Costs by_stage(const std::vector<int64_t>& counts) const {
+  // For the planner. With a vocabulary variant, the `ranks` pipeline ranks share the head.
+  schedule::Costs by_stage(const std::vector<int64_t>& counts,
+                           schedule::Vocabulary variant = schedule::Vocabulary::none,
+                           int ranks = 1) const {
     schedule::Costs costs{{counts.size(), {0, 0, 0, 0, 0}}};
     const auto add = [](schedule::StageCosts& sum, const schedule::StageCosts& part, double times) {
       sum.forward += times * part.forward;
@@ -47,7 +49,14 @@ struct Costs {
       add(costs.stages[stage], each, static_cast<double>(counts[stage]));
     }
     add(costs.stages.front(), embedding, 1);
-    add(costs.stages.back(), head, 1);
+    if (variant == schedule::Vocabulary::none) {
+      add(costs.stages.back(), head, 1);
+    } else {
+      const double early = variant == schedule::Vocabulary::one_barrier ? head.backward : 0;
+      costs.vocabulary = {.softmax = (head.forward + early) / ranks,
+                          .table = (head.backward - early + head.weight) / ranks,
+                          .held = head.held_for_weight / ranks};
+    }
     return costs;
   }
 };

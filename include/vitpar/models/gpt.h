@@ -25,24 +25,26 @@ class Gpt : public torch::nn::Module {
       : options_(options), scope_(scope) {
     const auto& shape = options.transformer.checked();
     const auto stages = cut.checked(shape.layers, scope.mesh);
-    const nn::VocabularyOptions table{options.vocab_size, shape.hidden, shape.init_std,
-                                      options.vocab_row_multiple, options.label_smoothing};
-    const bool first = stages.is_on(0, scope.mesh);
-    const bool last = stages.is_on(stages.last(), scope.mesh);
+    const bool spread = stages.vocabulary_parallel;
+    const nn::VocabularyOptions table{options.vocab_size,      shape.hidden,
+                                      shape.init_std,          options.vocab_row_multiple,
+                                      options.label_smoothing, spread};
+    const bool embeds = spread || stages.is_on(0, scope.mesh);
+    const bool predicts = spread || stages.is_on(stages.last(), scope.mesh);
     std::shared_ptr<nn::Vocabulary> input_table;
-    if (first || (last && options.tied)) {
+    if (embeds || (predicts && options.tied)) {
       input_table = scope.add<nn::Vocabulary>(*this, "embedding", table);
-      if (options.tied && stages.count() > 1) {
+      if (options.tied && (spread || stages.count() > 1)) {
         dist::tie(input_table->weight(), (scope / "embedding").path);
       }
     }
-    if (first) {
-      embedding_ = input_table;
+    embedding_ = embeds ? input_table : nullptr;
+    if (stages.is_on(0, scope.mesh)) {
       positions_ =
           scope.add<nn::PositionEmbedding>(*this, "positions", options.max_positions, shape);
     }
     transformer_ = scope.add<nn::Transformer>(*this, "transformer", shape, stages);
-    if (last) {
+    if (predicts) {
       head_ = options.tied ? input_table : scope.add<nn::Vocabulary>(*this, "head", table);
     }
   }
@@ -77,13 +79,22 @@ class Gpt : public torch::nn::Module {
     return head().loss_sum(hidden_states(tokens, microbatch), targets, microbatch);
   }
 
-  // One of this rank's stages, to hidden states. Stage 0 takes the tokens.
+  // One of this rank's stages, to hidden states. Stage 0 takes the tokens, or with vocabulary
+  // parallelism the sum of the ranks' `embedding().embed`.
   at::Tensor forward(int stage, at::Tensor x, const ops::Microbatch& microbatch) const {
-    if (stage == 0 && embedding_) {
-      check(x, microbatch);
-      x = positions_->forward(embedding_->embed(x, microbatch), microbatch);
+    if (stage == 0 && positions_) {
+      if (!transformer_->stages().vocabulary_parallel) {
+        check(x, microbatch);
+        x = embedding_->embed(x, microbatch);
+      }
+      x = positions_->forward(x, microbatch);
     }
     return transformer_->forward(stage, std::move(x), microbatch);
+  }
+
+  const nn::Vocabulary& embedding() const {
+    require(embedding_ != nullptr, "Gpt: only the first stage's rank has the embedding");
+    return *embedding_;
   }
 
   // What takes the last stage's hidden states.

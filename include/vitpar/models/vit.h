@@ -36,6 +36,7 @@ class Vit : public torch::nn::Module {
             options.patch_elements, " elements and ", options.classes, " classes");
     const auto& shape = options.transformer.checked();
     const int64_t hidden = shape.hidden;
+    require(!cut.vocabulary_parallel, "Vit: there is no vocabulary to spread over the pipeline");
     const auto stages = cut.checked(shape.layers, scope.mesh);
     if (stages.is_on(0, scope.mesh)) {
       if (options.pooling == Pooling::class_token) {

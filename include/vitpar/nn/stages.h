@@ -15,8 +15,9 @@ namespace vitpar::nn {
 
 // How a pipeline cuts a model. The default is no cut.
 struct Stages {
-  std::vector<int> ranks{0};    // the pipeline rank of each stage, as in its schedule
-  std::vector<int64_t> layers;  // of each stage; left empty: as even as can be
+  std::vector<int> ranks{0};         // the pipeline rank of each stage, as in its schedule
+  std::vector<int64_t> layers;       // of each stage; left empty: as even as can be
+  bool vocabulary_parallel = false;  // whether all the ranks share a language model's two tables
 
   int count() const { return static_cast<int>(ranks.size()); }
   int last() const { return count() - 1; }
@@ -29,7 +30,8 @@ struct Stages {
     require(count() > 0 && std::ranges::max(ranks) + 1 == mesh.pipeline().size(), "the mesh has ",
             mesh.pipeline().size(), " pipeline ranks, but the model's stages are on ranks ",
             c10::Join(", ", ranks), "; give it the schedule's `rank_of_stage`");
-    Stages full{ranks, layers.empty() ? schedule::distribute_layers(total, ranks) : layers};
+    Stages full{ranks, layers.empty() ? schedule::distribute_layers(total, ranks) : layers,
+                vocabulary_parallel};
     require(full.layers.size() == ranks.size() && std::ranges::min(full.layers) >= 0 &&
                 std::reduce(full.layers.begin(), full.layers.end()) == total,
             "the counts ", c10::Join(", ", full.layers), " do not cut ", total, " layers into ",

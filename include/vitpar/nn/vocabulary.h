@@ -1,8 +1,8 @@
 #pragma once
 
 #include "vitpar/nn/scope.h"
-#include "vitpar/ops/cross_entropy.h"
 #include "vitpar/ops/embedding.h"
+#include "vitpar/ops/head.h"
 #include "vitpar/ops/linear.h"
 #include "vitpar/ops/microbatch.h"
 
@@ -16,18 +16,26 @@ struct VocabularyOptions {
   // result.
   int64_t row_multiple = 128;
   double label_smoothing = 0;  // of the loss in training mode
+  bool over_pipeline = false;  // whether the pipeline ranks cut the rows too
 };
 
 // A table with a row for each token: an input embedding, an output head, or both when they are
-// tied. The tensor ranks cut its rows.
+// tied. The tensor ranks cut its rows, and optionally the pipeline ranks before them. `embed` and
+// `logits` then give this pipeline rank's part of a sum.
 class Vocabulary : public torch::nn::Module {
  public:
   Vocabulary(const Scope& scope, const VocabularyOptions& options)
-      : label_smoothing_(options.label_smoothing) {
+      : label_smoothing_(options.label_smoothing),
+        pipeline_(options.over_pipeline ? scope.mesh.vocabulary() : dist::Group()) {
     require(options.size > 0, "a vocabulary needs a token; got the size ", options.size);
-    const auto table =
-        scope.cut({"weight", {options.size, options.hidden}, {.std = options.init_std}}, 0);
-    shard_ = {options.size, table.box[0]};
+    const auto& tensor = scope.mesh.tensor();
+    shard_ = {options.size, split(options.size, int64_t{pipeline_.size()} * tensor.size(),
+                                  int64_t{pipeline_.rank()} * tensor.size() + tensor.rank())};
+    const dist::Record table{"weight",
+                             {options.size, options.hidden},
+                             {.std = options.init_std},
+                             dist::Role::cut,
+                             {shard_.held, {0, options.hidden}}};
     weight_ = register_parameter("weight", scope.parameter({table}, options.row_multiple));
   }
 
@@ -41,33 +49,36 @@ class Vocabulary : public torch::nn::Module {
   // hidden: [batch, residual tokens, hidden]. Returns [batch, local_tokens, size] on each tensor
   // rank.
   at::Tensor logits(const at::Tensor& hidden, const ops::Microbatch& microbatch) const {
-    const auto own = own_logits(hidden, microbatch).narrow(-1, 0, shard_.held.size());
-    const auto placed =
-        at::constant_pad_nd(own, {shard_.held.begin, shard_.size - shard_.held.end});
-    return dist::sum(placed, microbatch.layout.mesh().tensor(), dist::Loss::same);
+    const auto link = microbatch.layout.tensor_link();
+    const auto own =
+        ops::linear(hidden, weight_, {}, {ops::Parallel::column, link, microbatch.deferred});
+    const auto placed = at::constant_pad_nd(own.narrow(-1, 0, shard_.held.size()),
+                                            {shard_.held.begin, shard_.size - shard_.held.end});
+    return dist::sum(placed, link.tensor, dist::Loss::same);
   }
 
-  // The sum of the cross-entropies of the local tokens, the same on each tensor rank. It goes
-  // through one buffer, of this rank's logits only. targets: int64 [batch, local_tokens], with
+  // The sum of the cross-entropies of the local tokens, the same on each rank that holds rows. It
+  // goes through one buffer, of this rank's logits only. targets: int64 [batch, local_tokens], with
   // `ops::kIgnoreTarget` where there is none.
   at::Tensor loss_sum(const at::Tensor& hidden, const at::Tensor& targets,
                       const ops::Microbatch& microbatch) const {
-    return ops::cross_entropy_sum(own_logits(hidden, microbatch), targets,
-                                  {.classes = shard_,
-                                   .group = microbatch.layout.mesh().tensor(),
-                                   .label_smoothing = is_training() ? label_smoothing_ : 0,
-                                   .overwrite_logits = true});
+    return ops::head_loss_sum(hidden, weight_, targets, head_options(microbatch), pipeline_,
+                              microbatch.deferred);
+  }
+
+  // The first step of the same, for a pipeline's S pass.
+  ops::HeadShard begin_loss(const at::Tensor& hidden, const at::Tensor& targets,
+                            const ops::Microbatch& microbatch) const {
+    return {hidden, weight_, targets, head_options(microbatch)};
   }
 
  private:
-  // With the padding's columns.
-  at::Tensor own_logits(const at::Tensor& hidden, const ops::Microbatch& microbatch) const {
-    return ops::linear(
-        hidden, weight_, {},
-        {ops::Parallel::column, microbatch.layout.tensor_link(), microbatch.deferred});
+  ops::HeadOptions head_options(const ops::Microbatch& microbatch) const {
+    return {shard_, is_training() ? label_smoothing_ : 0, microbatch.layout.tensor_link()};
   }
 
   double label_smoothing_;
+  dist::Group pipeline_;
   ops::VocabularyShard shard_;
   at::Tensor weight_;
 };

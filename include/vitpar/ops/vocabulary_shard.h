@@ -5,14 +5,19 @@
 #include <utility>
 
 #include "vitpar/core/error.h"
-#include "vitpar/dist/tensor.h"
+#include "vitpar/dist/group.h"
 
 namespace vitpar::ops {
 
-// One rank's part of a vocabulary, or of any other set of classes that the tensor ranks cut.
+// One rank's part of a vocabulary, or of any other set of classes that ranks cut.
 struct VocabularyShard {
   int64_t size = 0;  // of the whole
   Span held{0, size};
+
+  // This rank's part of an even cut.
+  static VocabularyShard of(int64_t size, const dist::Group& group) {
+    return {size, split(size, group.size(), group.rank())};
+  }
 
   // Throws on the CPU, and stops the device on a GPU, without waiting for it.
   void check(const at::Tensor& ids) const {

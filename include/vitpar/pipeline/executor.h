@@ -38,7 +38,7 @@ class Executor {
   std::vector<schedule::Interval> timings() const;
 
  private:
-  dist::Group pipeline_;
+  dist::Mesh mesh_;
   schedule::Schedule schedule_;
   std::vector<schedule::Instruction> program_;
   std::shared_ptr<const Stopwatch> stopwatch_;

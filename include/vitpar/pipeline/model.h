@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "vitpar/dist/parameter.h"
+#include "vitpar/ops/head.h"
 
 namespace vitpar::pipeline {
 
@@ -29,6 +30,11 @@ struct Loss {
   int64_t count = 0;
 };
 
+struct Head {
+  ops::HeadShard shard;
+  int64_t count = 0;  // as in `Loss`
+};
+
 // A model as a pipeline sees it.
 struct Model {
   // One stage, on the rank that holds it. Stage 0 is given no inputs and reads its own.
@@ -38,6 +44,12 @@ struct Model {
   std::function<std::vector<TensorSpec>(const Call&)> inputs;
   // Of the last stage's outputs.
   std::function<Loss(const Tensors& outputs, const Call&)> loss;
+
+  // A schedule with vocabulary passes calls these two on every rank, and never `loss`. Stage 0 is
+  // then given the sum of the ranks' `embed`. The last stage returns one tensor, which `inputs`
+  // declares for the stage after it, and every rank's `head` is given that.
+  std::function<at::Tensor(const Call&)> embed;
+  std::function<Head(const at::Tensor& hidden, const Call&)> head;
 };
 
 }  // namespace vitpar::pipeline

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
+#include <map>
+#include <utility>
 
 #include "vitpar/core/span.h"
 #include "vitpar/pipeline/executor.h"
@@ -47,7 +48,8 @@ class Plan {
   Executor executor_;
   double simulated_idle_;
   int64_t steps_ = 0;
-  std::vector<schedule::StageCosts> spent_;  // seconds in the timed steps, by stage
+  std::map<std::pair<schedule::PassKind, int>, double>
+      spent_;  // seconds in the timed steps, by stage
   double busy_ = 0;
   double elapsed_ = 0;
 };

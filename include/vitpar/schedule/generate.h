@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "vitpar/schedule/schedule.h"
+#include "vitpar/schedule/vocabulary.h"
 
 namespace vitpar::schedule {
 
@@ -51,6 +51,8 @@ struct Request {
   std::optional<double> memory_limit;
   // How long the planner may search, as a multiple of its usual number of steps.
   double effort = 1;
+  // The limit above is for the schedule before `with_vocabulary`; see `vocabulary_memory`.
+  Vocabulary vocabulary = Vocabulary::none;
 };
 
 // What one microbatch holds on each rank. A stage counts with the larger of its two held sizes.
@@ -59,6 +61,9 @@ std::vector<double> microbatch_memory(Kind kind, const Request& request);
 // The peak that 1F1B would have: the most, over ranks r, of (ranks - r) times what one microbatch
 // holds on rank r. A V holds `ranks` microbatches on every rank, and `zb_2p` gets twice as much.
 double default_memory_limit(Kind kind, const Request& request);
+
+// The most that the request's vocabulary passes and their delays add to a rank's peak.
+double vocabulary_memory(Kind kind, const Request& request);
 
 // A valid schedule of that kind, for any counts. The same request gives the same schedule
 // everywhere. Throws an InputError if the memory limit cannot hold one microbatch.

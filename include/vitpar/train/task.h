@@ -49,6 +49,9 @@ class Task {
   virtual Sums judge(const at::Tensor& output, const at::Tensor& targets,
                      const ops::Microbatch& microbatch) = 0;
 
+  // The model, if it has tables to spread over the pipeline.
+  virtual const models::Gpt* language_model() const { return nullptr; }
+
   // What to show of the trained model, if anything. Every rank calls it.
   virtual std::string showcase() { return {}; }
 };

@@ -1,0 +1,113 @@
+#include "vitpar/ops/head.h"
+
+#include <ATen/ATen.h>
+
+#include <optional>
+
+#include "vitpar/dist/differentiable.h"
+#include "vitpar/ops/accumulate.h"
+
+namespace vitpar::ops {
+namespace {
+
+at::Tensor checked_logits(const at::Tensor& hidden, const at::Tensor& weight,
+                          const at::Tensor& targets) {
+  require(hidden.dim() > 0 && weight.dim() == 2 && hidden.size(-1) == weight.size(1) &&
+              hidden.dtype() == weight.dtype(),
+          "head: hidden states of ", hidden.dtype(), hidden.sizes(), " do not fit a weight of ",
+          weight.dtype(), weight.sizes());
+  require(hidden.sizes().slice(0, hidden.dim() - 1) == targets.sizes() &&
+              targets.scalar_type() == at::kLong,
+          "head: hidden states of shape ", hidden.sizes(),
+          " need an int64 target for each row; got ", targets.dtype(), targets.sizes());
+  return hidden.reshape({targets.numel(), weight.size(1)}).mm(weight.detach().t());
+}
+
+}  // namespace
+
+HeadShard::HeadShard(const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& targets,
+                     const HeadOptions& options)
+    : options_(options),
+      weight_(weight),
+      hidden_(options.link.gather(hidden.detach())()),
+      exps_(checked_logits(hidden_, weight, targets)),
+      softmax_(exps_, targets.flatten(), options.classes, options.label_smoothing) {
+  softmax_.merge(options.link.tensor).wait();
+}
+
+void HeadShard::multiply_early() {
+  if (!product_.defined()) {
+    product_ = exps_.mm(weight_.detach());
+  }
+}
+
+dist::Pending HeadShard::hidden_gradient(const at::Tensor& factor) {
+  multiply_early();
+  const auto [scale, column, label, floor] = softmax_.gradient(factor);
+  const auto grad = widen(std::exchange(product_, {})).mul_(scale);
+  const auto held = weight_.detach().narrow(0, 0, options_.classes.held.size());
+  if (held.size(0) > 0) {
+    grad.addcmul_(held.index_select(0, column.flatten()), label);
+  }
+  if (floor.defined()) {
+    grad.addcmul_(floor, held.sum(0, /*keepdim=*/true, grad.scalar_type()), -1);
+  }
+  return options_.link.reduce(grad.view(hidden_.sizes()));
+}
+
+at::Tensor HeadShard::contribute_weight_gradient(const at::Tensor& factor,
+                                                 dist::DeferredWork* queue) const {
+  const auto add = [exps = exps_, rows = hidden_.reshape({exps_.size(0), weight_.size(1)}),
+                    terms = softmax_.gradient(factor),
+                    held = options_.classes.held.size()](const at::Tensor& sum) {
+    accumulate_product(sum, exps.t(), (rows * terms.scale).to(exps.scalar_type()));
+    if (held > 0) {
+      sum.index_add_(0, terms.column.flatten(), (rows * terms.label).to(sum.scalar_type()));
+    }
+    if (terms.floor.defined()) {
+      sum.narrow(0, 0, held).sub_((rows * terms.floor).sum(0));
+    }
+  };
+  return dist::contribute(weight_, add, queue);
+}
+
+at::Tensor head_loss_sum(const at::Tensor& hidden, const at::Tensor& weight,
+                         const at::Tensor& targets, const HeadOptions& options,
+                         const dist::Group& group,
+                         const std::shared_ptr<dist::DeferredWork>& deferred) {
+  require(options.classes.held.size() == options.classes.size || group.size() > 1 ||
+              options.link.tensor.size() > 1,
+          "head_loss_sum: this rank holds ", options.classes.held, " of ", options.classes.size,
+          " classes; pass the group that holds the others");
+  require(options.classes.held.size() < options.classes.size || options.classes.size == 1 ||
+              group.size() == 1,
+          "head_loss_sum: this rank holds all ", options.classes.size, " classes, but ",
+          group.size(), " ranks are to share them; see VocabularyShard::of");
+  const auto kept = std::make_shared<std::optional<HeadShard>>();
+  // The saved tensors are there for autograd's checks: of a second backward, and of changes in
+  // place.
+  const auto backward = [kept, group, deferred](const dist::BackwardCall& in) {
+    require(kept->has_value(), "head_loss_sum: the graph serves one backward");
+    HeadShard head = std::move(**kept);
+    kept->reset();
+    // The sums over the ranks overlap the weight's product.
+    dist::Pending hidden_gradient = [] { return at::Tensor(); };
+    if (in.needed[0]) {
+      hidden_gradient = head.hidden_gradient(in.grads[0]);
+      if (group.size() > 1) {
+        const auto part = hidden_gradient();
+        hidden_gradient = dist::after(group.all_reduce(part), [part] { return part; });
+      }
+    }
+    const auto weight_gradient =
+        in.needed[1] ? head.contribute_weight_gradient(in.grads[0], deferred.get()) : at::Tensor();
+    return Tensors{hidden_gradient(), weight_gradient};
+  };
+  return dist::differentiable({hidden, weight}, [&]() -> dist::Taped {
+    const HeadShard& head = kept->emplace(hidden, weight, targets, options);
+    head.merge(group).wait();
+    return {{head.loss_sum()}, {hidden, weight}, backward};
+  })[0];
+}
+
+}  // namespace vitpar::ops

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "mail.h"
+#include "stopwatch.h"
+#include "tape.h"
+#include "vitpar/pipeline/model.h"
+#include "vitpar/schedule/transfers.h"
+
+namespace vitpar::pipeline {
+
+// One rank's vocabulary passes and their collectives, during one run. To the stages, the embedding
+// is a stage before the first and the head one after the last: they meet only in the mail.
+class VocabularyPasses {
+ public:
+  VocabularyPasses(const dist::Group& group, const schedule::Schedule& schedule, const Model& model,
+                   double scale, Mail& mail, Loss& total);
+
+  // Marks the stopwatch once the pass's inputs are there.
+  void run(const schedule::Pass& pass, Stopwatch& stopwatch);
+  void post(const schedule::Collective& collective);
+
+ private:
+  struct Microbatch {
+    Tape embedding;
+    TensorSpec embedded;
+    at::Tensor to_sum;  // from a pass to its collective
+    std::optional<Head> head;
+    dist::Work statistics;
+  };
+
+  void finish_head(Microbatch& state);
+  void add_table_gradient(const ops::HeadShard& head) const;
+  void sum_to(int root, const Mail::Address& address, const at::Tensor& part);
+  void broadcast_from(int root, const Mail::Address& address, const TensorSpec& spec);
+
+  const dist::Group& group_;
+  int stages_;
+  int first_rank_, last_rank_;
+  bool trains_, combines_;
+  const Model& model_;
+  at::Tensor scale_;
+  Mail& mail_;
+  Loss& total_;
+  std::map<int, Microbatch> microbatches_;
+};
+
+}  // namespace vitpar::pipeline
