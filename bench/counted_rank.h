@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 #include <c10/core/CPUAllocator.h>
 #include <malloc.h>
@@ -7,7 +8,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <iterator>
+#include <sstream>
 
+#include "vitpar/config/command.h"
 #include "vitpar/dist/world.h"
 
 namespace vitpar::bench {
@@ -42,6 +46,21 @@ inline dist::World join_counted() {
   mallopt(M_TRIM_THRESHOLD, -1);
   at::set_num_threads(1);
   return dist::join({.device = at::kCPU});
+}
+
+inline config::Settings gpt_settings(const std::string& flags) {
+  std::istringstream words(flags);
+  return config::parse(config::Program::gpt, {std::istream_iterator<std::string>(words), {}})
+      .settings;
+}
+
+// Each rank's peak since it was last set, less `base`, in MiB.
+inline std::vector<double> gather_peaks(const dist::World& world, int64_t base) {
+  std::vector<double> peaks(world.size());
+  const auto own =
+      at::tensor(static_cast<double>(CountingAllocator::peak - base) / 0x1p20, at::kDouble);
+  world.all().all_gather(at::from_blob(peaks.data(), {world.size()}, at::kDouble), own).wait();
+  return peaks;
 }
 
 }  // namespace vitpar::bench

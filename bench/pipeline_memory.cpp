@@ -1,16 +1,11 @@
 // Each pipeline rank's peak of activation memory in a step of the trainer, beside the simulator's.
-// Run it with no arguments; it starts its own ranks.
-
-#include <ATen/ATen.h>
+// Run it with no arguments; it starts its own ranks, and fails if a rank is off by more than 10%.
 
 #include <cstdio>
 #include <filesystem>
 #include <iostream>
-#include <iterator>
-#include <sstream>
 
 #include "counted_rank.h"
-#include "vitpar/config/command.h"
 #include "vitpar/train/launcher.h"
 #include "vitpar/train/trainer.h"
 
@@ -19,56 +14,65 @@ namespace {
 using namespace vitpar;
 using bench::CountingAllocator;
 
-constexpr int kRanks = 2;
 constexpr int kMicrobatchSize = 2;
 
-void measure(const dist::World& world, const std::string& schedule, const std::string& more = "") {
-  std::istringstream flags(concat(
-      "--mock-data --num-layers 8 --hidden-size 256 --num-attention-heads 4 --seq-length 256"
-      " --vocab-size 256 --hidden-dropout 0 --attention-dropout 0 --lr 1e-4 --train-iters 2"
-      " --untie-embeddings-and-output-weights --micro-batch-size ",
-      kMicrobatchSize, " --global-batch-size ", 4 * kMicrobatchSize,
-      " --pipeline-model-parallel-size ", kRanks, " --pipeline-schedule ", schedule, " ", more));
-  const std::vector<std::string> words(std::istream_iterator<std::string>(flags), {});
-  train::Trainer trainer(config::parse(config::Program::gpt, words).settings, world);
+// Returns whether every rank is within 10%.
+bool measure(const dist::World& world, const std::string& schedule) {
+  const int ranks = world.size();
+  train::Trainer trainer(
+      bench::gpt_settings(concat(
+          "--mock-data --hidden-size 256 --num-attention-heads 4 --seq-length 256 --vocab-size 256"
+          " --hidden-dropout 0 --attention-dropout 0 --untie-embeddings-and-output-weights"
+          " --lr 1e-4 --train-iters 1 --num-layers ",
+          4 * ranks, " --micro-batch-size ", kMicrobatchSize, " --global-batch-size ",
+          2 * ranks * kMicrobatchSize, " --pipeline-model-parallel-size ", ranks,
+          " --pipeline-schedule ", schedule)),
+      world);
   const int64_t before = CountingAllocator::peak = CountingAllocator::live.load();
   trainer.step();
-  const auto own = at::tensor(CountingAllocator::peak - before, at::kLong);
-  const auto peaks = at::empty({kRanks}, at::kLong);
-  world.all().all_gather(peaks, own).wait();
-  if (world.rank() > 0) {
-    return;
+  const auto peaks = bench::gather_peaks(world, before);
+  auto simulated = simulate(trainer.plan().schedule(), trainer.plan().request().costs).peak_memory;
+  std::vector<double> ratios;
+  for (int rank = 0; rank < ranks; ++rank) {
+    simulated[rank] *= kMicrobatchSize / 0x1p20;
+    ratios.push_back(peaks[rank] / simulated[rank]);
   }
-  const auto& plan = trainer.plan();
-  const auto simulated = simulate(plan.schedule(), plan.request().costs).peak_memory;
-  std::printf("| `%s%s%s` |", schedule.c_str(), more.empty() ? "" : " ", more.c_str());
-  for (int rank = 0; rank < kRanks; ++rank) {
-    const double measured = peaks[rank].item<double>();
-    const double expected = kMicrobatchSize * simulated[rank];
-    std::printf(" %.1f | %.1f | **%.2f** |", measured / 0x1p20, expected / 0x1p20,
-                measured / expected);
+  const auto [least, most] = std::ranges::minmax(ratios);
+  if (world.rank() == 0) {
+    std::printf("| %d | `%s` | %.1f | %.1f | **%.2f** to **%.2f** |\n", ranks, schedule.c_str(),
+                std::ranges::max(peaks), std::ranges::max(simulated), least, most);
   }
-  std::printf("\n");
+  return least >= 0.9 && most <= 1.1;
 }
 
 }  // namespace
 
 int main(int argc, char** /*argv*/) try {
   if (argc == 1) {
-    return train::launch_local(kRanks, {std::filesystem::read_symlink("/proc/self/exe"), "rank"});
+    std::cout << "| ranks | schedule | fullest rank, MiB | simulated | ratio, over the ranks |\n"
+                 "| ---: | --- | ---: | ---: | ---: |\n"
+              << std::flush;
+    const std::string self = std::filesystem::read_symlink("/proc/self/exe");
+    const int status = train::launch_local(2, {self, "rank"});
+    return std::max(status, train::launch_local(4, {self, "rank"}));
   }
   const auto world = bench::join_counted();
-  if (world.rank() == 0) {
-    std::printf(
-        "| schedule | rank 0, MiB | simulated | ratio | rank 1, MiB | simulated | ratio |\n"
-        "| --- | ---: | ---: | ---: | ---: | ---: | ---: |\n");
-  }
+  bool close = true;
   for (const auto kind : schedule::all_kinds) {
-    measure(world, std::string(name_of(kind)));
+    close &= measure(world, std::string(name_of(kind)));
   }
-  measure(world, "zb-v", "--swiglu --position-embedding-type rope --hidden-dropout 0.1");
-  measure(world, "zb-v", "--recompute-granularity selective");
-  return 0;
+  if (world.size() == 2) {
+    close &= measure(world, "zb-v --swiglu --position-embedding-type rope --hidden-dropout 0.1");
+    close &= measure(world, "zb-v --recompute-granularity selective");
+  } else {
+    // The one layer that is being recomputed outweighs all that the simulator counts for 1F1B.
+    measure(world, "1f1b --recompute-granularity full");
+    measure(world, "zb-v --recompute-granularity full");
+    measure(world, "zb-h1 --recompute-granularity full");
+  }
+  std::fflush(stdout);
+  world.all().barrier();
+  return close ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << "error: " << error.what() << '\n';
   return 1;

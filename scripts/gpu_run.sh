@@ -33,7 +33,9 @@ step() {
   fi
 }
 
-step 170 test/vitpar_tests '[device],[gpu]'
+# The cases are small and wait mostly for the host, so the shards share the device.
+tests="seq 0 7 | xargs -P 8 -n 1 test/vitpar_tests '[device],[gpu]' --shard-count 8 --shard-index"
+step 170 bash -c "$tests"
 short=(--device "$device" --train-iters 20)
 step 25 bin/pretrain_gpt --preset gpt-tiny --mock-data "${short[@]}" --bf16
 step 25 bin/pretrain_gpt --preset gpt-tiny --mock-data "${short[@]}" --nproc 2

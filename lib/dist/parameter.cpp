@@ -126,6 +126,8 @@ std::vector<Piece> pieces(const std::string& name, const at::Tensor& parameter) 
 void tie(const at::Tensor& parameter, const std::string& name) {
   require(parameter.defined() && parameter.is_leaf() && !name.empty(),
           "tie: needs a parameter and a name");
+  require(annotate(parameter).sink.expired(), "tie: the weight for ", name,
+          " has an optimizer already; tie it before making that");
   annotate(parameter).tie = name;
 }
 

@@ -10,38 +10,57 @@
 namespace vitpar::optim {
 namespace {
 
-// Never 0. Ranks that hold different boxes of a tied table have no element in common.
+dist::Record record_of(const at::Tensor& parameter) {
+  return dist::pieces("", parameter).front().record;
+}
+
+bool is_cut(const at::Tensor& parameter) { return record_of(parameter).role == dist::Role::cut; }
+
+// Never 0.
+int64_t hash_of(const std::string& text) {
+  return static_cast<int64_t>(std::hash<std::string>()(text) | 1U);
+}
+
+// Ranks that hold different boxes of a tied table have no element in common.
 int64_t tie_key(const at::Tensor& parameter) {
-  std::string name = dist::tie_of(parameter);
-  const auto record = dist::pieces(name, parameter).front().record;
-  if (record.role == dist::Role::cut) {
-    name += c10::Join("", record.box);
-  }
-  return static_cast<int64_t>(std::hash<std::string>()(name) | 1U);
+  return hash_of(dist::tie_of(parameter) +
+                 (is_cut(parameter) ? c10::Join("", record_of(parameter).box) : ""));
+}
+
+int64_t likeness(const at::Tensor& parameter) {
+  return hash_of(concat(parameter.sizes(), parameter.scalar_type(), parameter.requires_grad()));
 }
 
 }  // namespace
 
 Ties::Ties(const std::vector<Copy>& copies, const dist::Group& pipeline) : pipeline_(pipeline) {
-  // Rows of a key, a size and a type, padded with zeros.
+  // Rows of a key and a likeness, padded with zeros.
   const auto most = at::tensor(std::ssize(copies), at::kLong);
   pipeline.all_reduce(most, dist::Reduce::max).wait();
-  const auto own = at::zeros({most.item<int64_t>() + 1, 3}, at::kLong);
+  const auto own = at::zeros({most.item<int64_t>() + 1, 2}, at::kLong);
   std::map<int64_t, Tie> by_key;
   for (int64_t row = 0; const auto& copy : copies) {
     const int64_t key = tie_key(copy.parameter);
-    own[row++] =
-        at::tensor({key, copy.value.numel(), static_cast<int64_t>(copy.value.scalar_type())});
+    own[row++] = at::tensor({key, likeness(copy.parameter)});
     by_key[key].own.push_back(copy);
   }
-  const auto all = at::empty({pipeline.size(), own.size(0), 3}, at::kLong);
+  const auto all = at::empty({pipeline.size(), own.size(0), 2}, at::kLong);
   pipeline.all_gather(all, own).wait();
 
+  const auto keys = all.select(2, 0);
+  const auto single = keys.unsqueeze(2).eq(keys.flatten()).sum(2).eq(1);
+  single[pipeline.rank()].zero_();
   for (auto& [key, tie] : by_key) {
-    const auto matches = all.select(2, 0).eq(key);
-    const auto rows = all.index({matches});
-    require(rows.eq(rows[0]).all().item<bool>(), "the weights that are tied as ",
-            dist::tie_of(tie.own.front().parameter), " differ in size or type");
+    const auto& parameter = tie.own.front().parameter;
+    const auto matches = keys.eq(key);
+    const auto alike = all.select(2, 1).eq(likeness(parameter));
+    require(alike.index({matches}).all().item<bool>(), "the weights that are tied as ",
+            dist::tie_of(parameter), " differ in shape, in type or in whether they are frozen");
+    require(
+        is_cut(parameter) || matches.sum().item<int64_t>() > 1 ||
+            !(alike & single).any().item<bool>(),
+        "only one weight is tied as ", dist::tie_of(parameter),
+        ", and another pipeline rank has one like it under a name of its own; give both one name");
     for (int rank = 0; rank < pipeline.size(); ++rank) {
       if (matches[rank].any().item<bool>()) {
         tie.holders.push_back(rank);

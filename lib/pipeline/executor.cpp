@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "agreement.h"
 #include "mail.h"
 #include "stopwatch.h"
 #include "tape.h"
@@ -22,6 +23,7 @@ class Run {
   Run(const dist::Mesh& mesh, const schedule::Schedule& schedule, const Model& model, double scale,
       Stopwatch& stopwatch)
       : pipeline_(mesh.pipeline()),
+        rank_of_stage_(schedule.rank_of_stage),
         last_stage_(schedule.stages() - 1),
         defers_(schedule.has(PassKind::weight)),
         record_(defers_ || schedule.has(PassKind::full_backward)),
@@ -136,7 +138,14 @@ class Run {
     Tensors outputs = model_.forward(tape.begin(std::move(inputs)), call);
     if (stage < last_stage_ || vocabulary_) {
       check_outputs(outputs, call);
-      mail_.put({false, stage + 1, microbatch}, tape.end(std::move(outputs)));
+      outputs = tape.end(std::move(outputs));
+      // The next stage may change its inputs, so it gets copies here too, as on another rank.
+      if (stage < last_stage_ && rank_of_stage_[stage + 1] == pipeline_.rank()) {
+        for (auto& output : outputs) {
+          output = output.clone(at::MemoryFormat::Contiguous);
+        }
+      }
+      mail_.put({false, stage + 1, microbatch}, std::move(outputs));
     } else {
       const Loss loss = model_.loss(outputs, call);
       require(loss.sum.defined() && loss.sum.numel() == 1 && loss.sum.is_floating_point(),
@@ -163,6 +172,7 @@ class Run {
   }
 
   const dist::Group& pipeline_;
+  const std::vector<int>& rank_of_stage_;
   int last_stage_;
   bool defers_;
   bool record_;
@@ -185,7 +195,9 @@ Executor::Executor(const dist::Mesh& mesh, schedule::Schedule schedule,
           schedule_.ranks(), " ranks, but the mesh has ", mesh_.pipeline().size(),
           " pipeline ranks");
   schedule::validate(schedule_, costs);
-  program_ = std::move(schedule::place_transfers(schedule_, costs)[mesh_.pipeline().rank()]);
+  auto program = schedule::place_transfers(schedule_, costs);
+  require_same_program(program, mesh.pipeline());
+  program_ = std::move(program[mesh.pipeline().rank()]);
 }
 
 std::vector<int> Executor::stages() const {
@@ -200,8 +212,11 @@ std::vector<int> Executor::stages() const {
 
 Loss Executor::run(const Model& model, double scale) {
   const auto stopwatch = std::make_shared<Stopwatch>(mesh_.device());
-  stopwatch->mark();
   Run run(mesh_, schedule_, model, scale, *stopwatch);
+  if (stopwatch_ == nullptr) {
+    require_same_inputs(schedule_, model, mesh_.pipeline());
+  }
+  stopwatch->mark();
   for (const auto& instruction : program_) {
     std::visit(run, instruction);
   }

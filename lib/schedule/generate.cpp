@@ -24,7 +24,8 @@ Orders orders_for(Kind kind, const Request& request, const Graph& graph) {
     case Kind::one_f_one_b:
       return alternate(graph, [&](int r) { return p - r; });
     case Kind::interleaved:
-      return interleave(graph);
+      return request.chunks == 1 ? orders_for(Kind::one_f_one_b, request, graph)
+                                 : interleave(graph);
     case Kind::zb_h1:
       return alternate(graph, [&](int r) { return p - r; }, [](int r) { return r; });
     case Kind::zb_h2:
@@ -81,24 +82,19 @@ std::vector<int> placement(Kind kind, int ranks, int chunks) {
   return rank_of_stage;
 }
 
-std::vector<double> microbatch_memory(Kind kind, const Request& request) {
+double default_memory_limit(Kind kind, const Request& request, std::optional<int> pending) {
   const auto rank_of_stage = placement(kind, request.ranks, request.chunks);
   const auto costs = stage_costs(request.costs, static_cast<int>(rank_of_stage.size()));
   std::vector<double> held(request.ranks);
   for (size_t stage = 0; stage < costs.size(); ++stage) {
-    held[rank_of_stage[stage]] +=
-        std::max(costs[stage].held_for_backward, costs[stage].held_for_weight);
+    const int rank = rank_of_stage[stage];
+    const int in_flight =
+        (is_v(kind) ? request.ranks : request.ranks - rank) * (kind == Kind::zb_2p ? 2 : 1);
+    const StageCosts& cost = costs[stage];
+    held[rank] += (pending.value_or(in_flight) - 1) * cost.held_for_backward +
+                  std::max(cost.held_for_backward, cost.held_for_weight);
   }
-  return held;
-}
-
-double default_memory_limit(Kind kind, const Request& request) {
-  const auto held = microbatch_memory(kind, request);
-  double peak = 0;
-  for (int rank = 0; rank < request.ranks; ++rank) {
-    peak = std::max(peak, (is_v(kind) ? request.ranks : request.ranks - rank) * held[rank]);
-  }
-  return kind == Kind::zb_2p ? 2 * peak : peak;
+  return std::ranges::max(held);
 }
 
 double vocabulary_memory(Kind kind, const Request& request) {
@@ -108,7 +104,7 @@ double vocabulary_memory(Kind kind, const Request& request) {
   const auto stages = static_cast<int>(placement(kind, request.ranks, request.chunks).size());
   return request.costs.vocabulary.held +
          vocabulary_delay(request.vocabulary, request.ranks, stages, 0) *
-             std::ranges::max(microbatch_memory(kind, request));
+             default_memory_limit(kind, request, 1);
 }
 
 Schedule generate(Kind kind, const Request& request) {

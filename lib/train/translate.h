@@ -2,7 +2,6 @@
 
 // From the settings to the library's own small structs. The settings have passed `resolve`.
 
-#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <map>
@@ -140,11 +139,8 @@ inline pipeline::PlanOptions plan_options(const config::Settings& settings,
                             .chunks = static_cast<int>(resolved.stages_per_rank),
                             .vocabulary = resolved.vocabulary};
   request.costs = task.costs().by_stage(task.stages().layers, request.vocabulary, request.ranks);
-  if (resolved.max_pending_backward) {
-    request.memory_limit =
-        static_cast<double>(*resolved.max_pending_backward) *
-        std::ranges::max(schedule::microbatch_memory(resolved.schedule, request));
-  }
+  request.memory_limit = default_memory_limit(resolved.schedule, request,
+                                              std::optional<int>(resolved.max_pending_backward));
   const int64_t elements = resolved.micro_batch_size * task.layout().residual().size() *
                            settings.hidden_size.value_or(0);
   return {

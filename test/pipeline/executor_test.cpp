@@ -197,6 +197,75 @@ TEST_CASE("a stage's output is freed once it has been sent", "[pipeline]") {
   CHECK(alive[1] == 0);
 }
 
+TEST_CASE("a stage may change its inputs, wherever the one before it is", "[pipeline]") {
+  const Kind kind = GENERATE(Kind::interleaved, Kind::zb_v);
+  const auto start = noise("weight", {kWidth});
+  const auto expected = with_gradients({start}, [](const Tensors& in) {
+    auto x = in[0].tanh();
+    for (int stage = 1; stage < 4; ++stage) {
+      x = (3 * x).tanh();
+    }
+    return x.sum();
+  });
+  const auto gradients = on_ranks(2, [&](const dist::World& world) {
+    const auto weight = leaf(start);
+    pipeline::Executor(dist::Mesh(world, {.pipeline = 2}), generate(kind, {.ranks = 2}))
+        .run(
+            {[&](const Tensors& in, const Call& /*call*/) {
+               const auto y = (in.empty() ? weight : in[0].mul_(2) + in[1]).tanh();
+               return Tensors{y, y};
+             },
+             [](const Call& /*call*/) {
+               return std::vector<pipeline::TensorSpec>(2, {{kWidth}, at::kDouble});
+             },
+             [](const Tensors& out, const Call& /*call*/) { return pipeline::Loss{out[0].sum()}; }},
+            output_gradient({}, at::kDouble).item<double>());
+    return weight.grad();
+  });
+  CHECK(error(gradients[0], expected[1]) < 1e-12);
+}
+
+TEST_CASE("pipeline ranks that disagree are told so, and do not hang", "[pipeline]") {
+  const auto check = [](const char* message,
+                        const std::function<void(const dist::Mesh&, int)>& body) {
+    CHECK_THROWS_WITH(run_ranks(2,
+                                [&](const dist::World& world) {
+                                  body(dist::Mesh(world, {.pipeline = 2}), world.rank());
+                                }),
+                      ContainsSubstring(message));
+  };
+  check("different schedules", [](const dist::Mesh& mesh, int rank) {
+    const pipeline::Executor executor(
+        mesh, generate(Kind::gpipe, {.ranks = 2, .microbatches = 2 + rank}));
+  });
+  check("other shapes or types for stage 1", [](const dist::Mesh& mesh, int rank) {
+    const Chain chain(2, {rank});
+    auto model = chain.model();
+    model.inputs = [&](const Call& /*call*/) {
+      return std::vector<pipeline::TensorSpec>{{{1 + rank}}};
+    };
+    pipeline::Executor(mesh, generate(Kind::gpipe, {.ranks = 2})).run(model);
+  });
+  const auto tie = [](const dist::Mesh& mesh, const std::string& name, const at::Tensor& weight) {
+    dist::tie(weight, name);
+    return optim::Gradients({{"weight", weight}, {"other", leaf(noise("other", {1}))}}, mesh);
+  };
+  check("differ in shape", [&](const dist::Mesh& mesh, int rank) {
+    tie(mesh, "a", leaf(noise("a", {2 + rank, 3 - rank})));
+  });
+  check("whether they are frozen", [&](const dist::Mesh& mesh, int rank) {
+    tie(mesh, "a", noise("a", {2}).requires_grad_(rank == 0));
+  });
+  check("give both one name", [&](const dist::Mesh& mesh, int rank) {
+    tie(mesh, concat("a", rank), leaf(noise("a", {2})));
+  });
+  check("has an optimizer already", [&](const dist::Mesh& mesh, int /*rank*/) {
+    const auto weight = leaf(noise("a", {2}));
+    const optim::Gradients gradients({{"weight", weight}}, mesh);
+    dist::tie(weight, "a");
+  });
+}
+
 TEST_CASE("a schedule of forwards gives the loss and records nothing", "[pipeline][device]") {
   const auto placement = schedule::placement(Kind::zb_v, 3);
   const auto results = on_ranks(3, [&](const dist::World& world) {
@@ -302,11 +371,6 @@ TEST_CASE("what does not fit a pipeline is named", "[pipeline]") {
   model.inputs = [](const Call& /*call*/) { return std::vector<pipeline::TensorSpec>(3, {{7}}); };
   CHECK_THROWS_WITH(executor.run(model), ContainsSubstring("is Double[1, 5] for microbatch 0, but "
                                                            "Model::inputs declares Float[7]"));
-
-  optim::NamedParameters unequal;
-  dist::tie(unequal.insert("a", leaf(noise("a", {2}))), "both");
-  dist::tie(unequal.insert("b", leaf(noise("b", {3}))), "both");
-  CHECK_THROWS_WITH(optim::Gradients(unequal, mesh), ContainsSubstring("tied as both differ"));
 }
 
 TEST_CASE("all ranks replan once, alike, from the times of all", "[pipeline][device]") {

@@ -117,7 +117,7 @@ TEST_CASE("vocabulary parallelism gives the same run beside the other axes", "[p
 TEST_CASE("vocabulary parallelism has a group of its own, and sums no tied table", "[pipeline]") {
   const auto settings =
       config::parse(Program::gpt,
-                    words(kGpt2 + " --train-iters 1 --micro-batch-size 4 --enable-vocab-parallel"
+                    words(kGpt2 + " --train-iters 3 --micro-batch-size 4 --enable-vocab-parallel"
                                   " --pipeline-model-parallel-size 2"))
           .settings;
   Trace trace;

@@ -7,6 +7,18 @@
 
 namespace vitpar::schedule {
 
+TEST_CASE("one stage per rank is not interleaved", "[schedule]") {
+  const Request request{.ranks = 4, .microbatches = 8, .chunks = 1};
+  CHECK(generate(Kind::interleaved, request) == generate(Kind::one_f_one_b, request));
+}
+
+TEST_CASE("where W holds far more than B, the default limit has room for one W", "[schedule]") {
+  const Request request = even_request(Kind::zb_1p, 4, 12, {1, 2, 1, 1, 16});
+  CHECK(default_memory_limit(Kind::zb_1p, request) == 3 + 16);
+  CHECK(default_memory_limit(Kind::zb_2p, request) == 7 + 16);
+  CHECK(default_memory_limit(Kind::zb_1p, request, 2) == 1 + 16);
+}
+
 TEST_CASE("the bubble rates are those of the zero-bubble paper's Table 5", "[schedule]") {
   struct Row {
     int ranks;
@@ -122,7 +134,7 @@ TEST_CASE("the default memory limit is the peak of 1F1B", "[schedule]") {
   CHECK(default_memory_limit(Kind::zb_2p, request) == 16);
   request.ranks = 2;
   request.costs.stages.push_back(holding(2, 1));
-  CHECK(default_memory_limit(Kind::zb_v, request) == 2 * (4 + 7));
+  CHECK(default_memory_limit(Kind::zb_v, request) == (4 + 5) + (4 + 7));
 }
 
 TEST_CASE("forward-only schedules keep the ranks busy with few microbatches", "[schedule]") {

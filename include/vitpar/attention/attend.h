@@ -16,7 +16,8 @@ struct AttentionOptions {
   std::optional<double> scale;  // default: 1 / sqrt(head_dim)
   double dropout = 0;
   std::string_view site = "attention";  // tells this dropout from the model's others
-  int64_t first_head = 0;  // the global number of q's first head, where tensor ranks cut the heads
+  // The global number of q's first head. Default: the mesh's tensor ranks cut the heads evenly.
+  std::optional<int64_t> first_head;
 };
 
 // Scaled dot-product attention over the whole sequence, causal if the layout is, with the
@@ -61,7 +62,9 @@ inline at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Ten
                       .random = Random(microbatch.seed, options.site),
                       .tokens = layout.tokens(),
                       .first_sample = microbatch.first_sample,
-                      .first_head = options.first_head + own.begin};
+                      .first_head = options.first_head.value_or(
+                                        microbatch.layout.mesh().tensor().rank() * q.size(1)) +
+                                    own.begin};
   Ring ring(microbatch, q.size(0), kernel, key_head);
   const Ulysses ulysses(group, total_size(layout.ring_spans(layout.mesh().ring().rank())));
 

@@ -21,7 +21,6 @@ class SelfAttention : public torch::nn::Module {
     require(options.key_heads() % ranks.size() == 0, ranks.size(), " tensor ranks do not divide ",
             options.heads, " heads in ", options.key_heads(),
             " query groups; use a divisor of the groups. Ulysses and the ring take any head count");
-    first_head_ = split(options.heads, ranks.size(), ranks.rank()).begin;
     const int64_t hidden = options.hidden;
     const int64_t keys = options.key_heads() * head_dim_;
     const std::vector<Linear::Output> outputs{{"query", hidden}, {"key", keys}, {"value", keys}};
@@ -38,14 +37,12 @@ class SelfAttention : public torch::nn::Module {
     }
     const auto context = attention::attend(
         rotary(qkv[0]).transpose(1, 2), rotary(qkv[1]).transpose(1, 2), qkv[2].transpose(1, 2),
-        microbatch,
-        {.dropout = is_training() ? dropout_ : 0, .site = site_, .first_head = first_head_});
+        microbatch, {.dropout = is_training() ? dropout_ : 0, .site = site_});
     return output_->forward(context.transpose(1, 2).flatten(2), microbatch);
   }
 
  private:
   int64_t head_dim_;
-  int64_t first_head_ = 0;
   double dropout_;
   std::string site_;
   std::shared_ptr<Linear> qkv_, output_;

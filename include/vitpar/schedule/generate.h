@@ -55,12 +55,10 @@ struct Request {
   Vocabulary vocabulary = Vocabulary::none;
 };
 
-// What one microbatch holds on each rank. A stage counts with the larger of its two held sizes.
-std::vector<double> microbatch_memory(Kind kind, const Request& request);
-
-// The peak that 1F1B would have: the most, over ranks r, of (ranks - r) times what one microbatch
-// holds on rank r. A V holds `ranks` microbatches on every rank, and `zb_2p` gets twice as much.
-double default_memory_limit(Kind kind, const Request& request);
+// What 1F1B holds at its peak, with room for one W: on rank r, (ranks - r) microbatches, of which
+// one counts with the larger of its two held sizes. A V holds `ranks` microbatches on every rank,
+// and `zb_2p` twice as many as 1F1B. `pending` sets the count for all ranks instead.
+double default_memory_limit(Kind kind, const Request& request, std::optional<int> pending = {});
 
 // The most that the request's vocabulary passes and their delays add to a rank's peak.
 double vocabulary_memory(Kind kind, const Request& request);
