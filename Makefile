@@ -46,8 +46,8 @@ interop: setup-tests setup-dev
 bench: build setup-dev
 	@$(COMPILE) vitpar_benchmarks
 	@$(DEV_ENV) python bench/run.py $(ARGS)
-	@$(if $(ARGS),,$(DEV_ENV) python bench/pipeline.py)
-	@$(if $(ARGS),,for name in sequence pipeline_memory planner vocabulary; do \ $(BUILD)/bench/$$name || exit; done)
+	@$(if $(ARGS),,for name in pipeline zero; do $(DEV_ENV) python bench/$$name.py || exit; done)
+	@$(if $(ARGS),,for name in sequence pipeline_memory planner vocabulary zero_memory; do \ $(BUILD)/bench/$$name || exit; done)
 
 lint: setup-tests setup-dev
 	@$(DEV_ENV) scripts/lint.sh

@@ -7,6 +7,8 @@ import select
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -128,3 +130,21 @@ class Worker(Contender):
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
+
+
+def race(
+    ours: Iterable[Vitpar], modes: Iterable[str], script: str, flags: list[str], rounds: int
+) -> dict[str, Worker]:
+    """Starts a worker of the script in each mode, and has everybody time a step in each round."""
+    contenders: list[Contender] = [*ours]
+    peers = {}
+    with ExitStack() as stack:
+        for mode in modes:
+            peers[mode] = stack.enter_context(closing(Worker(mode, "gpt", flags, script)))
+            peers[mode].request(3)
+            peers[mode].wait()
+        for index in range(rounds):
+            print(f"round {index + 1} of {rounds}", file=sys.stderr)
+            for contender in (*contenders, *peers.values()):
+                contender.take_turn(1)
+    return peers

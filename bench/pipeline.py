@@ -6,10 +6,9 @@ The programs come from $VITPAR_BUILD_DIR/bin (default: build/bin).
 import argparse
 import subprocess
 import sys
-from contextlib import ExitStack, closing
 
 from cases import COMMON_FLAGS
-from contenders import BenchmarkError, Vitpar, Worker, positive
+from contenders import BenchmarkError, Vitpar, Worker, positive, race
 
 FLAGS = f"""{COMMON_FLAGS} --num-layers 8 --hidden-size 256 --num-attention-heads 4
     --seq-length 256 --vocab-size 256 --untie-embeddings-and-output-weights
@@ -34,17 +33,7 @@ def measure(args: argparse.Namespace) -> tuple[dict[str, Vitpar], dict[str, Work
         kind: Vitpar("gpt", [*FLAGS, *PIPELINE_FLAGS, "--pipeline-schedule", kind], WARMUP)
         for kind in dict.fromkeys(["1f1b", *args.kinds])
     }
-    with ExitStack() as stack:
-        peers = {}
-        for name in args.peers:
-            peers[name] = Worker(name, "gpt", FLAGS, "pipeline_worker.py")
-            stack.enter_context(closing(peers[name])).request(WARMUP)
-            peers[name].wait()
-        for index in range(args.rounds):
-            print(f"round {index + 1} of {args.rounds}", file=sys.stderr)
-            for contender in (*ours.values(), *peers.values()):
-                contender.take_turn(1)
-    return ours, peers
+    return ours, race(ours.values(), args.peers, "pipeline_worker.py", FLAGS, args.rounds)
 
 
 def print_table(ours: dict[str, Vitpar], peers: dict[str, Worker]) -> None:

@@ -1,13 +1,4 @@
-"""torch.distributed.pipelining on two CPU ranks: pipeline_worker.py SCHEDULE gpt FLAGS...
-
-It starts its second rank itself, and answers as worker.py does.
-"""
-
-import multiprocessing
-import os
-import sys
-import tempfile
-from multiprocessing.connection import Connection
+"""torch.distributed.pipelining on two CPU ranks: pipeline_worker.py SCHEDULE gpt FLAGS..."""
 
 import torch
 import torch.distributed as dist
@@ -16,10 +7,9 @@ from torch import Tensor, nn
 from torch.distributed.pipelining import PipelineStage, schedules
 
 from model import Block, make_norm
-from options import Options, parse_options
-from worker import Step, mock_batch, serve
-
-RANKS = 2
+from options import Options
+from two_ranks import RANKS, serve_on_two_ranks
+from worker import Step, mock_batch
 
 
 class Embedding(nn.Module):
@@ -44,10 +34,7 @@ def loss_of(logits: Tensor, targets: Tensor) -> Tensor:
     return F.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
-def training_step(name: str, options: Options, rank: int, store: str) -> Step:
-    torch.set_num_threads(options.threads)
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=RANKS)
+def training_step(name: str, options: Options, rank: int) -> Step:
     kind = getattr(schedules, f"Schedule{name}")
     single = issubclass(kind, schedules.PipelineScheduleSingle)
     count = RANKS if single else 2 * RANKS
@@ -76,32 +63,5 @@ def training_step(name: str, options: Options, rank: int, store: str) -> Step:
     return step
 
 
-def follow(name: str, options: Options, store: str, orders: Connection) -> None:
-    step = training_step(name, options, 1, store)
-    while orders.recv():
-        step()
-
-
-def main() -> None:
-    name, _, *flags = sys.argv[1:]
-    options = parse_options("gpt", flags)
-    context = multiprocessing.get_context("spawn")
-    theirs, ours = context.Pipe(duplex=False)
-    with tempfile.TemporaryDirectory() as folder:
-        store = f"{folder}/store"
-        second = context.Process(target=follow, args=(name, options, store, theirs), daemon=True)
-        second.start()
-        own_step = training_step(name, options, 0, store)
-
-        def step() -> float:
-            ours.send(True)
-            return own_step()
-
-        serve(step, options)
-        ours.send(False)
-        second.join()
-        dist.destroy_process_group()
-
-
 if __name__ == "__main__":
-    main()
+    serve_on_two_ranks(training_step)

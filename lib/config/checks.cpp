@@ -190,6 +190,12 @@ void run_has_an_iteration(Check& c) {
   }
 }
 
+void loss_scale_starts_above_its_minimum(Check& c) {
+  if (!c.settings.loss_scale && c.settings.min_loss_scale > c.settings.initial_loss_scale) {
+    c.fail("{} is above {}; lower it", c.flag("min-loss-scale"), c.flag("initial-loss-scale"));
+  }
+}
+
 void rate_does_not_rise(Check& c) {
   if (c.settings.lr && c.settings.min_lr > c.settings.lr) {
     c.fail("{} is above {}; lower it", c.flag("min-lr"), c.flag("lr"));
@@ -227,6 +233,7 @@ constexpr std::array kRules{
     patches_tile_the_image,
     statistics_match_channels,
     run_has_an_iteration,
+    loss_scale_starts_above_its_minimum,
     rate_does_not_rise,
     warmup_ends_before_decay,
 };

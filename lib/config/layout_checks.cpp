@@ -86,6 +86,20 @@ void ranks_share_the_global_batch(Check& c) {
   }
 }
 
+void shard_groups_divide_the_replicas(Check& c) {
+  const auto size = c.settings.mics_shard_size;
+  if (size && c.resolved.zero_stage > 0 && c.resolved.replicas % *size != 0) {
+    c.fail("{} does not divide the {} data x ring x Ulysses ranks; those that do are {}",
+           c.flag("mics-shard-size"), c.resolved.replicas, divisors_of(c.resolved.replicas));
+  }
+}
+
+void distributed_optimizer_is_sharded(Check& c) {
+  if (c.settings.use_distributed_optimizer && c.resolved.zero_stage == 0) {
+    c.fail("--use-distributed-optimizer contradicts {}; give only one", c.flag("zero-stage"));
+  }
+}
+
 void one_schedule_is_named(Check& c) {
   const Settings& s = c.settings;
   const std::string asked = s.pipeline_schedule.value_or(implied_schedule(s));
@@ -139,7 +153,8 @@ void timers_start_before_they_end(Check& c) {
 void check_layout(Check& check) {
   for (const auto rule :
        {degrees_divide_the_world, tensor_ranks_divide_heads, every_rank_has_a_token,
-        ranks_share_the_global_batch, one_schedule_is_named, layers_fill_the_stages,
+        ranks_share_the_global_batch, shard_groups_divide_the_replicas,
+        distributed_optimizer_is_sharded, one_schedule_is_named, layers_fill_the_stages,
         pending_backward_is_a_count, timers_start_before_they_end}) {
     rule(check);
   }

@@ -32,6 +32,8 @@ void derive_layout(const Settings& s, Resolved& r) {
   // If the degrees do not divide the world, a rule reports it.
   const int64_t replica = ranks_per_replica(s, r);
   r.data_parallel_size = r.world_size % replica == 0 ? r.world_size / replica : 1;
+  r.replicas = r.data_parallel_size * r.ring_size * s.ulysses_size;
+  r.zero_stage = static_cast<int>(s.zero_stage.value_or(s.use_distributed_optimizer ? 1 : 0));
   r.global_batch_size =
       s.global_batch_size.value_or(s.micro_batch_size.value_or(0) * r.data_parallel_size);
   const int64_t per_rank = r.global_batch_size / r.data_parallel_size;

@@ -48,7 +48,7 @@ const std::vector<std::vector<std::string_view>>& alternatives() {
       {"train-iters", "train-samples"},
       {"lr-warmup-iters", "lr-warmup-samples", "lr-warmup-fraction"},
       {"lr-decay-iters", "lr-decay-samples"},
-      {"bf16", "fp64"},
+      {"bf16", "fp16", "fp64"},
       {"ring-size", "context-parallel-size"},
   };
   return kGroups;

@@ -17,6 +17,7 @@ struct Closure : torch::CustomClassHolder {
 struct ClosureFunction : torch::autograd::Function<ClosureFunction> {
   static Tensors forward(AutogradContext* context, at::TensorList /*defined_inputs*/,
                          const std::function<Taped(AutogradContext*)>* run) {
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     Taped taped = (*run)(context);
     context->save_for_backward(std::move(taped.saved));
     return std::move(taped.outputs);
@@ -24,6 +25,7 @@ struct ClosureFunction : torch::autograd::Function<ClosureFunction> {
 
   static Tensors backward(AutogradContext* context, Tensors grads) {
     require(!at::GradMode::is_enabled(), "vitpar's operations have no second derivative");
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     const auto closure =
         c10::static_intrusive_pointer_cast<Closure>(context->saved_data["closure"].toCapsule());
     BackwardCall call{.saved = context->get_saved_variables(), .grads = std::move(grads)};

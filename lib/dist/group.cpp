@@ -218,7 +218,23 @@ Work Group::all_gather(const at::Tensor& output, const at::Tensor& input) const 
   Call call(*this, collective("all_gather", output, size_));
   auto whole = call.output(output).view(-1);
   auto part = call.input(input).view(-1);
-  call.issue([&](c10d::Backend& backend) { return backend._allgather_base(whole, part); });
+  if (!link_->gloo) {
+    call.issue([&](c10d::Backend& backend) { return backend._allgather_base(whole, part); });
+    return call.finish();
+  }
+  // Gloo's own all-gather goes through a second buffer of the output's size.
+  const auto parts = whole.view({size_, part.numel()});
+  for (int hop = 1; hop < size_ && part.numel() > 0; ++hop) {
+    const int source = (rank_ + size_ - hop) % size_;
+    Tensors theirs{parts[source]};
+    Tensors own{part};
+    call.issue([&](c10d::Backend& gloo) { return gloo.recv(theirs, source, /*tag=*/0); });
+    call.issue(
+        [&](c10d::Backend& gloo) { return gloo.send(own, (rank_ + hop) % size_, /*tag=*/0); });
+  }
+  if (parts[rank_].const_data_ptr() != part.const_data_ptr()) {
+    parts[rank_].copy_(part);
+  }
   return call.finish();
 }
 

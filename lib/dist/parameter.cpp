@@ -18,7 +18,9 @@ struct Annotation : torch::autograd::PostAccumulateGradHook {
 
   std::vector<Piece> pieces;
   std::string tie;
+  int stage = 0;
   std::weak_ptr<GradientSink> sink;
+  std::weak_ptr<ShardedWeights> holder;
 };
 
 Annotation* find_annotation(const at::Tensor& tensor) {
@@ -61,17 +63,6 @@ at::Tensor initial_values(const Record& record, uint64_t seed) {
     });
   }
   return values.add_(record.init.mean);
-}
-
-const at::Tensor& sum_for(Use use, GradientSink& sink) {
-  sink.first_use = sink.first_use.value_or(use);
-  if (sink.first_use == use) {
-    return sink.sum;
-  }
-  if (!sink.apart.defined()) {
-    sink.apart = at::zeros_like(sink.sum);
-  }
-  return sink.apart;
 }
 
 }  // namespace
@@ -136,6 +127,23 @@ std::string tie_of(const at::Tensor& parameter) {
   return known != nullptr ? known->tie : "";
 }
 
+void set_stage(const at::Tensor& parameter, int stage) { annotate(parameter).stage = stage; }
+
+int stage_of(const at::Tensor& parameter) {
+  const auto* known = find_annotation(parameter);
+  return known != nullptr ? known->stage : 0;
+}
+
+void set_sharded_weights(const at::Tensor& parameter,
+                         const std::shared_ptr<ShardedWeights>& holder) {
+  annotate(parameter).holder = holder;
+}
+
+std::shared_ptr<ShardedWeights> sharded_weights_of(const at::Tensor& parameter) {
+  const auto* known = find_annotation(parameter);
+  return known != nullptr ? known->holder.lock() : nullptr;
+}
+
 void set_gradient_sink(const at::Tensor& parameter, const std::shared_ptr<GradientSink>& sink) {
   annotate(parameter).sink = sink;
 }
@@ -149,26 +157,16 @@ void DeferredWork::run() {
   }
 }
 
-at::Tensor contribute(const at::Tensor& parameter, std::function<void(const at::Tensor&)> add,
-                      DeferredWork* queue, Use use) {
+at::Tensor contribute(const at::Tensor& parameter, Contribution add, DeferredWork* queue, Use use) {
   const auto* annotation = find_annotation(parameter);
   const auto sink = annotation != nullptr ? annotation->sink.lock() : nullptr;
-  at::Tensor sum;
-  if (sink) {
-    sum = annotation->tie.empty() ? sink->sum : sum_for(use, *sink);
-  }
   // A weight that was itself computed needs its gradient at once, to go on with backward.
   const bool later = queue != nullptr && parameter.is_leaf();
   at::Tensor for_autograd;
   if (sink && later) {
-    ++sink->deferred;
-    queue->push([sink, sum, add = std::move(add)] {
-      add(sum);
-      --sink->deferred;
-      sink->on_deferred();
-    });
+    queue->push([deliver = (*sink)(use), add = std::move(add)] { deliver(add); });
   } else if (sink) {
-    add(sum);
+    (*sink)(use)(add);
   } else if (later) {
     queue->push([parameter, add = std::move(add)] {
       if (!parameter.grad().defined()) {

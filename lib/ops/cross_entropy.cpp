@@ -15,9 +15,6 @@ at::Tensor cross_entropy_sum(const at::Tensor& logits, const at::Tensor& targets
   const int64_t columns = logits.size(-1);
   const auto classes = options.classes.value_or(VocabularyShard{columns});
   const int64_t held = classes.held.size();
-  require(options.group.size() == 1 ? held == classes.size : options.classes.has_value(),
-          "cross_entropy_sum: ", options.group.size(), " ranks of ", columns,
-          " columns cannot hold ", classes.size, " classes with ", classes.held, " on this one");
 
   return dist::differentiable({logits}, [&]() -> dist::Taped {
     const auto exps = logits.reshape({targets.numel(), columns})
@@ -26,10 +23,10 @@ at::Tensor cross_entropy_sum(const at::Tensor& logits, const at::Tensor& targets
     softmax.merge(options.group).wait();
     const auto backward = [softmax, held,
                            shape = logits.sizes().vec()](const dist::BackwardCall& in) {
-      const auto [scale, column, label, floor] = softmax.gradient(in.grads[0]);
+      const auto [scale, label, floor] = softmax.gradient(in.grads[0]);
       const auto grad = in.saved[0] * scale;
       if (held > 0) {
-        grad.scatter_add_(1, column, label);
+        grad.scatter_add_(1, softmax.column(), label);
       }
       if (floor.defined()) {
         grad.narrow(1, 0, held).sub_(floor);

@@ -10,17 +10,24 @@
 namespace vitpar::ops {
 namespace {
 
+at::Tensor product_of(const at::Tensor& left, const at::Tensor& weight) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  return left.mm(weight.to(left.scalar_type()));
+}
+
 at::Tensor checked_logits(const at::Tensor& hidden, const at::Tensor& weight,
-                          const at::Tensor& targets) {
-  require(hidden.dim() > 0 && weight.dim() == 2 && hidden.size(-1) == weight.size(1) &&
-              hidden.dtype() == weight.dtype(),
-          "head: hidden states of ", hidden.dtype(), hidden.sizes(), " do not fit a weight of ",
-          weight.dtype(), weight.sizes());
+                          const at::Tensor& targets, const HeadOptions& options) {
+  require(hidden.dim() > 0 && weight.dim() == 2 && hidden.size(-1) == weight.size(1),
+          "head: hidden states of shape ", hidden.sizes(), " do not fit a weight of shape ",
+          weight.sizes());
+  require(options.padded || weight.size(0) == options.classes.held.size(), "head: the weight has ",
+          weight.size(0), " rows, but this rank holds the classes ", options.classes.held,
+          "; pass only their rows, or set `padded`");
   require(hidden.sizes().slice(0, hidden.dim() - 1) == targets.sizes() &&
               targets.scalar_type() == at::kLong,
           "head: hidden states of shape ", hidden.sizes(),
           " need an int64 target for each row; got ", targets.dtype(), targets.sizes());
-  return hidden.reshape({targets.numel(), weight.size(1)}).mm(weight.detach().t());
+  return product_of(hidden.reshape({targets.numel(), weight.size(1)}), weight.detach().t());
 }
 
 }  // namespace
@@ -28,29 +35,37 @@ at::Tensor checked_logits(const at::Tensor& hidden, const at::Tensor& weight,
 HeadShard::HeadShard(const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& targets,
                      const HeadOptions& options)
     : options_(options),
+      input_(hidden),
       weight_(weight),
       hidden_(options.link.gather(hidden.detach())()),
-      exps_(checked_logits(hidden_, weight, targets)),
+      exps_(checked_logits(hidden_, weight, targets, options)),
       softmax_(exps_, targets.flatten(), options.classes, options.label_smoothing) {
   softmax_.merge(options.link.tensor).wait();
+  if (options.multiply_early) {
+    multiply_early();
+  }
 }
 
 void HeadShard::multiply_early() {
-  if (!product_.defined()) {
-    product_ = exps_.mm(weight_.detach());
+  if (product_.defined()) {
+    return;
+  }
+  product_ = product_of(exps_, weight_.detach());
+  const auto held = weight_.detach().narrow(0, 0, options_.classes.held.size());
+  label_rows_ = held.size(0) > 0 ? held.index_select(0, softmax_.column().flatten())
+                                 : at::zeros_like(product_);
+  if (options_.label_smoothing > 0) {
+    row_sum_ = held.sum(0, /*keepdim=*/true, accumulation_type(held.scalar_type()));
   }
 }
 
 dist::Pending HeadShard::hidden_gradient(const at::Tensor& factor) {
   multiply_early();
-  const auto [scale, column, label, floor] = softmax_.gradient(factor);
+  const auto [scale, label, floor] = softmax_.gradient(factor);
   const auto grad = widen(std::exchange(product_, {})).mul_(scale);
-  const auto held = weight_.detach().narrow(0, 0, options_.classes.held.size());
-  if (held.size(0) > 0) {
-    grad.addcmul_(held.index_select(0, column.flatten()), label);
-  }
+  grad.addcmul_(std::exchange(label_rows_, {}), label);
   if (floor.defined()) {
-    grad.addcmul_(floor, held.sum(0, /*keepdim=*/true, grad.scalar_type()), -1);
+    grad.addcmul_(floor, row_sum_, -1);
   }
   return options_.link.reduce(grad.view(hidden_.sizes()));
 }
@@ -58,11 +73,11 @@ dist::Pending HeadShard::hidden_gradient(const at::Tensor& factor) {
 at::Tensor HeadShard::contribute_weight_gradient(const at::Tensor& factor,
                                                  dist::DeferredWork* queue) const {
   const auto add = [exps = exps_, rows = hidden_.reshape({exps_.size(0), weight_.size(1)}),
-                    terms = softmax_.gradient(factor),
+                    terms = softmax_.gradient(factor), column = softmax_.column(),
                     held = options_.classes.held.size()](const at::Tensor& sum) {
     accumulate_product(sum, exps.t(), (rows * terms.scale).to(exps.scalar_type()));
     if (held > 0) {
-      sum.index_add_(0, terms.column.flatten(), (rows * terms.label).to(sum.scalar_type()));
+      sum.index_add_(0, column.flatten(), (rows * terms.label).to(sum.scalar_type()));
     }
     if (terms.floor.defined()) {
       sum.narrow(0, 0, held).sub_((rows * terms.floor).sum(0));
@@ -75,14 +90,6 @@ at::Tensor head_loss_sum(const at::Tensor& hidden, const at::Tensor& weight,
                          const at::Tensor& targets, const HeadOptions& options,
                          const dist::Group& group,
                          const std::shared_ptr<dist::DeferredWork>& deferred) {
-  require(options.classes.held.size() == options.classes.size || group.size() > 1 ||
-              options.link.tensor.size() > 1,
-          "head_loss_sum: this rank holds ", options.classes.held, " of ", options.classes.size,
-          " classes; pass the group that holds the others");
-  require(options.classes.held.size() < options.classes.size || options.classes.size == 1 ||
-              group.size() == 1,
-          "head_loss_sum: this rank holds all ", options.classes.size, " classes, but ",
-          group.size(), " ranks are to share them; see VocabularyShard::of");
   const auto kept = std::make_shared<std::optional<HeadShard>>();
   // The saved tensors are there for autograd's checks: of a second backward, and of changes in
   // place.

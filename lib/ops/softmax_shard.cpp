@@ -46,7 +46,8 @@ SoftmaxShard::SoftmaxShard(const at::Tensor& scores, const at::Tensor& targets,
   column_ = column;
   peak_ = own * (1 - label_smoothing);
   label_exp_ = at::zeros_like(own);
-  statistics_ = at::zeros({3, own.size(0), 1}, own.options());
+  statistics_ = at::zeros({4, own.size(0), 1}, own.options());
+  statistics_[3].copy_(own);
   // Finite, so that shards with no class merge without a NaN.
   const double lowest = scores.scalar_type() == at::kDouble ? std::numeric_limits<double>::lowest()
                                                             : std::numeric_limits<float>::lowest();
@@ -73,7 +74,7 @@ dist::Work SoftmaxShard::merge(const dist::Group& group) const {
   if (group.size() == 1) {
     return {};
   }
-  const auto all = at::empty({group.size(), 3, valid_.size(0), 1}, statistics_.options());
+  const auto all = at::empty({group.size(), 4, valid_.size(0), 1}, statistics_.options());
   return dist::Work(
       [work = group.all_gather(all, statistics_), all, merged = statistics_]() mutable {
         work.wait();
@@ -81,10 +82,15 @@ dist::Work SoftmaxShard::merge(const dist::Group& group) const {
         const auto largest = merged[0].copy_(parts[0].amax(0));
         merged[1].copy_((parts[0] - largest).exp_().mul_(parts[1]).sum(0));
         merged[2].copy_(parts[2].sum(0));
+        merged[3].copy_(parts[3].sum(0));
       });
 }
 
 at::Tensor SoftmaxShard::loss_sum() const {
+  // Throws on the CPU, and stops the device on a GPU, without waiting for it.
+  at::_assert_async(statistics_[3].eq(1).all(),
+                    "the ranks of a head must hold each class once between them; check each rank's "
+                    "VocabularyShard and the group");
   const auto losses = (statistics_[0] - statistics_[2]).add_(statistics_[1].log());
   return losses.masked_fill_(valid_.logical_not(), 0).sum();
 }
@@ -93,7 +99,6 @@ SoftmaxShard::Gradient SoftmaxShard::gradient(const at::Tensor& factor) const {
   const auto weight = valid_ * factor.to(statistics_.scalar_type());
   const auto share = (own_largest_ - statistics_[0]).exp_().div_(statistics_[1]);
   return {.scale = share * weight,
-          .column = column_,
           .label = (share * label_exp_).sub_(peak_).mul_(weight),
           .floor = floor_ > 0 ? weight * floor_ : at::Tensor()};
 }

@@ -1,48 +1,49 @@
 #include "vitpar/optim/adamw.h"
 
 #include <ATen/ATen.h>
+#include <c10/util/accumulate.h>
 
 namespace vitpar::optim {
 
 AdamW::AdamW(const NamedParameters& parameters, const dist::Mesh& mesh, const AdamWOptions& options)
     : options_(options),
-      gradients_(parameters, mesh,
-                 {.clip = options.clip,
-                  .bucket_elements = options.bucket_elements,
-                  .fill_narrow_grads = false}),
-      master_(at::zeros_like(gradients_.flat())),
-      step_count_(at::zeros({}, master_.options().dtype(at::kFloat))),
-      cohorts_{{.weight_decay = options.weight_decay}, {.weight_decay = 0}} {
+      gradients_(parameters, mesh, {options.clip, options.bucket_elements, options.loss_scale},
+                 options.zero_stage),
+      step_count_(at::zeros({}, at::TensorOptions(at::kFloat).device(mesh.device()))) {
   set_lr(options.lr);
   require(options.beta1 >= 0 && options.beta1 < 1 && options.beta2 >= 0 && options.beta2 < 1,
           "AdamW: the betas ", options.beta1, " and ", options.beta2, " are not both in [0, 1)");
   require(options.epsilon > 0 && options.weight_decay >= 0, "AdamW: epsilon ", options.epsilon,
           " must be positive and the weight decay ", options.weight_decay, " not negative");
 
-  const at::NoGradGuard no_grad;
-  const auto first_moments = at::zeros_like(master_);
-  const auto second_moments = at::zeros_like(master_);
-  for (const auto& slot : gradients_.slots()) {
-    const auto& parameter = slot.parameter;
-    auto storage = slot.of(master_).copy_(parameter);
-    if (parameter.dtype() != master_.dtype()) {
-      auto& copy = narrow_copies_[parameter.scalar_type()];
-      if (!copy.defined()) {
-        copy = at::zeros_like(master_, parameter.options());
+  for (const Bucket& bucket : buckets()) {
+    const auto pack = bucket.pack ? bucket.pack
+                                  : std::make_shared<dist::Pack>(bucket.parameters(), bucket.shards,
+                                                                 /*keep_whole=*/true);
+    Weights weights{
+        pack, widen(pack->own()), {{.weight_decay = options.weight_decay}, {.weight_decay = 0}}};
+    const auto first_moments = at::zeros_like(weights.master);
+    const auto second_moments = at::zeros_like(weights.master);
+    for (const Slot& slot : bucket.slots) {
+      if (!bucket.packing.own_part(slot.place).empty()) {
+        Cohort& cohort = weights.cohorts[slot.parameter.dim() > 1 ? 0 : 1];
+        cohort.weights.push_back(bucket.own_part(slot, weights.master));
+        cohort.grads.push_back(bucket.own_part(slot, bucket.gradient));
+        cohort.first_moments.push_back(bucket.own_part(slot, first_moments));
+        cohort.second_moments.push_back(bucket.own_part(slot, second_moments));
+        cohort.steps.push_back(step_count_);
       }
-      storage = slot.of(copy).copy_(parameter);
     }
-    parameter.set_data(storage);
-
-    auto& cohort = cohorts_[parameter.dim() > 1 ? 0 : 1];
-    cohort.weights.push_back(slot.of(master_));
-    cohort.grads.push_back(slot.of(gradients_.flat()));
-    cohort.first_moments.push_back(slot.of(first_moments));
-    cohort.second_moments.push_back(slot.of(second_moments));
-    cohort.steps.push_back(step_count_);
+    std::erase_if(weights.cohorts, [](const Cohort& cohort) { return cohort.weights.empty(); });
+    weights_.push_back(std::move(weights));
   }
   reload_weights();
-  std::erase_if(cohorts_, [](const Cohort& cohort) { return cohort.weights.empty(); });
+}
+
+void AdamW::reload_weights() {
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    weights_[i].versions.assign(buckets()[i].slots.size(), -1);
+  }
 }
 
 void AdamW::set_lr(double lr) {
@@ -52,39 +53,76 @@ void AdamW::set_lr(double lr) {
 
 // Weights that were written or replaced since the last step, by a load for one, would otherwise be
 // overwritten from stale masters or never updated.
-void AdamW::adopt_outside_changes() {
-  const auto& slots = gradients_.slots();
-  for (size_t i = 0; i < slots.size(); ++i) {
-    const auto& parameter = slots[i].parameter;
-    const auto copy = narrow_copies_.find(parameter.scalar_type());
-    const bool is_narrow = copy != narrow_copies_.end();
-    const auto& home = is_narrow ? copy->second : master_;
-    const bool moved = !parameter.is_alias_of(home);
-    if (moved || (is_narrow && parameter._version() != versions_[i])) {
-      require(parameter.dtype() == home.dtype() && parameter.device() == home.device(),
-              "AdamW: ", slots[i].name,
-              " has changed its type or device; make the optimizer after the move");
-      slots[i].of(master_).copy_(parameter);
-      parameter.set_data(slots[i].of(home));
-      versions_[i] = parameter._version();
+void AdamW::adopt_outside_changes(const Bucket& bucket, Weights& weights) {
+  const auto& own = weights.pack->own();
+  for (size_t i = 0; i < bucket.slots.size(); ++i) {
+    const Slot& slot = bucket.slots[i];
+    require(slot.parameter.dtype() == own.dtype() && slot.parameter.device() == own.device(),
+            "AdamW: ", slot.name,
+            " has changed its type or device; make the optimizer after the move");
+    const bool moved = weights.pack->recapture(slot.place);
+    const int64_t version = slot.parameter._version();
+    if (std::exchange(weights.versions[i], version) != version || moved) {
+      bucket.own_part(slot, weights.master).copy_(bucket.own_part(slot, own));
     }
   }
 }
 
 StepResult AdamW::step(const at::Tensor& loss, std::optional<int64_t> count) {
   const at::NoGradGuard no_grad;
-  const StepResult result = gradients_.finish(loss, count);
-  adopt_outside_changes();
-  step_count_.add_(1);
-  for (const auto& cohort : cohorts_) {
-    at::_fused_adamw_(cohort.weights, cohort.grads, cohort.first_moments, cohort.second_moments, {},
-                      cohort.steps, options_.lr, options_.beta1, options_.beta2,
-                      cohort.weight_decay, options_.epsilon, /*amsgrad=*/false, /*maximize=*/false);
+  const StepResult result = gradients_.finish_buckets(loss, count);
+  if (result.skipped) {
+    return result;
   }
-  for (const auto& [type, copy] : narrow_copies_) {
-    copy.copy_(master_);
+  step_count_.add_(1);
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    const Bucket& bucket = buckets()[i];
+    Weights& weights = weights_[i];
+    adopt_outside_changes(bucket, weights);
+    weights.pack->release();
+    for (const Cohort& cohort : weights.cohorts) {
+      at::_fused_adamw_(cohort.weights, cohort.grads, cohort.first_moments, cohort.second_moments,
+                        {}, cohort.steps, options_.lr, options_.beta1, options_.beta2,
+                        cohort.weight_decay, options_.epsilon, /*amsgrad=*/false,
+                        /*maximize=*/false);
+    }
+    weights.pack->own().copy_(weights.master);
+    // While the next buckets are updated. Sharded weights are gathered when they are used.
+    if (!bucket.pack && bucket.shards.size() > 1) {
+      weights.pack->gather();
+    }
+  }
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    if (!buckets()[i].pack) {
+      weights_[i].pack->wait();
+    }
   }
   return result;
+}
+
+std::vector<Part> AdamW::parts() const {
+  std::vector<Part> found;
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    const Bucket& bucket = buckets()[i];
+    const Span own = bucket.packing.own;
+    for (const Slot& slot : bucket.slots) {
+      const auto& parameter = slot.parameter;
+      const int64_t width =
+          parameter.dim() < 2 ? 1 : c10::multiply_integers(parameter.sizes().slice(1));
+      for (const auto& [record, rows] : dist::pieces(slot.name, parameter)) {
+        const Span box = Span{rows.begin * width, rows.end * width}.shifted(
+            bucket.packing.places[slot.place].begin);
+        if (const Span held = intersect(box, own); !held.empty()) {
+          const auto of = [&](const at::Tensor& stretch) {
+            return narrow(stretch, 0, held.shifted(-own.begin));
+          };
+          found.push_back(
+              {record, held.shifted(-box.begin), of(weights_[i].master), of(bucket.gradient)});
+        }
+      }
+    }
+  }
+  return found;
 }
 
 }  // namespace vitpar::optim

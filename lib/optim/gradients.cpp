@@ -8,77 +8,70 @@
 #include <algorithm>
 #include <cmath>
 
-#include "slots.h"
+#include "lay_out.h"
+#include "sums.h"
 #include "ties.h"
-#include "vitpar/ops/accumulate.h"
 
 namespace vitpar::optim {
 
-class Gradients::State {
+class Gradients::State : public std::enable_shared_from_this<State> {
  public:
-  State(const NamedParameters& parameters, const dist::Mesh& mesh, const GradientOptions& options)
-      : slots(lay_out(parameters, mesh)),
-        flat(make_flat(slots, mesh.device())),
-        mesh_(mesh),
-        options_(options) {
+  State(const NamedParameters& parameters, const dist::Mesh& mesh, const GradientOptions& options,
+        int zero_stage)
+      : mesh_(mesh), clip_(options.clip) {
     require(options.clip >= 0 && options.bucket_elements > 0,
             "Gradients: the clip must not be negative and a bucket needs an element");
+    require(zero_stage >= 0 && zero_stage <= 3, "there is no ZeRO stage ", zero_stage,
+            "; they are 0 to 3");
+    if (options.loss_scale) {
+      scale_.emplace(*options.loss_scale);
+    }
+    zero_stage = mesh.state_groups(/*sharded=*/true).shards.size() > 1 ? zero_stage : 0;
+    sums = (zero_stage < 2 ? Sums::whole : Sums::sharded)(
+        lay_out(parameters, mesh, options.bucket_elements, zero_stage), mesh);
     for (const auto& item : parameters) {
       if (item.value().defined()) {
         given_.push_back({item.key(), item.value(), item.value().requires_grad()});
       }
     }
     std::vector<Ties::Copy> tied;
-    for (const Slot& slot : slots) {
-      if (slot.tied) {
-        tied.push_back({slot.parameter, slot.of(flat)});
+    for (const Bucket& bucket : sums->buckets) {
+      if (bucket.tied) {
+        tied.push_back({bucket.slots[0].parameter, bucket.gradient});
       }
     }
     ties_ = Ties(tied, mesh.pipeline());
-    for (size_t i = 0; i < slots.size(); ++i) {
-      slots[i].repeat = slots[i].tied && !ties_.is_first(slots[i].parameter);
-      const int64_t end = i + 1 < slots.size() ? slots[i + 1].offset : flat.numel();
-      const bool shared = is_shared(slots[i], mesh);
-      if (buckets_.empty() || buckets_.back().elements.size() >= options.bucket_elements ||
-          buckets_.back().shared != shared || slots[i].tied) {
-        buckets_.push_back(
-            {.elements = {slots[i].offset, end}, .shared = shared, .repeat = slots[i].repeat});
-      }
-      // Each tensor rank has this whole gradient, and only the first's goes into the sum. That
-      // keeps the copies bit-identical, which equal but separate sums would not on a GPU.
-      const bool partial = slots[i].role == dist::Role::residual && mesh.residual().size() > 1;
-      if (shared && !partial && mesh.tensor().rank() > 0) {
-        buckets_.back().duplicates.push_back(slots[i].of(flat));
-      }
-      buckets_.back().elements.end = end;
-      ++buckets_.back().members;
-      trackers_.push_back({.bucket = buckets_.size() - 1});
+    for (Bucket& bucket : sums->buckets) {
+      bucket.repeat = bucket.tied && !ties_.is_first(bucket.slots[0].parameter);
     }
   }
 
   // Autograd runs a parameter's accumulator once in each backward that reaches it, after all its
   // uses, even if those added to the sink themselves and handed it nothing.
-  void watch(const std::weak_ptr<State>& self) {
-    for (size_t i = 0; i < slots.size(); ++i) {
-      auto& tracker = trackers_[i];
-      tracker.sink = std::make_shared<dist::GradientSink>();
-      // Not a view in autograd's eyes: torch::optim's zero_grad would refuse one.
-      tracker.sink->sum = slots[i].of(flat).variable_data();
-      tracker.sink->on_deferred = [self, i] {
-        if (const auto state = self.lock()) {
-          state->advance(i);
-        }
+  void watch(Sums::Place place) {
+    const Slot& slot = sums->buckets[place.bucket].slots[place.slot];
+    const size_t index = watched_.size();
+    // Only this object holds the sink, so it is alive whenever that is called.
+    const auto sink = std::make_shared<dist::GradientSink>([this, place, index](dist::Use use) {
+      require_open(index);
+      ++watched_[index].awaited;
+      return [self = shared_from_this(), index,
+              deliver = sums->announce(place, use)](const dist::Contribution& add) {
+        --self->watched_[index].awaited;
+        deliver(add);
       };
-      dist::set_gradient_sink(slots[i].parameter, tracker.sink);
-      tracker.accumulator = torch::autograd::impl::grad_accumulator(slots[i].parameter);
-      tracker.accumulator->add_post_hook(std::make_unique<torch::autograd::utils::LambdaPostHook>(
-          [self, i](const Tensors& outputs, const Tensors& /*inputs*/) {
-            if (const auto state = self.lock()) {
-              state->after_backward(i);
-            }
-            return outputs;
-          }));
-    }
+    });
+    dist::set_gradient_sink(slot.parameter, sink);
+    const auto accumulator = torch::autograd::impl::grad_accumulator(slot.parameter);
+    accumulator->add_post_hook(std::make_unique<torch::autograd::utils::LambdaPostHook>(
+        [self = weak_from_this(), place, index](const Tensors& outputs, const Tensors& /*inputs*/) {
+          if (const auto state = self.lock()) {
+            state->require_open(index);
+            state->sums->after_backward(place);
+          }
+          return outputs;
+        }));
+    watched_.push_back({slot.name, sink, accumulator});
   }
 
   void clear(int64_t backward_passes) {
@@ -87,59 +80,44 @@ class Gradients::State {
       require(parameter.requires_grad() == trainable, name, " was ",
               trainable ? "frozen" : "unfrozen", " after the optimizer was made; make a new one");
     }
-    wait_for_buckets();  // of a step that was given up
-    flat.zero_();
-    expected_passes_ = backward_passes;
-    launched_ = 0;
+    sums->clear(backward_passes);
     open_ = true;
-    for (auto& bucket : buckets_) {
-      bucket.complete = 0;
-    }
-    for (size_t i = 0; i < slots.size(); ++i) {
-      trackers_[i].passes = 0;
-      if (const auto& apart = trackers_[i].sink->apart; apart.defined()) {
-        apart.zero_();
-      }
-      point_grad_at_sum(i);
-    }
   }
 
   StepResult finish(const at::Tensor& loss, std::optional<int64_t> count) {
     require(open_, "this step is finished already; start the next with clear() or zero_grad()");
-    for (size_t i = 0; i < slots.size(); ++i) {
-      require(trackers_[i].sink->deferred == 0, "the gradient of ", slots[i].name,
+    for (const Watched& watched : watched_) {
+      require(watched.awaited == 0, "the gradient of ", watched.name,
               " is still deferred; run the queue before the step");
     }
     open_ = false;
-    for (const auto& tracker : trackers_) {
-      if (tracker.sink->apart.defined()) {
-        tracker.sink->sum.add_(tracker.sink->apart);
-      }
-    }
-    while (launched_ < buckets_.size()) {
-      launch_next();
-    }
-    wait_for_buckets();
+    sums->finish();
     ties_.add_up();
 
-    const auto [result, divisor] = measure(loss, count);
-    if (!std::isfinite(result.loss) || !std::isfinite(result.grad_norm)) {
+    const auto totals = measure(loss, count.value_or(0));
+    const double targets = std::max(totals[2].item<double>(), 1.0);
+    const double divisor = targets * loss_scale();
+    StepResult result{totals[0].item<double>() / targets,
+                      std::sqrt(totals[1].item<double>()) / divisor};
+    result.skipped = !std::isfinite(result.loss) || !std::isfinite(result.grad_norm);
+    if (scale_) {
+      scale_->update(result.skipped);
+    } else if (result.skipped) {
       throw Error(concat("the loss is ", result.loss, " and the gradient norm ", result.grad_norm,
                          "; the weights were not updated. A lower learning rate may help"));
     }
-    const double clip = options_.clip > 0 ? options_.clip / (result.grad_norm + 1e-6) : 1;
-    if (const double scale = std::min(clip, 1.0) / divisor; scale != 1) {
-      flat.mul_(scale);
-    }
-    for (size_t i = 0; options_.fill_narrow_grads && i < slots.size(); ++i) {
-      const auto& parameter = slots[i].parameter;
-      parameter.mutable_grad() = trackers_[i].sink->sum.to(parameter.scalar_type());
+    const double clip = clip_ > 0 ? clip_ / (result.grad_norm + 1e-6) : 1;
+    if (const double factor = std::min(clip, 1.0) / divisor; factor != 1 && !result.skipped) {
+      for (const Bucket& bucket : sums->buckets) {
+        bucket.gradient.mul_(factor);
+      }
     }
     return result;
   }
 
-  std::vector<Slot> slots;
-  at::Tensor flat;
+  double loss_scale() const { return scale_ ? scale_->value() : 1; }
+
+  std::shared_ptr<Sums> sums;
 
  private:
   struct Given {
@@ -148,133 +126,92 @@ class Gradients::State {
     bool trainable = false;
   };
 
-  struct Bucket {
-    Span elements;
-    bool shared = false;  // summed over the tensor ranks too
-    bool repeat = false;  // as in `Slot`
-    Tensors duplicates;
-    int64_t members = 0;
-    int64_t complete = 0;
-    dist::Work work;
-  };
-
-  struct Tracker {
-    size_t bucket = 0;
-    int64_t passes = 0;
+  struct Watched {
+    std::string name;
     std::shared_ptr<dist::GradientSink> sink;
     // The parameter holds its accumulator only weakly, and our hook would go with it.
     decltype(torch::autograd::impl::grad_accumulator(at::Tensor())) accumulator;
+    int64_t awaited = 0;
   };
 
-  // Where the types agree, autograd then adds in place.
-  void point_grad_at_sum(size_t i) {
-    const auto& sum = trackers_[i].sink->sum;
-    const auto& parameter = slots[i].parameter;
-    parameter.mutable_grad() = parameter.dtype() == sum.dtype() ? sum : at::Tensor();
-  }
-
-  void after_backward(size_t i) {
-    auto& tracker = trackers_[i];
-    require(open_, "backward reached ", slots[i].name,
+  void require_open(size_t index) const {
+    require(open_, "backward reached ", watched_[index].name,
             " after the step was finished; start the next with clear() or zero_grad()");
-    ++tracker.passes;
-    require(
-        slots[i].tied || tracker.passes <= expected_passes_, "backward reached ", slots[i].name,
-        " ", tracker.passes, " times in a step that was started for ", expected_passes_,
-        "; pass the number of backward passes to clear() or zero_grad(), and `dist::tie` a weight "
-        "that two stages share");
-    const auto& grad = slots[i].parameter.grad();
-    if (grad.defined() && !grad.is_same(tracker.sink->sum)) {
-      ops::accumulate(tracker.sink->sum, grad);
-      point_grad_at_sum(i);
-    }
-    advance(i);
   }
 
-  // Buckets go out in one order on every rank, whatever the order in which they complete.
-  void advance(size_t i) {
-    const auto& tracker = trackers_[i];
-    if (slots[i].tied || tracker.passes < expected_passes_ || tracker.sink->deferred > 0) {
-      return;
-    }
-    ++buckets_[tracker.bucket].complete;
-    while (launched_ < buckets_.size() &&
-           buckets_[launched_].complete == buckets_[launched_].members) {
-      launch_next();
-    }
-  }
-
-  void launch_next() {
-    auto& bucket = buckets_[launched_++];
-    for (const auto& duplicate : bucket.duplicates) {
-      duplicate.zero_();
-    }
-    const auto& group = bucket.shared ? mesh_.stage_background() : mesh_.replicas_background();
-    bucket.work = group.all_reduce(narrow(flat, 0, bucket.elements));
-  }
-
-  void wait_for_buckets() {
-    for (auto& bucket : buckets_) {
-      bucket.work.wait();
-    }
-  }
-
-  // The ranks that hold the same elements each square a share of them.
+  // The ranks that hold the same elements each square a share of them. The norm is taken by rows
+  // and then in fp64, so its error does not grow with the model.
   at::Tensor own_squares() const {
-    Tensors norms{at::zeros({1}, flat.options())};
-    for (const auto& bucket : buckets_) {
-      const auto& holders = bucket.shared ? mesh_.stage() : mesh_.replicas();
-      const int64_t count = bucket.elements.size() / kRow;
-      const auto rows = narrow(flat, 0, bucket.elements).view({count, kRow});
+    constexpr int64_t kRow = dist::Packing::kRow;
+    Tensors norms{at::zeros({1}, at::TensorOptions(at::kFloat).device(mesh_.device()))};
+    for (const Bucket& bucket : sums->buckets) {
+      const auto rows = bucket.gradient.view({bucket.gradient.numel() / kRow, kRow});
+      const Span share = split(rows.size(0), bucket.copies.size(), bucket.copies.rank());
       if (!bucket.repeat) {
-        const Span share = split(count, holders.size(), holders.rank());
         norms.push_back(at::linalg_vector_norm(narrow(rows, 0, share), 2, 1));
       }
     }
     return at::cat(norms).to(at::kDouble).square().sum();
   }
 
-  // One all-reduce gives every rank the same bits. Also returns what the result was divided by.
-  std::pair<StepResult, double> measure(const at::Tensor& loss,
-                                        std::optional<int64_t> count) const {
+  // The job's loss, squared norm and count, on the host. One all-reduce gives every rank the same
+  // bits.
+  at::Tensor measure(const at::Tensor& loss, int64_t count) const {
     require(!loss.defined() || loss.numel() == 1, "the loss must be one number");
     const auto squares = own_squares();
     const bool reports = mesh_.tensor().rank() == 0;
     const auto own_loss = loss.defined() && reports
                               ? loss.detach().reshape({}).to(squares.options())
                               : at::zeros_like(squares);
-    const auto totals =
-        at::stack({own_loss, squares, at::full_like(squares, reports ? count.value_or(0) : 0)});
+    const auto totals = at::stack({own_loss, squares, at::full_like(squares, reports ? count : 0)});
     mesh_.world().all_reduce(totals).wait();
-    const auto host = totals.cpu();
-    const double divisor = std::max(host[2].item<double>(), 1.0);
-    return {{host[0].item<double>() / divisor, std::sqrt(host[1].item<double>()) / divisor},
-            divisor};
+    return totals.cpu();
   }
 
   dist::Mesh mesh_;
-  GradientOptions options_;
+  double clip_;
+  std::optional<LossScale> scale_;
   std::vector<Given> given_;
-  std::vector<Bucket> buckets_;
-  std::vector<Tracker> trackers_;
+  std::vector<Watched> watched_;
   Ties ties_;
-  size_t launched_ = 0;
-  int64_t expected_passes_ = 0;
   bool open_ = false;
 };
 
 Gradients::Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
                      const GradientOptions& options)
-    : state_(std::make_shared<State>(parameters, mesh, options)) {
-  state_->watch(state_);
+    : Gradients(parameters, mesh, options, 0) {}
+
+Gradients::Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
+                     const GradientOptions& options, int zero_stage)
+    : state_(std::make_shared<State>(parameters, mesh, options, zero_stage)) {
+  for (size_t bucket = 0; bucket < buckets().size(); ++bucket) {
+    for (size_t slot = 0; slot < buckets()[bucket].slots.size(); ++slot) {
+      state_->watch({bucket, slot});
+    }
+  }
   state_->clear(1);
 }
 
 void Gradients::clear(int64_t backward_passes) { state_->clear(backward_passes); }
-StepResult Gradients::finish(const at::Tensor& loss, std::optional<int64_t> count) {
+
+StepResult Gradients::finish_buckets(const at::Tensor& loss, std::optional<int64_t> count) {
   return state_->finish(loss, count);
 }
-const std::vector<Slot>& Gradients::slots() const { return state_->slots; }
-const at::Tensor& Gradients::flat() const { return state_->flat; }
+
+StepResult Gradients::finish(const at::Tensor& loss, std::optional<int64_t> count) {
+  const StepResult result = finish_buckets(loss, count);
+  for (const Bucket& bucket : buckets()) {
+    for (const Slot& slot : bucket.slots) {
+      // torch::optim passes over a parameter with no gradient.
+      const auto sum = bucket.whole_part(slot, bucket.gradient).variable_data();
+      slot.parameter.mutable_grad() =
+          result.skipped ? at::Tensor() : sum.to(slot.parameter.scalar_type());
+    }
+  }
+  return result;
+}
+
+double Gradients::loss_scale() const { return state_->loss_scale(); }
+const std::vector<Bucket>& Gradients::buckets() const { return state_->sums->buckets; }
 
 }  // namespace vitpar::optim

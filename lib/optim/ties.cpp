@@ -10,12 +10,6 @@
 namespace vitpar::optim {
 namespace {
 
-dist::Record record_of(const at::Tensor& parameter) {
-  return dist::pieces("", parameter).front().record;
-}
-
-bool is_cut(const at::Tensor& parameter) { return record_of(parameter).role == dist::Role::cut; }
-
 // Never 0.
 int64_t hash_of(const std::string& text) {
   return static_cast<int64_t>(std::hash<std::string>()(text) | 1U);
@@ -24,11 +18,15 @@ int64_t hash_of(const std::string& text) {
 // Ranks that hold different boxes of a tied table have no element in common.
 int64_t tie_key(const at::Tensor& parameter) {
   return hash_of(dist::tie_of(parameter) +
-                 (is_cut(parameter) ? c10::Join("", record_of(parameter).box) : ""));
+                 (dist::is_cut(parameter)
+                      ? c10::Join("", dist::pieces("", parameter).front().record.box)
+                      : ""));
 }
 
-int64_t likeness(const at::Tensor& parameter) {
-  return hash_of(concat(parameter.sizes(), parameter.scalar_type(), parameter.requires_grad()));
+int64_t likeness(const Ties::Copy& copy) {
+  const auto& [parameter, value] = copy;
+  return hash_of(
+      concat(parameter.sizes(), parameter.scalar_type(), parameter.requires_grad(), value.sizes()));
 }
 
 }  // namespace
@@ -41,7 +39,7 @@ Ties::Ties(const std::vector<Copy>& copies, const dist::Group& pipeline) : pipel
   std::map<int64_t, Tie> by_key;
   for (int64_t row = 0; const auto& copy : copies) {
     const int64_t key = tie_key(copy.parameter);
-    own[row++] = at::tensor({key, likeness(copy.parameter)});
+    own[row++] = at::tensor({key, likeness(copy)});
     by_key[key].own.push_back(copy);
   }
   const auto all = at::empty({pipeline.size(), own.size(0), 2}, at::kLong);
@@ -53,11 +51,12 @@ Ties::Ties(const std::vector<Copy>& copies, const dist::Group& pipeline) : pipel
   for (auto& [key, tie] : by_key) {
     const auto& parameter = tie.own.front().parameter;
     const auto matches = keys.eq(key);
-    const auto alike = all.select(2, 1).eq(likeness(parameter));
+    const auto alike = all.select(2, 1).eq(likeness(tie.own.front()));
     require(alike.index({matches}).all().item<bool>(), "the weights that are tied as ",
-            dist::tie_of(parameter), " differ in shape, in type or in whether they are frozen");
+            dist::tie_of(parameter),
+            " differ in shape, in type or in whether they are frozen or sharded");
     require(
-        is_cut(parameter) || matches.sum().item<int64_t>() > 1 ||
+        dist::is_cut(parameter) || matches.sum().item<int64_t>() > 1 ||
             !(alike & single).any().item<bool>(),
         "only one weight is tied as ", dist::tie_of(parameter),
         ", and another pipeline rank has one like it under a name of its own; give both one name");

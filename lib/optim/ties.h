@@ -11,7 +11,7 @@ class Ties {
  public:
   struct Copy {
     at::Tensor parameter;  // see `dist::tie`
-    at::Tensor value;      // the parameter itself, or its gradient
+    at::Tensor value;      // what this rank keeps of the parameter, or of its gradient
   };
 
   Ties() = default;

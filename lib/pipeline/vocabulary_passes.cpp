@@ -22,14 +22,22 @@ void VocabularyPasses::run(const schedule::Pass& pass, Stopwatch& stopwatch) {
   Microbatch& state = microbatches_[i];
   const at::AutoGradMode mode(trains_ && pass.kind == PassKind::embed);
   if (pass.kind == PassKind::embed) {
+    if (i >= schedule::kEmbeddingsAhead) {
+      microbatches_[i - schedule::kEmbeddingsAhead]
+          .embedding_sum->wait();  // which frees its buffer
+    }
     stopwatch.mark();
     state.to_sum = state.embedding.end({model_.embed({0, i})})[0];
     state.embedded = {state.to_sum.sizes().vec(), state.to_sum.scalar_type()};
   } else if (pass.kind == PassKind::softmax) {
-    const auto hidden = mail_.take({false, stages_, i})[0];
+    const auto hidden = mail_.take({false, stages_, i})[0].variable_data();
     stopwatch.mark();
     const at::AutoGradMode record(trains_);  // the weight may be computed
+    const int64_t version = hidden._version();
     state.head = model_.head(hidden, {stages_, i});
+    require(state.head->shard.reads(hidden) && hidden._version() == version,
+            "Model::head must hand its hidden states to the HeadShard as they are; a final norm or "
+            "any other operation on them belongs in the last stage");
     if (trains_ && combines_) {
       state.head->shard.multiply_early();
     }
@@ -81,7 +89,7 @@ void VocabularyPasses::post(const schedule::Collective& collective) {
   Microbatch& state = microbatches_[i];
   switch (collective.shared) {
     case schedule::Shared::embedding:
-      sum_to(first_rank_, {false, 0, i}, std::exchange(state.to_sum, {}));
+      state.embedding_sum = sum_to(first_rank_, {false, 0, i}, std::exchange(state.to_sum, {}));
       break;
     case schedule::Shared::hidden: {
       const auto specs = model_.inputs({stages_, i});
@@ -103,14 +111,16 @@ void VocabularyPasses::post(const schedule::Collective& collective) {
   }
 }
 
-void VocabularyPasses::sum_to(int root, const Mail::Address& address, const at::Tensor& part) {
-  const auto work = std::make_shared<dist::Work>(group_.all_reduce(part));
+std::shared_ptr<dist::Work> VocabularyPasses::sum_to(int root, const Mail::Address& address,
+                                                     const at::Tensor& part) {
+  auto work = std::make_shared<dist::Work>(group_.all_reduce(part));
   if (group_.rank() == root) {
     mail_.put(address, {part});
     mail_.expect(address, work);
   } else {
     mail_.dispatch(work);
   }
+  return work;
 }
 
 // The root has its tensor, and need not wait for the others to take it.

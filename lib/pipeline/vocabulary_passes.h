@@ -8,6 +8,7 @@
 #include "tape.h"
 #include "vitpar/pipeline/model.h"
 #include "vitpar/schedule/transfers.h"
+#include "vitpar/schedule/vocabulary.h"
 
 namespace vitpar::pipeline {
 
@@ -27,13 +28,15 @@ class VocabularyPasses {
     Tape embedding;
     TensorSpec embedded;
     at::Tensor to_sum;  // from a pass to its collective
+    std::shared_ptr<dist::Work> embedding_sum;
     std::optional<Head> head;
     dist::Work statistics;
   };
 
   void finish_head(Microbatch& state);
   void add_table_gradient(const ops::HeadShard& head) const;
-  void sum_to(int root, const Mail::Address& address, const at::Tensor& part);
+  std::shared_ptr<dist::Work> sum_to(int root, const Mail::Address& address,
+                                     const at::Tensor& part);
   void broadcast_from(int root, const Mail::Address& address, const TensorSpec& spec);
 
   const dist::Group& group_;

@@ -153,6 +153,12 @@ Graph::Graph(std::vector<int> placement, int rank_count, int microbatch_count, B
            stage == 0 ? Cargo::shared : Cargo::activation, Shared::embedding);
   }
   if (spreads) {
+    for (int rank = 0; rank < ranks; ++rank) {
+      const int embed = *find_lane(PassKind::embed, rank);
+      const int first = *find_lane(PassKind::forward, 0);
+      lanes[first].outputs.push_back({embed, 0, kEmbeddingsAhead});
+      lanes[embed].inputs.push_back({first, 0, kEmbeddingsAhead});
+    }
     last = add_head(last[0], trains, vocabulary == Vocabulary::one_barrier, costs);
   }
   for (int stage = stages - 1; stage >= 0 && trains; --stage) {

@@ -35,6 +35,7 @@ struct Link {
 struct Edge {
   int lane;  // at the other end
   double latency;
+  int lag = 0;  // the consumer waits for the pass of this many microbatches before its own
 };
 
 // The passes of one kind in one stage. They run in microbatch order.

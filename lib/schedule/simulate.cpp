@@ -15,8 +15,9 @@ Timing time_passes(const Graph& graph, const Orders& orders, std::vector<double>
   std::vector<size_t> position(graph.ranks);
   clock.resize(graph.ranks);
   const auto missing_input = [&](int lane) {
-    return std::ranges::find_if(graph.lanes[lane].inputs,
-                                [&](const Edge& input) { return done[input.lane] <= done[lane]; });
+    return std::ranges::find_if(graph.lanes[lane].inputs, [&](const Edge& input) {
+      return done[input.lane] <= done[lane] - input.lag;
+    });
   };
 
   std::vector<int> awake(graph.ranks);
@@ -33,8 +34,11 @@ Timing time_passes(const Graph& graph, const Orders& orders, std::vector<double>
       const int microbatch = done[index]++;
       const int pass = graph.id(index, microbatch);
       for (const Edge& input : lane.inputs) {
-        clock[rank] =
-            std::max(clock[rank], timing.end[graph.id(input.lane, microbatch)] + input.latency);
+        if (microbatch >= input.lag) {
+          clock[rank] =
+              std::max(clock[rank],
+                       timing.end[graph.id(input.lane, microbatch - input.lag)] + input.latency);
+        }
       }
       timing.start[pass] = clock[rank];
       timing.end[pass] = clock[rank] += lane.duration;
@@ -52,7 +56,8 @@ Timing time_passes(const Graph& graph, const Orders& orders, std::vector<double>
       const int lane = orders[rank][position[rank]];
       throw InputError(concat("the schedule deadlocks: rank ", rank, " cannot run ",
                               describe(graph.pass(graph.id(lane, done[lane]))), " before ",
-                              describe(graph.pass(graph.id(missing_input(lane)->lane, done[lane]))),
+                              describe(graph.pass(graph.id(missing_input(lane)->lane,
+                                                           done[lane] - missing_input(lane)->lag))),
                               ", which is never reached"));
     }
     if (!orders[rank].empty()) {

@@ -84,7 +84,9 @@ class Insertion {
       }
     }
     for (int pass = 0; pass < graph.pass_count(); ++pass) {
-      missing_[pass] = static_cast<int>(graph.lane_of(pass).inputs.size());
+      missing_[pass] = static_cast<int>(std::ranges::count_if(
+          graph.lane_of(pass).inputs,
+          [&](const Edge& input) { return graph.pass(pass).microbatch >= input.lag; }));
     }
     for (int left = graph.pass_count(); left > 0; --left) {
       Choice next;
@@ -113,9 +115,6 @@ class Insertion {
 
   // Keeps what the vocabulary passes hold from piling up.
   bool may_start(const Lane& lane, int microbatch) const {
-    if (lane.kind == PassKind::embed) {
-      return microbatch < done(PassKind::forward, 0) + 2;
-    }
     if (lane.kind == PassKind::softmax) {
       const bool trains = graph_.find_lane(PassKind::table, lane.rank).has_value();
       return microbatch == done(trains ? PassKind::table : PassKind::combine, lane.rank);
@@ -168,9 +167,11 @@ class Insertion {
     orders_[lane.rank].push_back(index);
     position_[lane.rank] += is_vocabulary(lane.kind) ? 0 : 1;
     for (const Edge& output : lane.outputs) {
-      const int pass = graph_.id(output.lane, microbatch);
-      ready_[pass] = std::max(ready_[pass], end + output.latency);
-      --missing_[pass];
+      if (microbatch + output.lag < graph_.microbatches) {
+        const int pass = graph_.id(output.lane, microbatch + output.lag);
+        ready_[pass] = std::max(ready_[pass], end + output.latency);
+        --missing_[pass];
+      }
     }
   }
 

@@ -17,10 +17,12 @@ namespace {
 int64_t count_parameters(const Trainer& trainer) {
   const auto& mesh = trainer.mesh();
   int64_t own = 0;
-  for (const auto& slot : trainer.optimizer().gradients().slots()) {
-    const auto& holders = slot.role == dist::Role::cut ? mesh.replicas() : mesh.stage();
-    for (const auto& piece : dist::pieces(slot.name, slot.parameter)) {
-      own += holders.rank() == 0 && !slot.repeat ? piece.of(slot.parameter).numel() : 0;
+  for (const auto& bucket : trainer.optimizer().buckets()) {
+    const auto& holders = bucket.shared ? mesh.stage() : mesh.replicas();
+    for (const auto& slot : bucket.slots) {
+      for (const auto& piece : dist::pieces(slot.name, slot.parameter)) {
+        own += holders.rank() == 0 && !bucket.repeat ? piece.of(slot.parameter).numel() : 0;
+      }
     }
   }
   const auto total = at::tensor(own, at::kLong);
@@ -58,10 +60,12 @@ std::string describe_pipeline(Trainer& trainer) {
 std::string describe(const config::Settings& settings, Trainer& trainer, int64_t parameters) {
   const auto& resolved = trainer.resolved();
   const auto& world = trainer.mesh().world();
-  const char* precision = settings.fp64 ? "fp64" : "fp32";
+  const char* wide = settings.fp64 ? "fp64" : "fp32";
+  const char* precision = settings.fp16 ? "fp16" : wide;
+  const int shards = trainer.mesh().state_groups(resolved.zero_stage > 0).shards.size();
   return fmt::format(
       "{} with {} parameters in {}, {} tokens per sample, {} training samples\n"
-      "ranks: {}{} on {}{}, threads per rank: {}\n"
+      "ranks: {}{} on {}{}, threads per rank: {}{}\n"
       "{} iterations of {} samples: {} data-parallel x {} accumulated x {} per microbatch",
       settings.program == config::Program::gpt ? "GPT" : "ViT", parameters,
       settings.bf16 ? "bf16" : precision, trainer.task().layout().tokens(),
@@ -69,6 +73,7 @@ std::string describe(const config::Settings& settings, Trainer& trainer, int64_t
       world.size(), describe_axes(trainer.mesh()),
       c10::DeviceTypeName(world.device().type(), /*lower_case=*/true),
       world.size() > 1 ? " over " + world.backend() : "", at::get_num_threads(),
+      shards > 1 ? concat(", ZeRO ", resolved.zero_stage, " over ", shards) : "",
       resolved.train_iters, resolved.global_batch_size, resolved.data_parallel_size,
       resolved.microbatches, resolved.micro_batch_size);
 }
@@ -115,6 +120,11 @@ void pretrain(const config::Settings& settings, const dist::World& world,
     const auto record = trainer.step();
     if (reporter) {
       reporter->step(record);
+      if (record.skipped) {
+        reporter->note(fmt::format(
+            "iteration {} overflowed at the loss scale {:g} and was skipped; the scale is now {:g}",
+            iteration, record.loss_scale, trainer.optimizer().loss_scale()));
+      }
       if (record.replanned) {
         reporter->note(describe_pipeline(trainer) + " from measured times");
       }

@@ -18,6 +18,7 @@
 #include "vitpar/config/schedule_command.h"
 #include "vitpar/train/launcher.h"
 #include "vitpar/train/pretrain.h"
+#include "vitpar/train/verify.h"
 
 namespace vitpar::train {
 namespace {
@@ -105,6 +106,18 @@ int pretrain_main(config::Program program, const std::vector<std::string>& args)
             " contradicts the launcher, which has started ", job->size,
             " ranks; leave out --nproc");
     world = quietly([&] { return dist::World(*job, world_options(settings)); });
+    if (settings.verify_layout) {
+      prepare_process(exact_settings(settings), *job, world->device());
+      const Verdict verdict = verify_layout(settings, *world);
+      std::cout << verdict.report << std::flush;
+      world->all().barrier();
+      if (!verdict.kept) {
+        throw Error(
+            "this layout does not give one rank's run. Within 10 iterations that is a fault and "
+            "not rounding");
+      }
+      return 0;
+    }
     pretrain(settings, *world, prepare_process(settings, *job, world->device()));
     return 0;
   } catch (const std::exception& error) {

@@ -22,7 +22,7 @@ Trainer::Trainer(const config::Settings& settings, const dist::World& world)
       resolved_(config::resolve(settings, world.size())),
       mesh_(world, mesh_shape(settings, resolved_)),
       task_(make_task(settings, resolved_, mesh_)),
-      optimizer_(task_->model().named_parameters(), mesh_, adamw_options(settings)),
+      optimizer_(task_->model().named_parameters(), mesh_, adamw_options(settings, resolved_)),
       schedule_(lr_schedule(settings, resolved_)),
       plan_(mesh_, plan_options(settings, resolved_, *task_)) {}
 
@@ -32,14 +32,25 @@ Span Trainer::own_samples(Span samples) const {
 
 Sums Trainer::run(pipeline::Executor& executor, data::Split split, Span samples, double scale) {
   const auto device = mesh_.device();
-  const auto samples_of = [&](const pipeline::Call& call) {
+  const auto wanted = [&](const pipeline::Call& call) {
     const int64_t size = resolved_.micro_batch_size;
     return intersect(samples, Span{0, size}.shifted(samples.begin + call.microbatch * size));
+  };
+  // A rank that has run out of samples must still take part in gathering sharded weights. It runs
+  // one with no target.
+  const auto samples_of = [&](const pipeline::Call& call) {
+    return wanted(call).empty() ? Span{0, 1} : wanted(call);
   };
   std::vector<std::optional<Batch>> batches(executor.schedule().microbatches);
   const auto batch_of = [&](const pipeline::Call& call) -> Batch& {
     auto& batch = batches[call.microbatch];
-    return batch ? *batch : batch.emplace(task_->read(split, samples_of(call)));
+    if (!batch) {
+      batch = task_->read(split, samples_of(call));
+      if (wanted(call).empty()) {
+        batch->targets = at::full_like(batch->targets, ops::kIgnoreTarget);
+      }
+    }
+    return *batch;
   };
   const auto microbatch_of = [&](const pipeline::Call& call) {
     return ops::Microbatch{.layout = task_->layout(),
@@ -106,8 +117,9 @@ StepRecord Trainer::step() {
     task_->model().train();
   }
   optimizer_.zero_grad(resolved_.microbatches);
+  const double loss_scale = optimizer_.loss_scale();
   const auto loss =
-      run(plan_.executor(), data::Split::train, own_samples(samples), 1 / targets).loss;
+      run(plan_.executor(), data::Split::train, own_samples(samples), loss_scale / targets).loss;
 
   // This copy is queued ahead of the one that the optimizer waits for, so it needs no wait of its
   // own.
@@ -115,9 +127,10 @@ StepRecord Trainer::step() {
   mesh_.world().all_reduce(memory, dist::Reduce::max).wait();
   const auto host_memory = memory.to(at::kCPU, at::kDouble, /*non_blocking=*/true);
 
-  const double lr = schedule_(samples.begin);
+  const double lr = schedule_(updates_ * batch);
   optimizer_.set_lr(lr);
   const auto result = optimizer_.step(loss / targets);
+  updates_ += result.skipped ? 0 : 1;
 
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
   const double rate = static_cast<double>(batch) / seconds.count();
@@ -126,6 +139,8 @@ StepRecord Trainer::step() {
       .loss = result.loss,
       .grad_norm = result.grad_norm,
       .lr = lr,
+      .loss_scale = loss_scale,
+      .skipped = result.skipped,
       .consumed_samples = samples.end,
       .step_seconds = seconds.count(),
       .samples_per_second = rate,
@@ -153,11 +168,12 @@ EvalRecord Trainer::evaluate(data::Split split) {
   task_->model().eval();
   const auto totals = at::zeros({2}, at::TensorOptions(at::kDouble).device(mesh_.device()));
   const Span own = own_samples({0, count});
-  const int64_t most = kEvaluationMicrobatches * resolved_.micro_batch_size;
-  for (int64_t first = own.begin; first < own.end; first += most) {
-    const Span samples = intersect(own, {first, first + most});
-    const auto microbatches =
-        static_cast<int>(ceil_div(samples.size(), resolved_.micro_batch_size));
+  const int64_t micro = resolved_.micro_batch_size;
+  const int64_t total = ceil_div(ceil_div(count, mesh_.data().size()), micro);
+  for (int64_t done = 0; done < total; done += kEvaluationMicrobatches) {
+    const auto microbatches = static_cast<int>(std::min(total - done, kEvaluationMicrobatches));
+    const Span samples =
+        intersect(own, Span{0, microbatches * micro}.shifted(own.begin + done * micro));
     pipeline::Executor executor(
         mesh_, with_vocabulary(schedule::forward_only(task_->stages().ranks, microbatches),
                                resolved_.vocabulary));

@@ -46,18 +46,23 @@ inline dist::MeshShape mesh_shape(const config::Settings& settings,
           .ring = static_cast<int>(resolved.ring_size),
           .ulysses = static_cast<int>(settings.ulysses_size),
           .tensor = static_cast<int>(settings.tensor_model_parallel_size),
-          .sequence_parallel = settings.sequence_parallel};
+          .sequence_parallel = settings.sequence_parallel,
+          .shard =
+              resolved.zero_stage > 0 ? static_cast<int>(settings.mics_shard_size.value_or(0)) : 0};
 }
 
 inline at::ScalarType compute_type(const config::Settings& settings) {
-  if (settings.bf16) {
-    return at::kBFloat16;
+  if (settings.bf16 || settings.fp16) {
+    return settings.bf16 ? at::kBFloat16 : at::kHalf;
   }
   return settings.fp64 ? at::kDouble : at::kFloat;
 }
 
 inline nn::Scope model_scope(const config::Settings& settings, const dist::Mesh& mesh) {
-  return {mesh, static_cast<uint64_t>(settings.seed), compute_type(settings)};
+  return {.mesh = mesh,
+          .seed = static_cast<uint64_t>(settings.seed),
+          .dtype = compute_type(settings),
+          .shard_weights = settings.zero_stage == 3};
 }
 
 inline nn::TransformerOptions transformer_options(const config::Settings& settings,
@@ -175,13 +180,22 @@ inline data::ImageOptions image_options(const config::Settings& settings) {
           .seed = static_cast<uint64_t>(settings.seed)};
 }
 
-inline optim::AdamWOptions adamw_options(const config::Settings& settings) {
+inline optim::AdamWOptions adamw_options(const config::Settings& settings,
+                                         const config::Resolved& resolved) {
+  const optim::LossScaleOptions scale{
+      .initial = settings.loss_scale.value_or(settings.initial_loss_scale),
+      .dynamic = !settings.loss_scale,
+      .minimum = settings.min_loss_scale,
+      .window = settings.loss_scale_window,
+      .hysteresis = settings.hysteresis};
   return {.beta1 = settings.adam_beta1,
           .beta2 = settings.adam_beta2,
           .epsilon = settings.adam_eps,
           .weight_decay = settings.weight_decay,
           .clip = settings.clip_grad,
-          .bucket_elements = settings.ddp_bucket_size.value_or(optim::kDefaultBucketElements)};
+          .bucket_elements = settings.ddp_bucket_size.value_or(optim::kDefaultBucketElements),
+          .zero_stage = resolved.zero_stage,
+          .loss_scale = settings.fp16 ? std::optional(scale) : std::nullopt};
 }
 
 // In samples.

@@ -40,6 +40,15 @@ def test_table_has_the_ratio_of_its_own_rates():
     assert float(eager["vitpar's speed"]) == pytest.approx(ratio, rel=0.01, abs=0.01)
 
 
+def test_zero_table_has_each_stage_beside_its_peer():
+    output = run(sys.executable, ROOT / "bench/zero.py", "--rounds", 1, timeout=300).stdout
+
+    rows = [[cell.strip(" *x") for cell in line.split("|")[1:-1]] for line in output.splitlines()]
+    assert [row[3] for row in rows[2:]] == ["DDP", "DDP", "FSDP2", "FSDP2"]
+    for row in rows[2:]:
+        assert float(row[6]) == pytest.approx(float(row[4]) / float(row[1]), abs=0.02)
+
+
 def test_pipeline_table_has_both_sides_and_the_idle_shares():
     flags = ["--rounds", 1, "--peers", "ZBVZeroBubble"]
     output = run(sys.executable, ROOT / "bench/pipeline.py", *flags, timeout=300).stdout

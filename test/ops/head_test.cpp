@@ -1,5 +1,7 @@
 #include "vitpar/ops/head.h"
 
+#include <ATen/autocast_mode.h>
+
 #include "support/check.h"
 #include "vitpar/ops/cross_entropy.h"
 
@@ -46,7 +48,10 @@ TEST_CASE("a head over any group is dense cross-entropy", "[ops][device]") {
              return from_logits
                         ? ops::cross_entropy_sum(at::linear(in[0], in[1]), targets,
                                                  {shard, group, smoothing})
-                        : ops::head_loss_sum(in[0], in[1], targets, {shard, smoothing}, group);
+                        : ops::head_loss_sum(
+                              in[0], in[1], targets,
+                              {.classes = shard, .label_smoothing = smoothing, .padded = true},
+                              group);
            });
            if (from_logits) {
              group.all_reduce(own[1]).wait();
@@ -67,7 +72,8 @@ TEST_CASE("a zeroed head gives the logarithm of the vocabulary", "[ops][device]"
          const auto shard = ops::VocabularyShard::of(classes, world.all());
          const auto hidden = noise("hidden", {2, 5, 4});
          const auto zeros = at::zeros({round_up(shard.held.size(), 128), 4}, hidden.options());
-         return ops::head_loss_sum(hidden, zeros, masked_targets(classes), {shard}, world.all())
+         return ops::head_loss_sum(hidden, zeros, masked_targets(classes),
+                                   {.classes = shard, .padded = true}, world.all())
              .item<double>();
        })) {
     CHECK_THAT(loss / 7, WithinRel(std::log(classes), 1e-14));
@@ -86,6 +92,23 @@ TEST_CASE("in bf16 the head's gradients stay exact where it is all but sure", "[
   check_close(actual, expected, 0.05);
 }
 
+TEST_CASE("under autocast the head computes in the type of its input", "[ops]") {
+  const auto hidden = noise("hidden", {2, 5, 6}, at::kBFloat16).cpu();
+  const auto table = noise("table", {9, 6}, at::kFloat).cpu();
+  const auto targets = masked_targets(9).cpu();
+  for (const auto type : {at::kFloat, at::kBFloat16}) {
+    const Tensors leaves{leaf(hidden.to(type)), leaf(table)};
+    at::autocast::set_autocast_enabled(at::kCPU, true);
+    const auto loss = ops::head_loss_sum(leaves[0], leaves[1], targets, {{9}});
+    at::autocast::set_autocast_enabled(at::kCPU, false);
+    loss.backward(output_gradient({}, at::kFloat).cpu());
+    check_close({loss, leaves[0].grad(), leaves[1].grad()},
+                dense_head(hidden.to(device(), at::kDouble), table.to(device(), at::kDouble),
+                           targets.to(device())),
+                type == at::kFloat ? 1e-5 : 0.03);
+  }
+}
+
 TEST_CASE("the head defers its weight's gradient, and names what is wrong", "[ops]") {
   const auto hidden = leaf(noise("hidden", {2, 5, 6}));
   const auto table = leaf(noise("table", {9, 6}));
@@ -98,17 +121,17 @@ TEST_CASE("the head defers its weight's gradient, and names what is wrong", "[op
   CHECK(error(table.grad(), dense_head(hidden, table, targets)[2]) < 1e-12);
 
   CHECK_THROWS_WITH(loss.backward(), ContainsSubstring("one backward"));
-  CHECK_THROWS_WITH(ops::head_loss_sum(hidden, table, targets, {{20, {0, 9}}}),
-                    ContainsSubstring("pass the group"));
+  CHECK_THROWS_WITH(ops::head_loss_sum(hidden, table, targets, {{20, {8, 17}}}),
+                    ContainsSubstring("each class once"));
   CHECK_THROWS_WITH(ops::head_loss_sum(hidden, table, targets, {{10}}),
-                    ContainsSubstring("9 columns cannot hold"));
+                    ContainsSubstring("pass only their rows"));
   CHECK_THROWS_WITH(ops::head_loss_sum(hidden, table, targets[0], {{9}}),
                     ContainsSubstring("target for each row"));
   CHECK_THROWS_WITH(run_ranks(2,
                               [&](const dist::World& world) {
                                 ops::head_loss_sum(hidden, table, targets, {{9}}, world.all());
                               }),
-                    ContainsSubstring("holds all 9 classes"));
+                    ContainsSubstring("each class once"));
 }
 
 }  // namespace vitpar::test

@@ -82,11 +82,16 @@ TEST_CASE("a plain module trains on several ranks as under torch::optim::AdamW",
 
   const int size = GENERATE(1, 2, 3);
   const int64_t bucket = GENERATE(1, 1'000'000);
+  const int stage = GENERATE(0, 1, 2);
+  CAPTURE(size, bucket, stage);
   const auto ranks = on_ranks(size, [&](const dist::World& world) {
     const Foreign model(at::kDouble, std::to_string(world.rank()));  // rank 0's values must win
-    optim::AdamW optimizer(
-        model.named_parameters(), dist::Mesh(world),
-        {.lr = 0.01, .weight_decay = 0.1, .clip = 0.5, .bucket_elements = bucket});
+    optim::AdamW optimizer(model.named_parameters(), dist::Mesh(world),
+                           {.lr = 0.01,
+                            .weight_decay = 0.1,
+                            .clip = 0.5,
+                            .bucket_elements = bucket,
+                            .zero_stage = stage});
     std::vector<optim::StepResult> results;
     for (int step = 0; step < 5; ++step) {
       optimizer.zero_grad(2);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <thread>
 
 #include "support/check.h"
 #include "vitpar/ops/embedding.h"
@@ -18,6 +19,12 @@ using pipeline::Call;
 using schedule::Kind;
 
 constexpr int64_t kWidth = 5;
+
+using Storages = std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>>;
+
+int64_t count_alive(const Storages& storages) {
+  return std::ranges::count_if(storages, [](const auto& storage) { return !storage.expired(); });
+}
 
 int64_t rows_of(int microbatch) { return 1 + microbatch % 3; }
 
@@ -151,7 +158,7 @@ TEST_CASE("B leaves the weight's gradient to W, and each frees what it is done w
     passes.insert(passes.end(), {{kind, 0, 1}, {kind, 0, 2}});
   }
   const auto weight = leaf(noise("weight", {kWidth, kWidth}));
-  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> watched;  // kept for B, and for W
+  Storages watched;  // kept for B, and for W
   std::vector<std::vector<bool>> seen;
   const pipeline::Model model{
       .forward =
@@ -176,13 +183,11 @@ TEST_CASE("a stage's output is freed once it has been sent", "[pipeline]") {
     pipeline::Executor executor(dist::Mesh(world, {.pipeline = 2}),
                                 generate(Kind::gpipe, {.ranks = 2, .microbatches = 8}));
     const auto weight = leaf(noise("weight", {kWidth}));
-    std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> outputs;
+    Storages outputs;
     int64_t most = 0;
     executor.run(
         {[&](const Tensors& in, const Call& /*call*/) {
-           most = std::max(most, std::ranges::count(outputs, false, [](const auto& output) {
-                             return output.expired();
-                           }));
+           most = std::max(most, count_alive(outputs));
            const auto y = in.empty() ? weight + 1 : in[0] + weight;
            outputs.push_back(y.storage().getWeakStorageImpl());
            return Tensors{y};
@@ -304,16 +309,15 @@ TEST_CASE("a user's tables spread over the pipeline, and the stages hold what th
     const dist::Mesh mesh(world, {.pipeline = kRanks});
     const auto shard = ops::VocabularyShard::of(11, mesh.pipeline());
     const auto rows = leaf(narrow(whole, 0, shard.held));
-    std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> activations;
+    Storages activations;
+    Storages embeddings;
     int64_t most = 0;
     const pipeline::Model model{
         .forward =
             [&](const Tensors& in, const Call& /*call*/) {
               const auto kept = in[0].clone();
               activations.push_back(kept.storage().getWeakStorageImpl());
-              most = std::max(most, std::ranges::count(activations, false, [](const auto& one) {
-                                return one.expired();
-                              }));
+              most = std::max(most, count_alive(activations));
               return Tensors{kept.sin()};
             },
         .inputs =
@@ -321,7 +325,16 @@ TEST_CASE("a user's tables spread over the pipeline, and the stages hold what th
               return std::vector<pipeline::TensorSpec>{{{4, kWidth}, at::kDouble}};
             },
         .embed =
-            [&](const Call& call) { return ops::embedding(rows, ids(call.microbatch), shard); },
+            [&](const Call& call) {
+              const auto part = ops::embedding(rows, ids(call.microbatch), shard);
+              embeddings.push_back(part.storage().getWeakStorageImpl());
+              // Gloo's thread lets go of a tensor a moment after the wait for it has returned.
+              for (int tries = 0; count_alive(embeddings) > 2; ++tries) {
+                require(tries < 1000, "a rank holds more than two embeddings");
+                std::this_thread::sleep_for(std::chrono::milliseconds(5));
+              }
+              return part;
+            },
         .head =
             [&](const at::Tensor& hidden, const Call& call) {
               return pipeline::Head{{hidden, rows, ids(call.microbatch + 1), {shard}}, 4};
@@ -338,6 +351,27 @@ TEST_CASE("a user's tables spread over the pipeline, and the stages hold what th
     CHECK(held == kRanks - rank + extra);
     CHECK(count == (rank == kRanks - 1 ? 4 * kMicrobatches : 0));
   }
+}
+
+TEST_CASE("a head that changes its hidden states is refused", "[pipeline]") {
+  const auto rows = leaf(noise("table", {3, kWidth}));
+  const auto ids = at::zeros({2}, rows.options().dtype(at::kLong));
+  const bool in_place = GENERATE(false, true);
+  const pipeline::Model model{
+      .forward = [](const Tensors& in, const Call& /*call*/) { return in; },
+      .inputs =
+          [](const Call& /*call*/) {
+            return std::vector<pipeline::TensorSpec>{{{2, kWidth}, at::kDouble}};
+          },
+      .embed = [&](const Call& /*call*/) { return ops::embedding(rows, ids, {3}); },
+      .head =
+          [&](const at::Tensor& hidden, const Call& /*call*/) {
+            return pipeline::Head{{in_place ? hidden.mul_(2) : hidden * 2, rows, ids, {{3}}}};
+          }};
+  pipeline::Executor executor(
+      dist::Mesh(alone()),
+      generate(Kind::gpipe, {.vocabulary = schedule::Vocabulary::one_barrier}));
+  CHECK_THROWS_WITH(executor.run(model), ContainsSubstring("belongs in the last stage"));
 }
 
 TEST_CASE("a rank may have only frozen layers", "[pipeline]") {

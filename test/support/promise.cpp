@@ -59,11 +59,10 @@ void check_exact(const Run& run, const Run& reference, const Run& fp64, bool is_
   }
 }
 
-void check_rounded(const Run& run, const Run& reference, const Run& fp64) {
-  constexpr double kEpsilon = 0x1p-7;
+void check_rounded(const Run& run, const Run& reference, const Run& fp64, double epsilon) {
   const auto check = [&](const at::Tensor& value, const at::Tensor& alone, const at::Tensor& truth,
                          double size) {
-    CHECK(distance(value, truth) <= 3 * distance(alone, truth) + kEpsilon * size);
+    CHECK(distance(value, truth) <= 3 * distance(alone, truth) + epsilon * size);
   };
   for (const auto member : {&train::StepRecord::loss, &train::StepRecord::grad_norm}) {
     const auto truth = series(fp64, member);
@@ -88,9 +87,11 @@ void check_rounded(const Run& run, const Run& reference, const Run& fp64) {
 }  // namespace
 
 void check_promise(config::Program program, const std::string& model, const std::string& precision,
-                   int ranks, const std::string& layout) {
+                   int ranks, const std::string& layout, int steps) {
   CAPTURE(model, precision, ranks, layout);
-  const auto common = model + " --train-iters 10 --deterministic-mode ";
+  // No step overflows at this scale.
+  const auto common =
+      concat(model, " --train-iters ", steps, " --deterministic-mode --initial-loss-scale 1024 ");
   const Run fp64 = one_rank(program, common + "--fp64");
   const Run reference = one_rank(program, common + precision);
   const Run run = record_run(program, words(concat(common, precision, " ", layout)), ranks);
@@ -100,8 +101,8 @@ void check_promise(config::Program program, const std::string& model, const std:
     CAPTURE(name);
     CHECK(at::equal(run.initial.at(name), weight));
   }
-  if (precision == "--bf16") {
-    check_rounded(run, reference, fp64);
+  if (precision == "--bf16" || precision == "--fp16") {
+    check_rounded(run, reference, fp64, precision == "--bf16" ? 0x1p-7 : 0x1p-10);
   } else {
     check_exact(run, reference, fp64, precision == "--fp64");
   }

@@ -12,18 +12,18 @@
 namespace vitpar::test {
 namespace {
 
-// This rank's pieces of `flat`, in whole tensors that are NaN elsewhere.
-TensorMap place_pieces(const optim::Gradients& gradients, const at::Tensor& flat,
-                       double scale = 1) {
+// This rank's parts, in whole tensors that are NaN elsewhere.
+TensorMap place_parts(const optim::AdamW& optimizer, at::Tensor optim::Part::* values,
+                      double scale = 1) {
   TensorMap tensors;
-  for (const auto& slot : gradients.slots()) {
-    for (const auto& piece : dist::pieces(slot.name, slot.parameter)) {
-      auto box = tensors[piece.record.name] = at::full(piece.record.shape, NAN, at::kDouble);
-      for (int64_t dim = 0; dim < box.dim(); ++dim) {
-        box = narrow(box, dim, piece.record.box[dim]);
-      }
-      box.copy_(piece.of(slot.of(flat))).mul_(scale);
+  for (const auto& part : optimizer.parts()) {
+    auto box = tensors[part.record.name] = at::full(part.record.shape, NAN, at::kDouble);
+    for (int64_t dim = 0; dim < box.dim(); ++dim) {
+      box = narrow(box, dim, part.record.box[dim]);
     }
+    const auto flat = box.flatten().clone();
+    narrow(flat, 0, part.elements).copy_(part.*values).mul_(scale);
+    box.copy_(flat.view_as(box));
   }
   return tensors;
 }
@@ -46,17 +46,17 @@ TensorMap assemble(const std::vector<Run>& ranks, TensorMap Run::* member) {
 Run record_rank(const config::Settings& settings, const dist::World& world) {
   train::Trainer trainer(settings, world);
   const auto& optimizer = trainer.optimizer();
-  const auto& gradients = optimizer.gradients();
-  Run run{.initial = place_pieces(gradients, optimizer.master())};
+  Run run{.initial = place_parts(optimizer, &optim::Part::weights)};
   for (int64_t step = 0; step < trainer.resolved().train_iters; ++step) {
     const double norm = run.steps.emplace_back(trainer.step()).grad_norm;
+    require(!run.steps.back().skipped, "a step overflowed");
     if (step == 0) {
       const double clip = settings.clip_grad;
       const double unclip = clip > 0 ? std::max((norm + 1e-6) / clip, 1.0) : 1;
-      run.gradients = place_pieces(gradients, gradients.flat(), unclip);
+      run.gradients = place_parts(optimizer, &optim::Part::gradient, unclip);
     }
   }
-  run.final = place_pieces(gradients, optimizer.master());
+  run.final = place_parts(optimizer, &optim::Part::weights);
   if (settings.eval_iters != 0) {
     run.evaluation = trainer.evaluate(data::Split::valid);
   }

@@ -186,10 +186,24 @@ VITPAR_OPTION(ddp_bucket_size, std::optional<int64_t>, {}, both, between(1, 1e18
 VITPAR_TOPIC("Precision")
 VITPAR_OPTION(bf16, bool, false, both, {},
               "Compute in bf16, with fp32 master weights and gradients. Without it, fp32.")
+VITPAR_OPTION(fp16, bool, false, both, {},
+              "The same in fp16, with a scaled loss. An update that overflows is skipped.")
+VITPAR_OPTION(loss_scale, std::optional<double>, {}, both, above(0).up_to(1e30),
+              "A fixed loss scale. Default: one that follows the overflows.")
+VITPAR_OPTION(initial_loss_scale, double, 65536, both, above(0).up_to(1e30),
+              "Where that one starts.")
+VITPAR_OPTION(min_loss_scale, double, 1, both, above(0).up_to(1e30),
+              "An overflow at this scale ends the run.")
+VITPAR_OPTION(loss_scale_window, int64_t, 1000, both, at_least(1),
+              "Clean updates in a row that double the scale.")
+VITPAR_OPTION(hysteresis, int64_t, 2, both, at_least(1),
+              "From this overflow on, counted since the scale last doubled, each halves it.")
 VITPAR_OPTION(fp64, bool, false, both, {},
               "Do everything in fp64, to compare runs closely.")
 VITPAR_OPTION(deterministic_mode, bool, false, both, {},
               "Use only kernels whose results and dropout masks can be reproduced.")
+VITPAR_OPTION(verify_layout, std::optional<int64_t>, {}, both, at_least(1),
+              "Do not train: compare this many updates in fp64 under this layout and on one rank.")
 
 VITPAR_TOPIC("Tensor and sequence parallelism")
 VITPAR_OPTION(tensor_model_parallel_size, int64_t, 1, both, between(1, 65536),
@@ -240,6 +254,15 @@ VITPAR_OPTION(disable_backward_fusion, bool, false, gpt, {},
               "Use Algorithm 1, which has two barriers.")
 VITPAR_OPTION(use_interlaced_schedule, bool, false, gpt, {},
               "Run the head on all pipeline ranks at the same time, as tensor ranks do.")
+
+VITPAR_TOPIC("Sharded state")
+VITPAR_OPTION(zero_stage, std::optional<int64_t>, {}, both, between(0, 3),
+              "What the data and sequence ranks share out: 1 the optimizer's state, 2 also the "
+              "gradients, 3 also the weights. Default: 0.")
+VITPAR_OPTION(use_distributed_optimizer, bool, false, both, {},
+              "Make the default of --zero-stage 1.")
+VITPAR_OPTION(mics_shard_size, std::optional<int64_t>, {}, both, at_least(1),
+              "Share within groups of this many of those ranks. Default: all of them.")
 
 VITPAR_TOPIC("Output")
 VITPAR_OPTION(log_interval, int64_t, 100, both, at_least(1),

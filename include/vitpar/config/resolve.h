@@ -15,6 +15,8 @@ struct Resolved {
   int64_t world_size = 0;
   int64_t data_parallel_size = 0;
   int64_t ring_size = 0;
+  int64_t replicas = 0;  // data x ring x Ulysses ranks
+  int zero_stage = 0;
 
   schedule::Kind schedule = schedule::Kind::one_f_one_b;
   int64_t stages_per_rank = 1;

@@ -25,6 +25,7 @@ struct Taped {
 };
 
 // Runs `forward`, unrecorded, as one autograd operation of `inputs`, which may be undefined.
+// Autocast is off in both directions, so that backward meets the types that forward used.
 Tensors differentiable(const Tensors& inputs, c10::function_ref<Taped()> forward);
 
 }  // namespace vitpar::dist

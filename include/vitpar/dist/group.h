@@ -72,7 +72,8 @@ class Group {
 
   Work all_reduce(const at::Tensor& tensor, Reduce reduce = Reduce::sum) const;
   Work broadcast(const at::Tensor& tensor, int root) const;
-  // output: every rank's `input`, in rank order, in any shape with that many elements.
+  // output: every rank's `input`, in rank order, in any shape with that many elements. Here and
+  // below, the smaller tensor may be this rank's part of the larger.
   Work all_gather(const at::Tensor& output, const at::Tensor& input) const;
   // output: this rank's part of the sum of every rank's `input`, which has size() such parts.
   Work reduce_scatter(const at::Tensor& output, const at::Tensor& input) const;

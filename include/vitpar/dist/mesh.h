@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "vitpar/dist/world.h"
@@ -19,6 +20,16 @@ struct MeshShape {
   // Whether the tensor ranks also cut the tokens between their layers: in norms, dropout and
   // residuals.
   bool sequence_parallel = false;
+  // Under ZeRO, the replicas share their state within groups of this many neighbours, and the
+  // groups are copies of each other (MiCS). 0: one group of them all.
+  int shard = 0;
+};
+
+// The ranks that keep a parameter's gradient and optimizer state.
+struct StateGroups {
+  Group shards;         // each has a part
+  Group copies;         // each has the same part
+  Group shared_copies;  // the same, of a parameter that every tensor rank has whole
 };
 
 // The world's ranks as a grid, with a group along each axis. Slowest link first, the axes are
@@ -37,32 +48,41 @@ class Mesh {
     require(world.size() % replica == 0, "Mesh: ", world.size(), " ranks are not a multiple of ",
             shape.pipeline, " pipeline x ", shape.ring, " ring x ", shape.ulysses, " Ulysses x ",
             shape.tensor, " tensor = ", replica);
-    const std::array sizes{shape.pipeline, static_cast<int>(world.size() / replica), shape.ring,
-                           shape.ulysses, shape.tensor};
+    const auto data = static_cast<int>(world.size() / replica);
+    const int replicas = data * shape.ring * shape.ulysses;
+    const int shard = shape.shard == 0 ? replicas : shape.shard;
+    require(shard > 0 && replicas % shard == 0, "Mesh: shard groups of ", shard,
+            " do not divide the ", replicas, " data x ring x Ulysses ranks");
 
-    // The ranks that differ from this one only on the axes from `first` to `last`.
-    const auto along = [&](int first, int last, const char* name, int lane = 0) {
-      const auto after = sizes.begin() + last + 1;
-      const int count = std::reduce(sizes.begin() + first, after, 1, std::multiplies());
-      const int stride = std::reduce(after, sizes.end(), 1, std::multiplies());
-      const int origin = world.rank() - world.rank() / stride % count * stride;
-      std::vector<int> ranks(count);
-      for (int i = 0; i < count; ++i) {
-        ranks[i] = origin + i * stride;
+    // The ranks that differ from this one only on these axes of the grid.
+    std::vector grid{shape.pipeline, data, shape.ring, shape.ulysses, shape.tensor};
+    const auto along = [&](std::initializer_list<int> axes, const char* name, int lane = 0) {
+      std::vector ranks{world.rank()};
+      for (const int axis : axes) {
+        const int stride = std::reduce(grid.begin() + axis + 1, grid.end(), 1, std::multiplies());
+        const int own = world.rank() / stride % grid[axis];
+        for (const int origin : std::exchange(ranks, {})) {
+          for (int i = 0; i < grid[axis]; ++i) {
+            ranks.push_back(origin + (i - own) * stride);
+          }
+        }
       }
       return world.group(ranks, lane).named(name);
     };
-    pipeline_ = along(0, 0, "pipeline");
-    data_ = along(1, 1, "data");
-    ring_ = along(2, 2, "ring");
-    ulysses_ = along(3, 3, "ulysses");
-    tensor_ = along(4, 4, "tensor");
-    sequence_ = along(2, 3, "sequence");
-    replicas_ = along(1, 3, "replicas");
-    stage_ = along(1, 4, "stage");
-    replicas_background_ = along(1, 3, "gradient", 1);
-    stage_background_ = along(1, 4, "shared gradient", 1);
-    vocabulary_ = along(0, 0, "vocabulary", 1);
+    pipeline_ = along({0}, "pipeline");
+    data_ = along({1}, "data");
+    ring_ = along({2}, "ring");
+    ulysses_ = along({3}, "ulysses");
+    tensor_ = along({4}, "tensor");
+    sequence_ = along({2, 3}, "sequence");
+    replicas_ = along({1, 2, 3}, "replicas");
+    stage_ = along({1, 2, 3, 4}, "stage");
+    vocabulary_ = along({0}, "vocabulary", 1);
+    grid = {shape.pipeline, replicas / shard, shard, shape.tensor};
+    whole_ = {Group(world.device()), along({1, 2}, "gradient", 1),
+              along({1, 2, 3}, "shared gradient", 1)};
+    sharded_ = {along({2}, "shard", 1), along({1}, "shard copy", 1),
+                along({1, 3}, "shared shard copy", 1)};
     residual_ = shape.sequence_parallel ? tensor_ : Group(world.device());
     // A rank that went on and failed would cut off peers that are still connecting, and their
     // back end's complaints would bury its error.
@@ -84,10 +104,9 @@ class Mesh {
   // The ranks that cut the residual stream further: the tensor ranks under sequence parallelism,
   // and otherwise this rank alone.
   const Group& residual() const { return residual_; }
-  // `replicas` and `stage` on communicators of their own, for gradient buckets. So nothing that a
-  // layer or the caller issues queues behind a bucket, or is mistaken for one.
-  const Group& replicas_background() const { return replicas_background_; }
-  const Group& stage_background() const { return stage_background_; }
+  // With or without ZeRO. These groups have communicators of their own, so nothing that a layer or
+  // the caller issues queues behind a bucket, or is mistaken for one.
+  const StateGroups& state_groups(bool sharded) const { return sharded ? sharded_ : whole_; }
   // `pipeline` likewise, for the collectives of vocabulary parallelism.
   const Group& vocabulary() const { return vocabulary_; }
 
@@ -104,7 +123,8 @@ class Mesh {
 
  private:
   Group world_, pipeline_, data_, ring_, ulysses_, tensor_, sequence_, replicas_, stage_, residual_;
-  Group replicas_background_, stage_background_, vocabulary_;
+  Group vocabulary_;
+  StateGroups whole_, sharded_;
 };
 
 }  // namespace vitpar::dist

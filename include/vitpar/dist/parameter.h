@@ -4,7 +4,6 @@
 #include <deque>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -56,6 +55,11 @@ at::Tensor make_parameter(const std::vector<Record>& records, uint64_t seed,
 // What a parameter holds. One without records of its own is replicated, whole and called `name`.
 std::vector<Piece> pieces(const std::string& name, const at::Tensor& parameter);
 
+// Whether each tensor rank holds its own box of the parameter.
+inline bool is_cut(const at::Tensor& parameter) {
+  return pieces("", parameter).front().record.role == Role::cut;
+}
+
 // Marks a weight that several stages of a pipeline use. They may share one tensor or each have
 // their own: all that carry `name` start from the first's values and get the sum of their
 // gradients. Call it before making the optimizer.
@@ -64,21 +68,30 @@ void tie(const at::Tensor& parameter, const std::string& name);
 // The name under which it is tied, or an empty one.
 std::string tie_of(const at::Tensor& parameter);
 
+// Says which stage's backward reaches the parameter, where a rank holds several. ZeRO 2 and 3 then
+// reduce only that stage's gradients after it, instead of all. The default is 0.
+void set_stage(const at::Tensor& parameter, int stage);
+int stage_of(const at::Tensor& parameter);
+
 // The two ways in which a tied table is used.
 enum class Use : uint8_t { product, lookup };
 
-// Where a parameter's gradient adds up, in place of `.grad()`, for as long as its owner keeps this.
-struct GradientSink {
-  at::Tensor sum;
-  int64_t deferred = 0;               // contributions that are queued but not yet in
-  std::function<void()> on_deferred;  // called after each of those has come in
-  // A schedule may interleave a tied weight's uses in any way, so the second to appear adds up
-  // apart. The owner adds the two.
-  std::optional<Use> first_use;
-  at::Tensor apart;
-};
+// Adds a contribution to the gradient that it is given, which may be of a wider type than the
+// parameter.
+using Contribution = std::function<void(const at::Tensor&)>;
+
+// Takes a parameter's gradient in place of `.grad()`, for as long as its owner keeps this. Backward
+// calls it to announce a contribution, and hands that to the result, at once or later.
+using GradientSink = std::function<std::function<void(const Contribution&)>(Use)>;
 
 void set_gradient_sink(const at::Tensor& parameter, const std::shared_ptr<GradientSink>& sink);
+
+class ShardedWeights;
+
+// What holds the parameter's values, if they are sharded.
+void set_sharded_weights(const at::Tensor& parameter,
+                         const std::shared_ptr<ShardedWeights>& holder);
+std::shared_ptr<ShardedWeights> sharded_weights_of(const at::Tensor& parameter);
 
 // Weight-gradient work that backward has put off.
 class DeferredWork {
@@ -92,10 +105,9 @@ class DeferredWork {
   std::deque<std::function<void()>> queue_;
 };
 
-// For use in a backward: has `add` add a contribution to the parameter's gradient, now, or later if
-// there is a queue. `add` is given the tensor to add to, which may be of a wider type than the
-// parameter. Returns what that backward must give autograd for the parameter.
-at::Tensor contribute(const at::Tensor& parameter, std::function<void(const at::Tensor&)> add,
-                      DeferredWork* queue = nullptr, Use use = Use::product);
+// For use in a backward: adds to the parameter's gradient, now, or later if there is a queue.
+// Returns what that backward must give autograd for the parameter.
+at::Tensor contribute(const at::Tensor& parameter, Contribution add, DeferredWork* queue = nullptr,
+                      Use use = Use::product);
 
 }  // namespace vitpar::dist

@@ -33,7 +33,7 @@ class Gpt : public torch::nn::Module {
     const bool predicts = spread || stages.is_on(stages.last(), scope.mesh);
     std::shared_ptr<nn::Vocabulary> input_table;
     if (embeds || (predicts && options.tied)) {
-      input_table = scope.add<nn::Vocabulary>(*this, "embedding", table);
+      input_table = scope.in_stage(spread ? -1 : 0).add<nn::Vocabulary>(*this, "embedding", table);
       if (options.tied && (spread || stages.count() > 1)) {
         dist::tie(input_table->weight(), (scope / "embedding").path);
       }
@@ -45,7 +45,8 @@ class Gpt : public torch::nn::Module {
     }
     transformer_ = scope.add<nn::Transformer>(*this, "transformer", shape, stages);
     if (predicts) {
-      head_ = options.tied ? input_table : scope.add<nn::Vocabulary>(*this, "head", table);
+      const auto end = scope.in_stage(spread ? stages.count() : stages.last());
+      head_ = options.tied ? input_table : end.add<nn::Vocabulary>(*this, "head", table);
     }
   }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <iterator>
 #include <memory>
 #include <vector>
 
@@ -45,15 +47,21 @@ class Vit : public torch::nn::Module {
       }
       patches_ = scope.add<nn::Linear>(*this, "patches", options.patch_elements, hidden,
                                        nn::LinearOptions{.init_std = shape.init_std});
+      patch_weights_ = scope.shard(patches_->parameters());
       positions_ = scope.add<nn::PositionEmbedding>(*this, "positions", options.tokens(), shape);
     }
     transformer_ = scope.add<nn::Transformer>(*this, "transformer", shape, stages);
     if (stages.is_on(stages.last(), scope.mesh)) {
       const nn::LinearOptions pooled{.init_std = shape.init_std, .replicated_input = true};
+      const auto end = scope.in_stage(stages.last());
+      Tensors weights;
       if (options.tanh_head) {
-        head_hidden_ = scope.add<nn::Linear>(*this, "head_hidden", hidden, hidden, pooled);
+        head_hidden_ = end.add<nn::Linear>(*this, "head_hidden", hidden, hidden, pooled);
+        weights = head_hidden_->parameters();
       }
-      head_ = scope.add<nn::Linear>(*this, "head", hidden, options.classes, pooled);
+      head_ = end.add<nn::Linear>(*this, "head", hidden, options.classes, pooled);
+      std::ranges::copy(head_->parameters(), std::back_inserter(weights));
+      head_weights_ = scope.shard(weights);
     }
   }
 
@@ -124,7 +132,8 @@ class Vit : public torch::nn::Module {
     const int64_t own_patches = total_size(local_patches());
     require(patches.dim() == 3 && patches.size(1) == own_patches, "Vit: expected [batch, ",
             own_patches, ", patch_elements], as Vit::shard gives them; got ", patches.sizes());
-    auto x = patches_->forward(patches.to(patches_->dtype()), microbatch);
+    auto x = dist::Gathered(patch_weights_)
+                 .again_in_backward(patches_->forward(patches.to(patches_->dtype()), microbatch));
     if (class_token_.defined()) {
       // The ranks that do not hold it take none of it, and so all have the same backward.
       const int64_t held = layout.residual().size() - own_patches;
@@ -135,8 +144,9 @@ class Vit : public torch::nn::Module {
 
   at::Tensor classify(const at::Tensor& hidden, const ops::Microbatch& microbatch) const {
     const auto x = pool(hidden, microbatch);
-    return head_->forward(head_hidden_ ? head_hidden_->forward(x, microbatch).tanh() : x,
-                          microbatch);
+    const dist::Gathered weights(head_weights_);
+    return weights.again_in_backward(
+        head_->forward(head_hidden_ ? head_hidden_->forward(x, microbatch).tanh() : x, microbatch));
   }
 
   // [batch, hidden]: the class token, or the mean of the valid tokens, wherever they are.
@@ -163,6 +173,7 @@ class Vit : public torch::nn::Module {
   std::shared_ptr<nn::Linear> patches_, head_hidden_, head_;
   std::shared_ptr<nn::PositionEmbedding> positions_;
   std::shared_ptr<nn::Transformer> transformer_;
+  std::shared_ptr<dist::ShardedWeights> patch_weights_, head_weights_;
 };
 
 }  // namespace vitpar::models

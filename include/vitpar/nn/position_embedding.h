@@ -17,6 +17,7 @@ class PositionEmbedding : public torch::nn::Module {
       const dist::Record table{
           "weight", {max_positions, options.hidden}, {.std = options.init_std}};
       weight_ = register_parameter("weight", scope.parameter({table}));
+      sharded_ = scope.shard({weight_});
     }
   }
 
@@ -26,6 +27,7 @@ class PositionEmbedding : public torch::nn::Module {
     const auto& shard = layout.residual();
     require(x.dim() == 3 && x.size(1) == shard.size(), "the layout gives this rank ", shard.size(),
             " tokens, but the embedded input has shape ", x.sizes());
+    const dist::Gathered weights(sharded_);
     switch (kind_) {
       case Positions::learned:
         require(layout.tokens() <= weight_.size(0), "a sequence of ", layout.tokens(),
@@ -41,6 +43,7 @@ class PositionEmbedding : public torch::nn::Module {
  private:
   Positions kind_;
   at::Tensor weight_;
+  std::shared_ptr<dist::ShardedWeights> sharded_;
 };
 
 }  // namespace vitpar::nn

@@ -10,6 +10,7 @@
 
 #include "vitpar/dist/mesh.h"
 #include "vitpar/dist/parameter.h"
+#include "vitpar/dist/sharded_weights.h"
 
 namespace vitpar::nn {
 
@@ -20,11 +21,24 @@ struct Scope {
   uint64_t seed = 1234;
   at::ScalarType dtype = at::kFloat;
   std::string path;
+  bool shard_weights = false;  // ZeRO 3: each block is sharded as soon as it is built
+  int stage = 0;               // see `dist::set_stage`
 
   Scope operator/(const std::string& child) const {
     Scope scope = *this;
     scope.path = path.empty() ? child : path + "." + child;
     return scope;
+  }
+
+  Scope in_stage(int index) const {
+    Scope scope = *this;
+    scope.stage = index;
+    return scope;
+  }
+
+  // The parameters as one block, if this scope shards weights.
+  std::shared_ptr<dist::ShardedWeights> shard(const Tensors& parameters) const {
+    return shard_weights ? dist::ShardedWeights::make(parameters, mesh) : nullptr;
   }
 
   Scope parent() const {
@@ -53,7 +67,9 @@ struct Scope {
     for (auto& record : records) {
       record.name = (*this / record.name).path;
     }
-    return dist::make_parameter(records, seed, options(), row_multiple);
+    auto made = dist::make_parameter(records, seed, options(), row_multiple);
+    dist::set_stage(made, stage);
+    return made;
   }
 
   // Builds a `Child` in the scope `name` and registers it with `parent` under that name.

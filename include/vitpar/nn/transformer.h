@@ -24,12 +24,15 @@ class Transformer : public torch::nn::Module {
     int64_t first = 0;
     for (int stage = 0; stage < stages_.count(); first += stages_.layers[stage++]) {
       for (int64_t i = 0; stages_.is_on(stage, scope_.mesh) && i < stages_.layers[stage]; ++i) {
-        blocks_[stage].push_back(
-            (scope / "layers").add<Block>(*layers, std::to_string(first + i), options));
+        const auto block = (scope / "layers")
+                               .in_stage(stage)
+                               .add<Block>(*layers, std::to_string(first + i), options);
+        blocks_[stage].push_back({block, scope.shard(block->parameters())});
       }
     }
     if (stages_.is_on(stages_.last(), scope_.mesh)) {
-      final_norm_ = scope.add<Norm>(*this, "final_norm", options.hidden, options.norm);
+      final_norm_ = scope.in_stage(stages_.last())
+                        .add<Norm>(*this, "final_norm", options.hidden, options.norm);
     }
   }
 
@@ -45,10 +48,14 @@ class Transformer : public torch::nn::Module {
                 options_.rotary_base, x.scalar_type()};
     }
     x = stage == 0 ? dropout_->forward(x, microbatch) : x;
-    for (const auto& block : blocks_[stage]) {
-      const auto run = [=](const at::Tensor& in) { return block->forward(in, microbatch, rotary); };
-      x = options_.recompute == Recompute::full ? dist::recompute(run, x, block->parameters())
-                                                : run(x);
+    for (const Layer& layer : blocks_[stage]) {
+      const auto run = [=, block = layer.block](const at::Tensor& in) {
+        return block->forward(in, microbatch, rotary);
+      };
+      const dist::Gathered weights(layer.weights);
+      x = weights.again_in_backward(options_.recompute == Recompute::full
+                                        ? dist::recompute(run, x, layer.block->parameters())
+                                        : run(x));
     }
     return stage == stages_.last() ? final_norm_->forward(x) : x;
   }
@@ -64,11 +71,16 @@ class Transformer : public torch::nn::Module {
   }
 
  private:
+  struct Layer {
+    std::shared_ptr<Block> block;
+    std::shared_ptr<dist::ShardedWeights> weights;
+  };
+
   TransformerOptions options_;
   Scope scope_;
   Stages stages_;
   std::shared_ptr<Dropout> dropout_;
-  std::vector<std::vector<std::shared_ptr<Block>>> blocks_;  // by stage
+  std::vector<std::vector<Layer>> blocks_;  // by stage
   std::shared_ptr<Norm> final_norm_;
 };
 

@@ -37,12 +37,14 @@ class Vocabulary : public torch::nn::Module {
                              dist::Role::cut,
                              {shard_.held, {0, options.hidden}}};
     weight_ = register_parameter("weight", scope.parameter({table}, options.row_multiple));
+    sharded_ = scope.shard({weight_});
   }
 
   const at::Tensor& weight() const { return weight_; }
 
   // ids: int64 [batch, local_tokens]. Returns [batch, residual tokens, hidden].
   at::Tensor embed(const at::Tensor& ids, const ops::Microbatch& microbatch) const {
+    const dist::Gathered weights(sharded_);
     return ops::embedding(weight_, ids, shard_, microbatch.layout.tensor_link());
   }
 
@@ -50,8 +52,9 @@ class Vocabulary : public torch::nn::Module {
   // rank.
   at::Tensor logits(const at::Tensor& hidden, const ops::Microbatch& microbatch) const {
     const auto link = microbatch.layout.tensor_link();
-    const auto own =
-        ops::linear(hidden, weight_, {}, {ops::Parallel::column, link, microbatch.deferred});
+    const dist::Gathered weights(sharded_);
+    const auto own = weights.again_in_backward(
+        ops::linear(hidden, weight_, {}, {ops::Parallel::column, link, microbatch.deferred}));
     const auto placed = at::constant_pad_nd(own.narrow(-1, 0, shard_.held.size()),
                                             {shard_.held.begin, shard_.size - shard_.held.end});
     return dist::sum(placed, link.tensor, dist::Loss::same);
@@ -62,6 +65,7 @@ class Vocabulary : public torch::nn::Module {
   // `ops::kIgnoreTarget` where there is none.
   at::Tensor loss_sum(const at::Tensor& hidden, const at::Tensor& targets,
                       const ops::Microbatch& microbatch) const {
+    const dist::Gathered weights(sharded_);
     return ops::head_loss_sum(hidden, weight_, targets, head_options(microbatch), pipeline_,
                               microbatch.deferred);
   }
@@ -69,18 +73,23 @@ class Vocabulary : public torch::nn::Module {
   // The first step of the same, for a pipeline's S pass.
   ops::HeadShard begin_loss(const at::Tensor& hidden, const at::Tensor& targets,
                             const ops::Microbatch& microbatch) const {
+    const dist::Gathered weights(sharded_);
     return {hidden, weight_, targets, head_options(microbatch)};
   }
 
  private:
   ops::HeadOptions head_options(const ops::Microbatch& microbatch) const {
-    return {shard_, is_training() ? label_smoothing_ : 0, microbatch.layout.tensor_link()};
+    // A sharded table is then gathered once, and not again for backward.
+    const bool early = sharded_ && at::GradMode::is_enabled();
+    return {shard_, is_training() ? label_smoothing_ : 0, microbatch.layout.tensor_link(), early,
+            /*padded=*/true};
   }
 
   double label_smoothing_;
   dist::Group pipeline_;
   ops::VocabularyShard shard_;
   at::Tensor weight_;
+  std::shared_ptr<dist::ShardedWeights> sharded_;
 };
 
 }  // namespace vitpar::nn

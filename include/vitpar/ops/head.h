@@ -9,9 +9,11 @@
 namespace vitpar::ops {
 
 struct HeadOptions {
-  VocabularyShard classes;  // of the weight's first rows; any others are padding, and zero
+  VocabularyShard classes;  // of the weight's rows
   double label_smoothing = 0;
-  dist::TensorLink link;  // if tensor ranks hold some of the other classes
+  dist::TensorLink link;        // if tensor ranks hold some of the other classes
+  bool multiply_early = false;  // at once; see below
+  bool padded = false;          // whether rows of zeros may follow those of the classes
 };
 
 // One microbatch in one rank's rows of an output layer and its cross-entropy, in steps that a
@@ -20,12 +22,14 @@ struct HeadOptions {
 // side of each product. Autograd sees none of it.
 class HeadShard {
  public:
-  // hidden: [..., width], or the residual stream if there is a link. weight: [rows, width].
+  // hidden: [..., width], or the residual stream if there is a link. weight: [rows, width],
+  // used in the type of `hidden`.
   // targets: int64 [...], with `kIgnoreTarget` where there is none.
   HeadShard(const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& targets,
             const HeadOptions& options);
 
-  // Computes the input gradient's product now, instead of after the merge.
+  // Computes the input gradient's product now, instead of after the merge. The weight's values are
+  // then no longer needed.
   void multiply_early();
 
   // With the ranks that hold the classes that the tensor ranks do not. What follows needs that
@@ -43,14 +47,17 @@ class HeadShard {
                                         dist::DeferredWork* queue = nullptr) const;
 
   const at::Tensor& weight() const { return weight_; }
+  // Whether `hidden_gradient` is of this very tensor.
+  bool reads(const at::Tensor& hidden) const { return hidden.is_same(input_); }
 
  private:
   HeadOptions options_;
-  at::Tensor weight_;
+  at::Tensor input_, weight_;
   at::Tensor hidden_;  // with all the tokens
   at::Tensor exps_;    // [tokens, rows]
   SoftmaxShard softmax_;
-  at::Tensor product_;  // exps x weight
+  // Of the weight: its product with `exps_`, each token's label's row, and the sum of its rows.
+  at::Tensor product_, label_rows_, row_sum_;
 };
 
 // The sum of the cross-entropies of hidden x weightᵀ, whose classes the ranks of `group` hold

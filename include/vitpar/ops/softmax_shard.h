@@ -25,6 +25,9 @@ class SoftmaxShard {
   // after the other, cover the product of their groups.
   dist::Work merge(const dist::Group& group) const;
 
+  // Of each row's label, or 0 if it is elsewhere: [rows, 1].
+  const at::Tensor& column() const { return column_; }
+
   // These two are right once all shards have been merged.
   at::Tensor loss_sum() const;
 
@@ -32,19 +35,19 @@ class SoftmaxShard {
   // plus `label` at `column`, minus `floor` at each class. The label stands apart because its two
   // terms all but cancel in a good model. All are [rows, 1].
   struct Gradient {
-    at::Tensor scale, column, label;
+    at::Tensor scale, label;
     at::Tensor floor;  // undefined without smoothing
   };
   Gradient gradient(const at::Tensor& factor) const;
 
  private:
-  at::Tensor valid_;        // whether a row has a target
-  at::Tensor column_;       // of the label, or 0 if it is elsewhere
+  at::Tensor valid_;  // whether a row has a target
+  at::Tensor column_;
   at::Tensor peak_;         // what the label's target has beyond the floor, or 0 if it is elsewhere
   at::Tensor label_exp_;    // what the overwritten scores lack
   at::Tensor own_largest_;  // before merging
-  // [3, rows, 1]: the largest score, the sum of exp(score - largest), and the score under the
-  // target.
+  // [4, rows, 1]: the largest score, the sum of exp(score - largest), the score under the target,
+  // and how many shards hold the label.
   at::Tensor statistics_;
   double floor_;
 };

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
+#include <memory>
+#include <optional>
 #include <vector>
 
 #include "vitpar/optim/gradients.h"
@@ -16,6 +17,18 @@ struct AdamWOptions {
   double weight_decay = 0.01;  // not of biases, norms or other vectors
   double clip = 0;             // the largest global gradient norm; 0: none
   int64_t bucket_elements = kDefaultBucketElements;
+  // What the mesh's shard groups share out. 1: the optimizer's state. 2: the gradients too; their
+  // ranks must then call backward equally often. 3: the weights too, of the blocks that are
+  // sharded.
+  int zero_stage = 0;
+  std::optional<LossScaleOptions> loss_scale;  // for fp16
+};
+
+// What one rank keeps of a record.
+struct Part {
+  dist::Record record;
+  Span elements;                 // of the record's box, in row-major order
+  at::Tensor weights, gradient;  // those elements, flat and in fp32 or better
 };
 
 // AdamW over a mesh, for any module: `Gradients`, and a fused update of master weights in fp32 or
@@ -28,6 +41,9 @@ class AdamW {
   // Starts a step in which this rank calls backward `backward_passes` times.
   void zero_grad(int64_t backward_passes = 1) { gradients_.clear(backward_passes); }
 
+  // What to multiply each loss by before backward.
+  double loss_scale() const { return gradients_.loss_scale(); }
+
   // Reduces, clips and updates. The arguments are those of `Gradients::finish`.
   StepResult step(const at::Tensor& loss = {}, std::optional<int64_t> count = {});
 
@@ -35,28 +51,33 @@ class AdamW {
 
   // Takes the master weights afresh from the parameters at the next step. Writes to a parameter are
   // noticed without this, but not those through `.data()` to one narrower than fp32 after step 1.
-  void reload_weights() { versions_.assign(gradients_.slots().size(), -1); }
+  void reload_weights();
 
-  const Gradients& gradients() const { return gradients_; }
-  // The weights at full precision, laid out as the gradients are.
-  const at::Tensor& master() const { return master_; }
+  const std::vector<Bucket>& buckets() const { return gradients_.buckets(); }
+  // Views of the master weights, and of the last step's gradients after clipping.
+  std::vector<Part> parts() const;
 
  private:
-  // The parameters that share a weight decay.
+  // The parameters of a bucket that share a weight decay.
   struct Cohort {
     double weight_decay = 0;
     Tensors weights, grads, first_moments, second_moments, steps;
   };
 
-  void adopt_outside_changes();
+  // Beside each bucket.
+  struct Weights {
+    std::shared_ptr<dist::Pack> pack;
+    at::Tensor master;  // the pack's own stretch itself, unless that is narrower
+    std::vector<Cohort> cohorts;
+    std::vector<int64_t> versions;  // by slot
+  };
+
+  static void adopt_outside_changes(const Bucket& bucket, Weights& weights);
 
   AdamWOptions options_;
   Gradients gradients_;
-  at::Tensor master_;
   at::Tensor step_count_;
-  std::map<at::ScalarType, at::Tensor> narrow_copies_;
-  std::vector<int64_t> versions_;
-  std::vector<Cohort> cohorts_;
+  std::vector<Weights> weights_;
 };
 
 }  // namespace vitpar::optim

@@ -10,6 +10,8 @@
 
 #include "vitpar/dist/mesh.h"
 #include "vitpar/dist/parameter.h"
+#include "vitpar/optim/bucket.h"
+#include "vitpar/optim/loss_scale.h"
 
 namespace vitpar::optim {
 
@@ -20,33 +22,17 @@ inline constexpr int64_t kDefaultBucketElements = int64_t{1} << 22;
 struct GradientOptions {
   double clip = 0;  // the largest global norm; 0: none
   int64_t bucket_elements = kDefaultBucketElements;
-  // Leaves a rounded copy in `.grad()` of each parameter that is narrower than fp32, for an
-  // optimizer that looks there. The others' `.grad()` is the sum itself in any case.
-  bool fill_narrow_grads = true;
+  std::optional<LossScaleOptions> loss_scale;  // for fp16
 };
 
 struct StepResult {
   double loss = 0;       // the sum of what the pipeline, data and sequence ranks passed in
   double grad_norm = 0;  // before clipping
+  bool skipped = false;  // the scaled gradients overflowed on some rank, so nobody may update
 };
 
-// A parameter and its place in the flat buffers.
-struct Slot {
-  std::string name;
-  at::Tensor parameter;
-  dist::Role role = dist::Role::residual;
-  int64_t offset = 0;
-  bool tied = false;    // see `dist::tie`
-  bool repeat = false;  // of a tied one: an earlier copy counts in the norm, and this one does not
-
-  // The parameter's part of `flat`, in its shape.
-  at::Tensor of(const at::Tensor& flat) const {
-    return flat.narrow(0, offset, parameter.numel()).view(parameter.sizes());
-  }
-};
-
-// Data parallelism for any module and any optimizer: the parameters' gradients in one flat buffer
-// of fp32 or better, which is summed over the mesh, a bucket at a time, while backward runs.
+// Data parallelism for any module and any optimizer: the parameters' gradients in flat buckets
+// of fp32 or better, which are summed over the mesh while backward runs.
 //
 //   gradients.clear(microbatches);
 //   for (each microbatch) { (loss_sum / targets_in_the_global_batch).backward(); }
@@ -67,17 +53,26 @@ class Gradients {
 
   // Completes the sums and clips them. `loss` is this rank's share of the step's loss, if that is
   // wanted, and the same on each tensor rank. This is the step's one wait for the device. If the
-  // loss or the norm is not finite, every rank throws.
+  // loss or the norm is not finite, every rank throws or, with a loss scale, skips. Each `.grad()`
+  // is then the gradient, unscaled and rounded to its parameter's type.
   //
   // A caller that does not know the global count of targets before backward leaves its losses
   // undivided and passes its share of the count here. Gradients and loss are divided by the total.
   StepResult finish(const at::Tensor& loss = {}, std::optional<int64_t> count = {});
 
-  const std::vector<Slot>& slots() const;
-  const at::Tensor& flat() const;
+  // What to multiply each loss by before backward: 1, unless the options have a loss scale.
+  double loss_scale() const;
+
+  const std::vector<Bucket>& buckets() const;
 
  private:
+  friend class AdamW;
   class State;
+
+  // For an optimizer that reads the buckets, where each rank may have only a stretch.
+  Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
+            const GradientOptions& options, int zero_stage);
+  StepResult finish_buckets(const at::Tensor& loss, std::optional<int64_t> count);
 
   std::shared_ptr<State> state_;
 };

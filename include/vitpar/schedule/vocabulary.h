@@ -14,6 +14,10 @@ enum class Vocabulary : uint8_t {
   interlaced,    // Algorithm 1 with T right after S, so that all ranks wait for each other there
 };
 
+// E waits for the first stage's F of this many microbatches before, so no rank holds more
+// embeddings.
+inline constexpr int kEmbeddingsAhead = 2;
+
 // By how many microbatches the transformation below puts off a stage's backward passes. The stage
 // holds that many more.
 int vocabulary_delay(Vocabulary variant, int ranks, int stages, int stage);

@@ -45,6 +45,7 @@ class Trainer {
   optim::LrSchedule schedule_;
   pipeline::Plan plan_;
   int64_t iteration_ = 0;
+  int64_t updates_ = 0;  // the iterations that were not skipped; the learning rate follows these
 };
 
 }  // namespace vitpar::train

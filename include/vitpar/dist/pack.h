@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "vitpar/dist/group.h"
+
+namespace vitpar::dist {
+
+// Where parameters lie when they are laid end to end in one buffer, of which each rank of a group
+// owns an equal stretch. A stretch may begin and end anywhere in a parameter, and so the
+// collectives need no copy.
+struct Packing {
+  // Parameters and stretches start at multiples of this, and zeros fill the gaps.
+  static constexpr int64_t kRow = 128;
+
+  Packing() = default;
+  Packing(const Tensors& parameters, const Group& owners) {
+    for (const auto& parameter : parameters) {
+      places.push_back({size, size + parameter.numel()});
+      size = round_up(places.back().end, kRow);
+    }
+    size = round_up(size, kRow * owners.size());
+    own = split(size, owners.size(), owners.rank());
+  }
+
+  // Parameter i's elements in this rank's stretch, counted from the start of that.
+  Span own_part(size_t i) const {
+    const Span part = intersect(places[i], own);
+    return part.empty() ? Span{} : part.shifted(-own.begin);
+  }
+
+  std::vector<Span> places;
+  int64_t size = 0;
+  Span own;
+};
+
+// Parameters of one type, moved into such a buffer. They keep their identity.
+class Pack {
+ public:
+  // With `keep_whole` off, only this rank's stretch stays between `gather` and `release`. The
+  // parameters then keep their shape, read as NaN and refuse writes.
+  Pack(Tensors parameters, Group owners, bool keep_whole);
+
+  const Tensors& parameters() const { return parameters_; }
+  const Packing& packing() const { return packing_; }
+  const at::Tensor& own() const { return own_; }
+
+  // Starts to fill the buffer from every rank's stretch, unless that has been done since the last
+  // `release`.
+  void gather();
+  void wait();
+  // Says that the other ranks' stretches are no longer needed, or no longer current.
+  void release();
+
+  // Takes back a parameter whose data has been replaced. Returns whether it had to.
+  bool recapture(size_t i);
+
+ private:
+  Tensors parameters_;
+  Group owners_;
+  Packing packing_;
+  at::Tensor whole_, own_;
+  Tensors views_, absent_;  // what each parameter is with the buffer, and without it
+  bool gathered_ = true;
+  Work work_;
+};
+
+}  // namespace vitpar::dist

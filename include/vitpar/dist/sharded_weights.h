@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "vitpar/dist/mesh.h"
+#include "vitpar/dist/pack.h"
+
+namespace vitpar::dist {
+
+// The weights of one block under ZeRO 3. Each rank of the shard group keeps a part, and they are
+// whole only while a `Gathered` lives or backward runs through the block. All those ranks run the
+// same blocks in the same order.
+class ShardedWeights {
+ public:
+  // Takes the first replica's values and frees all but this rank's part. Null if the rank has
+  // nobody to share with.
+  static std::shared_ptr<ShardedWeights> make(const Tensors& parameters, const Mesh& mesh);
+
+  const std::vector<std::shared_ptr<Pack>>& packs() const { return packs_; }
+
+  // While one of two neighbours runs, the other is fetched, in forward and in backward.
+  static void link(const std::shared_ptr<ShardedWeights>& earlier,
+                   const std::shared_ptr<ShardedWeights>& later);
+
+ private:
+  friend class Gathered;
+
+  void prefetch();
+  void fetch();
+  void release();
+  static void fetch_for_backward(const std::shared_ptr<ShardedWeights>& block);
+
+  std::vector<std::shared_ptr<Pack>> packs_;
+  std::weak_ptr<ShardedWeights> earlier_, later_;
+  int users_ = 0;
+  bool serves_backward_ = false;
+};
+
+// Makes a block's weights whole, to be read, for as long as it lives. With null it does nothing.
+class Gathered {
+ public:
+  explicit Gathered(std::shared_ptr<ShardedWeights> block);
+  ~Gathered();
+  Gathered(const Gathered&) = delete;
+  Gathered& operator=(const Gathered&) = delete;
+
+  // Returns the block's output. When backward comes to that, the weights are gathered again.
+  at::Tensor again_in_backward(at::Tensor output) const;
+
+ private:
+  std::shared_ptr<ShardedWeights> block_;
+};
+
+// Gives every replica of the parameter the first's values.
+void take_first_replica(const at::Tensor& parameter, const Mesh& mesh);
+
+}  // namespace vitpar::dist

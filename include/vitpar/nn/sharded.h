@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "vitpar/nn/scope.h"
+
+namespace vitpar::nn {
+
+// Any module whose `forward` returns a tensor, as one block of ZeRO 3. It is built whole, moved to
+// the scope's device and type and, if the scope has `shard_weights`, sharded.
+//
+//   auto block = std::make_shared<nn::Sharded<MyBlock>>(scope, /* MyBlock's arguments */);
+template <typename Base>
+class Sharded : public Base {
+ public:
+  template <typename... Arguments>
+  explicit Sharded(const Scope& scope, Arguments&&... arguments)
+      : Base(std::forward<Arguments>(arguments)...) {
+    this->to(scope.mesh.device(), scope.dtype);
+    for (const auto& parameter : this->parameters()) {
+      dist::set_stage(parameter, scope.stage);
+    }
+    weights_ = scope.shard(this->parameters());
+  }
+
+  template <typename... Arguments>
+  at::Tensor forward(Arguments&&... arguments) {
+    const dist::Gathered weights(weights_);
+    return weights.again_in_backward(Base::forward(std::forward<Arguments>(arguments)...));
+  }
+
+  // While the result lives, the parameters can be read, to save them for one. The whole shard group
+  // calls it.
+  [[nodiscard]] dist::Gathered gather() const { return dist::Gathered(weights_); }
+
+ private:
+  std::shared_ptr<dist::ShardedWeights> weights_;
+};
+
+}  // namespace vitpar::nn

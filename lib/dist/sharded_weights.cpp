@@ -1,0 +1,115 @@
+#include "vitpar/dist/sharded_weights.h"
+
+#include <torch/csrc/autograd/engine.h>
+
+#include <algorithm>
+#include <map>
+
+#include "vitpar/dist/parameter.h"
+
+namespace vitpar::dist {
+
+void take_first_replica(const at::Tensor& parameter, const Mesh& mesh) {
+  (is_cut(parameter) ? mesh.replicas() : mesh.stage()).broadcast(parameter, 0).wait();
+}
+
+std::shared_ptr<ShardedWeights> ShardedWeights::make(const Tensors& parameters, const Mesh& mesh) {
+  const Group& owners = mesh.state_groups(/*sharded=*/true).shards;
+  if (owners.size() == 1 || parameters.empty()) {
+    return nullptr;
+  }
+  const auto block = std::make_shared<ShardedWeights>();
+  // The gradients of one pack are summed over the same ranks.
+  std::map<std::pair<at::ScalarType, bool>, Tensors> by_kind;
+  for (const auto& parameter : parameters) {
+    if (!parameter.defined() || !parameter.is_floating_point()) {
+      continue;
+    }
+    const auto holder = sharded_weights_of(parameter);
+    require(holder == nullptr || holder == block, "a weight of shape ", parameter.sizes(),
+            " is sharded already; sharded blocks cannot nest or share a weight");
+    if (holder == nullptr) {
+      take_first_replica(parameter, mesh);
+      set_sharded_weights(parameter, block);
+      by_kind[{parameter.scalar_type(), mesh.tensor().size() > 1 && !is_cut(parameter)}].push_back(
+          parameter);
+    }
+  }
+  for (auto& [kind, members] : by_kind) {
+    block->packs_.push_back(
+        std::make_shared<Pack>(std::move(members), owners, /*keep_whole=*/false));
+  }
+  return block;
+}
+
+void ShardedWeights::link(const std::shared_ptr<ShardedWeights>& earlier,
+                          const std::shared_ptr<ShardedWeights>& later) {
+  earlier->later_ = later;
+  later->earlier_ = earlier;
+}
+
+void ShardedWeights::prefetch() {
+  for (const auto& pack : packs_) {
+    pack->gather();
+  }
+}
+
+void ShardedWeights::fetch() {
+  prefetch();
+  for (const auto& pack : packs_) {
+    pack->wait();
+  }
+}
+
+void ShardedWeights::release() {
+  for (size_t i = 0; users_ == 0 && i < packs_.size(); ++i) {
+    packs_[i]->release();
+  }
+}
+
+// Autograd runs the latest operations first, so it is done with any block that ran after this one.
+void ShardedWeights::fetch_for_backward(const std::shared_ptr<ShardedWeights>& block) {
+  const auto release_at_end = [](const std::shared_ptr<ShardedWeights>& held) {
+    torch::autograd::Engine::get_default_engine().queue_callback([held] { held->release(); });
+  };
+  if (const auto later = block->later_.lock()) {
+    later->release();
+  }
+  block->fetch();
+  release_at_end(block);
+  if (const auto earlier = block->earlier_.lock(); earlier && earlier->serves_backward_) {
+    earlier->prefetch();
+  }
+}
+
+Gathered::Gathered(std::shared_ptr<ShardedWeights> block) : block_(std::move(block)) {
+  if (block_) {
+    block_->fetch();
+    // A forward inside backward is a recomputation, which goes no further.
+    const auto later = block_->later_.lock();
+    if (later && torch::autograd::get_current_graph_task_id() < 0) {
+      later->prefetch();
+    }
+    ++block_->users_;
+  }
+}
+
+// Its gather is complete, so this waits for nothing and cannot fail.
+Gathered::~Gathered() {
+  if (block_) {
+    --block_->users_;
+    block_->release();
+  }
+}
+
+at::Tensor Gathered::again_in_backward(at::Tensor output) const {
+  if (block_ && output.requires_grad() && !output.is_leaf()) {
+    block_->serves_backward_ = true;
+    output.register_hook([block = block_](const at::Tensor& /*gradient*/) {
+      ShardedWeights::fetch_for_backward(block);
+    });
+  }
+  return output;
+}
+
+}  // namespace vitpar::dist

@@ -1,0 +1,158 @@
+#include "lay_out.h"
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <unordered_set>
+
+#include "ties.h"
+#include "vitpar/dist/sharded_weights.h"
+
+namespace vitpar::optim {
+namespace {
+
+// Each parameter as a bucket of its own.
+Bucket bucket_of(const std::string& name, const at::Tensor& parameter, const dist::Mesh& mesh) {
+  Bucket bucket{.slots = {{name, parameter}},
+                .stage = dist::stage_of(parameter),
+                .shared = mesh.tensor().size() > 1 && !dist::is_cut(parameter),
+                .tied = !dist::tie_of(parameter).empty()};
+  const auto block = dist::sharded_weights_of(parameter);
+  for (size_t i = 0; block && i < block->packs().size(); ++i) {
+    const auto& members = block->packs()[i]->parameters();
+    const auto found =
+        std::ranges::find_if(members, [&](const auto& other) { return other.is_same(parameter); });
+    if (found != members.end()) {
+      require(!bucket.tied || members.size() == 1, "the tied weight ", name,
+              " must be a sharded block of its own, or in none");
+      bucket.pack = block->packs()[i];
+      bucket.slots[0].place = found - members.begin();
+    }
+  }
+  return bucket;
+}
+
+std::vector<Bucket> checked_parameters(const NamedParameters& parameters, const dist::Mesh& mesh) {
+  std::vector<Bucket> singles;
+  std::unordered_set<const void*> seen;
+  std::set<std::string> record_names;
+  for (const auto& item : parameters) {
+    const auto& parameter = item.value();
+    if (!parameter.defined() || !seen.insert(parameter.unsafeGetTensorImpl()).second) {
+      continue;
+    }
+    require(parameter.device() == mesh.device(), "the parameter ", item.key(), " is on ",
+            parameter.device(), " but the mesh is on ", mesh.device(), "; move the model first");
+    require(!parameter.requires_grad() || parameter.is_floating_point(), "the parameter ",
+            item.key(), " is ", parameter.dtype(),
+            "; only real floating-point parameters can be trained");
+    const Bucket& single = singles.emplace_back(bucket_of(item.key(), parameter, mesh));
+    require(!single.pack || single.pack->own().dtype() == parameter.dtype(), "the parameter ",
+            item.key(), " changed its type after it was sharded; give the type in its Scope");
+    for (const auto& piece : dist::pieces(item.key(), parameter)) {
+      require(single.tied || record_names.insert(piece.record.name).second,
+              "two parameters are called ", piece.record.name,
+              ", so they would start equal; give each module its own Scope path");
+    }
+  }
+  return singles;
+}
+
+void take_first_values(const std::vector<Bucket>& singles, const dist::Mesh& mesh) {
+  std::vector<Ties::Copy> tied;
+  for (const Bucket& single : singles) {
+    const auto& parameter = single.slots[0].parameter;
+    if (single.pack) {
+      single.pack->release();
+    } else {
+      dist::take_first_replica(parameter, mesh);
+    }
+    if (single.tied) {
+      tied.push_back({parameter, single.pack ? single.pack->own() : parameter});
+    }
+  }
+  Ties(tied, mesh.pipeline()).take_first();
+}
+
+// A stage's blocks are taken to run in the order of their parameters.
+void link_blocks(const std::vector<Bucket>& singles) {
+  std::map<int, std::shared_ptr<dist::ShardedWeights>> latest;
+  for (const Bucket& single : singles) {
+    if (const auto block = dist::sharded_weights_of(single.slots[0].parameter)) {
+      if (const auto earlier = std::exchange(latest[single.stage], block);
+          earlier && earlier != block) {
+        dist::ShardedWeights::link(earlier, block);
+      }
+    }
+  }
+}
+
+// One rank of a pipeline may have only frozen layers, or no sharded one.
+void check_totals(const std::vector<Bucket>& singles, const dist::Mesh& mesh, int zero_stage) {
+  const auto count = [&](const auto& property) {
+    return static_cast<int64_t>(std::ranges::count_if(singles, property));
+  };
+  const auto totals = at::tensor(
+      {count([](const Bucket& single) { return single.slots[0].parameter.requires_grad(); }),
+       count([](const Bucket& single) { return single.pack != nullptr; })});
+  mesh.pipeline().all_reduce(totals).wait();
+  require(totals[0].item<int64_t>() > 0, "there is no parameter to train");
+  const bool any_sharded = totals[1].item<int64_t>() > 0;
+  require(!any_sharded || zero_stage == 3,
+          "the model has sharded weights, which only AdamW with zero_stage 3 can train");
+  require(any_sharded || zero_stage < 3,
+          "zero_stage 3 needs sharded weights; set `shard_weights` in the model's Scope, and make "
+          "your own blocks as nn::Sharded");
+}
+
+}  // namespace
+
+std::vector<Bucket> lay_out(const NamedParameters& parameters, const dist::Mesh& mesh,
+                            int64_t bucket_elements, int zero_stage) {
+  auto singles = checked_parameters(parameters, mesh);
+  check_totals(singles, mesh, zero_stage);
+  take_first_values(singles, mesh);
+  link_blocks(singles);
+  std::erase_if(singles,
+                [](const Bucket& single) { return !single.slots[0].parameter.requires_grad(); });
+  std::ranges::reverse(singles);
+  std::ranges::stable_sort(
+      singles, {}, [](const Bucket& single) { return std::pair(single.tied, single.shared); });
+
+  struct Open {
+    size_t index = 0;
+    int64_t elements = 0;
+  };
+  std::vector<Bucket> buckets;
+  std::map<std::tuple<const dist::Pack*, at::ScalarType, int, bool>, Open> open;
+  for (const Bucket& single : singles) {
+    const Slot& slot = single.slots[0];
+    const auto [found, is_new] = open.try_emplace({single.pack.get(), slot.parameter.scalar_type(),
+                                                   single.pack ? 0 : single.stage, single.shared});
+    Open& last = found->second;
+    // A bucket that waited for parameters on both sides of a block would hold up the block's.
+    const bool is_full =
+        last.elements >= bucket_elements || (zero_stage == 3 && last.index + 1 < buckets.size());
+    if (is_new || single.tied || (!single.pack && is_full)) {
+      last = {buckets.size()};
+      buckets.push_back(single);
+    } else {
+      auto& slots = buckets[last.index].slots;
+      slots.push_back({slot.name, slot.parameter, single.pack ? slot.place : slots.size()});
+    }
+    last.elements += slot.parameter.numel();
+  }
+
+  const dist::StateGroups& groups = mesh.state_groups(zero_stage > 0);
+  for (Bucket& bucket : buckets) {
+    bucket.shards = groups.shards;
+    bucket.copies = bucket.shared ? groups.shared_copies : groups.copies;
+    bucket.packing =
+        bucket.pack ? bucket.pack->packing() : dist::Packing(bucket.parameters(), bucket.shards);
+  }
+  return buckets;
+}
+
+}  // namespace vitpar::optim

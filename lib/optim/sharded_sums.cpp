@@ -1,0 +1,188 @@
+#include <ATen/ATen.h>
+#include <torch/csrc/autograd/engine.h>
+
+#include <deque>
+#include <map>
+
+#include "sums.h"
+#include "vitpar/ops/accumulate.h"
+
+namespace vitpar::optim {
+namespace {
+
+// A backward that reaches a stage opens a round of that stage's buckets. Each goes out once its
+// parameters have been reached, or the backward has ended, and its deferred contributions are in.
+// Within a stage they keep one order on every rank; the schedule gives the order between stages.
+class ShardedSums : public Sums {
+ public:
+  ShardedSums(std::vector<Bucket> all, const dist::Mesh& mesh) : Sums(std::move(all), mesh) {
+    for (size_t index = 0; index < buckets.size(); ++index) {
+      Bucket& bucket = buckets[index];
+      bucket.gradient = zeros_for(bucket, {bucket.packing.own.size()});
+      // Several stages reach a tied weight, so it goes by itself.
+      Chain& chain = chains_[bucket.tied ? std::pair(true, static_cast<int>(index))
+                                         : std::pair(false, bucket.stage)];
+      links_.push_back({&chain, chain.buckets.size()});
+      chain.buckets.push_back(index);
+    }
+  }
+
+  void clear(int64_t /*backward_passes*/) override {
+    travelling_.wait();  // of a step that was given up
+    for (auto& [key, chain] : chains_) {
+      chain.rounds.clear();
+    }
+    clear_apart();
+    for (const Bucket& bucket : buckets) {
+      bucket.gradient.zero_();
+      for (const Slot& slot : bucket.slots) {
+        slot.parameter.mutable_grad().reset();
+      }
+    }
+  }
+
+  Delivery announce(Place place, dist::Use use) override {
+    const auto round = open_round(place.bucket);
+    Entry& entry = round->entries[links_[place.bucket].position];
+    ++entry.awaited;
+    entry.use = use;
+    return [this, place, round, &entry](const dist::Contribution& add) {
+      add(sum_in(entry, place));
+      --entry.awaited;
+      advance(*links_[place.bucket].chain);
+    };
+  }
+
+  void after_backward(Place place) override {
+    const auto round = open_round(place.bucket);
+    Chain& chain = *links_[place.bucket].chain;
+    Entry& entry = round->entries[links_[place.bucket].position];
+    if (const auto grad = std::exchange(slot_at(place).parameter.mutable_grad(), {});
+        grad.defined()) {
+      ops::accumulate(sum_in(entry, place), grad);
+    }
+    ++entry.reached;
+    // Not in `announce`, which a recomputation calls from a backward of its own.
+    if (!std::exchange(round->will_close, true)) {
+      torch::autograd::Engine::get_default_engine().queue_callback(
+          [this, self = shared_from_this(), round, &chain] {
+            round->closed = true;
+            advance(chain);
+          });
+    }
+    advance(chain);
+  }
+
+  void finish() override {
+    for (auto& [key, chain] : chains_) {
+      for (const auto& round : chain.rounds) {
+        round->closed = true;
+      }
+      advance(chain);
+    }
+    travelling_.wait();
+    for (size_t bucket = 0; bucket < buckets.size(); ++bucket) {
+      add_apart(bucket, buckets[bucket].gradient);
+    }
+    sum_all_copies();
+  }
+
+ private:
+  // One backward's gradient of one bucket.
+  struct Entry {
+    at::Tensor whole;
+    // By slot. A norm's gradient comes in B, and must not make `whole` exist long before W.
+    std::map<size_t, at::Tensor> vectors;
+    size_t reached = 0;
+    int64_t awaited = 0;
+    dist::Use use = dist::Use::product;
+  };
+
+  struct Round {
+    std::vector<Entry> entries;
+    size_t launched = 0;
+    bool will_close = false;
+    bool closed = false;
+  };
+
+  struct Chain {
+    std::vector<size_t> buckets;
+    std::deque<std::shared_ptr<Round>> rounds;
+  };
+
+  struct Link {
+    Chain* chain;
+    size_t position;
+  };
+
+  std::shared_ptr<Round> open_round(size_t bucket) {
+    Chain& chain = *links_[bucket].chain;
+    if (chain.rounds.empty() || chain.rounds.back()->closed) {
+      chain.rounds.push_back(
+          std::make_shared<Round>(Round{std::vector<Entry>(chain.buckets.size())}));
+    }
+    return chain.rounds.back();
+  }
+
+  static const at::Tensor& whole_of(Entry& entry, const Bucket& bucket) {
+    if (!entry.whole.defined()) {
+      entry.whole = zeros_for(bucket, {bucket.packing.size});
+    }
+    return entry.whole;
+  }
+
+  at::Tensor sum_in(Entry& entry, Place place) const {
+    const Bucket& bucket = buckets[place.bucket];
+    const Slot& slot = slot_at(place);
+    if (slot.parameter.dim() > 1) {
+      return bucket.whole_part(slot, whole_of(entry, bucket));
+    }
+    at::Tensor& sum = entry.vectors[place.slot];
+    return sum = sum.defined() ? sum : zeros_for(bucket, slot.parameter.sizes());
+  }
+
+  void advance(Chain& chain) {
+    for (; !chain.rounds.empty(); chain.rounds.pop_front()) {
+      Round& round = *chain.rounds.front();
+      for (; round.launched < chain.buckets.size(); ++round.launched) {
+        const size_t bucket = chain.buckets[round.launched];
+        Entry& entry = round.entries[round.launched];
+        if (entry.awaited > 0 || (!round.closed && entry.reached < buckets[bucket].slots.size())) {
+          return;
+        }
+        launch(bucket, std::exchange(entry, {}));
+      }
+      if (!round.closed) {
+        return;
+      }
+    }
+  }
+
+  // One travels while the next is computed.
+  void launch(size_t index, Entry entry) {
+    travelling_.wait();
+    const Bucket& bucket = buckets[index];
+    const auto& whole = whole_of(entry, bucket);
+    for (const auto& [slot, sum] : entry.vectors) {
+      bucket.whole_part(bucket.slots[slot], whole).copy_(sum);
+    }
+    const auto own = narrow(whole, 0, bucket.packing.own);
+    travelling_ = dist::Work([work = bucket.shards.reduce_scatter(own, whole), own,
+                              total = sum_for(index, entry.use, bucket.gradient)]() mutable {
+      work.wait();
+      total.add_(own);
+    });
+  }
+
+  std::map<std::pair<bool, int>, Chain> chains_;
+  std::vector<Link> links_;  // by bucket
+  dist::Work travelling_;
+};
+
+}  // namespace
+
+std::shared_ptr<Sums> Sums::sharded(std::vector<Bucket> buckets, const dist::Mesh& mesh) {
+  return std::make_shared<ShardedSums>(std::move(buckets), mesh);
+}
+
+}  // namespace vitpar::optim
