@@ -46,8 +46,10 @@ interop: setup-tests setup-dev
 bench: build setup-dev
 	@$(COMPILE) vitpar_benchmarks
 	@$(DEV_ENV) python bench/run.py $(ARGS)
-	@$(if $(ARGS),,for name in pipeline zero; do $(DEV_ENV) python bench/$$name.py || exit; done)
-	@$(if $(ARGS),,for name in sequence pipeline_memory planner vocabulary zero_memory; do \ $(BUILD)/bench/$$name || exit; done)
+ifeq ($(ARGS),)
+	@for name in pipeline zero; do $(DEV_ENV) python bench/$$name.py || exit; done
+	@for program in $(basename $(wildcard bench/*.cpp)); do $(BUILD)/$$program || exit; done
+endif
 
 lint: setup-tests setup-dev
 	@$(DEV_ENV) scripts/lint.sh

@@ -57,6 +57,24 @@ class Group::Call {
     guarded([&] { works_.push_back(start(*link_->backend)); });
   }
 
+  // Over Gloo: sends row r of `sent` to rank r, and fills row r of `received` from it. Gloo's own
+  // all-gather and reduce-scatter are several times slower, and hold more buffers for longer.
+  void trade_rows(const at::Tensor& received, const at::Tensor& sent) {
+    const int rank = link_->backend->getRank();
+    const int size = link_->backend->getSize();
+    for (int hop = 1; hop < size && received.numel() > 0; ++hop) {
+      const int source = (rank + size - hop) % size;
+      const int target = (rank + hop) % size;
+      Tensors theirs{received[source]};
+      Tensors own{sent[target]};
+      issue([&](c10d::Backend& gloo) { return gloo.recv(theirs, source, /*tag=*/0); });
+      issue([&](c10d::Backend& gloo) { return gloo.send(own, target, /*tag=*/0); });
+    }
+    if (received[rank].const_data_ptr() != sent[rank].const_data_ptr()) {
+      received[rank].copy_(sent[rank]);
+    }
+  }
+
   // Leaves only the work that stands for the whole batch.
   void keep_last_work() { works_.erase(works_.begin(), works_.end() - 1); }
 
@@ -218,22 +236,10 @@ Work Group::all_gather(const at::Tensor& output, const at::Tensor& input) const 
   Call call(*this, collective("all_gather", output, size_));
   auto whole = call.output(output).view(-1);
   auto part = call.input(input).view(-1);
-  if (!link_->gloo) {
+  if (link_->gloo) {
+    call.trade_rows(whole.view({size_, part.numel()}), part.expand({size_, part.numel()}));
+  } else {
     call.issue([&](c10d::Backend& backend) { return backend._allgather_base(whole, part); });
-    return call.finish();
-  }
-  // Gloo's own all-gather goes through a second buffer of the output's size.
-  const auto parts = whole.view({size_, part.numel()});
-  for (int hop = 1; hop < size_ && part.numel() > 0; ++hop) {
-    const int source = (rank_ + size_ - hop) % size_;
-    Tensors theirs{parts[source]};
-    Tensors own{part};
-    call.issue([&](c10d::Backend& gloo) { return gloo.recv(theirs, source, /*tag=*/0); });
-    call.issue(
-        [&](c10d::Backend& gloo) { return gloo.send(own, (rank_ + hop) % size_, /*tag=*/0); });
-  }
-  if (parts[rank_].const_data_ptr() != part.const_data_ptr()) {
-    parts[rank_].copy_(part);
   }
   return call.finish();
 }
@@ -246,10 +252,8 @@ Work Group::reduce_scatter(const at::Tensor& output, const at::Tensor& input) co
   Call call(*this, collective("reduce_scatter", input, size_));
   auto whole = call.input(input).view({size_, output.numel()});
   if (link_->gloo) {
-    // Gloo's own reduce-scatter is several times slower than an all-to-all and a local sum.
-    auto parts = at::empty_like(whole);
-    std::vector<int64_t> rows(size_, 1);
-    call.issue([&](c10d::Backend& gloo) { return gloo.alltoall_base(parts, whole, rows, rows); });
+    const auto parts = at::empty_like(whole);
+    call.trade_rows(parts, whole);
     call.then([output, parts] { copy_locally(output, parts.sum(0)).wait(); });
   } else {
     auto part = call.output(output);

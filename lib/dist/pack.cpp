@@ -23,54 +23,94 @@ Pack::Pack(Tensors parameters, Group owners, bool keep_whole)
       whole_(at::zeros({packing_.size}, parameters_.at(0).options())),
       own_(narrow(whole_, 0, packing_.own)) {
   for (size_t i = 0; i < parameters_.size(); ++i) {
-    views_.push_back(narrow(whole_, 0, packing_.places[i]).view(parameters_[i].sizes()));
-    recapture(i);
+    const auto view = narrow(whole_, 0, packing_.places[i]).view(parameters_[i].sizes());
+    members_.push_back({view.copy_(parameters_[i].detach())});
+    give(i, view);
   }
   if (!keep_whole) {
     own_ = own_.clone();
-    const auto nothing = at::full({}, NAN, whole_.options());
-    for (const auto& parameter : parameters_) {
-      absent_.push_back(nothing.expand(parameter.sizes()));
-    }
+    nothing_ = at::full({}, NAN, whole_.options());
     release();
   }
 }
 
-void Pack::gather() {
-  if (std::exchange(gathered_, true)) {
+void Pack::give(size_t i, const at::Tensor& data) {
+  parameters_[i].set_data(data);
+  members_[i].given = data;
+  members_[i].version = parameters_[i]._version();
+}
+
+// A load, for one, would otherwise be undone by the next gather or update.
+void Pack::notice_change(size_t i) {
+  Member& member = members_[i];
+  const auto& parameter = parameters_[i];
+  if (parameter.is_alias_of(member.given) && parameter._version() == member.version) {
     return;
   }
-  if (!absent_.empty()) {
-    reallocate(whole_, whole_.nbytes());
+  require(parameter.dtype() == own_.dtype() && parameter.device() == own_.device() &&
+              parameter.sizes() == member.view.sizes(),
+          "a weight of shape ", member.view.sizes(),
+          " has changed its type, device or shape; do that before it is sharded or given to an "
+          "optimizer");
+  require(
+      !nothing_.defined() || !parameter.is_alias_of(nothing_),
+      "a sharded weight was written while it was not there; keep a dist::WholeWeights meanwhile");
+  work_.wait();
+  const auto values = parameter.detach();
+  if (gathered_) {
+    member.view.copy_(values);
   }
-  work_ = owners_.all_gather(whole_, own_);
+  if (const Span part = packing_.own_part(i); nothing_.defined() && !part.empty()) {
+    const Span within = part.shifted(packing_.own.begin - packing_.places[i].begin);
+    narrow(own_, 0, part).copy_(narrow(values.flatten(), 0, within));
+  }
+  give(i, gathered_ ? member.view : nothing_.expand(values.sizes()));
+  member.changed = true;
+}
+
+bool Pack::take_change(size_t i) {
+  notice_change(i);
+  return std::exchange(members_[i].changed, false);
+}
+
+void Pack::gather() {
+  for (size_t i = 0; nothing_.defined() && i < members_.size(); ++i) {
+    notice_change(i);
+  }
+  if (!nothing_.defined()) {
+    work_ = owners_.all_gather(whole_, own_);
+  } else if (!std::exchange(gathered_, true)) {
+    reallocate(whole_, whole_.nbytes());
+    work_ = owners_.all_gather(whole_, own_);
+  }
 }
 
 void Pack::wait() {
   work_.wait();
-  for (size_t i = 0; i < absent_.size(); ++i) {
-    parameters_[i].set_data(views_[i]);
+  for (size_t i = 0; nothing_.defined() && i < members_.size(); ++i) {
+    if (members_[i].given.is_alias_of(nothing_)) {
+      give(i, members_[i].view);
+    }
+  }
+}
+
+void Pack::lend() {
+  for (size_t i = 0; i < members_.size(); ++i) {
+    give(i, members_[i].view.clone());
   }
 }
 
 void Pack::release() {
   work_.wait();
-  if (!std::exchange(gathered_, false) || absent_.empty()) {
+  if (!nothing_.defined() || !gathered_) {
     return;
   }
-  for (size_t i = 0; i < absent_.size(); ++i) {
-    parameters_[i].set_data(absent_[i]);
+  for (size_t i = 0; i < members_.size(); ++i) {
+    notice_change(i);
+    give(i, nothing_.expand(members_[i].view.sizes()));
   }
+  gathered_ = false;
   reallocate(whole_, 0);
-}
-
-bool Pack::recapture(size_t i) {
-  const auto& parameter = parameters_[i];
-  if (!absent_.empty() || parameter.is_alias_of(whole_)) {
-    return false;
-  }
-  parameter.set_data(views_[i].copy_(parameter.detach()));
-  return true;
 }
 
 }  // namespace vitpar::dist

@@ -14,7 +14,7 @@ void take_first_replica(const at::Tensor& parameter, const Mesh& mesh) {
 }
 
 std::shared_ptr<ShardedWeights> ShardedWeights::make(const Tensors& parameters, const Mesh& mesh) {
-  const Group& owners = mesh.state_groups(/*sharded=*/true).shards;
+  const Group& owners = mesh.weight_shards();
   if (owners.size() == 1 || parameters.empty()) {
     return nullptr;
   }
@@ -94,15 +94,34 @@ Gathered::Gathered(std::shared_ptr<ShardedWeights> block) : block_(std::move(blo
   }
 }
 
-// Its gather is complete, so this waits for nothing and cannot fail.
 Gathered::~Gathered() {
   if (block_) {
     --block_->users_;
-    block_->release();
+    try {
+      block_->release();
+    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the next gather throws it again
+    }
+  }
+}
+
+WholeWeights::WholeWeights(const Tensors& parameters) {
+  for (const auto& parameter : parameters) {
+    if (const auto block = parameter.defined() ? sharded_weights_of(parameter) : nullptr;
+        block && block->users_ == 0) {
+      blocks_.emplace_back(block);
+      for (const auto& pack : block->packs_) {
+        pack->lend();
+      }
+    }
   }
 }
 
 at::Tensor Gathered::again_in_backward(at::Tensor output) const {
+  for (size_t i = 0; block_ && i < block_->packs_.size(); ++i) {
+    if (output.is_alias_of(block_->packs_[i]->parameters().front())) {
+      output = output.clone();  // such as the rows of a table of positions
+    }
+  }
   if (block_ && output.requires_grad() && !output.is_leaf()) {
     block_->serves_backward_ = true;
     output.register_hook([block = block_](const at::Tensor& /*gradient*/) {

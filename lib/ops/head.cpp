@@ -103,7 +103,8 @@ at::Tensor head_loss_sum(const at::Tensor& hidden, const at::Tensor& weight,
       hidden_gradient = head.hidden_gradient(in.grads[0]);
       if (group.size() > 1) {
         const auto part = hidden_gradient();
-        hidden_gradient = dist::after(group.all_reduce(part), [part] { return part; });
+        hidden_gradient =
+            dist::after(group.all_reduce(part), [part]() -> const at::Tensor& { return part; });
       }
     }
     const auto weight_gradient =

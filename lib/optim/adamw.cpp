@@ -37,12 +37,11 @@ AdamW::AdamW(const NamedParameters& parameters, const dist::Mesh& mesh, const Ad
     std::erase_if(weights.cohorts, [](const Cohort& cohort) { return cohort.weights.empty(); });
     weights_.push_back(std::move(weights));
   }
-  reload_weights();
 }
 
 void AdamW::reload_weights() {
-  for (size_t i = 0; i < weights_.size(); ++i) {
-    weights_[i].versions.assign(buckets()[i].slots.size(), -1);
+  for (Weights& weights : weights_) {
+    weights.stale = true;
   }
 }
 
@@ -54,18 +53,14 @@ void AdamW::set_lr(double lr) {
 // Weights that were written or replaced since the last step, by a load for one, would otherwise be
 // overwritten from stale masters or never updated.
 void AdamW::adopt_outside_changes(const Bucket& bucket, Weights& weights) {
-  const auto& own = weights.pack->own();
-  for (size_t i = 0; i < bucket.slots.size(); ++i) {
-    const Slot& slot = bucket.slots[i];
-    require(slot.parameter.dtype() == own.dtype() && slot.parameter.device() == own.device(),
-            "AdamW: ", slot.name,
-            " has changed its type or device; make the optimizer after the move");
-    const bool moved = weights.pack->recapture(slot.place);
-    const int64_t version = slot.parameter._version();
-    if (std::exchange(weights.versions[i], version) != version || moved) {
-      bucket.own_part(slot, weights.master).copy_(bucket.own_part(slot, own));
+  const dist::Packing& packing = bucket.packing;
+  for (size_t i = 0; i < packing.places.size(); ++i) {  // frozen ones too
+    if (weights.pack->take_change(i) || weights.stale) {
+      narrow(weights.master, 0, packing.own_part(i))
+          .copy_(narrow(weights.pack->own(), 0, packing.own_part(i)));
     }
   }
+  weights.stale = false;
 }
 
 StepResult AdamW::step(const at::Tensor& loss, std::optional<int64_t> count) {

@@ -103,8 +103,13 @@ class Gradients::State : public std::enable_shared_from_this<State> {
     if (scale_) {
       scale_->update(result.skipped);
     } else if (result.skipped) {
-      throw Error(concat("the loss is ", result.loss, " and the gradient norm ", result.grad_norm,
-                         "; the weights were not updated. A lower learning rate may help"));
+      throw Error(
+          concat("the loss is ", result.loss, " and the gradient norm ", result.grad_norm,
+                 "; the weights were not updated. A lower learning rate may help",
+                 std::ranges::any_of(sums->buckets,
+                                     [](const Bucket& bucket) { return bucket.pack != nullptr; })
+                     ? ", unless a sharded weight, which reads as NaN, was used outside its block"
+                     : ""));
     }
     const double clip = clip_ > 0 ? clip_ / (result.grad_norm + 1e-6) : 1;
     if (const double factor = std::min(clip, 1.0) / divisor; factor != 1 && !result.skipped) {

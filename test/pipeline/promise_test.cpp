@@ -115,18 +115,10 @@ TEST_CASE("vocabulary parallelism gives the same run beside the other axes", "[p
 }
 
 TEST_CASE("vocabulary parallelism has a group of its own, and sums no tied table", "[pipeline]") {
-  const auto settings =
-      config::parse(Program::gpt,
-                    words(kGpt2 + " --train-iters 3 --micro-batch-size 4 --enable-vocab-parallel"
-                                  " --pipeline-model-parallel-size 2"))
-          .settings;
-  Trace trace;
-  run_ranks(2, [&](const dist::World& world) { train::Trainer(settings, world).step(); },
-            {.trace = &trace});
-  std::map<std::string, int> counts;
-  for (const auto& operation : trace[0]) {
-    ++counts[operation.group + " " + operation.name];
-  }
+  auto counts = count_operations(kGpt2 +
+                                     " --train-iters 3 --micro-batch-size 4 "
+                                     "--enable-vocab-parallel --pipeline-model-parallel-size 2",
+                                 2);
   // For each of 3 microbatches.
   CHECK(counts["pipeline exchange"] == 3 * 2);
   CHECK(counts["vocabulary all_reduce"] == 3 * 2);

@@ -63,7 +63,7 @@ TEST_CASE("under 1F1B each barrier costs one microbatch of activations", "[sched
     };
     CHECK(held(Vocabulary::one_barrier) == ranks + 1);
     CHECK(held(Vocabulary::two_barriers) == ranks + 2);
-    CHECK(held(Vocabulary::interlaced) == ranks + ranks / 2);
+    CHECK(held(Vocabulary::interlaced) == std::floor(1.5 * ranks));
   }
 }
 

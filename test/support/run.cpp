@@ -70,6 +70,18 @@ std::vector<std::string> words(const std::string& text) {
   return {std::istream_iterator<std::string>(stream), {}};
 }
 
+std::map<std::string, int> count_operations(const std::string& flags, int ranks) {
+  const auto settings = config::parse(config::Program::gpt, words(flags)).settings;
+  Trace trace;
+  run_ranks(ranks, [&](const dist::World& world) { train::Trainer(settings, world).step(); },
+            {.trace = &trace});
+  std::map<std::string, int> counts;
+  for (const auto& operation : trace[0]) {
+    ++counts[operation.group + " " + operation.name];
+  }
+  return counts;
+}
+
 Run record_run(config::Program program, const std::vector<std::string>& flags, int ranks) {
   const auto settings = config::parse(program, flags).settings;
   const auto runs =

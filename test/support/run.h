@@ -25,4 +25,8 @@ std::vector<std::string> words(const std::string& text);
 // is held by some rank, and with the same bits by all that hold it.
 Run record_run(config::Program program, const std::vector<std::string>& flags, int ranks);
 
+// How often rank 0 issues each operation, such as "tensor all_reduce", up to the end of a GPT's
+// first step.
+std::map<std::string, int> count_operations(const std::string& flags, int ranks);
+
 }  // namespace vitpar::test

@@ -58,19 +58,9 @@ struct PlainStack : torch::nn::Module {
   }
 };
 
-std::map<std::string, int> count_operations(const std::string& flags) {
-  const auto settings =
-      config::parse(Program::gpt,
-                    words(kLlama + " --train-iters 3 --num-layers 4 --micro-batch-size 2 " + flags))
-          .settings;
-  Trace trace;
-  run_ranks(2, [&](const dist::World& world) { train::Trainer(settings, world).step(); },
-            {.trace = &trace});
-  std::map<std::string, int> counts;
-  for (const auto& operation : trace[0]) {
-    ++counts[operation.group + " " + operation.name];
-  }
-  return counts;
+std::map<std::string, int> llama_operations(const std::string& flags) {
+  return count_operations(kLlama + " --train-iters 3 --num-layers 4 --micro-batch-size 2 " + flags,
+                          2);
 }
 
 }  // namespace
@@ -124,16 +114,17 @@ TEST_CASE("under ZeRO 3 evaluation takes ranks that run out of samples", "[zero]
 }
 
 TEST_CASE("stages 0 and 1 reduce once in a step, and 2 and 3 after each microbatch", "[zero]") {
-  CHECK(count_operations("")["gradient all_reduce"] == 1);
-  auto counts = count_operations("--zero-stage 1");
+  CHECK(llama_operations("")["gradient all_reduce"] == 1);
+  auto counts = llama_operations("--zero-stage 1");
   CHECK((counts["shard reduce_scatter"] == 1 && counts["shard all_gather"] == 1));
-  counts = count_operations("--zero-stage 2");
+  counts = llama_operations("--zero-stage 2");
   CHECK((counts["shard reduce_scatter"] == 3 && counts["shard all_gather"] == 1));
   // 3 microbatches, 4 blocks, 2 tables, and the final norm, which stays whole.
-  counts = count_operations("--zero-stage 3");
+  counts = llama_operations("--zero-stage 3");
   CHECK(counts["shard reduce_scatter"] == 3 * (4 + 2 + 1));
-  CHECK(counts["shard all_gather"] == 3 * (2 * 4 + 2) + 1);
-  CHECK(count_operations("--zero-stage 3 --recompute-granularity full") == counts);
+  CHECK(counts["weight shard all_gather"] == 3 * (2 * 4 + 2));
+  CHECK(counts["shard all_gather"] == 1);
+  CHECK(llama_operations("--zero-stage 3 --recompute-granularity full") == counts);
 }
 
 TEST_CASE("ZeRO 3 takes a plain module with a line per block", "[zero][device]") {
@@ -151,10 +142,12 @@ TEST_CASE("ZeRO 3 takes a plain module with a line per block", "[zero][device]")
       optimizer.step();
     }
     const bool unreadable = model.blocks[0]->weight.isnan().all().item<bool>();
-    Tensors weights{model.outside};
-    for (const auto& block : model.blocks) {
-      const auto whole = block->gather();
-      weights.push_back(at::cat({block->weight.flatten(), block->gain, block->frozen}));
+    Tensors weights;
+    {
+      const dist::WholeWeights whole(model.parameters());
+      for (const auto& parameter : model.parameters()) {
+        weights.push_back(parameter.detach());  // and they stay readable
+      }
     }
     return std::tuple(weights, at_start, model.most_whole, unreadable);
   };
@@ -164,6 +157,60 @@ TEST_CASE("ZeRO 3 takes a plain module with a line per block", "[zero][device]")
     CHECK(at_start == 0);
     CHECK(most_whole < 4);
     CHECK(unreadable);
+  }
+}
+
+TEST_CASE("sharded weights take loads and writes, and reading them costs no precision",
+          "[zero][device]") {
+  const auto type = GENERATE(at::kFloat, at::kBFloat16);
+  const auto train = [&](const dist::World& world) {
+    const dist::Mesh mesh(world);
+    PlainStack model({.mesh = mesh, .dtype = type, .shard_weights = true});
+    optim::AdamW optimizer(model.named_parameters(), mesh,
+                           {.lr = 1e-3, .weight_decay = 0, .zero_stage = 3});
+    const auto& first = *model.blocks[0];
+    const auto step = [&] {
+      optimizer.zero_grad();
+      model.blocks[0]
+          ->forward(at::ones({1, 20}, first.weight.options()) / 1000, 0)
+          .sum()
+          .backward();
+      optimizer.step();
+    };
+    step();
+    first.weight.set_data(at::ones({20, 20}, first.weight.options()));  // as torch::load does
+    {
+      const dist::WholeWeights whole(model.parameters());
+      first.gain.detach().fill_(3);
+      first.frozen.fill_(0);
+    }
+    for (int i = 0; i < 100; ++i) {  // each too small for bf16
+      step();
+      const dist::WholeWeights reading(model.parameters());
+    }
+    const dist::WholeWeights whole(model.parameters());
+    return Tensors{first.weight.detach(), first.gain.detach(), first.frozen + 1};
+  };
+  const Tensors expected = train(alone());
+  CHECK_THAT(expected[0].mean().item<double>(), WithinAbs(0.9, 0.02));
+  for (const Tensors& weights : on_ranks(2, train)) {
+    check_close(weights, expected, 0.01);
+  }
+}
+
+TEST_CASE("a sharded block may return a view of a weight, and keeps its integer buffers",
+          "[zero]") {
+  struct Table : torch::nn::Module {
+    at::Tensor rows = register_parameter("rows", at::ones({4, 3}));
+    at::Tensor indices = register_buffer("indices", at::tensor({1001, 1002}, at::kLong));
+    at::Tensor forward() const { return rows.narrow(0, 0, 2); }
+  };
+  for (const Tensors& results : on_ranks(2, [](const dist::World& world) {
+         nn::Sharded<Table> table(
+             {.mesh = dist::Mesh(world), .dtype = at::kBFloat16, .shard_weights = true});
+         return Tensors{table.forward(), table.indices};
+       })) {
+    check_close(results, {at::ones({2, 3}), at::tensor({1001, 1002})}, 0);
   }
 }
 

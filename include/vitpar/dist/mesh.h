@@ -83,6 +83,7 @@ class Mesh {
               along({1, 2, 3}, "shared gradient", 1)};
     sharded_ = {along({2}, "shard", 1), along({1}, "shard copy", 1),
                 along({1, 3}, "shared shard copy", 1)};
+    weight_shards_ = along({2}, "weight shard", 2);
     residual_ = shape.sequence_parallel ? tensor_ : Group(world.device());
     // A rank that went on and failed would cut off peers that are still connecting, and their
     // back end's complaints would bury its error.
@@ -107,6 +108,8 @@ class Mesh {
   // With or without ZeRO. These groups have communicators of their own, so nothing that a layer or
   // the caller issues queues behind a bucket, or is mistaken for one.
   const StateGroups& state_groups(bool sharded) const { return sharded ? sharded_ : whole_; }
+  // The `shards` again, for the gathers of ZeRO 3, which then wait for no reduction.
+  const Group& weight_shards() const { return weight_shards_; }
   // `pipeline` likewise, for the collectives of vocabulary parallelism.
   const Group& vocabulary() const { return vocabulary_; }
 
@@ -123,7 +126,7 @@ class Mesh {
 
  private:
   Group world_, pipeline_, data_, ring_, ulysses_, tensor_, sequence_, replicas_, stage_, residual_;
-  Group vocabulary_;
+  Group vocabulary_, weight_shards_;
   StateGroups whole_, sharded_;
 };
 

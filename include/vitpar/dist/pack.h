@@ -39,29 +39,44 @@ struct Packing {
 class Pack {
  public:
   // With `keep_whole` off, only this rank's stretch stays between `gather` and `release`. The
-  // parameters then keep their shape, read as NaN and refuse writes.
+  // parameters then keep their shape and read as NaN.
   Pack(Tensors parameters, Group owners, bool keep_whole);
 
   const Tensors& parameters() const { return parameters_; }
   const Packing& packing() const { return packing_; }
   const at::Tensor& own() const { return own_; }
 
-  // Starts to fill the buffer from every rank's stretch, unless that has been done since the last
-  // `release`.
+  // Starts to fill the buffer from every rank's stretch; one that comes and goes, only if it is not
+  // there.
   void gather();
   void wait();
-  // Says that the other ranks' stretches are no longer needed, or no longer current.
+  // Frees a buffer that comes and goes.
   void release();
 
-  // Takes back a parameter whose data has been replaced. Returns whether it had to.
-  bool recapture(size_t i);
+  // Of a gathered pack: until `release`, each parameter has memory of its own, which may be kept.
+  void lend();
+
+  // Returns whether the parameter has been written or replaced since the last call. Its values are
+  // then in `own`.
+  bool take_change(size_t i);
 
  private:
+  struct Member {
+    at::Tensor view;      // in the buffer
+    at::Tensor given;     // what the parameter was last set to
+    int64_t version = 0;  // at that time
+    bool changed = false;
+  };
+
+  void give(size_t i, const at::Tensor& data);
+  void notice_change(size_t i);
+
   Tensors parameters_;
   Group owners_;
   Packing packing_;
   at::Tensor whole_, own_;
-  Tensors views_, absent_;  // what each parameter is with the buffer, and without it
+  at::Tensor nothing_;  // the NaN, if the buffer comes and goes
+  std::vector<Member> members_;
   bool gathered_ = true;
   Work work_;
 };

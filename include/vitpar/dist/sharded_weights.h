@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <memory>
 #include <vector>
 
@@ -25,6 +26,7 @@ class ShardedWeights {
 
  private:
   friend class Gathered;
+  friend class WholeWeights;
 
   void prefetch();
   void fetch();
@@ -37,7 +39,8 @@ class ShardedWeights {
   bool serves_backward_ = false;
 };
 
-// Makes a block's weights whole, to be read, for as long as it lives. With null it does nothing.
+// For a block's forward: makes its weights whole for as long as it lives. With null it does
+// nothing. No view of a weight may be read after that.
 class Gathered {
  public:
   explicit Gathered(std::shared_ptr<ShardedWeights> block);
@@ -50,6 +53,17 @@ class Gathered {
 
  private:
   std::shared_ptr<ShardedWeights> block_;
+};
+
+// To save, load or inspect a model: for as long as this lives, the sharded ones among the
+// parameters are ordinary tensors. What is written to them stays, if every rank writes the same.
+// All the shard group's ranks make it.
+class WholeWeights {
+ public:
+  explicit WholeWeights(const Tensors& parameters);
+
+ private:
+  std::list<Gathered> blocks_;
 };
 
 // Gives every replica of the parameter the first's values.

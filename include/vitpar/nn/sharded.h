@@ -17,7 +17,15 @@ class Sharded : public Base {
   template <typename... Arguments>
   explicit Sharded(const Scope& scope, Arguments&&... arguments)
       : Base(std::forward<Arguments>(arguments)...) {
-    this->to(scope.mesh.device(), scope.dtype);
+    this->to(scope.mesh.device());
+    // Module::to would convert integer buffers too.
+    for (const auto& tensors : {this->parameters(), this->buffers()}) {
+      for (const auto& tensor : tensors) {
+        if (tensor.is_floating_point()) {
+          tensor.set_data(tensor.detach().to(scope.dtype));
+        }
+      }
+    }
     for (const auto& parameter : this->parameters()) {
       dist::set_stage(parameter, scope.stage);
     }
@@ -29,10 +37,6 @@ class Sharded : public Base {
     const dist::Gathered weights(weights_);
     return weights.again_in_backward(Base::forward(std::forward<Arguments>(arguments)...));
   }
-
-  // While the result lives, the parameters can be read, to save them for one. The whole shard group
-  // calls it.
-  [[nodiscard]] dist::Gathered gather() const { return dist::Gathered(weights_); }
 
  private:
   std::shared_ptr<dist::ShardedWeights> weights_;

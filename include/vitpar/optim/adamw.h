@@ -69,7 +69,7 @@ class AdamW {
     std::shared_ptr<dist::Pack> pack;
     at::Tensor master;  // the pack's own stretch itself, unless that is narrower
     std::vector<Cohort> cohorts;
-    std::vector<int64_t> versions;  // by slot
+    bool stale = true;  // whether `master` is to be taken from the parameters again
   };
 
   static void adopt_outside_changes(const Bucket& bucket, Weights& weights);
