@@ -47,7 +47,7 @@ bench: build setup-dev
 	@$(COMPILE) vitpar_benchmarks
 	@$(DEV_ENV) python bench/run.py $(ARGS)
 ifeq ($(ARGS),)
-	@for name in pipeline zero; do $(DEV_ENV) python bench/$$name.py || exit; done
+	@for name in pipeline zero data; do $(DEV_ENV) python bench/$$name.py || exit; done
 	@for program in $(basename $(wildcard bench/*.cpp)); do $(BUILD)/$$program || exit; done
 endif
 

@@ -7,6 +7,7 @@ channels:
 dependencies:
   - python 3.13.*
   - pytorch >=2.10,<2.15
+  - pip
   - numpy
   - pytest
   - gxx 14.*

@@ -15,4 +15,9 @@ dependencies:
   - yaml-cpp
   - nlohmann_json
   - zlib
+  - pcre2
+  - libutf8proc
+  - libsentencepiece 0.2.1
+  - libjpeg-turbo
+  - libpng
   - catch2 3.*

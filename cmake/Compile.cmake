@@ -24,6 +24,9 @@ target_include_directories(vitpar_options INTERFACE "${PROJECT_SOURCE_DIR}/inclu
 # Programs get -fPIC too, or they could not share the library's precompiled header.
 target_compile_options(vitpar_options INTERFACE -fPIC -fno-semantic-interposition
   -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${VITPAR_WERROR}>:-Werror>)
+# LibTorch's at::parallel_for is a template, which runs on one thread unless this is on.
+target_compile_options(vitpar_options INTERFACE -fopenmp)
+target_link_options(vitpar_options INTERFACE -fopenmp)
 
 # The source of targets that have none of their own.
 file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/empty.cpp" CONTENT "")

@@ -2,11 +2,9 @@
 
 include(FetchContent)
 
-function(vitpar_require package version repository tag)
-  find_package(${package} ${version} CONFIG QUIET GLOBAL)
-  if(${package}_FOUND)
-    return()
-  endif()
+add_library(vitpar_train_dependencies INTERFACE)
+
+macro(vitpar_fetch package repository tag)
   message(STATUS "vitpar: ${package} is not installed; using the sources of ${tag}")
   set(BUILD_SHARED_LIBS OFF)
   set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -18,9 +16,35 @@ function(vitpar_require package version repository tag)
   FetchContent_MakeAvailable(${package})
   string(TOLOWER ${package} name)
   add_subdirectory("${${name}_SOURCE_DIR}" "${${name}_BINARY_DIR}" EXCLUDE_FROM_ALL SYSTEM)
+endmacro()
+
+function(vitpar_require package version repository tag)
+  find_package(${package} ${version} CONFIG QUIET GLOBAL)
+  if(NOT ${package}_FOUND)
+    vitpar_fetch(${package} ${repository} ${tag})
+  endif()
 endfunction()
 
-add_library(vitpar_train_dependencies INTERFACE)
+# The same for a library that distributions ship with no CMake package. Its sources make `target`,
+# with the options NAME=VALUE that follow.
+function(vitpar_require_library package header library target repository tag)
+  find_path(VITPAR_${package}_INCLUDE_DIR ${header})
+  find_library(VITPAR_${package}_LIBRARY ${library})
+  set(include "${VITPAR_${package}_INCLUDE_DIR}")
+  if(include AND VITPAR_${package}_LIBRARY)
+    set(target "${VITPAR_${package}_LIBRARY}")
+  else()
+    set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+    foreach(option IN LISTS ARGN)
+      string(REPLACE = ";" option ${option})
+      set(${option})
+    endforeach()
+    vitpar_fetch(${package} ${repository} ${tag})
+    set(include "${${package}_SOURCE_DIR}/src")
+  endif()
+  target_include_directories(vitpar_train_dependencies SYSTEM INTERFACE "${include}")
+  target_link_libraries(vitpar_train_dependencies INTERFACE ${target})
+endfunction()
 
 # Some LibTorch packages carry a fmt that would hide any other on the include path.
 if(EXISTS "${VITPAR_TORCH_ROOT}/include/fmt/format.h")
@@ -35,8 +59,15 @@ vitpar_require(cxxopts 3.1 jarro2783/cxxopts v3.2.1)
 vitpar_require(nlohmann_json 3.11 nlohmann/json v3.12.0)
 vitpar_require(yaml-cpp 0.7 jbeder/yaml-cpp 0.8.0)
 find_package(ZLIB REQUIRED)
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
+vitpar_require_library(pcre2 pcre2.h pcre2-8 pcre2-8-static PCRE2Project/pcre2 pcre2-10.44
+  PCRE2_SUPPORT_JIT=ON PCRE2_BUILD_TESTS=OFF PCRE2_BUILD_PCRE2GREP=OFF)
+vitpar_require_library(utf8proc utf8proc.h utf8proc utf8proc JuliaStrings/utf8proc v2.9.0)
+vitpar_require_library(sentencepiece sentencepiece_processor.h sentencepiece sentencepiece-static
+  google/sentencepiece v0.2.1 SPM_ENABLE_SHARED=OFF SPM_ENABLE_TCMALLOC=OFF)
 target_link_libraries(vitpar_train_dependencies INTERFACE
-  cxxopts::cxxopts nlohmann_json::nlohmann_json ZLIB::ZLIB
+  cxxopts::cxxopts nlohmann_json::nlohmann_json ZLIB::ZLIB JPEG::JPEG PNG::PNG
   $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 
 if(VITPAR_BUILD_TESTS)

@@ -15,6 +15,7 @@ vitpar_add_library(vitpar vitpar)
 target_compile_features(vitpar PUBLIC cxx_std_20)
 target_include_directories(vitpar PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_link_libraries(vitpar PUBLIC vitpar::torch)
+target_link_options(vitpar PUBLIC -fopenmp)
 
 foreach(folder core schedule)
   vitpar_add_folder(vitpar ${folder} GLOB ${folder}/*.cpp)

@@ -25,10 +25,11 @@ rm -rf "$bundle"
 mkdir -p "$bundle"/{lib,test,bench}
 cp -r "$build/bin" "$bundle"
 cp "$build/test/vitpar_tests" "$bundle/test"
-# LibTorch, CUDA and the C library come from the other machine; so does libstdc++, unless the
-# compiler brought a newer one.
+# LibTorch with its own libraries, CUDA and the C library come from the other machine; so does
+# libstdc++, unless the compiler brought a newer one.
 ldd "$build/test/vitpar_tests" | awk -v deps="$DEPS/" '
-  /libvitpar|libyaml-cpp|libCatch2/ || (/libstdc\+\+|libgcc_s/ && index($3, deps)) { print $3 }' |
+  /site-packages|libgomp|libomp/ || !$3 { next }
+  index($3, deps) || /lib(vitpar|yaml|Catch2|pcre2|utf8|sentencepiece|jpeg|png)/ { print $3 }' |
   xargs -d '\n' cp --dereference --target-directory "$bundle/lib"
 strip --strip-unneeded "$bundle"/{bin,lib,test}/*
 cp bench/*.py "$bundle/bench"

@@ -54,9 +54,33 @@ void required_options_are_set(Check& c) {
 }
 
 void data_is_named(Check& c) {
-  if (c.settings.data_path.empty() && !c.settings.mock_data && !c.settings.shapes_data) {
+  if (c.settings.data_path.empty() && c.settings.train_data_path.empty() && !c.settings.mock_data &&
+      !c.settings.shapes_data) {
     c.fail("there is no data; give {} or --mock-data",
            c.is_gpt() ? "--data-path FILE" : "--data-path FOLDER, --shapes-data");
+  }
+}
+
+void split_paths_include_training(Check& c) {
+  for (const std::string_view name : {"valid-data-path", "test-data-path"}) {
+    if (c.is_set(name) && !c.is_set("train-data-path")) {
+      c.fail("--{} needs --train-data-path, in place of --data-path", name);
+    }
+  }
+}
+
+void images_have_one_folder(Check& c) {
+  if (!c.is_gpt() && c.settings.data_path.size() > 1) {
+    c.fail("{} names {} paths; a ViT takes one folder", c.flag("data-path"),
+           c.settings.data_path.size());
+  }
+}
+
+void tokenizer_files_have_a_type(Check& c) {
+  for (const std::string_view name : {"vocab-file", "merge-file", "tokenizer-model"}) {
+    if (c.is_set(name) && !c.settings.tokenizer_type) {
+      c.fail("{} needs a --tokenizer-type", c.flag(name));
+    }
   }
 }
 
@@ -142,8 +166,9 @@ void rope_rotates_pairs(Check& c) {
 void documents_have_an_end_token(Check& c) {
   for (const std::string_view name :
        {"eod-mask-loss", "reset-attention-mask", "reset-position-ids"}) {
-    if (c.is_set(name) && !c.settings.eod_id) {
-      c.fail("{} needs --eod-id, the token that ends a document", c.flag(name));
+    if (c.is_set(name) && !c.settings.eod_id && !c.settings.tokenizer_type) {
+      c.fail("{} needs --eod-id, the token that ends a document, or a --tokenizer-type",
+             c.flag(name));
     }
   }
 }
@@ -219,6 +244,9 @@ void warmup_ends_before_decay(Check& c) {
 constexpr std::array kRules{
     required_options_are_set,
     data_is_named,
+    split_paths_include_training,
+    images_have_one_folder,
+    tokenizer_files_have_a_type,
     alternatives_exclude_each_other,
     nccl_has_a_gpu,
     heads_divide_hidden_size,

@@ -50,9 +50,9 @@ std::string_view nearest_flag(std::string_view typed, Program program) {
 }
 
 std::string refusal(std::string_view flag, const Option* option, Program program) {
-  if (option != nullptr && option->only_for) {
-    return fmt::format("{} is a flag of {}, not of {}", flag, program_name(*option->only_for),
-                       program_name(program));
+  if (option != nullptr) {
+    return fmt::format("{} is a flag of {}, not of {}", flag,
+                       fmt::join(option->program_names(), " and "), program_name(program));
   }
   const std::string_view nearest =
       nearest_flag(flag.substr(std::min(flag.find_first_not_of('-'), flag.size())), program);
@@ -147,8 +147,12 @@ Command parse(Program program, const std::vector<std::string>& args) {
     return {Command::Action::version, settings, ""};
   }
 
+  std::vector<std::string> words = args;
+  if (program == Program::inspect && !words.empty() && !looks_like_flag(words.front())) {
+    words.insert(words.begin(), "--data-path");
+  }
   std::vector<std::string> problems;
-  for (const cxxopts::KeyValue& flag : read_flags(fold(program, args, problems))) {
+  for (const cxxopts::KeyValue& flag : read_flags(fold(program, words, problems))) {
     const Option& option = option_named(flag.key());
     collect_problem(problems, [&] {
       option.assign(settings, option.is_list() ? unfold(flag.value()) : std::vector{flag.value()});

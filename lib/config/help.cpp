@@ -2,6 +2,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <sys/ioctl.h>
+#include <unistd.h>
 #include "flags.h"
 #include "presets.h"
 #include "schema.h"
@@ -48,8 +50,11 @@ std::string preset_flags(const Preset& preset) {
 std::string markdown_row(const Option& option) {
   const std::string usage =
       option.is_switch() ? option.name : option.name + " " + option.placeholder();
-  const std::string program =
-      option.only_for ? (option.only_for == Program::gpt ? "GPT" : "ViT") : "both";
+  std::vector<std::string_view> programs = option.program_names();
+  for (std::string_view& name : programs) {
+    name.remove_prefix(name.find_first_of("_ ") + 1);
+  }
+  const std::string program = fmt::format("{}", fmt::join(programs, ", "));
   return fmt::format("| `--{}` | {} | {} | {} | {} |\n", replaced(usage, '|', "\\|"), program,
                      default_text(option), option.range(), option.help);
 }
@@ -57,14 +62,12 @@ std::string markdown_row(const Option& option) {
 }  // namespace
 
 std::string help_text(Program program) {
-  const bool gpt = program == Program::gpt;
-  cxxopts::Options layout(std::string(program_name(program)),
-                          gpt ? "Trains a GPT language model, on one rank or many.\n"
-                              : "Trains a ViT image classifier, on one rank or many.\n");
-  layout.custom_help("[--preset NAME] [FLAG...]").set_width(kHelpWidth);
+  const ProgramInfo& info = info_of(program);
+  cxxopts::Options layout(std::string(info.name), concat(info.about, "\n"));
+  layout.custom_help(std::string(info.usage)).set_width(kHelpWidth);
   std::vector<std::string> topics;
   for (const Option& option : all_options()) {
-    if (!option.is_for(program)) {
+    if (!option.is_listed_for(program)) {
       continue;
     }
     if (topics.empty() || topics.back() != option.topic) {
@@ -81,9 +84,14 @@ std::string help_text(Program program) {
       "version", "Print the versions of vitpar and LibTorch, and exit.");
   return fmt::format(
       "{}\nLists are separated by spaces. --flag=false turns a switch off. The last repeat of a "
-      "flag wins.\n\nExample:\n  {} {} --nproc 2\n",
-      layout.help(topics), program_name(program),
-      gpt ? "--preset gpt-tiny --data-path my.txt" : "--preset vit-tiny --shapes-data");
+      "flag wins.\n\nExample:\n  {} {}\n",
+      layout.help(topics), info.name, info.example);
+}
+
+int terminal_columns(int otherwise) {
+  winsize size{};
+  return ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col
+                                                                           : otherwise;
 }
 
 std::string presets_text(Program program) {

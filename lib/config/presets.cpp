@@ -61,11 +61,11 @@ const Preset& preset_named(std::string_view name, Program program) {
   std::vector<std::string_view> names;
   for (const Preset& preset : kPresets) {
     if (preset.name == name) {
-      require(preset.program == program, "--preset ", name, " is for ",
-              program_name(preset.program), ", not ", program_name(program));
+      require(preset.program == program || program == Program::inspect, "--preset ", name,
+              " is for ", program_name(preset.program), ", not ", program_name(program));
       return preset;
     }
-    if (preset.program == program) {
+    if (preset.program == program || program == Program::inspect) {
       names.push_back(preset.name);
     }
   }

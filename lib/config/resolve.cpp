@@ -82,6 +82,7 @@ void derive_schedule(const Settings& s, Resolved& r) {
   };
   const int64_t run = in_samples(s.train_iters, s.train_samples, 0);
   r.train_iters = run / batch;
+  r.train_samples = run;
   r.lr_decay_samples = in_samples(s.lr_decay_iters, s.lr_decay_samples, run);
   const int64_t share =
       std::llround(s.lr_warmup_fraction.value_or(0) * static_cast<double>(r.lr_decay_samples));
@@ -101,16 +102,12 @@ void derive_schedule(const Settings& s, Resolved& r) {
 
 }  // namespace
 
-Resolved resolve(const Settings& settings, int world_size) {
-  require(world_size >= 1, "a job needs at least one rank, not ", world_size);
-  require_valid_values(settings);
-
+Resolved derive(const Settings& settings, int world_size) {
   Resolved resolved{.world_size = world_size};
   derive_layout(settings, resolved);
   derive_pipeline(settings, resolved);
   derive_model(settings, resolved);
   derive_schedule(settings, resolved);
-  throw_if_any(broken_rules(settings, resolved));
 
   if (const auto origin = settings.origins.find("min-lr");
       origin != settings.origins.end() && origin->second == Origin::adapted_preset) {
@@ -118,6 +115,14 @@ Resolved resolve(const Settings& settings, int world_size) {
         fmt::format("the preset's --min-lr is above --lr; it is cut to {:g}", settings.min_lr));
   }
   std::ranges::move(idle_settings(settings, resolved), std::back_inserter(resolved.notes));
+  return resolved;
+}
+
+Resolved resolve(const Settings& settings, int world_size) {
+  require(world_size >= 1, "a job needs at least one rank, not ", world_size);
+  require_valid_values(settings);
+  Resolved resolved = derive(settings, world_size);
+  throw_if_any(broken_rules(settings, resolved));
   return resolved;
 }
 

@@ -9,11 +9,44 @@
 
 namespace vitpar::config {
 
+const std::vector<ProgramInfo>& all_programs() {
+  static const std::vector<ProgramInfo> kPrograms{
+      {Program::gpt, "pretrain_gpt", "Trains a GPT language model, on one rank or many.",
+       "[--preset NAME] [FLAG...]", "--preset gpt-tiny --data-path my.txt --nproc 2"},
+      {Program::vit, "pretrain_vit", "Trains a ViT image classifier, on one rank or many.",
+       "[--preset NAME] [FLAG...]", "--preset vit-tiny --shapes-data --nproc 2"},
+      {Program::preprocess, "vitpar preprocess",
+       "Turns JSON Lines or texts into Megatron-LM's token files.",
+       "--input FILE... --output-prefix P --tokenizer-type T [FLAG...]",
+       "--input books.jsonl.gz --output-prefix books --tokenizer-type Byte --append-eod"},
+      {Program::inspect, "vitpar inspect", "Describes and verifies token files or a set of images.",
+       "PATH [--iteration N] [the run's flags...]", "my.txt --preset gpt-tiny --iteration 1234"},
+      {Program::schedule, "vitpar schedule", "Plans, simulates and draws a pipeline schedule.",
+       "--kind KIND --stages P --microbatches M [FLAG...]",
+       "--kind zb-v --stages 4 --microbatches 8 --comm 0.1 --svg zb-v.svg"},
+  };
+  return kPrograms;
+}
+
+std::vector<std::string_view> Option::program_names() const {
+  std::vector<std::string_view> names;
+  for (const ProgramInfo& info : all_programs()) {
+    if (is_listed_for(info.program)) {
+      names.push_back(info.name);
+    }
+  }
+  return names;
+}
+
 const std::vector<Option>& all_options() {
   static const std::vector<Option> kOptions = [] {
-    const std::optional<Program> both;
-    const std::optional gpt = Program::gpt;
-    const std::optional vit = Program::vit;
+    const auto bit = [](Program program) { return 1U << static_cast<int>(program); };
+    const unsigned gpt = bit(Program::gpt);
+    const unsigned vit = bit(Program::vit);
+    const unsigned both = gpt | vit;
+    const unsigned preprocess = bit(Program::preprocess);
+    const unsigned inspect = bit(Program::inspect);
+    const unsigned schedule = bit(Program::schedule);
     std::vector<Option> options;
     std::string_view topic;
 #define VITPAR_TOPIC(title) topic = title;
@@ -44,7 +77,8 @@ const Option& option_named(std::string_view name) {
 const std::vector<std::vector<std::string_view>>& alternatives() {
   static const std::vector<std::vector<std::string_view>> kGroups{
       {"activation", "swiglu"},
-      {"data-path", "mock-data", "shapes-data"},
+      {"data-path", "train-data-path", "mock-data", "shapes-data"},
+      {"split", "train-data-path"},
       {"train-iters", "train-samples"},
       {"lr-warmup-iters", "lr-warmup-samples", "lr-warmup-fraction"},
       {"lr-decay-iters", "lr-decay-samples"},

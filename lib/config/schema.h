@@ -52,6 +52,21 @@ inline Values schedule_kinds() {
   return kinds;
 }
 
+// What is to be said of a program, beside its options.
+struct ProgramInfo {
+  Program program;
+  std::string_view name;
+  std::string_view about;
+  std::string_view usage;
+  std::string_view example;
+};
+
+const std::vector<ProgramInfo>& all_programs();
+inline const ProgramInfo& info_of(Program program) {
+  return all_programs()[static_cast<size_t>(program)];
+}
+inline std::string_view program_name(Program program) { return info_of(program).name; }
+
 // An entry of vitpar/config/options.h, at run time.
 struct Option {
   template <typename... Types>
@@ -59,14 +74,22 @@ struct Option {
 
   std::string name;  // with dashes, such as "num-layers"
   std::string_view topic;
-  std::optional<Program> only_for;
+  unsigned programs = 0;  // a bit for each
   Values values;
   std::string_view help;
   MemberOf<bool, int64_t, double, std::string, std::optional<int64_t>, std::optional<double>,
            std::optional<std::string>, std::vector<double>, std::vector<std::string>>
       member;
 
-  bool is_for(Program program) const { return !only_for || only_for == program; }
+  bool is_listed_for(Program program) const {
+    return (programs >> static_cast<int>(program) & 1U) != 0;
+  }
+  // `vitpar inspect` also takes a run's own flags, to find its samples.
+  bool is_for(Program program) const {
+    return is_listed_for(program) || (program == Program::inspect &&
+                                      (is_listed_for(Program::gpt) || is_listed_for(Program::vit)));
+  }
+  std::vector<std::string_view> program_names() const;
   bool is_switch() const;
   bool is_list() const;
   std::string placeholder() const;  // such as "N", "cls|mean" or "PATH..."
@@ -94,10 +117,6 @@ const Option& option_named(std::string_view name);
 // Groups of options that say the same thing in different ways. At most one of a group may be set,
 // and a preset's choice gives way to the user's.
 const std::vector<std::vector<std::string_view>>& alternatives();
-
-inline std::string_view program_name(Program program) {
-  return program == Program::gpt ? "pretrain_gpt" : "pretrain_vit";
-}
 
 // Runs `work`, and adds the InputError that it throws, if any, to `problems`.
 template <typename Work>

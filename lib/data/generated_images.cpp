@@ -23,17 +23,21 @@ class MockImages : public ImageSet {
     return static_cast<int64_t>(labels_.bits(key(split, item), 0) % info_.classes);
   }
 
-  void copy(Split split, int64_t item, std::span<const PixelRun> runs, int64_t length,
-            float* out) const override {
-    for (const PixelRun& run : runs) {
-      uint64_t next = windows_.bits(key(split, item), run.row) + (run.x * info_.channels);
-      for (int64_t left = length * info_.channels; left > 0; next = 0) {
-        const auto from = static_cast<int64_t>(next % kTableSize);
-        const int64_t count = std::min(left, kTableSize - from);
-        out = std::copy_n(&table_[from], count, out);
-        left -= count;
-      }
-    }
+  std::string locate(Split split, int64_t item) const override {
+    return concat(info_.name, ", ", name_of(split), " image ", item);
+  }
+
+  Picture open(Split split, int64_t item) const override {
+    return {as_extent(info_.extent), info_.channels,
+            [this, image = key(split, item)](int64_t row, int64_t x, int64_t length, float* out) {
+              uint64_t next = windows_.bits(image, row) + (x * info_.channels);
+              for (int64_t left = length * info_.channels; left > 0; next = 0) {
+                const auto from = static_cast<int64_t>(next % kTableSize);
+                const int64_t count = std::min(left, kTableSize - from);
+                out = std::copy_n(&table_[from], count, out);
+                left -= count;
+              }
+            }};
   }
 
  protected:
@@ -85,28 +89,26 @@ class ShapeImages final : public MockImages {
  public:
   explicit ShapeImages(Info info) : MockImages(std::move(info), 0) {}
 
-  void copy(Split split, int64_t item, std::span<const PixelRun> runs, int64_t length,
-            float* out) const override {
+  Picture open(Split split, int64_t item) const override {
     constexpr float kNoise = 0.05F;
     constexpr float kDark = 0.15F;
     constexpr float kBright = 0.85F;
-
-    const size_t axes = info_.extent.size();
-    const int64_t height = info_.extent[axes - 2];
     const auto shape = static_cast<Shape>(label(split, item));
     const std::array<Axis, 3> place = placement(key(split, item));
-
-    MockImages::copy(split, item, runs, length, out);
-    for (const PixelRun& run : runs) {
-      const float z = place[0].coordinate(run.row / height);
-      const float y = place[1].coordinate(run.row % height);
-      for (int64_t x = run.x; x < run.x + length; ++x) {
-        const float level = shape_contains(shape, z, y, place[2].coordinate(x)) ? kBright : kDark;
-        for (int64_t channel = 0; channel < info_.channels; ++channel, ++out) {
-          *out = std::clamp(level + (kNoise * *out), 0.0F, 1.0F);
-        }
-      }
-    }
+    const Picture noise = MockImages::open(split, item);
+    return {noise.extent, noise.channels,
+            [=](int64_t row, int64_t first, int64_t length, float* out) {
+              noise.read(row, first, length, out);
+              const float z = place[0].coordinate(row / noise.extent[1]);
+              const float y = place[1].coordinate(row % noise.extent[1]);
+              for (int64_t x = first; x < first + length; ++x) {
+                const float level =
+                    shape_contains(shape, z, y, place[2].coordinate(x)) ? kBright : kDark;
+                for (int64_t channel = 0; channel < noise.channels; ++channel, ++out) {
+                  *out = std::clamp(level + (kNoise * *out), 0.0F, 1.0F);
+                }
+              }
+            }};
   }
 
  private:
@@ -158,7 +160,8 @@ std::unique_ptr<ImageSet> make_mock_images(const ImageOptions& options) {
                                 .extent = {224, 224},
                                 .channels = 3,
                                 .classes = 1000,
-                                .sizes = {int64_t{1} << 40, 256, 0}};
+                                .sizes = {int64_t{1} << 40, 256, 0},
+                                .bounded = false};
   return std::make_unique<MockImages>(with_options(defaults, options), options.seed);
 }
 

@@ -9,12 +9,32 @@
 #include <string_view>
 #include <utility>
 
+#include "augment.h"
+#include "files.h"
 #include "image_set.h"
+#include "token_file.h"
 #include "vitpar/core/error.h"
 #include "vitpar/data/order.h"
 
 namespace vitpar::data {
 namespace {
+
+std::unique_ptr<ImageSet> open_stored_images(ImageOptions options) {
+  for (const auto open : {open_image_arrays, open_class_folders}) {
+    if (auto set = open(options)) {
+      return set;
+    }
+  }
+  // An archive usually unpacks into one folder.
+  auto folders = list_folder(options.folder);
+  std::erase_if(folders, [](const auto& entry) { return !is_directory(entry); });
+  require(folders.size() == 1 && !is_symlink(folders[0]), options.folder,
+          " holds no images to train on; it needs train/CLASS/ folders, train_images.npy with "
+          "train_labels.npy, IDX files such as train-images-idx3-ubyte, or the binary version of "
+          "CIFAR");
+  options.folder = folders[0];
+  return open_stored_images(options);
+}
 
 std::unique_ptr<ImageSet> open_image_set(const ImageOptions& options) {
   require(int{!options.folder.empty()} + int{options.mock} + int{options.shapes} == 1,
@@ -32,21 +52,13 @@ std::unique_ptr<ImageSet> open_image_set(const ImageOptions& options) {
   if (options.mock) {
     return make_mock_images(options);
   }
-  return options.shapes ? make_shape_images(options) : open_idx_images(options.folder);
+  return options.shapes ? make_shape_images(options) : open_stored_images(options);
 }
 
-// As in "28 x 28, with 1 channel".
-std::string describe_image(const ImageSet::Info& set) {
-  std::string text;
-  for (const int64_t side : set.extent) {
-    text += concat(text.empty() ? "" : " x ", side);
-  }
-  return concat(text, ", with ", set.channels, set.channels == 1 ? " channel" : " channels");
-}
-
-void require_whole_patches(const ImageSet::Info& set, int64_t patch_size) {
+void require_whole_patches(const ImageSet::Info& set, const std::vector<int64_t>& extent,
+                           int64_t patch_size) {
   const int64_t common =
-      std::accumulate(set.extent.begin(), set.extent.end(), int64_t{0}, std::gcd<int64_t, int64_t>);
+      std::accumulate(extent.begin(), extent.end(), int64_t{0}, std::gcd<int64_t, int64_t>);
   if (common % patch_size == 0) {
     return;
   }
@@ -56,94 +68,61 @@ void require_whole_patches(const ImageSet::Info& set, int64_t patch_size) {
     divisors += common % size == 0 ? concat(", ", size) : "";
   }
   throw InputError(concat("--patch-dim ", patch_size, " does not divide the images of ", set.name,
-                          " (", describe_image(set), "); these sizes would: ", divisors));
+                          " (", describe_image(extent, set.channels), "); these sizes would: ",
+                          divisors, ". --img-h and --img-w resize the images"));
 }
 
 ImageGeometry resolve_geometry(const ImageSet::Info& set, const ImageOptions& options) {
-  const auto require_same = [&](std::string_view flag, std::optional<int64_t> given, int64_t real) {
-    require(given.value_or(real) == real, flag, " ", given.value_or(real),
-            " contradicts the images of ", set.name, " (", describe_image(set),
-            "); leave it out to use theirs");
-  };
-  const size_t axes = set.extent.size();
-  require_same("--img-d", options.depth, axes == 3 ? set.extent[0] : 0);
-  require_same("--img-h", options.height, set.extent[axes - 2]);
-  require_same("--img-w", options.width, set.extent[axes - 1]);
-  require_same("--num-channels", options.channels, set.channels);
+  const std::string own = describe_image(set.extent, set.channels);
+  require(options.channels.value_or(set.channels) == set.channels, "--num-channels ",
+          options.channels.value_or(0), " contradicts the images of ", set.name, " (", own,
+          "); leave it out to use theirs");
+  require(!options.depth || set.extent.size() == 3, "--img-d ", options.depth.value_or(0),
+          " is for volumes, but the images of ", set.name, " are ", own);
+  const Extent stored = as_extent(set.extent);
+  // Of square images, one given side stands for both.
+  const auto side =
+      stored[1] == stored[2] ? (options.height ? options.height : options.width) : std::nullopt;
+  const auto extent = as_sides(
+      {options.depth.value_or(stored[0]), options.height.value_or(side.value_or(stored[1])),
+       options.width.value_or(side.value_or(stored[2]))},
+      set.extent.size() == 3);
   const int64_t classes = options.classes.value_or(set.classes);
   require(classes >= set.classes, "--num-classes ", classes, " is too few for ", set.name,
           ", whose labels go up to ", set.classes - 1, "; ", set.classes, " would work");
-  require_whole_patches(set, options.patch_size);
+  require_whole_patches(set, extent, options.patch_size);
 
-  ImageGeometry geometry{set.extent, set.channels, classes, options.patch_size, 1, set.channels};
-  for (const int64_t side : set.extent) {
+  ImageGeometry geometry{extent, set.channels, classes, options.patch_size, 1, set.channels};
+  for (const int64_t length : extent) {
     const int64_t values = geometry.patch_count * geometry.patch_elements;
-    require(side <= std::numeric_limits<int64_t>::max() / values, "the images of ", set.name, " (",
-            describe_image(set), ") are too large");
-    geometry.patch_count *= side / options.patch_size;
+    require(length <= std::numeric_limits<int64_t>::max() / values, "the images of ", set.name,
+            " (", describe_image(extent, set.channels), ") are too large");
+    geometry.patch_count *= length / options.patch_size;
     geometry.patch_elements *= options.patch_size;
   }
   return geometry;
 }
 
-struct PixelMoments {
-  std::vector<double> mean;
-  std::vector<double> stddev;
-};
-
-// From a sample that depends on neither the seed nor the patch size: whole small images, and
-// scattered rows of large ones.
-PixelMoments measure_pixels(const ImageSet& set) {
-  constexpr int64_t kImages = 2048;
-  constexpr int64_t kValuesPerImage = 4096;
-  const ImageSet::Info& info = set.info();
-  const int64_t width = info.extent.back();
-  const int64_t rows = info.extent[0] * (info.extent.size() == 3 ? info.extent[1] : 1);
-  const int64_t images = std::min(info.sizes[0], kImages);
-  const SampleOrder image_order(info.sizes[0], 0, Split::train);
-  const SampleOrder row_order(rows, 0, Split::train);
-
-  std::vector<PixelRun> runs(std::min(rows, ceil_div(kValuesPerImage, width * info.channels)));
-  std::vector<float> values(runs.size() * width * info.channels);
-  std::vector<double> sums(info.channels);
-  std::vector<double> squares(info.channels);
-  for (int64_t i = 0; i < images; ++i) {
-    for (int64_t j = 0; j < std::ssize(runs); ++j) {
-      runs[j].row = row_order((i * std::ssize(runs)) + j);
-    }
-    set.copy(Split::train, image_order(i), runs, width, values.data());
-    for (size_t j = 0; j < values.size(); ++j) {
-      sums[j % sums.size()] += values[j];
-      squares[j % sums.size()] += double{values[j]} * values[j];
-    }
-  }
-
-  constexpr double kConstantVariance = 1e-9;  // a channel below this is only shifted
-  const auto count = static_cast<double>(images * std::ssize(runs) * width);
-  PixelMoments moments;
-  for (size_t channel = 0; channel < sums.size(); ++channel) {
-    const double mean = sums[channel] / count;
-    const double variance = (squares[channel] / count) - (mean * mean);
-    moments.mean.push_back(mean);
-    moments.stddev.push_back(variance < kConstantVariance ? 1 : std::sqrt(variance));
-  }
-  return moments;
-}
-
 // `given` for each channel, or `otherwise` if none is given.
 std::vector<double> per_channel(std::string_view flag, const std::vector<double>& given,
-                                const std::vector<double>& otherwise) {
+                                const std::vector<double>& otherwise, bool bounded) {
   if (given.empty()) {
     return otherwise;
   }
   require(given.size() == 1 || given.size() == otherwise.size(), flag, " has ", given.size(),
           " values; give one, or one for each of the images' channels (", otherwise.size(), ")");
   for (const double value : given) {
-    require(value >= 0 && value <= 1, flag, " ", value,
+    require(!bounded || (value >= 0 && value <= 1), flag, " ", value,
             " is not on the scale 0 to 1; divide a value for 0 to 255 by 255");
   }
   return given.size() == 1 ? std::vector<double>(otherwise.size(), given[0]) : given;
 }
+
+// Where a run of neighbouring pixels starts.
+struct PixelRun {
+  int64_t row = 0;
+  int64_t x = 0;
+};
 
 // The runs of `patch_size` pixels that make up `patches`, in order.
 std::vector<PixelRun> runs_of_patches(const ImageGeometry& geometry,
@@ -175,26 +154,70 @@ std::vector<PixelRun> runs_of_patches(const ImageGeometry& geometry,
 }  // namespace
 
 ImageData::ImageData(const ImageOptions& options)
-    : set_(open_image_set(options)),
-      geometry_(resolve_geometry(set_->info(), options)),
-      seed_(options.seed) {
+    : options_(options),
+      set_(open_image_set(options)),
+      geometry_(resolve_geometry(set_->info(), options)) {
   PixelMoments moments{std::vector<double>(geometry_.channels, 0),
                        std::vector<double>(geometry_.channels, 1)};
   if (!options.mock && (options.mean.empty() || options.stddev.empty())) {
     moments = measure_pixels(*set_);
   }
-  mean_ = per_channel("--data-mean", options.mean, moments.mean);
-  stddev_ = per_channel("--data-std", options.stddev, moments.stddev);
+  mean_ = per_channel("--data-mean", options.mean, moments.mean, set_->info().bounded);
+  stddev_ = per_channel("--data-std", options.stddev, moments.stddev, set_->info().bounded);
   require(std::ranges::min(stddev_) > 0, "--data-std must be positive");
 }
 
 int64_t ImageData::size(Split split) const { return set_->info().sizes[index_of(split)]; }
 
+int64_t ImageData::item_of(Split split, int64_t sample) const {
+  require(size(split) > 0, "there is no ", name_of(split), " part in ", set_->info().name);
+  return SampleOrder(size(split), options_.seed, split)(sample);
+}
+
+std::string ImageData::locate(Split split, int64_t sample) const {
+  return set_->locate(split, item_of(split, sample));
+}
+
+int64_t ImageData::label(Split split, int64_t sample) const {
+  return set_->label(split, item_of(split, sample));
+}
+
+const std::vector<std::string>& ImageData::class_names() const { return set_->info().class_names; }
+
+uint64_t ImageData::fingerprint() const {
+  const int64_t count = size(Split::train);
+  const SampleOrder spread(count, 0, Split::train);
+  uint64_t hash = scramble(count);
+  for (int64_t i = 0; i < 1024; ++i) {
+    hash = scramble(hash + set_->label(Split::train, spread(i)));
+  }
+  for (int64_t i = 0; i < 8; ++i) {
+    // Another JPEG library may round other pixels, so of such files only the names count.
+    const std::filesystem::path name = set_->locate(Split::train, spread(i));
+    const Picture picture = set_->open(Split::train, spread(i));
+    std::vector<float> row(class_names().empty() ? picture.row_values() : 0);
+    if (!row.empty()) {
+      picture.read(picture.extent[0] / 2 * picture.extent[1] + picture.extent[1] / 2, 0,
+                   picture.extent[2], row.data());
+    }
+    hash = fingerprint_of(
+        row.empty() ? name.filename().native() : std::string(bytes_of<float>(row)), hash);
+  }
+  return hash;
+}
+
+std::string describe_images(const ImageOptions& options) {
+  const auto set = open_stored_images(options);
+  const std::string text = verify_images(*set);
+  const PixelMoments moments = measure_pixels(*set);
+  return concat(text, "mean        ", c10::Join(" ", moments.mean), "\nstd         ",
+                c10::Join(" ", moments.stddev), "\n");
+}
+
 ImageBatch ImageData::read(Split split, int64_t first, int64_t count,
                            const std::vector<Span>& patches) const {
-  require(size(split) > 0, "there is no ", name_of(split), " part in ", set_->info().name);
   require(count >= 0, "ImageData::read: the count ", count, " is negative");
-  const SampleOrder order(size(split), seed_, split);
+
   const std::vector<PixelRun> runs = runs_of_patches(geometry_, patches);
   const int64_t elements = geometry_.patch_elements;
   const int64_t patch_count =
@@ -208,18 +231,39 @@ ImageBatch ImageData::read(Split split, int64_t first, int64_t count,
     scale[j] = static_cast<float>(1 / stddev_[j % geometry_.channels]);
   }
 
-  ImageBatch batch{at::empty({count, patch_count, elements}, at::kFloat),
+  ImageBatch batch{at::empty({count, patch_count, elements},
+                             at::TensorOptions(at::kFloat).pinned_memory(options_.pinned)),
                    at::empty({count}, at::kLong)};
   float* out = batch.patches.data_ptr<float>();
   int64_t* labels = batch.labels.data_ptr<int64_t>();
   for (int64_t i = 0; i < count; ++i) {
-    const int64_t item = order(first + i);
+    const int64_t item = item_of(split, first + i);
     labels[i] = set_->label(split, item);
-    set_->copy(split, item, runs, geometry_.patch_size, out);
-    for (int64_t patch = 0; patch < patch_count; ++patch, out += elements) {
+    if (runs.empty()) {
+      continue;
+    }
+    const Extent extent = as_extent(geometry_.extent);
+    Draws draws(options_.seed, first + i);
+    Picture picture = set_->open(split, item);
+    if (split != Split::train || options_.augment == Augment::none) {
+      picture = fit(picture, extent);
+    } else if (options_.augment == Augment::crop_flip) {
+      picture = crop_and_flip(picture, extent, draws);
+    } else {
+      picture = augment_fully(picture, extent, set_->info().bounded, draws);
+    }
+    int unusable = 0;
+    for (auto run = runs.begin(); run != runs.end(); out += elements) {
+      for (int64_t j = 0; j < elements; j += geometry_.patch_size * geometry_.channels, ++run) {
+        picture.read(run->row, run->x, geometry_.patch_size, out + j);
+      }
       for (int64_t j = 0; j < elements; ++j) {
         out[j] = (out[j] - shift[j]) * scale[j];
+        unusable |= std::isfinite(out[j]) ? 0 : 1;
       }
+    }
+    if (unusable != 0) {
+      throw InputError(set_->locate(split, item) + " has a pixel that is NaN or infinite");
     }
   }
   return batch;

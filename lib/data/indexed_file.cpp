@@ -2,22 +2,15 @@
 #include <cstring>
 #include <string_view>
 
-#include "mapped_file.h"
+#include <ATen/Parallel.h>
+#include <atomic>
+#include <ranges>
+#include "indexed_file.h"
 #include "token_file.h"
 #include "vitpar/core/error.h"
 
 namespace vitpar::data {
 namespace {
-
-static_assert(std::endian::native == std::endian::little, "token files are little-endian");
-
-// An .idx file is this header, then int32 lengths[S], int64 byte offsets[S], int64 documents[D].
-constexpr std::string_view kIndexMagic{"MMIDIDX\0\0", 9};
-constexpr size_t kVersionAt = 9;
-constexpr size_t kTypeAt = 17;
-constexpr size_t kSequenceCountAt = 18;  // S
-constexpr size_t kDocumentCountAt = 26;  // D
-constexpr size_t kIndexHeaderBytes = 34;
 
 template <typename T>
 T load_unaligned(const char* array, int64_t index = 0) {
@@ -68,15 +61,20 @@ class IndexedFile final : public TokenFile {
         index_(index_path_),
         tokens_(tokens_path_) {
     read_header();
-    check_offsets();
+    // One quick pass serves sound files, and a slow one finds what to say of the others.
+    if (!sequences_tile()) {
+      check_offsets();
+    }
   }
 
-  Span positions(const SplitWeights& weights, Split split) const override {
-    if (sequences_ == 1) {
-      return weights.range(split, start(1));
-    }
-    const Span sequences = weights.range(split, sequences_);
-    return {start(sequences.begin), start(sequences.end)};
+  int64_t documents() const override { return sequences_; }
+  uint64_t shape_fingerprint() const override { return fingerprint_; }
+  std::string format() const override {
+    return concat("Megatron-LM token files, with ids of ", 8 * type_.bytes, " bits");
+  }
+
+  int64_t start(int64_t sequence) const override {
+    return offset_of(sequence) >> std::countr_zero(static_cast<uint64_t>(type_.bytes));
   }
 
   void copy(Span positions, int64_t* out) const override {
@@ -84,10 +82,9 @@ class IndexedFile final : public TokenFile {
   }
 
   std::string locate(int64_t position) const override {
-    int64_t sequence = 0;
-    while (start(sequence + 1) <= position) {
-      ++sequence;
-    }
+    const int64_t sequence =
+        *std::ranges::partition_point(std::views::iota(int64_t{0}, sequences_),
+                                      [&](int64_t i) { return start(i + 1) <= position; });
     return concat(tokens_path_, ", token ", position - start(sequence), " of sequence ", sequence);
   }
 
@@ -114,6 +111,28 @@ class IndexedFile final : public TokenFile {
     offsets_ = lengths_ + (4 * sequences_);
   }
 
+  bool sequences_tile() {
+    std::atomic<uint64_t> sum = 0;
+    std::atomic<bool> sound = sequences_ > 0 && offset_of(0) == 0 && !tokens_.bytes().empty();
+    at::parallel_for(0, sequences_, 1 << 20, [&](int64_t begin, int64_t end) {
+      uint64_t hash = 0;
+      bool fits = true;
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t length = load_unaligned<int32_t>(lengths_, i);
+        fits = fits && length >= 0 &&
+               static_cast<uint64_t>(offset_of(i)) + length * type_.bytes ==
+                   static_cast<uint64_t>(offset_of(i + 1));
+        hash += scramble((static_cast<uint64_t>(i) << 32) + length);
+      }
+      sum += hash;
+      if (!fits) {
+        sound = false;
+      }
+    });
+    fingerprint_ = sum;
+    return sound;
+  }
+
   // The sequences must tile the .bin file, which is then one stream.
   void check_offsets() const {
     const int64_t available = std::ssize(tokens_.bytes());
@@ -133,11 +152,9 @@ class IndexedFile final : public TokenFile {
     require(used > 0, tokens_path_, " is empty");
   }
 
-  // The position of a sequence's first token. One past the last sequence is the stream's end.
-  int64_t start(int64_t sequence) const {
-    const int64_t offset = sequence == sequences_ ? std::ssize(tokens_.bytes())
-                                                  : load_unaligned<int64_t>(offsets_, sequence);
-    return offset / type_.bytes;
+  int64_t offset_of(int64_t sequence) const {
+    return sequence == sequences_ ? std::ssize(tokens_.bytes())
+                                  : load_unaligned<int64_t>(offsets_, sequence);
   }
 
   std::string index_path_;
@@ -146,14 +163,15 @@ class IndexedFile final : public TokenFile {
   MappedFile tokens_;
   TokenType type_;
   int64_t sequences_ = 0;
+  uint64_t fingerprint_ = 0;
   const char* lengths_ = nullptr;
   const char* offsets_ = nullptr;
 };
 
 }  // namespace
 
-std::unique_ptr<TokenFile> open_indexed_file(const std::string& prefix) {
-  return std::make_unique<IndexedFile>(prefix);
+std::shared_ptr<const TokenFile> open_indexed_file(const std::string& prefix) {
+  return std::make_shared<IndexedFile>(prefix);
 }
 
 }  // namespace vitpar::data

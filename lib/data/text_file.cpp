@@ -1,84 +1,98 @@
 #include <algorithm>
-#include <string_view>
 
-#include "mapped_file.h"
+#include "files.h"
 #include "token_file.h"
+#include "unicode.h"
 #include "vitpar/core/error.h"
 
 namespace vitpar::data {
 namespace {
 
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-
-// People save over a small text while it trains, and reading a map of it would then crash.
-constexpr size_t kLargestCopy = size_t{64} << 20;
-
-// Any bytes would train, so a file that is plainly not text has to be refused here.
-void require_text(const std::string& path, std::string_view text) {
-  constexpr size_t kProbeBytes = 4096;
-  require(!text.empty(), path, " is empty");
-  require(!text.starts_with("\x1F\x8B"), path, " is compressed with gzip; unpack it with gunzip");
-  require(!text.starts_with("\xFF\xFE") && !text.starts_with("\xFE\xFF"), path,
-          " is UTF-16 or UTF-32 text; save it as UTF-8");
-  const size_t zero = text.substr(0, kProbeBytes).find('\0');
-  require(zero == std::string_view::npos, path, " has a zero byte at offset ", zero,
-          ", so it is binary, compressed or UTF-16; --data-path takes UTF-8 text or an .idx/.bin "
-          "prefix");
-}
-
-std::string with_unix_line_ends(std::string_view text) {
-  std::string clean;
-  clean.reserve(text.size());
-  char previous = 0;
-  for (const char letter : text) {
-    if (letter != '\n' || previous != '\r') {
-      clean += letter == '\r' ? '\n' : letter;
-    }
-    previous = letter;
-  }
-  return clean;
-}
+// Every rank encodes and keeps its own copy.
+constexpr size_t kLargestText = size_t{1} << 28;
 
 class TextFile final : public TokenFile {
  public:
-  explicit TextFile(const std::string& path) : path_(path), file_(path), text_(file_.bytes()) {
-    if (text_.starts_with(kByteOrderMark)) {
-      text_.remove_prefix(kByteOrderMark.size());
+  TextFile(const std::string& path, std::shared_ptr<const Tokenizer> tokenizer)
+      : path_(path), tokenizer_(std::move(tokenizer)) {
+    constexpr const char* kHow = "; make token files of it with vitpar preprocess";
+    MappedFile{path};  // NOLINT(bugprone-unused-raii): refuses a pipe, which the ranks would share
+    TextReader reader(path);
+    std::string text;
+    while (reader.read(text)) {
+      require(text.size() <= kLargestText, path, " is a text of over 256 MiB", kHow);
     }
-    require_text(path_, text_);
-    if (text_.find('\r') != std::string_view::npos) {
-      copy_ = with_unix_line_ends(text_);
-      text_ = copy_;
-    } else if (text_.size() <= kLargestCopy) {
-      copy_ = text_;
-      text_ = copy_;
-    }
+    require(!text.empty(), path, " is empty");
+    require(!is_json_lines(path, text), path, " is JSON Lines", kHow,
+            ", or name it .txt to train on it as it is");
+    require_text_encoding(*tokenizer_, path, text);
+    ids_ = tokenizer_->encode(text);
   }
 
-  Span positions(const SplitWeights& weights, Split split) const override {
-    return weights.range(split, std::ssize(text_));
-  }
+  int64_t documents() const override { return 1; }
+  int64_t start(int64_t document) const override { return document * std::ssize(ids_); }
+  uint64_t shape_fingerprint() const override { return scramble(ids_.size()); }
+  std::string format() const override { return "a text"; }
 
   void copy(Span positions, int64_t* out) const override {
-    std::transform(text_.begin() + positions.begin, text_.begin() + positions.end, out,
-                   [](char letter) { return static_cast<uint8_t>(letter); });
+    std::copy(ids_.begin() + positions.begin, ids_.begin() + positions.end, out);
   }
 
   std::string locate(int64_t position) const override {
-    return concat(path_, ", line ", 1 + std::count(text_.begin(), text_.begin() + position, '\n'));
+    const std::vector<int64_t> before(ids_.begin(), ids_.begin() + position);
+    return concat(path_, ", line ", 1 + std::ranges::count(tokenizer_->decode(before), '\n'));
   }
 
  private:
   std::string path_;
-  MappedFile file_;
-  std::string copy_;
-  std::string_view text_;  // in file_ or in copy_
+  std::shared_ptr<const Tokenizer> tokenizer_;
+  Tokenizer::Ids ids_;
 };
 
 }  // namespace
 
-std::unique_ptr<TokenFile> open_text_file(const std::string& path) {
-  return std::make_unique<TextFile>(path);
+std::optional<std::string> indexed_prefix(const std::string& path) {
+  std::error_code ignored;
+  if (std::filesystem::exists(path + ".idx", ignored)) {
+    return path;
+  }
+  if (path.ends_with(".idx") || path.ends_with(".bin")) {
+    return path.substr(0, path.rfind('.'));
+  }
+  const bool lacks_suffix = std::filesystem::exists(path + "_text_document.idx", ignored);
+  require(std::filesystem::exists(path, ignored), "there is no text file ", path,
+          " and no token index ", path, ".idx",
+          lacks_suffix ? concat("; did you mean ", path, "_text_document?") : "");
+  return std::nullopt;
+}
+
+std::shared_ptr<const TokenFile> open_token_file(
+    const std::string& path, const std::shared_ptr<const Tokenizer>& tokenizer) {
+  if (const auto prefix = indexed_prefix(path)) {
+    return open_indexed_file(*prefix);
+  }
+  return std::make_shared<TextFile>(path, tokenizer ? tokenizer : Tokenizer::open());
+}
+
+bool is_json_lines(const std::string& path, std::string_view text) {
+  std::filesystem::path name = lower_case(path);
+  const auto extension = (name.extension() == ".gz" ? name.stem() : name).extension();
+  if (extension == ".jsonl" || extension == ".json" || extension == ".ndjson") {
+    return true;
+  }
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\n"), text.size()));
+  return extension != ".txt" && (text.starts_with("{\"") || text.starts_with("{ \""));
+}
+
+void require_text_encoding(const Tokenizer& tokenizer, const std::string& path,
+                           std::string_view text, int64_t first_line) {
+  const size_t at =
+      tokenizer.info().type == "Byte" ? std::string_view::npos : find_invalid_utf8(text);
+  if (at != std::string_view::npos) {
+    throw InputError(concat(path, ", line ",
+                            first_line + std::ranges::count(text.substr(0, at), '\n'),
+                            " is not UTF-8; convert the file, as with iconv"));
+  }
 }
 
 }  // namespace vitpar::data

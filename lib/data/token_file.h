@@ -5,29 +5,58 @@
 #include <string>
 
 #include "vitpar/core/span.h"
-#include "vitpar/data/split.h"
+#include "vitpar/data/tokenizer.h"
 
 namespace vitpar::data {
 
-// One stream of token ids, in some format on disk.
+// Spreads the bits of a number. Sums of these make fingerprints that threads can share out.
+constexpr uint64_t scramble(uint64_t value) {
+  value = (value ^ (value >> 31)) * 0x9E3779B97F4A7C15;
+  return (value ^ (value >> 29)) * 0xBF58476D1CE4E5B9;
+}
+
+inline uint64_t fingerprint_of(std::string_view bytes, uint64_t start = 0) {
+  for (const uint8_t byte : bytes) {
+    start = scramble(start + byte + 1);
+  }
+  return start;
+}
+
+// One stream of token ids, cut into documents, in some format on disk.
 class TokenFile {
  public:
   virtual ~TokenFile() = default;
 
-  // The positions in the stream that `weights` give to `split`.
-  virtual Span positions(const SplitWeights& weights, Split split) const = 0;
-
+  virtual int64_t documents() const = 0;
+  // The position of a document's first token. One past the last document is the stream's end.
+  virtual int64_t start(int64_t document) const = 0;
+  // Of all the documents' lengths.
+  virtual uint64_t shape_fingerprint() const = 0;
   // Writes the ids at `positions` as they are stored, unchecked.
   virtual void copy(Span positions, int64_t* out) const = 0;
-
   // A position as a user would look for it, with the file's name.
   virtual std::string locate(int64_t position) const = 0;
+  virtual std::string format() const = 0;
+
+  int64_t tokens() const { return start(documents()); }
 };
 
-// The bytes of a text, without a byte-order mark and with every line end as "\n".
-std::unique_ptr<TokenFile> open_text_file(const std::string& path);
+// The prefix of the .idx and .bin files that `path` names, or nothing if it names a text.
+std::optional<std::string> indexed_prefix(const std::string& path);
 
-// Megatron-LM's `prefix`.idx and `prefix`.bin, checked against each other.
-std::unique_ptr<TokenFile> open_indexed_file(const std::string& prefix);
+// Either kind. A text is one document, and is read as bytes if `tokenizer` is null.
+std::shared_ptr<const TokenFile> open_token_file(const std::string& path,
+                                                 const std::shared_ptr<const Tokenizer>& tokenizer);
+
+// Megatron-LM's `prefix`.idx and `prefix`.bin, checked against each other. Each of their sequences
+// counts as a document.
+std::shared_ptr<const TokenFile> open_indexed_file(const std::string& prefix);
+
+// By the file's name or, where that does not say, by how its text starts.
+bool is_json_lines(const std::string& path, std::string_view text);
+
+// Names the line at which a text is not UTF-8, unless the tokenizer takes any bytes.
+void require_text_encoding(const Tokenizer& tokenizer, const std::string& path,
+                           std::string_view text, int64_t first_line = 1);
 
 }  // namespace vitpar::data

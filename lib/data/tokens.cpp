@@ -1,110 +1,276 @@
 #include "vitpar/data/tokens.h"
 
 #include <ATen/ops/empty.h>
+#include <fmt/format.h>
 
-#include <filesystem>
-#include <system_error>
-#include <utility>
+#include <charconv>
+#include <cmath>
+#include <map>
 
-#include "token_file.h"
+#include "files.h"
+#include "sampler.h"
 #include "vitpar/core/error.h"
 #include "vitpar/core/random.h"
-#include "vitpar/data/order.h"
 
 namespace vitpar::data {
 namespace {
 
-constexpr int64_t kByteVocabSize = 256;
-
 // Training never sees a mock sample twice, and a whole evaluation pass stays short.
 constexpr std::array<int64_t, 3> kMockTokenSamples{int64_t{1} << 40, 256, 256};
+// Megatron-LM plans this much more of each source than its share.
+constexpr double kBlendSurplus = 1 + 0.005;
 
-// The prefix of the .idx and .bin files that `path` names, or nothing if it names a text.
-std::optional<std::string> indexed_prefix(const std::string& path) {
-  std::error_code ignored;
-  if (std::filesystem::exists(path + ".idx", ignored)) {
-    return path;
+struct WeightedPaths {
+  std::vector<std::string> paths;
+  std::vector<double> weights;  // empty if none were given
+};
+
+WeightedPaths read_path_list(const std::vector<std::string>& words) {
+  WeightedPaths list;
+  for (size_t i = 0; i < words.size(); i += 2) {
+    double weight = 0;
+    const char* end = words[i].data() + words[i].size();
+    std::error_code ignored;
+    if (std::from_chars(words[i].data(), end, weight).ptr == end &&
+        !(words.size() % 2 == 1 && std::filesystem::exists(words[i] + ".idx", ignored))) {
+      require(std::isfinite(weight) && weight > 0, "the weight ", words[i],
+              " of a blend is not a positive number");
+      list.weights.push_back(weight);
+    }
   }
-  if (path.ends_with(".idx") || path.ends_with(".bin")) {
-    return path.substr(0, path.rfind('.'));
+  if (list.weights.empty()) {
+    return {words, {}};
   }
-  require(std::filesystem::exists(path, ignored), "--data-path: there is no text file ", path,
-          " and no token index ", path, ".idx");
-  return std::nullopt;
+  require(2 * list.weights.size() == words.size(),
+          "a blend is WEIGHT PATH WEIGHT PATH and so on, or paths alone; this one has ",
+          list.weights.size(), " weights in ", words.size(), " words");
+  for (size_t i = 1; i < words.size(); i += 2) {
+    list.paths.push_back(words[i]);
+  }
+  return list;
+}
+
+void copy_checked_ids(const TokenFile& file, Span positions, int64_t vocab_size, int64_t* out) {
+  file.copy(positions, out);
+  for (int64_t i = 0; i < positions.size(); ++i) {
+    if (out[i] < 0 || out[i] >= vocab_size) {
+      throw InputError(concat(file.locate(positions.begin + i), ": the id ", out[i],
+                              " is outside the vocabulary, 0 to ", vocab_size - 1,
+                              "; check the tokenizer or --vocab-size"));
+    }
+  }
+}
+
+uint64_t content_fingerprint(const Corpus& corpus) {
+  constexpr int64_t kProbes = 16;
+  uint64_t hash = fingerprint_of(corpus.key());
+  for (int64_t probe = 0; probe < kProbes; ++probe) {
+    const Span all = corpus.positions();
+    const Span part = split(all.size(), kProbes, probe).shifted(all.begin);
+    std::vector<int64_t> ids(std::min<int64_t>(part.size(), 256));
+    corpus.file().copy({part.begin, part.begin + std::ssize(ids)}, ids.data());
+    hash = fingerprint_of(bytes_of<int64_t>(ids), hash);
+  }
+  return hash;
 }
 
 }  // namespace
 
-TokenData::TokenData(TokenOptions options)
-    : options_(std::move(options)),
-      weights_(options_.split),
-      vocab_size_(options_.vocab_size.value_or(kByteVocabSize)) {
-  require(options_.seq_length > 0, "--seq-length ", options_.seq_length, " must be positive");
-  require(vocab_size_ > 0, "--vocab-size ", vocab_size_, " must be positive");
-  require(options_.mock == options_.paths.empty(), "give either --data-path or --mock-data");
-  if (options_.mock) {
-    return;
-  }
-  require(options_.paths.size() == 1, "--data-path has ", options_.paths.size(),
-          " values, but blends are not supported; give one text file or one .idx/.bin prefix");
+struct TokenData::State {
+  struct Part {
+    std::vector<Sampler> sources;
+    std::vector<double> weights;
+    Blend blend = Blend(0);
+    int64_t epoch_size = 0;
+    int64_t size = 0;
+  };
 
-  const std::string& path = options_.paths.front();
-  const std::optional<std::string> prefix = indexed_prefix(path);
-  is_bytes_ = !prefix;
-  file_ = prefix ? open_indexed_file(*prefix) : open_text_file(path);
-  require(is_bytes_ || options_.vocab_size, path,
-          " holds token ids but not the size of their vocabulary; give --vocab-size");
+  TokenOptions options;
+  std::map<std::string, std::shared_ptr<const TokenFile>> files;
+  std::array<Part, 3> parts;
+
+  Corpus open(const std::string& path, const SplitWeights& weights, Split split) {
+    auto& file = files[path];
+    file = file ? file : open_token_file(path, options.tokenizer);
+    Corpus corpus(file, weights, split);
+    require(corpus.samples(options.seq_length) > 0, "the ", name_of(split), " split has ",
+            corpus.positions().size(), " tokens of ", path,
+            file->documents() > 1
+                ? concat(", in ", corpus.documents(), " of its ", file->documents(), " documents")
+                : "",
+            ", and a sample needs more than --seq-length ", options.seq_length,
+            "; use more data, a larger share in --split or a shorter sequence");
+    return corpus;
+  }
+
+  void open_split(Split split, const std::vector<std::string>& words, const SplitWeights& shares) {
+    Part& part = parts[index_of(split)];
+    const bool trains = split == Split::train;
+    const auto asked = options.samples[index_of(split)];
+    const auto list = read_path_list(words);
+    const auto planned = trains && options.planned_samples ? options.planned_samples : asked;
+    const bool weighted = !list.weights.empty() && planned;
+    part.weights = weighted ? normalised(list.weights) : std::vector<double>();
+
+    std::vector<int64_t> lap_sizes;
+    for (size_t i = 0; i < list.paths.size(); ++i) {
+      Sampler::Options sampling{.seq_length = options.seq_length, .seed = options.seed};
+      if (weighted) {
+        const double share = std::ceil(static_cast<double>(*planned) * part.weights[i]);
+        sampling.planned = static_cast<int64_t>(std::ceil(share * kBlendSurplus));
+      } else if (trains && list.paths.size() == 1) {
+        sampling.planned = planned;
+      }
+      const Sampler& source =
+          part.sources.emplace_back(open(list.paths[i], shares, split), sampling);
+      part.epoch_size += source.corpus().samples(options.seq_length);
+      lap_sizes.push_back(source.lap_samples());
+    }
+    const bool repeats = trains || weighted;
+    part.size = asked.value_or(part.epoch_size);
+    part.size = repeats ? part.size : std::min(part.size, part.epoch_size);
+    if (!weighted) {
+      part.weights.assign(lap_sizes.begin(), lap_sizes.end());
+    }
+
+    const TableCache cache{options.cache_path, list.paths.front()};
+    part.blend = list.paths.size() == 1
+                     ? Blend(part.size)
+                     : Blend(normalised(part.weights), part.size,
+                             repeats && asked ? std::vector<int64_t>() : lap_sizes, cache);
+    for (size_t i = 0; i < list.paths.size(); ++i) {
+      part.sources[i].prepare(part.blend.taken(i), {options.cache_path, list.paths[i]});
+    }
+  }
+
+  // A sample's file and its positions there.
+  std::pair<const TokenFile&, std::vector<Span>> find(Split split, int64_t sample) const {
+    const Part& part = parts[index_of(split)];
+    const Blend::Pick pick = part.blend(sample);
+    const Sampler& source = part.sources[pick.source];
+    return {source.corpus().file(), source.positions(pick.sample)};
+  }
+
+  void require_samples(Split split, int64_t first, int64_t count) const {
+    const int64_t size = parts[index_of(split)].size;
+    require(size > 0, "there is no ", name_of(split), " split");
+    require(first >= 0 && count >= 0 && first + count <= size, "the ", name_of(split), " samples ",
+            Span{first, first + count}, " are not among the ", size, " that were prepared");
+  }
+};
+
+TokenData::TokenData(const TokenOptions& options) {
+  const auto state = std::make_shared<State>(State{options});
+  state_ = state;
+  const bool by_split =
+      std::ranges::any_of(options.split_paths, [](const auto& list) { return !list.empty(); });
+  require(options.seq_length > 0, "--seq-length ", options.seq_length, " must be positive");
+  require(options.vocab_size.value_or(1) > 0, "--vocab-size must be positive");
+  require(int{options.mock} + int{!options.paths.empty()} + int{by_split} == 1,
+          "give either --data-path, --train-data-path or --mock-data");
+  const SplitWeights weights(options.split);
   for (const Split split : kSplits) {
-    positions_[index_of(split)] = file_->positions(weights_, split);
+    const size_t index = index_of(split);
+    const auto& words = by_split ? options.split_paths[index] : options.paths;
+    if (options.samples[index] == 0 || (by_split ? words.empty() : !weights.has(split))) {
+      continue;
+    }
+    if (options.mock) {
+      state->parts[index].size = state->parts[index].epoch_size = kMockTokenSamples[index];
+    } else {
+      const SplitWeights whole(std::array{"1", "0,1", "0,0,1"}[index]);
+      state->open_split(split, words, by_split ? whole : weights);
+    }
+  }
+  for (const auto& [path, file] : state->files) {
+    require(options.tokenizer || options.vocab_size || !indexed_prefix(path), path,
+            " holds token ids but not their vocabulary; give --tokenizer-type, or --vocab-size");
+  }
+  const auto is_text = [](const auto& entry) { return !indexed_prefix(entry.first); };
+  if (!options.tokenizer && std::ranges::any_of(state->files, is_text)) {
+    require(std::ranges::all_of(state->files, is_text),
+            "a blend of texts and token files needs their --tokenizer-type");
+    state->options.tokenizer = Tokenizer::open();
   }
 }
 
-int64_t TokenData::size(Split split) const {
-  if (options_.mock) {
-    return has(split) ? kMockTokenSamples[index_of(split)] : 0;
-  }
-  return std::max<int64_t>(positions_[index_of(split)].size() - 1, 0) / options_.seq_length;
+int64_t TokenData::vocab_size() const {
+  return state_->options.vocab_size.value_or(tokenizer() ? tokenizer()->info().vocab_size : 256);
 }
 
-void TokenData::require_samples(Split split) const {
-  require(has(split), "--split ", options_.split, " has no ", name_of(split), " split");
-  if (size(split) == 0) {
-    throw InputError(concat("--split ", options_.split, " gives the ", name_of(split), " split ",
-                            positions_[index_of(split)].size(), is_bytes_ ? " bytes" : " tokens",
-                            " of ", options_.paths.front(),
-                            ", and a sample needs more than --seq-length ", options_.seq_length,
-                            "; use more data, a larger share in --split or a shorter sequence"));
-  }
+std::shared_ptr<const Tokenizer> TokenData::tokenizer() const { return state_->options.tokenizer; }
+
+int64_t TokenData::epoch_size(Split split) const {
+  return state_->parts[index_of(split)].epoch_size;
 }
+
+int64_t TokenData::size(Split split) const { return state_->parts[index_of(split)].size; }
 
 at::Tensor TokenData::read(Split split, int64_t first, int64_t count) const {
-  require_samples(split);
-  require(count >= 0, "TokenData::read: the count ", count, " is negative");
-  const SampleOrder order(size(split), options_.seed, split);
-  const Random mock(options_.seed, concat("data.mock.tokens.", name_of(split)));
-  const int64_t length = options_.seq_length + 1;
-
-  at::Tensor tokens = at::empty({count, length}, at::kLong);
-  int64_t* row = tokens.data_ptr<int64_t>();
-  for (int64_t i = 0; i < count; ++i, row += length) {
-    const int64_t item = order(first + i);
-    if (options_.mock) {
-      for (int64_t j = 0; j < length; ++j) {
-        row[j] = static_cast<int64_t>(mock.bits(item, j) % vocab_size_);
+  state_->require_samples(split, first, count);
+  const TokenOptions& options = state_->options;
+  const Random mock(options.seed, concat("data.mock.tokens.", name_of(split)));
+  const int64_t vocabulary = vocab_size();
+  at::Tensor tokens = at::empty({count, options.seq_length + 1}, at::kLong);
+  int64_t* out = tokens.data_ptr<int64_t>();
+  for (int64_t sample = first; sample < first + count; ++sample) {
+    if (options.mock) {
+      for (int64_t i = 0; i <= options.seq_length; ++i) {
+        *out++ = static_cast<int64_t>(mock.bits(sample, i) % vocabulary);
       }
       continue;
     }
-    const int64_t begin = positions_[index_of(split)].begin + (item * options_.seq_length);
-    file_->copy({begin, begin + length}, row);
-    for (int64_t j = 0; j < length; ++j) {
-      if (row[j] < 0 || row[j] >= vocab_size_) {
-        throw InputError(concat(file_->locate(begin + j), ": the id ", row[j],
-                                " is outside the vocabulary, 0 to ", vocab_size_ - 1,
-                                "; check --vocab-size"));
-      }
+    const auto [file, spans] = state_->find(split, sample);
+    for (const Span span : spans) {
+      copy_checked_ids(file, span, vocabulary, std::exchange(out, out + span.size()));
     }
   }
   return tokens;
+}
+
+std::string TokenData::locate(Split split, int64_t sample) const {
+  state_->require_samples(split, sample, 1);
+  if (state_->options.mock) {
+    return "mock data";
+  }
+  const auto [file, spans] = state_->find(split, sample);
+  return file.locate(spans.front().begin) +
+         (spans.size() > 1 ? concat(", and ", spans.size() - 1, " more") : "");
+}
+
+uint64_t TokenData::fingerprint() const {
+  const State::Part& part = state_->parts[index_of(Split::train)];
+  uint64_t hash = part.sources.size() > 1 ? fingerprint_of(bytes_of<double>(part.weights)) : 0;
+  for (const Sampler& source : part.sources) {
+    hash = scramble(hash + content_fingerprint(source.corpus()));
+  }
+  return hash;
+}
+
+std::string describe_tokens(const std::string& path,
+                            const std::shared_ptr<const Tokenizer>& tokenizer,
+                            std::optional<int64_t> vocab_size) {
+  const auto file = open_token_file(path, tokenizer);
+  const int64_t limit = vocab_size.value_or(tokenizer ? tokenizer->info().vocab_size : INT64_MAX);
+  std::vector<int64_t> ids;
+  int64_t largest = 0;
+  for (int64_t first = 0; first < file->tokens(); first += std::ssize(ids)) {
+    ids.resize(std::min<int64_t>(1 << 16, file->tokens() - first));
+    copy_checked_ids(*file, {first, first + std::ssize(ids)}, limit, ids.data());
+    largest = std::max(largest, std::ranges::max(ids));
+  }
+  int64_t shortest = INT64_MAX;
+  int64_t longest = 0;
+  for (int64_t document = 0; document < file->documents(); ++document) {
+    const int64_t length = file->start(document + 1) - file->start(document);
+    shortest = std::min(shortest, length);
+    longest = std::max(longest, length);
+  }
+  return fmt::format(
+      "{}: {}\ndocuments   {}\ntokens      {}\nlengths     {} to {}, {:.1f} on average\n"
+      "largest id  {}\n",
+      path, file->format(), file->documents(), file->tokens(), shortest, longest,
+      static_cast<double>(file->tokens()) / static_cast<double>(file->documents()), largest);
 }
 
 }  // namespace vitpar::data

@@ -34,6 +34,16 @@ Pack::Pack(Tensors parameters, Group owners, bool keep_whole)
   }
 }
 
+// A block that was fetched ahead and never used is still being written.
+Pack::~Pack() {
+  try {
+    if (std::uncaught_exceptions() == 0) {
+      work_.wait();
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody needs those weights now
+  }
+}
+
 void Pack::give(size_t i, const at::Tensor& data) {
   parameters_[i].set_data(data);
   members_[i].given = data;

@@ -9,6 +9,10 @@
 
 namespace vitpar::dist {
 
+bool is_shared(const at::Tensor& parameter, const Mesh& mesh) {
+  return mesh.tensor().size() > 1 && !is_cut(parameter);
+}
+
 void take_first_replica(const at::Tensor& parameter, const Mesh& mesh) {
   (is_cut(parameter) ? mesh.replicas() : mesh.stage()).broadcast(parameter, 0).wait();
 }
@@ -31,8 +35,7 @@ std::shared_ptr<ShardedWeights> ShardedWeights::make(const Tensors& parameters, 
     if (holder == nullptr) {
       take_first_replica(parameter, mesh);
       set_sharded_weights(parameter, block);
-      by_kind[{parameter.scalar_type(), mesh.tensor().size() > 1 && !is_cut(parameter)}].push_back(
-          parameter);
+      by_kind[{parameter.scalar_type(), is_shared(parameter, mesh)}].push_back(parameter);
     }
   }
   for (auto& [kind, members] : by_kind) {
@@ -69,14 +72,11 @@ void ShardedWeights::release() {
 
 // Autograd runs the latest operations first, so it is done with any block that ran after this one.
 void ShardedWeights::fetch_for_backward(const std::shared_ptr<ShardedWeights>& block) {
-  const auto release_at_end = [](const std::shared_ptr<ShardedWeights>& held) {
-    torch::autograd::Engine::get_default_engine().queue_callback([held] { held->release(); });
-  };
   if (const auto later = block->later_.lock()) {
     later->release();
   }
   block->fetch();
-  release_at_end(block);
+  torch::autograd::Engine::get_default_engine().queue_callback([block] { block->release(); });
   if (const auto earlier = block->earlier_.lock(); earlier && earlier->serves_backward_) {
     earlier->prefetch();
   }

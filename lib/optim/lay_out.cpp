@@ -17,7 +17,7 @@ namespace {
 Bucket bucket_of(const std::string& name, const at::Tensor& parameter, const dist::Mesh& mesh) {
   Bucket bucket{.slots = {{name, parameter}},
                 .stage = dist::stage_of(parameter),
-                .shared = mesh.tensor().size() > 1 && !dist::is_cut(parameter),
+                .shared = dist::is_shared(parameter, mesh),
                 .tied = !dist::tie_of(parameter).empty()};
   const auto block = dist::sharded_weights_of(parameter);
   for (size_t i = 0; block && i < block->packs().size(); ++i) {

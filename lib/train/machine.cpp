@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -15,15 +16,11 @@
 namespace vitpar::train {
 namespace {
 
+std::atomic<int> received_signal = 0;
+
 bool machine_has_gpu() {
   std::error_code ignored;
   return std::filesystem::exists("/dev/nvidiactl", ignored);
-}
-
-int usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores)
-                                                          : at::get_num_threads();
 }
 
 int fair_threads(const dist::Job& job) {
@@ -37,6 +34,29 @@ int fair_threads(const dist::Job& job) {
 }
 
 }  // namespace
+
+int usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores)
+                                                          : at::get_num_threads();
+}
+
+StopSignals::StopSignals(const std::vector<int>& numbers) {
+  struct sigaction action{};
+  action.sa_handler = [](int number) { received_signal = number; };
+  action.sa_flags = SA_RESTART;
+  for (const int number : numbers) {
+    sigaction(number, &action, &outer_[number]);
+  }
+}
+
+StopSignals::~StopSignals() {
+  for (const auto& [number, action] : outer_) {
+    sigaction(number, &action, nullptr);
+  }
+}
+
+int StopSignals::received() const { return received_signal; }
 
 int64_t peak_memory_bytes(at::Device device) {
   if (!device.is_cpu()) {

@@ -6,10 +6,28 @@
 #include <string>
 #include <vector>
 
+#include <csignal>
+#include <map>
 #include "vitpar/config/settings.h"
 #include "vitpar/dist/world.h"
 
 namespace vitpar::train {
+
+int usable_cores();
+
+// For as long as this lives, these signals are noted instead of ending the process.
+class StopSignals {
+ public:
+  explicit StopSignals(const std::vector<int>& numbers);
+  ~StopSignals();
+  StopSignals(const StopSignals&) = delete;
+  StopSignals& operator=(const StopSignals&) = delete;
+
+  int received() const;  // the latest, or 0
+
+ private:
+  std::map<int, struct sigaction> outer_;
+};
 
 // The most that this process has held so far: tensors on a GPU, or resident memory on the CPU.
 int64_t peak_memory_bytes(at::Device device);

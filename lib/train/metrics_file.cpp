@@ -86,6 +86,7 @@ void MetricsFile::write(const StepRecord& record) {
       {"tokens_per_second", record.tokens_per_second},
       {"tflops_per_rank", record.tflops_per_rank},
       {"peak_memory_bytes", record.peak_memory_bytes},
+      {"data_seconds", record.data_seconds},
   };
   if (record.idle_share && record.simulated_idle_share) {
     row["idle_share"] = *record.idle_share;

@@ -69,7 +69,7 @@ std::string describe(const config::Settings& settings, Trainer& trainer, int64_t
       "{} iterations of {} samples: {} data-parallel x {} accumulated x {} per microbatch",
       settings.program == config::Program::gpt ? "GPT" : "ViT", parameters,
       settings.bf16 ? "bf16" : precision, trainer.task().layout().tokens(),
-      settings.mock_data ? "mock" : std::to_string(trainer.task().size(data::Split::train)),
+      settings.mock_data ? "mock" : std::to_string(trainer.task().epoch_size(data::Split::train)),
       world.size(), describe_axes(trainer.mesh()),
       c10::DeviceTypeName(world.device().type(), /*lower_case=*/true),
       world.size() > 1 ? " over " + world.backend() : "", at::get_num_threads(),

@@ -11,6 +11,7 @@
 #include <iostream>
 #include <optional>
 
+#include "commands.h"
 #include "failure.h"
 #include "machine.h"
 #include "translate.h"
@@ -26,13 +27,17 @@ namespace {
 constexpr const char* kToolHelp = R"(Usage: vitpar COMMAND [ARGUMENTS]
 
 Commands:
+  preprocess --input FILE... --output-prefix P --tokenizer-type T [FLAG...]
+      Turn JSON Lines or texts into token files.
+  inspect PATH [FLAG...]
+      Describe and verify token files or images, or print an iteration's samples.
   launch --nproc N PROGRAM [ARGUMENTS]
       Run N ranks of a program that calls vitpar::dist::join(), on this machine.
   schedule --kind KIND --stages P --microbatches M [FLAG...]
-      Plan, simulate and draw a pipeline schedule. See vitpar schedule --help.
+      Plan, simulate and draw a pipeline schedule.
 
 Options:
-  --help, --version
+  --help, --version. Each command but launch has a --help of its own.
 
 Example:
   vitpar launch --nproc 2 build/examples/data_parallel
@@ -41,6 +46,17 @@ Example:
 std::string version_text() {
   return concat("vitpar ", VITPAR_VERSION, " (LibTorch ", TORCH_VERSION, "; back ends: gloo",
                 dist::has_nccl() ? ", nccl" : "", ")\n");
+}
+
+// Nothing if the command line asks only for a text, which has then been printed.
+std::optional<config::Settings> settings_to_run(config::Program program,
+                                                const std::vector<std::string>& args) {
+  const auto command = config::parse(program, args);
+  if (command.action == config::Command::Action::run) {
+    return command.settings;
+  }
+  std::cout << (command.action == config::Command::Action::print ? command.text : version_text());
+  return std::nullopt;
 }
 
 // c10d logs stack traces while it waits for a rank that is not there, ahead of our one error.
@@ -89,13 +105,11 @@ int pretrain_main(config::Program program, const std::vector<std::string>& args)
   std::optional<dist::Job> job;
   std::optional<dist::World> world;
   try {
-    const auto command = config::parse(program, args);
-    if (command.action != config::Command::Action::run) {
-      std::cout << (command.action == config::Command::Action::print ? command.text
-                                                                     : version_text());
+    const auto asked = settings_to_run(program, args);
+    if (!asked) {
       return 0;
     }
-    const auto& settings = command.settings;
+    const auto& settings = *asked;
     const bool is_local_rank = std::getenv(dist::kStoreFileVariable) != nullptr;
     if (settings.nproc.value_or(1) > 1 && !is_local_rank) {
       return start_ranks(settings, static_cast<int>(settings.nproc.value_or(1)), args);
@@ -132,13 +146,22 @@ int pretrain_main(config::Program program, const std::vector<std::string>& args)
 int vitpar_main(const std::vector<std::string>& args) {
   try {
     require(!args.empty(), "a command is missing; see vitpar --help");
-    const bool is_schedule = args[0] == "schedule";
-    if (args[0] == "--version" || (is_schedule && std::ranges::count(args, "--version") > 0)) {
-      std::cout << version_text();
+    const std::map<std::string,
+                   std::pair<config::Program, std::function<void(const config::Settings&)>>>
+        commands{{"preprocess", {config::Program::preprocess, preprocess_command}},
+                 {"inspect", {config::Program::inspect, inspect_command}},
+                 {"schedule", {config::Program::schedule, [](const auto& settings) {
+                                 std::cout << config::schedule_command(settings);
+                               }}}};
+    if (const auto found = commands.find(args[0]); found != commands.end()) {
+      const auto& [program, run] = found->second;
+      if (const auto settings = settings_to_run(program, {args.begin() + 1, args.end()})) {
+        run(*settings);
+      }
       return 0;
     }
-    if (is_schedule) {
-      std::cout << config::schedule_command({args.begin() + 1, args.end()});
+    if (args[0] == "--version") {
+      std::cout << version_text();
       return 0;
     }
     const std::string& last = args.size() <= 2 ? args.back() : args[0];

@@ -1,7 +1,6 @@
 #include "progress.h"
 
 #include <fmt/format.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -20,10 +19,15 @@ constexpr double kSmoothing = 0.95;  // about the last 20 steps
 constexpr int64_t kNarrowestBar = 8;
 constexpr int64_t kWidestBar = 40;
 
-// Asked at each redraw, so that the bar follows a resized window.
-int terminal_columns() {
-  winsize size{};
-  return ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+// Such as " [==>  ]" within `room` columns, or nothing if those are too few.
+std::string bar_text(double done, int64_t room) {
+  const int64_t cells = std::min(room - std::ssize(std::string_view(" []")), kWidestBar);
+  if (cells < kNarrowestBar) {
+    return "";
+  }
+  const auto filled =
+      std::clamp<int64_t>(static_cast<int64_t>(done * static_cast<double>(cells)), 0, cells - 1);
+  return fmt::format(" [{:<{}}]", std::string(static_cast<size_t>(filled), '=') + ">", cells);
 }
 
 std::string iteration_text(int64_t iteration, const ReporterOptions& options) {
@@ -61,18 +65,39 @@ bool stdout_is_terminal() {
   return ::isatty(STDOUT_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
 }
 
-ProgressBar::ProgressBar(ReporterOptions options) : options_(std::move(options)) {}
+bool StatusLine::is_due() {
+  const auto now = std::chrono::steady_clock::now();
+  const bool due = now >= next_draw_;
+  next_draw_ = due ? now + kRedrawPeriod : next_draw_;
+  return due;
+}
 
-ProgressBar::~ProgressBar() {
-  if (shown_) {
-    *options_.out << kEraseLine << std::flush;
+void StatusLine::draw(std::string_view text) {
+  if (!std::exchange(is_blank_, text.empty() || text.ends_with('\n')) || !text.empty()) {
+    out_ << concat(kEraseLine, text) << std::flush;
   }
 }
+
+std::string work_line(int64_t done, int64_t total, double seconds, const std::string& count,
+                      int width) {
+  const double share =
+      total > 0 ? std::min(static_cast<double>(done) / static_cast<double>(total), 1.0) : 0;
+  const std::string start = total > 0 ? fmt::format("{:3.0f}%", 100 * share) : "";
+  const std::string end =
+      fmt::format("  {}  {:.1f} MB/s{}", count, static_cast<double>(done) / seconds / 1e6,
+                  share > 0 ? "  " + duration_text(seconds / share - seconds) + " left" : "");
+  const std::string line =
+      start + bar_text(share, total > 0 ? width - std::ssize(start + end) : 0) + end;
+  return width > 0 ? line.substr(0, width) : line;
+}
+
+ProgressBar::ProgressBar(ReporterOptions options)
+    : options_(std::move(options)), line_(*options_.out) {}
 
 void ProgressBar::update(const StepRecord& step) {
   if (step.iteration >= options_.total_iterations) {
     shown_.reset();
-    *options_.out << kEraseLine << std::flush;
+    line_.draw("");
     return;
   }
   const StepRecord before = shown_.value_or(step);
@@ -82,15 +107,12 @@ void ProgressBar::update(const StepRecord& step) {
                            &StepRecord::tokens_per_second}) {
     (*shown_).*field = std::lerp(before.*field, step.*field, 1 / weight_);
   }
-  if (const auto now = std::chrono::steady_clock::now(); now >= next_draw_) {
-    next_draw_ = now + kRedrawPeriod;
-    *options_.out << concat(kEraseLine, render()) << std::flush;
+  if (line_.is_due()) {
+    line_.draw(render());
   }
 }
 
-void ProgressBar::print_above(std::string_view text) {
-  *options_.out << concat(kEraseLine, text, "\n", render()) << std::flush;
-}
+void ProgressBar::print_above(std::string_view text) { line_.draw(concat(text, "\n", render())); }
 
 std::string ProgressBar::render() const {
   if (!shown_) {
@@ -98,7 +120,8 @@ std::string ProgressBar::render() const {
   }
   const StepRecord& step = *shown_;
   // A line that reaches the last column wraps, and could not be erased.
-  const int64_t width = (options_.columns > 0 ? options_.columns : terminal_columns()) - 1;
+  const int64_t width =
+      (options_.columns > 0 ? options_.columns : config::terminal_columns(80)) - 1;
   const auto steps_left = static_cast<double>(options_.total_iterations - step.iteration);
   const std::string count = iteration_text(step.iteration, options_);
   const std::string loss = fmt::format("  loss {:.4f}", step.loss);
@@ -111,15 +134,8 @@ std::string ProgressBar::render() const {
   if (room < 0) {
     return (count + loss + left).substr(0, static_cast<size_t>(width));
   }
-  const int64_t cells = std::min(room - std::ssize(std::string_view(" []")), kWidestBar);
-  if (cells < kNarrowestBar) {
-    return count + loss + rate + left;
-  }
   const double done = 1 - (steps_left / static_cast<double>(options_.total_iterations));
-  const auto filled =
-      std::clamp<int64_t>(static_cast<int64_t>(done * static_cast<double>(cells)), 0, cells - 1);
-  return fmt::format("{} [{:<{}}]{}{}{}", count,
-                     std::string(static_cast<size_t>(filled), '=') + ">", cells, loss, rate, left);
+  return count + bar_text(done, room) + loss + rate + left;
 }
 
 std::string terminal_line(const LogInterval& interval, const ReporterOptions& options) {

@@ -1,41 +1,24 @@
 #include "vitpar/train/task.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
+#include "sample_text.h"
 #include "translate.h"
 #include "vitpar/data/images.h"
 #include "vitpar/data/tokens.h"
-#include "vitpar/models/generate.h"
 
 namespace vitpar::train {
 namespace {
 
 using data::Split;
 
-// A young model emits any byte, and a terminal would obey the control codes.
-std::string printable(const std::string& bytes) {
-  using Json = nlohmann::json;
-  const std::string valid =
-      Json::parse(Json(bytes).dump(-1, ' ', false, Json::error_handler_t::replace));
-  std::string text;
-  for (const unsigned char byte : valid) {
-    if (text.ends_with('\xC2') && byte < 0xA0) {
-      text.back() = '?';  // U+0080 to U+009F
-    } else {
-      const bool control = (byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7F;
-      text += control ? '?' : static_cast<char>(byte);
-    }
-  }
-  return text;
-}
-
 class GptTask : public Task {
  public:
   GptTask(const config::Settings& settings, const config::Resolved& resolved,
           const dist::Mesh& mesh)
       : settings_(settings),
-        data_(open(settings)),
+        data_(open(settings, resolved)),
+        eod_(find_eod()),
         options_(gpt_options(settings, resolved, data_.vocab_size())),
         costs_(models::costs_of(options_, settings.seq_length.value_or(0),
                                 model_scope(settings, mesh))),
@@ -48,6 +31,7 @@ class GptTask : public Task {
   const nn::Stages& stages() const override { return stages_; }
   const models::Costs& costs() const override { return costs_; }
 
+  int64_t epoch_size(Split split) const override { return data_.epoch_size(split); }
   int64_t size(Split split) const override { return data_.size(split); }
 
   int64_t count_targets(Split split, Span samples) const override {
@@ -62,7 +46,7 @@ class GptTask : public Task {
     Batch batch{layout_.shard(whole.inputs), layout_.shard(whole.targets)};
     if (settings_.reset_attention_mask || settings_.reset_position_ids) {
       // An end-of-document token is the last of its document.
-      const auto ends = whole.inputs.eq(settings_.eod_id.value_or(-1)).to(at::kLong);
+      const auto ends = whole.inputs.eq(eod_).to(at::kLong);
       batch.documents = ends.cumsum(1) - ends;
     }
     return batch;
@@ -83,37 +67,39 @@ class GptTask : public Task {
     if (settings_.sample_tokens == 0) {
       return {};
     }
-    std::string text = settings_.sample_prompt;
-    const std::vector<uint8_t> prompt(text.begin(), text.end());
     model_.eval();
-    for (const int64_t id : models::generate(model_, {prompt.begin(), prompt.end()},
-                                             {.tokens = settings_.sample_tokens,
-                                              .context = layout_.tokens(),
-                                              .seed = static_cast<uint64_t>(settings_.seed)})) {
-      text += id < 0x100 ? static_cast<char>(id) : '?';
-    }
-    return "sample:\n" + printable(text);
+    return "sample:\n" + continue_text(model_, *data_.tokenizer(), settings_.sample_prompt,
+                                       {.tokens = settings_.sample_tokens,
+                                        .context = layout_.tokens(),
+                                        .seed = static_cast<uint64_t>(settings_.seed)});
   }
 
  private:
-  static data::TokenData open(const config::Settings& settings) {
-    data::TokenData data(token_options(settings));
-    for (const Split split : data::kSplits) {
-      if (split == Split::train || (data.has(split) && settings.eval_iters != 0)) {
-        data.require_samples(split);
-      }
-    }
-    require(settings.eod_id.value_or(0) < data.vocab_size(), "--eod-id ",
-            settings.eod_id.value_or(0), " is not below the vocabulary size ", data.vocab_size());
+  static data::TokenData open(const config::Settings& settings, const config::Resolved& resolved) {
+    const auto options = token_options(settings, resolved);
+    const int64_t needed = options.tokenizer ? options.tokenizer->info().vocab_size : 0;
+    require(settings.vocab_size.value_or(needed) >= needed, "--vocab-size ",
+            settings.vocab_size.value_or(0), " is below the tokenizer's ", needed,
+            "; leave it out");
+    data::TokenData data(options);
     if (settings.sample_tokens > 0) {
-      require(data.is_bytes(), "--sample-tokens needs a text file as --data-path");
-      require(!settings.sample_prompt.empty() &&
-                  std::ranges::all_of(settings.sample_prompt,
-                                      [&](uint8_t byte) { return byte < data.vocab_size(); }),
-              "--sample-prompt needs a byte, and only bytes below the vocabulary size ",
-              data.vocab_size());
+      require(data.tokenizer() != nullptr,
+              "--sample-tokens needs a --tokenizer-type, or a text file as --data-path");
+      encode_prompt(*data.tokenizer(), settings.sample_prompt, data.vocab_size());
     }
     return data;
+  }
+
+  // -1 if the run needs none.
+  int64_t find_eod() const {
+    const auto own = data_.tokenizer() ? data_.tokenizer()->info().eod : std::nullopt;
+    const int64_t eod = settings_.eod_id.value_or(own.value_or(-1));
+    require(eod < data_.vocab_size(), "--eod-id ", eod, " is not below the vocabulary size ",
+            data_.vocab_size());
+    require(eod >= 0 || !(settings_.eod_mask_loss || settings_.reset_attention_mask ||
+                          settings_.reset_position_ids),
+            "this tokenizer has no known end-of-document token; give --eod-id");
+    return eod;
   }
 
   Batch read_whole(Split split, Span samples) const {
@@ -121,14 +107,14 @@ class GptTask : public Task {
     Batch batch{tokens.narrow(1, 0, layout_.tokens()), tokens.narrow(1, 1, layout_.tokens())};
     if (settings_.eod_mask_loss) {
       // What follows the end of a document cannot be predicted.
-      batch.targets = batch.targets.masked_fill(batch.inputs.eq(settings_.eod_id.value_or(-1)),
-                                                ops::kIgnoreTarget);
+      batch.targets = batch.targets.masked_fill(batch.inputs.eq(eod_), ops::kIgnoreTarget);
     }
     return batch;
   }
 
   config::Settings settings_;
   data::TokenData data_;
+  int64_t eod_;
   models::GptOptions options_;
   models::Costs costs_;
   nn::Stages stages_;
@@ -140,7 +126,7 @@ class VitTask : public Task {
  public:
   VitTask(const config::Settings& settings, const config::Resolved& resolved,
           const dist::Mesh& mesh)
-      : data_(image_options(settings)),
+      : data_(image_options(settings, mesh.device())),
         options_(vit_options(settings, resolved, data_.geometry())),
         costs_(models::costs_of(options_, model_scope(settings, mesh))),
         stages_(model_stages(settings, resolved, costs_)),
@@ -151,7 +137,7 @@ class VitTask : public Task {
   const nn::Stages& stages() const override { return stages_; }
   const models::Costs& costs() const override { return costs_; }
 
-  int64_t size(Split split) const override { return data_.size(split); }
+  int64_t epoch_size(Split split) const override { return data_.size(split); }
   int64_t count_targets(Split /*split*/, Span samples) const override { return samples.size(); }
 
   Batch read(Split split, Span samples) const override {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include <ATen/Parallel.h>
+#include <deque>
 #include "machine.h"
 #include "translate.h"
 
@@ -24,51 +26,64 @@ Trainer::Trainer(const config::Settings& settings, const dist::World& world)
       task_(make_task(settings, resolved_, mesh_)),
       optimizer_(task_->model().named_parameters(), mesh_, adamw_options(settings, resolved_)),
       schedule_(lr_schedule(settings, resolved_)),
-      plan_(mesh_, plan_options(settings, resolved_, *task_)) {}
+      plan_(mesh_, plan_options(settings, resolved_, *task_)),
+      feed_(*task_, {.samples =
+                         [this](int64_t index) {
+                           return microbatch_of(batch_of(index / resolved_.microbatches),
+                                                index % resolved_.microbatches);
+                         },
+                     .microbatches = resolved_.train_iters * resolved_.microbatches,
+                     .workers = data_workers()}),
+      target_counts_(
+          [this](int64_t index) {
+            return task_->count_targets(data::Split::train, batch_of(index));
+          },
+          resolved_.train_iters, settings.eod_mask_loss ? std::min(data_workers(), 1) : 0) {}
 
-Span Trainer::own_samples(Span samples) const {
-  return split(samples.size(), mesh_.data().size(), mesh_.data().rank()).shifted(samples.begin);
+int Trainer::data_workers() const {
+  const int fair = mesh_.device().is_cpu() ? 2 : std::clamp(at::get_num_threads() - 1, 2, 8);
+  return static_cast<int>(settings_.num_workers.value_or(fair));
 }
 
-Sums Trainer::run(pipeline::Executor& executor, data::Split split, Span samples, double scale) {
+Span Trainer::batch_of(int64_t iteration) const {
+  return Span{0, resolved_.global_batch_size}.shifted(iteration * resolved_.global_batch_size);
+}
+
+Span Trainer::microbatch_of(Span samples, int64_t index) const {
+  const Span own =
+      split(samples.size(), mesh_.data().size(), mesh_.data().rank()).shifted(samples.begin);
+  const int64_t size = resolved_.micro_batch_size;
+  return intersect(own, Span{0, size}.shifted(own.begin + index * size));
+}
+
+Sums Trainer::run(pipeline::Executor& executor, Feed& feed, int64_t first, double scale) {
   const auto device = mesh_.device();
-  const auto wanted = [&](const pipeline::Call& call) {
-    const int64_t size = resolved_.micro_batch_size;
-    return intersect(samples, Span{0, size}.shifted(samples.begin + call.microbatch * size));
-  };
-  // A rank that has run out of samples must still take part in gathering sharded weights. It runs
-  // one with no target.
   const auto samples_of = [&](const pipeline::Call& call) {
-    return wanted(call).empty() ? Span{0, 1} : wanted(call);
+    return feed.samples(first + call.microbatch);
   };
-  std::vector<std::optional<Batch>> batches(executor.schedule().microbatches);
-  const auto batch_of = [&](const pipeline::Call& call) -> Batch& {
-    auto& batch = batches[call.microbatch];
-    if (!batch) {
-      batch = task_->read(split, samples_of(call));
-      if (wanted(call).empty()) {
-        batch->targets = at::full_like(batch->targets, ops::kIgnoreTarget);
-      }
+  std::deque<Batch> batches;
+  const auto batch_for = [&](const pipeline::Call& call) -> Batch& {
+    while (std::ssize(batches) <= call.microbatch) {
+      batches.push_back(feed.take(first + std::ssize(batches)));
     }
-    return *batch;
+    return batches[call.microbatch];
   };
-  const auto microbatch_of = [&](const pipeline::Call& call) {
+  const auto context_of = [&](const pipeline::Call& call) {
     return ops::Microbatch{.layout = task_->layout(),
                            .seed = static_cast<uint64_t>(settings_.seed),
                            .first_sample = samples_of(call).begin,
                            .deterministic = settings_.deterministic_mode,
-                           .documents = batch_of(call).documents,
+                           .documents = batch_for(call).documents,
                            .isolate_documents = settings_.reset_attention_mask,
                            .reset_positions = settings_.reset_position_ids,
                            .deferred = call.deferred};
   };
-
   // Each is read once.
   const auto inputs_of = [&](const pipeline::Call& call) {
-    return upload(std::exchange(batch_of(call).inputs, {}), device);
+    return upload(std::exchange(batch_for(call).inputs, {}), device);
   };
   const auto targets_of = [&](const pipeline::Call& call) {
-    return upload(std::exchange(batch_of(call).targets, {}), device);
+    return upload(std::exchange(batch_for(call).targets, {}), device);
   };
 
   const auto correct = at::zeros({}, at::TensorOptions(at::kDouble).device(device));
@@ -76,7 +91,7 @@ Sums Trainer::run(pipeline::Executor& executor, data::Split split, Span samples,
       .forward =
           [&](const Tensors& inputs, const pipeline::Call& call) {
             const auto x = inputs.empty() ? inputs_of(call) : inputs[0];
-            return Tensors{task_->forward(call.stage, x, microbatch_of(call))};
+            return Tensors{task_->forward(call.stage, x, context_of(call))};
           },
       .inputs =
           [&](const pipeline::Call& call) {
@@ -87,7 +102,7 @@ Sums Trainer::run(pipeline::Executor& executor, data::Split split, Span samples,
           },
       .loss =
           [&](const Tensors& outputs, const pipeline::Call& call) {
-            const Sums sums = task_->judge(outputs[0], targets_of(call), microbatch_of(call));
+            const Sums sums = task_->judge(outputs[0], targets_of(call), context_of(call));
             if (sums.correct.defined()) {
               correct.add_(sums.correct);
             }
@@ -95,12 +110,12 @@ Sums Trainer::run(pipeline::Executor& executor, data::Split split, Span samples,
           },
       .embed =
           [&](const pipeline::Call& call) {
-            return task_->language_model()->embedding().embed(inputs_of(call), microbatch_of(call));
+            return task_->language_model()->embedding().embed(inputs_of(call), context_of(call));
           },
       .head =
           [&](const at::Tensor& hidden, const pipeline::Call& call) {
             return pipeline::Head{task_->language_model()->head().begin_loss(
-                hidden, targets_of(call), microbatch_of(call))};
+                hidden, targets_of(call), context_of(call))};
           }};
   return {executor.run(model, scale).sum, correct};
 }
@@ -108,9 +123,10 @@ Sums Trainer::run(pipeline::Executor& executor, data::Split split, Span samples,
 StepRecord Trainer::step() {
   const auto start = std::chrono::steady_clock::now();
   const int64_t batch = resolved_.global_batch_size;
-  const Span samples = Span{0, batch}.shifted(iteration_ * batch);
-  const auto targets =
-      static_cast<double>(std::max<int64_t>(task_->count_targets(data::Split::train, samples), 1));
+  require(iteration_ < resolved_.train_iters, "the run has only ", resolved_.train_iters,
+          " iterations");
+  const Span samples = batch_of(iteration_);
+  const auto targets = static_cast<double>(std::max<int64_t>(target_counts_.take(iteration_), 1));
   const auto numbers = at::TensorOptions(at::kDouble).device(mesh_.device());
 
   if (!task_->model().is_training()) {
@@ -119,7 +135,7 @@ StepRecord Trainer::step() {
   optimizer_.zero_grad(resolved_.microbatches);
   const double loss_scale = optimizer_.loss_scale();
   const auto loss =
-      run(plan_.executor(), data::Split::train, own_samples(samples), loss_scale / targets).loss;
+      run(plan_.executor(), feed_, iteration_ * resolved_.microbatches, loss_scale / targets).loss;
 
   // This copy is queued ahead of the one that the optimizer waits for, so it needs no wait of its
   // own.
@@ -143,6 +159,7 @@ StepRecord Trainer::step() {
       .skipped = result.skipped,
       .consumed_samples = samples.end,
       .step_seconds = seconds.count(),
+      .data_seconds = feed_.seconds_waited(),
       .samples_per_second = rate,
       .tokens_per_second = rate * static_cast<double>(task_->layout().tokens()),
       .tflops_per_rank = rate * task_->costs().training_flops() / mesh_.world().size() / 1e12,
@@ -167,17 +184,20 @@ EvalRecord Trainer::evaluate(data::Split split) {
   const at::NoGradGuard no_grad;
   task_->model().eval();
   const auto totals = at::zeros({2}, at::TensorOptions(at::kDouble).device(mesh_.device()));
-  const Span own = own_samples({0, count});
+
   const int64_t micro = resolved_.micro_batch_size;
   const int64_t total = ceil_div(ceil_div(count, mesh_.data().size()), micro);
+  Feed feed(*task_, {split, [&](int64_t index) { return microbatch_of({0, count}, index); }, total,
+                     data_workers()});
+  std::optional<pipeline::Executor> executor;
   for (int64_t done = 0; done < total; done += kEvaluationMicrobatches) {
     const auto microbatches = static_cast<int>(std::min(total - done, kEvaluationMicrobatches));
-    const Span samples =
-        intersect(own, Span{0, microbatches * micro}.shifted(own.begin + done * micro));
-    pipeline::Executor executor(
-        mesh_, with_vocabulary(schedule::forward_only(task_->stages().ranks, microbatches),
-                               resolved_.vocabulary));
-    const Sums sums = run(executor, split, samples);
+    if (!executor || executor->schedule().microbatches != microbatches) {
+      executor.emplace(mesh_,
+                       with_vocabulary(schedule::forward_only(task_->stages().ranks, microbatches),
+                                       resolved_.vocabulary));
+    }
+    const Sums sums = run(*executor, feed, done);
     totals.add_(at::stack({sums.loss, sums.correct}));
   }
   int64_t targets = 0;

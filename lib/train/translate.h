@@ -156,16 +156,39 @@ inline pipeline::PlanOptions plan_options(const config::Settings& settings,
       .message_bytes = elements * static_cast<int64_t>(c10::elementSize(compute_type(settings)))};
 }
 
-inline data::TokenOptions token_options(const config::Settings& settings) {
-  return {.paths = settings.data_path,
-          .split = settings.split,
-          .seq_length = settings.seq_length.value_or(0),
-          .seed = static_cast<uint64_t>(settings.seed),
-          .vocab_size = settings.vocab_size,
-          .mock = settings.mock_data};
+// Null if the settings name none.
+inline std::shared_ptr<const data::Tokenizer> open_tokenizer(const config::Settings& settings) {
+  if (!settings.tokenizer_type) {
+    return nullptr;
+  }
+  return data::Tokenizer::open({*settings.tokenizer_type, settings.vocab_file.value_or(""),
+                                settings.merge_file.value_or(""),
+                                settings.tokenizer_model.value_or("")});
 }
 
-inline data::ImageOptions image_options(const config::Settings& settings) {
+inline data::TokenOptions token_options(const config::Settings& settings,
+                                        const config::Resolved& resolved) {
+  const auto evaluated = settings.eval_iters < 0
+                             ? std::nullopt
+                             : std::optional(settings.eval_iters * resolved.global_batch_size);
+  return {
+      .paths = settings.data_path,
+      .split = settings.split,
+      .split_paths = {settings.train_data_path, settings.valid_data_path, settings.test_data_path},
+      .seq_length = settings.seq_length.value_or(0),
+      .seed = static_cast<uint64_t>(settings.seed),
+      .samples = {resolved.train_samples, evaluated, evaluated},
+      .tokenizer = open_tokenizer(settings),
+      .vocab_size = settings.vocab_size,
+      .cache_path = settings.data_cache_path.value_or(""),
+      .mock = settings.mock_data};
+}
+
+inline data::ImageOptions image_options(const config::Settings& settings,
+                                        at::Device device = at::kCPU) {
+  const Choices<data::Augment> augments{{"none", data::Augment::none},
+                                        {"crop-flip", data::Augment::crop_flip},
+                                        {"full", data::Augment::full}};
   return {.folder = settings.data_path.empty() ? "" : settings.data_path.front(),
           .mock = settings.mock_data,
           .shapes = settings.shapes_data,
@@ -177,7 +200,9 @@ inline data::ImageOptions image_options(const config::Settings& settings) {
           .mean = settings.data_mean,
           .stddev = settings.data_std,
           .patch_size = settings.patch_dim,
-          .seed = static_cast<uint64_t>(settings.seed)};
+          .seed = static_cast<uint64_t>(settings.seed),
+          .augment = augments.at(settings.augment),
+          .pinned = !device.is_cpu()};
 }
 
 inline optim::AdamWOptions adamw_options(const config::Settings& settings,

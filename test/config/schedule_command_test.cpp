@@ -4,9 +4,8 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <fstream>
-#include <iterator>
-#include <sstream>
 
+#include "command_line.h"
 #include "support/scratch.h"
 #include "vitpar/core/error.h"
 #include "vitpar/schedule/generate.h"
@@ -15,8 +14,8 @@ namespace vitpar::config {
 namespace {
 
 std::string schedule_output(const std::string& line) {
-  std::istringstream words(line);
-  return schedule_command({std::istream_iterator<std::string>(words), {}});
+  const Command command = test::command_of(Program::schedule, line);
+  return command.action == Command::Action::run ? schedule_command(command.settings) : command.text;
 }
 
 std::string small_schedule(const std::string& flags) {
@@ -44,8 +43,10 @@ TEST_CASE("vitpar schedule prints a picture and the figures", "[config]") {
 
 TEST_CASE("vitpar schedule writes SVG and CSV", "[config]") {
   const test::Scratch scratch;
-  schedule_command({"--kind=1f1b", "--stages=1", "--microbatches=2", "--svg", scratch / "a, b.svg",
-                    "--csv", scratch / "a.csv"});
+  schedule_command(
+      parse(Program::schedule, {"--kind=1f1b", "--stages=1", "--microbatches=2", "--svg",
+                                scratch / "a, b.svg", "--csv", scratch / "a.csv"})
+          .settings);
   const auto first_line = [&](const char* name) {
     std::string line;
     std::getline(std::ifstream(scratch / name), line);
@@ -58,24 +59,24 @@ TEST_CASE("vitpar schedule writes SVG and CSV", "[config]") {
 
 TEST_CASE("vitpar schedule refuses bad values and names them", "[config]") {
   const auto [flags, message] = GENERATE(table<std::string, std::string>({
-      {"--kind zbv", "'zbv'; the kinds are gpipe"},
-      {"--stages 0", "--stages takes a whole number from 1 to 1024, not '0'"},
+      {"--kind zbv", "v-min, not 'zbv'"},
+      {"--stages 0", "--stages 0 must be at least 1 and at most 1024"},
       {"--microbatches 2.5", "'2.5'"},
-      {"--microbatches 99999999999999999999", "--microbatches takes"},
+      {"--microbatches 99999999999999999999", "does not fit in 64 bits"},
       {"--stages 1024 --microbatches 2000", "at most 1048576"},
-      {"--time-f nan", "--time-f takes a number"},
-      {"--time-b -1", "'-1'"},
+      {"--time-f nan", "--time-f takes a finite number"},
+      {"--time-b -1", "--time-b -1 must be at least 0"},
       {"--time-w 1e-4x", "'1e-4x'"},
-      {"--comm inf", "'inf'"},
+      {"--comm inf", "not inf"},
       {"--mem-f 3 --mem-b -1 --mem-w -1", "must add up to 0"},
       {"--mem-b -2", "--mem-w not positive"},
-      {"--mem-w 1", "--mem-w takes"},
+      {"--mem-w 1", "at most 0"},
       {"--mem-limit 1", "rank 0 holds 2"},
       {"--kind zb-v --mem-limit 1", "cannot hold one microbatch, which needs 2"},
       {"--chunks 2", "--chunks 2 needs --kind interleaved"},
-      {"--width 3", "--width takes"},
+      {"--width 3", "--width 3 must be"},
       {"--svg --csv a", "--svg needs a value"},
-      {"--comm=", "--comm needs a value"},
+      {"--comm=", "--comm takes a number"},
       {"--ranks 2", "unknown flag --ranks"},
       {"extra", "'extra' belongs to no flag"},
   }));
@@ -98,7 +99,7 @@ TEST_CASE("vitpar schedule adds vocabulary passes and raises the limit", "[confi
   CHECK_THAT(small_schedule("--microbatches 8 --vocab 2 --mem-limit 2 --mem-s 0.5"),
              ContainsSubstring("S softmax") && ContainsSubstring("memory limit  3.5\n"));
   CHECK_THAT(small_schedule("--microbatches 8 --vocab 1"), ContainsSubstring("peak memory   4\n"));
-  CHECK_THROWS_WITH(small_schedule("--vocab 3"), ContainsSubstring("1, 2 or interlaced"));
+  CHECK_THROWS_WITH(small_schedule("--vocab 3"), ContainsSubstring("1, 2, interlaced"));
   CHECK_THROWS_WITH(small_schedule("--time-s 2"), "--time-s needs --vocab");
   CHECK_THROWS_WITH(small_schedule("--vocab interlaced --csv a"),
                     ContainsSubstring("PyTorch has no"));

@@ -50,7 +50,7 @@ ImageData open_unnormalised(const test::Scratch& scratch) {
   return ImageData({.folder = scratch.path(), .mean = {0}, .stddev = {1}, .patch_size = 2});
 }
 
-Sizes bytes_of(const at::Tensor& patches) {
+Sizes levels_of(const at::Tensor& patches) {
   return elements_of<int64_t>(patches.mul(255).round().to(at::kLong));
 }
 
@@ -65,12 +65,12 @@ TEST_CASE("Patches are row-major and flattened channel last", "[data]") {
     write_part(scratch, "train", {1, 4, 6});
     const ImageData data = open_unnormalised(scratch);
     CHECK(data.geometry().extent == Sizes{4, 6});
-    CHECK(bytes_of(data.read(Split::train, 0, 1, {{4, 6}, {1, 2}}).patches) ==
+    CHECK(levels_of(data.read(Split::train, 0, 1, {{4, 6}, {1, 2}}).patches) ==
           Sizes{14, 15, 20, 21, 16, 17, 22, 23, 2, 3, 8, 9});
   }
   SECTION("colour") {
     write_part(scratch, "train", {1, 2, 4, 3});
-    CHECK(bytes_of(open_unnormalised(scratch).read(Split::train, 0, 1, {{1, 2}}).patches) ==
+    CHECK(levels_of(open_unnormalised(scratch).read(Split::train, 0, 1, {{1, 2}}).patches) ==
           Sizes{6, 7, 8, 9, 10, 11, 18, 19, 20, 21, 22, 23});
   }
   SECTION("volume") {
@@ -83,7 +83,7 @@ TEST_CASE("Patches are row-major and flattened channel last", "[data]") {
     CHECK(patches.sizes().vec() == Sizes{1, 12, 16});
     Sizes stored(192);
     std::iota(stored.begin(), stored.end(), 0);
-    CHECK(bytes_of(patches.view({2, 3, 2, 2, 2, 2, 2}).permute({0, 3, 1, 4, 2, 5, 6})) == stored);
+    CHECK(levels_of(patches.view({2, 3, 2, 2, 2, 2, 2}).permute({0, 3, 1, 4, 2, 5, 6})) == stored);
   }
 }
 
@@ -93,7 +93,7 @@ TEST_CASE("Each image comes once in an epoch, with its label", "[data]") {
   const ImageData data = open_unnormalised(scratch);
   CHECK(data.geometry().classes == 30);
   const ImageBatch batch = data.read(Split::train, 30, 30);
-  CHECK(bytes_of(batch.patches.select(2, 0)) == elements_of<int64_t>(batch.labels.mul(4)));
+  CHECK(levels_of(batch.patches.select(2, 0)) == elements_of<int64_t>(batch.labels.mul(4)));
   Sizes labels = elements_of<int64_t>(batch.labels);
   CHECK_FALSE(std::ranges::is_sorted(labels));
   std::ranges::sort(labels);
@@ -132,7 +132,7 @@ TEST_CASE("IDX files are found under their usual names, gzipped or not", "[data]
   scratch.write(kTrainLabels, counting_idx({2}));
   scratch.write(concat(kTrainLabels, ".gz"), "the unpacked twin wins");
   const at::Tensor patches = open_unnormalised(scratch).read(Split::train, 0, 2).patches;
-  CHECK(bytes_of(patches.sum(0)) == Sizes{4, 6, 8, 10});
+  CHECK(levels_of(patches.sum(0)) == Sizes{4, 6, 8, 10});
 }
 
 TEST_CASE("A test part counts as valid unless there is a valid part", "[data]") {
@@ -152,9 +152,8 @@ TEST_CASE("Options that contradict the images are refused", "[data]") {
   write_part(scratch, "train", {3, 12, 18});
   CHECK(idx_refusal(scratch, {.height = 12, .width = 18, .classes = 4, .patch_size = 6}) ==
         "accepted");
-  CHECK_THAT(idx_refusal(scratch, {.height = 18}), says("--img-h 18") && says("12 x 18"));
-  CHECK_THAT(idx_refusal(scratch, {.width = 12}), says("--img-w 12"));
-  CHECK_THAT(idx_refusal(scratch, {.depth = 12}), says("--img-d 12"));
+
+  CHECK_THAT(idx_refusal(scratch, {.depth = 12}), says("--img-d 12") && says("12 x 18"));
   CHECK_THAT(idx_refusal(scratch, {.channels = 3}), says("--num-channels 3"));
   CHECK_THAT(idx_refusal(scratch, {.classes = 2}), says("3 would work"));
   CHECK_THAT(idx_refusal(scratch, {.patch_size = 4}), says("would: 1, 2, 3, 6"));
@@ -165,11 +164,11 @@ TEST_CASE("Options that contradict the images are refused", "[data]") {
 
 TEST_CASE("An incomplete or mixed folder is refused", "[data]") {
   const test::Scratch scratch;
-  CHECK_THAT(idx_refusal(scratch), says("no IDX file of train images"));
+  CHECK_THAT(idx_refusal(scratch), says("holds no images to train on"));
   CHECK_THAT(checks::refusal([&] { ImageData({.folder = scratch / "absent"}); }), says("absent"));
   write_part(scratch, "train", {3, 2, 2});
   scratch.write("t10k-images-idx3-ubyte", counting_idx({3, 2, 4}));
-  CHECK_THAT(idx_refusal(scratch), says("no IDX file of test labels"));
+  CHECK_THAT(idx_refusal(scratch), says("no file of test labels"));
   scratch.write("t10k-labels-idx1-ubyte", counting_idx({2}));
   CHECK_THAT(idx_refusal(scratch), says("has 3 images") && says("has 2 labels"));
   scratch.write("t10k-labels-idx1-ubyte", counting_idx({3}));

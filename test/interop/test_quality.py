@@ -1,18 +1,14 @@
 """The tiny presets learn real data about as well as PyTorch does with the same recipes."""
 
-import os
+import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
 
-from programs import built, metrics_rows, run
+from programs import ROOT, built, find_data, hub_file, metrics_rows, need_data, run, shakespeare
 
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
-
-
-def find_data(name):
-    folder = os.environ.get("VITPAR_TEST_DATA")
-    return Path(folder, name) if folder and Path(folder, name).exists() else None
 
 
 def final_evaluation(folder, program, *flags):
@@ -24,9 +20,7 @@ def final_evaluation(folder, program, *flags):
 
 
 def test_gpt_tiny_learns_shakespeare(tmp_path, capsys):
-    text = find_data("tinyshakespeare.txt")
-    if text is None:
-        pytest.skip("needs tinyshakespeare.txt in the folder that VITPAR_TEST_DATA names")
+    text = shakespeare()
     flags = ["--preset", "gpt-tiny", "--data-path", text, "--eval-iters", -1]
     loss = final_evaluation(tmp_path, "bin/pretrain_gpt", *flags)["loss"]
     with capsys.disabled():
@@ -46,3 +40,29 @@ def test_vit_tiny_learns_fashion_mnist(tmp_path, capsys):
     with capsys.disabled():
         print(f"\nvit-tiny on Fashion-MNIST: accuracy {accuracy:.2%}")
     assert accuracy >= 0.85
+
+
+def test_vit_tiny_learns_a_sample_of_cifar10(tmp_path, capsys):
+    with tarfile.open(need_data("cifar10-sample.tar.gz")) as archive:
+        archive.extractall(tmp_path / "images", filter="data")
+    flags = ["--preset", "vit-tiny", "--patch-dim", "8", "--augment", "crop-flip", "--data-path"]
+    accuracy = final_evaluation(tmp_path, "bin/pretrain_vit", *flags, tmp_path / "images")[
+        "accuracy"
+    ]
+    with capsys.disabled():
+        print(f"\nvit-tiny on 5,000 images of CIFAR-10: accuracy {accuracy:.2%}")
+    assert accuracy > 0.44
+
+
+def test_the_enwik8_script_prepares_a_text_that_trains(tmp_path, monkeypatch):
+    """Shakespeare stands in for the download."""
+    for name in ("vocab.json", "merges.txt"):
+        (tmp_path / name).symlink_to(hub_file("openai-community/gpt2", name))
+    with zipfile.ZipFile(tmp_path / "enwik8.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(shakespeare(), "enwik8")
+    monkeypatch.setenv("VITPAR_BIN", str(built("bin/vitpar").parent))
+    flags = (
+        run(ROOT / "examples/prepare_enwik8.sh", tmp_path).stdout.split("train with:")[1].split()
+    )
+    short = ["--preset", "gpt-tiny", "--train-iters", "5", "--eval-iters", "1"]
+    assert final_evaluation(tmp_path, "bin/pretrain_gpt", *short, *flags)["loss"] < 10.8

@@ -189,7 +189,7 @@ TEST_CASE_METHOD(ReportFixture, "each metrics row is in the file at once", "[tra
             R"({"split":"train","iteration":1,"loss":4.25,"grad_norm":1.5,"lr":0.001,)"
             R"("loss_scale":1.0,"skipped":false,"consumed_samples":12,"step_seconds":0.5,)"
             R"("samples_per_second":24.0,"tokens_per_second":15360.0,"tflops_per_rank":2.5,)"
-            R"("peak_memory_bytes":5000000000})",
+            R"("peak_memory_bytes":5000000000,"data_seconds":0.0})",
             R"({"split":"valid","iteration":1,"loss":null})",
             R"({"split":"test","iteration":1,"loss":null,"accuracy":0.5})"});
 }

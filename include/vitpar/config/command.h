@@ -11,7 +11,7 @@ namespace vitpar::config {
 // What a command line asks a program to do.
 struct Command {
   enum class Action : uint8_t {
-    run,      // train with `settings`
+    run,      // with `settings`
     print,    // write `text` to standard output (--help, --list-presets)
     version,  // print the version
   };
@@ -25,6 +25,9 @@ struct Command {
 // Throws one InputError for all unknown flags and bad values. `resolve` checks the settings
 // against each other.
 Command parse(Program program, const std::vector<std::string>& args);
+
+// The width of standard output now, if it is a terminal.
+int terminal_columns(int otherwise);
 
 // Every option and preset as Markdown: the generated part of docs/options.md.
 std::string reference_markdown();

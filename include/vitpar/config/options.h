@@ -84,26 +84,22 @@ VITPAR_OPTION(rotary_base, double, 10000, gpt, above(1),
               "The base of rope's wavelengths.")
 VITPAR_OPTION(untie_embeddings_and_output_weights, bool, false, gpt, {},
               "Give the head a matrix of its own.")
-VITPAR_OPTION(vocab_size, std::optional<int64_t>, {}, gpt, at_least(1),
-              "Token ids are below this. Token files need it. Default: 256, for bytes.")
 VITPAR_OPTION(make_vocab_size_divisible_by, int64_t, 128, gpt, at_least(1),
               "Pad the vocabulary to a multiple of this. Padding changes speed, not results.")
 VITPAR_OPTION(eod_mask_loss, bool, false, gpt, {},
-              "Take no loss at end-of-document tokens. Needs --eod-id.")
+              "Take no loss at end-of-document tokens.")
 VITPAR_OPTION(reset_attention_mask, bool, false, gpt, {},
-              "A token sees only its own document. Needs --eod-id.")
+              "A token sees only its own document.")
 VITPAR_OPTION(reset_position_ids, bool, false, gpt, {},
-              "Each document's positions start at 0. Needs --eod-id.")
-VITPAR_OPTION(eod_id, std::optional<int64_t>, {}, gpt, at_least(0),
-              "The end-of-document token.")
+              "Each document's positions start at 0.")
 VITPAR_OPTION(sample_tokens, int64_t, 0, gpt, at_least(0),
-              "Bytes of text to sample after training.")
+              "Tokens of text to sample after training.")
 VITPAR_OPTION(sample_prompt, std::string, "\n", gpt, text("TEXT"),
               "The text that the sample continues.")
 
 VITPAR_TOPIC("ViT")
 VITPAR_OPTION(img_h, std::optional<int64_t>, {}, vit, at_least(1),
-              "Image height. Default: from the data.")
+              "Image height; other sizes are resized and cropped. Default: from the data.")
 VITPAR_OPTION(img_w, std::optional<int64_t>, {}, vit, at_least(1),
               "Image width. Default: from the data.")
 VITPAR_OPTION(img_d, std::optional<int64_t>, {}, vit, at_least(1),
@@ -119,20 +115,49 @@ VITPAR_OPTION(pooling, std::string, "cls", vit, one_of({"cls", "mean"}),
 VITPAR_OPTION(head_type, std::string, "linear", vit, one_of({"linear", "tanh"}),
               "The classifier: one linear layer, or two with tanh between them.")
 VITPAR_OPTION(data_mean, std::vector<double>, {}, vit, {},
-              "Subtracted from pixels on the scale 0 to 1: one value, or one per channel. Default: "
-              "from the data.")
+              "Subtracted from pixels on the scale 0 to 1, or from an array's own values if those "
+              "are not bytes: one value, or one per channel. Default: from the data.")
 VITPAR_OPTION(data_std, std::vector<double>, {}, vit, above(0),
               "Then divides them: one value, or one per channel. Default: from the data.")
 
+VITPAR_TOPIC("Tokenizer")
+VITPAR_OPTION(tokenizer_type, std::optional<std::string>, {}, gpt | preprocess,
+              one_of({"Byte", "GPT2BPETokenizer", "HFTokenizer", "GPTSentencePieceTokenizer"}),
+              "What the ids stand for. Training reads a text as bytes without it.")
+VITPAR_OPTION(vocab_file, std::optional<std::string>, {}, gpt | preprocess, text("FILE"),
+              "GPT-2's vocab.json, or for HFTokenizer a tokenizer.json.")
+VITPAR_OPTION(merge_file, std::optional<std::string>, {}, gpt | preprocess, text("FILE"),
+              "GPT-2's merges.txt.")
+VITPAR_OPTION(tokenizer_model, std::optional<std::string>, {}, gpt | preprocess, text("FILE"),
+              "A SentencePiece model, or for HFTokenizer a tokenizer.json or its folder.")
+VITPAR_OPTION(vocab_size, std::optional<int64_t>, {}, gpt | preprocess, at_least(1),
+              "Token ids are below this. Default: the tokenizer's size, or 256.")
+VITPAR_OPTION(eod_id, std::optional<int64_t>, {}, gpt | preprocess, at_least(0),
+              "The end-of-document token. Default: the tokenizer's.")
+
 VITPAR_TOPIC("Data")
 VITPAR_OPTION(data_path, std::vector<std::string>, {}, both, text("PATH"),
-              "For GPT a text file or an .idx/.bin prefix; for ViT a folder of IDX files.")
+              "For GPT a text file or an .idx/.bin prefix, several, or several with a weight "
+              "before each. For ViT a folder.")
+VITPAR_OPTION(train_data_path, std::vector<std::string>, {}, gpt, text("PATH"),
+              "The same for training only, in place of --data-path and --split.")
+VITPAR_OPTION(valid_data_path, std::vector<std::string>, {}, gpt, text("PATH"),
+              "With that, the data for validation.")
+VITPAR_OPTION(test_data_path, std::vector<std::string>, {}, gpt, text("PATH"),
+              "With that, the data for the test.")
+VITPAR_OPTION(data_cache_path, std::optional<std::string>, {}, gpt, text("DIR"),
+              "Where sample tables are kept. Default: beside the data, or else in the user's cache.")
 VITPAR_OPTION(split, std::string, "969,30,1", gpt, text("A,B,C"),
               "Shares of the data for training, validation and test.")
 VITPAR_OPTION(mock_data, bool, false, both, {},
               "Train on random data.")
 VITPAR_OPTION(shapes_data, bool, false, vit, {},
               "Train on generated shapes.")
+VITPAR_OPTION(augment, std::string, "none", vit, one_of({"none", "crop-flip", "full"}),
+              "Random changes to train images; full adds a resized crop, colour jitter and "
+              "RandAugment's operations.")
+VITPAR_OPTION(num_workers, std::optional<int64_t>, {}, both, between(0, 256),
+              "Threads per rank that read batches ahead. Default: 2, or on a GPU up to 8.")
 
 VITPAR_TOPIC("Training")
 VITPAR_OPTION(micro_batch_size, std::optional<int64_t>, {}, both, at_least(1),
@@ -265,12 +290,86 @@ VITPAR_OPTION(mics_shard_size, std::optional<int64_t>, {}, both, at_least(1),
               "Share within groups of this many of those ranks. Default: all of them.")
 
 VITPAR_TOPIC("Output")
-VITPAR_OPTION(log_interval, int64_t, 100, both, at_least(1),
+VITPAR_OPTION(log_interval, int64_t, 100, both | preprocess, at_least(1),
               "Updates between log lines.")
 VITPAR_OPTION(log_throughput, bool, false, both, {},
               "Add TFLOP/s per rank to the log lines.")
 VITPAR_OPTION(metrics_file, std::optional<std::string>, {}, both, text("FILE"),
               "Write a row of JSON for every update and evaluation.")
+
+VITPAR_TOPIC("Preprocessing")
+VITPAR_OPTION(input, std::vector<std::string>, {}, preprocess, text("PATH"),
+              "JSON Lines, or texts that are one document each; gzipped or not. Required.")
+VITPAR_OPTION(output_prefix, std::optional<std::string>, {}, preprocess, text("P"),
+              "Write P_text_document.idx and .bin. Required.")
+VITPAR_OPTION(json_keys, std::vector<std::string>, {}, preprocess, text("KEY"),
+              "The keys that hold text; each gets its own files. Default: text.")
+VITPAR_OPTION(append_eod, bool, false, preprocess, {},
+              "End each document with the end-of-document token.")
+VITPAR_OPTION(workers, std::optional<int64_t>, {}, preprocess, between(1, 1024),
+              "Threads that encode. Default: one for each core.")
+VITPAR_OPTION(partitions, int64_t, 1, preprocess, at_least(1),
+              "Megatron-LM's; no effect, since one pass uses all cores.")
+VITPAR_OPTION(keep_sequential_samples, bool, false, preprocess, {},
+              "Megatron-LM's; the order is always kept.")
+VITPAR_OPTION(split_sentences, bool, false, preprocess, {},
+              "Megatron-LM's, for BERT; refused.")
+VITPAR_OPTION(keep_newlines, bool, false, preprocess, {},
+              "Megatron-LM's; no effect without --split-sentences.")
+VITPAR_OPTION(lang, std::optional<std::string>, {}, preprocess, text("NAME"),
+              "Likewise.")
+
+VITPAR_TOPIC("Inspection")
+VITPAR_OPTION(iteration, std::optional<int64_t>, {}, inspect, at_least(1),
+              "Print this iteration's samples. Give the run's flags for the data, the seed, the "
+              "batch and the length too; all its others are accepted.")
+
+VITPAR_TOPIC("Schedule")
+VITPAR_OPTION(kind, std::optional<std::string>, {}, schedule, schedule_kinds(),
+              "Required.")
+VITPAR_OPTION(stages, std::optional<int64_t>, {}, schedule, between(1, 1024),
+              "Pipeline ranks. Required.")
+VITPAR_OPTION(microbatches, std::optional<int64_t>, {}, schedule, between(1, 1048576),
+              "Microbatches in a step. Required.")
+VITPAR_OPTION(chunks, std::optional<int64_t>, {}, schedule, between(1, 1048576),
+              "Chunks of the model on each rank, for interleaved. Default: 2. The V kinds have 2, "
+              "and the others 1.")
+VITPAR_OPTION(time_f, double, 1, schedule, between(0, 1e30),
+              "A chunk's forward pass (F) of one microbatch, in any unit.")
+VITPAR_OPTION(time_b, double, 1, schedule, between(0, 1e30),
+              "Its input gradient (B).")
+VITPAR_OPTION(time_w, double, 1, schedule, between(0, 1e30),
+              "Its weight gradient (W).")
+VITPAR_OPTION(comm, double, 0, schedule, between(0, 1e30),
+              "The latency between two ranks.")
+VITPAR_OPTION(mem_f, std::optional<double>, {}, schedule, between(0, 1e30),
+              "The memory that F adds. The three add up to 0, so one left out follows from the "
+              "others. Default: 1.")
+VITPAR_OPTION(mem_b, std::optional<double>, {}, schedule, between(-1e30, 1e30),
+              "What B adds; negative if it frees memory. Default: 0.")
+VITPAR_OPTION(mem_w, std::optional<double>, {}, schedule, between(-1e30, 0),
+              "What W adds. Default: -1.")
+VITPAR_OPTION(mem_limit, std::optional<double>, {}, schedule, between(0, 1e30),
+              "The most that a rank may hold. zb-1p, zb-2p and zb-v are planned within it, and the "
+              "others checked against it. Default: the peak of 1f1b, or twice that for zb-2p.")
+VITPAR_OPTION(vocab, std::optional<std::string>, {}, schedule, one_of({"1", "2", "interlaced"}),
+              "Spread the embedding and the head over the ranks, by that algorithm. It raises the "
+              "memory limit by what it needs.")
+VITPAR_OPTION(time_s, double, 1, schedule, between(0, 1e30),
+              "With that, a rank's softmax pass (S).")
+VITPAR_OPTION(time_t, double, 1, schedule, between(0, 1e30),
+              "Its table-gradient pass (T).")
+VITPAR_OPTION(time_e, double, 0, schedule, between(0, 1e30),
+              "Its embedding pass (E), and the backward of that (G).")
+VITPAR_OPTION(mem_s, double, 0, schedule, between(0, 1e30),
+              "What S holds until T.")
+VITPAR_OPTION(svg, std::optional<std::string>, {}, schedule, text("FILE"),
+              "Draw the schedule there.")
+VITPAR_OPTION(csv, std::optional<std::string>, {}, schedule, text("FILE"),
+              "Write it there, in PyTorch's compute-only format.")
+VITPAR_OPTION(width, std::optional<int64_t>, {}, schedule, between(40, 10000),
+              "The printed picture's columns. Default: the terminal's, or 100.")
+
 // clang-format on
 
 #undef VITPAR_TOPIC

@@ -28,6 +28,7 @@ struct Resolved {
   int64_t microbatches = 0;  // per step, on each data-parallel rank
 
   int64_t train_iters = 0;
+  int64_t train_samples = 0;  // as asked for, which may be more than the iterations take
   int64_t lr_warmup_samples = 0;
   int64_t lr_decay_samples = 0;  // where the decay ends, counted from the start of the run
 
@@ -40,6 +41,9 @@ struct Resolved {
   // and the preset's values that gave way to a flag.
   std::vector<std::string> notes;
 };
+
+// With no checks: a number is 0 where the settings that it needs are missing.
+Resolved derive(const Settings& settings, int world_size);
 
 // Checks the settings for a job of `world_size` ranks, and throws one InputError for all the rules
 // that they break. Afterwards the required options (num_layers, hidden_size, num_attention_heads,

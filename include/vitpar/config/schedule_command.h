@@ -1,12 +1,13 @@
 #pragma once
 
 #include <string>
-#include <vector>
+
+#include "vitpar/config/settings.h"
 
 namespace vitpar::config {
 
-// Runs `vitpar schedule` with the arguments that follow those words: writes the files that they
-// name and returns what to print. Throws an InputError for a wrong argument or an unwritable file.
-std::string schedule_command(const std::vector<std::string>& args);
+// Runs `vitpar schedule`: writes the files that the settings name and returns what to print. Throws
+// an InputError for a wrong setting or an unwritable file.
+std::string schedule_command(const Settings& settings);
 
 }  // namespace vitpar::config

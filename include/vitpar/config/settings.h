@@ -9,7 +9,8 @@
 
 namespace vitpar::config {
 
-enum class Program : uint8_t { gpt, vit };
+// The two trainers, and the subcommands of `vitpar` that take flags.
+enum class Program : uint8_t { gpt, vit, preprocess, inspect, schedule };
 
 // Where a setting's value came from.
 enum class Origin : uint8_t {

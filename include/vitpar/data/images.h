@@ -13,25 +13,35 @@
 
 namespace vitpar::data {
 
+// Of train images, as a function of the seed and the sample's number.
+enum class Augment : uint8_t {
+  none,
+  crop_flip,
+  full,  // a random resized crop, flips, colour jitter and RandAugment's operations
+};
+
 struct ImageOptions {
   // Exactly one of these three says where the images come from.
-  std::string folder;   // of IDX files
+  std::string folder;   // of class folders, or of IDX, CIFAR or .npy files
   bool mock = false;    // standard normal pixels, uniform labels; 224 x 224 x 3, 1000 classes
   bool shapes = false;  // generated shapes that a small ViT can learn; 28 x 28 x 1, 5 classes
 
-  // Unset ones come from the data, and one that contradicts the data is an error.
+  // Unset ones come from the data. Images of another size are resized and cropped to fit.
   std::optional<int64_t> height;
   std::optional<int64_t> width;
   std::optional<int64_t> depth;  // a third axis: volumes
   std::optional<int64_t> channels;
   std::optional<int64_t> classes;  // may exceed those that the labels use
 
-  // On the scale 0 to 1: one value, or one per channel. Empty: from a fixed sample of train images.
+  // One value, or one per channel: on the scale 0 to 1, or for an array of another type than bytes
+  // on its own. Empty: from a fixed sample of train images.
   std::vector<double> mean;
   std::vector<double> stddev;
 
   int64_t patch_size = 16;  // along every axis
   uint64_t seed = 1234;
+  Augment augment = Augment::none;
+  bool pinned = false;  // whether batches are made in pinned memory, for a GPU
 };
 
 struct ImageGeometry {
@@ -76,12 +86,27 @@ class ImageData {
     return read(split, first, count, {Span{0, geometry_.patch_count}});
   }
 
+  // The file, or the place in one, of a global sample.
+  std::string locate(Split split, int64_t sample) const;
+  int64_t label(Split split, int64_t sample) const;
+  // Of the folders, if the classes have those.
+  const std::vector<std::string>& class_names() const;
+  // Differs between sets that give other train samples, wherever they are. It covers a spread of
+  // the labels and the pixels.
+  uint64_t fingerprint() const;
+
  private:
+  int64_t item_of(Split split, int64_t sample) const;
+
+  ImageOptions options_;
   std::shared_ptr<const ImageSet> set_;
   ImageGeometry geometry_;
   std::vector<double> mean_;
   std::vector<double> stddev_;
-  uint64_t seed_;
 };
+
+// Reads every image of `options.folder`, and says what the set holds. Throws an InputError that
+// lists the unusable ones.
+std::string describe_images(const ImageOptions& options);
 
 }  // namespace vitpar::data

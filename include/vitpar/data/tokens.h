@@ -9,57 +9,69 @@
 #include <string>
 #include <vector>
 
-#include "vitpar/core/span.h"
 #include "vitpar/data/split.h"
+#include "vitpar/data/tokenizer.h"
 
 namespace vitpar::data {
 
 struct TokenOptions {
-  // One text file, or one prefix of Megatron-LM's .idx and .bin files. Empty with `mock`.
+  // As Megatron-LM's --data-path: "P", "P1 P2 ..." or "W1 P1 W2 P2 ...". Each path is a text, or
+  // the prefix of .idx and .bin files.
   std::vector<std::string> paths;
   std::string split = "969,30,1";
+  // In place of those two: such a list for each split that there is.
+  std::array<std::vector<std::string>, 3> split_paths;
+
   int64_t seq_length = 0;
   uint64_t seed = 1234;
-  // Ids are below this. Token files need it; text and mock tokens default to 256.
-  std::optional<int64_t> vocab_size;
-  // Uniform random ids in place of files.
-  bool mock = false;
+  // How many samples of each split will be read, over as many epochs as that takes. Default: one
+  // epoch. 0: none, and the split is left out.
+  std::array<std::optional<int64_t>, 3> samples;
+  // The train order depends on the length of the run. One that has been lengthened since it began
+  // gives its first length here, and so keeps its order.
+  std::optional<int64_t> planned_samples;
+
+  std::shared_ptr<const Tokenizer> tokenizer;  // without one, a text is read as bytes
+  std::optional<int64_t> vocab_size;  // default: the tokenizer's, or 256 for bytes and mock tokens
+  std::string cache_path;             // of the sample tables; default: beside the data
+  bool mock = false;                  // uniform random ids in place of files
 };
 
-class TokenFile;
-
-// Samples for a language model. Sample i of a pass covers the positions i * seq_length to
-// (i + 1) * seq_length of its split, both included; SampleOrder says when each comes.
-// Unusable input throws InputError. Copies share the files, and any thread may read.
+// Samples for a language model, in Megatron-LM's order. Unusable input throws InputError. Copies
+// share the files, and any thread may read.
 class TokenData {
  public:
-  explicit TokenData(TokenOptions options);
+  explicit TokenData(const TokenOptions& options);
 
-  int64_t vocab_size() const { return vocab_size_; }
+  int64_t vocab_size() const;
+  // Null if nothing says what the ids stand for.
+  std::shared_ptr<const Tokenizer> tokenizer() const;
 
-  // Whether the ids are the bytes of a text.
-  bool is_bytes() const { return is_bytes_; }
-
-  // Whether `options.split` asks for this split. It may still be too short for a sample.
-  bool has(Split split) const { return weights_.has(split); }
-
-  // The samples in one pass: 0 if the split is not asked for, or too short.
+  // The samples in one epoch of all the split's sources; 0 if there is no such split.
+  int64_t epoch_size(Split split) const;
+  // The samples that can be read: those asked for, but each only once from a valid or test split
+  // that has no weights.
   int64_t size(Split split) const;
 
-  // If size(split) is 0, throws an InputError that says why and what would work.
-  void require_samples(Split split) const;
-
-  // The global samples `first` to `first + count`, as int64 [count, seq_length + 1] on the CPU.
-  // The first seq_length columns are inputs and the last seq_length are their targets.
+  // The samples `first` to `first + count`, as int64 [count, seq_length + 1] on the CPU. The first
+  // seq_length columns are inputs and the last seq_length are their targets.
   at::Tensor read(Split split, int64_t first, int64_t count) const;
+  // Where a sample starts, as a user would look for it.
+  std::string locate(Split split, int64_t sample) const;
+
+  // Differs between data that give other train samples, wherever their files are. It covers every
+  // document's length and a spread of the ids.
+  uint64_t fingerprint() const;
 
  private:
-  TokenOptions options_;
-  SplitWeights weights_;
-  std::shared_ptr<const TokenFile> file_;  // null for mock tokens
-  std::array<Span, 3> positions_{};        // of each split in the file
-  int64_t vocab_size_;
-  bool is_bytes_ = false;
+  struct State;
+  std::shared_ptr<const State> state_;
 };
+
+// Reads all of a token file or a text, and says what it holds. Throws if an id is negative, or not
+// below `vocab_size`.
+std::string describe_tokens(const std::string& path,
+                            const std::shared_ptr<const Tokenizer>& tokenizer = {},
+                            std::optional<int64_t> vocab_size = {});
 
 }  // namespace vitpar::data

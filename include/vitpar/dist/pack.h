@@ -41,6 +41,9 @@ class Pack {
   // With `keep_whole` off, only this rank's stretch stays between `gather` and `release`. The
   // parameters then keep their shape and read as NaN.
   Pack(Tensors parameters, Group owners, bool keep_whole);
+  ~Pack();
+  Pack(const Pack&) = delete;
+  Pack& operator=(const Pack&) = delete;
 
   const Tensors& parameters() const { return parameters_; }
   const Packing& packing() const { return packing_; }

@@ -66,6 +66,9 @@ class WholeWeights {
   std::list<Gathered> blocks_;
 };
 
+// Whether several tensor ranks each hold the whole parameter.
+bool is_shared(const at::Tensor& parameter, const Mesh& mesh);
+
 // Gives every replica of the parameter the first's values.
 void take_first_replica(const at::Tensor& parameter, const Mesh& mesh);
 

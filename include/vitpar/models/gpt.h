@@ -50,6 +50,8 @@ class Gpt : public torch::nn::Module {
     }
   }
 
+  const GptOptions& options() const { return options_; }
+
   // The layout for a microbatch of sequences of this length.
   dist::SequenceLayout layout(int64_t tokens) const {
     return {scope_.mesh, {.tokens = tokens, .causal = true}};

@@ -20,6 +20,7 @@ struct StepRecord {
   bool skipped = false;
   int64_t consumed_samples = 0;
   double step_seconds = 0;
+  double data_seconds = 0;  // of those, waiting for batches
   double samples_per_second = 0;
   double tokens_per_second = 0;
   double tflops_per_rank = 0;

@@ -37,11 +37,12 @@ class Task {
   virtual const nn::Stages& stages() const = 0;
   virtual const models::Costs& costs() const = 0;
 
-  // The samples in one pass; 0 if there is no such split.
-  virtual int64_t size(data::Split split) const = 0;
+  // The samples in one epoch, and those of them that may be evaluated; 0 if there is no such split.
+  virtual int64_t epoch_size(data::Split split) const = 0;
+  virtual int64_t size(data::Split split) const { return epoch_size(split); }
   // The valid targets of these global samples, wherever they are held.
   virtual int64_t count_targets(data::Split split, Span samples) const = 0;
-  // On the host.
+  // On the host. Any thread may call these two.
   virtual Batch read(data::Split split, Span samples) const = 0;
   // One of this rank's stages. The first takes a batch's inputs.
   virtual at::Tensor forward(int stage, const at::Tensor& x, const ops::Microbatch& microbatch) = 0;

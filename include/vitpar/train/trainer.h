@@ -8,6 +8,7 @@
 #include "vitpar/optim/adamw.h"
 #include "vitpar/optim/lr_schedule.h"
 #include "vitpar/pipeline/plan.h"
+#include "vitpar/train/feed.h"
 #include "vitpar/train/report.h"
 #include "vitpar/train/task.h"
 
@@ -33,9 +34,12 @@ class Trainer {
   const pipeline::Plan& plan() const { return plan_; }
 
  private:
-  // Runs the executor's schedule on these samples, which are this rank's.
-  Sums run(pipeline::Executor& executor, data::Split split, Span samples, double scale = 1);
-  Span own_samples(Span samples) const;
+  // Runs the executor's schedule on the feed's microbatches from `first` on.
+  Sums run(pipeline::Executor& executor, Feed& feed, int64_t first, double scale = 1);
+  // This rank's microbatch `index` of these global samples; empty if it has run out.
+  Span microbatch_of(Span samples, int64_t index) const;
+  Span batch_of(int64_t iteration) const;
+  int data_workers() const;
 
   config::Settings settings_;
   config::Resolved resolved_;
@@ -44,6 +48,8 @@ class Trainer {
   optim::AdamW optimizer_;
   optim::LrSchedule schedule_;
   pipeline::Plan plan_;
+  Feed feed_;
+  data::Ahead<int64_t> target_counts_;  // by iteration
   int64_t iteration_ = 0;
   int64_t updates_ = 0;  // the iterations that were not skipped; the learning rate follows these
 };

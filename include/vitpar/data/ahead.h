@@ -1,0 +1,69 @@
+#pragma once
+
+#include <c10/core/thread_pool.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <future>
+#include <map>
+#include <memory>
+#include <optional>
+
+namespace vitpar::data {
+
+// Threads that run functions in the order given. With none, a function runs when its result is
+// asked for. The destructor waits for those that have begun, and drops the others.
+class Workers {
+ public:
+  explicit Workers(int count) {
+    if (count > 0) {
+      pool_.emplace(count);
+    }
+  }
+
+  template <typename Function>
+  auto start(Function function) {
+    if (!pool_) {
+      return std::async(std::launch::deferred, std::move(function));
+    }
+    const auto task =
+        std::make_shared<std::packaged_task<std::invoke_result_t<Function>()>>(std::move(function));
+    auto result = task->get_future();
+    pool_->run([task] { (*task)(); });
+    return result;
+  }
+
+ private:
+  std::optional<c10::ThreadPool> pool_;
+};
+
+// The values make(0), make(1) and so on up to `end`, each made by a worker before it is needed.
+// What `make` throws comes out of the `take` for that value.
+template <typename Value>
+class Ahead {
+ public:
+  Ahead(std::function<Value(int64_t)> make, int64_t end, int workers)
+      : make_(std::move(make)), end_(end), depth_(workers + 1), workers_(workers) {}
+
+  // Any order works, and an ascending one waits least.
+  Value take(int64_t index) {
+    for (int64_t next = index; next == index || next < std::min(index + depth_ + 1, end_); ++next) {
+      if (!started_.contains(next)) {
+        started_[next] = workers_.start([this, next] { return make_(next); });
+      }
+    }
+    auto result = std::move(started_.at(index));
+    started_.erase(started_.begin(), started_.upper_bound(index));
+    return result.get();
+  }
+
+ private:
+  std::function<Value(int64_t)> make_;
+  int64_t end_;
+  int64_t depth_;
+  std::map<int64_t, std::future<Value>> started_;
+  Workers workers_;  // last, so that its threads end first
+};
+
+}  // namespace vitpar::data

@@ -1,0 +1,124 @@
+#pragma once
+
+// Reading and writing files, with errors that name the file and the cause.
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+struct gzFile_s;
+
+namespace vitpar::data {
+
+// A regular file, mapped read-only, so that the ranks of a machine share one copy in memory.
+class MappedFile {
+ public:
+  explicit MappedFile(const std::string& path);
+  ~MappedFile();
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+
+  std::string_view bytes() const { return {static_cast<const char*>(address_), size_}; }
+
+ private:
+  void* address_ = nullptr;
+  size_t size_ = 0;
+};
+
+inline std::string read_file(const std::string& path) {
+  return std::string(MappedFile(path).bytes());
+}
+
+nlohmann::json parse_json(const std::string& path, std::string_view text);
+
+// What is in a folder, sorted, without hidden names such as .DS_Store and macOS's "._" twins.
+std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder);
+
+std::string lower_case(std::string text);
+
+// The bytes of a file or a pipe, gzipped or not.
+class GzipReader {
+ public:
+  explicit GzipReader(const std::string& path);
+
+  // The next `count` bytes, or fewer at the end. The result grows only as data arrives, so a false
+  // count cannot exhaust memory.
+  std::string read(int64_t count);
+  int64_t bytes_consumed() const;  // of the file itself
+
+ private:
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+};
+
+// A text, gzipped or not, without a byte-order mark and with every line end as "\n". A file that is
+// plainly not text is refused, since any bytes would train.
+class TextReader {
+ public:
+  explicit TextReader(const std::string& path) : path_(path), file_(path) {}
+
+  // Appends some more of it. Returns false, and appends nothing, at the end.
+  bool read(std::string& text);
+  std::string read_all();
+  int64_t bytes_consumed() const { return file_.bytes_consumed(); }
+
+ private:
+  std::string path_;
+  GzipReader file_;
+  bool started_ = false;
+  bool after_return_ = false;
+};
+
+template <typename T>
+std::string_view bytes_of(std::span<const T> values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+}
+
+// A file that appears under its name whole and on the disk, or not at all. Failures throw Error.
+class OutputFile {
+ public:
+  explicit OutputFile(std::filesystem::path path);
+  ~OutputFile();
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+
+  void write(std::string_view bytes);
+  void write_at(int64_t offset, std::string_view bytes);
+  void read_at(int64_t offset, std::span<char> bytes) const;
+  void commit();
+
+ private:
+  void check(bool succeeded) const;
+
+  std::filesystem::path path_;
+  std::string partial_;
+  int descriptor_ = -1;
+  int64_t size_ = 0;
+};
+
+void write_file(const std::filesystem::path& path, std::string_view bytes);
+
+// Makes the folder's entries last through a crash of the machine.
+void sync_folder(const std::filesystem::path& folder);
+
+// A lock on a file, which the kernel lifts when its process ends, however that happens.
+class FileLock {
+ public:
+  // Makes the file if need be, or throws Error.
+  explicit FileLock(const std::filesystem::path& path);
+  ~FileLock();
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+
+  enum class State : uint8_t { held, busy, unsupported };
+  State try_lock() const;
+
+ private:
+  int descriptor_;
+};
+
+}  // namespace vitpar::data

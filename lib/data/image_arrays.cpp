@@ -1,0 +1,224 @@
+// Sets that keep each split in one array: IDX files, CIFAR's binary batches and .npy files.
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "files.h"
+#include "image_set.h"
+#include "vitpar/core/error.h"
+
+namespace vitpar::data {
+namespace {
+
+constexpr int64_t kMostClasses = 1 << 24;
+
+at::Tensor as_byte_tensor(std::string bytes, at::IntArrayRef shape) {
+  const auto owner = std::make_shared<std::string>(std::move(bytes));
+  return at::from_blob(owner->data(), shape, [owner](void* /*data*/) {}, at::kByte);
+}
+
+// MNIST's format, gzipped or not.
+at::Tensor read_idx_array(const std::string& path) {
+  constexpr int kUnsignedByte = 8;
+  GzipReader reader(path);
+  const std::string magic = reader.read(4);  // 0, 0, type, axes
+  require(magic.size() == 4 && magic[0] == 0 && magic[1] == 0, path,
+          " is not an IDX file: it does not start with two zero bytes, a type and a rank");
+  require(magic[2] == kUnsignedByte, path, " has the IDX type code ", int{magic[2]},
+          "; only unsigned bytes, code ", kUnsignedByte, ", are read");
+  std::vector<int64_t> shape;
+  int64_t total = 1;
+  for (int axis = 0; axis < static_cast<uint8_t>(magic[3]); ++axis) {
+    const std::string big_endian = reader.read(4);
+    require(big_endian.size() == 4, path, " ends within its header");
+    int64_t size = 0;
+    for (const uint8_t byte : big_endian) {
+      size = (size << 8) | byte;
+    }
+    require(size > 0 && !__builtin_mul_overflow(total, size, &total), path,
+            " is empty or damaged: its axis ", axis, " has size ", size);
+    shape.push_back(size);
+  }
+  std::string values = reader.read(total);
+  require(std::ssize(values) == total, path, " is cut short: its header promises ", total,
+          " values, and it has ", values.size());
+  // Reading to the end also makes zlib verify the checksum.
+  require(reader.read(1).empty(), path, " has more than the ", total,
+          " values that its header promises");
+  return as_byte_tensor(std::move(values), shape);
+}
+
+// One spelling for a file's many names: "Train-images.idx3-ubyte.gz" is "-train-images-idx3-ubyte".
+std::string canonical_name(const std::filesystem::path& file) {
+  std::string name = "-" + lower_case(file.filename());
+  std::ranges::replace_if(name, [](char letter) { return letter == '.' || letter == '_'; }, '-');
+  return name.ends_with("-gz") ? name.substr(0, name.size() - 3) : name;
+}
+
+// The file with the images or the labels of a split. An unpacked file sorts before its gzipped
+// twin, and so wins.
+std::optional<std::string> find_array_file(const std::vector<std::filesystem::path>& files,
+                                           Split split, std::string_view kind) {
+  std::optional<std::string> found;
+  for (const auto& file : files) {
+    const std::string name = canonical_name(file);
+    const auto names_split = [&](const std::string& word) {
+      const std::string stem = concat('-', word, '-', kind);
+      return name.ends_with(stem + "-npy") ||
+             (name.ends_with("-ubyte") && name.find(stem + "-idx") != std::string::npos);
+    };
+    if (is_regular_file(file) && std::ranges::any_of(words_for(split), names_split)) {
+      found = found.value_or(file.string());
+      require(canonical_name(*found) == name, "both ", *found, " and ", file.string(), " hold ",
+              name_of(split), " ", kind, "; keep one set in a folder");
+    }
+  }
+  return found;
+}
+
+class ImageArrays final : public ImageSet {
+ public:
+  explicit ImageArrays(const ImageOptions& options) : options_(options) {
+    info_.name = options.folder;
+    const auto files = list_folder(options.folder);
+    for (const Split split : kSplits) {
+      const auto images = find_array_file(files, split, "images");
+      const auto labels = find_array_file(files, split, "labels");
+      if (images || labels) {
+        require(images && labels, options.folder, " has ", images ? *images : *labels,
+                " but no file of ", name_of(split), images ? " labels" : " images");
+        add(split, *images, read_array(*images), *labels, read_array(*labels));
+      }
+    }
+    if (is_empty()) {
+      add_cifar();
+    }
+    require(is_empty() || info_.sizes[0] > 0, options.folder, " has no file of train images");
+  }
+
+  bool is_empty() const { return info_.format.empty(); }
+
+  int64_t label(Split split, int64_t item) const override {
+    return parts_[index_of(split)].labels.const_data_ptr<int64_t>()[item];
+  }
+  Picture open(Split split, int64_t item) const override {
+    return picture_of_array(parts_[index_of(split)].images[item]);
+  }
+  std::string locate(Split split, int64_t item) const override {
+    return concat(parts_[index_of(split)].path, ", image ", item);
+  }
+
+ private:
+  struct Part {
+    std::string path;
+    at::Tensor images, labels;
+  };
+
+  at::Tensor read_array(const std::string& path) {
+    const bool is_npy = lower_case(path).ends_with(".npy");
+    info_.format = is_npy ? ".npy arrays" : "IDX files";
+    return is_npy ? map_npy(path) : read_idx_array(path);
+  }
+
+  // A record is the labels, of which the last is the finest, and then a plane for each colour.
+  void add_cifar() {
+    const std::filesystem::path folder = options_.folder;
+    const bool hundred = exists(folder / "train.bin");
+    if (!hundred && !exists(folder / "data_batch_1.bin")) {
+      return;
+    }
+    info_.format = hundred ? "CIFAR-100 batches" : "CIFAR-10 batches";
+    info_.classes = hundred ? 100 : 10;
+    const int64_t label_bytes = hundred ? 2 : 1;
+    const int64_t record = label_bytes + int64_t{3} * 32 * 32;
+    for (const Split split : {Split::train, Split::test}) {
+      const bool batches = !hundred && split == Split::train;
+      std::string bytes;
+      std::string path;
+      for (int batch = 1; batch <= (batches ? 5 : 1); ++batch) {
+        path = folder / (batches ? concat("data_batch_", batch, ".bin")
+                                 : concat(name_of(split), hundred ? "" : "_batch", ".bin"));
+        const MappedFile file(path);
+        require(!file.bytes().empty() && file.bytes().size() % record == 0, path,
+                " is cut short, or is not made of CIFAR's records of ", record, " bytes");
+        for (int64_t at = label_bytes - 1; at < std::ssize(file.bytes()); at += record) {
+          require(static_cast<uint8_t>(file.bytes()[at]) < info_.classes, path, ": record ",
+                  at / record, " has no valid label");
+        }
+        bytes += file.bytes();
+      }
+      const int64_t count = std::ssize(bytes) / record;
+      const auto records = as_byte_tensor(std::move(bytes), {count, record});
+      path = batches ? (folder / "data_batch_*.bin").string() : path;
+      add(split, path, records.slice(1, label_bytes).unflatten(1, {3, 32, 32}).movedim(1, -1), path,
+          records.select(1, label_bytes - 1));
+    }
+  }
+
+  void add(Split split, const std::string& path, const at::Tensor& array,
+           const std::string& labels_path, const at::Tensor& stored_labels) {
+    const auto [images, is_volume] = with_all_axes(path, array, options_);
+    require(stored_labels.dim() > 0 && stored_labels.numel() == stored_labels.size(0), labels_path,
+            " has the shape ", stored_labels.sizes(), "; labels are one class number per image");
+    require(images.size(0) == stored_labels.size(0), path, " has ", images.size(0), " images, but ",
+            labels_path, " has ", stored_labels.size(0), " labels");
+    const auto exact = stored_labels.flatten().to(at::kDouble);
+    const auto wrong = exact.ne(exact.clamp(0, kMostClasses - 1).round()).nonzero();
+    if (wrong.numel() > 0) {
+      const auto item = wrong[0].item<int64_t>();
+      throw InputError(concat(labels_path, ": label ", item, " is ", exact[item].item<double>(),
+                              ", which is no class number from 0 to ", kMostClasses - 1));
+    }
+    const auto extent = as_sides({images.size(1), images.size(2), images.size(3)}, is_volume);
+    const bool bounded = images.scalar_type() == at::kByte;
+    if (info_.extent.empty()) {
+      info_.extent = extent;
+      info_.channels = images.size(4);
+      info_.bounded = bounded;
+    }
+    require(extent == info_.extent && images.size(4) == info_.channels && bounded == info_.bounded,
+            "the images in ", path, " differ in size or type from the train images");
+    info_.classes = std::max(info_.classes, exact.max().item<int64_t>() + 1);
+    const size_t place = place_of(split);
+    info_.sizes[place] = images.size(0);
+    parts_[place] = {path, images, exact.to(at::kLong)};
+  }
+
+  ImageOptions options_;
+  std::array<Part, 3> parts_;
+};
+
+}  // namespace
+
+std::pair<at::Tensor, bool> with_all_axes(const std::string& path, at::Tensor array,
+                                          const ImageOptions& options) {
+  constexpr int64_t kMostUsualChannels = 4;
+  require(array.dim() >= 3 && array.dim() <= 5, path, " has ",
+          std::max<int64_t>(array.dim(), 1) - 1,
+          " axes for each image, where [(D,) H, W, (C)] is needed");
+  const auto shape = array.sizes().slice(1).vec();
+  const bool looks_channel_first =
+      shape.size() > 2 && shape[0] <= kMostUsualChannels && shape.back() > kMostUsualChannels;
+  require(!looks_channel_first || options.depth || options.channels == shape.back(), path,
+          " holds images of shape ", at::IntArrayRef(shape),
+          ", which may have their channels first; move those last, or give --img-d ", shape[0],
+          " if the first axis is a depth");
+  if (shape.size() == 2) {
+    return {array.unsqueeze(1).unsqueeze(-1), false};
+  }
+  const bool ends_in_channels =
+      options.channels ? options.channels == shape.back() : shape.back() <= kMostUsualChannels;
+  if (shape.size() == 3 && ends_in_channels && !options.depth) {
+    return {array.unsqueeze(1), false};
+  }
+  return {shape.size() == 3 ? array.unsqueeze(-1) : array, true};
+}
+
+std::unique_ptr<ImageSet> open_image_arrays(const ImageOptions& options) {
+  auto set = std::make_unique<ImageArrays>(options);
+  return set->is_empty() ? nullptr : std::move(set);
+}
+
+}  // namespace vitpar::data

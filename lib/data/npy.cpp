@@ -1,0 +1,76 @@
+#include <ATen/ops/from_blob.h>
+
+#include <charconv>
+#include <map>
+
+#include <cstring>
+#include "files.h"
+#include "picture.h"
+#include "vitpar/core/error.h"
+#include "vitpar/data/tokenizer.h"
+
+namespace vitpar::data {
+namespace {
+
+// The header is a Python dictionary: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
+std::string_view npy_value(const std::string& path, std::string_view header, std::string_view key) {
+  const size_t at = header.find(concat('\'', key, "':"));
+  require(at != std::string_view::npos, path, " is damaged: its header has no ", key);
+  header.remove_prefix(std::min(header.find_first_not_of(' ', at + key.size() + 3), header.size()));
+  return header.substr(0, header.find_first_of(header.starts_with('(') ? ")" : ",}"));
+}
+
+at::ScalarType npy_type(const std::string& path, std::string_view name) {
+  const std::map<std::string_view, at::ScalarType> types{
+      {"'|u1'", at::kByte},   {"'|i1'", at::kChar},  {"'<i2'", at::kShort}, {"'<u2'", at::kUInt16},
+      {"'<u4'", at::kUInt32}, {"'<i4'", at::kInt},   {"'<i8'", at::kLong},  {"'<f2'", at::kHalf},
+      {"'<f4'", at::kFloat},  {"'<f8'", at::kDouble}};
+  require(types.contains(name), path, " holds values of type ",
+          printable(std::string(name.substr(0, 20))),
+          "; save it as little-endian integers or floats, as with astype('<f4')");
+  return types.at(name);
+}
+
+}  // namespace
+
+at::Tensor map_npy(const std::string& path) {
+  const auto file = std::make_shared<MappedFile>(path);
+  std::string_view bytes = file->bytes();
+  require(bytes.starts_with("\x93NUMPY") && bytes.size() >= 12 && bytes[6] >= 1 && bytes[6] <= 3,
+          path, " is not a .npy file of version 1 to 3");
+  const size_t length_bytes = bytes[6] == 1 ? 2 : 4;
+  uint32_t length = 0;
+  std::memcpy(&length, &bytes[8], length_bytes);
+  const size_t start = 8 + length_bytes + length;
+  require(start <= bytes.size() && start % 8 == 0, path, " is cut short or damaged in its header");
+  const std::string_view header = bytes.substr(8 + length_bytes, length);
+  bytes.remove_prefix(start);
+
+  const auto type = npy_type(path, npy_value(path, header, "descr"));
+  const auto order = npy_value(path, header, "fortran_order");
+  std::string_view sizes = npy_value(path, header, "shape");
+  require((order == "True" || order == "False") && sizes.starts_with('('), path,
+          " is damaged in its header");
+  std::vector<int64_t> shape;
+  auto total = static_cast<int64_t>(c10::elementSize(type));
+  for (size_t at = 0; (at = sizes.find_first_not_of("(, L")) != std::string_view::npos;) {
+    int64_t size = 0;
+    const auto* end = std::from_chars(&sizes[at], sizes.data() + sizes.size(), size).ptr;
+    require(size > 0 && !__builtin_mul_overflow(total, size, &total), path,
+            " is empty or damaged: its axis ", shape.size(), " has no usable size");
+    shape.push_back(size);
+    sizes.remove_prefix(end - sizes.data());
+  }
+  require(total == std::ssize(bytes), path, " is cut short or damaged: the shape ",
+          at::IntArrayRef(shape), " takes ", total, " bytes, and it has ", bytes.size());
+
+  std::vector<int64_t> strides(shape.size());
+  for (int64_t i = 0, stride = 1; i < std::ssize(shape); ++i) {
+    const int64_t axis = order == "True" ? i : std::ssize(shape) - 1 - i;
+    strides[axis] = std::exchange(stride, stride * shape[axis]);
+  }
+  return at::from_blob(
+      const_cast<char*>(bytes.data()), shape, strides, [file](void* /*data*/) {}, type);
+}
+
+}  // namespace vitpar::data

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <array>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace vitpar::data {
+
+using Extent = std::array<int64_t, 3>;  // depth, height and width; a flat image has the depth 1
+
+// An image or a volume, of which only the pixels that are asked for are read or made.
+struct Picture {
+  Extent extent{};
+  int64_t channels = 0;
+  // Writes `length` pixels from `x` on in the row z * height + y, channel last.
+  std::function<void(int64_t row, int64_t x, int64_t length, float* out)> read;
+
+  int64_t rows() const { return extent[0] * extent[1]; }
+  int64_t row_values() const { return extent[2] * channels; }
+  std::vector<float> all_values() const;
+};
+
+// pixels: [depth, height, width, channels] of any strides, which are multiplied by `scale`.
+Picture picture_of(const at::Tensor& pixels, float scale);
+Picture picture_of(std::vector<float> values, const Extent& extent, int64_t channels);
+
+// A part of a picture, in pixels.
+struct Box {
+  std::array<double, 3> begin{};
+  std::array<double, 3> size{};
+};
+
+// The box at another size, by a triangle filter that widens where it shrinks, as Pillow's does.
+Picture resample(const Picture& picture, const Box& box, const Extent& extent);
+
+// The largest central part with the proportions of `extent`, at that size.
+Picture fit(const Picture& picture, const Extent& extent);
+
+// ITU-R BT.601.
+inline float luminance(const float* rgb) {
+  return 0.299F * rgb[0] + 0.587F * rgb[1] + 0.114F * rgb[2];
+}
+
+// A JPEG or a PNG, whatever its name, on the scale 0 to 1 and over white where it is transparent.
+// `channels` is 1, 3, or 0 for as many of those as the file has.
+Picture decode_image(const std::string& path, int64_t channels);
+
+// A memory-mapped .npy file.
+at::Tensor map_npy(const std::string& path);
+
+}  // namespace vitpar::data

@@ -1,0 +1,12 @@
+#pragma once
+
+// The subcommands of `vitpar`. Each prints its result, or throws.
+
+#include "vitpar/config/settings.h"
+
+namespace vitpar::train {
+
+void preprocess_command(const config::Settings& settings);
+void inspect_command(config::Settings settings);
+
+}  // namespace vitpar::train

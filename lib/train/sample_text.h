@@ -1,0 +1,32 @@
+#pragma once
+
+#include "vitpar/data/tokenizer.h"
+#include "vitpar/models/generate.h"
+
+namespace vitpar::train {
+
+// A prompt with no tokens of its own, such as white space to SentencePiece, starts a document.
+inline std::vector<int64_t> encode_prompt(const data::Tokenizer& tokenizer,
+                                          const std::string& prompt, int64_t vocab_size) {
+  data::Tokenizer::Ids ids = tokenizer.info().prefix;
+  tokenizer.append(prompt, ids);
+  if (ids.empty()) {
+    ids.push_back(static_cast<int32_t>(tokenizer.info().eod.value_or(0)));
+  }
+  require(std::ranges::max(ids) < vocab_size, "the prompt has the token ", std::ranges::max(ids),
+          ", which is not below the vocabulary size ", vocab_size);
+  return {ids.begin(), ids.end()};
+}
+
+// The prompt and what the model adds to it. A young model emits any byte, so it is made printable.
+inline std::string continue_text(const models::Gpt& model, const data::Tokenizer& tokenizer,
+                                 const std::string& prompt,
+                                 const models::GenerateOptions& options) {
+  auto ids = encode_prompt(tokenizer, prompt, model.options().vocab_size);
+  const size_t known = tokenizer.decode(ids).size();
+  std::ranges::copy(models::generate(model, ids, options), std::back_inserter(ids));
+  const std::string text = tokenizer.decode(ids);
+  return data::printable(prompt + text.substr(std::min(known, text.size())));
+}
+
+}  // namespace vitpar::train
