@@ -32,13 +32,13 @@ std::string divisors_of(int64_t value) {
 namespace {
 
 void required_options_are_set(Check& c) {
-  const std::vector<std::vector<std::string_view>> needs{{"num-layers"},
-                                                         {"hidden-size"},
-                                                         {"num-attention-heads"},
-                                                         {"seq-length"},
-                                                         {"lr"},
-                                                         {"global-batch-size", "micro-batch-size"},
-                                                         {"train-iters", "train-samples"}};
+  std::vector<std::vector<std::string_view>> needs{
+      {"num-layers"}, {"hidden-size"}, {"num-attention-heads"}, {"seq-length"}};
+  if (!c.settings.skip_train) {
+    needs.insert(
+        needs.end(),
+        {{"lr"}, {"global-batch-size", "micro-batch-size"}, {"train-iters", "train-samples"}});
+  }
   std::vector<std::string> missing;
   for (const auto& need : needs) {
     if (option_named(need.front()).is_for(c.settings.program) &&
@@ -94,6 +94,22 @@ void alternatives_exclude_each_other(Check& c) {
     }
     if (chosen.size() > 1) {
       c.fail("{} exclude each other; give only one", fmt::join(chosen, " and "));
+    }
+  }
+}
+
+void saving_has_a_folder(Check& c) {
+  for (const std::string_view name : {"save-interval", "extra-save-iters", "keep-last"}) {
+    if (option_named(name).is_from_user(c.settings) && !c.settings.save) {
+      c.fail("{} saves nothing without --save DIR", c.flag(name));
+    }
+  }
+}
+
+void weights_have_a_source(Check& c) {
+  for (const std::string_view name : {"finetune", "skip-train"}) {
+    if (c.is_set(name) && !c.settings.load && !c.settings.pretrained_checkpoint) {
+      c.fail("{} needs --load DIR or --pretrained-checkpoint DIR", c.flag(name));
     }
   }
 }
@@ -248,6 +264,8 @@ constexpr std::array kRules{
     images_have_one_folder,
     tokenizer_files_have_a_type,
     alternatives_exclude_each_other,
+    saving_has_a_folder,
+    weights_have_a_source,
     nccl_has_a_gpu,
     heads_divide_hidden_size,
     query_groups_divide_heads,

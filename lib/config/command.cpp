@@ -84,7 +84,7 @@ std::vector<std::string> fold(Program program, const std::vector<std::string>& a
     const Option* option = flag.starts_with("--") ? find_option(flag.substr(2)) : nullptr;
     const bool known = option != nullptr && option->is_for(program);
     if (known && option->is_switch()) {
-      folded.push_back(word);
+      folded.push_back("--" + option->name + word.substr(flag.size()));
       continue;
     }
     std::vector<std::string> values;
@@ -156,7 +156,7 @@ Command parse(Program program, const std::vector<std::string>& args) {
     const Option& option = option_named(flag.key());
     collect_problem(problems, [&] {
       option.assign(settings, option.is_list() ? unfold(flag.value()) : std::vector{flag.value()});
-      settings.origins[option.name] = Origin::flag;
+      settings.origins[option.name] = {};
     });
   }
   if (settings.list_presets) {

@@ -68,7 +68,7 @@ void check_scalar(const Option& option, const std::string& word) {
   require(!word.empty(), "--", option.name, " is empty; give it a value or leave it out");
 }
 
-bool is_within(const Values& values, double number) {
+bool is_within(const Accepted& values, double number) {
   return (values.excludes_low ? number > values.low : number >= values.low) &&
          (values.excludes_high ? number < values.high : number <= values.high);
 }
@@ -148,16 +148,20 @@ void Option::validate(const Settings& settings) const {
       member);
 }
 
-std::string Option::value(const Settings& settings) const {
+std::vector<std::string> Option::words(const Settings& settings) const {
   return std::visit(
       [&]<typename T>(T Settings::* field) {
-        std::vector<std::string> words;
+        std::vector<std::string> all;
         for (const auto& scalar : scalars(settings.*field)) {
-          words.push_back(fmt::format("{}", ScalarOf<T>(scalar)));  // not vector<bool>'s proxy
+          all.push_back(fmt::format("{}", ScalarOf<T>(scalar)));  // not vector<bool>'s proxy
         }
-        return fmt::format("{}", fmt::join(words, " "));
+        return all;
       },
       member);
+}
+
+std::string Option::value(const Settings& settings) const {
+  return fmt::format("{}", fmt::join(words(settings), " "));
 }
 
 bool Option::has_default_value(const Settings& settings) const {
@@ -170,9 +174,9 @@ bool Option::is_set(const Settings& settings) const {
          (settings.origins.contains(name) && !is_switch() && !value(settings).empty());
 }
 
-bool Option::is_from_preset(const Settings& settings) const {
-  const auto origin = settings.origins.find(name);
-  return origin != settings.origins.end() && origin->second != Origin::flag;
+Origin Option::origin(const Settings& settings) const {
+  const auto found = settings.origins.find(name);
+  return found == settings.origins.end() ? Origin{} : found->second;
 }
 
 }  // namespace vitpar::config

@@ -91,14 +91,14 @@ void apply_preset(std::string_view name, Settings& settings) {
       option.assign(settings, entry.second.IsSequence()
                                   ? entry.second.as<std::vector<std::string>>()
                                   : std::vector{entry.second.Scalar()});
-      settings.origins[option.name] = Origin::preset;
+      settings.origins[option.name] = {Origin::preset};
     }
   }
   // The warm-up gives way too, in `resolve`, which knows how long the run is.
   if (option_named("min-lr").is_from_preset(settings) && settings.lr &&
       settings.min_lr > *settings.lr) {
     settings.min_lr = *settings.lr / 10;
-    settings.origins["min-lr"] = Origin::adapted_preset;
+    settings.origins["min-lr"] = {Origin::adapted_preset};
   }
 }
 

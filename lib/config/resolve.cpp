@@ -34,8 +34,8 @@ void derive_layout(const Settings& s, Resolved& r) {
   r.data_parallel_size = r.world_size % replica == 0 ? r.world_size / replica : 1;
   r.replicas = r.data_parallel_size * r.ring_size * s.ulysses_size;
   r.zero_stage = static_cast<int>(s.zero_stage.value_or(s.use_distributed_optimizer ? 1 : 0));
-  r.global_batch_size =
-      s.global_batch_size.value_or(s.micro_batch_size.value_or(0) * r.data_parallel_size);
+  r.global_batch_size = s.global_batch_size.value_or(
+      s.micro_batch_size.value_or(s.skip_train ? 8 : 0) * r.data_parallel_size);
   const int64_t per_rank = r.global_batch_size / r.data_parallel_size;
   r.micro_batch_size = s.micro_batch_size.value_or(per_rank);
   r.microbatches = s.micro_batch_size ? per_rank / *s.micro_batch_size : 1;
@@ -110,12 +110,25 @@ Resolved derive(const Settings& settings, int world_size) {
   derive_schedule(settings, resolved);
 
   if (const auto origin = settings.origins.find("min-lr");
-      origin != settings.origins.end() && origin->second == Origin::adapted_preset) {
+      origin != settings.origins.end() && origin->second.kind == Origin::adapted_preset) {
     resolved.notes.push_back(
         fmt::format("the preset's --min-lr is above --lr; it is cut to {:g}", settings.min_lr));
   }
   std::ranges::move(idle_settings(settings, resolved), std::back_inserter(resolved.notes));
   return resolved;
+}
+
+Settings pinned(Settings settings, const Resolved& resolved) {
+  const auto pin = [](std::optional<int64_t>& option, int64_t value) {
+    option = value > 0 ? value : option;
+  };
+  pin(settings.ffn_hidden_size, resolved.ffn_hidden_size);
+  pin(settings.num_query_groups, resolved.num_query_groups);
+  pin(settings.max_position_embeddings, resolved.max_position_embeddings);
+  pin(settings.global_batch_size, resolved.global_batch_size);
+  pin(settings.micro_batch_size, resolved.micro_batch_size);
+  settings.embedding_dropout = resolved.embedding_dropout;
+  return settings;
 }
 
 Resolved resolve(const Settings& settings, int world_size) {

@@ -24,8 +24,11 @@ struct Check {
   // Such as "--hidden-size 128 (from the preset)".
   std::string flag(std::string_view name) const {
     const Option& option = option_named(name);
+    const Origin origin = option.origin(settings);
+    const char* source = origin.kind == Origin::checkpoint ? "the checkpoint" : "the preset";
+    const std::string from = origin.kind == Origin::user ? origin.place : concat("from ", source);
     return fmt::format("--{}{}{}", name, option.is_switch() ? "" : " " + option.value(settings),
-                       option.is_from_preset(settings) ? " (from the preset)" : "");
+                       from.empty() ? "" : " (" + from + ")");
   }
 
   template <typename... Args>

@@ -19,8 +19,15 @@ const std::vector<ProgramInfo>& all_programs() {
        "Turns JSON Lines or texts into Megatron-LM's token files.",
        "--input FILE... --output-prefix P --tokenizer-type T [FLAG...]",
        "--input books.jsonl.gz --output-prefix books --tokenizer-type Byte --append-eod"},
-      {Program::inspect, "vitpar inspect", "Describes and verifies token files or a set of images.",
+      {Program::inspect, "vitpar inspect",
+       "Describes and verifies token files, images or a checkpoint.",
        "PATH [--iteration N] [the run's flags...]", "my.txt --preset gpt-tiny --iteration 1234"},
+      {Program::convert, "vitpar convert", "Converts between checkpoints and Hugging Face models.",
+       "--input DIR --output DIR --to hf|safetensors|vitpar",
+       "--input my-run --output my-model --to hf"},
+      {Program::generate, "vitpar generate", "Samples text from a GPT's checkpoint.",
+       "--load DIR --prompt TEXT [FLAG...]",
+       "--load my-run --prompt \"Once upon a time\" --top-k 40"},
       {Program::schedule, "vitpar schedule", "Plans, simulates and draws a pipeline schedule.",
        "--kind KIND --stages P --microbatches M [FLAG...]",
        "--kind zb-v --stages 4 --microbatches 8 --comm 0.1 --svg zb-v.svg"},
@@ -46,6 +53,8 @@ const std::vector<Option>& all_options() {
     const unsigned both = gpt | vit;
     const unsigned preprocess = bit(Program::preprocess);
     const unsigned inspect = bit(Program::inspect);
+    const unsigned convert = bit(Program::convert);
+    const unsigned generate = bit(Program::generate);
     const unsigned schedule = bit(Program::schedule);
     std::vector<Option> options;
     std::string_view topic;
@@ -62,7 +71,12 @@ const std::vector<Option>& all_options() {
 }
 
 const Option* find_option(std::string_view name) {
-  const auto found = std::ranges::find(all_options(), name, &Option::name);
+  // Megatron-LM spells two flags with one underscore.
+  std::string dashed(name);
+  if (const size_t at = name.find("opt_param"); at != std::string_view::npos) {
+    dashed[at + 3] = '-';
+  }
+  const auto found = std::ranges::find(all_options(), dashed, &Option::name);
   return found == all_options().end() ? nullptr : &*found;
 }
 
@@ -84,6 +98,7 @@ const std::vector<std::vector<std::string_view>>& alternatives() {
       {"lr-decay-iters", "lr-decay-samples"},
       {"bf16", "fp16", "fp64"},
       {"ring-size", "context-parallel-size"},
+      {"override-opt-param-scheduler", "use-checkpoint-opt-param-scheduler"},
   };
   return kGroups;
 }

@@ -16,7 +16,7 @@
 namespace vitpar::config {
 
 // The values that an option accepts.
-struct Values {
+struct Accepted {
   static constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
   double low = -kUnbounded;
@@ -26,10 +26,10 @@ struct Values {
   std::vector<std::string_view> choices;
   std::string_view placeholder;  // stands for free text in --help
 
-  Values up_to(double limit) const {
+  Accepted up_to(double limit) const {
     return {.low = low, .high = limit, .excludes_low = excludes_low};
   }
-  Values below(double limit) const {
+  Accepted below(double limit) const {
     return {.low = low, .high = limit, .excludes_low = excludes_low, .excludes_high = true};
   }
 };
@@ -38,14 +38,16 @@ struct Values {
 // overflow.
 inline constexpr int64_t kLargestSize = std::numeric_limits<int32_t>::max();
 
-inline Values at_least(double low) { return {.low = low}; }
-inline Values above(double low) { return {.low = low, .excludes_low = true}; }
-inline Values between(double low, double high) { return {.low = low, .high = high}; }
-inline Values one_of(std::vector<std::string_view> words) { return {.choices = std::move(words)}; }
-inline Values text(std::string_view placeholder) { return {.placeholder = placeholder}; }
+inline Accepted at_least(double low) { return {.low = low}; }
+inline Accepted above(double low) { return {.low = low, .excludes_low = true}; }
+inline Accepted between(double low, double high) { return {.low = low, .high = high}; }
+inline Accepted one_of(std::vector<std::string_view> words) {
+  return {.choices = std::move(words)};
+}
+inline Accepted text(std::string_view placeholder) { return {.placeholder = placeholder}; }
 
-inline Values schedule_kinds() {
-  Values kinds;
+inline Accepted schedule_kinds() {
+  Accepted kinds;
   for (const schedule::Kind kind : schedule::all_kinds) {
     kinds.choices.push_back(schedule::name_of(kind));
   }
@@ -75,10 +77,11 @@ struct Option {
   std::string name;  // with dashes, such as "num-layers"
   std::string_view topic;
   unsigned programs = 0;  // a bit for each
-  Values values;
+  Accepted values;
   std::string_view help;
   MemberOf<bool, int64_t, double, std::string, std::optional<int64_t>, std::optional<double>,
-           std::optional<std::string>, std::vector<double>, std::vector<std::string>>
+           std::optional<std::string>, std::vector<int64_t>, std::vector<double>,
+           std::vector<std::string>>
       member;
 
   bool is_listed_for(Program program) const {
@@ -100,13 +103,18 @@ struct Option {
   void assign(Settings& settings, const std::vector<std::string>& words) const;
   void validate(const Settings& settings) const;
 
+  std::vector<std::string> words(const Settings& settings) const;
   std::string value(const Settings& settings) const;  // as one would type it; empty if unset
   bool has_default_value(const Settings& settings) const;
   // Whether anybody chose a value. A switch that was turned off does not count.
   bool is_set(const Settings& settings) const;
-  bool is_from_preset(const Settings& settings) const;
+  Origin origin(const Settings& settings) const;
+  bool is_from_preset(const Settings& settings) const {
+    return origin(settings).kind == Origin::preset ||
+           origin(settings).kind == Origin::adapted_preset;
+  }
   bool is_from_user(const Settings& settings) const {
-    return is_set(settings) && !is_from_preset(settings);
+    return is_set(settings) && origin(settings).kind == Origin::user;
   }
 };
 

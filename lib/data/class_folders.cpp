@@ -7,6 +7,7 @@
 #include "image_set.h"
 #include "vitpar/core/error.h"
 #include "vitpar/data/order.h"
+#include "vitpar/ops/softmax_shard.h"
 
 namespace vitpar::data {
 namespace {
@@ -29,6 +30,21 @@ bool is_npy_file(const std::string& path) { return lower_case(path).ends_with(".
 
 class ClassFolders final : public ImageSet {
  public:
+  ClassFolders(const ImageOptions& options, const std::vector<std::string>& classes)
+      : options_(options) {
+    info_ = {.name = options.folder, .class_names = classes};
+    auto& samples = samples_[index_of(Split::valid)];
+    add_files(samples, options.folder, 0, 0);
+    require(!samples.empty(), options.folder, " has no JPEG, PNG or .npy file");
+    for (auto& [path, label] : samples) {
+      const auto known =
+          std::ranges::find(classes, std::filesystem::path(path).parent_path().filename().string());
+      label = known == classes.end() ? ops::kIgnoreTarget : known - classes.begin();
+    }
+    info_.sizes[index_of(Split::valid)] = std::ssize(samples);
+    find_geometry();
+  }
+
   explicit ClassFolders(const ImageOptions& options) : options_(options) {
     info_.name = options.folder;
     const auto entries = list_folder(options.folder);
@@ -66,7 +82,7 @@ class ClassFolders final : public ImageSet {
     const auto [array, is_volume] = with_all_axes(path, map_npy(path).unsqueeze(0), options_);
     require(is_volume == (info_.extent.size() == 3) && array.size(4) == info_.channels &&
                 (array.scalar_type() == at::kByte) == info_.bounded,
-            path, " differs in its axes, channels or type from ", locate(Split::train, 0));
+            path, " differs in its axes, channels or type from ", first_path());
     return picture_of_array(array[0]);
   }
 
@@ -110,7 +126,7 @@ class ClassFolders final : public ImageSet {
     for (const auto& entry : list_folder(folder)) {
       // The name decides first, because a million calls of stat would take minutes on a cluster.
       if (is_sample_file(entry)) {
-        const auto& first = samples_[0].empty() ? entry.native() : samples_[0][0].path;
+        const auto& first = samples_[0].empty() && samples.empty() ? entry.native() : first_path();
         require(is_npy_file(entry) == is_npy_file(first),
                 "a set holds either .npy files or images, ", "but this one has ", first, " and ",
                 entry.native());
@@ -121,8 +137,11 @@ class ClassFolders final : public ImageSet {
     }
   }
 
+  const std::vector<Sample>& first_part() const { return samples_[samples_[0].empty() ? 1 : 0]; }
+  const std::string& first_path() const { return first_part()[0].path; }
+
   void find_geometry() {
-    const std::string& first = samples_[0][0].path;
+    const std::string& first = first_path();
     if (is_npy_file(first)) {
       const auto [array, is_volume] = with_all_axes(first, map_npy(first).unsqueeze(0), options_);
       info_.format = ".npy files in class folders";
@@ -132,11 +151,11 @@ class ClassFolders final : public ImageSet {
       return;
     }
     info_.format = "images in class folders";
-    const SampleOrder order(info_.sizes[0], 0, Split::train);
+    const SampleOrder order(std::ssize(first_part()), 0, Split::train);
     std::set<Extent> extents;
     int64_t channels = 1;
-    for (int64_t i = 0; i < std::min(info_.sizes[0], kImagesToSize); ++i) {
-      const Picture picture = decode_image(locate(Split::train, order(i)), 0);
+    for (int64_t i = 0; i < std::min(std::ssize(first_part()), kImagesToSize); ++i) {
+      const Picture picture = decode_image(first_part()[order(i)].path, 0);
       extents.insert(picture.extent);
       channels = std::max(channels, picture.channels);
     }
@@ -154,7 +173,11 @@ class ClassFolders final : public ImageSet {
 
 std::unique_ptr<ImageSet> open_class_folders(const ImageOptions& options) {
   auto set = std::make_unique<ClassFolders>(options);
-  return set->info().sizes[0] > 0 ? std::move(set) : nullptr;
+  if (set->info().sizes[0] > 0) {
+    return set;
+  }
+  return options.known_classes ? std::make_unique<ClassFolders>(options, *options.known_classes)
+                               : nullptr;
 }
 
 }  // namespace vitpar::data

@@ -95,7 +95,8 @@ class ImageArrays final : public ImageSet {
     if (is_empty()) {
       add_cifar();
     }
-    require(is_empty() || info_.sizes[0] > 0, options.folder, " has no file of train images");
+    require(is_empty() || info_.sizes[0] > 0 || options.known_classes, options.folder,
+            " has no file of train images");
   }
 
   bool is_empty() const { return info_.format.empty(); }

@@ -159,7 +159,7 @@ ImageData::ImageData(const ImageOptions& options)
       geometry_(resolve_geometry(set_->info(), options)) {
   PixelMoments moments{std::vector<double>(geometry_.channels, 0),
                        std::vector<double>(geometry_.channels, 1)};
-  if (!options.mock && (options.mean.empty() || options.stddev.empty())) {
+  if (!options.mock && size(Split::train) > 0 && (options.mean.empty() || options.stddev.empty())) {
     moments = measure_pixels(*set_);
   }
   mean_ = per_channel("--data-mean", options.mean, moments.mean, set_->info().bounded);
@@ -186,6 +186,9 @@ const std::vector<std::string>& ImageData::class_names() const { return set_->in
 
 uint64_t ImageData::fingerprint() const {
   const int64_t count = size(Split::train);
+  if (count == 0) {
+    return 0;
+  }
   const SampleOrder spread(count, 0, Split::train);
   uint64_t hash = scramble(count);
   for (int64_t i = 0; i < 1024; ++i) {

@@ -92,6 +92,17 @@ c10::intrusive_ptr<c10d::Store> meet_at_master(Job& job, const JobOptions& optio
 
 }  // namespace
 
+std::string name_ranks(const std::vector<int>& ascending) {
+  std::vector<std::string> runs;
+  for (size_t first = 0, last = 0; first < ascending.size(); first = ++last) {
+    while (last + 1 < ascending.size() && ascending[last + 1] == ascending[last] + 1) {
+      ++last;
+    }
+    runs.push_back(concat(ascending[first], last > first ? concat(" to ", ascending[last]) : ""));
+  }
+  return (ascending.size() == 1 ? "rank " : "ranks ") + c10::Join(", ", runs);
+}
+
 std::optional<std::string> launcher_variable() {
   for (const char* name :
        {"WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {

@@ -36,7 +36,8 @@ bool has_nccl() { return true; }
 
 c10::intrusive_ptr<c10d::Backend> connect_nccl(const Connection& connection) {
   auto options = c10d::ProcessGroupNCCL::Options::create();
-  options->timeout = connection.timeout;
+  // LibTorch aborts at this deadline. The margin lets a program report the stall first.
+  options->timeout = connection.timeout + std::chrono::seconds(20);
   options->group_name = connection.name;
   options->global_ranks_in_group.assign(connection.world_ranks.begin(),
                                         connection.world_ranks.end());

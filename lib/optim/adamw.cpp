@@ -20,17 +20,19 @@ AdamW::AdamW(const NamedParameters& parameters, const dist::Mesh& mesh, const Ad
     const auto pack = bucket.pack ? bucket.pack
                                   : std::make_shared<dist::Pack>(bucket.parameters(), bucket.shards,
                                                                  /*keep_whole=*/true);
-    Weights weights{
-        pack, widen(pack->own()), {{.weight_decay = options.weight_decay}, {.weight_decay = 0}}};
-    const auto first_moments = at::zeros_like(weights.master);
-    const auto second_moments = at::zeros_like(weights.master);
+    const auto master = widen(pack->own());
+    Weights weights{pack,
+                    master,
+                    at::zeros_like(master),
+                    at::zeros_like(master),
+                    {{.weight_decay = options.weight_decay}, {.weight_decay = 0}}};
     for (const Slot& slot : bucket.slots) {
       if (!bucket.packing.own_part(slot.place).empty()) {
         Cohort& cohort = weights.cohorts[slot.parameter.dim() > 1 ? 0 : 1];
         cohort.weights.push_back(bucket.own_part(slot, weights.master));
         cohort.grads.push_back(bucket.own_part(slot, bucket.gradient));
-        cohort.first_moments.push_back(bucket.own_part(slot, first_moments));
-        cohort.second_moments.push_back(bucket.own_part(slot, second_moments));
+        cohort.first_moments.push_back(bucket.own_part(slot, weights.first_moments));
+        cohort.second_moments.push_back(bucket.own_part(slot, weights.second_moments));
         cohort.steps.push_back(step_count_);
       }
     }
@@ -69,7 +71,7 @@ StepResult AdamW::step(const at::Tensor& loss, std::optional<int64_t> count) {
   if (result.skipped) {
     return result;
   }
-  step_count_.add_(1);
+  step_count_.fill_(++steps_);
   for (size_t i = 0; i < weights_.size(); ++i) {
     const Bucket& bucket = buckets()[i];
     Weights& weights = weights_[i];
@@ -81,43 +83,94 @@ StepResult AdamW::step(const at::Tensor& loss, std::optional<int64_t> count) {
                         cohort.weight_decay, options_.epsilon, /*amsgrad=*/false,
                         /*maximize=*/false);
     }
-    weights.pack->own().copy_(weights.master);
-    // While the next buckets are updated. Sharded weights are gathered when they are used.
-    if (!bucket.pack && bucket.shards.size() > 1) {
-      weights.pack->gather();
-    }
+    start_publishing(i);  // while the next buckets are updated
   }
+  finish_publishing();
+  return result;
+}
+
+void AdamW::start_publishing(size_t bucket) {
+  const Weights& weights = weights_[bucket];
+  weights.pack->own().copy_(weights.master);
+  // Sharded weights are gathered when they are used.
+  if (!buckets()[bucket].pack && buckets()[bucket].shards.size() > 1) {
+    weights.pack->gather();
+  }
+}
+
+void AdamW::finish_publishing() {
   for (size_t i = 0; i < weights_.size(); ++i) {
     if (!buckets()[i].pack) {
       weights_[i].pack->wait();
     }
   }
-  return result;
+}
+
+void AdamW::add_parts(size_t bucket, Span stretch, std::vector<Part>& parts) const {
+  const dist::Packing& packing = buckets()[bucket].packing;
+  const Weights& weights = weights_[bucket];
+  for (const Slot& slot : buckets()[bucket].slots) {
+    const auto& parameter = slot.parameter;
+    const int64_t width =
+        parameter.dim() < 2 ? 1 : c10::multiply_integers(parameter.sizes().slice(1));
+    for (const auto& [record, rows] : dist::pieces(slot.name, parameter)) {
+      const Span box = Span{rows.begin * width, rows.end * width}.shifted(
+          packing.places[slot.place].begin - packing.own.begin);
+      if (const Span held = intersect(box, stretch); !held.empty()) {
+        const auto of = [&](const at::Tensor& own) { return narrow(own, 0, held); };
+        parts.push_back({record, held.shifted(-box.begin), of(weights.master),
+                         of(buckets()[bucket].gradient), of(weights.first_moments),
+                         of(weights.second_moments)});
+      }
+    }
+  }
 }
 
 std::vector<Part> AdamW::parts() const {
   std::vector<Part> found;
   for (size_t i = 0; i < weights_.size(); ++i) {
+    add_parts(i, {0, buckets()[i].packing.own.size()}, found);
+  }
+  return found;
+}
+
+std::vector<Part> AdamW::parts_to_save() {
+  const at::NoGradGuard no_grad;
+  std::vector<Part> found;
+  for (size_t i = 0; i < weights_.size(); ++i) {
     const Bucket& bucket = buckets()[i];
-    const Span own = bucket.packing.own;
-    for (const Slot& slot : bucket.slots) {
-      const auto& parameter = slot.parameter;
-      const int64_t width =
-          parameter.dim() < 2 ? 1 : c10::multiply_integers(parameter.sizes().slice(1));
-      for (const auto& [record, rows] : dist::pieces(slot.name, parameter)) {
-        const Span box = Span{rows.begin * width, rows.end * width}.shifted(
-            bucket.packing.places[slot.place].begin);
-        if (const Span held = intersect(box, own); !held.empty()) {
-          const auto of = [&](const at::Tensor& stretch) {
-            return narrow(stretch, 0, held.shifted(-own.begin));
-          };
-          found.push_back(
-              {record, held.shifted(-box.begin), of(weights_[i].master), of(bucket.gradient)});
-        }
-      }
+    adopt_outside_changes(bucket, weights_[i]);
+    if (!bucket.repeat) {
+      add_parts(i, split(bucket.packing.own.size(), bucket.copies.size(), bucket.copies.rank()),
+                found);
     }
   }
   return found;
+}
+
+Progress AdamW::progress() const {
+  const auto& scale = gradients_.scaler();
+  return {steps_, scale ? scale->state() : std::nullopt};
+}
+
+void AdamW::load(const std::function<void(const std::vector<Part>&)>& fill,
+                 const std::optional<Progress>& progress) {
+  const at::NoGradGuard no_grad;
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    adopt_outside_changes(buckets()[i], weights_[i]);
+    weights_[i].pack->release();
+  }
+  fill(parts());
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    start_publishing(i);
+  }
+  finish_publishing();
+  if (progress) {
+    steps_ = progress->steps;
+    if (auto& scale = gradients_.scaler(); scale && progress->loss_scale) {
+      scale->restore(*progress->loss_scale);
+    }
+  }
 }
 
 }  // namespace vitpar::optim

@@ -121,6 +121,7 @@ class Gradients::State : public std::enable_shared_from_this<State> {
   }
 
   double loss_scale() const { return scale_ ? scale_->value() : 1; }
+  std::optional<LossScale>& scaler() { return scale_; }
 
   std::shared_ptr<Sums> sums;
 
@@ -217,6 +218,8 @@ StepResult Gradients::finish(const at::Tensor& loss, std::optional<int64_t> coun
 }
 
 double Gradients::loss_scale() const { return state_->loss_scale(); }
+std::optional<LossScale>& Gradients::scaler() const { return state_->scaler(); }
+
 const std::vector<Bucket>& Gradients::buckets() const { return state_->sums->buckets; }
 
 }  // namespace vitpar::optim

@@ -8,5 +8,7 @@ namespace vitpar::train {
 
 void preprocess_command(const config::Settings& settings);
 void inspect_command(config::Settings settings);
+void convert_command(const config::Settings& settings);
+void generate_command(const config::Settings& settings);
 
 }  // namespace vitpar::train

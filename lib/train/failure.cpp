@@ -1,8 +1,10 @@
 #include "failure.h"
 
-#include <chrono>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <future>
 #include <iostream>
-#include <string>
 #include <thread>
 
 #include "vitpar/dist/group.h"
@@ -12,58 +14,147 @@ namespace {
 
 using namespace std::chrono_literals;
 
-void print_error(const std::exception& error, const dist::Job& job) {
+std::string message_of(const std::exception& error, const dist::Job& job) {
   const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
-  const bool names_no_rank = job.rank > 0 && dynamic_cast<const Error*>(&error) == nullptr;
-  std::cout.flush();
-  std::cerr << concat("error: ", names_no_rank ? concat("rank ", job.rank, ": ") : "",
-                      from_torch != nullptr ? from_torch->what_without_backtrace() : error.what(),
-                      "\n");
+  const bool names_no_rank =
+      job.size > 1 && job.rank >= 0 && dynamic_cast<const Error*>(&error) == nullptr;
+  return concat(names_no_rank ? concat("rank ", job.rank, ": ") : "",
+                from_torch != nullptr ? from_torch->what_without_backtrace() : error.what());
 }
 
-void wait_for_count(c10d::Store& store, const std::string& key, int64_t count,
-                    std::chrono::milliseconds patience) {
+bool appears(c10d::Store& store, const std::vector<std::string>& keys,
+             std::chrono::milliseconds patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
-  while (store.add(key, 0) < count && std::chrono::steady_clock::now() < deadline) {
+  while (!store.check(keys)) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      return false;
+    }
     std::this_thread::sleep_for(10ms);
+  }
+  return true;
+}
+
+std::vector<std::string> keys_of_ranks(const char* prefix, int size) {
+  std::vector<std::string> keys(size);
+  for (int rank = 0; rank < size; ++rank) {
+    keys[rank] = concat(prefix, rank);
+  }
+  return keys;
+}
+
+// The ranks that a failed operation was probably waiting for.
+std::string suspects(const dist::Job& job) {
+  const auto keys = keys_of_ranks("failure/answer/", job.size);
+  std::vector<int> silent;
+  std::vector<int> busy;
+  for (int rank = 0; rank < job.size; ++rank) {
+    if (!job.store->check({keys[rank]})) {
+      silent.push_back(rank);
+    } else if (job.store->get_to_str(keys[rank]) == "busy") {
+      busy.push_back(rank);
+    }
+  }
+  const auto& ranks = silent.empty() ? busy : silent;
+  return ranks.empty()
+             ? ""
+             : fmt::format("{} {}; ", dist::name_ranks(ranks),
+                           silent.empty() ? "stalled outside any operation" : "did not answer");
+}
+
+// What this process has decided, shared with a thread that may never come back from the store.
+struct Failure {
+  std::string message;
+  std::atomic<int> status = 1;
+  std::atomic<bool> settled = false;  // whether the job's one message is taken care of
+
+  void print(const std::string& preface) {
+    if (!settled.exchange(true)) {
+      std::cout.flush();
+      std::cerr << concat("error: ", preface, message, "\n");
+    }
+  }
+};
+
+void agree_on_failure(const dist::Job& job, bool is_symptom,
+                      const std::shared_ptr<Failure>& failure) {
+  c10d::Store& store = *job.store;
+  store.set(kFailureKey, "");
+  if (is_symptom) {
+    // Whoever knows the cause speaks first. Meanwhile the others' watches answer.
+    answer_roll_call(job, /*is_waiting=*/true);
+    appears(store, {kStatusKey}, 1500ms + 1ms * job.size / 2);
+  }
+  if (store.add("failure/claims", 1) == 1) {
+    failure->print(is_symptom ? suspects(job) : "");
+    store.set(kStatusKey, std::to_string(failure->status));
+  } else {
+    // A launcher ends every rank as soon as one exits, and reports that one's status.
+    failure->settled = true;
+    failure->status =
+        appears(store, {kStatusKey}, 2s) && store.get_to_str(kStatusKey) == "2" ? 2 : 1;
+  }
+  store.set(concat("failure/done/", job.rank), "");
+  if (job.rank == 0) {
+    // This process may serve the store, which those who fail a moment later still need.
+    appears(store, keys_of_ranks("failure/done/", job.size), 1s + 1ms * job.size / 2);
   }
 }
 
 }  // namespace
 
+void answer_roll_call(const dist::Job& job, bool is_waiting) {
+  const auto key = concat("failure/answer/", job.rank);
+  if (is_waiting || !job.store->check({key})) {
+    job.store->set(key, is_waiting ? "waiting" : "busy");
+  }
+}
+
 int report_failure(const std::exception& error, const dist::Job& job) {
-  int status = dynamic_cast<const InputError*>(&error) != nullptr ? 2 : 1;
-  bool must_print = true;
-  try {
-    if (job.store) {
-      if (dynamic_cast<const dist::CommunicationError*>(&error) != nullptr) {
-        // A lost peer is a symptom. Let whoever knows the cause speak first.
-        wait_for_count(*job.store, "failure/status", 1, 1s);
-      }
-      const bool first = job.store->add("failure/claims", 1) == 1;
-      must_print = false;
-      if (first) {
-        print_error(error, job);
-        job.store->add("failure/status", status);
-      } else {
-        // A launcher ends every rank as soon as one exits, and reports that one's status.
-        wait_for_count(*job.store, "failure/status", 1, 2s);
-        status = job.store->add("failure/status", 0) == 2 ? 2 : 1;
-      }
-      job.store->add("failure/done", 1);
-      if (job.rank == 0) {
-        // This process may serve the store, which those who fail a moment later still need.
-        wait_for_count(*job.store, "failure/done", job.size, 1s);
-      }
+  // The watch and the main thread may both come here; the first speaks for the process.
+  static std::mutex first;
+  static std::optional<int> reported;
+  const std::scoped_lock lock(first);
+  if (reported && job.store) {
+    return *reported;
+  }
+  const auto failure = std::make_shared<Failure>(
+      message_of(error, job), dynamic_cast<const InputError*>(&error) != nullptr ? 2 : 1);
+  const bool is_symptom = dynamic_cast<const dist::CommunicationError*>(&error) != nullptr;
+  if (job.store) {
+    std::packaged_task<void()> talk([=] { agree_on_failure(job, is_symptom, failure); });
+    const auto done = talk.get_future();
+    std::thread(std::move(talk)).detach();
+    done.wait_for(5s + 1ms * job.size);
+  }
+  // If the store has gone with its host, better a second message than none.
+  failure->print(job.store && is_symptom && job.rank > 0 ? "rank 0's machine did not answer; "
+                                                         : "");
+  reported = failure->status;
+  return *reported;
+}
+
+bool is_out_of_memory(const std::exception& error) {
+  return dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr ||
+         dynamic_cast<const std::bad_alloc*>(&error) != nullptr ||
+         std::string_view(error.what()).find("can't allocate memory") != std::string_view::npos;
+}
+
+std::string memory_advice(const config::Settings& s) {
+  std::vector<std::string> ways;
+  for (const auto& [helps, way] : std::initializer_list<std::pair<bool, const char*>>{
+           {s.micro_batch_size != 1, "a lower --micro-batch-size"},
+           {s.recompute_granularity != "full", "--recompute-granularity full"},
+           {!s.bf16 && !s.fp16, "--bf16"},
+           {s.zero_stage != 3, "a higher --zero-stage"},
+           {s.tensor_model_parallel_size > 1 && !s.sequence_parallel, "--sequence-parallel"},
+           {true,
+            "more ranks in --tensor-model-parallel-size, --pipeline-model-parallel-size, "
+            "--ulysses-size or --ring-size"}}) {
+    if (helps) {
+      ways.emplace_back(way);
     }
-  } catch (const std::exception&) {
-    // The store went with its host. Better a second message than none.
-    status = must_print ? status : 1;
   }
-  if (must_print) {
-    print_error(error, job);
-  }
-  return status;
+  return fmt::format("these need less: {}", fmt::join(ways, "; "));
 }
 
 }  // namespace vitpar::train

@@ -45,6 +45,29 @@ void print_image_samples(const config::Settings& settings, Span samples) {
   }
 }
 
+void inspect_checkpoint(const checkpoint::Checkpoint& checkpoint, const config::Settings& given) {
+  if (!given.iteration) {
+    const auto all = checkpoint::list_checkpoints(given.data_path[0]);
+    std::cout << checkpoint.verify()
+              << (all.size() > 1
+                      ? concat("earlier     ", all.size() - 1, ", from ",
+                               all[0].filename().string(), " on; name one to verify it\n")
+                      : "");
+    return;
+  }
+  const checkpoint::Info& info = checkpoint.info();
+  require(info.optimizer.has_value(), checkpoint.path().string(), " is not from a run");
+  const auto settings = config::settings_from(info.program, info.settings);
+  auto resolved = config::derive(settings, 1);
+  const int64_t batch = resolved.global_batch_size;
+  const Span samples =
+      Span{-batch, 0}.shifted(info.consumed_samples + (*given.iteration - info.iteration) * batch);
+  resolved.planned_samples = info.planned_samples;
+  resolved.train_samples = std::max(samples.end, resolved.train_samples);
+  info.program == config::Program::vit ? print_image_samples(settings, samples)
+                                       : print_token_samples(settings, resolved, samples);
+}
+
 }  // namespace
 
 void inspect_command(config::Settings settings) {
@@ -55,6 +78,10 @@ void inspect_command(config::Settings settings) {
   // Megatron-LM keeps a cache in a folder that is named as the prefix.
   const bool images = !paths.empty() && std::filesystem::is_directory(paths[0], ignored) &&
                       !std::filesystem::exists(paths[0] + ".idx", ignored);
+  if (const auto found = images ? checkpoint::find_checkpoint(paths[0]) : std::nullopt) {
+    inspect_checkpoint(checkpoint::Checkpoint(*found), settings);
+    return;
+  }
   settings.program = images ? config::Program::vit : config::Program::gpt;
   if (!settings.iteration) {
     const auto tokenizer = open_tokenizer(settings);

@@ -106,7 +106,7 @@ class LocalJob {
 
   // Until all have succeeded or one has failed. Returns its status, or minus the signal if that
   // came from the user, as with Ctrl-C or a closed pipe.
-  int wait(const dist::Job& job) {
+  int wait(const dist::Job& job, const std::string& advice) {
     int passed_on = 0;
     while (!running_.empty()) {
       // Another thread of this process may take SIGCHLD, so look now and then in any case.
@@ -126,7 +126,7 @@ class LocalJob {
           const int number = WTERMSIG(status);
           return number == passed_on || number == SIGPIPE
                      ? -number
-                     : report_failure(killed(rank, number), job);
+                     : report_failure(killed(rank, number, advice), job);
         }
         if (WEXITSTATUS(status) != 0) {
           return WEXITSTATUS(status);
@@ -137,9 +137,12 @@ class LocalJob {
   }
 
  private:
-  static Error killed(int rank, int number) {
-    return Error{concat("rank ", rank, " was killed by signal ", number, " (", strsignal(number),
-                        ")", number == SIGKILL ? "; the machine may be out of memory" : "")};
+  static Error killed(int rank, int number, const std::string& advice) {
+    return Error{concat(
+        "rank ", rank, " was killed by signal ", number, " (", strsignal(number), ")",
+        number == SIGKILL
+            ? concat("; the machine may be out of memory", advice.empty() ? "" : ", and ", advice)
+            : "")};
   }
 
   void signal_all(int number) const {
@@ -155,7 +158,7 @@ class LocalJob {
 };
 
 // As `LocalJob::wait`.
-int run_local_job(int ranks, const std::vector<std::string>& command) {
+int run_local_job(int ranks, const std::vector<std::string>& command, const std::string& advice) {
   LocalJob local;
   // The launcher is one more user of the store, so that it and the ranks print one error in all.
   const dist::Job job{.rank = -1,
@@ -171,17 +174,18 @@ int run_local_job(int ranks, const std::vector<std::string>& command) {
                                   {"LOCAL_WORLD_SIZE", size},
                                   {dist::kStoreFileVariable, local.store_file()}}));
   }
-  return local.wait(job);
+  return local.wait(job, advice);
 }
 
 }  // namespace
 
-int launch_local(int ranks, const std::vector<std::string>& command) {
+int launch_local(int ranks, const std::vector<std::string>& command,
+                 const std::string& memory_advice) {
   require(ranks > 0 && !command.empty(), "launch_local: needs a rank and a program");
   const auto outer = dist::launcher_variable();
   require(!outer, "--nproc starts a whole job on this machine, but ", outer.value_or(""),
           " says that this is already one of several processes; leave out --nproc");
-  const int status = run_local_job(ranks, command);
+  const int status = run_local_job(ranks, command, memory_advice);
   if (status < 0) {
     raise(-status);  // so that a shell sees the job end as one process would
   }

@@ -25,6 +25,19 @@ bool starts_with_metrics_row(const std::filesystem::path& path) {
   return row.contains("split") && row.contains("iteration") && row.contains("loss");
 }
 
+// Of the rows up to an iteration. A job that was killed may have left half a row.
+uintmax_t bytes_up_to(const std::filesystem::path& path, int64_t iteration) {
+  uintmax_t bytes = 0;
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line) && !file.eof(); bytes += line.size() + 1) {
+    const auto row = MetricsRow::parse(line, nullptr, /*allow_exceptions=*/false);
+    if (row.contains("iteration") && row["iteration"] > iteration) {
+      break;
+    }
+  }
+  return bytes;
+}
+
 // Renames metrics.jsonl to metrics.1.jsonl, or to the first such name that is free.
 std::filesystem::path move_to_numbered_name(const std::filesystem::path& path) {
   const auto file = std::filesystem::is_symlink(path) ? std::filesystem::canonical(path) : path;
@@ -51,12 +64,17 @@ std::FILE* open_for_appending(const std::filesystem::path& path) {
 
 }  // namespace
 
-MetricsFile::MetricsFile(std::filesystem::path path) : path_(std::move(path)) {
+MetricsFile::MetricsFile(std::filesystem::path path, std::optional<int64_t> resumed_iteration)
+    : path_(std::move(path)) {
   try {
     if (std::filesystem::is_regular_file(path_) && std::filesystem::file_size(path_) > 0) {
       require(starts_with_metrics_row(path_), "--metrics-file ", path_.string(),
               " exists and is not a metrics file; choose another name");
-      earlier_run_ = move_to_numbered_name(path_);
+      if (resumed_iteration) {
+        std::filesystem::resize_file(path_, bytes_up_to(path_, *resumed_iteration));
+      } else {
+        earlier_run_ = move_to_numbered_name(path_);
+      }
     }
     if (path_.has_parent_path()) {
       std::filesystem::create_directories(path_.parent_path());

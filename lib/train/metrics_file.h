@@ -13,7 +13,8 @@ namespace vitpar::train {
 class MetricsFile {
  public:
   // Never overwrites: an earlier run's rows are moved aside, and any other file is refused.
-  explicit MetricsFile(std::filesystem::path path);
+  // A run that resumes keeps its own rows up to that iteration.
+  MetricsFile(std::filesystem::path path, std::optional<int64_t> resumed_iteration);
 
   // Where the earlier run's rows are now; empty if there were none.
   const std::filesystem::path& earlier_run() const { return earlier_run_; }

@@ -1,146 +1,234 @@
 #include "vitpar/train/pretrain.h"
 
-#include <ATen/ATen.h>
-#include <ATen/Parallel.h>
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <array>
-#include <optional>
+#include <nlohmann/json.hpp>
 
-#include "vitpar/train/trainer.h"
+#include "../data/files.h"
+#include "describe.h"
 
 namespace vitpar::train {
 namespace {
 
-// Every rank calls it.
-int64_t count_parameters(const Trainer& trainer) {
-  const auto& mesh = trainer.mesh();
-  int64_t own = 0;
-  for (const auto& bucket : trainer.optimizer().buckets()) {
-    const auto& holders = bucket.shared ? mesh.stage() : mesh.replicas();
-    for (const auto& slot : bucket.slots) {
-      for (const auto& piece : dist::pieces(slot.name, slot.parameter)) {
-        own += holders.rank() == 0 && !bucket.repeat ? piece.of(slot.parameter).numel() : 0;
+using data::Split;
+
+// One rank's training loop. Only rank 0 has a reporter.
+class Loop {
+ public:
+  Loop(const config::Settings& settings, const dist::World& world, const PretrainOptions& options)
+      : options_(options), trainer_(settings, world) {
+    const auto& resolved = trainer_.resolved();
+    const std::string description = describe_run(trainer_);
+    if (settings.skip_train) {
+      last_ = iteration();
+    } else if (settings.exit_interval) {
+      last_ = std::min(last_, round_up(iteration() + 1, *settings.exit_interval));
+    }
+    if (world.rank() > 0) {
+      return;
+    }
+    if (settings.predictions_file) {
+      open_predictions(*settings.predictions_file);
+    }
+    reporter_.emplace(ReporterOptions{
+        .total_iterations = last_,
+        .resumed_iteration = trainer_.start().resumes ? std::optional(iteration()) : std::nullopt,
+        .global_batch_size = resolved.global_batch_size,
+        .log_interval = settings.log_interval,
+        .log_throughput = settings.log_throughput,
+        .metrics_file = settings.metrics_file.value_or(""),
+        .terminal = stdout_is_terminal(),
+        .show_samples = settings.program == config::Program::vit});
+    for (const auto* lines : {&options.notes, &resolved.notes}) {
+      for (const auto& line : *lines) {
+        note(line);
+      }
+    }
+    note(description);
+    if (trainer_.mesh().pipeline().size() > 1) {
+      note(describe_pipeline(trainer_) + " from FLOPs");
+    }
+  }
+
+  void run() {
+    const bool was_finished =
+        trainer_.saver() != nullptr && iteration() >= last_ && exists(marker());
+    trainer_.mesh().world().barrier();
+    if (was_finished) {
+      note("the run is complete already");
+      return;
+    }
+    if (reporter_ && trainer_.saver() != nullptr) {
+      remove(marker());
+    }
+    if (options_.on_start) {
+      options_.on_start();
+    }
+    save_if_due();
+    bool stopped = false;
+    while (iteration() < last_ && !stopped) {
+      stopped = step();
+    }
+
+    const bool finished = settings_.skip_train || iteration() >= trainer_.resolved().train_iters;
+    if (trainer_.saver() != nullptr) {
+      trainer_.save();
+    }
+    if (finished) {
+      finish();
+    }
+    if (options_.on_end) {
+      options_.on_end();
+    }
+    if (trainer_.saver() != nullptr) {
+      report_saves(trainer_.saver()->wait());
+      if (reporter_ && finished) {
+        data::write_file(marker(), concat(iteration(), "\n"));
+      }
+    }
+    if (!finished) {
+      note(concat("stopped after iteration ", iteration(), " of ", trainer_.resolved().train_iters,
+                  trainer_.saver() != nullptr ? "" : "; without --save, nothing is kept"));
+    }
+  }
+
+ private:
+  int64_t iteration() const { return trainer_.progress().iteration; }
+  std::filesystem::path marker() const {
+    return std::filesystem::path(settings_.save.value_or("")) / "finished";
+  }
+
+  void note(const std::string& text) {
+    if (reporter_) {
+      reporter_->note(text);
+    }
+  }
+
+  // Returns whether the job has agreed to stop.
+  bool step() {
+    const std::chrono::duration<double, std::ratio<60>> minutes =
+        std::chrono::steady_clock::now() - options_.started;
+    const auto record =
+        trainer_.step((options_.wants_to_stop && options_.wants_to_stop()) ||
+                      minutes.count() >= settings_.exit_duration_in_mins.value_or(INFINITY));
+    if (reporter_) {
+      reporter_->step(record);
+    }
+    if (record.skipped) {
+      note(fmt::format(
+          "iteration {} overflowed at the loss scale {:g} and was skipped; the scale is now {:g}",
+          iteration(), record.loss_scale, trainer_.optimizer().loss_scale()));
+    }
+    if (record.replanned) {
+      note(describe_pipeline(trainer_) + " from measured times");
+    }
+    if (iteration() % settings_.eval_interval == 0 &&
+        iteration() < trainer_.resolved().train_iters) {
+      evaluate(Split::valid);
+    }
+    save_if_due();
+    return record.stop;
+  }
+
+  void save_if_due() {
+    if (trainer_.saver() == nullptr) {
+      return;
+    }
+    const auto interval = settings_.save_interval;
+    if ((interval && iteration() % *interval == 0 &&
+         iteration() > trainer_.start().progress.iteration) ||
+        std::ranges::count(settings_.extra_save_iters, iteration()) > 0) {
+      trainer_.save();
+    }
+    report_saves(trainer_.saver()->poll());
+  }
+
+  void report_saves(const std::vector<std::filesystem::path>& paths) {
+    for (const auto& path : paths) {
+      note("saved " + path.string());
+    }
+  }
+
+  void evaluate(Split split) {
+    const Task& task = trainer_.task();
+    const bool has_targets =
+        task.size(split) > 0 &&
+        (task.images() == nullptr || task.count_targets(split, {0, task.size(split)}) > 0);
+    if (settings_.eval_iters != 0 && has_targets) {
+      const auto record = trainer_.evaluate(split);
+      if (reporter_) {
+        reporter_->evaluation(record);
       }
     }
   }
-  const auto total = at::tensor(own, at::kLong);
-  mesh.world().all_reduce(total).wait();
-  return total.item<int64_t>();
-}
 
-// Such as " (2 data x 2 ring)", where the ranks do more than share the batch.
-std::string describe_axes(const dist::Mesh& mesh) {
-  std::vector<std::string> axes;
-  for (const auto& [name, group] :
-       {std::pair{"pipeline", mesh.pipeline()},
-        {"data", mesh.data()},
-        {"ring", mesh.ring()},
-        {"Ulysses", mesh.ulysses()},
-        {mesh.residual().size() > 1 ? "sequence-parallel tensor" : "tensor", mesh.tensor()}}) {
-    if (group.size() > 1) {
-      axes.push_back(concat(group.size(), " ", name));
+  void finish() {
+    for (const Split split : {Split::valid, Split::test}) {
+      evaluate(split);
+      if (settings_.predictions_file && trainer_.task().size(split) > 0) {
+        write_predictions(split, trainer_.predict(split));
+      }
+    }
+    if (predictions_) {
+      predictions_->commit();
+      note("wrote " + settings_.predictions_file.value_or(""));
+    }
+    if (const auto text = trainer_.task().showcase(); !text.empty()) {
+      note(text);
     }
   }
-  return mesh.data().size() == mesh.world().size() ? "" : concat(" (", c10::Join(" x ", axes), ")");
-}
 
-std::string describe_pipeline(Trainer& trainer) {
-  constexpr std::array kVariants{"", " with vocabulary Algorithm 1", " with vocabulary Algorithm 2",
-                                 " with an interlaced vocabulary"};
-  const auto& plan = trainer.plan();
-  const auto timeline = schedule::simulate(plan.schedule(), plan.request().costs);
-  return fmt::format("pipeline schedule {}{}, layers by stage: {}; simulated idle share {:.1f}%",
-                     schedule::name_of(trainer.resolved().schedule),
-                     kVariants.at(static_cast<size_t>(trainer.resolved().vocabulary)),
-                     c10::Join(" ", trainer.task().stages().layers), timeline.idle_share * 100);
-}
+  void open_predictions(const std::filesystem::path& path) {
+    require(trainer_.task().size(Split::valid) > 0,
+            "--predictions-file needs valid or test images");
+    try {
+      require(!exists(path) || is_regular_file(path), "it is not a regular file");
+      create_directories(absolute(path).parent_path());
+      predictions_.emplace(path);
+    } catch (const std::exception& cause) {
+      throw InputError(concat("--predictions-file ", path.string(), ": ", cause.what()));
+    }
+  }
 
-std::string describe(const config::Settings& settings, Trainer& trainer, int64_t parameters) {
-  const auto& resolved = trainer.resolved();
-  const auto& world = trainer.mesh().world();
-  const char* wide = settings.fp64 ? "fp64" : "fp32";
-  const char* precision = settings.fp16 ? "fp16" : wide;
-  const int shards = trainer.mesh().state_groups(resolved.zero_stage > 0).shards.size();
-  return fmt::format(
-      "{} with {} parameters in {}, {} tokens per sample, {} training samples\n"
-      "ranks: {}{} on {}{}, threads per rank: {}{}\n"
-      "{} iterations of {} samples: {} data-parallel x {} accumulated x {} per microbatch",
-      settings.program == config::Program::gpt ? "GPT" : "ViT", parameters,
-      settings.bf16 ? "bf16" : precision, trainer.task().layout().tokens(),
-      settings.mock_data ? "mock" : std::to_string(trainer.task().epoch_size(data::Split::train)),
-      world.size(), describe_axes(trainer.mesh()),
-      c10::DeviceTypeName(world.device().type(), /*lower_case=*/true),
-      world.size() > 1 ? " over " + world.backend() : "", at::get_num_threads(),
-      shards > 1 ? concat(", ZeRO ", resolved.zero_stage, " over ", shards) : "",
-      resolved.train_iters, resolved.global_batch_size, resolved.data_parallel_size,
-      resolved.microbatches, resolved.micro_batch_size);
-}
+  // In the order of the set.
+  void write_predictions(Split split, const at::Tensor& guesses) {
+    const data::ImageData& images = *trainer_.task().images();
+    const auto& names = settings_.skip_train ? trainer_.start().checkpoint->info().class_names
+                                             : images.class_names();
+    std::vector<std::string> lines(predictions_ ? guesses.size(0) : 0);
+    for (int64_t sample = 0; sample < std::ssize(lines); ++sample) {
+      const auto best = guesses[sample][0].item<int64_t>();
+      nlohmann::ordered_json row{{"split", data::name_of(split)},
+                                 {"image", images.locate(split, sample)},
+                                 {"prediction", best},
+                                 {"probability", guesses[sample][1].item<double>()}};
+      if (best < std::ssize(names)) {
+        row["class"] = names[best];
+      }
+      if (images.label(split, sample) >= 0) {
+        row["label"] = images.label(split, sample);
+      }
+      lines[images.item_of(split, sample)] =
+          row.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+    }
+    for (const std::string& line : lines) {
+      predictions_->write(line);
+    }
+  }
+
+  const PretrainOptions& options_;
+  Trainer trainer_;
+  const config::Settings& settings_ = trainer_.settings();
+  int64_t last_ = trainer_.resolved().train_iters;  // of this job
+  std::optional<Reporter> reporter_;
+  std::optional<data::OutputFile> predictions_;
+};
 
 }  // namespace
 
 void pretrain(const config::Settings& settings, const dist::World& world,
-              const std::vector<std::string>& notes) {
-  Trainer trainer(settings, world);
-  const auto& resolved = trainer.resolved();
-  const int64_t last = std::min(resolved.train_iters, settings.exit_interval.value_or(INT64_MAX));
-
-  const int64_t parameters = count_parameters(trainer);
-
-  std::optional<Reporter> reporter;
-  if (world.rank() == 0) {
-    reporter.emplace(ReporterOptions{.total_iterations = last,
-                                     .global_batch_size = resolved.global_batch_size,
-                                     .log_interval = settings.log_interval,
-                                     .log_throughput = settings.log_throughput,
-                                     .metrics_file = settings.metrics_file.value_or(""),
-                                     .terminal = stdout_is_terminal(),
-                                     .show_samples = settings.program == config::Program::vit});
-    for (const auto* lines : {&notes, &resolved.notes}) {
-      for (const auto& line : *lines) {
-        reporter->note(line);
-      }
-    }
-    reporter->note(describe(settings, trainer, parameters));
-    if (trainer.mesh().pipeline().size() > 1) {
-      reporter->note(describe_pipeline(trainer) + " from FLOPs");
-    }
-  }
-  const auto evaluate = [&](data::Split split) {
-    if (settings.eval_iters != 0 && trainer.task().size(split) > 0) {
-      const auto record = trainer.evaluate(split);
-      if (reporter) {
-        reporter->evaluation(record);
-      }
-    }
-  };
-
-  for (int64_t iteration = 1; iteration <= last; ++iteration) {
-    const auto record = trainer.step();
-    if (reporter) {
-      reporter->step(record);
-      if (record.skipped) {
-        reporter->note(fmt::format(
-            "iteration {} overflowed at the loss scale {:g} and was skipped; the scale is now {:g}",
-            iteration, record.loss_scale, trainer.optimizer().loss_scale()));
-      }
-      if (record.replanned) {
-        reporter->note(describe_pipeline(trainer) + " from measured times");
-      }
-    }
-    if (iteration % settings.eval_interval == 0 || iteration == resolved.train_iters) {
-      evaluate(data::Split::valid);
-    }
-  }
-  if (last == resolved.train_iters) {
-    evaluate(data::Split::test);
-    if (const auto text = trainer.task().showcase(); reporter && !text.empty()) {
-      reporter->note(text);
-    }
-  }
-  // Rank 0 may serve the job's store, and no rank may close while another still reads from it.
-  world.all().barrier();
+              const PretrainOptions& options) {
+  Loop(settings, world, options).run();
 }
 
 }  // namespace vitpar::train

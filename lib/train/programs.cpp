@@ -20,6 +20,7 @@
 #include "vitpar/train/launcher.h"
 #include "vitpar/train/pretrain.h"
 #include "vitpar/train/verify.h"
+#include "watch.h"
 
 namespace vitpar::train {
 namespace {
@@ -30,7 +31,11 @@ Commands:
   preprocess --input FILE... --output-prefix P --tokenizer-type T [FLAG...]
       Turn JSON Lines or texts into token files.
   inspect PATH [FLAG...]
-      Describe and verify token files or images, or print an iteration's samples.
+      Describe and verify token files, images or a checkpoint, or print an iteration's samples.
+  convert --input DIR --output DIR --to hf|safetensors|vitpar
+      Convert between checkpoints and Hugging Face models.
+  generate --load DIR --prompt TEXT [FLAG...]
+      Sample text from a GPT's checkpoint.
   launch --nproc N PROGRAM [ARGUMENTS]
       Run N ranks of a program that calls vitpar::dist::join(), on this machine.
   schedule --kind KIND --stages P --microbatches M [FLAG...]
@@ -76,11 +81,12 @@ dist::Job job_for_reporting() {
   }
 }
 
-int start_ranks(const config::Settings& settings, int ranks, const std::vector<std::string>& args) {
-  config::resolve(settings, ranks);  // fails sooner here
+int start_ranks(const config::Settings& settings, const std::vector<std::string>& args) {
+  const auto ranks = static_cast<int>(settings.nproc.value_or(1));
+  find_start(settings, ranks);  // fails sooner here
   std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe").string()};
   command.insert(command.end(), args.begin(), args.end());
-  return launch_local(ranks, command);
+  return launch_local(ranks, command, memory_advice(settings));
 }
 
 int launch_command(std::vector<std::string> args) {
@@ -102,41 +108,65 @@ int launch_command(std::vector<std::string> args) {
 
 int pretrain_main(config::Program program, const std::vector<std::string>& args) {
   // These outlive the try block: a failure is reported before the peers lose this rank.
+  std::optional<config::Settings> settings;
   std::optional<dist::Job> job;
+  std::optional<Watch> watch;
   std::optional<dist::World> world;
   try {
-    const auto asked = settings_to_run(program, args);
-    if (!asked) {
+    PretrainOptions options;
+    settings = settings_to_run(program, args);
+    if (!settings) {
       return 0;
     }
-    const auto& settings = *asked;
     const bool is_local_rank = std::getenv(dist::kStoreFileVariable) != nullptr;
-    if (settings.nproc.value_or(1) > 1 && !is_local_rank) {
-      return start_ranks(settings, static_cast<int>(settings.nproc.value_or(1)), args);
+    if (settings->nproc.value_or(1) > 1 && !is_local_rank) {
+      return start_ranks(*settings, args);
     }
+    const StopSignals warning({SIGUSR1});
     job.emplace();
-    job = quietly([&] { return dist::find_job(job_options(settings)); });
-    require(settings.nproc.value_or(job->size) == job->size, "--nproc ", settings.nproc.value_or(0),
-            " contradicts the launcher, which has started ", job->size,
+    job = quietly([&] { return dist::find_job(job_options(*settings)); });
+    require(settings->nproc.value_or(job->size) == job->size, "--nproc ",
+            settings->nproc.value_or(0), " contradicts the launcher, which has started ", job->size,
             " ranks; leave out --nproc");
-    world = quietly([&] { return dist::World(*job, world_options(settings)); });
-    if (settings.verify_layout) {
-      prepare_process(exact_settings(settings), *job, world->device());
-      const Verdict verdict = verify_layout(settings, *world);
+    auto connection = world_options(*settings);
+    connection.observer = [&](dist::Operation& operation) { watch->note(operation); };
+    world = quietly([&] { return dist::World(*job, connection); });
+    watch.emplace(*job);
+
+    bool kept = true;
+    if (settings->verify_layout) {
+      prepare_process(exact_settings(*settings), *job, world->device());
+      const Verdict verdict = verify_layout(*settings, *world);
       std::cout << verdict.report << std::flush;
-      world->all().barrier();
-      if (!verdict.kept) {
-        throw Error(
-            "this layout does not give one rank's run. Within 10 iterations that is a fault and "
-            "not rounding");
-      }
-      return 0;
+      kept = verdict.kept;
+    } else {
+      // Until training starts there is nothing to save, and SIGTERM may end the process.
+      std::optional<StopSignals> termination;
+      options.notes = prepare_process(*settings, *job, world->device());
+      options.wants_to_stop = [&] { return warning.received() != 0; };
+      options.on_start = [&] {
+        termination.emplace(std::vector{SIGTERM});
+        watch->expect_operations(world->all().backend() == "nccl");
+      };
+      options.on_end = [&] { watch->expect_operations(false); };
+      pretrain(*settings, *world, options);
     }
-    pretrain(settings, *world, prepare_process(settings, *job, world->device()));
+    // Rank 0 may serve the job's store, and no rank may close while another still reads from it.
+    watch->stop();
+    world->all().barrier();
+    if (!kept) {
+      throw Error(
+          "this layout does not give one rank's run. Within 10 iterations that is a fault and not "
+          "rounding");
+    }
     return 0;
   } catch (const std::exception& error) {
-    const int status = report_failure(error, job ? *job : job_for_reporting());
+    const Error no_memory(concat("rank ", job ? job->rank : 0, " is out of memory; ",
+                                 memory_advice(settings.value_or(config::Settings{}))));
+    const int status = report_failure(is_out_of_memory(error) ? no_memory : error,
+                                      job ? *job : job_for_reporting());
     if (world && world->size() > 1) {
+      std::cout.flush();
       std::_Exit(status);  // closing a communicator would wait for the operations in flight
     }
     return status;
@@ -150,6 +180,8 @@ int vitpar_main(const std::vector<std::string>& args) {
                    std::pair<config::Program, std::function<void(const config::Settings&)>>>
         commands{{"preprocess", {config::Program::preprocess, preprocess_command}},
                  {"inspect", {config::Program::inspect, inspect_command}},
+                 {"convert", {config::Program::convert, convert_command}},
+                 {"generate", {config::Program::generate, generate_command}},
                  {"schedule", {config::Program::schedule, [](const auto& settings) {
                                  std::cout << config::schedule_command(settings);
                                }}}};

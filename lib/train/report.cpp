@@ -15,8 +15,8 @@ struct Reporter::State {
 };
 
 Reporter::Reporter(const ReporterOptions& options) : state_(std::make_unique<State>()) {
-  require(options.total_iterations >= 1, "Reporter: total_iterations ", options.total_iterations,
-          " must be at least 1");
+  require(options.total_iterations >= 0, "Reporter: total_iterations ", options.total_iterations,
+          " is negative");
   require(options.log_interval >= 1, "Reporter: log_interval ", options.log_interval,
           " must be at least 1");
   require(options.out != nullptr, "Reporter: there is no output stream");
@@ -25,7 +25,8 @@ Reporter::Reporter(const ReporterOptions& options) : state_(std::make_unique<Sta
     state_->bar.emplace(options);
   }
   if (!options.metrics_file.empty()) {
-    const MetricsFile& metrics = state_->metrics.emplace(options.metrics_file);
+    const MetricsFile& metrics =
+        state_->metrics.emplace(options.metrics_file, options.resumed_iteration);
     if (!metrics.earlier_run().empty()) {
       note("an earlier run's metrics are kept in " + metrics.earlier_run().string());
     }
@@ -44,7 +45,7 @@ void Reporter::step(const StepRecord& record) {
   }
   interval.add(record);
   if (record.iteration % options.log_interval == 0 ||
-      record.iteration == options.total_iterations) {
+      record.iteration == options.total_iterations || record.stop) {
     note(bar ? terminal_line(interval, options) : log_line(interval, options));
     interval = {};
   }

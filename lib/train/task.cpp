@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
 #include "sample_text.h"
 #include "translate.h"
 #include "vitpar/data/images.h"
@@ -63,6 +64,12 @@ class GptTask : public Task {
 
   const models::Gpt* language_model() const override { return &model_; }
 
+  void describe(config::Settings& settings, checkpoint::Info& info) const override {
+    settings.vocab_size = data_.vocab_size();
+    info.tokenizer = data_.tokenizer();
+    info.data_fingerprint = fmt::format("{:016x}", data_.fingerprint());
+  }
+
   std::string showcase() override {
     if (settings_.sample_tokens == 0) {
       return {};
@@ -77,7 +84,9 @@ class GptTask : public Task {
  private:
   static data::TokenData open(const config::Settings& settings, const config::Resolved& resolved) {
     const auto options = token_options(settings, resolved);
-    const int64_t needed = options.tokenizer ? options.tokenizer->info().vocab_size : 0;
+    const int64_t needed = options.tokenizer && settings.tokenizer_type != "Byte"
+                               ? options.tokenizer->info().vocab_size
+                               : 0;
     require(settings.vocab_size.value_or(needed) >= needed, "--vocab-size ",
             settings.vocab_size.value_or(0), " is below the tokenizer's ", needed,
             "; leave it out");
@@ -125,8 +134,8 @@ class GptTask : public Task {
 class VitTask : public Task {
  public:
   VitTask(const config::Settings& settings, const config::Resolved& resolved,
-          const dist::Mesh& mesh)
-      : data_(image_options(settings, mesh.device())),
+          const dist::Mesh& mesh, const data::ImageOptions& images)
+      : data_(images),
         options_(vit_options(settings, resolved, data_.geometry())),
         costs_(models::costs_of(options_, model_scope(settings, mesh))),
         stages_(model_stages(settings, resolved, costs_)),
@@ -138,7 +147,28 @@ class VitTask : public Task {
   const models::Costs& costs() const override { return costs_; }
 
   int64_t epoch_size(Split split) const override { return data_.size(split); }
-  int64_t count_targets(Split /*split*/, Span samples) const override { return samples.size(); }
+  const data::ImageData* images() const override { return &data_; }
+
+  int64_t count_targets(Split split, Span samples) const override {
+    int64_t labelled = samples.size();
+    for (int64_t sample = samples.begin; split != Split::train && sample < samples.end; ++sample) {
+      labelled -= data_.label(split, sample) < 0 ? 1 : 0;
+    }
+    return labelled;
+  }
+
+  void describe(config::Settings& settings, checkpoint::Info& info) const override {
+    const auto& [extent, channels, classes, size, count, elements] = data_.geometry();
+    settings.img_d = extent.size() == 3 ? std::optional(extent[0]) : std::nullopt;
+    settings.img_h = extent[extent.size() - 2];
+    settings.img_w = extent.back();
+    settings.num_channels = channels;
+    settings.num_classes = classes;
+    settings.data_mean = data_.mean();
+    settings.data_std = data_.stddev();
+    info.class_names = data_.class_names();
+    info.data_fingerprint = fmt::format("{:016x}", data_.fingerprint());
+  }
 
   Batch read(Split split, Span samples) const override {
     const bool embeds = stages_.is_on(0, layout().mesh());
@@ -155,7 +185,9 @@ class VitTask : public Task {
              const ops::Microbatch& /*microbatch*/) override {
     Sums sums{model_.loss_of_logits(logits, labels)};
     if (!model_.is_training()) {
-      sums.correct = logits.argmax(1).eq(model_.own_labels(labels)).sum();
+      const auto [share, best] = logits.to(at::kDouble).softmax(1).max(1);
+      sums.correct = best.eq(model_.own_labels(labels)).sum();
+      sums.guesses = at::stack({best.to(at::kDouble), share}, 1);
     }
     return sums;
   }
@@ -170,12 +202,16 @@ class VitTask : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> make_task(const config::Settings& settings, const config::Resolved& resolved,
-                                const dist::Mesh& mesh) {
+std::unique_ptr<Task> make_task(const Start& start, const dist::Mesh& mesh) {
+  const config::Settings& settings = start.settings;
   if (settings.program == config::Program::gpt) {
-    return std::make_unique<GptTask>(settings, resolved, mesh);
+    return std::make_unique<GptTask>(settings, start.resolved, mesh);
   }
-  return std::make_unique<VitTask>(settings, resolved, mesh);
+  auto images = image_options(settings, mesh.device());
+  if (settings.skip_train && start.checkpoint) {
+    images.known_classes = start.checkpoint->info().class_names;
+  }
+  return std::make_unique<VitTask>(settings, start.resolved, mesh, images);
 }
 
 }  // namespace vitpar::train

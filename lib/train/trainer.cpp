@@ -17,16 +17,32 @@ namespace {
 // Between two drainings of the pipeline.
 constexpr int64_t kEvaluationMicrobatches = 256;
 
+std::optional<checkpoint::Saver> claim_folder(const Start& start, const dist::World& world) {
+  const config::Settings& s = start.settings;
+  if (!s.save || s.skip_train) {
+    return std::nullopt;
+  }
+  // An imported model's folder may become its run's.
+  const bool goes_on =
+      start.resumes || (start.checkpoint && !start.checkpoint->info().optimizer && s.load);
+  return std::optional<checkpoint::Saver>(
+      std::in_place,
+      checkpoint::SaverOptions{*s.save,
+                               goes_on ? std::optional(start.checkpoint->path()) : std::nullopt,
+                               s.keep_last, job_options(s).timeout},
+      world.all());
+}
+
 }  // namespace
 
 Trainer::Trainer(const config::Settings& settings, const dist::World& world)
-    : settings_(settings),
-      resolved_(config::resolve(settings, world.size())),
-      mesh_(world, mesh_shape(settings, resolved_)),
-      task_(make_task(settings, resolved_, mesh_)),
-      optimizer_(task_->model().named_parameters(), mesh_, adamw_options(settings, resolved_)),
-      schedule_(lr_schedule(settings, resolved_)),
-      plan_(mesh_, plan_options(settings, resolved_, *task_)),
+
+    : start_(find_start(settings, world.size())),
+      mesh_(world, mesh_shape(settings_, resolved_)),
+      saver_(claim_folder(start_, world)),
+      task_(make_task(start_, mesh_)),
+      optimizer_(task_->model().named_parameters(), mesh_, adamw_options(settings_, resolved_)),
+      plan_(mesh_, plan_options(settings_, resolved_, *task_)),
       feed_(*task_, {.samples =
                          [this](int64_t index) {
                            return microbatch_of(batch_of(index / resolved_.microbatches),
@@ -38,7 +54,37 @@ Trainer::Trainer(const config::Settings& settings, const dist::World& world)
           [this](int64_t index) {
             return task_->count_targets(data::Split::train, batch_of(index));
           },
-          resolved_.train_iters, settings.eod_mask_loss ? std::min(data_workers(), 1) : 0) {}
+          resolved_.train_iters, settings.eod_mask_loss ? std::min(data_workers(), 1) : 0),
+      pinned_(config::pinned(settings_, resolved_)),
+      progress_(start_.progress) {
+  task_->describe(pinned_, progress_);
+  progress_.program = settings.program;
+  progress_.settings = config::values_of(pinned_);
+  if (start_.checkpoint) {
+    take_checkpoint();
+  }
+}
+
+void Trainer::take_checkpoint() {
+  const checkpoint::Checkpoint& checkpoint = *start_.checkpoint;
+  require_same_data(start_, progress_);
+  if (start_.resumes) {
+    checkpoint.restore(optimizer_);
+
+  } else {
+    checkpoint.restore_weights(optimizer_, needs_new_head(start_, progress_) ? "head" : "");
+  }
+  if (settings_.save && checkpoint::find_checkpoint(*settings_.save)) {
+    saved_iteration_ = progress_.iteration;
+  }
+}
+
+void Trainer::save() {
+  require(saver_.has_value(), "Trainer::save needs --save");
+  if (std::exchange(saved_iteration_, progress_.iteration) != progress_.iteration) {
+    saver_->save(optimizer_, progress_);
+  }
+}
 
 int Trainer::data_workers() const {
   const int fair = mesh_.device().is_cpu() ? 2 : std::clamp(at::get_num_threads() - 1, 2, 8);
@@ -46,7 +92,9 @@ int Trainer::data_workers() const {
 }
 
 Span Trainer::batch_of(int64_t iteration) const {
-  return Span{0, resolved_.global_batch_size}.shifted(iteration * resolved_.global_batch_size);
+  const int64_t size = resolved_.global_batch_size;
+  return Span{0, size}.shifted(start_.progress.consumed_samples +
+                               (iteration - start_.progress.iteration) * size);
 }
 
 Span Trainer::microbatch_of(Span samples, int64_t index) const {
@@ -87,6 +135,7 @@ Sums Trainer::run(pipeline::Executor& executor, Feed& feed, int64_t first, doubl
   };
 
   const auto correct = at::zeros({}, at::TensorOptions(at::kDouble).device(device));
+  Tensors guesses;
   const pipeline::Model model{
       .forward =
           [&](const Tensors& inputs, const pipeline::Call& call) {
@@ -105,6 +154,7 @@ Sums Trainer::run(pipeline::Executor& executor, Feed& feed, int64_t first, doubl
             const Sums sums = task_->judge(outputs[0], targets_of(call), context_of(call));
             if (sums.correct.defined()) {
               correct.add_(sums.correct);
+              guesses.push_back(sums.guesses);
             }
             return pipeline::Loss{sums.loss};
           },
@@ -117,41 +167,45 @@ Sums Trainer::run(pipeline::Executor& executor, Feed& feed, int64_t first, doubl
             return pipeline::Head{task_->language_model()->head().begin_loss(
                 hidden, targets_of(call), context_of(call))};
           }};
-  return {executor.run(model, scale).sum, correct};
+  const auto loss = executor.run(model, scale).sum;
+  return {loss, correct, guesses.empty() ? at::Tensor() : at::cat(guesses)};
 }
 
-StepRecord Trainer::step() {
+StepRecord Trainer::step(bool wants_to_stop) {
   const auto start = std::chrono::steady_clock::now();
   const int64_t batch = resolved_.global_batch_size;
-  require(iteration_ < resolved_.train_iters, "the run has only ", resolved_.train_iters,
+  require(progress_.iteration < resolved_.train_iters, "the run has only ", resolved_.train_iters,
           " iterations");
-  const Span samples = batch_of(iteration_);
-  const auto targets = static_cast<double>(std::max<int64_t>(target_counts_.take(iteration_), 1));
-  const auto numbers = at::TensorOptions(at::kDouble).device(mesh_.device());
+  const Span samples = batch_of(progress_.iteration);
+  const auto targets =
+      static_cast<double>(std::max<int64_t>(target_counts_.take(progress_.iteration), 1));
 
   if (!task_->model().is_training()) {
     task_->model().train();
   }
   optimizer_.zero_grad(resolved_.microbatches);
   const double loss_scale = optimizer_.loss_scale();
-  const auto loss =
-      run(plan_.executor(), feed_, iteration_ * resolved_.microbatches, loss_scale / targets).loss;
+  const auto loss = run(plan_.executor(), feed_, progress_.iteration * resolved_.microbatches,
+                        loss_scale / targets)
+                        .loss;
 
   // This copy is queued ahead of the one that the optimizer waits for, so it needs no wait of its
   // own.
-  const auto memory = at::full({}, peak_memory_bytes(mesh_.device()), numbers);
-  mesh_.world().all_reduce(memory, dist::Reduce::max).wait();
-  const auto host_memory = memory.to(at::kCPU, at::kDouble, /*non_blocking=*/true);
+  const auto most = upload(at::tensor({peak_memory_bytes(mesh_.device()), int64_t{wants_to_stop}}),
+                           mesh_.device());
+  mesh_.world().all_reduce(most, dist::Reduce::max).wait();
+  const auto host_most = most.to(at::kCPU, at::kLong, /*non_blocking=*/true);
 
-  const double lr = schedule_(updates_ * batch);
+  const double lr = progress_.schedule(progress_.updated_samples);
   optimizer_.set_lr(lr);
   const auto result = optimizer_.step(loss / targets);
-  updates_ += result.skipped ? 0 : 1;
+  progress_.updated_samples += result.skipped ? 0 : batch;
+  progress_.consumed_samples = samples.end;
 
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
   const double rate = static_cast<double>(batch) / seconds.count();
   StepRecord record{
-      .iteration = ++iteration_,
+      .iteration = ++progress_.iteration,
       .loss = result.loss,
       .grad_norm = result.grad_norm,
       .lr = lr,
@@ -163,10 +217,11 @@ StepRecord Trainer::step() {
       .samples_per_second = rate,
       .tokens_per_second = rate * static_cast<double>(task_->layout().tokens()),
       .tflops_per_rank = rate * task_->costs().training_flops() / mesh_.world().size() / 1e12,
-      .peak_memory_bytes = host_memory.item<int64_t>()};
+      .peak_memory_bytes = host_most[0].item<int64_t>(),
+      .stop = host_most[1].item<int64_t>() != 0};
   record.replanned = plan_.after_step();
-  if (mesh_.pipeline().size() > 1 &&
-      (iteration_ % settings_.log_interval == 0 || iteration_ == resolved_.train_iters)) {
+  if (mesh_.pipeline().size() > 1 && (progress_.iteration % settings_.log_interval == 0 ||
+                                      progress_.iteration == resolved_.train_iters)) {
     const auto idle = plan_.idle_share();
     record.idle_share = idle.measured;
     record.simulated_idle_share = idle.simulated;
@@ -174,19 +229,14 @@ StepRecord Trainer::step() {
   return record;
 }
 
-EvalRecord Trainer::evaluate(data::Split split) {
-  const int64_t batch = resolved_.global_batch_size;
-  const int64_t size = task_->size(split);
-  const int64_t count =
-      settings_.eval_iters < 0 ? size : std::min(size, settings_.eval_iters * batch);
+Sums Trainer::run_forward(data::Split split, int64_t count) {
   require(count > 0, "there are no ", data::name_of(split), " samples to evaluate");
-
   const at::NoGradGuard no_grad;
   task_->model().eval();
-  const auto totals = at::zeros({2}, at::TensorOptions(at::kDouble).device(mesh_.device()));
-
-  const int64_t micro = resolved_.micro_batch_size;
-  const int64_t total = ceil_div(ceil_div(count, mesh_.data().size()), micro);
+  const auto numbers = at::TensorOptions(at::kDouble).device(mesh_.device());
+  // The loss and the correct guesses, then a classifier's guess for each sample.
+  const auto totals = at::zeros({1 + (task_->images() != nullptr ? count : 0), 2}, numbers);
+  const int64_t total = ceil_div(ceil_div(count, mesh_.data().size()), resolved_.micro_batch_size);
   Feed feed(*task_, {split, [&](int64_t index) { return microbatch_of({0, count}, index); }, total,
                      data_workers()});
   std::optional<pipeline::Executor> executor;
@@ -198,23 +248,42 @@ EvalRecord Trainer::evaluate(data::Split split) {
                                        resolved_.vocabulary));
     }
     const Sums sums = run(*executor, feed, done);
-    totals.add_(at::stack({sums.loss, sums.correct}));
+    totals[0].add_(at::stack({sums.loss, sums.correct}));
+    if (sums.guesses.defined() && mesh_.sequence().rank() == 0) {
+      const Span own =
+          intersect(vitpar::split(count, mesh_.data().size(), mesh_.data().rank()),
+                    Span{0, sums.guesses.size(0)}.shifted(microbatch_of({0, count}, done).begin));
+      totals.slice(0, 1 + own.begin, 1 + own.end).copy_(sums.guesses.narrow(0, 0, own.size()));
+    }
   }
+  mesh_.replicas().all_reduce(totals).wait();
+  mesh_.pipeline().all_reduce(totals).wait();
+  const auto all = totals.cpu();
+  return {all[0][0], all[0][1], all.slice(0, 1)};
+}
+
+at::Tensor Trainer::predict(data::Split split) {
+  return run_forward(split, task_->size(split)).guesses;
+}
+
+EvalRecord Trainer::evaluate(data::Split split) {
+  const int64_t batch = resolved_.global_batch_size;
+  const int64_t size = task_->size(split);
+  const int64_t count =
+      settings_.eval_iters < 0 ? size : std::min(size, settings_.eval_iters * batch);
+  const Sums sums = run_forward(split, count);
   int64_t targets = 0;
   for (int64_t first = 0; first < count; first += batch) {
     targets += task_->count_targets(split, {first, std::min(first + batch, count)});
   }
-  mesh_.replicas().all_reduce(totals).wait();
-  mesh_.pipeline().all_reduce(totals).wait();
-  const auto means = totals.cpu() / std::max<int64_t>(targets, 1);
-
-  EvalRecord record{.split = std::string(data::name_of(split)),
-                    .iteration = iteration_,
-                    .loss = means[0].item<double>()};
-  if (settings_.program == config::Program::vit) {
-    record.accuracy = means[1].item<double>();
-  }
-  return record;
+  const auto mean = [&](const at::Tensor& sum) {
+    return sum.item<double>() / static_cast<double>(std::max<int64_t>(targets, 1));
+  };
+  return {
+      .split = std::string(data::name_of(split)),
+      .iteration = progress_.iteration,
+      .loss = mean(sums.loss),
+      .accuracy = task_->images() != nullptr ? std::optional(mean(sums.correct)) : std::nullopt};
 }
 
 }  // namespace vitpar::train

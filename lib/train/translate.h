@@ -87,7 +87,8 @@ inline nn::TransformerOptions transformer_options(const config::Settings& settin
       .norm = {.kind = rms ? nn::Normalization::rms : nn::Normalization::layer,
                .epsilon = settings.norm_epsilon,
                .bias = !settings.disable_bias_norm},
-      .bias = !settings.disable_bias_linear,
+      .attention_bias = !settings.disable_bias_linear && !settings.disable_bias_attention,
+      .mlp_bias = !settings.disable_bias_linear && !settings.disable_bias_mlp,
       .parallel_residual = settings.parallel_residual,
       .positions = positions.at(settings.position_embedding_type),
       .rotary_percent = settings.rotary_percent,
@@ -96,6 +97,7 @@ inline nn::TransformerOptions transformer_options(const config::Settings& settin
       .hidden_dropout = settings.hidden_dropout,
       .attention_dropout = settings.attention_dropout,
       .init_std = settings.init_method_std,
+      .output_init_std = settings.output_init_std,
       .recompute = recomputation.at(settings.recompute_granularity.value_or(""))};
 }
 
@@ -177,7 +179,8 @@ inline data::TokenOptions token_options(const config::Settings& settings,
       .split_paths = {settings.train_data_path, settings.valid_data_path, settings.test_data_path},
       .seq_length = settings.seq_length.value_or(0),
       .seed = static_cast<uint64_t>(settings.seed),
-      .samples = {resolved.train_samples, evaluated, evaluated},
+      .samples = {settings.skip_train ? 0 : resolved.train_samples, evaluated, evaluated},
+      .planned_samples = resolved.planned_samples,
       .tokenizer = open_tokenizer(settings),
       .vocab_size = settings.vocab_size,
       .cache_path = settings.data_cache_path.value_or(""),
@@ -223,18 +226,23 @@ inline optim::AdamWOptions adamw_options(const config::Settings& settings,
           .loss_scale = settings.fp16 ? std::optional(scale) : std::nullopt};
 }
 
+inline const Choices<optim::Decay> kDecays{
+    {"constant", optim::Decay::constant},
+    {"linear", optim::Decay::linear},
+    {"cosine", optim::Decay::cosine},
+    {"inverse-square-root", optim::Decay::inverse_square_root},
+    {"exponential", optim::Decay::exponential}};
+
 // In samples.
 inline optim::LrSchedule lr_schedule(const config::Settings& settings,
                                      const config::Resolved& resolved) {
-  const Choices<optim::Decay> decays{{"constant", optim::Decay::constant},
-                                     {"linear", optim::Decay::linear},
-                                     {"cosine", optim::Decay::cosine},
-                                     {"inverse-square-root", optim::Decay::inverse_square_root}};
   return {.lr = settings.lr.value_or(0),
           .min_lr = settings.min_lr,
-          .decay = decays.at(settings.lr_decay_style),
+          .decay = kDecays.at(settings.lr_decay_style),
           .warmup = resolved.lr_warmup_samples,
-          .decay_end = resolved.lr_decay_samples};
+          .decay_end = resolved.lr_decay_samples,
+          .initial_lr = settings.lr_warmup_init,
+          .neox_iteration = settings.lr_rules == "neox" ? resolved.global_batch_size : 0};
 }
 
 }  // namespace vitpar::train

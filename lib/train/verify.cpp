@@ -206,12 +206,18 @@ Verdict judge(const Outcome& outcome, const Outcome& reference, const Comparison
 config::Settings exact_settings(config::Settings settings) {
   settings.bf16 = settings.fp16 = false;
   settings.fp64 = settings.deterministic_mode = true;
+  settings.save.reset();
+  settings.save_interval = settings.keep_last = std::nullopt;
+  settings.extra_save_iters = {};
+  settings.finetune = settings.load && checkpoint::find_checkpoint(*settings.load);
+  settings.load = settings.finetune ? settings.load : std::nullopt;
   return settings;
 }
 
 Verdict verify_layout(const config::Settings& settings, const dist::World& world) {
-  const auto resolved = config::resolve(settings, world.size());
-  const auto exact = exact_settings(settings);
+  const Start start = find_start(exact_settings(settings), world.size());
+  const auto& exact = start.settings;
+  const auto& resolved = start.resolved;
   require_room(exact, resolved);
   Outcome reference;
   Outcome outcome;

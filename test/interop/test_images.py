@@ -6,7 +6,7 @@ from PIL import Image
 
 from programs import built, read_data, run
 
-RAW = ["--patch-dim", "1", "--data-mean", "0", "--data-std", "1", "--train-samples", "1"]
+RAW = "--patch-dim 1 --data-mean 0 --data-std 1 --train-samples 1".split()
 
 
 def sample_image():

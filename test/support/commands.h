@@ -2,6 +2,7 @@
 
 // Running the programs, and checking how they end.
 
+#include <thread>
 #include "support/check.h"
 #include "support/process.h"
 #include "support/run.h"
@@ -32,6 +33,29 @@ inline std::string error_of(const std::string& line, int status = 2) {
   CHECK(ended == status);
   CHECK(process.errors().starts_with("error: "));
   return process.errors();
+}
+
+inline std::vector<pid_t> children_of(pid_t parent) {
+  std::vector<pid_t> children;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    const auto fields = words(read_file(entry.path() / "stat"));
+    if (fields.size() > 3 && fields[3] == std::to_string(parent)) {
+      children.push_back(std::stoi(fields[0]));
+    }
+  }
+  std::ranges::sort(children);
+  return children;
+}
+
+inline bool ends_soon(pid_t process) {
+  for (int attempt = 0; attempt < 1000; ++attempt) {
+    const auto fields = words(read_file(concat("/proc/", process, "/stat")));
+    if (fields.size() < 3 || fields[2] == "Z") {
+      return true;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  return false;
 }
 
 }  // namespace vitpar::test

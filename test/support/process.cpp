@@ -72,8 +72,12 @@ std::string Process::output() const { return read_file(folder_ / "out"); }
 std::string Process::errors() const { return read_file(folder_ / "err"); }
 
 std::vector<nlohmann::json> Process::metrics() const {
+  return read_rows(folder_ / "metrics.jsonl");
+}
+
+std::vector<nlohmann::json> read_rows(const std::filesystem::path& path) {
   std::vector<nlohmann::json> rows;
-  std::ifstream file(folder_ / "metrics.jsonl");
+  std::ifstream file(path);
   for (std::string line; std::getline(file, line) && !file.eof();) {
     rows.push_back(nlohmann::json::parse(line));
   }

@@ -39,5 +39,7 @@ class Process {
 };
 
 std::string read_file(const std::filesystem::path& path);
+// The complete rows of a file of JSON Lines.
+std::vector<nlohmann::json> read_rows(const std::filesystem::path& path);
 
 }  // namespace vitpar::test

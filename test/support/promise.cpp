@@ -88,13 +88,30 @@ void check_rounded(const Run& run, const Run& reference, const Run& fp64, double
 
 void check_promise(config::Program program, const std::string& model, const std::string& precision,
                    int ranks, const std::string& layout, int steps) {
-  CAPTURE(model, precision, ranks, layout);
+  check_promise(program, model, precision, {{ranks, layout}}, steps);
+}
+
+void check_promise(config::Program program, const std::string& model, const std::string& precision,
+                   const std::vector<Layout>& jobs, int steps) {
+  CAPTURE(model, precision, jobs.front().ranks, jobs.front().flags, jobs.back().ranks,
+          jobs.back().flags);
   // No step overflows at this scale.
   const auto common =
       concat(model, " --train-iters ", steps, " --deterministic-mode --initial-loss-scale 1024 ");
   const Run fp64 = one_rank(program, common + "--fp64");
   const Run reference = one_rank(program, common + precision);
-  const Run run = record_run(program, words(concat(common, precision, " ", layout)), ranks);
+  Run run;
+  for (const auto& [ranks, layout] : jobs) {
+    Run job = record_run(program, words(concat(common, precision, " ", layout)), ranks);
+    if (!run.steps.empty()) {
+      job.steps.insert(job.steps.begin(), run.steps.begin(), run.steps.end());
+      job.initial = run.initial;
+      job.gradients = run.gradients;
+    }
+    run = job;
+  }
+  REQUIRE(std::ssize(run.steps) == steps);
+  REQUIRE(std::ranges::none_of(run.steps, &train::StepRecord::skipped));
 
   REQUIRE(run.initial.size() == reference.initial.size());
   for (const auto& [name, weight] : reference.initial) {

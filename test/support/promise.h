@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include <vector>
 #include "support/run.h"
 
 namespace vitpar::test {
@@ -11,5 +12,14 @@ namespace vitpar::test {
 // "--fp64", "--bf16", "--fp16" or empty.
 void check_promise(config::Program program, const std::string& model, const std::string& precision,
                    int ranks, const std::string& layout, int steps = 10);
+
+struct Layout {
+  int ranks = 1;
+  std::string flags;
+};
+
+// The same for a run in several jobs, whose flags have each stop and the next resume.
+void check_promise(config::Program program, const std::string& model, const std::string& precision,
+                   const std::vector<Layout>& jobs, int steps);
 
 }  // namespace vitpar::test

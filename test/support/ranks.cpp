@@ -19,6 +19,8 @@ at::Device device() {
 
 void run_ranks(int size, const std::function<void(const dist::World&)>& body,
                const RankOptions& options) {
+  // LibTorch's flight recorder is one for the process, and updates a map outside its lock.
+  setenv("TORCH_FR_BUFFER_SIZE", "0", /*replace=*/0);
   at::set_num_threads(1);
   const auto store = c10::make_intrusive<c10d::HashStore>();
   Trace trace(size);

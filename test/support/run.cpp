@@ -47,17 +47,22 @@ Run record_rank(const config::Settings& settings, const dist::World& world) {
   train::Trainer trainer(settings, world);
   const auto& optimizer = trainer.optimizer();
   Run run{.initial = place_parts(optimizer, &optim::Part::weights)};
-  for (int64_t step = 0; step < trainer.resolved().train_iters; ++step) {
+  const int64_t last =
+      std::min(trainer.resolved().train_iters, settings.exit_interval.value_or(INT64_MAX));
+  for (int64_t step = 0; trainer.progress().iteration < last; ++step) {
     const double norm = run.steps.emplace_back(trainer.step()).grad_norm;
-    require(!run.steps.back().skipped, "a step overflowed");
-    if (step == 0) {
+    if (step == 0 && !run.steps.back().skipped) {
       const double clip = settings.clip_grad;
       const double unclip = clip > 0 ? std::max((norm + 1e-6) / clip, 1.0) : 1;
       run.gradients = place_parts(optimizer, &optim::Part::gradient, unclip);
     }
   }
+  if (trainer.saver() != nullptr) {
+    trainer.save();
+    trainer.saver()->wait();
+  }
   run.final = place_parts(optimizer, &optim::Part::weights);
-  if (settings.eval_iters != 0) {
+  if (settings.eval_iters != 0 && trainer.task().size(data::Split::valid) > 0) {
     run.evaluation = trainer.evaluate(data::Split::valid);
   }
   return run;
@@ -89,7 +94,8 @@ Run record_run(config::Program program, const std::vector<std::string>& flags, i
   for (const auto& run : runs) {
     require(std::ranges::equal(run.steps, runs[0].steps,
                                [](const auto& a, const auto& b) {
-                                 return a.loss == b.loss && a.grad_norm == b.grad_norm;
+                                 return a.loss == b.loss &&
+                                        (a.skipped || a.grad_norm == b.grad_norm);
                                }) &&
                 run.evaluation.loss == runs[0].evaluation.loss,
             "the ranks report different losses or norms");

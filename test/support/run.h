@@ -21,8 +21,9 @@ struct Run {
 
 std::vector<std::string> words(const std::string& text);
 
-// Trains for `--train-iters` steps on `ranks` threads. Throws unless every element of every record
-// is held by some rank, and with the same bits by all that hold it.
+// Trains to `--train-iters` or `--exit-interval` on `ranks` threads, and saves if asked to. Throws
+// unless every element of every record is held by some rank, and with the same bits by all that
+// hold it.
 Run record_run(config::Program program, const std::vector<std::string>& flags, int ranks);
 
 // How often rank 0 issues each operation, such as "tensor all_reduce", up to the end of a GPT's

@@ -5,11 +5,10 @@
 #include <algorithm>
 #include <csignal>
 #include <set>
-#include <thread>
 
-#include "support/check.h"
-#include "support/process.h"
-#include "support/run.h"
+#include <fcntl.h>
+#include <sys/stat.h>
+#include "support/commands.h"
 
 namespace vitpar::test {
 namespace {
@@ -48,29 +47,6 @@ void check_one_error(Process& process, int status, const std::string& cause) {
   CHECK(errors.starts_with("error: "));
   CHECK(std::ranges::count(errors, '\n') == 1);
   CHECK_THAT(errors, ContainsSubstring(cause));
-}
-
-std::vector<pid_t> children_of(pid_t parent) {
-  std::vector<pid_t> children;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
-    const auto fields = words(read_file(entry.path() / "stat"));
-    if (fields.size() > 3 && fields[3] == std::to_string(parent)) {
-      children.push_back(std::stoi(fields[0]));
-    }
-  }
-  std::ranges::sort(children);
-  return children;
-}
-
-bool ends_soon(pid_t process) {
-  for (int attempt = 0; attempt < 1000; ++attempt) {
-    const auto fields = words(read_file(concat("/proc/", process, "/stat")));
-    if (fields.size() < 3 || fields[2] == "Z") {
-      return true;
-    }
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
-  return false;
 }
 
 // The addresses at which the process listens for TCP, in the kernel's hexadecimal.
@@ -236,15 +212,31 @@ TEST_CASE("a killed or stalled process ends the whole job", "[train]") {
   }
   SECTION("a rank stalls") {
     kill(ranks[1], SIGSTOP);
-    check_one_error(launcher, 1, "all_reduce failed");
+    check_one_error(launcher, 1, "rank 1 did not answer; all_reduce failed");
   }
   SECTION("the launcher is asked to stop") {
     kill(launcher.id(), SIGTERM);
-    CHECK(launcher.wait() == 128 + SIGTERM);
+    CHECK(launcher.wait() == 0);
     CHECK(std::filesystem::is_empty(temporary.path()));
+  }
+  SECTION("it is interrupted") {
+    kill(launcher.id(), SIGINT);
+    CHECK(launcher.wait() == 128 + SIGINT);
   }
   SECTION("the launcher is killed") { kill(launcher.id(), SIGKILL); }
   CHECK(std::ranges::all_of(ranks, ends_soon));
+}
+
+TEST_CASE("a rank that is alive but stuck is named", "[train]") {
+  const Scratch scratch;
+  const auto pipe = scratch / "rows";
+  REQUIRE(mkfifo(pipe.c_str(), 0600) == 0);
+  const int never_read = open(pipe.c_str(), O_RDONLY | O_NONBLOCK);
+  fcntl(never_read, F_SETPIPE_SZ, 4096);
+  Process launcher(gpt_command(
+      kEndless + "--nproc 2 --distributed-timeout-minutes 0.1 --metrics-file " + pipe.string()));
+  check_one_error(launcher, 1, "rank 0 stalled outside any operation; all_reduce failed");
+  close(never_read);
 }
 
 TEST_CASE("the programs describe themselves", "[train]") {

@@ -14,9 +14,9 @@
 VITPAR_TOPIC("Job")
 VITPAR_OPTION(nproc, std::optional<int64_t>, {}, both, between(1, 1024),
               "Start this many local ranks. Default: join the launcher's job, or run alone.")
-VITPAR_OPTION(device, std::string, "auto", both, one_of({"auto", "cpu", "cuda"}),
-              "Where to train.")
-VITPAR_OPTION(threads, std::optional<int64_t>, {}, both, between(1, 4096),
+VITPAR_OPTION(device, std::string, "auto", both | generate, one_of({"auto", "cpu", "cuda"}),
+              "Where to compute.")
+VITPAR_OPTION(threads, std::optional<int64_t>, {}, both | generate, between(1, 4096),
               "CPU threads per rank. Default: a fair share of the cores.")
 VITPAR_OPTION(distributed_backend, std::optional<std::string>, {}, both, one_of({"nccl", "gloo"}),
               "Default: NCCL, or Gloo on CPU and when ranks outnumber GPUs.")
@@ -57,6 +57,10 @@ VITPAR_OPTION(swiglu, bool, false, both, {},
               "Use a gated SiLU MLP in place of --activation.")
 VITPAR_OPTION(disable_bias_linear, bool, false, both, {},
               "No biases in the blocks' linear layers.")
+VITPAR_OPTION(disable_bias_attention, bool, false, both, {},
+              "None in attention's.")
+VITPAR_OPTION(disable_bias_mlp, bool, false, both, {},
+              "None in the MLP's.")
 VITPAR_OPTION(disable_bias_norm, bool, false, both, {},
               "No biases in LayerNorm.")
 VITPAR_OPTION(parallel_residual, bool, false, both, {},
@@ -72,6 +76,9 @@ VITPAR_OPTION(embedding_dropout, std::optional<double>, {}, both, at_least(0).be
               "Dropout on the embeddings. Default: --hidden-dropout.")
 VITPAR_OPTION(init_method_std, double, 0.02, both, above(0),
               "Standard deviation of the initial weights.")
+VITPAR_OPTION(output_init_std, std::optional<double>, {}, both, above(0),
+              "That of attention's and the MLP's last layers. Default: the other over the root of "
+              "twice the layers.")
 
 VITPAR_TOPIC("GPT")
 VITPAR_OPTION(seq_length, std::optional<int64_t>, {}, gpt, at_least(1),
@@ -121,14 +128,17 @@ VITPAR_OPTION(data_std, std::vector<double>, {}, vit, above(0),
               "Then divides them: one value, or one per channel. Default: from the data.")
 
 VITPAR_TOPIC("Tokenizer")
-VITPAR_OPTION(tokenizer_type, std::optional<std::string>, {}, gpt | preprocess,
+VITPAR_OPTION(tokenizer_type, std::optional<std::string>, {}, gpt | preprocess | generate,
               one_of({"Byte", "GPT2BPETokenizer", "HFTokenizer", "GPTSentencePieceTokenizer"}),
               "What the ids stand for. Training reads a text as bytes without it.")
-VITPAR_OPTION(vocab_file, std::optional<std::string>, {}, gpt | preprocess, text("FILE"),
+VITPAR_OPTION(vocab_file, std::optional<std::string>, {}, gpt | preprocess | generate,
+              text("FILE"),
               "GPT-2's vocab.json, or for HFTokenizer a tokenizer.json.")
-VITPAR_OPTION(merge_file, std::optional<std::string>, {}, gpt | preprocess, text("FILE"),
+VITPAR_OPTION(merge_file, std::optional<std::string>, {}, gpt | preprocess | generate,
+              text("FILE"),
               "GPT-2's merges.txt.")
-VITPAR_OPTION(tokenizer_model, std::optional<std::string>, {}, gpt | preprocess, text("FILE"),
+VITPAR_OPTION(tokenizer_model, std::optional<std::string>, {}, gpt | preprocess | generate,
+              text("FILE"),
               "A SentencePiece model, or for HFTokenizer a tokenizer.json or its folder.")
 VITPAR_OPTION(vocab_size, std::optional<int64_t>, {}, gpt | preprocess, at_least(1),
               "Token ids are below this. Default: the tokenizer's size, or 256.")
@@ -173,10 +183,15 @@ VITPAR_OPTION(lr, std::optional<double>, {}, both, at_least(0),
 VITPAR_OPTION(min_lr, double, 0, both, at_least(0),
               "The rate at which the decay ends.")
 VITPAR_OPTION(lr_decay_style, std::string, "linear", both,
-              one_of({"constant", "linear", "cosine", "inverse-square-root"}),
+              one_of({"constant", "linear", "cosine", "inverse-square-root", "exponential"}),
               "How the rate falls after the warm-up.")
+VITPAR_OPTION(lr_rules, std::string, "megatron", both, one_of({"megatron", "neox"}),
+              "Whose schedule: GPT-NeoX's warm-up starts an update in, its linear decay aims at 0, "
+              "and its curves go on past their end.")
+VITPAR_OPTION(lr_warmup_init, double, 0, both, at_least(0),
+              "The rate at which the warm-up starts.")
 VITPAR_OPTION(lr_warmup_iters, std::optional<int64_t>, {}, both, at_least(0),
-              "Linear warm-up from 0, in updates. Default: none.")
+              "Linear warm-up, in updates. Default: none.")
 VITPAR_OPTION(lr_warmup_samples, std::optional<int64_t>, {}, both, between(0, 1e18),
               "The warm-up, in samples.")
 VITPAR_OPTION(lr_warmup_fraction, std::optional<double>, {}, both, at_least(0).below(1),
@@ -197,19 +212,21 @@ VITPAR_OPTION(clip_grad, double, 1, both, at_least(0),
               "The largest global gradient norm; 0 turns clipping off.")
 VITPAR_OPTION(label_smoothing, double, 0, both, at_least(0).below(1),
               "The share of each training target that is spread evenly over all classes.")
-VITPAR_OPTION(seed, int64_t, 1234, both, between(0, 1e18),
-              "Decides the initial weights, the order of samples and dropout.")
+VITPAR_OPTION(seed, int64_t, 1234, both | generate, between(0, 1e18),
+              "Decides the initial weights, the order of samples, dropout and sampled text.")
 VITPAR_OPTION(eval_interval, int64_t, 1000, both, at_least(1),
               "Updates between evaluations. Training also ends with one.")
 VITPAR_OPTION(eval_iters, int64_t, 100, both, at_least(-1),
               "Global batches per evaluation; 0 for none, -1 for the whole split.")
 VITPAR_OPTION(exit_interval, std::optional<int64_t>, {}, both, at_least(1),
-              "Stop when the iteration is a multiple of this.")
+              "Save and stop when the iteration is a multiple of this.")
+VITPAR_OPTION(exit_duration_in_mins, std::optional<double>, {}, both, above(0),
+              "Save and stop after the first update that ends this long after the start.")
 VITPAR_OPTION(ddp_bucket_size, std::optional<int64_t>, {}, both, between(1, 1e18),
               "Gradient elements per data-parallel reduction. Default: the optimizer's choice.")
 
 VITPAR_TOPIC("Precision")
-VITPAR_OPTION(bf16, bool, false, both, {},
+VITPAR_OPTION(bf16, bool, false, both | generate, {},
               "Compute in bf16, with fp32 master weights and gradients. Without it, fp32.")
 VITPAR_OPTION(fp16, bool, false, both, {},
               "The same in fp16, with a scaled loss. An update that overflows is skipped.")
@@ -289,6 +306,32 @@ VITPAR_OPTION(use_distributed_optimizer, bool, false, both, {},
 VITPAR_OPTION(mics_shard_size, std::optional<int64_t>, {}, both, at_least(1),
               "Share within groups of this many of those ranks. Default: all of them.")
 
+VITPAR_TOPIC("Checkpoints")
+VITPAR_OPTION(save, std::optional<std::string>, {}, both, text("DIR"),
+              "Save there: at the end, when the run is stopped, and at the interval.")
+VITPAR_OPTION(save_interval, std::optional<int64_t>, {}, both, at_least(1),
+              "Updates between checkpoints. Default: none in between.")
+VITPAR_OPTION(extra_save_iters, std::vector<int64_t>, {}, both, at_least(0),
+              "Also save after these iterations; 0 is the start.")
+VITPAR_OPTION(keep_last, std::optional<int64_t>, {}, both, at_least(1),
+              "Remove all but this many checkpoints. Default: keep all.")
+VITPAR_OPTION(load, std::optional<std::string>, {}, both | generate, text("DIR"),
+              "A checkpoint, or a folder for its latest. If that has none and is --save too, the "
+              "run starts afresh.")
+VITPAR_OPTION(finetune, bool, false, both, {},
+              "Start a new run from the weights of --load.")
+VITPAR_OPTION(pretrained_checkpoint, std::optional<std::string>, {}, both, text("DIR"),
+              "Start from these weights for as long as --load has no checkpoint.")
+VITPAR_OPTION(override_opt_param_scheduler, bool, false, both, {},
+              "Resume with this learning-rate schedule where it differs from the checkpoint's.")
+VITPAR_OPTION(use_checkpoint_opt_param_scheduler, bool, false, both, {},
+              "Resume with the checkpoint's.")
+VITPAR_OPTION(skip_train, bool, false, both, {},
+              "Only evaluate.")
+VITPAR_OPTION(predictions_file, std::optional<std::string>, {}, vit, text("FILE"),
+              "At the end, write a row of JSON for each valid and test image. With --skip-train, "
+              "--data-path may be any folder of images.")
+
 VITPAR_TOPIC("Output")
 VITPAR_OPTION(log_interval, int64_t, 100, both | preprocess, at_least(1),
               "Updates between log lines.")
@@ -297,9 +340,14 @@ VITPAR_OPTION(log_throughput, bool, false, both, {},
 VITPAR_OPTION(metrics_file, std::optional<std::string>, {}, both, text("FILE"),
               "Write a row of JSON for every update and evaluation.")
 
-VITPAR_TOPIC("Preprocessing")
-VITPAR_OPTION(input, std::vector<std::string>, {}, preprocess, text("PATH"),
-              "JSON Lines, or texts that are one document each; gzipped or not. Required.")
+VITPAR_TOPIC("Preprocessing and conversion")
+VITPAR_OPTION(input, std::vector<std::string>, {}, preprocess | convert, text("PATH"),
+              "To preprocess: JSON Lines, or texts that are one document each; gzipped or not. To "
+              "convert: a folder. Required.")
+VITPAR_OPTION(output, std::optional<std::string>, {}, convert, text("DIR"),
+              "A new or empty folder. Required.")
+VITPAR_OPTION(to, std::optional<std::string>, {}, convert, one_of({"hf", "safetensors", "vitpar"}),
+              "A Hugging Face model, one file of whole weights, or a checkpoint. Required.")
 VITPAR_OPTION(output_prefix, std::optional<std::string>, {}, preprocess, text("P"),
               "Write P_text_document.idx and .bin. Required.")
 VITPAR_OPTION(json_keys, std::vector<std::string>, {}, preprocess, text("KEY"),
@@ -318,6 +366,16 @@ VITPAR_OPTION(keep_newlines, bool, false, preprocess, {},
               "Megatron-LM's; no effect without --split-sentences.")
 VITPAR_OPTION(lang, std::optional<std::string>, {}, preprocess, text("NAME"),
               "Likewise.")
+
+VITPAR_TOPIC("Generation")
+VITPAR_OPTION(prompt, std::optional<std::string>, {}, generate, text("TEXT"),
+              "The text to continue. Default: the start of a document.")
+VITPAR_OPTION(max_new_tokens, int64_t, 100, generate, at_least(1),
+              "Stop after this many, if the document has not ended.")
+VITPAR_OPTION(temperature, double, 1, generate, at_least(0),
+              "Divides the logits; 0 takes the likeliest token.")
+VITPAR_OPTION(top_k, int64_t, 0, generate, at_least(0),
+              "Draw among this many of the likeliest tokens; 0 for all.")
 
 VITPAR_TOPIC("Inspection")
 VITPAR_OPTION(iteration, std::optional<int64_t>, {}, inspect, at_least(1),

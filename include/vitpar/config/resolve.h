@@ -29,6 +29,7 @@ struct Resolved {
 
   int64_t train_iters = 0;
   int64_t train_samples = 0;  // as asked for, which may be more than the iterations take
+  std::optional<int64_t> planned_samples;  // of a resumed run: those with which it began
   int64_t lr_warmup_samples = 0;
   int64_t lr_decay_samples = 0;  // where the decay ends, counted from the start of the run
 
@@ -49,5 +50,8 @@ Resolved derive(const Settings& settings, int world_size);
 // that they break. Afterwards the required options (num_layers, hidden_size, num_attention_heads,
 // lr, and seq_length for a GPT) are known to have values.
 Resolved resolve(const Settings& settings, int world_size);
+
+// The settings with the model's sizes and the batch spelled out, where they were left to defaults.
+Settings pinned(Settings settings, const Resolved& resolved);
 
 }  // namespace vitpar::config

@@ -10,13 +10,21 @@
 namespace vitpar::config {
 
 // The two trainers, and the subcommands of `vitpar` that take flags.
-enum class Program : uint8_t { gpt, vit, preprocess, inspect, schedule };
+enum class Program : uint8_t { gpt, vit, preprocess, inspect, convert, generate, schedule };
 
 // Where a setting's value came from.
-enum class Origin : uint8_t {
-  preset,
-  adapted_preset,  // the preset's value, changed to suit a flag
-  flag,
+struct Origin {
+  enum Kind : uint8_t {
+    user,
+    preset,
+    adapted_preset,  // the preset's value, changed to suit a flag
+    checkpoint,
+  };
+
+  Kind kind = user;
+  std::string place;  // such as "run.yaml:12"; empty for a flag
+
+  bool operator==(const Origin&) const = default;
 };
 
 // What was asked for: a member for each entry of options.h, such as `settings.num_layers`.

@@ -42,6 +42,9 @@ struct ImageOptions {
   uint64_t seed = 1234;
   Augment augment = Augment::none;
   bool pinned = false;  // whether batches are made in pinned memory, for a GPU
+  // A trained model's classes, to apply it to a folder that has no train part: all the images in
+  // that are then the valid part, labelled where their folder has one of these names.
+  std::optional<std::vector<std::string>> known_classes;
 };
 
 struct ImageGeometry {
@@ -72,7 +75,7 @@ class ImageData {
   const std::vector<double>& mean() const { return mean_; }
   const std::vector<double>& stddev() const { return stddev_; }
 
-  // The images in one pass: 0 if the set has no such part. There is always a train part, and the
+  // The images in one pass: 0 if the set has no such part. The
   // test part of a set with no valid part counts as valid.
   int64_t size(Split split) const;
 
@@ -86,7 +89,9 @@ class ImageData {
     return read(split, first, count, {Span{0, geometry_.patch_count}});
   }
 
-  // The file, or the place in one, of a global sample.
+  // Of a global sample: its number in the split, its file or place in one, and its label, which is
+  // negative if it has none.
+  int64_t item_of(Split split, int64_t sample) const;
   std::string locate(Split split, int64_t sample) const;
   int64_t label(Split split, int64_t sample) const;
   // Of the folders, if the classes have those.
@@ -96,8 +101,6 @@ class ImageData {
   uint64_t fingerprint() const;
 
  private:
-  int64_t item_of(Split split, int64_t sample) const;
-
   ImageOptions options_;
   std::shared_ptr<const ImageSet> set_;
   ImageGeometry geometry_;

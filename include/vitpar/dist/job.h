@@ -5,6 +5,7 @@
 #include <chrono>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace vitpar::dist {
 
@@ -28,6 +29,9 @@ struct JobOptions {
   std::optional<int> master_port;          // default: MASTER_PORT, or 29500
   std::chrono::milliseconds timeout = kDefaultTimeout;
 };
+
+// Such as "rank 3" or "ranks 1, 4 to 7".
+std::string name_ranks(const std::vector<int>& ascending);
 
 // The variable, if any, which says that a launcher has started several processes like this one.
 std::optional<std::string> launcher_variable();

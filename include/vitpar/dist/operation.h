@@ -23,9 +23,12 @@ struct Operation {
   std::vector<Message> sends, receives;
   // What leaves this rank, taking the collectives to be rings.
   int64_t sent_bytes = 0;
+  // An observer may add to these. They are called when the caller starts to wait for the operation,
+  // with false, and when it has succeeded, with true.
+  std::vector<std::function<void(bool ends)>> on_wait;
 };
 
 // Called before each operation, on the thread that issues it.
-using Observer = std::function<void(const Operation&)>;
+using Observer = std::function<void(Operation&)>;
 
 }  // namespace vitpar::dist

@@ -9,9 +9,11 @@
 namespace vitpar::models {
 
 struct GenerateOptions {
-  int64_t tokens = 0;   // to add
-  int64_t context = 0;  // the most tokens that the model sees at a time
-  double temperature = 0.8;
+  int64_t tokens = 0;           // to add
+  int64_t context = 0;          // the most tokens that the model sees at a time
+  double temperature = 0.8;     // 0 takes the likeliest token
+  int64_t top_k = 0;            // draws among this many of the likeliest; 0: among all
+  std::optional<int64_t> stop;  // a token that ends the text, and is left out
   uint64_t seed = 1234;
 };
 
@@ -20,25 +22,35 @@ struct GenerateOptions {
 inline std::vector<int64_t> generate(const Gpt& gpt, std::vector<int64_t> prompt,
                                      const GenerateOptions& options) {
   require(!prompt.empty(), "generate: the prompt needs a token");
-  require(options.temperature > 0, "generate: the temperature must be positive");
+  require(options.temperature >= 0 && options.top_k >= 0,
+          "generate: the temperature and top_k must not be negative");
   const at::NoGradGuard no_grad;
   const Random random(options.seed, "generate");
-  const ops::Microbatch microbatch{gpt.layout(options.context)};
-  const auto& layout = microbatch.layout;
+  const dist::Mesh mesh = gpt.layout(options.context).mesh();
   const int64_t given = std::ssize(prompt);
   for (int64_t step = 0; step < options.tokens; ++step) {
-    // Attention is causal, so what fills the window after the text has no effect on it.
+    // Each rank needs a token. Attention is causal, so what follows the text has no effect on it.
     const int64_t seen = std::min(given + step, options.context);
-    const auto window = at::zeros({1, options.context}, at::kLong);
+    const ops::Microbatch microbatch{
+        gpt.layout(std::max(seen, int64_t{mesh.sequence().size()} * mesh.residual().size()))};
+    const auto& layout = microbatch.layout;
+    const auto window = at::zeros({1, layout.tokens()}, at::kLong);
     std::copy(prompt.end() - seen, prompt.end(), window.data_ptr<int64_t>());
-    const auto all = gpt.forward(upload(layout.shard(window), layout.mesh().device()), microbatch);
+    const auto all = gpt.forward(upload(layout.shard(window), mesh.device()), microbatch);
     // One sequence rank holds the last token.
     const auto own = all[0].index({layout.local().positions.eq(seen - 1)}).sum(0);
-    const auto logits =
-        dist::sum(own, layout.mesh().sequence(), dist::Loss::same).to(at::kCPU, at::kDouble);
-    const auto cumulative = (logits / options.temperature).softmax(0).cumsum(0);
+    const auto logits = dist::sum(own, mesh.sequence(), dist::Loss::same).to(at::kCPU, at::kDouble);
+    const int64_t choices = options.temperature == 0 ? 1 : options.top_k;
+    const auto [best, ids] =
+        logits.topk(choices == 0 ? logits.size(0) : std::min(choices, logits.size(0)));
+    const auto cumulative =
+        ((best - best[0]) / std::max(options.temperature, 1e-30)).softmax(0).cumsum(0);
     const auto below = cumulative.le(random.uniform(0, step)).sum().item<int64_t>();
-    prompt.push_back(std::min(below, logits.size(0) - 1));
+    const auto id = ids[std::min(below, ids.size(0) - 1)].item<int64_t>();
+    if (id == options.stop) {
+      break;
+    }
+    prompt.push_back(id);
   }
   return {prompt.begin() + given, prompt.end()};
 }

@@ -24,8 +24,10 @@ class Mlp : public torch::nn::Module {
     if (activation_ == Activation::swiglu) {
       outputs.insert(outputs.begin(), {"gate", width});
     }
-    up_ = scope.add<Linear>(*this, "up", options.hidden, outputs, options.input_linear());
-    down_ = scope.add<Linear>(*this, "down", width, options.hidden, options.output_linear());
+    up_ = scope.add<Linear>(*this, "up", options.hidden, outputs,
+                            options.input_linear(options.mlp_bias));
+    down_ = scope.add<Linear>(*this, "down", width, options.hidden,
+                              options.output_linear(options.mlp_bias));
   }
 
   // x: [batch, residual tokens, hidden]

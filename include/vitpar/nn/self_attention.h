@@ -24,8 +24,10 @@ class SelfAttention : public torch::nn::Module {
     const int64_t hidden = options.hidden;
     const int64_t keys = options.key_heads() * head_dim_;
     const std::vector<Linear::Output> outputs{{"query", hidden}, {"key", keys}, {"value", keys}};
-    qkv_ = scope.add<Linear>(*this, "qkv", hidden, outputs, options.input_linear());
-    output_ = scope.add<Linear>(*this, "output", hidden, hidden, options.output_linear());
+    qkv_ = scope.add<Linear>(*this, "qkv", hidden, outputs,
+                             options.input_linear(options.attention_bias));
+    output_ = scope.add<Linear>(*this, "output", hidden, hidden,
+                                options.output_linear(options.attention_bias));
   }
 
   // x: [batch, residual tokens, hidden]

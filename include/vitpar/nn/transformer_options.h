@@ -29,7 +29,8 @@ struct TransformerOptions {
   std::optional<int64_t> ffn_hidden;    // default: 4 x hidden
   Activation activation = Activation::gelu;
   NormOptions norm;
-  bool bias = true;                // of the linear layers
+  bool attention_bias = true;
+  bool mlp_bias = true;
   bool parallel_residual = false;  // x + attention(x) + mlp(x), as in GPT-NeoX
   Positions positions = Positions::learned;
   double rotary_percent = 1;  // the share of each head that is rotated
@@ -38,6 +39,9 @@ struct TransformerOptions {
   double hidden_dropout = 0;
   double attention_dropout = 0;
   double init_std = 0.02;
+  // Of the 2 x layers outputs that add up in the residual stream. Default: `init_std` over the root
+  // of their number.
+  std::optional<double> output_init_std;
   Recompute recompute = Recompute::none;
 
   int64_t head_dim() const { return hidden / heads; }
@@ -47,10 +51,9 @@ struct TransformerOptions {
     return static_cast<int64_t>(static_cast<double>(head_dim()) * rotary_percent);
   }
 
-  LinearOptions input_linear() const { return {ops::Parallel::column, bias, init_std}; }
-  // The 2 x layers outputs that add up in the residual stream start smaller.
-  LinearOptions output_linear() const {
-    return {ops::Parallel::row, bias, init_std / std::sqrt(2 * layers)};
+  LinearOptions input_linear(bool bias) const { return {ops::Parallel::column, bias, init_std}; }
+  LinearOptions output_linear(bool bias) const {
+    return {ops::Parallel::row, bias, output_init_std.value_or(init_std / std::sqrt(2 * layers))};
   }
 
   const TransformerOptions& checked() const {

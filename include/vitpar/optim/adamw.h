@@ -29,6 +29,13 @@ struct Part {
   dist::Record record;
   Span elements;                 // of the record's box, in row-major order
   at::Tensor weights, gradient;  // those elements, flat and in fp32 or better
+  at::Tensor first_moment, second_moment;
+};
+
+// What an optimizer remembers besides its parts.
+struct Progress {
+  int64_t steps = 0;
+  std::optional<LossScaleState> loss_scale;
 };
 
 // AdamW over a mesh, for any module: `Gradients`, and a fused update of master weights in fp32 or
@@ -57,6 +64,13 @@ class AdamW {
   // Views of the master weights, and of the last step's gradients after clipping.
   std::vector<Part> parts() const;
 
+  // For checkpoints. The same views, cut so that exactly one rank of the job has each element.
+  std::vector<Part> parts_to_save();
+  Progress progress() const;
+  // `fill` writes into `parts()`, and the model then takes those weights. Every rank calls it.
+  void load(const std::function<void(const std::vector<Part>&)>& fill,
+            const std::optional<Progress>& progress = {});
+
  private:
   // The parameters of a bucket that share a weight decay.
   struct Cohort {
@@ -68,15 +82,21 @@ class AdamW {
   struct Weights {
     std::shared_ptr<dist::Pack> pack;
     at::Tensor master;  // the pack's own stretch itself, unless that is narrower
+    at::Tensor first_moments, second_moments;
     std::vector<Cohort> cohorts;
     bool stale = true;  // whether `master` is to be taken from the parameters again
   };
 
   static void adopt_outside_changes(const Bucket& bucket, Weights& weights);
+  void start_publishing(size_t bucket);
+  void finish_publishing();
+  // Of a bucket, within `stretch` of this rank's own.
+  void add_parts(size_t bucket, Span stretch, std::vector<Part>& parts) const;
 
   AdamWOptions options_;
   Gradients gradients_;
-  at::Tensor step_count_;
+  int64_t steps_ = 0;
+  at::Tensor step_count_;  // the same, for the fused update
   std::vector<Weights> weights_;
 };
 

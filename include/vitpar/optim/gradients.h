@@ -73,6 +73,7 @@ class Gradients {
   Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
             const GradientOptions& options, int zero_stage);
   StepResult finish_buckets(const at::Tensor& loss, std::optional<int64_t> count);
+  std::optional<LossScale>& scaler() const;
 
   std::shared_ptr<State> state_;
 };

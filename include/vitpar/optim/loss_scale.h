@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include <optional>
 #include "vitpar/core/error.h"
 
 namespace vitpar::optim {
@@ -14,6 +15,12 @@ struct LossScaleOptions {
   double minimum = 1;
   int64_t window = 1000;   // clean steps in a row that double it
   int64_t hysteresis = 2;  // the overflow, since it last doubled, from which each halves it
+};
+
+struct LossScaleState {
+  double value = 1;
+  int64_t patience = 0;  // overflows until one halves it
+  int64_t clean_steps = 0;
 };
 
 // The factor on the loss that keeps fp16's gradients in range, by Megatron-LM's rules.
@@ -29,6 +36,19 @@ class LossScale {
 
   double value() const { return value_; }
 
+  // Nothing for a fixed scale, which takes no state either.
+  std::optional<LossScaleState> state() const {
+    return options_.dynamic ? std::optional(LossScaleState{value_, patience_, clean_steps_})
+                            : std::nullopt;
+  }
+  void restore(const LossScaleState& state) {
+    if (options_.dynamic) {
+      value_ = std::max(state.value, options_.minimum);
+      patience_ = state.patience;
+      clean_steps_ = state.clean_steps;
+    }
+  }
+
   // Throws where it would have to fall below its minimum: the run could then only skip for ever.
   void update(bool overflowed) {
     if (!options_.dynamic) {
@@ -41,7 +61,7 @@ class LossScale {
                            value_, "; a lower learning rate or bf16 may help"));
       }
       value_ = std::max(value_ / 2, options_.minimum);
-    } else if (clean_steps_ == options_.window) {
+    } else if (clean_steps_ >= options_.window) {
       value_ *= 2;
       clean_steps_ = 0;
       patience_ = options_.hysteresis;

@@ -7,7 +7,7 @@
 
 namespace vitpar::optim {
 
-enum class Decay : uint8_t { constant, linear, cosine, inverse_square_root };
+enum class Decay : uint8_t { constant, linear, cosine, inverse_square_root, exponential };
 
 // Megatron-LM's schedules. `warmup` and `decay_end` count from the start, in any one unit: samples
 // or iterations.
@@ -17,28 +17,38 @@ struct LrSchedule {
   Decay decay = Decay::linear;
   int64_t warmup = 0;
   int64_t decay_end = 0;
+  double initial_lr = 0;  // where the warm-up starts
+  // The units in one iteration, to follow GPT-NeoX instead: the warm-up starts an iteration in, a
+  // linear decay aims at 0, `min_lr` is a floor, and the curve goes on past `decay_end`.
+  int64_t neox_iteration = 0;
 
   // The rate of the update that follows `done` units. With a warm-up, the first is 0.
   double operator()(int64_t done) const {
     const auto ratio = [](int64_t part, int64_t whole) {
       return static_cast<double>(part) / static_cast<double>(std::max<int64_t>(whole, 1));
     };
+    const bool neox = neox_iteration > 0;
     if (warmup > 0 && done <= warmup) {
-      return lr * ratio(done, warmup);
+      return initial_lr + (lr - initial_lr) * ratio(std::max(done, neox_iteration), warmup);
     }
     if (decay == Decay::constant) {
       return lr;
     }
-    if (done > decay_end) {
+    if (done > decay_end && !neox) {
       return min_lr;
     }
-    if (decay == Decay::inverse_square_root) {
-      return std::max(min_lr, lr * std::sqrt(ratio(std::max<int64_t>(warmup, 1), done)));
-    }
     const double progress = ratio(done - warmup, decay_end - warmup);
-    const double left =
-        decay == Decay::cosine ? (1 + std::cos(std::numbers::pi * progress)) / 2 : 1 - progress;
-    return min_lr + (lr - min_lr) * left;
+    switch (decay) {
+      case Decay::inverse_square_root:
+        return std::max(min_lr, lr * std::sqrt(ratio(std::max<int64_t>(warmup, 1), done)));
+      case Decay::exponential:  // halves, by GPT-NeoX's rounding of ln 2
+        return std::max(min_lr, lr * std::exp(-0.693 * progress));
+      case Decay::cosine:
+        return min_lr + (lr - min_lr) * ((1 + std::cos(std::numbers::pi * progress)) / 2);
+      default:
+        return neox ? std::max(min_lr, lr * (1 - progress))
+                    : min_lr + (lr - min_lr) * (1 - progress);
+    }
   }
 };
 

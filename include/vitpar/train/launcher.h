@@ -10,7 +10,8 @@ namespace vitpar::train {
 //
 // Returns the exit status: 0, or that of the first rank to fail, which ends the others. No rank
 // outlives the caller. For a program's `main`: while it runs it takes the termination signals, and
-// passes them on.
-int launch_local(int ranks, const std::vector<std::string>& command);
+// passes them on. `memory_advice` is printed if a rank may have run out of memory.
+int launch_local(int ranks, const std::vector<std::string>& command,
+                 const std::string& memory_advice = "");
 
 }  // namespace vitpar::train

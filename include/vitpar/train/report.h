@@ -28,6 +28,7 @@ struct StepRecord {
   // Of a pipeline, at the end of each log interval and over that interval.
   std::optional<double> idle_share, simulated_idle_share;
   bool replanned = false;  // after this update, from measured times
+  bool stop = false;       // some rank has asked for this update to be the last
 };
 
 struct EvalRecord {
@@ -38,7 +39,8 @@ struct EvalRecord {
 };
 
 struct ReporterOptions {
-  int64_t total_iterations = 0;  // the iteration at which this run stops
+  int64_t total_iterations = 0;              // the iteration at which this run stops
+  std::optional<int64_t> resumed_iteration;  // rows of the metrics file up to this one stay
   int64_t global_batch_size = 0;
   int64_t log_interval = 100;
   bool log_throughput = false;

@@ -7,10 +7,12 @@
 #include <string>
 
 #include "vitpar/config/resolve.h"
+#include "vitpar/data/images.h"
 #include "vitpar/data/split.h"
 #include "vitpar/dist/mesh.h"
 #include "vitpar/models/costs.h"
 #include "vitpar/ops/microbatch.h"
+#include "vitpar/train/start.h"
 
 namespace vitpar::train {
 
@@ -25,6 +27,7 @@ struct Batch {
 struct Sums {
   at::Tensor loss;
   at::Tensor correct;  // of a classifier that is being evaluated; otherwise undefined
+  at::Tensor guesses;  // likewise, [samples, 2]: the likeliest class and its probability
 };
 
 // A model with its data: all that differs between `pretrain_gpt` and `pretrain_vit`.
@@ -53,12 +56,15 @@ class Task {
   // The model, if it has tables to spread over the pipeline.
   virtual const models::Gpt* language_model() const { return nullptr; }
 
+  // Adds what the data have decided: sizes, normalisation, the tokenizer and the classes.
+  virtual void describe(config::Settings& settings, checkpoint::Info& info) const = 0;
+  // The images, if those are its data.
+  virtual const data::ImageData* images() const { return nullptr; }
   // What to show of the trained model, if anything. Every rank calls it.
   virtual std::string showcase() { return {}; }
 };
 
-// The task that `settings` describe. Unusable data throws before the model is built.
-std::unique_ptr<Task> make_task(const config::Settings& settings, const config::Resolved& resolved,
-                                const dist::Mesh& mesh);
+// The task that the settings describe. Unusable data throws before the model is built.
+std::unique_ptr<Task> make_task(const Start& start, const dist::Mesh& mesh);
 
 }  // namespace vitpar::train

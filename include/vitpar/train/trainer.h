@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "vitpar/checkpoint/saver.h"
 #include "vitpar/config/resolve.h"
 #include "vitpar/dist/mesh.h"
 #include "vitpar/optim/adamw.h"
@@ -18,15 +19,26 @@ namespace vitpar::train {
 // the same records, but for their times.
 class Trainer {
  public:
+  // Loads what the settings name, and claims their --save.
   Trainer(const config::Settings& settings, const dist::World& world);
 
-  // The next update.
-  StepRecord step();
+  // The next update. If any rank wants to stop after it, every rank's record says so.
+  StepRecord step(bool wants_to_stop = false);
+
+  // Starts to save the run as it stands, unless that has been saved. Needs --save.
+  void save();
+  checkpoint::Saver* saver() { return saver_ ? &*saver_ : nullptr; }
 
   // Evaluates the first `--eval-iters` global batches of the split, or all of it if that is less.
   // Each sample counts once, however the ranks divide them.
   EvalRecord evaluate(data::Split split);
+  // A classifier's [samples, 2] of the whole split, as in `Sums::guesses`.
+  at::Tensor predict(data::Split split);
 
+  const Start& start() const { return start_; }
+  // As a checkpoint has them: with all that the defaults, the data and the start have filled in.
+  const checkpoint::Info& progress() const { return progress_; }
+  const config::Settings& settings() const { return pinned_; }
   const config::Resolved& resolved() const { return resolved_; }
   const dist::Mesh& mesh() const { return mesh_; }
   Task& task() { return *task_; }
@@ -40,18 +52,24 @@ class Trainer {
   Span microbatch_of(Span samples, int64_t index) const;
   Span batch_of(int64_t iteration) const;
   int data_workers() const;
+  // Over the split's first `count` samples, on the host and on every rank.
+  Sums run_forward(data::Split split, int64_t count);
+  void take_checkpoint();
 
-  config::Settings settings_;
-  config::Resolved resolved_;
+  Start start_;
+  const config::Settings& settings_ = start_.settings;
+  const config::Resolved& resolved_ = start_.resolved;
   dist::Mesh mesh_;
+  std::optional<checkpoint::Saver> saver_;
   std::unique_ptr<Task> task_;
   optim::AdamW optimizer_;
-  optim::LrSchedule schedule_;
+
   pipeline::Plan plan_;
   Feed feed_;
   data::Ahead<int64_t> target_counts_;  // by iteration
-  int64_t iteration_ = 0;
-  int64_t updates_ = 0;  // the iterations that were not skipped; the learning rate follows these
+  config::Settings pinned_;
+  checkpoint::Info progress_;
+  int64_t saved_iteration_ = -1;
 };
 
 }  // namespace vitpar::train

@@ -1,0 +1,50 @@
+#pragma once
+
+// What a checkpoint holds. docs/checkpoint-format.md has the files.
+
+#include <string>
+#include <vector>
+
+#include "vitpar/config/values.h"
+#include "vitpar/data/tokenizer.h"
+#include "vitpar/optim/adamw.h"
+#include "vitpar/optim/lr_schedule.h"
+
+namespace vitpar::checkpoint {
+
+inline constexpr int kFormat = 1;
+
+// A box of a global tensor.
+struct Slice {
+  std::string name;
+  std::vector<int64_t> shape;   // of the whole
+  std::vector<int64_t> offset;  // of the box
+  at::Tensor values;            // in the box's shape
+};
+
+// Views of an optimizer's master weights and, if wanted, its moments.
+std::vector<Slice> slices_of(const std::vector<optim::Part>& parts, bool with_moments = true);
+// Views of parameters or buffers, by their records, without padding.
+std::vector<Slice> slices_of(const optim::NamedParameters& tensors);
+
+// The names of a weight's two moments start with these.
+inline constexpr std::array<std::string_view, 2> kMomentPrefixes{"optimizer/first_moment/",
+                                                                 "optimizer/second_moment/"};
+
+// All but the tensors. A trainer of your own fills in what it needs.
+struct Info {
+  int64_t iteration = 0;
+  int64_t consumed_samples = 0;
+  int64_t updated_samples = 0;               // those of the updates that were not skipped
+  int64_t planned_samples = 0;               // as in `data::TokenOptions`
+  std::optional<optim::Progress> optimizer;  // absent where there are only weights
+  optim::LrSchedule schedule;
+
+  config::Program program = config::Program::gpt;
+  config::Values settings;
+  std::string data_fingerprint;
+  std::shared_ptr<const data::Tokenizer> tokenizer;
+  std::vector<std::string> class_names;
+};
+
+}  // namespace vitpar::checkpoint

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "vitpar/checkpoint/contents.h"
+
+namespace vitpar::checkpoint {
+
+struct SaverOptions {
+  std::filesystem::path folder;  // on a file system that all ranks share
+  // The checkpoint that this run goes on from. If the folder has any, this must be its latest.
+  std::optional<std::filesystem::path> resumed;
+  std::optional<int64_t> keep_last;                           // default: all
+  std::chrono::milliseconds timeout = dist::kDefaultTimeout;  // for the other ranks' files
+};
+
+// Writes a run's checkpoints while it trains, and keeps other jobs out of their folder. Each
+// appears whole, by one rename. Every rank makes the same calls.
+class Saver {
+ public:
+  // Throws an InputError if the folder cannot be written, is another run's or is in use.
+  Saver(const SaverOptions& options, const dist::Group& world);
+  // A save that was not waited for is finished or dropped, never left in part.
+  ~Saver();
+  Saver(const Saver&) = delete;
+  Saver& operator=(const Saver&) = delete;
+
+  // Waits for the last save, copies the slices to the host and starts to write them. Between them
+  // the ranks give each element once.
+  void save(const std::vector<Slice>& slices, const Info& info);
+  // The same with an optimizer's weights and state, and `more`, such as buffers or frozen weights.
+  void save(optim::AdamW& optimizer, Info info, const std::vector<Slice>& more = {});
+
+  // Throws what went wrong in writing, if anything has. On rank 0 it returns the checkpoints that
+  // have appeared since the last call.
+  std::vector<std::filesystem::path> poll();
+  // The same, once the last save has appeared.
+  std::vector<std::filesystem::path> wait();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace vitpar::checkpoint

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "vitpar/checkpoint/checkpoint.h"
+#include "vitpar/config/resolve.h"
+
+namespace vitpar::train {
+
+// Where a run begins: afresh, from some weights, or where an earlier job of the same run stopped.
+struct Start {
+  config::Settings settings;  // with what the checkpoint fills in
+  config::Resolved resolved;  // with the lengths and the schedule of the whole run
+  std::optional<checkpoint::Checkpoint> checkpoint;
+  bool resumes = false;       // else only its weights are taken
+  checkpoint::Info progress;  // the counters and the schedule to begin with
+};
+
+// Reads --load or --pretrained-checkpoint and resolves the settings. Throws one InputError for all
+// that conflict with the checkpoint.
+Start find_start(const config::Settings& settings, int world_size);
+
+// These two compare the start's checkpoint with `own`, which describes this run and its data.
+void require_same_data(const Start& start, const checkpoint::Info& own);
+// Whether a ViT's classes or kind of head have changed.
+bool needs_new_head(const Start& start, const checkpoint::Info& own);
+
+}  // namespace vitpar::train

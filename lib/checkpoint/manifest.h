@@ -1,0 +1,35 @@
+#pragma once
+
+#include "safetensors.h"
+#include "vitpar/checkpoint/contents.h"
+
+namespace vitpar::checkpoint {
+
+inline constexpr const char* kManifestName = "manifest.json";
+// Each of a piece's blocks has a checksum, so that a part of it can be read and verified.
+inline constexpr int64_t kBlockBytes = int64_t{1} << 22;
+
+uint32_t checksum(std::string_view bytes);
+
+// Such as "iter_0000500".
+std::string folder_name(int64_t iteration);
+
+// A box of a global tensor, to be written.
+struct LazyPiece {
+  LazyTensor box;
+  std::vector<int64_t> shape, offset;
+};
+
+// Writes one rank's file into `folder`, and returns its part of the manifest.
+nlohmann::json write_pieces(const std::filesystem::path& folder, int rank,
+                            const std::vector<LazyPiece>& pieces);
+
+// Writes the tokenizer and the manifest, from all the ranks' parts, and syncs the folder.
+void write_manifest(const std::filesystem::path& folder, const Info& info,
+                    const std::vector<nlohmann::json>& parts);
+
+// Checks the manifest's own checksum and its format.
+nlohmann::json read_manifest(const std::filesystem::path& folder);
+Info read_info(const std::filesystem::path& folder, const nlohmann::json& manifest);
+
+}  // namespace vitpar::checkpoint

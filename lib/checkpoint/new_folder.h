@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <random>
+
+#include "../data/files.h"
+#include "vitpar/core/error.h"
+
+namespace vitpar::checkpoint {
+
+// Has `fill` write a hidden folder, which then becomes `output`.
+template <typename Fill>
+void write_new_folder(const std::filesystem::path& output, const Fill& fill) {
+  auto target = weakly_canonical(absolute(output));
+  target = target.has_filename() ? target : target.parent_path();
+  require(!exists(target) || (is_directory(target) && is_empty(target)), "--output ",
+          output.string(), " exists and is not an empty folder");
+  const auto draft = target.parent_path() / concat(".", target.filename().string(), ".",
+                                                   std::random_device()(), ".partial");
+  std::error_code error;
+  create_directories(draft, error);
+  require(!error, "cannot write --output ", output.string(), ": ", error.message());
+  try {
+    fill(draft);
+    data::sync_folder(draft);
+    rename(draft, target);
+  } catch (...) {
+    remove_all(draft, error);
+    throw;
+  }
+}
+
+}  // namespace vitpar::checkpoint

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <nlohmann/json.hpp>
+
+namespace vitpar::checkpoint {
+
+// Such as "F32". The first throws for a type that the format lacks, the second for an unknown name.
+std::string type_name(at::ScalarType type);
+at::ScalarType type_named(const std::string& name);
+
+// A tensor that is made only when it is written.
+struct LazyTensor {
+  std::string name;
+  std::vector<int64_t> shape;
+  at::ScalarType type = at::kFloat;
+  std::function<at::Tensor()> make;
+
+  int64_t bytes() const;
+};
+
+// Calls `written(index, offset in the file, bytes)` for each tensor, and returns the file's header.
+std::string write_safetensors(
+    const std::filesystem::path& path, const std::vector<LazyTensor>& tensors,
+    const std::function<void(size_t, int64_t, std::string_view)>& written = {});
+
+// Throws an InputError that names the file unless its header is sound.
+std::vector<LazyTensor> list_safetensors(const std::filesystem::path& path);
+
+// `size` bytes from `offset` on, or an InputError.
+at::Tensor read_bytes(const std::filesystem::path& path, int64_t offset, int64_t size);
+
+inline std::string_view view_bytes(const at::Tensor& dense) {
+  return {static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()};
+}
+
+}  // namespace vitpar::checkpoint

@@ -1,0 +1,209 @@
+#include "vitpar/checkpoint/saver.h"
+
+#include <ATen/ATen.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <atomic>
+#include <future>
+#include <random>
+#include <thread>
+
+#include "../data/files.h"
+#include "manifest.h"
+#include "vitpar/checkpoint/checkpoint.h"
+
+namespace vitpar::checkpoint {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Each job writes in a hidden folder of its own, and first removes those of others. So where the
+// file system has no locks, the older of two jobs fails at its next save.
+constexpr std::string_view kStagingPrefix = ".saving-";
+
+std::vector<LazyPiece> snapshot(const std::vector<Slice>& slices) {
+  std::vector<LazyPiece> pieces;
+  std::optional<at::Device> device;
+  for (const auto& [name, shape, offset, values] : slices) {
+    if (values.numel() > 0) {
+      const auto options = at::TensorOptions(values.scalar_type()).pinned_memory(!values.is_cpu());
+      const auto copy =
+          at::empty(values.sizes(), options).copy_(values.detach(), /*non_blocking=*/true);
+      pieces.push_back(
+          {{name, copy.sizes().vec(), copy.scalar_type(), [copy] { return copy; }}, shape, offset});
+      device = values.is_cpu() ? device : values.device();
+    }
+  }
+  if (device) {
+    c10::impl::VirtualGuardImpl(device->type()).getStream(*device).synchronize();
+  }
+  return pieces;
+}
+
+}  // namespace
+
+struct Saver::State {
+  SaverOptions options;
+  dist::Group world;
+  std::optional<data::FileLock> lock;
+  std::filesystem::path staging;
+  std::vector<std::filesystem::path> published;
+  std::atomic<bool> closing = false;
+  std::future<void> writing;
+  int64_t iteration = -1;  // of the last save
+
+  void refuse_another_run() const {
+    const auto latest = find_checkpoint(options.folder);
+    const std::string folder = options.folder;
+    require(latest != options.folder, "--save ", folder,
+            " is one checkpoint; name the run's folder");
+    require(!latest || (options.resumed && equivalent(*latest, *options.resumed)), "--save ",
+            folder, " already holds ", latest.value_or("").filename().string(),
+            ", which this run does not go on from; resume it with --load ", folder,
+            ", or save elsewhere");
+  }
+
+  void claim_folder() {
+    refuse_another_run();  // before anything is written there
+    create_directories(options.folder);
+    lock.emplace(options.folder / ".lock");
+    // A job that was killed a moment ago may still be on its way out.
+    for (int attempt = 0; lock->try_lock() == data::FileLock::State::busy; ++attempt) {
+      require(attempt < 100, "another job is writing to --save ", options.folder.string());
+      std::this_thread::sleep_for(50ms);
+    }
+    refuse_another_run();
+    for (const auto& entry : std::filesystem::directory_iterator(options.folder)) {
+      if (entry.path().filename().native().starts_with(kStagingPrefix)) {
+        std::error_code ignored;  // a rank of a killed job may still be writing
+        remove_all(entry.path(), ignored);
+      }
+    }
+    create_directory(staging);
+  }
+
+  // The ranks meet through files, so that this thread needs no communicator.
+  void write(std::vector<LazyPiece> pieces, const Info& info) {
+    const auto draft = staging / folder_name(info.iteration);
+    const auto note_of = [&](int rank) {
+      return staging / concat(info.iteration, ".", rank, ".json");
+    };
+    require(exists(staging), staging.string(),
+            " is gone; another job may have taken the folder over");
+    create_directory(draft);
+    std::vector<nlohmann::json> parts(1,
+                                      write_pieces(draft, world.rank(), std::exchange(pieces, {})));
+    if (world.rank() > 0) {
+      data::sync_folder(draft);
+      data::write_file(note_of(world.rank()), parts[0].dump());
+      return;
+    }
+    const auto deadline = std::chrono::steady_clock::now() + options.timeout;
+    for (int rank = 1; rank < world.size(); ++rank) {
+      while (!exists(note_of(rank))) {
+        require(!closing && std::chrono::steady_clock::now() < deadline, "rank ", rank,
+                " did not write its part in time");
+        std::this_thread::sleep_for(2ms);
+      }
+      parts.push_back(data::parse_json(note_of(rank), data::read_file(note_of(rank))));
+      remove(note_of(rank));
+    }
+    write_manifest(draft, info, parts);
+    rename(draft, options.folder / draft.filename());
+    data::sync_folder(options.folder);
+    prune();
+  }
+
+  // One that is being removed is first moved out of sight.
+  void prune() const {
+    const auto all = list_checkpoints(options.folder);
+    for (int64_t i = 0; i < std::ssize(all) - options.keep_last.value_or(INT32_MAX); ++i) {
+      rename(all[i], staging / "pruned");
+      remove_all(staging / "pruned");
+    }
+  }
+
+  void finish_writing() {
+    if (!writing.valid()) {
+      return;
+    }
+    try {
+      writing.get();
+    } catch (const std::exception& cause) {
+      throw Error(
+          concat("rank ", world.rank(), " cannot save iteration ", iteration, ": ", cause.what()));
+    }
+    if (world.rank() == 0) {
+      published.push_back(options.folder / folder_name(iteration));
+    }
+  }
+};
+
+Saver::Saver(const SaverOptions& options, const dist::Group& world)
+    : state_(std::make_unique<State>(options, world)) {
+  require(options.keep_last.value_or(1) >= 1, "Saver: keep_last must be at least 1");
+  const auto token = at::tensor(int64_t{std::random_device()()}, at::kLong);
+  world.broadcast(token, 0).wait();
+  state_->staging = options.folder / concat(kStagingPrefix, token.item<int64_t>());
+  try {
+    if (world.rank() == 0) {
+      state_->claim_folder();
+    }
+  } catch (const InputError&) {
+    throw;
+  } catch (const std::exception& cause) {
+    throw InputError(concat("cannot use --save ", options.folder.string(), ": ", cause.what()));
+  }
+  world.barrier();
+  // A network file system may remember for a minute that the run's folder was absent.
+  const auto deadline = std::chrono::steady_clock::now() +
+                        std::min<std::chrono::milliseconds>(options.timeout / 2, 70s);
+  for (std::error_code ignored; !exists(state_->staging, ignored);) {
+    require(std::chrono::steady_clock::now() < deadline, "rank ", world.rank(),
+            " does not see rank 0's --save ", options.folder.string(),
+            "; it must be on a file system that all ranks share");
+    std::this_thread::sleep_for(50ms);
+  }
+  world.barrier();
+}
+
+Saver::~Saver() {
+  state_->closing = true;
+  if (state_->writing.valid()) {
+    state_->writing.wait();
+  }
+  if (std::error_code ignored; state_->world.rank() == 0) {
+    remove_all(state_->staging, ignored);
+  }
+}
+
+void Saver::save(const std::vector<Slice>& slices, const Info& info) {
+  state_->finish_writing();
+  require(info.iteration > state_->iteration, "Saver: iteration ", info.iteration,
+          " does not follow ", state_->iteration);
+  state_->iteration = info.iteration;
+  state_->writing =
+      std::async(std::launch::async, &State::write, state_.get(), snapshot(slices), info);
+}
+
+void Saver::save(optim::AdamW& optimizer, Info info, const std::vector<Slice>& more) {
+  auto slices = slices_of(optimizer.parts_to_save());
+  slices.insert(slices.end(), more.begin(), more.end());
+  info.optimizer = optimizer.progress();
+  save(slices, info);
+}
+
+std::vector<std::filesystem::path> Saver::poll() {
+  if (state_->writing.valid() && state_->writing.wait_for(0s) == std::future_status::ready) {
+    state_->finish_writing();
+  }
+  return std::exchange(state_->published, {});
+}
+
+std::vector<std::filesystem::path> Saver::wait() {
+  state_->finish_writing();
+  state_->world.barrier();
+  return poll();
+}
+
+}  // namespace vitpar::checkpoint

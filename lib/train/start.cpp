@@ -1,0 +1,238 @@
+#include "vitpar/train/start.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "translate.h"
+
+namespace vitpar::train {
+namespace {
+
+// A run takes these from the checkpoint unless they are given.
+struct Kept {
+  enum Binds : uint8_t { always, on_resume, never };  // when another value is an error
+
+  std::vector<std::string> names;
+  Binds binds = always;
+  bool applies = true;
+};
+
+std::vector<Kept> kept_options(const config::Settings& stored, const config::Settings& own,
+                               bool resumes) {
+  const bool has_table = stored.position_embedding_type == "learned_absolute";
+  return {{{"num-layers",
+            "hidden-size",
+            "ffn-hidden-size",
+            "num-attention-heads",
+            "num-query-groups",
+            "normalization",
+            "norm-epsilon",
+            "activation",
+            "swiglu",
+            "disable-bias-linear",
+            "disable-bias-attention",
+            "disable-bias-mlp",
+            "disable-bias-norm",
+            "parallel-residual",
+            "position-embedding-type",
+            "rotary-percent",
+            "untie-embeddings-and-output-weights",
+            "vocab-size",
+            "img-d",
+            "img-h",
+            "img-w",
+            "num-channels",
+            "patch-dim",
+            "pooling"}},
+          {{"max-position-embeddings"}, Kept::always, has_table},
+          {{"num-classes", "head-type"}, Kept::always, resumes || own.skip_train},
+          {{"seq-length", "rotary-base", "data-mean", "data-std"}, Kept::on_resume},
+          {{"seed", "augment"}, Kept::on_resume, resumes},
+          {{"global-batch-size"}, Kept::never, resumes},
+          {{"eod-id"}, Kept::never},
+          {{"tokenizer-type"}, Kept::never},
+          {{"tokenizer-model"}, Kept::never, !own.tokenizer_type}};
+}
+
+std::vector<std::string> inherit(config::Settings& settings, const checkpoint::Info& info,
+                                 bool resumes) {
+  const auto stored = config::settings_from(info.program, info.settings);
+  if (settings.group_query_attention && !settings.num_query_groups) {
+    settings.num_query_groups = 1;
+  }
+  auto theirs = config::values_of(stored);
+  auto ours = config::values_of(settings);
+  std::vector<std::string> conflicts;
+  for (const auto& [names, binds, applies] : kept_options(stored, settings, resumes)) {
+    for (const std::string& name : names) {
+      // One value stands for that of every channel.
+      const auto repeats = [&](const std::string& word) { return ours[name] == std::vector{word}; };
+      if (!applies || ours[name] == theirs[name] ||
+          (!theirs[name].empty() && std::ranges::all_of(theirs[name], repeats))) {
+        continue;
+      }
+      if (!config::is_given(settings, name)) {
+        if (!theirs[name].empty()) {
+          config::set_value(settings, name, theirs[name], {config::Origin::checkpoint});
+        }
+      } else if (binds == Kept::always || (binds == Kept::on_resume && resumes)) {
+        conflicts.push_back(fmt::format(
+            "--{} is {} here and {} there", name, fmt::join(ours[name], " "),
+            theirs[name].empty() ? "unset" : fmt::format("{}", fmt::join(theirs[name], " "))));
+      }
+    }
+  }
+  return conflicts;
+}
+
+std::vector<std::string> schedule_conflicts(const optim::LrSchedule& ours,
+                                            const optim::LrSchedule& theirs) {
+  std::vector<std::string> conflicts;
+  const auto compare = [&](const char* what, const auto& own, const auto& stored) {
+    if (own != stored) {
+      conflicts.push_back(fmt::format("{} is {} here and {} there", what, own, stored));
+    }
+  };
+  const auto style = [](const optim::LrSchedule& schedule) {
+    const auto found = std::ranges::find_if(
+        kDecays, [&](const auto& entry) { return entry.second == schedule.decay; });
+    return found->first + (schedule.neox_iteration > 0 ? " by GPT-NeoX's rules" : "");
+  };
+  compare("--lr", ours.lr, theirs.lr);
+  compare("--lr-warmup-init", ours.initial_lr, theirs.initial_lr);
+  compare("the warm-up, in samples,", ours.warmup, theirs.warmup);
+  compare("--lr-decay-style", style(ours), style(theirs));
+  if (ours.decay != optim::Decay::constant) {
+    compare("--min-lr", ours.min_lr, theirs.min_lr);
+    compare("the end of the decay (by default the run's), in samples,", ours.decay_end,
+            theirs.decay_end);
+  }
+  return conflicts;
+}
+
+void refuse_conflicts(const Start& start, const std::vector<std::string>& conflicts,
+                      const char* fix) {
+  require(conflicts.empty(),
+          fmt::format("the settings conflict with the checkpoint {}:\n  - {}\n{}",
+                      start.checkpoint->path().string(), fmt::join(conflicts, "\n  - "), fix));
+}
+
+void open_checkpoint(Start& start) {
+  const config::Settings& s = start.settings;
+  if (const auto found = s.load ? checkpoint::find_checkpoint(*s.load) : std::nullopt) {
+    start.checkpoint.emplace(*found);
+    start.resumes = !s.finetune && !s.skip_train && start.checkpoint->info().optimizer;
+  } else if (s.pretrained_checkpoint) {
+    start.checkpoint.emplace(*s.pretrained_checkpoint);
+  } else if (s.load) {
+    const auto place = [](const std::string& path) {
+      return std::filesystem::weakly_canonical(std::filesystem::absolute(path)) / "";
+    };
+    require(s.save && place(*s.save) == place(*s.load) && !s.finetune && !s.skip_train,
+            "there is no checkpoint in --load ", *s.load,
+            "; a run starts afresh only if that is its --save too");
+  }
+}
+
+// The batch may have changed, so what is left of the run is counted from where it stands.
+void go_on_from(const checkpoint::Info& info, Start& start) {
+  const config::Settings& s = start.settings;
+  config::Resolved& r = start.resolved;
+  const optim::LrSchedule asked = start.progress.schedule;
+  start.progress = info;
+  if (!s.use_checkpoint_opt_param_scheduler) {
+    refuse_conflicts(start,
+                     s.override_opt_param_scheduler ? std::vector<std::string>()
+                                                    : schedule_conflicts(asked, info.schedule),
+                     "--override-opt_param-scheduler takes the new schedule, and "
+                     "--use-checkpoint-opt_param-scheduler the stored one");
+    start.progress.schedule = asked;
+  }
+  const int64_t left = s.train_samples
+                           ? (*s.train_samples - info.consumed_samples) / r.global_batch_size
+                           : r.train_iters - info.iteration;
+  r.train_iters = info.iteration + std::max<int64_t>(left, 0);
+  r.train_samples =
+      std::max(info.planned_samples,
+               info.consumed_samples + std::max<int64_t>(left, 0) * r.global_batch_size);
+  r.planned_samples = info.planned_samples;
+}
+
+}  // namespace
+
+void require_same_data(const Start& start, const checkpoint::Info& own) {
+  const checkpoint::Info& stored = start.checkpoint->info();
+  std::vector<std::string> conflicts;
+  const auto sources = [](const checkpoint::Info& info) {
+    auto values = info.settings;
+    std::string text;
+    for (const char* name : {"data-path", "train-data-path", "split", "mock-data", "shapes-data"}) {
+      if (const auto& words = values[name]; !words.empty() && words[0] != "false") {
+        text += fmt::format("--{} {}, ", name, fmt::join(words, " "));
+      }
+    }
+    return text + "fingerprint " + info.data_fingerprint;
+  };
+  if (start.resumes && own.data_fingerprint != stored.data_fingerprint) {
+    conflicts.push_back(
+        fmt::format("the train data are {} here and {} there", sources(own), sources(stored)));
+  }
+  if (own.tokenizer && stored.tokenizer) {
+    const auto& [ours, theirs] = std::pair(own.tokenizer, stored.tokenizer);
+    const int64_t size = std::min(ours->info().vocab_size, theirs->info().vocab_size);
+    for (std::array<int64_t, 1> id{}; id[0] < size && ours->info().file != theirs->info().file;
+         ++id[0]) {
+      if (ours->decode(id) != theirs->decode(id)) {
+        conflicts.push_back(
+            data::printable(fmt::format("the tokenizer's id {} is '{}' here and '{}' there", id[0],
+                                        ours->decode(id), theirs->decode(id))));
+        break;
+      }
+    }
+  }
+  // An imported model's names are not those of any folders.
+  if ((start.resumes || start.settings.skip_train) && stored.optimizer &&
+      !own.class_names.empty() && !stored.class_names.empty() &&
+      own.class_names != stored.class_names) {
+    conflicts.push_back(fmt::format("the classes are {} here and {} there",
+                                    fmt::join(own.class_names, " "),
+                                    fmt::join(stored.class_names, " ")));
+  }
+  refuse_conflicts(start, conflicts,
+                   "give the same data; --finetune starts a new run from its weights");
+}
+
+bool needs_new_head(const Start& start, const checkpoint::Info& own) {
+  auto ours = own.settings;
+  auto theirs = start.checkpoint->info().settings;
+  const bool differs =
+      ours["num-classes"] != theirs["num-classes"] || ours["head-type"] != theirs["head-type"];
+  require(!differs || !start.settings.skip_train, start.checkpoint->path().string(),
+          " has no head for these classes; fine-tune it first");
+  return differs;
+}
+
+Start find_start(const config::Settings& settings, int world_size) {
+  Start start{settings};
+  open_checkpoint(start);
+  if (start.checkpoint) {
+    const checkpoint::Info& info = start.checkpoint->info();
+    require(info.program == settings.program, start.checkpoint->path().string(), " holds a ",
+            info.program == config::Program::gpt ? "GPT" : "ViT", "; use the other program");
+    refuse_conflicts(start, inherit(start.settings, info, start.resumes),
+                     start.resumes ? "leave them out to take the checkpoint's; --finetune starts a "
+                                     "new run from its weights"
+                                   : "leave them out to take the checkpoint's");
+  }
+  start.resolved = config::resolve(start.settings, world_size);
+  start.progress.schedule = lr_schedule(start.settings, start.resolved);
+  start.progress.planned_samples = start.resolved.train_samples;
+  if (start.resumes) {
+    go_on_from(start.checkpoint->info(), start);
+  } else if (start.checkpoint && settings.skip_train) {
+    start.progress.iteration = start.checkpoint->info().iteration;
+  }
+  return start;
+}
+
+}  // namespace vitpar::train

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "vitpar/dist/job.h"
+#include "vitpar/dist/operation.h"
+
+namespace vitpar::train {
+
+// A thread beside each rank of a program, which stays in touch with the job through its store. When
+// an operation fails, it tells the others what this rank is doing. It ends the process when another
+// rank has reported a failure, since a rank that waits for a GPU would not notice.
+class Watch {
+ public:
+  explicit Watch(dist::Job job);
+  ~Watch() { stop(); }
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+
+  // For the world's observer.
+  void note(dist::Operation& operation);
+
+  // NCCL's operations return at once and wait on the device, and at their deadline LibTorch aborts.
+  // While this is on, the watch itself reports a rank that issues none for the job's timeout.
+  void expect_operations(bool on);
+
+  // Before the job's last operation, after which the store may go.
+  void stop();
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace vitpar::train

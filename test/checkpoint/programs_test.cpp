@@ -1,0 +1,162 @@
+#include <csignal>
+#include <thread>
+
+#include "../data/image_files.h"
+#include "support/commands.h"
+#include "vitpar/checkpoint/checkpoint.h"
+
+namespace vitpar::test {
+namespace {
+
+std::string saving_run(const Scratch& scratch) {
+  const std::string folder = scratch / "run";
+  return concat(
+      "pretrain_gpt --mock-data --num-layers 1 --hidden-size 16 --num-attention-heads 2 "
+      "--seq-length 8 --lr 1e-2 --lr-decay-style constant --global-batch-size 2 --eval-iters 0 "
+      "--device cpu --train-iters 100000000 --save ",
+      folder, " --load ", folder, " --metrics-file ", (scratch / "metrics.jsonl").string(), " ");
+}
+
+// The number after the last `words` in the output, or 0.
+int64_t last_number_after(const std::string& output, const std::string& words) {
+  const size_t at = output.rfind(words);
+  return at == std::string::npos ? 0 : std::atoll(output.c_str() + at + words.size());
+}
+
+void wait_for_output(const Process& process, const std::string& text) {
+  for (int attempt = 0; process.output().find(text) == std::string::npos; ++attempt) {
+    INFO(process.errors());
+    REQUIRE((attempt < 20'000 && process.errors().empty()));
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+}
+
+std::vector<double> train_losses(const Scratch& scratch) {
+  std::vector<double> losses;
+  for (const auto& row : read_rows(scratch / "metrics.jsonl")) {
+    REQUIRE(row.at("iteration") == losses.size() + 1);
+    losses.push_back(row.at("loss"));
+  }
+  return losses;
+}
+
+}  // namespace
+
+// VITPAR_KILLS sets their number.
+TEST_CASE("after a kill at any moment, the run goes on from its last reported checkpoint",
+          "[checkpoint][kills]") {
+  const char* asked = std::getenv("VITPAR_KILLS");
+  const Scratch scratch;
+  const std::string line =
+      saving_run(scratch) + "--nproc 2 --zero-stage 1 --save-interval 1 --keep-last 1";
+  const Random random(9, "kills");
+  int64_t reported = 0;
+  for (int kill_number = 0; kill_number < (asked != nullptr ? std::stoi(asked) : 20);
+       ++kill_number) {
+    CAPTURE(kill_number);
+    Process launcher(command_line("TMPDIR=" + scratch.path().string() + " " + line));
+    wait_for_output(launcher, kill_number == 0 ? "saved " : "after iteration ");
+    CHECK(last_number_after(launcher.output(), "after iteration ") >= reported);
+    auto victims = children_of(launcher.id());
+    victims.push_back(launcher.id());
+    std::this_thread::sleep_for(std::chrono::microseconds(random.bits(kill_number, 0) % 150'000));
+    kill(victims[random.bits(kill_number, 1) % victims.size()], SIGKILL);
+    CHECK(launcher.wait() != 0);
+    REQUIRE(std::ranges::all_of(victims, ends_soon));
+    reported = std::max(reported, last_number_after(launcher.output(),
+                                                    "saved " + (scratch / "run/iter_").string()));
+    const checkpoint::Checkpoint latest(scratch / "run");
+    CHECK(latest.info().iteration >= reported);
+    CHECK_NOTHROW(latest.verify());
+  }
+  const auto length =
+      concat(" --train-iters ", checkpoint::Checkpoint(scratch / "run").info().iteration + 2);
+  output_of(line + length);
+  const Scratch unbroken;
+  output_of(saving_run(unbroken) + "--nproc 2 --zero-stage 1" + length);
+  CHECK(train_losses(scratch) == train_losses(unbroken));
+  CHECK(std::ranges::distance(std::filesystem::directory_iterator(scratch / "run")) <= 4);
+}
+
+TEST_CASE("a signal to one rank or a limit stops all at one step, saved", "[checkpoint]") {
+  const Scratch scratch;
+  const std::string line = saving_run(scratch) + "--nproc 2 --log-interval 1 ";
+  const auto check_saved = [&](const std::string& output) {
+    const int64_t iteration = last_number_after(output, "stopped after iteration ");
+    CHECK(checkpoint::Checkpoint(scratch / "run").info().iteration == iteration);
+    CHECK(std::ssize(train_losses(scratch)) == iteration);
+    CHECK_FALSE(std::filesystem::exists(scratch / "run/finished"));
+    return iteration;
+  };
+  CHECK(check_saved(output_of(line + "--exit-duration-in-mins 1e-6")) == 1);
+  CHECK(check_saved(output_of(line + "--exit-interval 4")) == 4);
+  int64_t iteration = 0;
+  for (const int signal : {SIGTERM, SIGUSR1}) {
+    Process launcher(command_line(line));
+    wait_for_output(launcher, "lm loss");
+    kill(children_of(launcher.id()).at(signal == SIGTERM ? 1 : 0), signal);
+    CHECK(launcher.wait() == 0);
+    iteration = check_saved(launcher.output());
+  }
+  const std::string to_the_end = concat(line, "--train-iters ", iteration + 1);
+  output_of(to_the_end);
+  CHECK(read_file(scratch / "run/finished") == concat(iteration + 1, "\n"));
+  CHECK_THAT(output_of(to_the_end), ContainsSubstring("complete already"));
+}
+
+TEST_CASE("running out of memory names the settings that need less", "[checkpoint]") {
+  const Scratch scratch;
+  CHECK_THAT(error_of(saving_run(scratch) +
+                          "--global-batch-size 2000000000 --seq-length 100000 --train-iters 1",
+                      1),
+             ContainsSubstring("out of memory") && ContainsSubstring("--micro-batch-size"));
+}
+
+TEST_CASE("vitpar generate continues what a model has learnt", "[checkpoint][device]") {
+  const Scratch scratch;
+  std::string text;
+  for (int i = 0; i < 300; ++i) {
+    text += "same run ";
+  }
+  const std::string folder = scratch / "run";
+  output_of(
+      concat("pretrain_gpt --preset gpt-tiny --num-layers 1 --hidden-size 16 --seq-length 8 "
+             "--train-iters 150 --lr 3e-2 --eval-iters 0 --save ",
+             folder, " --data-path ", scratch.write("a.txt", text).string()));
+  const std::string line = "vitpar generate --prompt sam --max-new-tokens 12 --load " + folder;
+  CHECK(output_of(line + " --temperature 100 --top-k 1") == "same run same r\n");
+  CHECK(output_of(line + " --temperature 100") != "same run same r\n");
+  CHECK_THAT(output_of("vitpar inspect " + folder),
+             ContainsSubstring("iteration   150, after 1800 samples"));
+  CHECK_THAT(output_of("vitpar inspect " + folder + " --iteration 2"),
+             ContainsSubstring("--- sample 23: "));
+}
+
+TEST_CASE("a trained ViT is applied to each image of any folder once", "[checkpoint][device]") {
+  const Scratch scratch;
+  const auto image = [](int level) {
+    return data::checks::png_bytes(at::full({4, 4, 1}, level, at::kByte));
+  };
+  for (int i = 0; i < 7; ++i) {
+    scratch.write(concat("set/train/dark/", i, ".png"), image(10 * i));
+    scratch.write(concat("set/train/light/", i, ".png"), image(255 - 10 * i));
+    scratch.write(concat("new/", i == 6 ? "light/" : "", i, ".png"), image(i % 3 == 0 ? 230 : 20));
+  }
+  const std::string folder = scratch / "run";
+  output_of(
+      concat("pretrain_vit --preset vit-tiny --num-layers 1 --patch-dim 2 --train-iters 30 --save ",
+             folder, " --data-path ", (scratch / "set").string()));
+  output_of(
+      concat("pretrain_vit --skip-train --nproc 4 --ulysses-size 2 --micro-batch-size 3 --load ",
+             folder, " --data-path ", (scratch / "new").string(), " --predictions-file ",
+             (scratch / "out.jsonl").string()));
+  const auto rows = read_rows(scratch / "out.jsonl");
+  REQUIRE(rows.size() == 7);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    CHECK(rows[i].at("image").get<std::string>().ends_with(concat("/", i, ".png")));
+    CHECK(rows[i].at("class") == (i % 3 == 0 ? "light" : "dark"));
+    CHECK(rows[i].value("label", -1) == (i == 6 ? 1 : -1));
+  }
+}
+
+}  // namespace vitpar::test
