@@ -27,6 +27,9 @@ else()
   set(VITPAR_GLOO_INCLUDE_DIR "${PROJECT_SOURCE_DIR}/lib/dist/gloo_stubs")
 endif()
 
+if(VITPAR_TORCH_CUDA)
+  target_compile_definitions(vitpar_options INTERFACE VITPAR_WITH_CUDA)
+endif()
 set(VITPAR_WITH_NCCL OFF)
 if(VITPAR_TORCH_CUDA AND USE_C10D_NCCL IN_LIST VITPAR_TORCH_BACKENDS)
   find_path(VITPAR_NCCL_INCLUDE_DIR nccl.h PATH_SUFFIXES include

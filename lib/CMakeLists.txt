@@ -7,6 +7,7 @@ endif()
 function(vitpar_add_library target name)
   add_library(${target} "${PROJECT_BINARY_DIR}/empty.cpp")
   add_library(vitpar::${name} ALIAS ${target})
+  target_link_options(${target} PRIVATE LINKER:--build-id)  # by which ranks compare their builds
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${name}
     SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 endfunction()

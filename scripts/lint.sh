@@ -15,7 +15,7 @@ clang-format --dry-run --Werror "${cpp[@]}"
 ruff format --check
 ruff check
 mypy
-shellcheck --external-sources .ci/run scripts/*.sh test/package/*.sh examples/*.sh
+shellcheck --external-sources .ci/run scripts/*.sh test/package/*.sh examples/*.sh examples/launch/*
 
 # Compiling cannot show this where every library shares LibTorch's include folder, as in conda.
 if grep -rnE '^#include' include |

@@ -54,8 +54,9 @@ void required_options_are_set(Check& c) {
 }
 
 void data_is_named(Check& c) {
-  if (c.settings.data_path.empty() && c.settings.train_data_path.empty() && !c.settings.mock_data &&
-      !c.settings.shapes_data) {
+  const Settings& s = c.settings;
+  if (s.data_path.empty() && s.train_data_path.empty() && !s.mock_data && !s.shapes_data &&
+      !s.dry_run && !s.print_config) {
     c.fail("there is no data; give {} or --mock-data",
            c.is_gpt() ? "--data-path FILE" : "--data-path FOLDER, --shapes-data");
   }
@@ -257,42 +258,73 @@ void warmup_ends_before_decay(Check& c) {
   }
 }
 
-constexpr std::array kRules{
-    required_options_are_set,
-    data_is_named,
-    split_paths_include_training,
-    images_have_one_folder,
-    tokenizer_files_have_a_type,
-    alternatives_exclude_each_other,
-    saving_has_a_folder,
-    weights_have_a_source,
-    nccl_has_a_gpu,
-    heads_divide_hidden_size,
-    query_groups_divide_heads,
-    positions_cover_sequence,
-    rope_is_for_gpt,
-    rotary_options_have_rope,
-    rope_rotates_pairs,
-    documents_have_an_end_token,
-    eod_is_in_vocabulary,
-    split_is_readable,
-    patches_tile_the_image,
-    statistics_match_channels,
-    run_has_an_iteration,
-    loss_scale_starts_above_its_minimum,
-    rate_does_not_rise,
-    warmup_ends_before_decay,
-};
+void warmup_starts_below_the_peak(Check& c) {
+  if (c.settings.lr && c.settings.lr_warmup_init > c.settings.lr) {
+    c.fail("{} is above {}; lower it", c.flag("lr-warmup-init"), c.flag("lr"));
+  }
+}
+
+void world_size_is_only_planned(Check& c) {
+  if (c.settings.world_size && c.settings.world_size != c.resolved.world_size) {
+    c.fail("{} starts no ranks, and this job has {}; use --nproc or a launcher, or add --dry-run",
+           c.flag("world-size"), c.resolved.world_size);
+  }
+}
+
+void profile_is_within_the_run(Check& c) {
+  const Settings& s = c.settings;
+  if (s.profile && s.profile_step_start >= s.profile_step_end) {
+    c.fail("{} is not before {}; that leaves no update to trace", c.flag("profile-step-start"),
+           c.flag("profile-step-end"));
+  } else if (s.profile && c.resolved.train_iters > 0 &&
+             s.profile_step_start >= c.resolved.train_iters) {
+    c.fail("{} is not before the run's end at {}; lower it", c.flag("profile-step-start"),
+           c.resolved.train_iters);
+  }
+}
+
+void profiled_ranks_exist(Check& c) {
+  const auto& ranks = c.settings.profile_ranks;
+  if (c.settings.profile && !ranks.empty() && std::ranges::max(ranks) >= c.resolved.world_size) {
+    c.fail("{} names a rank that the job lacks; its last is {}", c.flag("profile-ranks"),
+           c.resolved.world_size - 1);
+  }
+}
 
 }  // namespace
 
-std::vector<std::string> broken_rules(const Settings& settings, const Resolved& resolved) {
-  Check check{settings, resolved, {}};
-  for (const auto rule : kRules) {
-    rule(check);
-  }
-  check_layout(check);
-  return check.problems;
+std::span<const Rule> run_rules() {
+  static constexpr std::array kRules{
+      VITPAR_RULE(required_options_are_set),
+      VITPAR_RULE(data_is_named),
+      VITPAR_RULE(split_paths_include_training),
+      VITPAR_RULE(images_have_one_folder),
+      VITPAR_RULE(tokenizer_files_have_a_type),
+      VITPAR_RULE(alternatives_exclude_each_other),
+      VITPAR_RULE(saving_has_a_folder),
+      VITPAR_RULE(weights_have_a_source),
+      VITPAR_RULE(nccl_has_a_gpu),
+      VITPAR_RULE(heads_divide_hidden_size),
+      VITPAR_RULE(query_groups_divide_heads),
+      VITPAR_RULE(positions_cover_sequence),
+      VITPAR_RULE(rope_is_for_gpt),
+      VITPAR_RULE(rotary_options_have_rope),
+      VITPAR_RULE(rope_rotates_pairs),
+      VITPAR_RULE(documents_have_an_end_token),
+      VITPAR_RULE(eod_is_in_vocabulary),
+      VITPAR_RULE(split_is_readable),
+      VITPAR_RULE(patches_tile_the_image),
+      VITPAR_RULE(statistics_match_channels),
+      VITPAR_RULE(run_has_an_iteration),
+      VITPAR_RULE(loss_scale_starts_above_its_minimum),
+      VITPAR_RULE(rate_does_not_rise),
+      VITPAR_RULE(warmup_ends_before_decay),
+      VITPAR_RULE(warmup_starts_below_the_peak),
+      VITPAR_RULE(world_size_is_only_planned),
+      VITPAR_RULE(profile_is_within_the_run),
+      VITPAR_RULE(profiled_ranks_exist),
+  };
+  return kRules;
 }
 
 }  // namespace vitpar::config

@@ -14,10 +14,6 @@ std::string implied_schedule(const Settings& s);
 // --zero-bubble-max-pending-backward, if it is a count.
 std::optional<int64_t> pending_backward(const Settings& s);
 
-// What is wrong with settings that are each within their range: a line for each broken rule, with
-// the values and a fix. A derived number is 0 where the settings that it needs are missing.
-std::vector<std::string> broken_rules(const Settings& settings, const Resolved& resolved);
-
 // A line for each setting that the user gave and that has no effect in this run.
 std::vector<std::string> idle_settings(const Settings& settings, const Resolved& resolved);
 

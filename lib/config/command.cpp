@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <cctype>
-#include <numeric>
 #include <sstream>
 
 #include "flags.h"
 #include "presets.h"
 #include "schema.h"
+#include "sources.h"
 #include "vitpar/core/error.h"
 
 namespace vitpar::config {
@@ -18,47 +18,6 @@ namespace {
 
 // Joins the words of a list into the one value that cxxopts takes. A comma could be in a path.
 constexpr char kUnitSeparator = '\x1f';
-
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), size_t{0});
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const size_t substituted = diagonal + (letter == b[j - 1] ? 0 : 1);
-      diagonal = std::exchange(row[j], std::min({substituted, row[j] + 1, row[j - 1] + 1}));
-    }
-  }
-  return row.back();
-}
-
-// The flag that `typed` misspells or abbreviates; empty if none is close.
-std::string_view nearest_flag(std::string_view typed, Program program) {
-  std::vector<std::string_view> names{"help", "version"};
-  for (const Option& option : all_options()) {
-    if (option.is_for(program)) {
-      names.push_back(option.name);
-    }
-  }
-  std::erase_if(names, [&](std::string_view name) {
-    const bool abbreviated = typed.size() >= 3 && name.find(typed) != std::string_view::npos;
-    return !abbreviated && edit_distance(typed, name) > (typed.size() + 2) / 3;
-  });
-  const auto nearest = std::ranges::min_element(
-      names, {}, [&](std::string_view name) { return edit_distance(typed, name); });
-  return nearest == names.end() ? "" : *nearest;
-}
-
-std::string refusal(std::string_view flag, const Option* option, Program program) {
-  if (option != nullptr) {
-    return fmt::format("{} is a flag of {}, not of {}", flag,
-                       fmt::join(option->program_names(), " and "), program_name(program));
-  }
-  const std::string_view nearest =
-      nearest_flag(flag.substr(std::min(flag.find_first_not_of('-'), flag.size())), program);
-  return nearest.empty() ? fmt::format("unknown flag {}; --help lists the flags", flag)
-                         : fmt::format("unknown flag {}; did you mean --{}?", flag, nearest);
-}
 
 // Negative numbers and a lone dash are values.
 bool looks_like_flag(std::string_view word) {
@@ -68,8 +27,9 @@ bool looks_like_flag(std::string_view word) {
 
 // Rewrites a Megatron-style command line for cxxopts, which takes one word for a value and would
 // take the next flag for a missing one. What cannot be rewritten goes to `problems`.
-std::vector<std::string> fold(Program program, const std::vector<std::string>& args,
+std::vector<std::string> fold(const std::vector<std::string>& args, Settings& settings,
                               std::vector<std::string>& problems) {
+  const Program program = settings.program;
   std::vector<std::string> folded;
   for (auto next = args.begin(); next != args.end();) {
     const std::string& word = *next++;
@@ -95,14 +55,17 @@ std::vector<std::string> fold(Program program, const std::vector<std::string>& a
            (!known || option->is_list() || values.empty())) {
       values.push_back(*next++);
     }
-    if (!known) {
-      problems.push_back(refusal(flag, option, program));
-    } else if (values.empty()) {
-      problems.push_back(fmt::format("{0} needs a value: {0} {1}", flag, option->placeholder()));
-    } else {
-      folded.push_back(flag);
-      folded.push_back(fmt::format("{}", fmt::join(values, std::string_view(&kUnitSeparator, 1))));
-    }
+    collect_problem(problems, [&] {
+      const auto entry =
+          in_own_terms({flag, flag.substr(flag.starts_with("--") ? 2 : 0), values}, settings);
+      if (entry) {
+        require(!entry->words.empty(), flag, " needs a value: ", flag, " ",
+                option_named(entry->name).placeholder());
+        folded.push_back("--" + entry->name);
+        folded.push_back(
+            fmt::format("{}", fmt::join(entry->words, std::string_view(&kUnitSeparator, 1))));
+      }
+    });
   }
   return folded;
 }
@@ -152,15 +115,26 @@ Command parse(Program program, const std::vector<std::string>& args) {
     words.insert(words.begin(), "--data-path");
   }
   std::vector<std::string> problems;
-  for (const cxxopts::KeyValue& flag : read_flags(fold(program, words, problems))) {
+  for (const cxxopts::KeyValue& flag : read_flags(fold(words, settings, problems))) {
     const Option& option = option_named(flag.key());
     collect_problem(problems, [&] {
+      if (option.is_list() && option.is_set(settings) &&
+          option.words(settings) != unfold(flag.value())) {
+        settings.ignored.push_back(concat("--", option.name, " ", option.value(settings),
+                                          " (replaced by a repeat; a list follows one flag)"));
+      }
       option.assign(settings, option.is_list() ? unfold(flag.value()) : std::vector{flag.value()});
       settings.origins[option.name] = {};
     });
   }
   if (settings.list_presets) {
     return {Command::Action::print, settings, presets_text(program)};
+  }
+  apply_benchmark(settings);
+  fill_in(settings, read_config(settings, problems));
+  apply_benchmark(settings);  // if a file asks for it
+  if (!settings.neox_config.empty()) {
+    fill_in(settings, read_neox_config(settings, problems));
   }
   if (const auto preset = settings.preset) {
     collect_problem(problems, [&] { apply_preset(*preset, settings); });

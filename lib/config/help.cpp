@@ -28,10 +28,9 @@ std::string default_text(const Option& option) {
   return value == "\n" ? "a newline" : value;
 }
 
-// The flags that a preset stands for, in indented lines.
-std::string preset_flags(const Preset& preset) {
-  Settings settings{.program = preset.program};
-  apply_preset(preset.name, settings);
+// The flags that a family's presets share, in indented lines.
+std::string preset_flags(const PresetFamily& family) {
+  const Settings settings = family.shared();
   std::string lines;
   std::string line = "   ";
   for (const Option& option : all_options()) {
@@ -45,6 +44,25 @@ std::string preset_flags(const Preset& preset) {
     }
   }
   return lines + line + "\n";
+}
+
+// A table of what they do not share, in Markdown that also reads well as text.
+std::string preset_table(const PresetFamily& family) {
+  if (family.columns.empty()) {
+    return "";
+  }
+  std::string table =
+      fmt::format("\n| {:13} | {} |\n| {:-<13} |", "preset", fmt::join(family.columns, " | "), "");
+  for (const std::string_view column : family.columns) {
+    table += fmt::format(" {:-<{}} |", "", column.size());
+  }
+  for (const auto& row : family.rows()) {
+    table += fmt::format("\n| {:13} |", row[0]);
+    for (size_t i = 1; i < row.size(); ++i) {
+      table += fmt::format(" {:>{}} |", row[i], family.columns[i - 1].size());
+    }
+  }
+  return table + "\n";
 }
 
 std::string markdown_row(const Option& option) {
@@ -96,9 +114,10 @@ int terminal_columns(int otherwise) {
 
 std::string presets_text(Program program) {
   std::string lines;
-  for (const Preset& preset : all_presets()) {
+  for (const PresetFamily& preset : all_presets()) {
     if (preset.program == program) {
-      lines += fmt::format("{}: {}\n{}", preset.name, preset.about, preset_flags(preset));
+      lines += fmt::format("{}: {}\n{}{}\n", preset.title, preset.about, preset_flags(preset),
+                           preset_table(preset));
     }
   }
   return lines;
@@ -116,9 +135,9 @@ std::string reference_markdown() {
     }
     page += markdown_row(option);
   }
-  for (const Preset& preset : all_presets()) {
-    page += fmt::format("\n### Preset `{}`\n\n{}\n\n{}", preset.name, preset.about,
-                        preset_flags(preset));
+  for (const PresetFamily& preset : all_presets()) {
+    page += fmt::format("\n### Preset `{}`\n\n{}\n\n{}{}", preset.title, preset.about,
+                        preset_flags(preset), preset_table(preset));
   }
   return page;
 }

@@ -1,4 +1,7 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
 
 #include "checks.h"
 #include "schema.h"
@@ -89,6 +92,10 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
        "with --lr-decay-style constant",
        {"lr-decay-iters", "lr-decay-samples"}},
       {s.eval_iters == 0, "with --eval-iters 0", {"eval-interval"}},
+      {!s.profile,
+       "without --profile",
+       {"profile-step-start", "profile-step-end", "profile-ranks", "profile-file"}},
+      {resolved.world_size == 1, "on one rank", {"log-comms"}},
   };
 
   std::vector<std::string> lines;
@@ -98,6 +105,15 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
         lines.push_back(fmt::format("--{} has no effect {}", name, idle.when));
       }
     }
+  }
+  std::vector<std::string> ignored;
+  for (const std::string& name : s.ignored) {
+    if (std::ranges::count(ignored, name) == 0) {
+      ignored.push_back(name);
+    }
+  }
+  if (!ignored.empty()) {
+    lines.push_back(fmt::format("without effect in vitpar: {}", fmt::join(ignored, ", ")));
   }
   return lines;
 }

@@ -1,5 +1,5 @@
-
-#include <charconv>
+#include <array>
+#include <cmath>
 
 #include "checks.h"
 #include "rule.h"
@@ -23,13 +23,9 @@ std::string implied_schedule(const Settings& s) {
 }
 
 std::optional<int64_t> pending_backward(const Settings& s) {
-  const auto& text = s.zero_bubble_max_pending_backward;
-  int count = 0;
-  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (failure != std::errc() || end != text.data() + text.size() || count < 1) {
-    return {};
-  }
-  return count;
+  const double count = read_number(s.zero_bubble_max_pending_backward).value_or(0);
+  const bool is_count = count >= 1 && count <= kLargestSize && count == std::floor(count);
+  return is_count ? std::optional(static_cast<int64_t>(count)) : std::nullopt;
 }
 
 namespace {
@@ -59,7 +55,7 @@ void tensor_ranks_divide_heads(Check& c) {
   }
 }
 
-// A ViT's tokens may come from its data. `SequenceLayout` checks those when the model is built.
+// A ViT's tokens come from its data, and are checked once that is open.
 void every_rank_has_a_token(Check& c) {
   const Settings& s = c.settings;
   const int64_t tensor = s.sequence_parallel ? s.tensor_model_parallel_size : 1;
@@ -75,14 +71,41 @@ void every_rank_has_a_token(Check& c) {
 void ranks_share_the_global_batch(Check& c) {
   const int64_t ranks = c.resolved.data_parallel_size;
   const int64_t global = c.resolved.global_batch_size;
-  const int64_t step = c.settings.micro_batch_size.value_or(1) * ranks;
-  if (global % step != 0) {
+  // The factor that was chosen. A preset's microbatch gives way.
+  const Option& micro = option_named("micro-batch-size");
+  const bool by_micro = micro.is_set(c.settings) && !micro.is_from_preset(c.settings);
+  const auto factor =
+      by_micro ? c.settings.micro_batch_size : c.settings.gradient_accumulation_steps;
+  const std::string named = c.flag(by_micro ? "micro-batch-size" : "gradient-accumulation-steps");
+  if (const int64_t step = factor.value_or(1) * ranks; global > kLargestSize) {
+    c.fail("{} x {} data-parallel ranks is a global batch above {}; lower it", named, ranks,
+           kLargestSize);
+  } else if (global % step != 0) {
     c.fail("{} is not a multiple of {}{} data-parallel rank{}; {}", c.flag("global-batch-size"),
-           c.settings.micro_batch_size ? c.flag("micro-batch-size") + " x " : "", ranks,
-           ranks == 1 ? "" : "s", nearest_multiples(global, step));
-  } else if (global > kLargestSize) {
-    c.fail("{} x {} data-parallel ranks is a global batch above {}; lower it",
-           c.flag("micro-batch-size"), ranks, kLargestSize);
+           factor ? named + " x " : "", ranks, ranks == 1 ? "" : "s",
+           nearest_multiples(global, step));
+  }
+}
+
+void batch_sizes_agree(Check& c) {
+  const Resolved& r = c.resolved;
+  const auto steps = c.settings.gradient_accumulation_steps;
+  if (steps && r.microbatches != steps &&
+      r.micro_batch_size * r.microbatches * r.data_parallel_size == r.global_batch_size &&
+      r.global_batch_size > 0) {
+    c.fail("{} is not {} x {} x {} data-parallel; leave one of the three out, and it follows",
+           c.flag("global-batch-size"), c.flag("micro-batch-size"),
+           c.flag("gradient-accumulation-steps"), r.data_parallel_size);
+  }
+}
+
+void schedule_is_of_bounded_size(Check& c) {
+  const int64_t stages = c.settings.pipeline_model_parallel_size * c.resolved.stages_per_rank;
+  if (c.resolved.microbatches > kMostScheduleForwards / stages) {
+    c.fail(
+        "{} microbatches in each update are more than the {} that {} stage{} can schedule; raise "
+        "--micro-batch-size",
+        c.resolved.microbatches, kMostScheduleForwards / stages, stages, stages == 1 ? "" : "s");
   }
 }
 
@@ -150,14 +173,22 @@ void timers_start_before_they_end(Check& c) {
 
 }  // namespace
 
-void check_layout(Check& check) {
-  for (const auto rule :
-       {degrees_divide_the_world, tensor_ranks_divide_heads, every_rank_has_a_token,
-        ranks_share_the_global_batch, shard_groups_divide_the_replicas,
-        distributed_optimizer_is_sharded, one_schedule_is_named, layers_fill_the_stages,
-        pending_backward_is_a_count, timers_start_before_they_end}) {
-    rule(check);
-  }
+std::span<const Rule> layout_rules() {
+  static constexpr std::array kRules{
+      VITPAR_RULE(degrees_divide_the_world),
+      VITPAR_RULE(tensor_ranks_divide_heads),
+      VITPAR_RULE(every_rank_has_a_token),
+      VITPAR_RULE(ranks_share_the_global_batch),
+      VITPAR_RULE(batch_sizes_agree),
+      VITPAR_RULE(schedule_is_of_bounded_size),
+      VITPAR_RULE(shard_groups_divide_the_replicas),
+      VITPAR_RULE(distributed_optimizer_is_sharded),
+      VITPAR_RULE(one_schedule_is_named),
+      VITPAR_RULE(layers_fill_the_stages),
+      VITPAR_RULE(pending_backward_is_a_count),
+      VITPAR_RULE(timers_start_before_they_end),
+  };
+  return kRules;
 }
 
 }  // namespace vitpar::config

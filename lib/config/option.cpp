@@ -8,6 +8,7 @@
 #include <system_error>
 #include <type_traits>
 
+#include "../data/files.h"
 #include "schema.h"
 #include "vitpar/core/error.h"
 
@@ -37,20 +38,43 @@ bool is_made_of(const Option& option) {
                     option.member);
 }
 
+// Without a plus sign, and without underscores between digits.
+std::string plain_digits(std::string_view word) {
+  const auto is_digit = [&](size_t i) {
+    return i < word.size() && word[i] >= '0' && word[i] <= '9';
+  };
+  std::string plain;
+  for (size_t i = word.starts_with('+') && is_digit(1) ? 1 : 0; i < word.size(); ++i) {
+    if (word[i] != '_' || !is_digit(i - 1) || !is_digit(i + 1)) {
+      plain += word[i];
+    }
+  }
+  return plain;
+}
+
+template <typename Number>
+std::errc convert(std::string_view word, Number& number) {
+  const std::string plain = plain_digits(word);
+  const auto [end, status] = std::from_chars(plain.data(), plain.data() + plain.size(), number);
+  return end == plain.data() + plain.size() ? status : std::errc::invalid_argument;
+}
+
 template <typename Scalar>
 Scalar read_scalar(const Option& option, const std::string& word) {
   if constexpr (std::is_same_v<Scalar, std::string>) {
     return word;
   } else if constexpr (std::is_same_v<Scalar, bool>) {
-    const bool on = word == "true" || word == "True" || word == "1";
-    require(on || word == "false" || word == "False" || word == "0", "--", option.name,
-            " takes true or false, not '", word, "'");
-    return on;
+    const auto on = read_switch(word);
+    require(on.has_value(), "--", option.name, " takes true or false, not '", word, "'");
+    return *on;
   } else {
     Scalar number{};
-    const char* last = word.data() + word.size();
-    const auto [end, status] = std::from_chars(word.data(), last, number);
-    require(end == last && status != std::errc::invalid_argument, "--", option.name, " takes a ",
+    auto status = convert(word, number);
+    if (const auto real = read_number(word); status == std::errc::invalid_argument && real &&
+                                             std::isfinite(*real) && *real == std::floor(*real)) {
+      status = convert(fmt::format("{:.0f}", *real), number);  // a whole number such as 3e5
+    }
+    require(status != std::errc::invalid_argument, "--", option.name, " takes a ",
             std::is_integral_v<Scalar> ? "whole " : "", "number, not '", word, "'");
     require(status == std::errc{}, "--", option.name, " ", word, " does not fit in 64 bits");
     return number;
@@ -88,7 +112,20 @@ void check_scalar(const Option& option, int64_t number) {
 
 }  // namespace
 
+std::optional<double> read_number(std::string_view word) {
+  double number = 0;
+  return convert(word, number) == std::errc{} ? std::optional(number) : std::nullopt;
+}
+
+std::optional<bool> read_switch(std::string_view word) {
+  const std::string lower = data::lower_case(std::string(word));
+  const bool on = lower == "true" || lower == "yes" || lower == "on" || lower == "1";
+  const bool off = lower == "false" || lower == "no" || lower == "off" || lower == "0";
+  return on || off ? std::optional(on) : std::nullopt;
+}
+
 bool Option::is_switch() const { return is_made_of<bool>(*this); }
+bool Option::is_text() const { return is_made_of<std::string>(*this); }
 
 bool Option::is_list() const {
   return std::visit(
@@ -146,6 +183,11 @@ void Option::validate(const Settings& settings) const {
         }
       },
       member);
+}
+
+void Option::copy(const Settings& from, Settings& to) const {
+  std::visit([&](auto field) { to.*field = from.*field; }, member);
+  to.origins[name] = origin(from);
 }
 
 std::vector<std::string> Option::words(const Settings& settings) const {

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cmath>
 #include <iterator>
+#include <numeric>
 
 #include "checks.h"
+#include "rule.h"
 #include "schema.h"
 #include "vitpar/core/error.h"
 #include "vitpar/core/span.h"
@@ -27,6 +29,12 @@ void require_valid_values(const Settings& settings) {
   throw_if_any(problems);
 }
 
+std::vector<Rule> all_rules() {
+  std::vector<Rule> rules(run_rules().begin(), run_rules().end());
+  std::ranges::copy(layout_rules(), std::back_inserter(rules));
+  return rules;
+}
+
 void derive_layout(const Settings& s, Resolved& r) {
   r.ring_size = s.context_parallel_size.value_or(s.ring_size);
   // If the degrees do not divide the world, a rule reports it.
@@ -34,11 +42,17 @@ void derive_layout(const Settings& s, Resolved& r) {
   r.data_parallel_size = r.world_size % replica == 0 ? r.world_size / replica : 1;
   r.replicas = r.data_parallel_size * r.ring_size * s.ulysses_size;
   r.zero_stage = static_cast<int>(s.zero_stage.value_or(s.use_distributed_optimizer ? 1 : 0));
-  r.global_batch_size = s.global_batch_size.value_or(
-      s.micro_batch_size.value_or(s.skip_train ? 8 : 0) * r.data_parallel_size);
+  const int64_t steps = s.gradient_accumulation_steps.value_or(1);
+  // Capped so that the product cannot overflow; a rule reports one that large.
+  const int64_t chosen =
+      std::min(s.micro_batch_size.value_or(s.skip_train ? 8 : 0) * steps, kLargestSize + 1);
+  r.global_batch_size = s.global_batch_size.value_or(chosen * r.data_parallel_size);
   const int64_t per_rank = r.global_batch_size / r.data_parallel_size;
-  r.micro_batch_size = s.micro_batch_size.value_or(per_rank);
-  r.microbatches = s.micro_batch_size ? per_rank / *s.micro_batch_size : 1;
+  r.micro_batch_size = s.micro_batch_size.value_or(per_rank / steps);
+  if (option_named("micro-batch-size").is_from_preset(s)) {
+    r.micro_batch_size = std::gcd(r.micro_batch_size, per_rank);
+  }
+  r.microbatches = s.micro_batch_size ? per_rank / r.micro_batch_size : steps;
 }
 
 void derive_pipeline(const Settings& s, Resolved& r) {
@@ -126,17 +140,49 @@ Settings pinned(Settings settings, const Resolved& resolved) {
   pin(settings.num_query_groups, resolved.num_query_groups);
   pin(settings.max_position_embeddings, resolved.max_position_embeddings);
   pin(settings.global_batch_size, resolved.global_batch_size);
-  pin(settings.micro_batch_size, resolved.micro_batch_size);
+  if (option_named("micro-batch-size").is_from_preset(settings)) {
+    pin(settings.micro_batch_size, resolved.micro_batch_size);
+  }
+  if (settings.lr_warmup_iters && resolved.global_batch_size > 0) {
+    settings.lr_warmup_iters = resolved.lr_warmup_samples / resolved.global_batch_size;
+  } else if (settings.lr_warmup_samples) {
+    settings.lr_warmup_samples = resolved.lr_warmup_samples;
+  }
   settings.embedding_dropout = resolved.embedding_dropout;
   return settings;
 }
 
-Resolved resolve(const Settings& settings, int world_size) {
+std::vector<Violation> check(const Settings& settings, int world_size) {
   require(world_size >= 1, "a job needs at least one rank, not ", world_size);
   require_valid_values(settings);
-  Resolved resolved = derive(settings, world_size);
-  throw_if_any(broken_rules(settings, resolved));
-  return resolved;
+  const Resolved resolved = derive(settings, world_size);
+  std::vector<Violation> violations;
+  for (const Rule& rule : all_rules()) {
+    Check found{settings, resolved, {}};
+    rule.apply(found);
+    for (const std::string& message : found.problems) {
+      violations.push_back({rule.name, message});
+    }
+  }
+  return violations;
+}
+
+std::vector<std::string_view> rule_names() {
+  std::vector<std::string_view> names;
+  std::ranges::transform(all_rules(), std::back_inserter(names), &Rule::name);
+  return names;
+}
+
+int64_t least_world_size(const Settings& settings) {
+  return ranks_per_replica(settings, derive(settings, 1));
+}
+
+Resolved resolve(const Settings& settings, int world_size) {
+  std::vector<std::string> problems;
+  std::ranges::transform(check(settings, world_size), std::back_inserter(problems),
+                         &Violation::message);
+  throw_if_any(problems);
+  return derive(settings, world_size);
 }
 
 }  // namespace vitpar::config

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <span>
 #include "schema.h"
 #include "vitpar/config/resolve.h"
 
@@ -26,7 +27,9 @@ struct Check {
     const Option& option = option_named(name);
     const Origin origin = option.origin(settings);
     const char* source = origin.kind == Origin::checkpoint ? "the checkpoint" : "the preset";
-    const std::string from = origin.kind == Origin::user ? origin.place : concat("from ", source);
+    const std::string from = origin.kind == Origin::user || !origin.place.empty()
+                                 ? origin.place
+                                 : concat("from ", source);
     return fmt::format("--{}{}{}", name, option.is_switch() ? "" : " " + option.value(settings),
                        from.empty() ? "" : " (" + from + ")");
   }
@@ -41,7 +44,15 @@ struct Check {
 std::string nearest_multiples(int64_t value, int64_t step);
 std::string divisors_of(int64_t value);
 
-// Applies the rules on how ranks share the model and the batch.
-void check_layout(Check& check);
+struct Rule {
+  std::string_view name;
+  void (*apply)(Check&);
+};
+#define VITPAR_RULE(name) \
+  Rule { #name, name }
+
+// On the run and the model, and on how ranks share the model and the batch.
+std::span<const Rule> run_rules();
+std::span<const Rule> layout_rules();
 
 }  // namespace vitpar::config

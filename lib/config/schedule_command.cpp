@@ -22,7 +22,6 @@ namespace vitpar::config {
 namespace {
 
 constexpr int kMostVocabularyRanks = 64;  // every pair of them is linked
-constexpr int kMostScheduleForwards = 1 << 20;
 
 schedule::StageCosts chunk_costs(const Settings& given) {
   const auto mem_b = given.mem_b;

@@ -38,6 +38,9 @@ struct Accepted {
 // overflow.
 inline constexpr int64_t kLargestSize = std::numeric_limits<int32_t>::max();
 
+// Stages x microbatches.
+inline constexpr int kMostScheduleForwards = 1 << 20;
+
 inline Accepted at_least(double low) { return {.low = low}; }
 inline Accepted above(double low) { return {.low = low, .excludes_low = true}; }
 inline Accepted between(double low, double high) { return {.low = low, .high = high}; }
@@ -95,6 +98,7 @@ struct Option {
   std::vector<std::string_view> program_names() const;
   bool is_switch() const;
   bool is_list() const;
+  bool is_text() const;
   std::string placeholder() const;  // such as "N", "cls|mean" or "PATH..."
   std::string range() const;        // such as "at least 0 and below 1"; empty for any value
 
@@ -102,6 +106,7 @@ struct Option {
   // that names the option.
   void assign(Settings& settings, const std::vector<std::string>& words) const;
   void validate(const Settings& settings) const;
+  void copy(const Settings& from, Settings& to) const;  // with its origin
 
   std::vector<std::string> words(const Settings& settings) const;
   std::string value(const Settings& settings) const;  // as one would type it; empty if unset
@@ -118,12 +123,16 @@ struct Option {
   }
 };
 
+// Values as people type them, such as 1_000, 1e6 and True. Nothing if the word is none.
+std::optional<double> read_number(std::string_view word);
+std::optional<bool> read_switch(std::string_view word);
+
 const std::vector<Option>& all_options();
 const Option* find_option(std::string_view name);  // null if there is none
 const Option& option_named(std::string_view name);
 
 // Groups of options that say the same thing in different ways. At most one of a group may be set,
-// and a preset's choice gives way to the user's.
+// and a preset's or a file's choice gives way to one that overrides it.
 const std::vector<std::vector<std::string_view>>& alternatives();
 
 // Runs `work`, and adds the InputError that it throws, if any, to `problems`.

@@ -1,6 +1,7 @@
 // Sets with a folder for each split, and in that one for each class, as in ImageNet.
 
 #include <algorithm>
+#include <fstream>
 #include <set>
 
 #include "files.h"
@@ -18,12 +19,24 @@ constexpr int kDeepestFolder = 16;  // links may form a loop
 // Whether it is a sample. Other files are strays, but an image that is passed over is lost data.
 bool is_sample_file(const std::filesystem::path& path) {
   static const std::set<std::string> kRead{".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".npy"};
-  static const std::set<std::string> kUnread{".avif", ".bmp", ".dcm", ".gif", ".heic", ".nii",
-                                             ".npz",  ".pgm", ".ppm", ".tif", ".tiff", ".webp"};
-  const std::string extension = lower_case(path.extension());
-  require(!kUnread.contains(extension), "the format of ", path.native(),
-          " is not supported; convert it to JPEG, PNG or .npy");
-  return kRead.contains(extension);
+  static const std::set<std::string> kUnread{".avif", ".bmp", ".dcm", ".exr",  ".gif", ".heic",
+                                             ".jp2",  ".jxl", ".mha", ".nii",  ".npz", ".nrrd",
+                                             ".pgm",  ".ppm", ".tif", ".tiff", ".webp"};
+  const bool gzipped = lower_case(path.extension()) == ".gz";
+  const std::string extension = lower_case((gzipped ? path.stem() : path).extension());
+  require(!kUnread.contains(extension) && !(gzipped && kRead.contains(extension)), "the format of ",
+          path.native(), " is not supported; convert it to JPEG, PNG or .npy");
+  if (kRead.contains(extension)) {
+    return true;
+  }
+  require(exists(path), path.native(), " is a link to nothing");
+  // Downloaded images often have no extension, or a wrong one.
+  std::array<char, 4> opening{};
+  if (is_regular_file(path)) {
+    std::ifstream(path).read(opening.data(), opening.size());
+  }
+  const std::string_view magic(opening.data(), opening.size());
+  return magic.starts_with("\xFF\xD8\xFF") || magic == "\x89PNG";
 }
 
 bool is_npy_file(const std::string& path) { return lower_case(path).ends_with(".npy"); }

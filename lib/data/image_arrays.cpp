@@ -181,7 +181,11 @@ class ImageArrays final : public ImageSet {
     }
     require(extent == info_.extent && images.size(4) == info_.channels && bounded == info_.bounded,
             "the images in ", path, " differ in size or type from the train images");
-    info_.classes = std::max(info_.classes, exact.max().item<int64_t>() + 1);
+    const int64_t largest = exact.max().item<int64_t>();
+    require(info_.sizes[0] == 0 || largest < std::max(info_.classes, options_.classes.value_or(0)),
+            labels_path, " has the label ", largest, ", but the train labels end at ",
+            info_.classes - 1, "; if that is meant, give --num-classes");
+    info_.classes = std::max(info_.classes, largest + 1);
     const size_t place = place_of(split);
     info_.sizes[place] = images.size(0);
     parts_[place] = {path, images, exact.to(at::kLong)};

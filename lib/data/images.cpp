@@ -29,7 +29,8 @@ std::unique_ptr<ImageSet> open_stored_images(ImageOptions options) {
   auto folders = list_folder(options.folder);
   std::erase_if(folders, [](const auto& entry) { return !is_directory(entry); });
   require(folders.size() == 1 && !is_symlink(folders[0]), options.folder,
-          " holds no images to train on; it needs train/CLASS/ folders, train_images.npy with "
+          " holds no images to train on; it needs class folders inside a folder named train, "
+          "train_images.npy with "
           "train_labels.npy, IDX files such as train-images-idx3-ubyte, or the binary version of "
           "CIFAR");
   options.folder = folders[0];

@@ -46,7 +46,9 @@ nlohmann::json parse_json(const std::string& path, std::string_view text) {
   } catch (const nlohmann::json::exception& cause) {
     // The rest of the message quotes the input, at any length.
     const std::string_view message = cause.what();
-    const size_t begin = message.find(']') + 2;
+    const bool is_one_line = text.find('\n') == std::string_view::npos;
+    const size_t column = is_one_line ? message.find("column") : std::string_view::npos;
+    const size_t begin = column != std::string_view::npos ? column : message.find(']') + 2;
     throw InputError(
         concat(path, " is not JSON: ", message.substr(begin, message.find("; last read") - begin)));
   }

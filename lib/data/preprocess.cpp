@@ -32,6 +32,21 @@ struct EncodedChunk {
   std::vector<size_t> ends;  // of documents, among the ids
 };
 
+// Python writes NaN and Infinity, which JSON lacks. They can only be in keys that hold no text.
+std::string with_finite_numbers(std::string line) {
+  for (size_t at = 0; (at = line.find_first_of("\"NI", at)) != std::string::npos; ++at) {
+    for (const std::string_view word : {"NaN", "Infinity"}) {
+      if (line.compare(at, word.size(), word) == 0) {
+        line.replace(at, word.size(), word.size(), '1');
+      }
+    }
+    for (const bool quoted = line[at] == '"'; quoted && ++at < line.size() && line[at] != '"';) {
+      at += line[at] == '\\' ? 1 : 0;
+    }
+  }
+  return line;
+}
+
 class ChunkEncoder {
  public:
   ChunkEncoder(const Tokenizer& tokenizer, const PreprocessOptions& options)
@@ -41,7 +56,8 @@ class ChunkEncoder {
     std::vector<EncodedChunk> results(keys_.size());
     std::string_view rest = chunk.text;
     if (!chunk.is_json) {
-      require(keys_.size() == 1, chunk.path, " is a plain text, which has no --json-keys");
+      require(keys_ == std::vector<std::string>{"text"}, chunk.path,
+              " is a plain text, which has no --json-keys");
       require_text_encoding(tokenizer_, chunk.path, rest, chunk.first_line);
       tokenizer_.append(rest, results[0].ids);
       results[0].ends.resize(chunk.is_last ? 1 : 0, results[0].ids.size());
@@ -62,7 +78,12 @@ class ChunkEncoder {
                    std::vector<EncodedChunk>& results) const {
     require(find_invalid_utf8(line) == std::string_view::npos, place,
             " is not UTF-8; convert the file, as with iconv");
-    const auto object = parse_json(place + ",", line);
+    require(!line.starts_with('['), place,
+            " holds array data; JSON Lines has one object on each line, as from jq -c '.[]'");
+    auto object = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+    if (object.is_discarded()) {
+      object = parse_json(place + ",", with_finite_numbers(std::string(line)));
+    }
     require(object.is_object(), place, " holds ", object.type_name(),
             " data; JSON Lines has one object on each line");
     for (size_t i = 0; i < keys_.size(); ++i) {

@@ -133,6 +133,10 @@ struct TokenData::State {
       part.weights.assign(lap_sizes.begin(), lap_sizes.end());
     }
 
+    if (options.counts_only) {
+      part.size = 0;
+      return;
+    }
     const TableCache cache{options.cache_path, list.paths.front()};
     part.blend = list.paths.size() == 1
                      ? Blend(part.size)

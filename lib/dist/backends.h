@@ -15,8 +15,10 @@ struct Connection {
   std::vector<int> world_ranks;
   int rank = 0;  // in the group
   at::Device device = at::kCPU;
-  bool loopback = false;
+  std::string address;  // to listen at; empty for the back end's choice
   std::chrono::milliseconds timeout{};
+
+  bool is_local() const { return address.starts_with("127."); }
 };
 
 // Both return once every rank has connected.

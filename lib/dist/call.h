@@ -12,7 +12,7 @@ namespace vitpar::dist {
 struct Group::Link {
   c10::intrusive_ptr<c10d::Backend> backend;
   bool gloo = false;
-  Observer observer;
+  std::vector<Observer> observers;
   std::vector<int> ranks;
 };
 
@@ -25,12 +25,14 @@ class Group::Call {
         wire_(link_->gloo ? at::kCPU : group.device_),
         operation_(std::move(operation)) {
     operation_.group = group.name_;
-    if (link_->observer) {
+    if (!link_->observers.empty()) {
       operation_.ranks = link_->ranks;
       for (const auto& send : operation_.sends) {
         operation_.sent_bytes += send.peer == group.rank_ ? 0 : send.bytes;
       }
-      link_->observer(operation_);
+      for (const Observer& observer : link_->observers) {
+        observer(operation_);
+      }
     }
   }
 

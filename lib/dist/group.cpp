@@ -92,9 +92,10 @@ Group Group::named(std::string name) const {
 
 Group Group::observed(Observer observer, std::vector<int> ranks) const {
   Group group = *this;
-  if (link_) {
-    group.link_ = std::make_shared<const Link>(
-        Link{link_->backend, link_->gloo, std::move(observer), std::move(ranks)});
+  if (link_ && observer) {
+    Link link{link_->backend, link_->gloo, link_->observers, std::move(ranks)};
+    link.observers.push_back(std::move(observer));
+    group.link_ = std::make_shared<const Link>(std::move(link));
   }
   return group;
 }

@@ -1,5 +1,6 @@
 #include "vitpar/dist/job.h"
 
+#include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -8,36 +9,18 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include <cerrno>
-#include <charconv>
 #include <cstdlib>
-#include <limits>
+#include <numeric>
 #include <system_error>
+#include <thread>
 
 #include "backends.h"
+#include "vitpar/core/random.h"
 #include "vitpar/dist/group.h"
+#include "vitpar/dist/launchers.h"
 
 namespace vitpar::dist {
 namespace {
-
-constexpr int kLargestPort = std::numeric_limits<uint16_t>::max();
-
-std::optional<std::string> variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;
-}
-
-std::optional<int> number(const char* name, int least, int most = std::numeric_limits<int>::max()) {
-  const auto text = variable(name);
-  if (!text) {
-    return std::nullopt;
-  }
-  int value = 0;
-  const char* end = text->data() + text->size();
-  const auto [stop, status] = std::from_chars(text->data(), end, value);
-  require(status == std::errc() && stop == end && value >= least && value <= most, "the variable ",
-          name, " is '", *text, "'; it must be a whole number from ", least, " to ", most);
-  return value;
-}
 
 // Left to itself, TCPStore listens on every interface.
 int listen_on_loopback(int port) {
@@ -55,28 +38,47 @@ int listen_on_loopback(int port) {
   return listener;
 }
 
-bool is_loopback(const std::string& host) { return host == "127.0.0.1" || host == "localhost"; }
+bool is_loopback(const std::string& host) {
+  return host.starts_with("127.") || host == "localhost" || host == "::1";
+}
 
-c10::intrusive_ptr<c10d::Store> meet_at_master(Job& job, const JobOptions& options) {
-  const auto given_host = variable("MASTER_ADDR");
-  const auto given_port = number("MASTER_PORT", 1, kLargestPort);
-  std::string host = options.master_addr.value_or(given_host.value_or(""));
-  const int port = options.master_port.value_or(given_port.value_or(29500));
-  require(!host.empty(), "rank ", job.rank, " of ", job.size,
-          " does not know where to meet the others; set MASTER_ADDR or --master-addr");
-  require(port > 0 && port <= kLargestPort, "the master port ", port, " is not from 1 to 65535");
+// Below the ports that Linux hands out for connections.
+int port_of(const std::string& job_key) {
+  return job_key.empty() ? 29500
+                         : 10'000 + static_cast<int>(Random(0, job_key).bits(0, 0) % 22'000);
+}
 
-  // torchrun's agent serves the store itself, and then rank 0 is a client too.
-  const bool served = variable("TORCHELASTIC_USE_AGENT_STORE") == "True" && port == given_port;
+// This machine's address on its route to `host`; empty if there is none. Nothing is sent.
+std::string address_toward(const std::string& host) {
+  const addrinfo hints{.ai_socktype = SOCK_DGRAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(host.c_str(), "9", &hints, &found) != 0) {
+    return "";
+  }
+  std::array<char, NI_MAXHOST> name{};
+  for (const addrinfo* peer = found; peer != nullptr && name[0] == 0; peer = peer->ai_next) {
+    const int probe = socket(peer->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    sockaddr_storage own{};
+    socklen_t size = sizeof(own);
+    auto* address = reinterpret_cast<sockaddr*>(&own);
+    if (connect(probe, peer->ai_addr, peer->ai_addrlen) == 0 &&
+        getsockname(probe, address, &size) == 0) {
+      getnameinfo(address, size, name.data(), name.size(), nullptr, 0, NI_NUMERICHOST);
+    }
+    close(probe);
+  }
+  freeaddrinfo(found);
+  // A link-local address means nothing without its interface.
+  return std::string_view(name.data()).starts_with("fe80") ? "" : name.data();
+}
+
+c10::intrusive_ptr<c10d::Store> open_store(const Job& job, std::string& host, int port,
+                                           bool served) {
   c10d::TCPStoreOptions tcp;
   tcp.port = static_cast<uint16_t>(port);
   tcp.isServer = job.rank == 0 && !served;
   tcp.waitWorkers = false;
-  tcp.timeout = options.timeout;
-  if (is_loopback(host) && !variable("LOCAL_WORLD_SIZE")) {
-    job.local_size = job.size;
-    job.local_rank = number("LOCAL_RANK", 0).value_or(job.rank);
-  }
+  tcp.timeout = job.timeout;
   try {
     if (!served && (is_loopback(host) || job.local_size == job.size)) {
       host = "127.0.0.1";
@@ -84,9 +86,93 @@ c10::intrusive_ptr<c10d::Store> meet_at_master(Job& job, const JobOptions& optio
     }
     return c10::make_intrusive<c10d::TCPStore>(host, tcp);
   } catch (const std::exception& cause) {
-    throw CommunicationError(concat("rank ", job.rank, " cannot ",
-                                    tcp.isServer ? "listen" : "reach the master", " at ", host, ":",
-                                    port, ": ", first_line(cause)));
+    throw CommunicationError(tcp.isServer
+                                 ? concat("rank 0 cannot listen at ", host, ":", port, ": ",
+                                          first_line(cause), "; choose another --master-port")
+                                 : concat("the job did not form: rank 0 is missing, or rank ",
+                                          job.rank, " cannot reach the master at ", host, ":", port,
+                                          ": ", first_line(cause)));
+  }
+}
+
+// Waits for all ranks, and returns a name for this attempt. torchrun's store outlives a restart
+// with all its keys, and its agents do not agree on the count of restarts. So rank 0 numbers the
+// attempts, and a rank passes over one in which an earlier process has taken its place.
+std::string call_the_roll(const Job& job, c10d::Store& store) {
+  const auto deadline = std::chrono::steady_clock::now() + job.timeout;
+  const auto pause = std::chrono::milliseconds(2 + job.size / 16);
+  int64_t attempt = job.rank == 0 ? store.add("attempts", 1) : 0;
+  const auto key = [&](const auto& name) { return concat(attempt, "/roll/", name); };
+  std::vector<int> missing(job.rank == 0 ? job.size - 1 : 1);
+  std::iota(missing.begin(), missing.end(), job.rank == 0 ? 1 : 0);
+  std::string verdict;
+  // The others wait a little longer, to hear from rank 0 who is missing.
+  const auto grace = std::chrono::seconds(job.rank == 0 ? 0 : 1);
+  for (bool has_place = false;
+       verdict.empty() && std::chrono::steady_clock::now() < deadline + grace;
+       std::this_thread::sleep_for(pause)) {
+    if (job.rank == 0) {
+      while (!missing.empty() && store.check({key(missing.back())})) {
+        missing.pop_back();
+      }
+      if (missing.empty()) {
+        store.set(key("missing"), "none");
+        return concat(attempt);
+      }
+    } else if (const int64_t latest = store.add("attempts", 0); latest != attempt) {
+      attempt = latest;
+      has_place = store.add(key(job.rank), 1) == 1;
+    } else if (has_place && store.check({key("missing")})) {
+      verdict = store.get_to_str(key("missing"));
+    }
+  }
+  if (verdict == "none") {
+    return concat(attempt);
+  }
+  if (job.rank == 0) {
+    std::erase_if(missing, [&](int rank) { return store.check({key(rank)}); });
+    verdict = missing.empty() ? "some rank" : name_ranks(missing);
+    store.set(key("missing"), verdict);
+    std::this_thread::sleep_for(10 * pause);
+  }
+  throw CommunicationError(
+      concat("the job of ", job.size, " ranks did not form: ",
+             verdict.empty() ? "rank 0, or a rank that it still waits for," : verdict,
+             " did not come within the timeout"));
+}
+
+void meet_at_master(Job& job, const Place& place, const JobOptions& options) {
+  std::string host = options.master_addr.value_or(place.master);
+  const int port = options.master_port.value_or(place.port.value_or(port_of(place.key)));
+  if (is_loopback(host) && !place.local_size) {
+    job.local_size = job.size;
+    job.local_rank = place.local_rank.value_or(job.rank);
+  }
+  require(!host.empty() || job.local_size == job.size, "rank ", job.rank, " of ", job.size,
+          " does not know where to meet the others; set MASTER_ADDR or --master-addr");
+  require(port > 0 && port <= UINT16_MAX, "the master port ", port, " is not from 1 to 65535");
+
+  // torchrun's agent serves the store itself, and then rank 0 is a client too.
+  const char* agent = std::getenv("TORCHELASTIC_USE_AGENT_STORE");
+  const bool served = agent != nullptr && agent == std::string_view("True") && port == place.port;
+  const auto tcp = open_store(job, host, port, served);
+  // The key keeps apart two jobs that were given one port.
+  const auto store =
+      c10::make_intrusive<c10d::PrefixStore>("vitpar/" + (served ? "" : place.key), tcp);
+
+  // The master's own name often stands for loopback there. It takes its route to another machine.
+  job.address = job.local_size == job.size ? "127.0.0.1" : address_toward(host);
+  try {
+    if (!job.address.empty() && !is_loopback(job.address)) {
+      store->set("address", job.address);
+    }
+    job.store = c10::make_intrusive<c10d::PrefixStore>(call_the_roll(job, *store), store);
+    if (is_loopback(job.address) && store->check({"address"})) {
+      job.address = address_toward(store->get_to_str("address"));
+    }
+  } catch (const c10::Error& cause) {
+    throw CommunicationError(concat("the job did not form: rank ", job.rank, " lost rank 0 at ",
+                                    host, ":", port, ": ", first_line(cause)));
   }
 }
 
@@ -103,42 +189,21 @@ std::string name_ranks(const std::vector<int>& ascending) {
   return (ascending.size() == 1 ? "rank " : "ranks ") + c10::Join(", ", runs);
 }
 
-std::optional<std::string> launcher_variable() {
-  for (const char* name :
-       {"WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
-    if (const auto size = number(name, 1)) {
-      return *size > 1 ? std::optional<std::string>(name) : std::nullopt;
-    }
-  }
-  return std::nullopt;
-}
-
 Job find_job(const JobOptions& options) {
-  Job job{.timeout = options.timeout};
-  const auto size = number("WORLD_SIZE", 1);
-  // Otherwise each of that launcher's processes would train alone, with no sign of it.
-  const auto launcher = launcher_variable();
-  require(
-      size || !launcher, launcher.value_or(""),
-      " says that this is one of several processes, but WORLD_SIZE is not set; start them with "
-      "torchrun, or set RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE and MASTER_ADDR for each");
-  job.size = size.value_or(1);
+  const Place place = find_place();
+  Job job{.rank = place.rank,
+          .size = place.size,
+          .local_rank = place.local_rank.value_or(0),
+          .local_size = place.local_size.value_or(1),
+          .timeout = options.timeout};
   if (job.size == 1) {
     return job;
   }
-  job.rank = number("RANK", 0, job.size - 1).value_or(-1);
-  require(job.rank >= 0, "WORLD_SIZE is ", job.size, " but RANK is not set");
-  job.local_rank = number("LOCAL_RANK", 0).value_or(0);
-  job.local_size = number("LOCAL_WORLD_SIZE", 1, job.size).value_or(1);
-
-  if (const auto file = variable(kStoreFileVariable)) {
-    job.store = c10::make_intrusive<c10d::FileStore>(*file, job.size + 1);  // and the launcher
+  if (const char* file = std::getenv(kStoreFileVariable)) {
+    job.store = c10::make_intrusive<c10d::FileStore>(file, job.size + 1);  // and the launcher
     job.store->setTimeout(options.timeout);
   } else {
-    // The agent's store outlives a restart of its workers, and so do its keys.
-    const auto attempt = variable("TORCHELASTIC_RESTART_COUNT").value_or("0");
-    job.store =
-        c10::make_intrusive<c10d::PrefixStore>("vitpar/" + attempt, meet_at_master(job, options));
+    meet_at_master(job, place, options);
   }
   return job;
 }

@@ -35,6 +35,9 @@ class ClosingNccl : public c10d::ProcessGroupNCCL {
 bool has_nccl() { return true; }
 
 c10::intrusive_ptr<c10d::Backend> connect_nccl(const Connection& connection) {
+  if (connection.is_local()) {
+    setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);  // NCCL has no other way to be told
+  }
   auto options = c10d::ProcessGroupNCCL::Options::create();
   // LibTorch aborts at this deadline. The margin lets a program report the stall first.
   options->timeout = connection.timeout + std::chrono::seconds(20);

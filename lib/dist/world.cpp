@@ -17,23 +17,19 @@ at::Device choose_device(const Job& job, const std::optional<at::Device>& asked)
   if (asked && asked->is_cpu()) {
     return at::kCPU;
   }
-  require(!asked || asked->is_cuda(), "the device ", asked.value_or(at::kCPU),
-          " is not supported; use cpu or cuda");
   const int gpus = gpu_count();
-  if (gpus == 0) {
-    require(!asked, "the device cuda was asked for, but ",
-            at::detail::getCUDAHooks().isBuilt() ? "LibTorch finds no usable GPU"
-                                                 : "this build's LibTorch has no CUDA");
+  if (gpus == 0 || (asked && asked->type() != gpu_type())) {
+    require(!asked, "the device ", asked.value_or(at::kCPU), " was asked for, but ",
+            asked && asked->type() == gpu_type() ? "LibTorch finds no usable GPU"
+                                                 : "this build's LibTorch has no support for it");
     return at::kCPU;
   }
   const int index = asked && asked->has_index() ? asked->index() : job.local_rank % gpus;
-  require(index < gpus, "there is no cuda:", index, "; this machine has ", gpus, " GPUs");
-  return {at::kCUDA, static_cast<c10::DeviceIndex>(index)};
+  require(index < gpus, "there is no GPU ", index, "; this machine has ", gpus);
+  return {*gpu_type(), static_cast<c10::DeviceIndex>(index)};
 }
 
 }  // namespace
-
-int gpu_count() { return at::hasCUDA() ? at::detail::getCUDAHooks().deviceCount() : 0; }
 
 // Makes the job's communicators and keeps them open, so that a rank that fails can report its error
 // before its peers lose it.
@@ -43,7 +39,10 @@ class World::Connector {
       : job_(std::move(job)), device_(device), observer_(options.observer) {
     // A second World over the same store must not read the first one's keys.
     generation_ = job_.store->add(concat("worlds/", job_.rank), 1);
-    const bool gpu_each = device.is_cuda() && has_nccl() && job_.local_size <= gpu_count();
+    // A launcher may show each rank only its own GPU, so counting them would not tell.
+    const bool gpu_each =
+        device.is_cuda() && has_nccl() &&
+        job_.store->add(concat(generation_, "/gpu/", device_info(device).id), 1) == 1;
     const auto wish = options.transport.value_or(gpu_each ? Transport::nccl : Transport::gloo);
     transport_ = count_votes(wish == Transport::gloo) > 0 ? Transport::gloo : Transport::nccl;
   }
@@ -60,7 +59,7 @@ class World::Connector {
         .world_ranks = ranks,
         .rank = static_cast<int>(std::ranges::find(ranks, job_.rank) - ranks.begin()),
         .device = device_,
-        .loopback = job_.local_size == job_.size,
+        .address = job_.local_size == job_.size ? "127.0.0.1" : job_.address,
         .timeout = job_.timeout};
     try {
       const auto open = transport_ == Transport::nccl ? connect_nccl : connect_gloo;
@@ -130,7 +129,17 @@ Group World::group(const std::vector<int>& ranks, int lane) const {
   }
   require(connector_ != nullptr, "a wrapped back end of ", size(), " ranks has no subgroup of ",
           ranks.size(), "; make the World from a Job with a store");
-  return connector_->connect(ranks, lane);
+  return connector_->connect(ranks, lane).observed(observer_, ranks);
+}
+
+World World::observed(const Observer& observer) const {
+  require(!observer_, "World::observed: this copy has an observer already");
+  std::vector<int> ranks(size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  World world = *this;
+  world.observer_ = observer;
+  world.all_ = all_.observed(observer, ranks);
+  return world;
 }
 
 }  // namespace vitpar::dist

@@ -1,6 +1,7 @@
 #include "vitpar/optim/adamw.h"
 
 #include <ATen/ATen.h>
+#include <ATen/record_function.h>
 #include <c10/util/accumulate.h>
 
 namespace vitpar::optim {
@@ -66,6 +67,7 @@ void AdamW::adopt_outside_changes(const Bucket& bucket, Weights& weights) {
 }
 
 StepResult AdamW::step(const at::Tensor& loss, std::optional<int64_t> count) {
+  RECORD_USER_SCOPE("reduce, clip and update");
   const at::NoGradGuard no_grad;
   const StepResult result = gradients_.finish_buckets(loss, count);
   if (result.skipped) {

@@ -1,6 +1,7 @@
 #include "vitpar/pipeline/executor.h"
 
 #include <ATen/ATen.h>
+#include <ATen/record_function.h>
 
 #include <algorithm>
 #include <map>
@@ -43,6 +44,7 @@ class Run {
   }
 
   void operator()(const schedule::Pass& pass) {
+    RECORD_USER_SCOPE(describe(pass));
     const Key key{pass.stage, pass.microbatch};
     if (is_vocabulary(pass.kind)) {
       vocabulary_->run(pass, stopwatch_);

@@ -6,6 +6,7 @@
 
 namespace vitpar::train {
 
+void dry_run_command(const config::Settings& settings);  // of the trainers; also --print-config
 void preprocess_command(const config::Settings& settings);
 void inspect_command(config::Settings settings);
 void convert_command(const config::Settings& settings);

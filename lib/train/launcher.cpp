@@ -17,6 +17,7 @@
 
 #include "failure.h"
 #include "vitpar/core/error.h"
+#include "vitpar/dist/launchers.h"
 
 namespace vitpar::train {
 namespace {
@@ -170,7 +171,6 @@ int run_local_job(int ranks, const std::vector<std::string>& command, const std:
                 environment_with({{"RANK", std::to_string(rank)},
                                   {"LOCAL_RANK", std::to_string(rank)},
                                   {"WORLD_SIZE", size},
-                                  {"NCCL_SOCKET_IFNAME", "lo"},
                                   {"LOCAL_WORLD_SIZE", size},
                                   {dist::kStoreFileVariable, local.store_file()}}));
   }
@@ -182,9 +182,9 @@ int run_local_job(int ranks, const std::vector<std::string>& command, const std:
 int launch_local(int ranks, const std::vector<std::string>& command,
                  const std::string& memory_advice) {
   require(ranks > 0 && !command.empty(), "launch_local: needs a rank and a program");
-  const auto outer = dist::launcher_variable();
-  require(!outer, "--nproc starts a whole job on this machine, but ", outer.value_or(""),
-          " says that this is already one of several processes; leave out --nproc");
+  const dist::Place outer = dist::find_place();
+  require(outer.size == 1, "--nproc starts a whole job on this machine, but ", outer.launcher,
+          " says that this is already one of ", outer.size, " processes; leave out --nproc");
   const int status = run_local_job(ranks, command, memory_advice);
   if (status < 0) {
     raise(-status);  // so that a shell sees the job end as one process would

@@ -1,10 +1,6 @@
 #pragma once
 
-#include <cstdio>
-#include <filesystem>
-#include <memory>
-#include <string>
-
+#include "log_file.h"
 #include "vitpar/train/report.h"
 
 namespace vitpar::train {
@@ -14,7 +10,7 @@ class MetricsFile {
  public:
   // Never overwrites: an earlier run's rows are moved aside, and any other file is refused.
   // A run that resumes keeps its own rows up to that iteration.
-  MetricsFile(std::filesystem::path path, std::optional<int64_t> resumed_iteration);
+  MetricsFile(const std::filesystem::path& path, std::optional<int64_t> resumed_iteration);
 
   // Where the earlier run's rows are now; empty if there were none.
   const std::filesystem::path& earlier_run() const { return earlier_run_; }
@@ -23,15 +19,8 @@ class MetricsFile {
   void write(const EvalRecord& record);
 
  private:
-  struct Close {
-    void operator()(std::FILE* file) const { std::fclose(file); }
-  };
-
-  void write_line(const std::string& row);
-
-  std::filesystem::path path_;
   std::filesystem::path earlier_run_;
-  std::unique_ptr<std::FILE, Close> file_;
+  LogFile file_;
 };
 
 }  // namespace vitpar::train

@@ -35,7 +35,7 @@ void generate_command(const config::Settings& settings) {
   stored.recompute_granularity.reset();
   const dist::World world({}, world_options(settings));
   prepare_process(settings, {}, world.device());
-  models::Gpt model(gpt_options(stored, config::derive(stored, 1), stored.vocab_size.value_or(0)),
+  models::Gpt model(gpt_options(stored, config::derive(stored, 1)),
                     {.mesh = dist::Mesh(world), .dtype = compute_type(settings)});
   model.eval();
   checkpoint.read(checkpoint::slices_of(model.named_parameters()));

@@ -1,24 +1,27 @@
 #include "vitpar/train/pretrain.h"
 
+#include <ATen/Parallel.h>
 #include <fmt/format.h>
-
-#include <nlohmann/json.hpp>
 
 #include "../data/files.h"
 #include "describe.h"
+#include "monitor.h"
+#include "predictions.h"
+#include "results.h"
+#include "vitpar/dist/device.h"
+#include "vitpar/schedule/simulate.h"
 
 namespace vitpar::train {
 namespace {
 
 using data::Split;
 
-// One rank's training loop. Only rank 0 has a reporter.
+// One rank's training loop.
 class Loop {
  public:
   Loop(const config::Settings& settings, const dist::World& world, const PretrainOptions& options)
-      : options_(options), trainer_(settings, world) {
+      : options_(options), monitor_(settings, world), trainer_(settings, monitor_.world()) {
     const auto& resolved = trainer_.resolved();
-    const std::string description = describe_run(trainer_);
     if (settings.skip_train) {
       last_ = iteration();
     } else if (settings.exit_interval) {
@@ -28,7 +31,10 @@ class Loop {
       return;
     }
     if (settings.predictions_file) {
-      open_predictions(*settings.predictions_file);
+      predictions_.emplace(*settings.predictions_file, trainer_);
+    }
+    if (settings.benchmark || settings.results_file) {
+      results_.emplace(settings_, resolved, needs_, world.device());
     }
     reporter_.emplace(ReporterOptions{
         .total_iterations = last_,
@@ -37,6 +43,7 @@ class Loop {
         .log_interval = settings.log_interval,
         .log_throughput = settings.log_throughput,
         .metrics_file = settings.metrics_file.value_or(""),
+        .tensorboard_dir = settings.tensorboard_dir.value_or(""),
         .terminal = stdout_is_terminal(),
         .show_samples = settings.program == config::Program::vit});
     for (const auto* lines : {&options.notes, &resolved.notes}) {
@@ -44,10 +51,7 @@ class Loop {
         note(line);
       }
     }
-    note(description);
-    if (trainer_.mesh().pipeline().size() > 1) {
-      note(describe_pipeline(trainer_) + " from FLOPs");
-    }
+    introduce();
   }
 
   void run() {
@@ -60,6 +64,7 @@ class Loop {
     }
     if (reporter_ && trainer_.saver() != nullptr) {
       remove(marker());
+      data::write_file(marker().replace_filename("settings.yaml"), config::to_yaml(settings_));
     }
     if (options_.on_start) {
       options_.on_start();
@@ -68,6 +73,11 @@ class Loop {
     bool stopped = false;
     while (iteration() < last_ && !stopped) {
       stopped = step();
+    }
+
+    note(monitor_.finish());
+    if (results_) {
+      note(results_->finish());
     }
 
     const bool finished = settings_.skip_train || iteration() >= trainer_.resolved().train_iters;
@@ -99,8 +109,47 @@ class Loop {
   }
 
   void note(const std::string& text) {
-    if (reporter_) {
+    if (reporter_ && !text.empty()) {
       reporter_->note(text);
+    }
+  }
+
+  void introduce() {
+    const auto& resolved = trainer_.resolved();
+    const auto& world = trainer_.mesh().world();
+    const int64_t samples = trainer_.task().epoch_size(Split::train);
+    note(
+        describe_run(settings_, resolved, needs_, samples,
+                     concat(" on ", c10::DeviceTypeName(world.device().type(), /*lower_case=*/true),
+                            world.size() > 1 ? " over " + world.backend() : "",
+                            ", threads per rank: ", at::get_num_threads())));
+    if (const Start& start = trainer_.start(); start.resumes) {
+      note(concat("resuming from ", start.checkpoint->path().string(), " after iteration ",
+                  iteration()));
+    } else if (start.checkpoint) {
+      note(concat("starting from the weights of ", start.checkpoint->path().string(),
+                  needs_new_head(start, trainer_.progress()) ? ", with a new head" : ""));
+    }
+    if (trainer_.mesh().pipeline().size() > 1) {
+      note(describe_pipeline(resolved, needs_, needs_.idle_share) + " from FLOPs");
+    }
+    if (settings_.skip_train) {
+      return;
+    }
+    note(fmt::format("{:.3g} FLOPs per iteration, and about {} of tensors per rank", needs_.flops,
+                     in_bytes(needs_.most_memory().total())));
+    if (settings_.log_flops) {
+      note(describe_modules(settings_, resolved, needs_));
+    }
+    if (trainer_.task().images() != nullptr && settings_.eval_iters != 0 &&
+        trainer_.task().size(Split::valid) == 0) {
+      note("the data have no part named valid, val or test, so there is no evaluation");
+    }
+    const int sharing = world.device().is_cpu() ? std::max(options_.ranks_per_node, 1) : 1;
+    const auto bytes = static_cast<double>(dist::device_info(world.device()).memory_bytes);
+    for (const auto& line :
+         advise(settings_, resolved, needs_, {options_.ranks_per_node, bytes / sharing, samples})) {
+      note(line);
     }
   }
 
@@ -108,19 +157,26 @@ class Loop {
   bool step() {
     const std::chrono::duration<double, std::ratio<60>> minutes =
         std::chrono::steady_clock::now() - options_.started;
+    monitor_.before_step(iteration());
     const auto record =
         trainer_.step((options_.wants_to_stop && options_.wants_to_stop()) ||
                       minutes.count() >= settings_.exit_duration_in_mins.value_or(INFINITY));
     if (reporter_) {
       reporter_->step(record);
     }
+    if (results_) {
+      results_->add(record);
+    }
+    note(monitor_.after_step(iteration(), iteration() == last_ || record.stop));
     if (record.skipped) {
       note(fmt::format(
           "iteration {} overflowed at the loss scale {:g} and was skipped; the scale is now {:g}",
           iteration(), record.loss_scale, trainer_.optimizer().loss_scale()));
     }
     if (record.replanned) {
-      note(describe_pipeline(trainer_) + " from measured times");
+      const auto& plan = trainer_.plan();
+      const double idle = simulate(plan.schedule(), plan.request().costs).idle_share;
+      note(describe_pipeline(trainer_.resolved(), needs_, idle) + " from measured times");
     }
     if (iteration() % settings_.eval_interval == 0 &&
         iteration() < trainer_.resolved().train_iters) {
@@ -166,7 +222,10 @@ class Loop {
     for (const Split split : {Split::valid, Split::test}) {
       evaluate(split);
       if (settings_.predictions_file && trainer_.task().size(split) > 0) {
-        write_predictions(split, trainer_.predict(split));
+        const auto guesses = trainer_.predict(split);
+        if (predictions_) {
+          predictions_->write(split, guesses);
+        }
       }
     }
     if (predictions_) {
@@ -178,50 +237,16 @@ class Loop {
     }
   }
 
-  void open_predictions(const std::filesystem::path& path) {
-    require(trainer_.task().size(Split::valid) > 0,
-            "--predictions-file needs valid or test images");
-    try {
-      require(!exists(path) || is_regular_file(path), "it is not a regular file");
-      create_directories(absolute(path).parent_path());
-      predictions_.emplace(path);
-    } catch (const std::exception& cause) {
-      throw InputError(concat("--predictions-file ", path.string(), ": ", cause.what()));
-    }
-  }
-
-  // In the order of the set.
-  void write_predictions(Split split, const at::Tensor& guesses) {
-    const data::ImageData& images = *trainer_.task().images();
-    const auto& names = settings_.skip_train ? trainer_.start().checkpoint->info().class_names
-                                             : images.class_names();
-    std::vector<std::string> lines(predictions_ ? guesses.size(0) : 0);
-    for (int64_t sample = 0; sample < std::ssize(lines); ++sample) {
-      const auto best = guesses[sample][0].item<int64_t>();
-      nlohmann::ordered_json row{{"split", data::name_of(split)},
-                                 {"image", images.locate(split, sample)},
-                                 {"prediction", best},
-                                 {"probability", guesses[sample][1].item<double>()}};
-      if (best < std::ssize(names)) {
-        row["class"] = names[best];
-      }
-      if (images.label(split, sample) >= 0) {
-        row["label"] = images.label(split, sample);
-      }
-      lines[images.item_of(split, sample)] =
-          row.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
-    }
-    for (const std::string& line : lines) {
-      predictions_->write(line);
-    }
-  }
-
   const PretrainOptions& options_;
+  Monitor monitor_;
   Trainer trainer_;
   const config::Settings& settings_ = trainer_.settings();
+  Estimate needs_ = estimate(settings_, trainer_.resolved(), &trainer_.plan().schedule());
   int64_t last_ = trainer_.resolved().train_iters;  // of this job
+  // On rank 0 only.
   std::optional<Reporter> reporter_;
-  std::optional<data::OutputFile> predictions_;
+  std::optional<Results> results_;
+  std::optional<Predictions> predictions_;
 };
 
 }  // namespace

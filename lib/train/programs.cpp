@@ -17,6 +17,7 @@
 #include "translate.h"
 #include "vitpar/config/command.h"
 #include "vitpar/config/schedule_command.h"
+#include "vitpar/dist/launchers.h"
 #include "vitpar/train/launcher.h"
 #include "vitpar/train/pretrain.h"
 #include "vitpar/train/verify.h"
@@ -118,6 +119,10 @@ int pretrain_main(config::Program program, const std::vector<std::string>& args)
     if (!settings) {
       return 0;
     }
+    if (settings->dry_run || settings->print_config) {
+      dry_run_command(*settings);
+      return 0;
+    }
     const bool is_local_rank = std::getenv(dist::kStoreFileVariable) != nullptr;
     if (settings->nproc.value_or(1) > 1 && !is_local_rank) {
       return start_ranks(*settings, args);
@@ -143,6 +148,10 @@ int pretrain_main(config::Program program, const std::vector<std::string>& args)
       // Until training starts there is nothing to save, and SIGTERM may end the process.
       std::optional<StopSignals> termination;
       options.notes = prepare_process(*settings, *job, world->device());
+      options.ranks_per_node = job->local_size;
+      if (const auto place = dist::find_place(); !place.note.empty()) {
+        options.notes.push_back(place.note);
+      }
       options.wants_to_stop = [&] { return warning.received() != 0; };
       options.on_start = [&] {
         termination.emplace(std::vector{SIGTERM});

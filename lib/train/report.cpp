@@ -1,5 +1,6 @@
 #include "vitpar/train/report.h"
 
+#include "event_file.h"
 #include "log_line.h"
 #include "metrics_file.h"
 #include "progress.h"
@@ -12,6 +13,7 @@ struct Reporter::State {
   LogInterval interval;
   std::optional<ProgressBar> bar;
   std::optional<MetricsFile> metrics;
+  std::optional<EventFile> events;
 };
 
 Reporter::Reporter(const ReporterOptions& options) : state_(std::make_unique<State>()) {
@@ -23,6 +25,9 @@ Reporter::Reporter(const ReporterOptions& options) : state_(std::make_unique<Sta
   state_->options = options;
   if (options.terminal) {
     state_->bar.emplace(options);
+  }
+  if (!options.tensorboard_dir.empty()) {
+    state_->events.emplace(options.tensorboard_dir, options.resumed_iteration.value_or(0));
   }
   if (!options.metrics_file.empty()) {
     const MetricsFile& metrics =
@@ -36,7 +41,10 @@ Reporter::Reporter(const ReporterOptions& options) : state_(std::make_unique<Sta
 Reporter::~Reporter() = default;
 
 void Reporter::step(const StepRecord& record) {
-  auto& [options, interval, bar, metrics] = *state_;
+  auto& [options, interval, bar, metrics, events] = *state_;
+  if (events) {
+    events->write(record);
+  }
   if (metrics) {
     metrics->write(record);
   }
@@ -52,6 +60,9 @@ void Reporter::step(const StepRecord& record) {
 }
 
 void Reporter::evaluation(const EvalRecord& record) {
+  if (state_->events) {
+    state_->events->write(record);
+  }
   if (state_->metrics) {
     state_->metrics->write(record);
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
 #include "sample_text.h"
 #include "translate.h"
 #include "vitpar/data/images.h"
@@ -15,17 +14,14 @@ using data::Split;
 
 class GptTask : public Task {
  public:
-  GptTask(const config::Settings& settings, const config::Resolved& resolved,
-          const dist::Mesh& mesh)
-      : settings_(settings),
-        data_(open(settings, resolved)),
-        eod_(find_eod()),
-        options_(gpt_options(settings, resolved, data_.vocab_size())),
-        costs_(models::costs_of(options_, settings.seq_length.value_or(0),
-                                model_scope(settings, mesh))),
-        stages_(model_stages(settings, resolved, costs_)),
-        model_(options_, model_scope(settings, mesh), stages_),
-        layout_(model_.layout(settings.seq_length.value_or(0))) {}
+  GptTask(const Input& input, const config::Resolved& resolved, const dist::Mesh& mesh)
+      : settings_(input.settings),
+        data_(*input.tokens),
+        eod_(input.eod),
+        costs_(model_costs(settings_, resolved)),
+        stages_(model_stages(settings_, resolved, costs_)),
+        model_(gpt_options(settings_, resolved), model_scope(settings_, mesh), stages_),
+        layout_(model_.layout(settings_.seq_length.value_or(0))) {}
 
   torch::nn::Module& model() override { return model_; }
   const dist::SequenceLayout& layout() const override { return layout_; }
@@ -64,12 +60,6 @@ class GptTask : public Task {
 
   const models::Gpt* language_model() const override { return &model_; }
 
-  void describe(config::Settings& settings, checkpoint::Info& info) const override {
-    settings.vocab_size = data_.vocab_size();
-    info.tokenizer = data_.tokenizer();
-    info.data_fingerprint = fmt::format("{:016x}", data_.fingerprint());
-  }
-
   std::string showcase() override {
     if (settings_.sample_tokens == 0) {
       return {};
@@ -82,35 +72,6 @@ class GptTask : public Task {
   }
 
  private:
-  static data::TokenData open(const config::Settings& settings, const config::Resolved& resolved) {
-    const auto options = token_options(settings, resolved);
-    const int64_t needed = options.tokenizer && settings.tokenizer_type != "Byte"
-                               ? options.tokenizer->info().vocab_size
-                               : 0;
-    require(settings.vocab_size.value_or(needed) >= needed, "--vocab-size ",
-            settings.vocab_size.value_or(0), " is below the tokenizer's ", needed,
-            "; leave it out");
-    data::TokenData data(options);
-    if (settings.sample_tokens > 0) {
-      require(data.tokenizer() != nullptr,
-              "--sample-tokens needs a --tokenizer-type, or a text file as --data-path");
-      encode_prompt(*data.tokenizer(), settings.sample_prompt, data.vocab_size());
-    }
-    return data;
-  }
-
-  // -1 if the run needs none.
-  int64_t find_eod() const {
-    const auto own = data_.tokenizer() ? data_.tokenizer()->info().eod : std::nullopt;
-    const int64_t eod = settings_.eod_id.value_or(own.value_or(-1));
-    require(eod < data_.vocab_size(), "--eod-id ", eod, " is not below the vocabulary size ",
-            data_.vocab_size());
-    require(eod >= 0 || !(settings_.eod_mask_loss || settings_.reset_attention_mask ||
-                          settings_.reset_position_ids),
-            "this tokenizer has no known end-of-document token; give --eod-id");
-    return eod;
-  }
-
   Batch read_whole(Split split, Span samples) const {
     const auto tokens = data_.read(split, samples.begin, samples.size());
     Batch batch{tokens.narrow(1, 0, layout_.tokens()), tokens.narrow(1, 1, layout_.tokens())};
@@ -124,7 +85,6 @@ class GptTask : public Task {
   config::Settings settings_;
   data::TokenData data_;
   int64_t eod_;
-  models::GptOptions options_;
   models::Costs costs_;
   nn::Stages stages_;
   models::Gpt model_;
@@ -133,13 +93,11 @@ class GptTask : public Task {
 
 class VitTask : public Task {
  public:
-  VitTask(const config::Settings& settings, const config::Resolved& resolved,
-          const dist::Mesh& mesh, const data::ImageOptions& images)
-      : data_(images),
-        options_(vit_options(settings, resolved, data_.geometry())),
-        costs_(models::costs_of(options_, model_scope(settings, mesh))),
-        stages_(model_stages(settings, resolved, costs_)),
-        model_(options_, model_scope(settings, mesh), stages_) {}
+  VitTask(const Input& input, const config::Resolved& resolved, const dist::Mesh& mesh)
+      : data_(*input.images),
+        costs_(model_costs(input.settings, resolved)),
+        stages_(model_stages(input.settings, resolved, costs_)),
+        model_(vit_options(input.settings, resolved), model_scope(input.settings, mesh), stages_) {}
 
   torch::nn::Module& model() override { return model_; }
   const dist::SequenceLayout& layout() const override { return model_.layout(); }
@@ -155,19 +113,6 @@ class VitTask : public Task {
       labelled -= data_.label(split, sample) < 0 ? 1 : 0;
     }
     return labelled;
-  }
-
-  void describe(config::Settings& settings, checkpoint::Info& info) const override {
-    const auto& [extent, channels, classes, size, count, elements] = data_.geometry();
-    settings.img_d = extent.size() == 3 ? std::optional(extent[0]) : std::nullopt;
-    settings.img_h = extent[extent.size() - 2];
-    settings.img_w = extent.back();
-    settings.num_channels = channels;
-    settings.num_classes = classes;
-    settings.data_mean = data_.mean();
-    settings.data_std = data_.stddev();
-    info.class_names = data_.class_names();
-    info.data_fingerprint = fmt::format("{:016x}", data_.fingerprint());
   }
 
   Batch read(Split split, Span samples) const override {
@@ -194,7 +139,6 @@ class VitTask : public Task {
 
  private:
   data::ImageData data_;
-  models::VitOptions options_;
   models::Costs costs_;
   nn::Stages stages_;
   models::Vit model_;
@@ -202,16 +146,12 @@ class VitTask : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> make_task(const Start& start, const dist::Mesh& mesh) {
-  const config::Settings& settings = start.settings;
-  if (settings.program == config::Program::gpt) {
-    return std::make_unique<GptTask>(settings, start.resolved, mesh);
+std::unique_ptr<Task> make_task(const Input& input, const config::Resolved& resolved,
+                                const dist::Mesh& mesh) {
+  if (input.tokens) {
+    return std::make_unique<GptTask>(input, resolved, mesh);
   }
-  auto images = image_options(settings, mesh.device());
-  if (settings.skip_train && start.checkpoint) {
-    images.known_classes = start.checkpoint->info().class_names;
-  }
-  return std::make_unique<VitTask>(settings, start.resolved, mesh, images);
+  return std::make_unique<VitTask>(input, resolved, mesh);
 }
 
 }  // namespace vitpar::train

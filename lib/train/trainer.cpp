@@ -7,6 +7,7 @@
 
 #include <ATen/Parallel.h>
 #include <deque>
+#include "agreement.h"
 #include "machine.h"
 #include "translate.h"
 
@@ -36,13 +37,13 @@ std::optional<checkpoint::Saver> claim_folder(const Start& start, const dist::Wo
 }  // namespace
 
 Trainer::Trainer(const config::Settings& settings, const dist::World& world)
-
-    : start_(find_start(settings, world.size())),
-      mesh_(world, mesh_shape(settings_, resolved_)),
+    : start_(agreed_start(settings, world)),
       saver_(claim_folder(start_, world)),
-      task_(make_task(start_, mesh_)),
+      input_(agreed_input(start_, world)),
+      mesh_(world, mesh_shape(settings_, resolved_)),
+      task_(make_task(input_, resolved_, mesh_)),
       optimizer_(task_->model().named_parameters(), mesh_, adamw_options(settings_, resolved_)),
-      plan_(mesh_, plan_options(settings_, resolved_, *task_)),
+      plan_(mesh_, plan_options(input_.settings, resolved_, *task_)),
       feed_(*task_, {.samples =
                          [this](int64_t index) {
                            return microbatch_of(batch_of(index / resolved_.microbatches),
@@ -55,11 +56,7 @@ Trainer::Trainer(const config::Settings& settings, const dist::World& world)
             return task_->count_targets(data::Split::train, batch_of(index));
           },
           resolved_.train_iters, settings.eod_mask_loss ? std::min(data_workers(), 1) : 0),
-      pinned_(config::pinned(settings_, resolved_)),
-      progress_(start_.progress) {
-  task_->describe(pinned_, progress_);
-  progress_.program = settings.program;
-  progress_.settings = config::values_of(pinned_);
+      progress_(input_.info) {
   if (start_.checkpoint) {
     take_checkpoint();
   }
@@ -70,7 +67,6 @@ void Trainer::take_checkpoint() {
   require_same_data(start_, progress_);
   if (start_.resumes) {
     checkpoint.restore(optimizer_);
-
   } else {
     checkpoint.restore_weights(optimizer_, needs_new_head(start_, progress_) ? "head" : "");
   }

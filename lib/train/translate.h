@@ -101,10 +101,11 @@ inline nn::TransformerOptions transformer_options(const config::Settings& settin
       .recompute = recomputation.at(settings.recompute_granularity.value_or(""))};
 }
 
+// From here to `schedule_request`, the settings hold the data's sizes, as `Input::settings` do.
 inline models::GptOptions gpt_options(const config::Settings& settings,
-                                      const config::Resolved& resolved, int64_t vocab_size) {
+                                      const config::Resolved& resolved) {
   return {.transformer = transformer_options(settings, resolved),
-          .vocab_size = vocab_size,
+          .vocab_size = settings.vocab_size.value_or(0),
           .max_positions = resolved.max_position_embeddings,
           .tied = !settings.untie_embeddings_and_output_weights,
           .vocab_row_multiple = settings.make_vocab_size_divisible_by,
@@ -112,16 +113,32 @@ inline models::GptOptions gpt_options(const config::Settings& settings,
 }
 
 inline models::VitOptions vit_options(const config::Settings& settings,
-                                      const config::Resolved& resolved,
-                                      const data::ImageGeometry& geometry) {
-  return {
+                                      const config::Resolved& resolved) {
+  models::VitOptions options{
       .transformer = transformer_options(settings, resolved),
-      .patches = geometry.patch_count,
-      .patch_elements = geometry.patch_elements,
-      .classes = geometry.classes,
+      .patches = 1,
+      .patch_elements = settings.num_channels.value_or(0),
+      .classes = settings.num_classes.value_or(0),
       .pooling = settings.pooling == "cls" ? models::Pooling::class_token : models::Pooling::mean,
       .tanh_head = settings.head_type == "tanh",
       .label_smoothing = settings.label_smoothing};
+  for (const auto& side : {settings.img_d, settings.img_h, settings.img_w}) {
+    options.patches *= side ? *side / settings.patch_dim : 1;
+    options.patch_elements *= side ? settings.patch_dim : 1;
+    require(std::max(options.patches, options.patch_elements) <= INT32_MAX,
+            "the images are too large: the patches, and the values in each, may be at most ",
+            INT32_MAX);
+  }
+  return options;
+}
+
+inline models::Costs model_costs(const config::Settings& settings,
+                                 const config::Resolved& resolved) {
+  const models::Sharing sharing{compute_type(settings), mesh_shape(settings, resolved)};
+  return settings.program == config::Program::gpt
+             ? models::costs_of(gpt_options(settings, resolved), settings.seq_length.value_or(0),
+                                sharing)
+             : models::costs_of(vit_options(settings, resolved), sharing);
 }
 
 inline nn::Stages model_stages(const config::Settings& settings, const config::Resolved& resolved,
@@ -139,20 +156,27 @@ inline nn::Stages model_stages(const config::Settings& settings, const config::R
   return {ranks, schedule::distribute_layers(costs.layers, ranks, balance), spread};
 }
 
-inline pipeline::PlanOptions plan_options(const config::Settings& settings,
-                                          const config::Resolved& resolved, const Task& task) {
+inline schedule::Request schedule_request(const config::Settings& settings,
+                                          const config::Resolved& resolved) {
+  const auto costs = model_costs(settings, resolved);
   schedule::Request request{.ranks = static_cast<int>(settings.pipeline_model_parallel_size),
                             .microbatches = static_cast<int>(resolved.microbatches),
                             .chunks = static_cast<int>(resolved.stages_per_rank),
                             .vocabulary = resolved.vocabulary};
-  request.costs = task.costs().by_stage(task.stages().layers, request.vocabulary, request.ranks);
+  request.costs = costs.by_stage(model_stages(settings, resolved, costs).layers, request.vocabulary,
+                                 request.ranks);
   request.memory_limit = default_memory_limit(resolved.schedule, request,
                                               std::optional<int>(resolved.max_pending_backward));
+  return request;
+}
+
+inline pipeline::PlanOptions plan_options(const config::Settings& settings,
+                                          const config::Resolved& resolved, const Task& task) {
   const int64_t elements = resolved.micro_batch_size * task.layout().residual().size() *
                            settings.hidden_size.value_or(0);
   return {
       .kind = resolved.schedule,
-      .request = request,
+      .request = schedule_request(settings, resolved),
       .timed_steps = {settings.zero_bubble_pipeline_timers_start_iter,
                       settings.zero_bubble_pipeline_timers_end_iter},
       .message_bytes = elements * static_cast<int64_t>(c10::elementSize(compute_type(settings)))};

@@ -63,12 +63,16 @@ TEST_CASE("bad flags and values are refused by name", "[config]") {
       {"--lr=", "--lr takes a number, not ''"},
       {"--lr 1e999", "--lr 1e999 does not fit in 64 bits"},
       {"--num-layers 2.5", "--num-layers takes a whole number, not '2.5'"},
-      {"--num-layers 0", "--num-layers 0 must be at least 1"},
-      {"--num-layers 2147483648", "--num-layers 2147483648 must be at most 2147483647"},
+      {"--hidden-size -8", "--hidden-size -8 must be at least 1"},
+      {"--seed 1e30", "--seed 1e30 does not fit in 64 bits"},
+      {"--seed 1__0", "--seed takes a whole number, not '1__0'"},
+      {"--num-experts 8", "--num-experts is not supported; there is no mixture of experts"},
+      {"--warmup 0.1", "--warmup is not supported; use --lr-warmup-fraction"},
+      {"--hidden-size 2147483648", "--hidden-size 2147483648 must be at most 2147483647"},
       {"--seed 99999999999999999999", "--seed 99999999999999999999 does not fit in 64 bits"},
       {"--hidden-dropout 1", "--hidden-dropout 1 must be at least 0 and below 1"},
       {"--rotary-percent 0", "--rotary-percent 0 must be above 0 and at most 1"},
-      {"--device gpu", "--device takes one of auto, cpu, cuda, not 'gpu'"},
+      {"--device gpu", "--device takes one of auto, cpu, cuda, xpu, not 'gpu'"},
       {"--metrics-file=", "--metrics-file is empty; give it a value or leave it out"},
       {"--metrics-file --bf16", "--metrics-file needs a value: --metrics-file FILE"},
       {"--data-path", "--data-path needs a value: --data-path PATH..."},
@@ -89,7 +93,7 @@ TEST_CASE("bad flags and values are refused by name", "[config]") {
   }
   CHECK_THROWS_WITH(gpt_settings("--preset huge"), ContainsSubstring("gpt-tiny"));
   CHECK_THROWS_WITH(vit_settings("--data-std 1 0"), "--data-std 0 must be above 0");
-  CHECK_NOTHROW(gpt_settings("--hidden-dropout 0 --rotary-percent 1 --num-layers 2147483647"));
+  CHECK_NOTHROW(gpt_settings("--hidden-dropout 0 --rotary-percent 1 --hidden-size 2147483647"));
 }
 
 TEST_CASE("bad flags are reported together", "[config]") {

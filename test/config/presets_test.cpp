@@ -70,6 +70,19 @@ TEST_CASE("a preset's global batch never changes to suit the ranks", "[config]")
                         ContainsSubstring("10 and 15"));
 }
 
+TEST_CASE("a preset's microbatch and vocabulary give way to the ranks and the tokenizer",
+          "[config]") {
+  const std::string opt = "--preset opt-125m --mock-data ";
+  CHECK(resolve(test::gpt_settings(opt), 1).microbatches == 32);
+  CHECK(resolve(test::gpt_settings(opt), 128).micro_batch_size == 2);
+  CHECK(resolve(test::gpt_settings(opt + "--global-batch-size 12"), 1).micro_batch_size == 4);
+  CHECK(resolve(test::gpt_settings(opt + "--gradient-accumulation-steps 2"), 1).micro_batch_size ==
+        128);
+  CHECK(test::gpt_settings(opt).vocab_size == 50272);
+  CHECK(test::gpt_settings(opt + "--benchmark").vocab_size == 51200);
+  CHECK_FALSE(test::gpt_settings(opt + "--tokenizer-type Byte").vocab_size);
+}
+
 TEST_CASE("a preset's idle settings are not the user's concern", "[config]") {
   CHECK(resolve(tiny_gpt("--normalization RMSNorm --eval-iters 0"), 1).notes.empty());
 }

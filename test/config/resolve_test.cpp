@@ -2,6 +2,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <set>
 
 #include "command_line.h"
 #include "vitpar/core/random.h"
@@ -111,15 +112,60 @@ TEST_CASE("each rule has a case that breaks it and one that just satisfies it", 
       {gpt, "--lr-warmup-iters 10", "--lr-warmup-iters 9", "does not end before --train-iters 10"},
       {gpt + "--lr-decay-iters 2", "--lr-warmup-samples 8", "--lr-warmup-samples 7",
        "--lr-warmup-samples 8 does not end before --lr-decay-iters 2"},
+      {gpt, "--lr-warmup-init 0.011", "--lr-warmup-init 0.01", "is above --lr 0.01"},
+      {gpt, "--world-size 2", "--world-size 1", "starts no ranks"},
+      {gpt + "--profile", "--profile-step-start 10", "--profile-step-start 9",
+       "the run's end at 10"},
+      {gpt + "--profile --profile-step-start 3", "--profile-step-end 3", "--profile-step-end 4",
+       "no update to trace"},
+      {gpt + "--profile --profile-step-start 3", "--profile-ranks 0 1", "--profile-ranks 0",
+       "its last is 0"},
+      {gpt + "--global-batch-size 24", "--gradient-accumulation-steps 2",
+       "--gradient-accumulation-steps 3",
+       "24 is not --micro-batch-size 4 x --gradient-accumulation-steps 2 x 2", Program::gpt, 2},
+      {kGpt + "--mock-data --train-iters 1 --global-batch-size 6",
+       "--gradient-accumulation-steps 4", "--gradient-accumulation-steps 6",
+       "the nearest that work are 4 and 8"},
+      {gpt, "--global-batch-size 4194308", "--global-batch-size 4194304",
+       "raise --micro-batch-size"},
+      {gpt, "--valid-data-path a", "--valid-data-path a --train-data-path a --mock-data=false",
+       "needs --train-data-path"},
+      {vit + "--mock-data=false", "--data-path a b", "--data-path a", "a ViT takes one folder",
+       Program::vit},
+      {gpt + "--tokenizer-model a", "", "--tokenizer-type HFTokenizer", "needs a --tokenizer-type"},
+      {gpt + "--save-interval 2", "", "--save a", "saves nothing without --save"},
+      {gpt + "--finetune", "", "--load a", "--finetune needs --load"},
   };
+  std::set<std::string_view> broken;
   for (const Case& c : cases) {
     CAPTURE(c.base, c.broken);
+    for (const Violation& found :
+         check(test::command_of(c.program, c.base + " " + c.broken).settings, c.ranks)) {
+      broken.insert(found.rule);
+    }
     const auto refusal = [&](const std::string& flags) {
       return test::refusal_of(
           [&] { resolve(test::command_of(c.program, c.base + " " + flags).settings, c.ranks); });
     };
     CHECK_THAT(refusal(c.broken), ContainsSubstring(c.message) && !ContainsSubstring("\n"));
     CHECK_THAT(refusal(c.mended), Catch::Matchers::Equals(""));
+  }
+  for (const std::string_view rule : rule_names()) {
+    CAPTURE(rule);
+    CHECK(broken.contains(rule));
+  }
+}
+
+TEST_CASE("any two of the three batch sizes give the third", "[config]") {
+  const std::vector<std::string> sizes{" --global-batch-size 24", " --micro-batch-size 4",
+                                       " --gradient-accumulation-steps 3"};
+  for (size_t left_out = 0; left_out < 3; ++left_out) {
+    const Resolved r =
+        resolve(test::gpt_settings(kGpt + "--mock-data --train-iters 1" +
+                                   sizes[(left_out + 1) % 3] + sizes[(left_out + 2) % 3]),
+                2);
+    CHECK(std::tuple(r.global_batch_size, r.micro_batch_size, r.microbatches) ==
+          std::tuple(24, 4, 3));
   }
 }
 

@@ -104,7 +104,7 @@ TEST_CASE("Mean and deviation come from the train images, per channel", "[data]"
   const test::Scratch scratch;
   write_part(scratch, "train", {1, 2, 2, 2});  // the channels hold 0 2 4 6 and 1 3 5 7
   write_part(scratch, "test", {9, 2, 2, 2});
-  const ImageData data({.folder = scratch.path(), .patch_size = 2});
+  const ImageData data({.folder = scratch.path(), .classes = 9, .patch_size = 2});
   CHECK(data.mean()[0] == Approx(3.0 / 255));
   CHECK(data.mean()[1] == Approx(4.0 / 255));
   CHECK(data.stddev()[1] == Approx(std::sqrt(5.0) / 255));

@@ -15,8 +15,8 @@ int main(int argc, char** argv) try {
   const auto program = argv[1] == std::string("gpt") ? config::Program::gpt : config::Program::vit;
   const auto settings = config::parse(program, {argv + 3, argv + argc}).settings;
   const auto start = train::find_start(settings, 1);
-  const auto batch =
-      train::make_task(start, {})->read(data::Split::train, {0, start.resolved.train_samples});
+  const auto batch = train::make_task(train::open_input(start), start.resolved, {})
+                         ->read(data::Split::train, {0, start.resolved.train_samples});
   const auto bytes = torch::jit::pickle_save(c10::List<at::Tensor>({batch.inputs, batch.targets}));
   return std::ofstream(argv[2], std::ios::binary).write(bytes.data(), std::ssize(bytes)).flush()
              ? 0

@@ -1,39 +1,63 @@
-"""pretrain_gpt as two workers of the real torchrun."""
+"""pretrain_gpt as workers of the real torchrun."""
 
-import socket
+import os
+import signal
 import sys
+from contextlib import ExitStack
 
 import pytest
 
-from programs import built, metrics_rows, run
+from jobs import assert_is_the_run_of_nproc, free_port, gpt, ranks_writing, started, wait_for_rows
+from programs import run
 
-# No --global-batch-size: it is then a microbatch per rank, which shows that the ranks have met.
-FLAGS = """
-    --num-layers 2 --hidden-size 32 --num-attention-heads 4 --seq-length 16 --vocab-size 37
-    --mock-data --micro-batch-size 3 --train-iters 5 --lr 1e-3 --eval-iters 0
-    --fp64 --device cpu --threads 1
-"""
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--no-python"]
 
 
 @pytest.fixture
-def torchrun(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    job = f"--no-python --nnodes 1 --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
-    return [sys.executable, "-m", "torch.distributed.run", *job.split()]
+def torchrun():
+    return [
+        *TORCHRUN,
+        "--nproc-per-node",
+        2,
+        "--master-addr",
+        "127.0.0.1",
+        "--master-port",
+        free_port(),
+    ]
 
 
 def test_gives_the_losses_of_nproc(tmp_path, torchrun):
-    command = [built("bin/pretrain_gpt"), *FLAGS.split()]
-    run(*command, "--nproc", 2, "--metrics-file", tmp_path / "nproc.jsonl")
-    run(*torchrun, *command, "--metrics-file", tmp_path / "torchrun.jsonl")
+    run(*torchrun, *gpt("--metrics-file", tmp_path / "torchrun.jsonl"))
+    assert_is_the_run_of_nproc(tmp_path / "torchrun.jsonl")
 
-    expected = metrics_rows(tmp_path / "nproc.jsonl", "train")
-    actual = metrics_rows(tmp_path / "torchrun.jsonl", "train")
-    assert [row["consumed_samples"] for row in actual] == [6, 12, 18, 24, 30]
-    assert [row["loss"] for row in actual] == [row["loss"] for row in expected]
+
+@pytest.mark.parametrize("backend", ["static", "c10d"])
+def test_two_agents_resume_after_a_worker_is_killed(tmp_path, backend):
+    metrics, folder = tmp_path / "torchrun.jsonl", tmp_path / "checkpoints"
+    job = [
+        "--nnodes",
+        2,
+        "--max-restarts",
+        3,
+        "--rdzv-backend",
+        backend,
+        "--local-addr",
+        "127.0.0.1",
+    ]
+    job += ["--rdzv-endpoint", f"127.0.0.1:{free_port()}"]
+    saving = ["--save", folder, "--load", folder, "--save-interval", 10, "--metrics-file", metrics]
+    command = gpt("--train-iters", 400, "--distributed-timeout-minutes", 1, *saving)
+    logs = [tmp_path / f"agent{node}.log" for node in range(2)]
+    with ExitStack() as stack:
+        agents = [
+            stack.enter_context(started(log, *TORCHRUN, *job, "--node-rank", node, *command))
+            for node, log in enumerate(logs)
+        ]
+        wait_for_rows(metrics, 40)
+        os.kill(ranks_writing(metrics)[-1], signal.SIGKILL)
+        assert [agent.wait(150) for agent in agents] == [0, 0]
+    assert "resuming from" in "".join(log.read_text() for log in logs)
+    assert_is_the_run_of_nproc(metrics, "--train-iters", 400)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +68,7 @@ def test_gives_the_losses_of_nproc(tmp_path, torchrun):
     ],
 )
 def test_a_wrong_flag_is_reported_once(torchrun, wrong):
-    done = run(*torchrun, built("bin/pretrain_gpt"), *FLAGS.split(), *wrong, check=False)
+    done = run(*torchrun, *gpt(*wrong), check=False)
 
     assert done.returncode != 0
     errors = [line for line in done.stderr.splitlines() if line.startswith("error:")]

@@ -150,14 +150,14 @@ TEST_CASE("a launcher's variables are checked", "[train]") {
       {"WORLD_SIZE=2", "RANK is not set"},
       {"WORLD_SIZE=2 RANK=2", "RANK is '2'"},
       {"WORLD_SIZE=2 RANK=1", "MASTER_ADDR"},
-      {"OMPI_COMM_WORLD_SIZE=4", "one of several processes"},
+      {"OMPI_COMM_WORLD_SIZE=4", "OMPI_COMM_WORLD_RANK is not set"},
   }));
   Process process(gpt_command("--mock-data", variables));
   check_one_error(process, 2, cause);
 }
 
 TEST_CASE("--nproc under another launcher is refused", "[train]") {
-  Process process(gpt_command("--mock-data --nproc 2", "SLURM_STEP_NUM_TASKS=2"));
+  Process process(gpt_command("--mock-data --nproc 2", "SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=0"));
   check_one_error(process, 2, "leave out --nproc");
 }
 
@@ -165,7 +165,7 @@ TEST_CASE("a job whose other rank never starts ends with one line", "[train]") {
   const int rank = GENERATE(0, 1);
   Process process(
       gpt_command("--mock-data --distributed-timeout-minutes 0.01", by_hand(rank, free_port())));
-  check_one_error(process, 1, rank == 0 ? "for all 2 ranks to start" : "cannot reach the master");
+  check_one_error(process, 1, rank == 0 ? "rank 1 did not come" : "rank 0 is missing");
 }
 
 TEST_CASE("a sample is printable, and the text may be saved over during the run", "[train]") {

@@ -21,9 +21,9 @@ struct Command {
   std::string text;
 };
 
-// Reads a command line, without the program's name: the defaults, then the preset, then the flags.
-// Throws one InputError for all unknown flags and bad values. `resolve` checks the settings
-// against each other.
+// Reads a command line, without the program's name: flags over files over the preset over the
+// defaults. Throws one InputError for all unknown names and bad values. `resolve` checks the
+// settings against each other.
 Command parse(Program program, const std::vector<std::string>& args);
 
 // The width of standard output now, if it is a terminal.

@@ -14,8 +14,8 @@
 VITPAR_TOPIC("Job")
 VITPAR_OPTION(nproc, std::optional<int64_t>, {}, both, between(1, 1024),
               "Start this many local ranks. Default: join the launcher's job, or run alone.")
-VITPAR_OPTION(device, std::string, "auto", both | generate, one_of({"auto", "cpu", "cuda"}),
-              "Where to compute.")
+VITPAR_OPTION(device, std::string, "auto", both | generate, one_of({"auto", "cpu", "cuda", "xpu"}),
+              "Where to compute; cuda also stands for ROCm.")
 VITPAR_OPTION(threads, std::optional<int64_t>, {}, both | generate, between(1, 4096),
               "CPU threads per rank. Default: a fair share of the cores.")
 VITPAR_OPTION(distributed_backend, std::optional<std::string>, {}, both, one_of({"nccl", "gloo"}),
@@ -28,13 +28,27 @@ VITPAR_OPTION(distributed_timeout_minutes, double, 10, both, above(0).up_to(1000
               "How long a rank waits for the others before it fails.")
 
 VITPAR_TOPIC("Settings")
+VITPAR_OPTION(config, std::vector<std::string>, {}, both, text("FILE"),
+              "YAML or JSON whose keys are these flags' names. Flags override it.")
+VITPAR_OPTION(neox_config, std::vector<std::string>, {}, gpt, text("FILE"),
+              "GPT-NeoX's files, with its defaults. --config and flags override them.")
 VITPAR_OPTION(preset, std::optional<std::string>, {}, both, text("NAME"),
-              "Start from a named model and recipe, which flags override.")
+              "Start from a named model and recipe, which files and flags override.")
 VITPAR_OPTION(list_presets, bool, false, both, {},
               "Print the presets and exit.")
+VITPAR_OPTION(print_config, bool, false, both, {},
+              "Print the resolved settings, as --config takes them, and exit.")
+VITPAR_OPTION(dry_run, bool, false, both, {},
+              "Check the settings, print what the run would need, and exit.")
+VITPAR_OPTION(world_size, std::optional<int64_t>, {}, both, between(1, 1048576),
+              "The job's ranks, for those two. Default: the launcher's, or the fewest that fit.")
+VITPAR_OPTION(ranks_per_node, std::optional<int64_t>, {}, both, at_least(1),
+              "For advice only. Default: the launcher's, or 8 in a dry run.")
+VITPAR_OPTION(device_memory_gib, std::optional<double>, {}, both, above(0),
+              "For advice only. Default: the device's, or 80 in a dry run.")
 
 VITPAR_TOPIC("Model")
-VITPAR_OPTION(num_layers, std::optional<int64_t>, {}, both, at_least(1),
+VITPAR_OPTION(num_layers, std::optional<int64_t>, {}, both, between(1, 16384),
               "Transformer blocks. Required.")
 VITPAR_OPTION(hidden_size, std::optional<int64_t>, {}, both, at_least(1),
               "Width of the residual stream. Required.")
@@ -171,9 +185,11 @@ VITPAR_OPTION(num_workers, std::optional<int64_t>, {}, both, between(0, 256),
 
 VITPAR_TOPIC("Training")
 VITPAR_OPTION(micro_batch_size, std::optional<int64_t>, {}, both, at_least(1),
-              "Samples per forward pass on a rank. Default: global batch / data-parallel ranks.")
+              "Samples per forward pass on a rank. Default: all of its share.")
 VITPAR_OPTION(global_batch_size, std::optional<int64_t>, {}, both, at_least(1),
-              "Samples per update. Default: microbatch x data-parallel ranks.")
+              "Samples per update. Default: microbatch x accumulation x data-parallel ranks.")
+VITPAR_OPTION(gradient_accumulation_steps, std::optional<int64_t>, {}, both, between(1, 1048576),
+              "Microbatches per update on a rank. Any two of these three give the third.")
 VITPAR_OPTION(train_iters, std::optional<int64_t>, {}, both, at_least(1),
               "Length of the run, in updates. This or --train-samples is required.")
 VITPAR_OPTION(train_samples, std::optional<int64_t>, {}, both, between(1, 1e18),
@@ -339,6 +355,26 @@ VITPAR_OPTION(log_throughput, bool, false, both, {},
               "Add TFLOP/s per rank to the log lines.")
 VITPAR_OPTION(metrics_file, std::optional<std::string>, {}, both, text("FILE"),
               "Write a row of JSON for every update and evaluation.")
+VITPAR_OPTION(tensorboard_dir, std::optional<std::string>, {}, both, text("DIR"),
+              "Write the same as TensorBoard's events.")
+VITPAR_OPTION(results_file, std::optional<std::string>, {}, both, text("FILE"),
+              "At the end, append a row of JSON with the run's layout and median speed.")
+VITPAR_OPTION(benchmark, bool, false, both, {},
+              "Time 50 updates on mock data, as metaseq does.")
+VITPAR_OPTION(log_comms, bool, false, both, {},
+              "With each log line, list rank 0's communication. It makes a GPU wait for each part.")
+VITPAR_OPTION(log_flops, bool, false, both, {},
+              "List the parameters and FLOPs of each module.")
+VITPAR_OPTION(profile, bool, false, both, {},
+              "Trace some updates, for Perfetto and Nsight Systems.")
+VITPAR_OPTION(profile_step_start, int64_t, 10, both, at_least(0),
+              "Start after this many updates.")
+VITPAR_OPTION(profile_step_end, int64_t, 12, both, at_least(1),
+              "Stop after this many.")
+VITPAR_OPTION(profile_ranks, std::vector<int64_t>, {}, both, at_least(0),
+              "The ranks to trace. Default: the first 16.")
+VITPAR_OPTION(profile_file, std::string, "trace.json", both, text("FILE"),
+              "Where the trace goes.")
 
 VITPAR_TOPIC("Preprocessing and conversion")
 VITPAR_OPTION(input, std::vector<std::string>, {}, preprocess | convert, text("PATH"),

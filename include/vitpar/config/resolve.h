@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <string_view>
 #include "vitpar/config/settings.h"
 #include "vitpar/schedule/generate.h"
 
@@ -46,12 +47,25 @@ struct Resolved {
 // With no checks: a number is 0 where the settings that it needs are missing.
 Resolved derive(const Settings& settings, int world_size);
 
-// Checks the settings for a job of `world_size` ranks, and throws one InputError for all the rules
-// that they break. Afterwards the required options (num_layers, hidden_size, num_attention_heads,
-// lr, and seq_length for a GPT) are known to have values.
+struct Violation {
+  std::string_view rule;  // such as "heads_divide_hidden_size"
+  std::string message;    // with the values and a fix
+};
+
+// What is wrong with the settings for a job of `world_size` ranks. Throws an InputError for a value
+// that is outside its own option's range.
+std::vector<Violation> check(const Settings& settings, int world_size);
+std::vector<std::string_view> rule_names();
+
+// The fewest ranks on which the settings' degrees fit.
+int64_t least_world_size(const Settings& settings);
+
+// Throws one InputError for all that `check` finds. Afterwards the required options (num_layers,
+// hidden_size, num_attention_heads, lr, and seq_length for a GPT) are known to have values.
 Resolved resolve(const Settings& settings, int world_size);
 
-// The settings with the model's sizes and the batch spelled out, where they were left to defaults.
+// The settings with the model's sizes and the global batch spelled out, where they were left to
+// defaults, and with a preset's values as they gave way.
 Settings pinned(Settings settings, const Resolved& resolved);
 
 }  // namespace vitpar::config

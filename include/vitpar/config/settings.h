@@ -16,13 +16,13 @@ enum class Program : uint8_t { gpt, vit, preprocess, inspect, convert, generate,
 struct Origin {
   enum Kind : uint8_t {
     user,
-    preset,
+    preset,          // or another system's default
     adapted_preset,  // the preset's value, changed to suit a flag
     checkpoint,
   };
 
   Kind kind = user;
-  std::string place;  // such as "run.yaml:12"; empty for a flag
+  std::string place;  // such as "run.yaml:12"; empty for a flag and for --preset
 
   bool operator==(const Origin&) const = default;
 };
@@ -38,6 +38,8 @@ struct Settings {
   // By option name, such as "num-layers". A member that has no entry here and differs from its
   // default was set in code, and counts as given by the user.
   std::map<std::string, Origin, std::less<>> origins;
+  // Flags and keys that tune another system, and lists that a repeat of their flag replaced.
+  std::vector<std::string> ignored;
 
   bool operator==(const Settings&) const = default;
 };

@@ -34,7 +34,8 @@ struct TokenOptions {
   std::shared_ptr<const Tokenizer> tokenizer;  // without one, a text is read as bytes
   std::optional<int64_t> vocab_size;  // default: the tokenizer's, or 256 for bytes and mock tokens
   std::string cache_path;             // of the sample tables; default: beside the data
-  bool mock = false;                  // uniform random ids in place of files
+  bool counts_only = false;  // check and count the files, but make no tables to read samples by
+  bool mock = false;         // uniform random ids in place of files
 };
 
 // Samples for a language model, in Megatron-LM's order. Unusable input throws InputError. Copies

@@ -22,22 +22,21 @@ struct Job {
   int local_rank = 0;                     // among the ranks on this machine; picks the GPU
   int local_size = 1;                     // if it equals `size`, Gloo listens on loopback only
   std::chrono::milliseconds timeout = kDefaultTimeout;  // of every wait for another rank
+  std::string address;  // at which the other machines reach this one; default: the host's name
 };
 
 struct JobOptions {
-  std::optional<std::string> master_addr;  // default: MASTER_ADDR
-  std::optional<int> master_port;          // default: MASTER_PORT, or 29500
+  std::optional<std::string>
+      master_addr;                 // default: MASTER_ADDR, or the first of Slurm's or PBS's hosts
+  std::optional<int> master_port;  // default: MASTER_PORT, or one made from the job's id
   std::chrono::milliseconds timeout = kDefaultTimeout;
 };
 
 // Such as "rank 3" or "ranks 1, 4 to 7".
 std::string name_ranks(const std::vector<int>& ascending);
 
-// The variable, if any, which says that a launcher has started several processes like this one.
-std::optional<std::string> launcher_variable();
-
-// The job that the environment describes (RANK, WORLD_SIZE, LOCAL_RANK and LOCAL_WORLD_SIZE, as
-// torchrun and `vitpar launch` set them), or a job of this process alone.
+// The job that `find_place` describes, once all its ranks have come, or a job of this process
+// alone.
 Job find_job(const JobOptions& options = {});
 
 }  // namespace vitpar::dist

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "vitpar/dist/device.h"
 #include "vitpar/dist/group.h"
 #include "vitpar/dist/job.h"
 
@@ -15,7 +16,7 @@ enum class Transport : uint8_t { gloo, nccl };
 struct WorldOptions {
   // Default: a GPU if this build can use one. A GPU without an index is chosen by local rank.
   std::optional<at::Device> device;
-  // Default: NCCL, or Gloo on CPU and when a machine's ranks outnumber its GPUs.
+  // Default: NCCL, or Gloo on CPU and when ranks share a GPU.
   std::optional<Transport> transport;
   Observer observer;  // of every group made from the world
 };
@@ -40,11 +41,15 @@ class World {
   // communicator.
   Group group(const std::vector<int>& ranks, int lane = 0) const;
 
+  // A copy whose groups tell this observer too.
+  World observed(const Observer& observer) const;
+
  private:
   class Connector;
 
   std::shared_ptr<Connector> connector_;
   Group all_;
+  Observer observer_;
 };
 
 // Joins the job that the launcher describes, or runs alone.
@@ -52,8 +57,5 @@ inline World join(const WorldOptions& options = {}) { return World(find_job(), o
 
 // Whether this build has the NCCL back end.
 bool has_nccl();
-
-// The GPUs that this build can use.
-int gpu_count();
 
 }  // namespace vitpar::dist

@@ -61,6 +61,12 @@ struct Costs {
   }
 };
 
+// How ranks share a sample's activations.
+struct Sharing {
+  at::ScalarType dtype = at::kFloat;
+  dist::MeshShape shape;
+};
+
 namespace detail {
 
 // A sample's tokens, and the bytes that a rank spends on one channel of them.
@@ -71,12 +77,12 @@ struct Channel {
   double residual = 0;  // in the residual stream
   double cut = 0;       // where the tensor ranks share the channels
 
-  Channel(int64_t count, const nn::Scope& scope)
+  Channel(int64_t count, const Sharing& sharing)
       : tokens(static_cast<double>(count)),
-        element(static_cast<double>(c10::elementSize(scope.dtype))),
-        whole(element * tokens / scope.mesh.sequence().size()),
-        residual(whole / scope.mesh.residual().size()),
-        cut(whole / scope.mesh.tensor().size()) {}
+        element(static_cast<double>(c10::elementSize(sharing.dtype))),
+        whole(element * tokens / sharing.shape.ring / sharing.shape.ulysses),
+        residual(whole / (sharing.shape.sequence_parallel ? sharing.shape.tensor : 1)),
+        cut(whole / sharing.shape.tensor) {}
 };
 
 inline double layer_activations(const nn::TransformerOptions& options, const Channel& channel,
@@ -99,7 +105,7 @@ inline double layer_activations(const nn::TransformerOptions& options, const Cha
 }
 
 inline Costs transformer_costs(const nn::TransformerOptions& options, const Channel& channel,
-                               bool causal, const dist::Mesh& mesh) {
+                               bool causal, const Sharing& sharing) {
   const int64_t mlp_matrices = options.activation == nn::Activation::swiglu ? 3 : 2;
   const auto hidden = static_cast<double>(options.hidden);
   // The other side of each matrix from the residual stream.
@@ -110,7 +116,7 @@ inline Costs transformer_costs(const nn::TransformerOptions& options, const Chan
   const double attention = (causal ? 2 : 4) * channel.tokens * channel.tokens * hidden;
   // W keeps each linear layer's input and its output's gradient.
   return {.layer = {products + attention, products + 2 * attention, products,
-                    layer_activations(options, channel, mesh.ulysses().size() > 1),
+                    layer_activations(options, channel, sharing.shape.ulysses > 1),
                     4 * hidden * channel.whole + inner * channel.cut},
           .layers = options.layers,
           .recomputes = options.recompute == nn::Recompute::full};
@@ -118,9 +124,9 @@ inline Costs transformer_costs(const nn::TransformerOptions& options, const Chan
 
 }  // namespace detail
 
-inline Costs costs_of(const GptOptions& options, int64_t tokens, const nn::Scope& scope = {}) {
-  const detail::Channel channel(tokens, scope);
-  Costs costs = detail::transformer_costs(options.transformer, channel, true, scope.mesh);
+inline Costs costs_of(const GptOptions& options, int64_t tokens, const Sharing& sharing = {}) {
+  const detail::Channel channel(tokens, sharing);
+  Costs costs = detail::transformer_costs(options.transformer, channel, true, sharing);
   const auto hidden = static_cast<double>(options.transformer.hidden);
   const auto vocabulary = static_cast<double>(options.vocab_size);
   const double product = 2 * channel.tokens * hidden * vocabulary;
@@ -131,9 +137,9 @@ inline Costs costs_of(const GptOptions& options, int64_t tokens, const nn::Scope
   return costs;
 }
 
-inline Costs costs_of(const VitOptions& options, const nn::Scope& scope = {}) {
-  const detail::Channel channel(options.tokens(), scope);
-  Costs costs = detail::transformer_costs(options.transformer, channel, false, scope.mesh);
+inline Costs costs_of(const VitOptions& options, const Sharing& sharing = {}) {
+  const detail::Channel channel(options.tokens(), sharing);
+  Costs costs = detail::transformer_costs(options.transformer, channel, false, sharing);
   const auto hidden = static_cast<double>(options.transformer.hidden);
   const auto elements = static_cast<double>(options.patch_elements);
   const double projection = 2 * static_cast<double>(options.patches) * elements * hidden;

@@ -44,18 +44,19 @@ struct ReporterOptions {
   int64_t global_batch_size = 0;
   int64_t log_interval = 100;
   bool log_throughput = false;
-  std::filesystem::path metrics_file;  // empty for none
-  std::ostream* out = &std::cout;      // must outlive the reporter
-  bool terminal = false;               // whether `out` is one; see stdout_is_terminal
-  int columns = 0;                     // the terminal's width; 0 follows standard output's
-  bool show_samples = false;           // a terminal shows samples/s in place of tokens/s
+  std::filesystem::path metrics_file;     // empty for none
+  std::filesystem::path tensorboard_dir;  // likewise
+  std::ostream* out = &std::cout;         // must outlive the reporter
+  bool terminal = false;                  // whether `out` is one; see stdout_is_terminal
+  int columns = 0;                        // the terminal's width; 0 follows standard output's
+  bool show_samples = false;              // a terminal shows samples/s in place of tokens/s
 };
 
 // Whether standard output is a terminal on which a line can be redrawn.
 bool stdout_is_terminal();
 
 // A run's output, made on one rank only: a progress bar on a terminal or Megatron-LM's log line
-// elsewhere, and the metrics file. docs/output.md describes all three.
+// elsewhere, the metrics file and TensorBoard's events. docs/output.md describes them.
 class Reporter {
  public:
   // Throws an InputError if the metrics file cannot be written, or if its path holds some other

@@ -12,7 +12,7 @@
 #include "vitpar/dist/mesh.h"
 #include "vitpar/models/costs.h"
 #include "vitpar/ops/microbatch.h"
-#include "vitpar/train/start.h"
+#include "vitpar/train/input.h"
 
 namespace vitpar::train {
 
@@ -56,15 +56,13 @@ class Task {
   // The model, if it has tables to spread over the pipeline.
   virtual const models::Gpt* language_model() const { return nullptr; }
 
-  // Adds what the data have decided: sizes, normalisation, the tokenizer and the classes.
-  virtual void describe(config::Settings& settings, checkpoint::Info& info) const = 0;
   // The images, if those are its data.
   virtual const data::ImageData* images() const { return nullptr; }
   // What to show of the trained model, if anything. Every rank calls it.
   virtual std::string showcase() { return {}; }
 };
 
-// The task that the settings describe. Unusable data throws before the model is built.
-std::unique_ptr<Task> make_task(const Start& start, const dist::Mesh& mesh);
+std::unique_ptr<Task> make_task(const Input& input, const config::Resolved& resolved,
+                                const dist::Mesh& mesh);
 
 }  // namespace vitpar::train

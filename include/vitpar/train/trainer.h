@@ -19,7 +19,8 @@ namespace vitpar::train {
 // the same records, but for their times.
 class Trainer {
  public:
-  // Loads what the settings name, and claims their --save.
+  // Loads what the settings name, and claims their --save. Throws if the ranks differ in their
+  // settings, build or data.
   Trainer(const config::Settings& settings, const dist::World& world);
 
   // The next update. If any rank wants to stop after it, every rank's record says so.
@@ -38,7 +39,7 @@ class Trainer {
   const Start& start() const { return start_; }
   // As a checkpoint has them: with all that the defaults, the data and the start have filled in.
   const checkpoint::Info& progress() const { return progress_; }
-  const config::Settings& settings() const { return pinned_; }
+  const config::Settings& settings() const { return input_.settings; }
   const config::Resolved& resolved() const { return resolved_; }
   const dist::Mesh& mesh() const { return mesh_; }
   Task& task() { return *task_; }
@@ -59,15 +60,15 @@ class Trainer {
   Start start_;
   const config::Settings& settings_ = start_.settings;
   const config::Resolved& resolved_ = start_.resolved;
-  dist::Mesh mesh_;
   std::optional<checkpoint::Saver> saver_;
+  Input input_;
+  dist::Mesh mesh_;
   std::unique_ptr<Task> task_;
   optim::AdamW optimizer_;
 
   pipeline::Plan plan_;
   Feed feed_;
   data::Ahead<int64_t> target_counts_;  // by iteration
-  config::Settings pinned_;
   checkpoint::Info progress_;
   int64_t saved_iteration_ = -1;
 };

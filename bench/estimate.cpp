@@ -1,0 +1,73 @@
+// The memory that --dry-run predicts beside the measured peak of live tensors, on four ranks. Run
+// it with no arguments; it starts its own ranks, and fails beyond 10%.
+
+#include "vitpar/train/estimate.h"
+
+#include <cstdio>
+#include <filesystem>
+#include <iostream>
+
+#include "counted_rank.h"
+#include "vitpar/train/launcher.h"
+#include "vitpar/train/trainer.h"
+
+namespace {
+
+using namespace vitpar;
+using bench::CountingAllocator;
+
+bool measure(const dist::World& world, const std::string& flags) {
+  const bool is_vit = flags.starts_with("--img-h");
+  const std::string common =
+      "--mock-data --num-layers 4 --hidden-size 192 --num-attention-heads 4 --micro-batch-size 2 "
+      "--gradient-accumulation-steps 2 --lr 1e-4 --train-iters 2 --num-workers 0 ";
+  std::istringstream words(common + (is_vit ? "" : "--seq-length 256 --vocab-size 4000 ") + flags);
+  const auto settings = config::parse(is_vit ? config::Program::vit : config::Program::gpt,
+                                      {std::istream_iterator<std::string>(words), {}})
+                            .settings;
+  const int64_t before = CountingAllocator::peak = CountingAllocator::live.load();
+  train::Trainer trainer(settings, world);
+  trainer.step();
+  trainer.step();
+  const double peak = std::ranges::max(bench::gather_peaks(world, before));
+  const double predicted =
+      train::estimate(trainer.settings(), trainer.resolved()).most_memory().total() / 0x1p20;
+  if (world.rank() == 0) {
+    std::printf("| %s | `%s` | %.1f | %.1f | **%.2f** |\n", is_vit ? "ViT" : "GPT", flags.c_str(),
+                predicted, peak, predicted / peak);
+    std::fflush(stdout);
+  }
+  return std::abs(predicted / peak - 1) <= 0.1;
+}
+
+}  // namespace
+
+int main(int argc, char** /*argv*/) try {
+  if (argc == 1) {
+    return train::launch_local(4, {std::filesystem::read_symlink("/proc/self/exe"), "rank"});
+  }
+  const auto world = bench::join_counted();
+  if (world.rank() == 0) {
+    std::printf(
+        "| model | flags | estimate, MiB | measured | ratio |\n| --- | --- | ---: | ---: | ---: "
+        "|\n");
+  }
+  bool close = true;
+  for (const char* flags :
+       {"--zero-stage 0", "--bf16", "--zero-stage 1", "--zero-stage 2", "--zero-stage 3 --bf16",
+        "--recompute-granularity full", "--recompute-granularity selective",
+        "--swiglu --normalization RMSNorm --position-embedding-type rope --num-query-groups 2",
+        "--tensor-model-parallel-size 2", "--tensor-model-parallel-size 4 --sequence-parallel",
+        "--ring-size 2 --ulysses-size 2", "--pipeline-model-parallel-size 4",
+        "--pipeline-model-parallel-size 2 --pipeline-schedule zb-v",
+        "--pipeline-model-parallel-size 4 --enable-vocab-parallel", "--img-h 224",
+        "--img-h 224 --zero-stage 3 --recompute-granularity full",
+        "--img-h 224 --ulysses-size 4"}) {
+    close &= measure(world, flags);
+  }
+  world.all().barrier();
+  return close ? 0 : 1;
+} catch (const std::exception& error) {
+  std::cerr << "error: " << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace vitpar::dist {
+
+// What the launcher's variables say of this process.
+struct Place {
+  std::string launcher;  // such as "srun"; empty if there is none
+  int rank = 0;
+  int size = 1;
+  std::optional<int> local_rank, local_size;  // among the ranks on this machine
+  std::string master;                         // the host of rank 0; empty if nothing names it
+  std::optional<int> port;                    // MASTER_PORT
+  std::string key;   // the same on all ranks, and differs from job to job; may be empty
+  std::string note;  // for a user who may have meant to start several
+};
+
+// Knows torchrun, srun, Open MPI, MPICH, Cray PALS, `vitpar launch`, and plain RANK and WORLD_SIZE.
+// Where several are nested, the innermost wins.
+Place find_place();
+
+// Of a Slurm list such as "n[01-04,07],m3".
+std::string first_host(std::string_view node_list);
+
+}  // namespace vitpar::dist

@@ -1,0 +1,115 @@
+#include "sources.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <sstream>
+
+#include "schema.h"
+
+namespace vitpar::config {
+namespace {
+
+bool is_same_value(const std::string& a, const std::string& b) {
+  return a == b || (read_number(a) && read_number(a) == read_number(b)) ||
+         (read_switch(a) && read_switch(a) == read_switch(b));
+}
+
+bool is_overridden(const Option& option, const Settings& above) {
+  const auto is_set = [&](std::string_view name) { return option_named(name).is_set(above); };
+  return above.origins.contains(option.name) ||
+         std::ranges::any_of(alternatives(), [&](const auto& group) {
+           return std::ranges::count(group, option.name) > 0 && std::ranges::any_of(group, is_set);
+         });
+}
+
+void require_not_neox(const std::string& path, const std::vector<Entry>& entries) {
+  std::vector<std::string> keys;
+  for (const Entry& entry : entries) {
+    if (find_option(entry.name) == nullptr && is_neox_key(entry.name)) {
+      keys.push_back(entry.typed);
+    }
+  }
+  // One alone may be a misspelling.
+  if (keys.size() > 1) {
+    throw InputError(concat(path, " has GPT-NeoX's keys, such as ", keys[0], " and ", keys[1],
+                            "; give it to pretrain_gpt's --neox-config"));
+  }
+}
+
+}  // namespace
+
+std::vector<Entry> without_repeats(const std::vector<Entry>& entries,
+                                   std::vector<std::string>& problems) {
+  std::vector<Entry> kept;
+  std::map<std::string, const Entry*> seen;
+  for (const Entry& entry : entries) {
+    const auto [known, is_new] = seen.emplace(entry.name, &entry);
+    const Entry& first = *known->second;
+    if (is_new) {
+      kept.push_back(entry);
+    } else if (!std::ranges::equal(first.words, entry.words, is_same_value)) {
+      problems.push_back(fmt::format("{} is {} at {} and {} at {}; keep one", entry.typed,
+                                     fmt::join(first.words, " "), first.place,
+                                     fmt::join(entry.words, " "), entry.place));
+    }
+  }
+  return kept;
+}
+
+void take(const Entry& entry, Settings& layer, Origin::Kind kind) {
+  const Option& option = option_named(entry.name);
+  auto words = entry.words;
+  if (option.name == "split" && words.size() > 1) {
+    words = {fmt::format("{}", fmt::join(words, ","))};
+  } else if (option.is_list() && !option.is_text() && words.size() == 1) {
+    std::istringstream numbers(words[0]);  // as on a command line
+    words.assign(std::istream_iterator<std::string>(numbers), {});
+  }
+  try {
+    if (!option.is_list() || !words.empty()) {
+      option.assign(layer, words);
+    }
+  } catch (const InputError& error) {
+    throw InputError(entry.at_place(error.what()));
+  }
+  layer.origins[option.name] = {kind, entry.place};
+}
+
+void fill_in(Settings& settings, const Settings& lower) {
+  const Settings above = settings;
+  for (const auto& [name, origin] : lower.origins) {
+    if (const Option& option = option_named(name); !is_overridden(option, above)) {
+      option.copy(lower, settings);
+    }
+  }
+  settings.ignored.insert(settings.ignored.end(), lower.ignored.begin(), lower.ignored.end());
+}
+
+Settings read_config(const Settings& above, std::vector<std::string>& problems) {
+  Settings layer{.program = above.program};
+  std::vector<Entry> own;
+  for (const std::string& path : above.config) {
+    collect_problem(problems, [&] {
+      const auto entries = read_entries(path);
+      require_not_neox(path, entries);
+      for (const Entry& entry : entries) {
+        collect_problem(problems, [&] {
+          require(entry.name != "config",
+                  entry.at_place("a file cannot include another; give both to --config"));
+          if (const auto known = in_own_terms(entry, layer)) {
+            own.push_back(*known);
+          }
+        });
+      }
+    });
+  }
+  for (const Entry& entry : without_repeats(own, problems)) {
+    collect_problem(problems, [&] { take(entry, layer); });
+  }
+  return layer;
+}
+
+}  // namespace vitpar::config

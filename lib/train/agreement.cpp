@@ -1,0 +1,153 @@
+#include "agreement.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <link.h>
+#include <torch/version.h>
+#include <zlib.h>
+
+#include <set>
+#include <sstream>
+
+#include "texts.h"
+
+namespace vitpar::train {
+namespace {
+
+using Facts = std::map<std::string, std::string>;
+
+// These may differ from machine to machine. What the files hold is compared instead.
+const std::set<std::string> kOwnToEachRank{"config",
+                                           "neox-config",
+                                           "device",
+                                           "threads",
+                                           "master-addr",
+                                           "master-port",
+                                           "num-workers",
+                                           "data-path",
+                                           "train-data-path",
+                                           "valid-data-path",
+                                           "test-data-path",
+                                           "data-cache-path",
+                                           "vocab-file",
+                                           "merge-file",
+                                           "tokenizer-model",
+                                           "metrics-file",
+                                           "tensorboard-dir",
+                                           "results-file",
+                                           "profile-file",
+                                           "pretrained-checkpoint",
+                                           "load",
+                                           "distributed-timeout-minutes",
+                                           "distributed-backend",
+                                           "exit-duration-in-mins"};
+
+uLong checksum_of(std::string_view bytes, uLong before = 0) {
+  return crc32_z(before, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
+// The linker leaves a hash of each library in its notes.
+std::string build_name() {
+  uLong checksum = 0;
+  dl_iterate_phdr(
+      [](dl_phdr_info* object, size_t /*size*/, void* sum) {
+        const std::string name = std::filesystem::path(object->dlpi_name).filename();
+        for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
+          if (segment.p_type == PT_NOTE && name.starts_with("libvitpar")) {
+            // NOLINTNEXTLINE(performance-no-int-to-ptr)
+            const auto* notes = reinterpret_cast<const char*>(object->dlpi_addr + segment.p_vaddr);
+            *static_cast<uLong*>(sum) ^= checksum_of({notes, segment.p_memsz});
+          }
+        }
+        return 0;
+      },
+      &checksum);
+  return fmt::format("vitpar {} ({:08x}) on LibTorch {}", VITPAR_VERSION, checksum, TORCH_VERSION);
+}
+
+Facts facts_of(const config::Settings& settings) {
+  Facts facts;
+  for (const auto& [name, words] : config::values_of(settings)) {
+    if (!kOwnToEachRank.contains(name)) {
+      facts["--" + name] = fmt::format("{}", fmt::join(words, " "));
+    }
+  }
+  return facts;
+}
+
+std::string differences(const std::vector<std::string>& texts) {
+  std::vector<Facts> ranks;
+  std::set<std::string> names;
+  for (const std::string& text : texts) {
+    Facts& facts = ranks.emplace_back();
+    std::istringstream stream(text);
+    for (std::string name; std::getline(stream, name, '\0'); names.insert(name)) {
+      std::getline(stream, facts[name], '\0');
+    }
+  }
+  std::string lines;
+  for (const std::string& name : names) {
+    std::map<std::string, std::vector<int>> holders;
+    for (int rank = 0; rank < std::ssize(ranks); ++rank) {
+      holders[ranks[rank][name]].push_back(rank);
+    }
+    std::vector<std::string> values;
+    for (const auto& [value, those] : holders) {
+      values.push_back(concat(value.empty() ? "unset" : value, " on ", dist::name_ranks(those)));
+    }
+    if (values.size() > 1) {
+      values.resize(std::min<size_t>(values.size(), 8));
+      lines += fmt::format("\n  - {} is {}", name, fmt::join(values, ", and "));
+    }
+  }
+  return lines;
+}
+
+void require_agreement(const Facts& facts, const dist::Group& ranks) {
+  std::string text;
+  for (const auto& [name, value] : facts) {
+    text += concat(name, '\0', value, '\0');
+  }
+  const auto own = static_cast<int64_t>(checksum_of(text));
+  const auto extremes = at::tensor({own, -own});
+  ranks.all_reduce(extremes, dist::Reduce::max).wait();
+  if (extremes.sum().item<int64_t>() == 0) {
+    return;
+  }
+  std::string lines = differences(gather_texts(ranks, text));
+  const auto size = at::tensor(std::ssize(lines), at::kLong);
+  ranks.broadcast(size, 0).wait();
+  lines.resize(size.item<int64_t>());
+  ranks.broadcast(at::from_blob(lines.data(), {std::ssize(lines)}, at::kByte), 0).wait();
+  throw InputError(data::printable("the ranks differ:" + lines));
+}
+
+}  // namespace
+
+Start agreed_start(const config::Settings& settings, const dist::World& world) {
+  Facts facts = facts_of(settings);
+  facts["the build"] = build_name();
+  facts["the kind of device"] = c10::DeviceTypeName(world.device().type(), /*lower_case=*/true);
+  require_agreement(facts, world.all());
+  return find_start(settings, world.size());
+}
+
+Input agreed_input(const Start& start, const dist::World& world) {
+  Input input = open_input(start, world.device());
+  Facts facts = facts_of(input.settings);
+  facts["the train data's fingerprint"] = input.info.data_fingerprint;
+  facts["the checkpoint"] =
+      start.checkpoint ? concat("at iteration ", start.checkpoint->info().iteration) : "none";
+  if (input.info.tokenizer) {
+    facts["the tokenizer's checksum"] =
+        fmt::format("{:08x}", checksum_of(input.info.tokenizer->info().file));
+  }
+  for (const data::Split split : data::kSplits) {
+    facts[concat("the number of ", data::name_of(split), " samples")] =
+        concat(input.tokens ? input.tokens->epoch_size(split) : input.images->size(split));
+  }
+  require_agreement(facts, world.all());
+  return input;
+}
+
+}  // namespace vitpar::train

@@ -1,0 +1,13 @@
+#pragma once
+
+// `find_start` and `open_input`, with a check that every rank has the same. Every rank calls them.
+
+#include "vitpar/dist/world.h"
+#include "vitpar/train/input.h"
+
+namespace vitpar::train {
+
+Start agreed_start(const config::Settings& settings, const dist::World& world);
+Input agreed_input(const Start& start, const dist::World& world);
+
+}  // namespace vitpar::train

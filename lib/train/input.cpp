@@ -1,0 +1,69 @@
+#include "vitpar/train/input.h"
+
+#include <fmt/format.h>
+
+#include "sample_text.h"
+#include "translate.h"
+
+namespace vitpar::train {
+namespace {
+
+void open_tokens(const Start& start, Input& input) {
+  const config::Settings& s = start.settings;
+  auto options = token_options(s, start.resolved);
+  options.counts_only = s.dry_run;
+  const int64_t needed =
+      options.tokenizer && s.tokenizer_type != "Byte" ? options.tokenizer->info().vocab_size : 0;
+  require(s.vocab_size.value_or(needed) >= needed, "--vocab-size ", s.vocab_size.value_or(0),
+          " is below the tokenizer's ", needed, "; leave it out");
+  const data::TokenData& tokens = input.tokens.emplace(options);
+  const auto tokenizer = tokens.tokenizer();
+  if (s.sample_tokens > 0) {
+    require(tokenizer != nullptr,
+            "--sample-tokens needs a --tokenizer-type, or a text file as --data-path");
+    encode_prompt(*tokenizer, s.sample_prompt, tokens.vocab_size());
+  }
+  input.eod = s.eod_id.value_or(tokenizer ? tokenizer->info().eod.value_or(-1) : -1);
+  require(input.eod < tokens.vocab_size(), "--eod-id ", input.eod,
+          " is not below the vocabulary size ", tokens.vocab_size());
+  require(input.eod >= 0 || !(s.eod_mask_loss || s.reset_attention_mask || s.reset_position_ids),
+          "this tokenizer has no known end-of-document token; give --eod-id");
+  input.settings.vocab_size = tokens.vocab_size();
+  input.info.tokenizer = tokenizer;
+  input.info.data_fingerprint = fmt::format("{:016x}", tokens.fingerprint());
+}
+
+void open_images(const Start& start, at::Device device, Input& input) {
+  auto options = image_options(start.settings, device);
+  if (start.settings.skip_train && start.checkpoint) {
+    options.known_classes = start.checkpoint->info().class_names;
+  }
+  const data::ImageData& images = input.images.emplace(options);
+  const auto& extent = images.geometry().extent;
+  config::Settings& s = input.settings;
+  s.img_d = extent.size() == 3 ? std::optional(extent[0]) : std::nullopt;
+  s.img_h = extent[extent.size() - 2];
+  s.img_w = extent.back();
+  s.num_channels = images.geometry().channels;
+  s.num_classes = images.geometry().classes;
+  s.data_mean = images.mean();
+  s.data_std = images.stddev();
+  input.info.class_names = images.class_names();
+  input.info.data_fingerprint = fmt::format("{:016x}", images.fingerprint());
+}
+
+}  // namespace
+
+Input open_input(const Start& start, at::Device device) {
+  Input input{config::pinned(start.settings, start.resolved), start.progress};
+  if (start.settings.program == config::Program::gpt) {
+    open_tokens(start, input);
+  } else {
+    open_images(start, device, input);
+  }
+  input.info.program = start.settings.program;
+  input.info.settings = config::values_of(input.settings);
+  return input;
+}
+
+}  // namespace vitpar::train

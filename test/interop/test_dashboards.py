@@ -1,0 +1,63 @@
+"""TensorBoard's and Weights & Biases' own code, on what a run has logged."""
+
+import json
+import sys
+
+import numpy as np
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from wandb.proto.wandb_internal_pb2 import Record
+
+from jobs import gpt, started
+from programs import ROOT, metrics_rows, run
+
+
+def test_tensorboard_reads_the_values_of_a_resumed_run(tmp_path):
+    metrics, folder = tmp_path / "metrics.jsonl", tmp_path / "checkpoints"
+    command = gpt(
+        "--tensorboard-dir", tmp_path / "events", "--metrics-file", metrics, "--eval-iters", 1
+    )
+    run(*command, "--save", folder, "--exit-interval", 2)
+    run(*command, "--load", folder, "--exit-interval", 4)  # as a job that is killed before it saves
+    run(*command, "--load", folder)
+
+    events = EventAccumulator(str(tmp_path / "events")).Reload()
+    for tag, split, key in [
+        ("lm loss", "train", "loss"),
+        ("grad-norm", "train", "grad_norm"),
+        ("learning-rate", "train", "lr"),
+        ("iteration-time", "train", "step_seconds"),
+        ("lm loss validation", "valid", "loss"),
+    ]:
+        expected = [
+            (row["iteration"], np.float32(row[key])) for row in metrics_rows(metrics, split)
+        ]
+        assert [(event.step, event.value) for event in events.Scalars(tag)] == expected
+    assert len(events.Scalars("lm loss")) == 5
+
+
+def history_of(path):
+    """The rows in a file of wandb's, which is a LevelDB log after a header of 7 bytes."""
+    data, at, record = path.read_bytes(), 7, b""
+    while at + 7 <= len(data):
+        size, kind = int.from_bytes(data[at + 4 : at + 6], "little"), data[at + 6]
+        record += data[at + 7 : at + 7 + size]
+        at += 7 + size
+        at += -at % 32768 if -at % 32768 < 7 else 0
+        if kind in (1, 4):  # whole, or the last part
+            items, record = Record.FromString(record).history.item, b""
+            if items:
+                yield {i.key or i.nested_key[0]: json.loads(i.value_json) for i in items}
+
+
+def test_wandb_takes_the_rows_while_the_run_goes_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    metrics = tmp_path / "metrics.jsonl"
+    with started(
+        tmp_path / "log", *gpt("--train-iters", 1000, "--metrics-file", metrics)
+    ) as trainer:
+        run(sys.executable, ROOT / "examples/follow_wandb.py", metrics, "--pid", trainer.pid)
+    (file,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    expected = [(row["iteration"], row["loss"]) for row in metrics_rows(metrics, "train")]
+    assert len(expected) == 1000
+    assert [(row["iteration"], row["train/loss"]) for row in history_of(file)] == expected
