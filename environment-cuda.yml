@@ -1,4 +1,4 @@
-# Added to environment.yml for a CUDA build: the headers that LibTorch's own headers include.
+# Added to environment.yml for a CUDA build: the headers that LibTorch's own headers include, and nvcc.
 name: vitpar
 channels:
   - conda-forge
@@ -6,6 +6,7 @@ channels:
 dependencies:
   - cuda-crt
   - cuda-cudart-dev
+  - cuda-nvcc-impl
   - libcublas-dev
   - libcusolver-dev
   - libcusparse-dev

@@ -23,7 +23,7 @@ class Case:
     kind: Kind
     flags: str  # these win over COMMON_FLAGS
     bf16: bool
-    cpu: Load
+    cpu: Load | None  # None: only for a GPU
     cuda: Load
 
 
@@ -34,7 +34,7 @@ CASES = {
         """--num-layers 4 --hidden-size 128 --num-attention-heads 4 --seq-length 64
         --vocab-size 256 --disable-bias-linear --disable-bias-norm""",
         bf16=False,
-        cpu=Load(batch=12, warmup=5, steps=30),
+        cpu=Load(batch=12, warmup=10, steps=100),
         cuda=Load(batch=1024, warmup=5, steps=20),
     ),
     "gpt2": Case(
@@ -43,7 +43,7 @@ CASES = {
         """--num-layers 12 --hidden-size 768 --num-attention-heads 12 --seq-length 1024
         --vocab-size 50304 --activation gelu-tanh""",
         bf16=True,
-        cpu=Load(batch=1, warmup=1, steps=2),
+        cpu=Load(batch=4, warmup=1, steps=1),
         cuda=Load(batch=16, warmup=5, steps=20),
     ),
     "vit-s": Case(
@@ -54,6 +54,42 @@ CASES = {
         bf16=True,
         cpu=Load(batch=16, warmup=1, steps=2),
         cuda=Load(batch=256, warmup=5, steps=20),
+    ),
+    "vit-3d": Case(
+        "3-D ViT",
+        "vit",
+        """--num-layers 4 --hidden-size 384 --num-attention-heads 6 --img-d 128 --img-h 128 --img-w 128
+        --num-channels 1 --patch-dim 8 --num-classes 20 --pooling mean""",
+        bf16=True,
+        cpu=Load(batch=1, warmup=1, steps=2),
+        cuda=Load(batch=16, warmup=5, steps=20),
+    ),
+    "opt": Case(
+        "OPT-125M with dropout",
+        "gpt",
+        """--num-layers 12 --hidden-size 768 --num-attention-heads 12 --seq-length 2048
+        --vocab-size 50272 --activation relu --hidden-dropout 0.1 --attention-dropout 0.1""",
+        bf16=True,
+        cpu=Load(batch=1, warmup=1, steps=1),
+        cuda=Load(batch=8, warmup=5, steps=20),
+    ),
+    "gpt-1.3b": Case(
+        "GPT 1.3B",
+        "gpt",
+        """--num-layers 24 --hidden-size 2048 --num-attention-heads 16 --seq-length 2048
+        --vocab-size 50304 --activation gelu-tanh""",
+        bf16=True,
+        cpu=None,
+        cuda=Load(batch=4, warmup=3, steps=8),
+    ),
+    "vit-l": Case(
+        "ViT-L",
+        "vit",
+        """--num-layers 24 --hidden-size 1024 --num-attention-heads 16 --img-h 4096 --img-w 4096
+        --num-channels 1 --patch-dim 16 --num-classes 20 --pooling mean""",
+        bf16=True,
+        cpu=None,
+        cuda=Load(batch=1, warmup=1, steps=2),
     ),
 }
 

@@ -13,13 +13,14 @@ import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
-from cases import CASES, COMMON_FLAGS, FLOP_FORMULA, Case, step_flops
+from cases import CASES, COMMON_FLAGS, FLOP_FORMULA, Case, Load, step_flops
 from contenders import BenchmarkError, Contender, Vitpar, Worker, output_of, positive, program_path
 from options import Options, parse_options
 
 PEERS = {"eager": "PyTorch eager", "compiled": "`torch.compile`"}
-MATMULS_PER_ROUND = 10
+LAUNCHES = 5
 # OpenMP's threads spin for up to 0.2 s after their last work.
 PAUSE_SECONDS = 0.25
 COLUMNS = (
@@ -54,26 +55,52 @@ def has_bf16(device: str) -> bool:
     return device == "cuda" or not features.isdisjoint({"avx512_bf16", "amx_bf16", "bf16"})
 
 
-def measure(case: Case, args: argparse.Namespace) -> Result:
-    load = case.cuda if args.device == "cuda" else case.cpu
-    flags = f"""{COMMON_FLAGS} {case.flags} --device {args.device} --threads {args.threads}
-        --micro-batch-size {load.batch} --global-batch-size {load.batch}""".split()
-    if case.bf16 and has_bf16(args.device):
-        flags.append("--bf16")
+def load_of(case: Case, device: str) -> Load:
+    load = case.cuda if device == "cuda" else case.cpu
+    if load is None:
+        raise BenchmarkError(f"{case.title} needs --device cuda")
+    return load
 
+
+def flags_of(case: Case, args: argparse.Namespace) -> list[str]:
+    batch = load_of(case, args.device).batch
+    flags = f"""{COMMON_FLAGS} {case.flags} --device {args.device} --threads {args.threads}
+        --micro-batch-size {batch} --global-batch-size {batch}""".split()
+    return [*flags, "--bf16"] if case.bf16 and has_bf16(args.device) else flags
+
+
+def launch_line(args: argparse.Namespace) -> str:
+    """Ours includes the process's exit, and PyTorch's does not."""
+    flags = flags_of(CASES["gpt-small"], args)
+    ours, theirs = [], []
+    for _ in range(LAUNCHES):
+        start = time.perf_counter()
+        output_of(program_path("gpt"), *flags, "--train-iters=1")
+        ours.append(time.perf_counter() - start)
+        start = time.perf_counter()
+        with closing(Worker("eager", "gpt", flags)) as worker:
+            worker.take_turn(1)
+            theirs.append(time.perf_counter() - start)
+    return (
+        f"- From the launch to the end of the small GPT's first step: {median(ours):.2f} s, which is "
+        f"**{median(ours) / median(theirs):.2f}** of eager PyTorch's {median(theirs):.2f} s."
+    )
+
+
+def measure(case: Case, args: argparse.Namespace) -> Result:
+    load, flags = load_of(case, args.device), flags_of(case, args)
     with ExitStack() as stack:
 
         def start(mode: str) -> Worker:
             worker = stack.enter_context(closing(Worker(mode, case.kind, flags)))
             worker.request(load.warmup)
+            worker.wait()  # one at a time, or their peaks of memory would add up
             return worker
 
         print(f"{case.title}: warming up", file=sys.stderr)
         vitpar = Vitpar(case.kind, flags, load.warmup)
         peers = {mode: start(mode) for mode in (["eager"] if args.no_compile else PEERS)}
         matmul = start("matmul")
-        for worker in (*peers.values(), matmul):
-            worker.wait()
 
         contenders = [vitpar, *peers.values()]
         for index in range(args.rounds):
@@ -81,7 +108,7 @@ def measure(case: Case, args: argparse.Namespace) -> Result:
             first = index % len(contenders)
             for contender in (*contenders[first:], *contenders[:first], matmul):
                 time.sleep(PAUSE_SECONDS)
-                contender.take_turn(MATMULS_PER_ROUND if contender is matmul else load.steps)
+                contender.take_turn(load.steps)
     return Result(case.title, parse_options(case.kind, flags), vitpar, peers, matmul)
 
 
@@ -110,7 +137,7 @@ def table_rows(result: Result) -> list[tuple[str, ...]]:
     return [
         row("vitpar", vitpar),
         *(row(PEERS[mode], peer) for mode, peer in result.peers.items()),
-        ("", "matrix product", "", spread, "", "", "", gflops, "100%"),
+        ("", "its matrix products alone", "", spread, "", "", "", gflops, "100%"),
     ]
 
 
@@ -131,13 +158,15 @@ def print_report(results: list[Result], vitpar_version: str, args: argparse.Name
         "rounds' medians. vitpar's speed and memory are ratios to the trainer of that row. "
         f"Memory is {memory}."
     )
-    print(f"- The matrix rate is one large square product's, in the case's type. {FLOP_FORMULA}")
+    print(f"- The matrix rate is that of the step's linear layers alone. {FLOP_FORMULA}")
 
 
 def main() -> None:
     cores = len(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, help="default: all")
+    parser.add_argument(
+        "--cases", nargs="+", choices=CASES, help="default: all that suit the device"
+    )
     parser.add_argument("--rounds", type=positive, default=3, help="default: %(default)s")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="default: cpu")
     parser.add_argument("--threads", type=positive, default=cores, help="default: %(default)s")
@@ -145,7 +174,10 @@ def main() -> None:
     args = parser.parse_args()
     try:
         version = "; ".join(output_of(program_path("gpt"), "--version").splitlines())
-        print_report([measure(CASES[name], args) for name in args.cases], version, args)
+        names = args.cases or [name for name in CASES if CASES[name].cpu or args.device == "cuda"]
+        print_report([measure(CASES[name], args) for name in names], version, args)
+        if "gpt-small" in names:
+            print(launch_line(args))
     except (BenchmarkError, OSError, subprocess.TimeoutExpired) as error:
         sys.exit(f"error: {error}")
 

@@ -47,11 +47,35 @@ def training_step(options: Options, compiled: bool) -> Step:
 
 
 def matmul_step(options: Options) -> tuple[Step, int]:
-    """A large square product in the compute type, and its FLOPs."""
-    size = 8192 if options.device == "cuda" else 2048
+    """The three products of each of the step's linear layers and nothing else, and their FLOPs."""
+    hidden, width, rows = (
+        options.hidden_size,
+        options.mlp_width,
+        options.batch_size * options.tokens,
+    )
+    qkv, up = hidden + 2 * options.key_width, width * (2 if options.swiglu else 1)
+    shapes = [(hidden, qkv), (hidden, hidden), (hidden, up), (width, hidden)] * options.num_layers
+    shapes += [(hidden, options.vocab_size)] if options.kind == "gpt" else []
     dtype = torch.bfloat16 if options.bf16 else torch.float32
-    a, b, product = torch.randn(3, size, size, dtype=dtype, device=options.device)
-    return lambda: torch.mm(a, b.T, out=product)[0, 0].item(), 2 * size**3
+
+    def noise(*shape: int) -> Tensor:
+        return torch.randn(shape, dtype=dtype, device=options.device)
+
+    # Layers of one shape share their tensors, so the caches are warmer than in a real step.
+    tensors = {
+        (i, o): (noise(rows, i), noise(o, i), noise(rows, o), noise(rows, i), noise(o, i))
+        for i, o in set(shapes)
+    }
+
+    def step() -> float:
+        for shape in shapes:
+            x, weight, y, x_grad, weight_grad = tensors[shape]
+            torch.mm(x, weight.T, out=y)
+            torch.mm(y, weight, out=x_grad)
+            torch.mm(y.T, x, out=weight_grad)
+        return weight_grad[0, 0].item()
+
+    return step, sum(6 * rows * inputs * outputs for inputs, outputs in shapes)
 
 
 def peak_memory_bytes(device: str) -> int:
@@ -73,8 +97,10 @@ def serve(step: Step, options: Options, flops: int = 0) -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     for line in sys.stdin:
+        seconds = [timed(step) for _ in range(int(line))]
+        torch.cuda.empty_cache()  # for the next contender
         answer = {
-            "seconds": [timed(step) for _ in range(int(line))],
+            "seconds": seconds,
             "peak_memory_bytes": peak_memory_bytes(options.device),
             "flops": flops,
             "torch": torch.__version__,

@@ -26,6 +26,8 @@ foreach(folder dist attention nn optim pipeline models)
 endforeach()
 vitpar_add_folder(vitpar ops GLOB ops/*.cpp PRECOMPILED OPTIMIZE -O3)
 
+include(../cmake/Kernels.cmake)
+
 # Each back end's headers reach one source file.
 set_source_files_properties(dist/gloo.cpp dist/nccl.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(dist/gloo.cpp PROPERTIES

@@ -18,7 +18,8 @@ if conda_tool >/dev/null; then
   packages_of environment.yml | grep -v ^libtorch | conda_env "$tools"
   export PATH=$tools/bin:$PATH CXX=$tools/bin/g++ CMAKE_PREFIX_PATH=$tools
 fi
-LIBTORCH=$LIBTORCH CUDA=ON scripts/setup.sh "$build" --tests
+CMAKE_ARGS="-DVITPAR_CUDA_KERNELS=ON ${CMAKE_ARGS:-}" LIBTORCH=$LIBTORCH CUDA=ON \
+  scripts/setup.sh "$build" --tests
 cmake --build "$build" --parallel "${JOBS:-$(nproc)}" --target vitpar_tests
 
 rm -rf "$bundle"

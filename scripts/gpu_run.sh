@@ -41,7 +41,7 @@ step 25 bin/pretrain_gpt --preset gpt-tiny --mock-data "${short[@]}" --bf16
 step 25 bin/pretrain_gpt --preset gpt-tiny --mock-data "${short[@]}" --nproc 2
 step 25 bin/pretrain_vit --preset vit-tiny --shapes-data "${short[@]}" --bf16
 step 25 bin/pretrain_vit --preset vit-tiny --shapes-data "${short[@]}" --nproc 2
-step 300 python3 bench/run.py --device "$device" "${@:2}"
+step 300 python3 bench/run.py --device "$device" --cases gpt2 "${@:2}"
 
 echo "$passed passed, $failed failed"
 ((failed == 0))

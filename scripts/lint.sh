@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-mapfile -t cpp < <(find include lib apps examples bench test -name '*.h' -o -name '*.cpp')
+mapfile -t cpp < <(find include lib apps examples bench test -name '*.h' -o -name '*.cpp' -o -name '*.cu*')
 
 if [[ ${1:-} == --fix ]]; then
   clang-format -i "${cpp[@]}"

@@ -10,8 +10,15 @@ fail() {
   exit 2
 }
 
-# on NAME: whether that variable is set to anything but 0.
-on() { [[ ${!1:-0} != 0 ]]; }
+# on NAME: whether that variable is set to anything but 0, false, no or off.
+on() {
+  local value=${!1:-0}
+  [[ ! ${value,,} =~ ^(0|false|no|off)$ ]]
+}
+
+# given PATTERN: whether the script was given a flag that matches, such as "bf16|fp64".
+arguments=$(printf '%s\n' "$@")
+given() { grep -qE -- "^--($1)(=|$)" <<<"$arguments"; }
 
 # whole NAME...: they are unset or whole numbers, and so safe in arithmetic.
 whole() {

@@ -19,7 +19,6 @@ flags=(
   --seq-length "${SEQ_LENGTH:-2048}" --untie-embeddings-and-output-weights --init-method-std 0.006
   --attention-dropout 0 --hidden-dropout 0
   --micro-batch-size "$micro" --global-batch-size "${GLOBAL_BATCH_SIZE:-$((3 * stages * micro))}"
-  --train-samples 146484375 --lr-decay-samples 126953125 --lr-warmup-samples 183105
   --lr 6.0e-5 --min-lr 6.0e-6 --lr-decay-style cosine --clip-grad 8 --weight-decay 0.1
   --adam-beta2 0.95 --use-distributed-optimizer
   --exit-interval "${EXIT_INTERVAL:-1000}" --eval-interval "${EVAL_INTERVAL:-10000}"
@@ -28,17 +27,22 @@ flags=(
   --zero-bubble-pipeline-timers-end-iter "${ZERO_BUBBLE_TIMER_END:-110}"
 )
 
+if ! given "train-iters|train-samples"; then
+  flags+=(--train-samples 146484375)
+  given lr-decay-iters || flags+=(--lr-decay-samples 126953125)
+  given "lr-warmup-iters|lr-warmup-fraction|lr-decay-.*s" || flags+=(--lr-warmup-samples 183105)
+fi
 [[ ${VOCAB_SIZE:-256k} =~ ^([1-9][0-9]*)k$ ]] || fail "VOCAB_SIZE must be like 32k or 256k, not '$VOCAB_SIZE'"
 flags+=(--vocab-size "${BASH_REMATCH[1]}000")
 if on DATA_PATH; then
   flags+=(--data-path "$DATA_PATH" --split "98,2,0")
   ! on TOKENIZER_MODEL ||
     flags+=(--tokenizer-type GPTSentencePieceTokenizer --tokenizer-model "$TOKENIZER_MODEL")
-else
+elif ! given "data-path|train-data-path"; then
   flags+=(--mock-data)
 fi
 
-on FP32 || flags+=(--fp16)
+on FP32 || given "bf16|fp64" || flags+=(--fp16)
 ! on VOCAB_PARALLEL || flags+=(--enable-vocab-parallel)
 ! on INTERLACED_SCHEDULE || flags+=(--use-interlaced-schedule)
 ! on FB_SPLIT || flags+=(--disable-backward-fusion)
@@ -55,7 +59,9 @@ if on PROFILED; then
   fi
 fi
 
-if ((nodes == 1)); then
+if ((nodes > 1)) && given "dry-run|print-config"; then
+  exec "$bin/pretrain_gpt" --world-size $((nodes * per_node)) "${flags[@]}" "$@"
+elif ((nodes == 1)); then
   exec "${profiler[@]}" "$bin/pretrain_gpt" --nproc "$per_node" "${flags[@]}" "$@"
 fi
 exec "${profiler[@]}" torchrun --no-python --nnodes "$nodes" --node-rank "$node" \

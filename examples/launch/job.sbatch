@@ -14,4 +14,5 @@ if [[ -f $run/checkpoints/finished ]]; then
 fi
 srun --cpus-per-task "${SLURM_CPUS_PER_TASK:-1}" "$program" \
   --config "${CONFIG:-examples/gpt_mock.yaml}" --metrics-file "$run/metrics.jsonl" \
-  --save "$run/checkpoints" --load "$run/checkpoints" "$@"
+  --save "$run/checkpoints" --load "$run/checkpoints" --save-interval "${SAVE_INTERVAL:-1000}" \
+  "$@"

@@ -29,14 +29,12 @@ on GBS || on MBS || fail "set GBS, MBS or both"
 ! on GBS || flags+=(--global-batch-size "$GBS")
 ! on MBS || flags+=(--micro-batch-size "$MBS")
 ! on GAS || flags+=(--gradient-accumulation-steps "$GAS")
-if on PROFILE; then
-  flags+=(--train-iters 10 --profile --profile-step-start 8 --profile-step-end 10
-    --profile-file "trace_vit/$(date +%m_%d)/trace.json")
-elif on NUM_ITERS; then
-  flags+=(--train-iters "$NUM_ITERS")
-else
-  flags+=(--train-samples 20000000)
+if ! given "train-iters|train-samples"; then
+  ! on PROFILE || NUM_ITERS=10
+  if on NUM_ITERS; then flags+=(--train-iters "$NUM_ITERS"); else flags+=(--train-samples 20000000); fi
 fi
+! on PROFILE || flags+=(--profile --profile-step-start 8 --profile-step-end 10
+  --profile-file "trace_vit/$(date +%m_%d)/trace.json")
 
 # The sequence's ranks are Ulysses's, unless a switch gives some or all of them to the ring.
 switches=0
@@ -53,6 +51,7 @@ elif on USP_hybrid; then
   [[ $USP_hybrid == 1 ]] || fail "USP_hybrid must be 1, or a pair ULYSSES,RING such as 4,2"
   for ((size = 2; size * size <= sequence; ++size)); do ((sequence % size)) || ring=$size; done
 fi
+((switches == 0 || sequence > 1)) || fail "a USP switch needs SP of 2 or more"
 flags+=(--ulysses-size $((sequence / ring)) --ring-size "$ring")
 
 ! on TP || flags+=(--tensor-model-parallel-size "$TP")
@@ -79,8 +78,9 @@ if ((${#launcher[@]} == 0)); then
   on SIZE || SIZE=$(local_gpus)
   flags+=(--nproc "$SIZE")
 fi
-if [[ ${WANDB_MODE:-disabled} != disabled ]]; then
-  flags+=(--metrics-file "$logs/metrics.jsonl")
-  python3 "$examples/follow_wandb.py" "$logs/metrics.jsonl" --pid $$ &
+if [[ ${WANDB_MODE:-disabled} != disabled ]] && ! given "dry-run|print-config"; then
+  metrics=$logs/metrics-$(date +%F-%H%M%S).jsonl
+  flags+=(--metrics-file "$metrics")
+  python3 "$examples/follow_wandb.py" "$metrics" --pid $$ &
 fi
 exec "${launcher[@]}" "$bin/pretrain_vit" "${flags[@]}" "$@"

@@ -2,10 +2,13 @@
 
 #include <ATen/ATen.h>
 #include <ATen/SDPBackend.h>
+#include <ATen/native/CPUBlas.h>
 #include <c10/util/ScopeExit.h>
 
 #include <mutex>
 #include <tuple>
+
+#include "blocked.h"
 
 namespace vitpar::attention {
 namespace {
@@ -17,7 +20,13 @@ constexpr int64_t kEfficientQueryMultiple = 32;
 
 Path choose_path(const Kernel& kernel, const Qkv& in) {
   if (in.q.is_cpu()) {
-    return kernel.dropout > 0 ? Path::tiled : Path::cpu_flash;  // which refuses dropout
+    // Ours computes in fp32, and LibTorch's can use the matrix units of AMX, but refuses dropout.
+    const bool has_amx =
+        in.q.element_size() == 2 && at::native::cpublas::could_pack(in.q.scalar_type());
+    if (ops::kernels::take(in.q, {in.k, in.v}) && (kernel.dropout > 0 || !has_amx)) {
+      return Path::blocked;
+    }
+    return kernel.dropout > 0 ? Path::tiled : Path::cpu_flash;
   }
   // Unlike the public function, the kernels do not pad a head.
   const int64_t head_dim = in.q.size(3);
@@ -26,8 +35,14 @@ Path choose_path(const Kernel& kernel, const Qkv& in) {
   }
   switch (static_cast<at::SDPBackend>(
       at::_fused_sdp_choice(in.q, in.k, in.v, {}, kernel.dropout, kernel.causal, kernel.scale))) {
+    case at::SDPBackend::cudnn_attention:
+      // LibTorch prefers it where it is the faster, but it compiles a plan for every new shape. It
+      // needs a GPU that flash attention runs on too.
+      if (kernel.recurs) {
+        return Path::cuda_cudnn;
+      }
+      [[fallthrough]];
     case at::SDPBackend::flash_attention:
-    case at::SDPBackend::cudnn_attention:  // which needs a GPU that flash attention runs on too
       // Beyond this size, some GPUs have no backward for flash attention.
       return head_dim <= 192 ? Path::cuda_flash : Path::cuda_efficient;
     case at::SDPBackend::efficient_attention:
@@ -65,6 +80,17 @@ KernelResult kernel_forward(const Kernel& kernel, const Qkv& inputs) {
   const Qkv& in = inputs;
   const Path path = choose_path(kernel, in);
   switch (path) {
+    case Path::blocked:
+      return blocked_forward(kernel, in);
+    case Path::cuda_cudnn: {
+      const auto out = with_own_seed(kernel, in.q.device(), [&] {
+        return at::_scaled_dot_product_cudnn_attention(in.q, in.k, in.v, {}, true, kernel.dropout,
+                                                       kernel.causal, false, kernel.scale);
+      });
+      return {std::get<0>(out),
+              std::get<1>(out).view(in.q.sizes().slice(0, 3)),
+              {path, std::get<6>(out), std::get<7>(out)}};
+    }
     case Path::cpu_flash: {
       auto [output, logsumexp] = at::_scaled_dot_product_flash_attention_for_cpu(
           in.q, in.k, in.v, 0, kernel.causal, {}, kernel.scale);
@@ -99,6 +125,13 @@ Qkv kernel_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult&
     return tensor.transpose(1, 2).contiguous().transpose(1, 2);
   };
   switch (state.path) {
+    case Path::blocked:
+      return blocked_backward(kernel, in, result, grad);
+    case Path::cuda_cudnn:
+      return as_qkv(at::_scaled_dot_product_cudnn_attention_backward(
+          by_token(grad), in.q, in.k, in.v, by_token(result.output),
+          result.logsumexp.contiguous().unsqueeze(-1), state.seed, state.offset, {}, {}, {},
+          queries, in.k.size(2), kernel.dropout, kernel.causal, kernel.scale));
     case Path::cpu_flash:
       return as_qkv(at::_scaled_dot_product_flash_attention_for_cpu_backward(
           grad, in.q, in.k, in.v, result.output, result.logsumexp, 0, kernel.causal, {},

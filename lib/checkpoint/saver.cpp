@@ -52,19 +52,8 @@ struct Saver::State {
   std::future<void> writing;
   int64_t iteration = -1;  // of the last save
 
-  void refuse_another_run() const {
-    const auto latest = find_checkpoint(options.folder);
-    const std::string folder = options.folder;
-    require(latest != options.folder, "--save ", folder,
-            " is one checkpoint; name the run's folder");
-    require(!latest || (options.resumed && equivalent(*latest, *options.resumed)), "--save ",
-            folder, " already holds ", latest.value_or("").filename().string(),
-            ", which this run does not go on from; resume it with --load ", folder,
-            ", or save elsewhere");
-  }
-
   void claim_folder() {
-    refuse_another_run();  // before anything is written there
+    refuse_another_run(options);  // before anything is written there
     create_directories(options.folder);
     lock.emplace(options.folder / ".lock");
     // A job that was killed a moment ago may still be on its way out.
@@ -72,7 +61,7 @@ struct Saver::State {
       require(attempt < 100, "another job is writing to --save ", options.folder.string());
       std::this_thread::sleep_for(50ms);
     }
-    refuse_another_run();
+    refuse_another_run(options);
     for (const auto& entry : std::filesystem::directory_iterator(options.folder)) {
       if (entry.path().filename().native().starts_with(kStagingPrefix)) {
         std::error_code ignored;  // a rank of a killed job may still be writing
@@ -111,12 +100,16 @@ struct Saver::State {
     write_manifest(draft, info, parts);
     rename(draft, options.folder / draft.filename());
     data::sync_folder(options.folder);
-    prune();
+    prune(options.folder / draft.filename());
   }
 
   // One that is being removed is first moved out of sight.
-  void prune() const {
-    const auto all = list_checkpoints(options.folder);
+  void prune(const std::filesystem::path& newest) const {
+    auto all = list_checkpoints(options.folder);
+    // One that was renamed by hand may seem later.
+    all.erase(std::ranges::find(all, newest.filename(), &std::filesystem::path::filename),
+              all.end());
+    all.push_back(newest);
     for (int64_t i = 0; i < std::ssize(all) - options.keep_last.value_or(INT32_MAX); ++i) {
       rename(all[i], staging / "pruned");
       remove_all(staging / "pruned");
@@ -204,6 +197,16 @@ std::vector<std::filesystem::path> Saver::wait() {
   state_->finish_writing();
   state_->world.barrier();
   return poll();
+}
+
+void refuse_another_run(const SaverOptions& options) {
+  const auto latest = find_checkpoint(options.folder);
+  const std::string folder = options.folder;
+  require(latest != options.folder, "--save ", folder, " is one checkpoint; name the run's folder");
+  require(!latest || (options.resumed && equivalent(*latest, *options.resumed)), "--save ", folder,
+          " already holds ", latest.value_or("").filename().string(),
+          ", which this run does not go on from; save elsewhere, or resume it with --load ", folder,
+          " and no --finetune (--pretrained-checkpoint names a fine-tuning's first weights)");
 }
 
 }  // namespace vitpar::checkpoint

@@ -47,9 +47,10 @@ void required_options_are_set(Check& c) {
     }
   }
   if (!missing.empty()) {
-    c.fail("missing {}; give {}, or start from a preset such as --preset {}-tiny",
-           fmt::join(missing, ", "), missing.size() == 1 ? "it" : "them",
-           c.is_gpt() ? "gpt" : "vit");
+    c.fail("missing {}; give {}{}", fmt::join(missing, ", "), missing.size() == 1 ? "it" : "them",
+           c.settings.preset ? ""
+                             : concat(", or start from a preset such as --preset ",
+                                      c.is_gpt() ? "gpt" : "vit", "-tiny"));
   }
 }
 

@@ -118,12 +118,16 @@ Command parse(Program program, const std::vector<std::string>& args) {
   for (const cxxopts::KeyValue& flag : read_flags(fold(words, settings, problems))) {
     const Option& option = option_named(flag.key());
     collect_problem(problems, [&] {
-      if (option.is_list() && option.is_set(settings) &&
-          option.words(settings) != unfold(flag.value())) {
-        settings.ignored.push_back(concat("--", option.name, " ", option.value(settings),
-                                          " (replaced by a repeat; a list follows one flag)"));
+      auto values = option.is_list() ? unfold(flag.value()) : std::vector{flag.value()};
+      const auto earlier = option.words(settings);
+      // Dropping a file of settings or of input is never what a repeat means.
+      if (option.name == "config" || option.name == "neox-config" || option.name == "input") {
+        values.insert(values.begin(), earlier.begin(), earlier.end());
+      } else if (option.is_list() && !earlier.empty() && earlier != values) {
+        settings.ignored.push_back(
+            concat("--", option.name, " ", option.value(settings), " (replaced by a repeat)"));
       }
-      option.assign(settings, option.is_list() ? unfold(flag.value()) : std::vector{flag.value()});
+      option.assign(settings, values);
       settings.origins[option.name] = {};
     });
   }

@@ -37,7 +37,6 @@ class NeoxTranslation {
         keys_[entry.name] = entry;
       }
     }
-    // In the order of their names, in which optimizer.params.lr overrides lr.
     for (const auto& [name, entry] : keys_) {
       collect_problem(problems, [&, &entry = entry] { sort_out(entry); });
     }
@@ -59,7 +58,8 @@ class NeoxTranslation {
     const auto is_it = [&](const std::string& pattern) { return matches(entry.name, pattern); };
     const auto lacking = std::ranges::find_if(neox::kLacking, is_it, &neox::Lacking::key);
     if (const auto copied = neox::kCopied.find(entry.name); copied != neox::kCopied.end()) {
-      copy(copied->second.empty() ? entry.name : copied->second, entry.name);
+      copy(copied->second.empty() ? entry.name : copied->second, entry.name,
+           entry.name != "lr" || !keys_.contains("optimizer.params.lr"));
     } else if (lacking != neox::kLacking.end()) {
       const auto word = read_switch(entry.words[0]) == false ? "false" : entry.words[0];
       require(std::ranges::count(lacking->harmless, word) > 0,
@@ -353,6 +353,9 @@ Settings read_neox_config(const Settings& above, std::vector<std::string>& probl
       std::ranges::move(read_entries(lacks_ending ? path + ".yml" : path),
                         std::back_inserter(entries));
     });
+  }
+  for (Entry& entry : entries) {
+    entry.name = entry.name == "gas" ? "gradient-accumulation-steps" : entry.name;
   }
   return NeoxTranslation(without_repeats(entries, problems), above, problems).layer();
 }

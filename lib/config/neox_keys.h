@@ -50,7 +50,7 @@ inline const std::map<std::string, std::string> kCopied{
     {"gpt-j-residual", "parallel-residual"},
     {"train-batch-size", "global-batch-size"},
     {"train-micro-batch-size-per-gpu", "micro-batch-size"},
-    {"gas", "gradient-accumulation-steps"},
+
     {"gradient-clipping", "clip-grad"},
     {"warmup", "lr-warmup-fraction"},
     {"override-lr-scheduler", "override-opt-param-scheduler"},
@@ -104,7 +104,17 @@ inline const std::vector<std::string> kComputed{"pipe-parallel-size",
 
 // These choose NeoX's or DeepSpeed's kernels, buffers, logs and hosts, or NeoX never reads them. A
 // name that ends in a dot or a dash stands for all that start with it.
-inline const std::vector<std::string> kTuning{"zero-optimization.",
+inline const std::vector<std::string> kTuning{"zero-optimization.allgather-",
+                                              "zero-optimization.reduce-",
+                                              "zero-optimization.overlap-comm",
+                                              "zero-optimization.contiguous-gradients",
+                                              "zero-optimization.cpu-offload",
+                                              "zero-optimization.offload-",
+                                              "zero-optimization.stage3-",
+                                              "zero-optimization.sub-group-size",
+                                              "zero-optimization.round-robin-gradients",
+                                              "zero-optimization.zero-",
+                                              "zero-optimization.mics-hierarchical-params-gather",
                                               "flops-profiler.",
                                               "comms-logger.",
                                               "data-types.",

@@ -65,8 +65,8 @@ void apply_preset(std::string_view name, Settings& settings) {
   } else if (settings.benchmark && name.starts_with("opt-")) {
     layer.vocab_size = 51200;  // metaseq's
   }
-  if (settings.gradient_accumulation_steps && !settings.micro_batch_size) {
-    layer.origins.erase("micro-batch-size");
+  if (settings.gradient_accumulation_steps) {
+    layer.origins.erase(settings.micro_batch_size ? "global-batch-size" : "micro-batch-size");
   }
   fill_in(settings, layer);
   // The warm-up and the microbatch give way too, in `resolve`, which knows the run and the ranks.
@@ -79,6 +79,12 @@ void apply_preset(std::string_view name, Settings& settings) {
 
 void apply_benchmark(Settings& settings) {
   if (settings.benchmark) {
+    // A real run's file must not lead it to that run's outputs, or cut it short.
+    for (const char* name :
+         {"save", "load", "save-interval", "extra-save-iters", "keep-last", "metrics-file",
+          "tensorboard-dir", "exit-interval", "exit-duration-in-mins"}) {
+      settings.origins.emplace(name, Origin{Origin::preset});
+    }
     fill_in(settings, layer_of("{mock-data: true, train-iters: 50, lr-warmup-iters: 50, "
                                "lr-decay-iters: 51, log-interval: 5, eval-iters: 0}",
                                settings.program, "from --benchmark"));

@@ -133,22 +133,26 @@ Resolved derive(const Settings& settings, int world_size) {
 }
 
 Settings pinned(Settings settings, const Resolved& resolved) {
-  const auto pin = [](std::optional<int64_t>& option, int64_t value) {
-    option = value > 0 ? value : option;
+  const auto pin = [&]<typename T>(const char* name, std::optional<T>& option, T value) {
+    if (!option && (value > 0 || std::is_floating_point_v<T>)) {
+      option = value;
+      settings.origins[name] = {Origin::derived};
+    }
   };
-  pin(settings.ffn_hidden_size, resolved.ffn_hidden_size);
-  pin(settings.num_query_groups, resolved.num_query_groups);
-  pin(settings.max_position_embeddings, resolved.max_position_embeddings);
-  pin(settings.global_batch_size, resolved.global_batch_size);
+  pin("ffn-hidden-size", settings.ffn_hidden_size, resolved.ffn_hidden_size);
+  pin("num-query-groups", settings.num_query_groups, resolved.num_query_groups);
+  pin("max-position-embeddings", settings.max_position_embeddings,
+      resolved.max_position_embeddings);
+  pin("global-batch-size", settings.global_batch_size, resolved.global_batch_size);
+  pin("embedding-dropout", settings.embedding_dropout, resolved.embedding_dropout);
   if (option_named("micro-batch-size").is_from_preset(settings)) {
-    pin(settings.micro_batch_size, resolved.micro_batch_size);
+    settings.micro_batch_size = resolved.micro_batch_size;
   }
   if (settings.lr_warmup_iters && resolved.global_batch_size > 0) {
     settings.lr_warmup_iters = resolved.lr_warmup_samples / resolved.global_batch_size;
   } else if (settings.lr_warmup_samples) {
     settings.lr_warmup_samples = resolved.lr_warmup_samples;
   }
-  settings.embedding_dropout = resolved.embedding_dropout;
   return settings;
 }
 

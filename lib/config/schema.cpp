@@ -99,8 +99,6 @@ const std::vector<std::vector<std::string_view>>& alternatives() {
       {"bf16", "fp16", "fp64"},
       {"ring-size", "context-parallel-size"},
       {"override-opt-param-scheduler", "use-checkpoint-opt-param-scheduler"},
-      {"benchmark", "save"},
-      {"benchmark", "load"},
   };
   return kGroups;
 }

@@ -99,6 +99,8 @@ Settings read_config(const Settings& above, std::vector<std::string>& problems) 
         collect_problem(problems, [&] {
           require(entry.name != "config",
                   entry.at_place("a file cannot include another; give both to --config"));
+          require(entry.words != std::vector<std::string>{"None"},
+                  entry.at_place(entry.typed + " is None; leave the key out instead"));
           if (const auto known = in_own_terms(entry, layer)) {
             own.push_back(*known);
           }

@@ -132,8 +132,11 @@ std::string to_yaml(const Settings& settings) {
       word = as_yaml(option, word);
     }
     const std::string value = fmt::format("{}", fmt::join(words, ", "));
-    text += fmt::format("{}{}: {}\n", is_given(settings, option.name) ? "" : "# ", option.name,
-                        option.is_list() ? "[" + value + "]" : value);
+    text += fmt::format(
+        "{}{}: {}\n",
+        is_given(settings, option.name) && option.origin(settings).kind != Origin::derived ? ""
+                                                                                           : "# ",
+        option.name, option.is_list() ? "[" + value + "]" : value);
   }
   return text;
 }

@@ -196,16 +196,17 @@ uint64_t ImageData::fingerprint() const {
     hash = scramble(hash + set_->label(Split::train, spread(i)));
   }
   for (int64_t i = 0; i < 8; ++i) {
-    // Another JPEG library may round other pixels, so of such files only the names count.
-    const std::filesystem::path name = set_->locate(Split::train, spread(i));
-    const Picture picture = set_->open(Split::train, spread(i));
-    std::vector<float> row(class_names().empty() ? picture.row_values() : 0);
-    if (!row.empty()) {
-      picture.read(picture.extent[0] / 2 * picture.extent[1] + picture.extent[1] / 2, 0,
-                   picture.extent[2], row.data());
+    if (!class_names()
+             .empty()) {  // the file's bytes, since another JPEG library may round other pixels
+      const MappedFile file(set_->locate(Split::train, spread(i)));
+      hash = fingerprint_of(file.bytes().substr(file.bytes().size() / 2, 4096), hash);
+      continue;
     }
-    hash = fingerprint_of(
-        row.empty() ? name.filename().native() : std::string(bytes_of<float>(row)), hash);
+    const Picture picture = set_->open(Split::train, spread(i));
+    std::vector<float> row(picture.row_values());
+    picture.read(picture.extent[0] / 2 * picture.extent[1] + picture.extent[1] / 2, 0,
+                 picture.extent[2], row.data());
+    hash = fingerprint_of(bytes_of<float>(row), hash);
   }
   return hash;
 }

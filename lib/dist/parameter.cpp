@@ -181,4 +181,9 @@ at::Tensor contribute(const at::Tensor& parameter, Contribution add, DeferredWor
   return for_autograd;
 }
 
+at::Tensor contribute(const at::Tensor& parameter, const at::Tensor& term) {
+  return term.defined() ? contribute(parameter, [&](const at::Tensor& sum) { sum.add_(term); })
+                        : term;
+}
+
 }  // namespace vitpar::dist

@@ -2,8 +2,84 @@
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
+#include <ATen/Version.h>
+#include <ATen/native/CPUBlas.h>
+
+#include "launch.h"
 
 namespace vitpar::ops {
+namespace {
+
+// On AMD's CPUs MKL spends a tenth of a small product's time outside its inner loop. From about
+// this many multiplications on, it is as fast as ours.
+constexpr int64_t kLargestOwnProduct = int64_t{1} << 29;
+
+bool is_ours(const at::Tensor& left, const at::Tensor& right) {
+#ifdef __x86_64__
+  const auto is_dense = [](const at::Tensor& x) {
+    return x.dim() == 2 && !x.is_neg() && (x.stride(0) == 1 || x.stride(1) == 1);
+  };
+  return __builtin_cpu_is("amd") && left.is_cpu() && left.scalar_type() == at::kFloat &&
+         kernels::take(left, {right}) && is_dense(left) && is_dense(right) &&
+         left.size(1) == right.size(0) && right.size(1) > 0 && right.size(1) % 16 == 0 &&
+         left.numel() * right.size(1) <= kLargestOwnProduct;
+#else
+  return false;
+#endif
+}
+
+// Below AVX-512, LibTorch multiplies 16-bit matrices in plain loops, 40 times as slowly as in fp32.
+bool is_better_widened(const at::Tensor& left, const at::Tensor& right) {
+  static const bool kLacksInstructions = at::get_cpu_capability() == "AVX2";
+  return kLacksInstructions && left.is_cpu() && left.element_size() == 2 &&
+         left.dtype() == right.dtype();
+}
+
+// Calls `take(rows, columns, their product in fp32)`, so that no side is widened whole.
+template <typename Take>
+void multiply_widened(const at::Tensor& left, const at::Tensor& right, const Take& take) {
+  constexpr int64_t kStep = 256;
+  for (int64_t j = 0; j < right.size(1); j += kStep) {
+    const Span columns{j, std::min(j + kStep, right.size(1))};
+    const auto wide = widen(narrow(right, 1, columns));
+    for (int64_t i = 0; i < left.size(0); i += kStep) {
+      const Span rows{i, std::min(i + kStep, left.size(0))};
+      take(rows, columns, product(widen(narrow(left, 0, rows)), wide));
+    }
+  }
+}
+
+kernels::Matrix matrix_of(const at::Tensor& x) {
+  return {x.data_ptr<float>(), x.stride(0), x.stride(1)};
+}
+
+void multiply(const at::Tensor& left, const at::Tensor& right, const kernels::Matrix& start,
+              const at::Tensor& out) {
+  kernels::multiply({left.size(0), right.size(1), left.size(1), matrix_of(left), matrix_of(right),
+                     start, matrix_of(out)});
+}
+
+}  // namespace
+
+at::Tensor product(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias) {
+  const at::NoGradGuard no_grad;
+  if (is_better_widened(left, right)) {
+    auto out = at::empty({left.size(0), right.size(1)}, left.options());
+    multiply_widened(left, right, [&](Span rows, Span columns, const at::Tensor& part) {
+      narrow(narrow(out, 0, rows), 1, columns)
+          .copy_(bias.defined() ? part.add_(narrow(bias, 0, columns)) : part);
+    });
+    return out;
+  }
+  const bool fits = !bias.defined() || (bias.is_contiguous() && bias.dtype() == left.dtype() &&
+                                        bias.is_cpu() && bias.sizes() == right.sizes().slice(1));
+  if (!fits || !is_ours(left, right)) {
+    return bias.defined() ? at::addmm(bias, left, right) : left.mm(right);
+  }
+  auto out = at::empty({left.size(0), right.size(1)}, left.options());
+  multiply(left, right, {static_cast<float*>(kernels::data_of(bias)), 0}, out);
+  return out;
+}
 
 void accumulate(const at::Tensor& sum, const at::Tensor& term) {
   // On the CPU, ATen would first write a widened copy of `term`.
@@ -24,13 +100,32 @@ void accumulate(const at::Tensor& sum, const at::Tensor& term) {
 }
 
 void accumulate_product(const at::Tensor& sum, const at::Tensor& left, const at::Tensor& right) {
-  if (sum.scalar_type() == left.scalar_type()) {
+  if (sum.dtype() == left.dtype() && sum.is_cpu() && sum.is_contiguous() && is_ours(left, right) &&
+      sum.sizes() == at::IntArrayRef{left.size(0), right.size(1)}) {
+    multiply(left, right, matrix_of(sum), sum);
+  } else if (is_better_widened(left, right)) {
+    multiply_widened(left, right, [&](Span rows, Span columns, const at::Tensor& part) {
+      narrow(narrow(sum, 0, rows), 1, columns).add_(part);
+    });
+  } else if (sum.scalar_type() == left.scalar_type()) {
     sum.addmm_(left, right);
   } else if (sum.is_cuda() && sum.scalar_type() == at::kFloat) {
     auto out = sum;
     at::addmm_out(out, sum, left, right, at::kFloat);
+  } else if (sum.is_cpu() && sum.scalar_type() == at::kFloat &&
+             left.scalar_type() == at::kBFloat16 && sum.is_contiguous() && left.numel() > 0) {
+    // Only this call adds into fp32, and it takes no transposed side. So that goes in slices.
+    const auto dense = right.contiguous();
+    const int64_t step = 1024;
+    for (int64_t first = 0; first < left.size(0) && dense.numel() > 0; first += step) {
+      const auto slice = left.slice(0, first, first + step).contiguous();
+      at::native::cpublas::brgemm(
+          slice.size(0), dense.size(1), dense.size(0), dense.size(0), dense.size(1), dense.size(1),
+          /*add_C=*/true, slice.const_data_ptr<at::BFloat16>(),
+          dense.const_data_ptr<at::BFloat16>(), sum[first].data_ptr<float>(), /*is_vnni=*/false);
+    }
   } else {
-    // The product is summed in fp32 and rounded once; the CPU has no wider output for it.
+    // The product is summed in fp32 and rounded once.
     accumulate(sum, at::mm(left, right));
   }
 }

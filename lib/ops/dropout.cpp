@@ -7,6 +7,8 @@
 #include <array>
 #include <cmath>
 
+#include "launch.h"
+
 namespace vitpar::ops {
 namespace {
 
@@ -71,11 +73,11 @@ at::Tensor keep_mask_reference(const MaskRows& rows) {
   Tensors words{low(block), high(block), low(sample), high(sample)};
   auto key = rows.random.key();
   for (int round = 0; round < Philox::kRounds; ++round) {
-    const auto first = words[0] * static_cast<int64_t>(Philox::kMultipliers[0]);
-    const auto second = words[2] * static_cast<int64_t>(Philox::kMultipliers[1]);
+    const auto first = words[0] * static_cast<int64_t>(Philox::kFirstMultiplier);
+    const auto second = words[2] * static_cast<int64_t>(Philox::kSecondMultiplier);
     words = {high(second).bitwise_xor(words[1]).bitwise_xor_(int64_t{key[0]}), low(second),
              high(first).bitwise_xor(words[3]).bitwise_xor_(int64_t{key[1]}), low(first)};
-    key = {key[0] + Philox::kKeySteps[0], key[1] + Philox::kKeySteps[1]};
+    key = {key[0] + Philox::kFirstKeyStep, key[1] + Philox::kSecondKeyStep};
   }
 
   Tensors keep;
@@ -85,6 +87,49 @@ at::Tensor keep_mask_reference(const MaskRows& rows) {
   }
   const auto columns = starts.remainder(kDrawsPerBlock) + at::arange(rows.width, indices);
   return at::stack(keep, -1).flatten(2).gather(2, columns.expand({rows.samples.size(), -1, -1}));
+}
+
+at::Tensor dropout(const at::Tensor& x, double probability, std::string_view site,
+                   const Microbatch& microbatch) {
+  check_probability("dropout", probability);
+  if (probability == 0) {
+    return x;
+  }
+  const auto& positions = microbatch.layout.residual().positions;
+  require(x.dim() == 3 && x.size(1) == positions.size(0), "dropout: expected [batch, ",
+          positions.size(0), ", width]; got ", x.sizes());
+  if (kernels::take(x) && positions.device() == x.device()) {
+    // Its own derivative, so there is no mask to keep.
+    const auto apply = [rows = positions.contiguous(),
+                        mask =
+                            kernels::mask_of(Random(microbatch.seed, site), probability,
+                                             microbatch.first_sample)](const at::Tensor& values) {
+      const auto input = values.contiguous();
+      const auto output = at::empty_like(input);
+      kernels::launch(
+          kernels::AddNorm{.width = input.size(2),
+                           .branch = input.data_ptr(),
+                           .dropout = {mask, rows.const_data_ptr<int64_t>(), rows.size(0)},
+                           .sum = output.data_ptr()},
+          input, input.size(0) * input.size(1), input.size(2));
+      return Tensors{output};
+    };
+    const auto backward = [apply](const dist::BackwardCall& in) { return apply(in.grads[0]); };
+    return dist::differentiable({x}, [&]() -> dist::Taped { return {apply(x), {}, backward}; })[0];
+  }
+  const auto keep = keep_mask({.random = Random(microbatch.seed, site),
+                               .probability = probability,
+                               .samples = Span{0, x.size(0)}.shifted(microbatch.first_sample),
+                               .starts = positions.mul(x.size(2)),
+                               .width = x.size(2)});
+  // Despite its name this is x * keep * scale. Its own derivative would keep `x` as well.
+  const double scale = 1 / (1 - probability);
+  const auto backward = [scale](const dist::BackwardCall& in) {
+    return Tensors{at::native_dropout_backward(in.grads[0], in.saved[0], scale)};
+  };
+  return dist::differentiable({x}, [&]() -> dist::Taped {
+    return {{at::native_dropout_backward(x, keep, scale)}, {keep}, backward};
+  })[0];
 }
 
 }  // namespace vitpar::ops

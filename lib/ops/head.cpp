@@ -12,7 +12,7 @@ namespace {
 
 at::Tensor product_of(const at::Tensor& left, const at::Tensor& weight) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  return left.mm(weight.to(left.scalar_type()));
+  return product(left, weight.to(left.scalar_type()));
 }
 
 at::Tensor checked_logits(const at::Tensor& hidden, const at::Tensor& weight,

@@ -5,26 +5,46 @@
 #include <algorithm>
 #include <limits>
 
+#include "launch.h"
+
 namespace vitpar::ops {
 namespace {
 
-// Calls `change(rows, chunk)` for a few rows at a time, in fp32 or better, and keeps what it
-// leaves. On the CPU a chunk stays in the cache.
-template <typename Change>
-void change_in_chunks(const at::Tensor& scores, const Change& change) {
-  if (scores.numel() == 0) {
-    return;
-  }
-  const int64_t budget = scores.is_cpu() ? 1 << 18 : 1 << 25;
+// As `kernels::Exponentiate`, whose statistics it returns. labels: int64 [rows, 1].
+at::Tensor exponentiate(const at::Tensor& scores, int64_t classes, const at::Tensor& labels) {
   const int64_t total = scores.size(0);
-  const int64_t step = std::max<int64_t>(budget / scores.size(1), 1);
-  for (int64_t first = 0; first < total; first += step) {
+  const auto found =
+      at::zeros({total, 5}, scores.options().dtype(accumulation_type(scores.scalar_type())));
+  if (kernels::take(scores) && scores.is_contiguous() && labels.device() == scores.device()) {
+    kernels::launch(
+        kernels::Exponentiate{classes, scores.size(1), scores.data_ptr(),
+                              labels.const_data_ptr<int64_t>(), found.data_ptr<float>()},
+        scores, total, scores.size(1));
+    return found;
+  }
+  // Finite, so that shards with no class merge without a NaN.
+  found.select(1, 0).fill_(scores.scalar_type() == at::kDouble
+                               ? std::numeric_limits<double>::lowest()
+                               : std::numeric_limits<float>::lowest());
+  // A few rows at a time are widened. On the CPU they stay in the cache.
+  const int64_t step = ceil_div(scores.is_cpu() ? 1 << 18 : 1 << 25, std::max<int64_t>(classes, 1));
+  for (int64_t first = 0; first < total && classes > 0; first += step) {
     const Span rows{first, std::min(first + step, total)};
-    const auto part = narrow(scores, 0, rows);
+    const auto part = narrow(scores, 0, rows).narrow(1, 0, classes);
     const auto chunk = widen(part);
-    change(rows, chunk);
+    const auto out = narrow(found, 0, rows).split(1, 1);
+    const auto foreign = narrow(labels, 0, rows).lt(0);
+    const auto column = narrow(labels, 0, rows).clamp_min(0);
+    out[2].copy_(chunk.sum(1, /*keepdim=*/true));
+    out[3].copy_(chunk.gather(1, column).masked_fill_(foreign, 0));
+    out[0].clamp_min_(chunk.amax(1, /*keepdim=*/true));
+    out[1].copy_(chunk.sub_(out[0]).exp_().sum(1, /*keepdim=*/true));
+    const auto at_label = chunk.gather(1, column);
+    chunk.scatter_(1, column, at_label - out[4].copy_(at_label.masked_fill(foreign, 0)));
     part.copy_(chunk);
   }
+  scores.narrow(1, classes, scores.size(1) - classes).zero_();
+  return found;
 }
 
 }  // namespace
@@ -45,28 +65,13 @@ SoftmaxShard::SoftmaxShard(const at::Tensor& scores, const at::Tensor& targets,
   const auto own = foreign.logical_not().to(accumulation_type(scores.scalar_type()));
   column_ = column;
   peak_ = own * (1 - label_smoothing);
-  label_exp_ = at::zeros_like(own);
-  statistics_ = at::zeros({4, own.size(0), 1}, own.options());
-  statistics_[3].copy_(own);
-  // Finite, so that shards with no class merge without a NaN.
-  const double lowest = scores.scalar_type() == at::kDouble ? std::numeric_limits<double>::lowest()
-                                                            : std::numeric_limits<float>::lowest();
-  statistics_[0].fill_(lowest);
-
-  change_in_chunks(scores.narrow(1, 0, held), [&](Span rows, const at::Tensor& chunk) {
-    const auto of = [&](const at::Tensor& tensor) { return narrow(tensor, 0, rows); };
-    const auto expected = of(statistics_[2]);
-    expected.addcmul_(chunk.gather(1, of(column_)).masked_fill_(of(foreign), 0), of(peak_));
-    if (floor_ > 0) {
-      expected.add_(chunk.sum(1, /*keepdim=*/true), floor_);
-    }
-    const auto largest = of(statistics_[0]).clamp_min_(chunk.amax(1, /*keepdim=*/true));
-    of(statistics_[1]).copy_(chunk.sub_(largest).exp_().sum(1, /*keepdim=*/true));
-    const auto at_label = chunk.gather(1, of(column_));
-    chunk.scatter_(1, of(column_), at_label - of(label_exp_).addcmul_(at_label, of(own)));
-  });
-  scores.narrow(1, held, scores.size(1) - held).zero_();
-  own_largest_ = statistics_[0].clone();
+  const auto found =
+      exponentiate(scores, held, column.masked_fill(foreign, -1)).unsqueeze(-1).unbind(1);
+  own_largest_ = found[0];
+  label_exp_ = found[4];
+  const auto expected = found[3] * peak_;
+  statistics_ =
+      at::stack({found[0], found[1], floor_ > 0 ? expected.add_(found[2], floor_) : expected, own});
 }
 
 // Every rank does the same arithmetic on the same numbers.

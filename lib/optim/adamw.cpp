@@ -4,6 +4,8 @@
 #include <ATen/record_function.h>
 #include <c10/util/accumulate.h>
 
+#include "update.h"
+
 namespace vitpar::optim {
 
 AdamW::AdamW(const NamedParameters& parameters, const dist::Mesh& mesh, const AdamWOptions& options)
@@ -22,22 +24,23 @@ AdamW::AdamW(const NamedParameters& parameters, const dist::Mesh& mesh, const Ad
                                   : std::make_shared<dist::Pack>(bucket.parameters(), bucket.shards,
                                                                  /*keep_whole=*/true);
     const auto master = widen(pack->own());
-    Weights weights{pack,
-                    master,
-                    at::zeros_like(master),
-                    at::zeros_like(master),
-                    {{.weight_decay = options.weight_decay}, {.weight_decay = 0}}};
+    Weights weights{pack, master, at::zeros_like(master), at::zeros_like(master)};
+    std::array<Cohort, 2> cohorts{{{.weight_decay = options.weight_decay}, {.weight_decay = 0}}};
     for (const Slot& slot : bucket.slots) {
       if (!bucket.packing.own_part(slot.place).empty()) {
-        Cohort& cohort = weights.cohorts[slot.parameter.dim() > 1 ? 0 : 1];
+        Cohort& cohort = cohorts[slot.parameter.dim() > 1 ? 0 : 1];
         cohort.weights.push_back(bucket.own_part(slot, weights.master));
         cohort.grads.push_back(bucket.own_part(slot, bucket.gradient));
         cohort.first_moments.push_back(bucket.own_part(slot, weights.first_moments));
         cohort.second_moments.push_back(bucket.own_part(slot, weights.second_moments));
-        cohort.steps.push_back(step_count_);
+        cohort.narrow.push_back(bucket.own_part(slot, pack->own()));
       }
     }
-    std::erase_if(weights.cohorts, [](const Cohort& cohort) { return cohort.weights.empty(); });
+    for (const Cohort& cohort : cohorts) {
+      if (!cohort.weights.empty()) {
+        weights.cohorts.push_back(std::make_shared<Cohort>(cohort));
+      }
+    }
     weights_.push_back(std::move(weights));
   }
 }
@@ -69,7 +72,7 @@ void AdamW::adopt_outside_changes(const Bucket& bucket, Weights& weights) {
 StepResult AdamW::step(const at::Tensor& loss, std::optional<int64_t> count) {
   RECORD_USER_SCOPE("reduce, clip and update");
   const at::NoGradGuard no_grad;
-  const StepResult result = gradients_.finish_buckets(loss, count);
+  const auto [result, factor] = gradients_.finish_buckets(loss, count);
   if (result.skipped) {
     return result;
   }
@@ -79,11 +82,8 @@ StepResult AdamW::step(const at::Tensor& loss, std::optional<int64_t> count) {
     Weights& weights = weights_[i];
     adopt_outside_changes(bucket, weights);
     weights.pack->release();
-    for (const Cohort& cohort : weights.cohorts) {
-      at::_fused_adamw_(cohort.weights, cohort.grads, cohort.first_moments, cohort.second_moments,
-                        {}, cohort.steps, options_.lr, options_.beta1, options_.beta2,
-                        cohort.weight_decay, options_.epsilon, /*amsgrad=*/false,
-                        /*maximize=*/false);
+    for (const auto& cohort : weights.cohorts) {
+      update(*cohort, options_, factor, steps_, step_count_);
     }
     start_publishing(i);  // while the next buckets are updated
   }
@@ -93,7 +93,6 @@ StepResult AdamW::step(const at::Tensor& loss, std::optional<int64_t> count) {
 
 void AdamW::start_publishing(size_t bucket) {
   const Weights& weights = weights_[bucket];
-  weights.pack->own().copy_(weights.master);
   // Sharded weights are gathered when they are used.
   if (!buckets()[bucket].pack && buckets()[bucket].shards.size() > 1) {
     weights.pack->gather();
@@ -164,6 +163,7 @@ void AdamW::load(const std::function<void(const std::vector<Part>&)>& fill,
   }
   fill(parts());
   for (size_t i = 0; i < weights_.size(); ++i) {
+    weights_[i].pack->own().copy_(weights_[i].master);
     start_publishing(i);
   }
   finish_publishing();

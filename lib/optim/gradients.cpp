@@ -84,7 +84,7 @@ class Gradients::State : public std::enable_shared_from_this<State> {
     open_ = true;
   }
 
-  StepResult finish(const at::Tensor& loss, std::optional<int64_t> count) {
+  std::pair<StepResult, double> finish(const at::Tensor& loss, std::optional<int64_t> count) {
     require(open_, "this step is finished already; start the next with clear() or zero_grad()");
     for (const Watched& watched : watched_) {
       require(watched.awaited == 0, "the gradient of ", watched.name,
@@ -112,12 +112,7 @@ class Gradients::State : public std::enable_shared_from_this<State> {
                      : ""));
     }
     const double clip = clip_ > 0 ? clip_ / (result.grad_norm + 1e-6) : 1;
-    if (const double factor = std::min(clip, 1.0) / divisor; factor != 1 && !result.skipped) {
-      for (const Bucket& bucket : sums->buckets) {
-        bucket.gradient.mul_(factor);
-      }
-    }
-    return result;
+    return {result, result.skipped ? 1 : std::min(clip, 1.0) / divisor};
   }
 
   double loss_scale() const { return scale_ ? scale_->value() : 1; }
@@ -200,13 +195,17 @@ Gradients::Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
 
 void Gradients::clear(int64_t backward_passes) { state_->clear(backward_passes); }
 
-StepResult Gradients::finish_buckets(const at::Tensor& loss, std::optional<int64_t> count) {
+std::pair<StepResult, double> Gradients::finish_buckets(const at::Tensor& loss,
+                                                        std::optional<int64_t> count) {
   return state_->finish(loss, count);
 }
 
 StepResult Gradients::finish(const at::Tensor& loss, std::optional<int64_t> count) {
-  const StepResult result = finish_buckets(loss, count);
+  const auto [result, factor] = finish_buckets(loss, count);
   for (const Bucket& bucket : buckets()) {
+    if (factor != 1) {
+      bucket.gradient.mul_(factor);
+    }
     for (const Slot& slot : bucket.slots) {
       // torch::optim passes over a parameter with no gradient.
       const auto sum = bucket.whole_part(slot, bucket.gradient).variable_data();

@@ -106,6 +106,12 @@ void print_dry_run(const Start& start, std::vector<std::string> unchecked) {
   Circumstances around{.ranks_per_node = 8, .device_bytes = 80 * 0x1p30};
   const config::Resolved& r = start.resolved;
   const config::Settings s = look_at_data(start, around, unchecked);
+  if (const auto saving = saver_options(start)) {
+    checkpoint::refuse_another_run(*saving);
+  }
+  if (s.save || s.metrics_file || s.tensorboard_dir || s.results_file) {
+    unchecked.emplace_back("that the outputs can be written");
+  }
   const Estimate needs = estimate(s, r);
   const int64_t token_ranks =
       r.ring_size * s.ulysses_size * (s.sequence_parallel ? s.tensor_model_parallel_size : 1);

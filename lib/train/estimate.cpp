@@ -65,9 +65,10 @@ Memory memory_of(const config::Settings& s, const config::Resolved& r, const Hol
                 .gradients = wide * (held.all + held.tied) / from_stage(2),
                 .optimizer = (element < wide ? 3 : 2) * wide * held.all / from_stage(1),
                 .activations = activations * static_cast<double>(r.micro_batch_size)};
-  // ZeRO 3 holds a block and the next, and from ZeRO 2 on a bucket is filled while one travels.
+  // ZeRO 3 holds a block and the next, and from ZeRO 2 on a bucket is filled while one travels, in
+  // two buffers.
   memory.weights += stage == 3 ? element * (block + (held.layers > 0 ? held.layer : 0)) : 0;
-  memory.gradients += stage >= 2 ? 2 * wide * (stage == 3 ? block : bucket) : 0;
+  memory.gradients += stage >= 2 ? 3 * wide * (stage == 3 ? block : bucket) : 0;
 
   // A layer's backward has the gradients of the MLP's inside and of the residual stream.
   auto plain = s;
@@ -82,8 +83,10 @@ Memory memory_of(const config::Settings& s, const config::Resolved& r, const Hol
   const double logits =
       held.has_head ? element * local * held.table / static_cast<double>(s.hidden_size.value_or(1))
                     : 0;
-  // By then the logits have gone.
-  memory.working = std::max(held.layers > 0 ? gradients + again - logits : 0, 0.0) *
+  // The logits have gone by then. While they are there, the head has two rows for each token.
+  const double head =
+      logits > 0 ? 2 * wide * local * static_cast<double>(s.hidden_size.value_or(0)) : 0;
+  memory.working = std::max(held.layers > 0 ? gradients + again - logits : 0, head) *
                    static_cast<double>(r.micro_batch_size);
   return memory;
 }

@@ -1,5 +1,6 @@
 #include "vitpar/train/launcher.h"
 
+#include <ATen/Parallel.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -16,6 +17,7 @@
 #include <system_error>
 
 #include "failure.h"
+#include "machine.h"
 #include "vitpar/core/error.h"
 #include "vitpar/dist/launchers.h"
 
@@ -166,13 +168,18 @@ int run_local_job(int ranks, const std::vector<std::string>& command, const std:
                       .size = ranks,
                       .store = c10::make_intrusive<c10d::FileStore>(local.store_file(), ranks + 1)};
   const auto size = std::to_string(ranks);
+  // Threads that outnumber the cores spin while they wait for each other.
+  const int fair = std::clamp(usable_cores() / ranks, 1, at::get_num_threads());
+  const char* asked = std::getenv("OMP_NUM_THREADS");
   for (int rank = 0; rank < ranks; ++rank) {
-    local.start(rank, command,
-                environment_with({{"RANK", std::to_string(rank)},
-                                  {"LOCAL_RANK", std::to_string(rank)},
-                                  {"WORLD_SIZE", size},
-                                  {"LOCAL_WORLD_SIZE", size},
-                                  {dist::kStoreFileVariable, local.store_file()}}));
+    local.start(
+        rank, command,
+        environment_with({{"RANK", std::to_string(rank)},
+                          {"LOCAL_RANK", std::to_string(rank)},
+                          {"WORLD_SIZE", size},
+                          {"LOCAL_WORLD_SIZE", size},
+                          {"OMP_NUM_THREADS", asked != nullptr ? asked : std::to_string(fair)},
+                          {dist::kStoreFileVariable, local.store_file()}}));
   }
   return local.wait(job, advice);
 }

@@ -36,14 +36,19 @@ uintmax_t bytes_up_to(const std::filesystem::path& path, int64_t iteration) {
 }  // namespace
 
 MetricsFile::MetricsFile(const std::filesystem::path& path,
-                         std::optional<int64_t> resumed_iteration)
+                         std::optional<int64_t> resumed_iteration, bool branches_off)
     : file_("--metrics-file", path, [&] {
         require(starts_with_metrics_row(path), "--metrics-file ", path.string(),
                 " exists and is not a metrics file; choose another name");
-        if (resumed_iteration) {
-          std::filesystem::resize_file(path, bytes_up_to(path, *resumed_iteration));
-        } else {
+        const uintmax_t kept = resumed_iteration ? bytes_up_to(path, *resumed_iteration) : 0;
+        if (!resumed_iteration || (branches_off && kept < file_size(path))) {
           earlier_run_ = move_to_numbered_name(path);
+        }
+        if (resumed_iteration) {
+          if (!earlier_run_.empty()) {
+            copy_file(earlier_run_, path);
+          }
+          resize_file(path, kept);
         }
       }) {}
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "../data/files.h"
@@ -17,6 +18,11 @@ class Predictions {
     require(images_.size(data::Split::valid) > 0, "--predictions-file needs valid or test images");
     try {
       require(!exists(path) || is_regular_file(path), "it is not a regular file");
+      std::array<char, 64> opening{};
+      std::ifstream(path).read(opening.data(), opening.size() - 1);
+      require(opening[0] == 0 ||
+                  std::string_view(opening.data()).find(R"(","image":)") != std::string_view::npos,
+              "it exists and holds no predictions");
       create_directories(absolute(path).parent_path());
       file_.emplace(path);
     } catch (const std::exception& cause) {

@@ -38,7 +38,8 @@ class Loop {
     }
     reporter_.emplace(ReporterOptions{
         .total_iterations = last_,
-        .resumed_iteration = trainer_.start().resumes ? std::optional(iteration()) : std::nullopt,
+        .resumed_iteration = rows_to_keep(),
+        .branches_off = !settings.save || !checkpoint::find_checkpoint(*settings.save),
         .global_batch_size = resolved.global_batch_size,
         .log_interval = settings.log_interval,
         .log_throughput = settings.log_throughput,
@@ -55,8 +56,8 @@ class Loop {
   }
 
   void run() {
-    const bool was_finished =
-        trainer_.saver() != nullptr && iteration() >= last_ && exists(marker());
+    const bool was_finished = trainer_.saver() != nullptr && iteration() >= last_ &&
+                              exists(marker()) && !settings_.predictions_file;
     trainer_.mesh().world().barrier();
     if (was_finished) {
       note("the run is complete already");
@@ -106,6 +107,14 @@ class Loop {
   int64_t iteration() const { return trainer_.progress().iteration; }
   std::filesystem::path marker() const {
     return std::filesystem::path(settings_.save.value_or("")) / "finished";
+  }
+
+  // An evaluation adds to a run's files, and drops nothing.
+  std::optional<int64_t> rows_to_keep() const {
+    if (settings_.skip_train) {
+      return INT32_MAX;
+    }
+    return trainer_.start().resumes ? std::optional(iteration()) : std::nullopt;
   }
 
   void note(const std::string& text) {

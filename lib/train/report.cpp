@@ -30,8 +30,8 @@ Reporter::Reporter(const ReporterOptions& options) : state_(std::make_unique<Sta
     state_->events.emplace(options.tensorboard_dir, options.resumed_iteration.value_or(0));
   }
   if (!options.metrics_file.empty()) {
-    const MetricsFile& metrics =
-        state_->metrics.emplace(options.metrics_file, options.resumed_iteration);
+    const MetricsFile& metrics = state_->metrics.emplace(
+        options.metrics_file, options.resumed_iteration, options.branches_off);
     if (!metrics.earlier_run().empty()) {
       note("an earlier run's metrics are kept in " + metrics.earlier_run().string());
     }

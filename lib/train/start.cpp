@@ -17,6 +17,20 @@ struct Kept {
   bool applies = true;
 };
 
+// A resumed run may change these, with a note.
+const std::vector<std::string> kRecipe{"global-batch-size",
+                                       "hidden-dropout",
+                                       "attention-dropout",
+                                       "weight-decay",
+                                       "adam-beta1",
+                                       "adam-beta2",
+                                       "adam-eps",
+                                       "clip-grad",
+                                       "label-smoothing",
+                                       "eod-mask-loss",
+                                       "reset-attention-mask",
+                                       "reset-position-ids"};
+
 std::vector<Kept> kept_options(const config::Settings& stored, const config::Settings& own,
                                bool resumes) {
   const bool has_table = stored.position_embedding_type == "learned_absolute";
@@ -48,7 +62,11 @@ std::vector<Kept> kept_options(const config::Settings& stored, const config::Set
           {{"num-classes", "head-type"}, Kept::always, resumes || own.skip_train},
           {{"seq-length", "rotary-base", "data-mean", "data-std"}, Kept::on_resume},
           {{"seed", "augment"}, Kept::on_resume, resumes},
-          {{"global-batch-size"}, Kept::never, resumes},
+          {kRecipe, Kept::never, resumes},
+          {{"embedding-dropout"},
+           Kept::never,
+           resumes && (!config::is_given(own, "hidden-dropout") ||
+                       own.hidden_dropout == stored.hidden_dropout)},
           {{"eod-id"}, Kept::never},
           {{"tokenizer-type"}, Kept::never},
           {{"tokenizer-model"}, Kept::never, !own.tokenizer_type}};
@@ -123,6 +141,8 @@ void open_checkpoint(Start& start) {
     start.checkpoint.emplace(*found);
     start.resumes = !s.finetune && !s.skip_train && start.checkpoint->info().optimizer;
   } else if (s.pretrained_checkpoint) {
+    require(!s.load || !s.skip_train, "there is no checkpoint in --load ", s.load.value_or(""),
+            "; leave it out to evaluate --pretrained-checkpoint");
     start.checkpoint.emplace(*s.pretrained_checkpoint);
   } else if (s.load) {
     const auto place = [](const std::string& path) {
@@ -141,21 +161,42 @@ void go_on_from(const checkpoint::Info& info, Start& start) {
   const optim::LrSchedule asked = start.progress.schedule;
   start.progress = info;
   if (!s.use_checkpoint_opt_param_scheduler) {
-    refuse_conflicts(start,
-                     s.override_opt_param_scheduler ? std::vector<std::string>()
-                                                    : schedule_conflicts(asked, info.schedule),
-                     "--override-opt_param-scheduler takes the new schedule, and "
-                     "--use-checkpoint-opt_param-scheduler the stored one");
+    refuse_conflicts(
+        start,
+        s.override_opt_param_scheduler ? std::vector<std::string>()
+                                       : schedule_conflicts(asked, info.schedule),
+        "the schedule counts samples, so a length in iterations moves with the global batch. "
+        "--override-opt_param-scheduler takes the new schedule, and "
+        "--use-checkpoint-opt_param-scheduler the stored one");
     start.progress.schedule = asked;
   }
   const int64_t left = s.train_samples
                            ? (*s.train_samples - info.consumed_samples) / r.global_batch_size
                            : r.train_iters - info.iteration;
-  r.train_iters = info.iteration + std::max<int64_t>(left, 0);
+  require(left >= 0, "the run is to have ", s.train_samples.value_or(r.train_iters),
+          s.train_samples ? " samples" : " iterations", ", but its checkpoint has ",
+          s.train_samples ? info.consumed_samples : info.iteration, " already");
+  r.train_iters = info.iteration + left;
   r.train_samples =
-      std::max(info.planned_samples,
-               info.consumed_samples + std::max<int64_t>(left, 0) * r.global_batch_size);
+      std::max(info.planned_samples, info.consumed_samples + left * r.global_batch_size);
   r.planned_samples = info.planned_samples;
+
+  const optim::LrSchedule& schedule = start.progress.schedule;
+  if (left > 0 && schedule.lr > 0 && info.updated_samples >= schedule.decay_end &&
+      schedule(info.updated_samples) == 0) {
+    r.notes.emplace_back(
+        "the learning rate has decayed to 0, so the rest of this run changes no weight");
+  }
+  auto ours = config::values_of(config::pinned(s, r));
+  auto theirs = info.settings;
+  auto names = kRecipe;
+  names.insert(names.end(), {"bf16", "fp16", "fp64"});
+  for (const std::string& name : names) {
+    if (!ours[name].empty() && !theirs[name].empty() && ours[name] != theirs[name]) {
+      r.notes.push_back(
+          concat("--", name, " was ", theirs[name][0], " and is now ", ours[name][0]));
+    }
+  }
 }
 
 }  // namespace
@@ -210,6 +251,19 @@ bool needs_new_head(const Start& start, const checkpoint::Info& own) {
   require(!differs || !start.settings.skip_train, start.checkpoint->path().string(),
           " has no head for these classes; fine-tune it first");
   return differs;
+}
+
+std::optional<checkpoint::SaverOptions> saver_options(const Start& start) {
+  const config::Settings& s = start.settings;
+  if (!s.save || s.skip_train) {
+    return std::nullopt;
+  }
+  // An imported model's folder may become its run's.
+  const bool goes_on =
+      start.resumes || (start.checkpoint && !start.checkpoint->info().optimizer && s.load);
+  return checkpoint::SaverOptions{*s.save,
+                                  goes_on ? std::optional(start.checkpoint->path()) : std::nullopt,
+                                  s.keep_last, job_options(s).timeout};
 }
 
 Start find_start(const config::Settings& settings, int world_size) {

@@ -19,19 +19,9 @@ namespace {
 constexpr int64_t kEvaluationMicrobatches = 256;
 
 std::optional<checkpoint::Saver> claim_folder(const Start& start, const dist::World& world) {
-  const config::Settings& s = start.settings;
-  if (!s.save || s.skip_train) {
-    return std::nullopt;
-  }
-  // An imported model's folder may become its run's.
-  const bool goes_on =
-      start.resumes || (start.checkpoint && !start.checkpoint->info().optimizer && s.load);
-  return std::optional<checkpoint::Saver>(
-      std::in_place,
-      checkpoint::SaverOptions{*s.save,
-                               goes_on ? std::optional(start.checkpoint->path()) : std::nullopt,
-                               s.keep_last, job_options(s).timeout},
-      world.all());
+  const auto options = saver_options(start);
+  return options ? std::optional<checkpoint::Saver>(std::in_place, *options, world.all())
+                 : std::nullopt;
 }
 
 }  // namespace

@@ -159,4 +159,30 @@ TEST_CASE("a trained ViT is applied to each image of any folder once", "[checkpo
   }
 }
 
+TEST_CASE("a resumed run keeps its recipe, and a branch keeps the first run's metrics",
+          "[checkpoint]") {
+  const Scratch scratch;
+  const std::string at = scratch.path();
+  const std::string gpt = concat(
+      "pretrain_gpt --num-layers 1 --hidden-size 8 --num-attention-heads 2 --seq-length 4 "
+      "--mock-data --lr 0.1",
+      " --lr-decay-style constant --global-batch-size 2 --eval-iters 0 --metrics-file ", at,
+      "/m.jsonl --train-iters 4");
+  output_of(
+      concat(gpt, " --hidden-dropout 0 --weight-decay 0.5 --save-interval 2 --save ", at, "/a"));
+  const auto first = read_rows(scratch / "m.jsonl");
+  const std::string branch = concat(gpt, " --load ", at, "/a/iter_0000002");
+  output_of(branch);
+  CHECK(read_rows(scratch / "m.1.jsonl") == first);
+  CHECK(read_rows(scratch / "m.jsonl").at(3)["loss"] == first[3]["loss"]);
+  CHECK_THAT(output_of(branch + " --weight-decay 0"),
+             ContainsSubstring("--weight-decay was 0.5 and is now 0"));
+  CHECK_THAT(error_of(branch + " --train-iters 1"),
+             ContainsSubstring("its checkpoint has 2 already"));
+  CHECK_THAT(error_of(concat(gpt, " --dry-run --save ", at, "/a")),
+             ContainsSubstring("already holds"));
+  CHECK_THAT(error_of(concat(gpt, " --skip-train --load typo --pretrained-checkpoint ", at, "/a")),
+             ContainsSubstring("no checkpoint in --load typo"));
+}
+
 }  // namespace vitpar::test

@@ -23,14 +23,6 @@ Settings from_neox(const std::string& keys, const std::string& flags = "") {
       "a.yml", flags + " --mock-data --neox-config");
 }
 
-std::string as_text(const Settings& settings) {
-  std::string text = to_yaml(settings);
-  for (size_t at = 0; (at = text.find("\n# ", at)) != std::string::npos;) {
-    text.erase(at + 1, 2);
-  }
-  return text;
-}
-
 }  // namespace
 
 using Catch::Matchers::ContainsSubstring;
@@ -92,6 +84,20 @@ TEST_CASE("flags override files, which override a preset, in whatever form", "[c
   const Settings s = test::gpt_settings(concat("--seed 4 --bf16 --mock-data --config ", a, " ", b));
   CHECK((s.seed == 4 && s.lr == 0.5 && s.hidden_size == 128 && s.bf16 && !s.fp16));
   CHECK(resolve(s, 1).train_iters == 20);
+  CHECK(test::gpt_settings(concat("--config ", a, " --config ", b)).lr == 0.5);
+  const std::string run = scratch.write(
+      "run.yaml",
+      "save: a\nload: a\nmetrics-file: m\ntensorboard-dir: t\nexit-interval: 2\nkeep-last: 1");
+  const Settings timed = test::gpt_settings("--preset gpt-tiny --benchmark --config " + run);
+  CHECK_FALSE((timed.save || timed.load || timed.metrics_file || timed.tensorboard_dir ||
+               timed.exit_interval));
+  CHECK(resolve(timed, 1).train_iters == 50);
+  CHECK(
+      resolve(
+          test::gpt_settings(
+              "--preset gpt-tiny --mock-data --micro-batch-size 2 --gradient-accumulation-steps 5"),
+          1)
+          .global_batch_size == 10);
   const std::string c = scratch.write("c.yaml", "\nseed: 5");
   CHECK_THROWS_WITH(test::gpt_settings(concat("--config ", a, " ", c)),
                     concat("seed is 3 at ", a, ":5 and 5 at ", c, ":2; keep one"));
@@ -104,7 +110,10 @@ TEST_CASE("printed settings read back as the same run", "[config]") {
     s.sample_prompt = "a: \"b\" # \\ \n\té null";
     const Resolved r = resolve(s, 2);
     const Settings back = from_file(to_yaml(pinned(s, r)));
-    CHECK(as_text(back) == as_text(pinned(s, r)));
+    CHECK(to_yaml(pinned(back, resolve(back, 2))) == to_yaml(pinned(s, r)));
+    const Settings wider = from_file(to_yaml(pinned(s, r)), "a.yaml",
+                                     "--hidden-size 96 --num-attention-heads 6 --config");
+    CHECK((resolve(wider, 2).ffn_hidden_size == 384 && resolve(wider, 2).num_query_groups == 6));
     CHECK(back.sample_prompt == s.sample_prompt);
     CHECK(resolve(back, 2).lr_warmup_samples == r.lr_warmup_samples);
     CHECK(resolve(back, 2).microbatches == r.microbatches);

@@ -112,7 +112,8 @@ TEST_CASE("Mean and deviation come from the train images, per channel", "[data]"
   CHECK(values[0] == Approx(-3 / std::sqrt(5.0)));
   CHECK(values[7] == Approx(3 / std::sqrt(5.0)));
 
-  const ImageData given({.folder = scratch.path(), .stddev = {0.5, 0.25}, .patch_size = 2});
+  const ImageData given(
+      {.folder = scratch.path(), .classes = 9, .stddev = {0.5, 0.25}, .patch_size = 2});
   CHECK(elements_of<float>(given.read(Split::train, 0, 1).patches)[7] == Approx(12.0 / 255));
 }
 

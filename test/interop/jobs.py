@@ -92,7 +92,13 @@ def ranks_writing(metrics):
 
 
 def listening_addresses(pid):
-    sockets = {link.readlink().name for link in Path(f"/proc/{pid}/fd").iterdir()}
+    """Without those of its launcher, which MPICH's processes inherit."""
+    parent = Path(f"/proc/{pid}/stat").read_text().split()[3]
+    own, inherited = (
+        {os.path.realpath(link).rpartition("/")[2] for link in Path(f"/proc/{each}/fd").iterdir()}
+        for each in (pid, parent)
+    )
+    sockets = own - inherited
     tables = "".join(Path(f"/proc/{pid}/net/{name}").read_text() for name in ("tcp", "tcp6"))
     rows = [line.split() for line in tables.splitlines()]
     return {r[1].split(":")[0] for r in rows if r[3] == "0A" and f"socket:[{r[9]}]" in sockets}

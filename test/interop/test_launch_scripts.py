@@ -89,7 +89,7 @@ def changes(name, base, variables):
         ("bf16=1 FA=1 drop_last_batch_with_GBS=1", {"bf16": True}),
         ("SAVE_DIR='a b'", {"save": "a b", "load": "a b", "save-interval": 2500}),
         (
-            "USP_ring=0 USP_hybrid=0 VIT3D=0 POS_ENCODING=0 GLOBAL_MEAN_POOLING=0 PROFILE=0 ZERO=0 SP=0",
+            "USP_ring=0 USP_hybrid=0 VIT3D=0 POS_ENCODING=0 GLOBAL_MEAN_POOLING=0 PROFILE=0 fp16=False ZERO=0 SP=0",
             {},
         ),
     ],
@@ -163,6 +163,12 @@ def test_a_gpt_variable_does_what_its_name_says(variables, expected):
 def test_a_wrong_variable_is_refused(wrong):
     done = run(*script("vit.sh", f"{VIT} {wrong}"), check=False)
     assert (done.returncode, done.stderr[:6]) == (2, "error:")
+
+
+def test_flags_override_a_script_in_any_form():
+    flags = ["--train-iters", 5, "--bf16", "--data-path", "mine", "--print-config"]
+    chosen = yaml.safe_load(run(*script("gpt.sh", f"{GPT} WORLD_SIZE=2", *flags)).stdout)
+    assert (chosen["train-iters"], chosen["bf16"], chosen["data-path"]) == (5, True, ["mine"])
 
 
 def test_the_vit_script_trains_and_logs():

@@ -45,6 +45,7 @@ def test_it_wins_over_the_launcher_around_it(tmp_path, mpirun):
 
 def test_the_pbs_script_resumes_when_it_is_run_again(tmp_path, monkeypatch):
     (tmp_path / "mpiexec").symlink_to(need_program("mpiexec.mpich"))
+    (tmp_path / "hydra_pmi_proxy").symlink_to(need_program("hydra_pmi_proxy"))
     (tmp_path / "nodes").write_text("localhost\n")
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     variables = [f"PBS_NODEFILE={tmp_path}/nodes", f"PBS_O_WORKDIR={ROOT}", "RANKS_PER_NODE=2"]

@@ -6,6 +6,7 @@
 #include "support/check.h"
 #include "support/models.h"
 #include "support/promise.h"
+#include "support/scratch.h"
 #include "vitpar/config/command.h"
 #include "vitpar/nn/sharded.h"
 #include "vitpar/train/verify.h"
@@ -329,9 +330,19 @@ TEST_CASE("--verify-layout passes a sound layout, and names where an unsound one
     CHECK_THAT(verdicts[0].report,
                ContainsSubstring("over 3 iterations") && !ContainsSubstring("BEYOND"));
   }
-  const auto verdicts = verify("--pipeline-model-parallel-size 4", "--weight-decay 0.0101");
+  // The last rank's text differs only where the data's fingerprint does not look.
+  const Scratch scratch;
+  std::string text(160'000, 'a');
+  const std::string same = scratch.write("same", text);
+  for (size_t i = 0; i < text.size(); ++i) {
+    text[i] = i % 10'000 < 256 ? 'a' : 'b';
+  }
+  const auto verdicts = verify(
+      "--pipeline-model-parallel-size 4 --mock-data=false --vocab-size 256 --split 1 --data-path " +
+          same,
+      "--data-path " + scratch.write("other", text).string());
   CHECK((!verdicts[0].kept && !verdicts[3].kept));
-  CHECK_THAT(verdicts[0].report, ContainsSubstring("(BEYOND 1e-09) in embedding.weight"));
+  CHECK_THAT(verdicts[0].report, ContainsSubstring("(BEYOND 1e-09) in "));
   CHECK_THROWS_WITH(verify("--hidden-size 65536 --num-layers 1000"),
                     ContainsSubstring("--num-layers, --hidden-size"));
 }

@@ -57,6 +57,8 @@ inline at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Ten
 
   const Kernel kernel{.scale = options.scale.value_or(1 / std::sqrt(q.size(3))),
                       .causal = layout.causal(),
+                      .recurs = !microbatch.lengths.defined() &&
+                                !(microbatch.documents.defined() && microbatch.isolate_documents),
                       .dropout = options.dropout,
                       .deterministic = microbatch.deterministic,
                       .random = Random(microbatch.seed, options.site),

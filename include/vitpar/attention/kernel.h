@@ -12,6 +12,7 @@ namespace vitpar::attention {
 struct Kernel {
   double scale = 1;
   bool causal = false;  // only where the queries and the keys are the same tokens
+  bool recurs = false;  // whether other steps make calls of the same shape
 
   double dropout = 0;
   bool deterministic = false;  // as in `Microbatch`
@@ -27,7 +28,7 @@ struct Kernel {
 
 // What backward must know of the forward call. It is a few bytes.
 struct KernelState {
-  enum class Path : uint8_t { tiled, cpu_flash, cuda_flash, cuda_efficient };
+  enum class Path : uint8_t { tiled, blocked, cpu_flash, cuda_flash, cuda_cudnn, cuda_efficient };
 
   Path path = Path::tiled;
   at::Tensor seed, offset;  // of a fused GPU kernel's dropout
@@ -44,14 +45,18 @@ struct Qkv {
   at::Tensor q, k, v;
 };
 
-// Runs LibTorch's fused kernel where it has one for the call, and `tiled_forward` elsewhere.
-// Neither keeps more than a tile of probabilities.
+// Runs our flash attention on the CPU, or one of LibTorch's, or where neither takes the call
+// `tiled_forward`. None keeps more than a tile of probabilities.
 KernelResult kernel_forward(const Kernel& kernel, const Qkv& inputs);
 
 // This call's share of the gradients, in the inputs' type or wider. The output and log-sum-exp in
 // `result` are those of these queries over all their keys, of this call or not.
 Qkv kernel_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult& result,
                     const at::Tensor& grad);
+
+// Adds the result over some more keys to `total`, which is fp32 or better, in place. A total over
+// no keys is 0, with a log-sum-exp of minus infinity.
+void merge(const KernelResult& total, const KernelResult& part);
 
 // The reference: plain ATen operations on a few queries at a time, with layout-independent dropout.
 KernelResult tiled_forward(const Kernel& kernel, const Qkv& inputs);

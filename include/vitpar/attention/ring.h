@@ -2,7 +2,6 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
-#include <ATen/ops/logaddexp.h>
 #include <ATen/ops/zeros.h>
 
 #include <limits>
@@ -119,11 +118,7 @@ class Ring {
           total = part;
           return;
         }
-        // Each side weighs in by its share of the softmax's denominator.
-        const auto logsumexp = block.of_queries(total.logsumexp);
-        const auto share = part.logsumexp.sub(logsumexp).sigmoid_().unsqueeze(-1);
-        block.of_queries(total.output).lerp_(widen(part.output), share);
-        logsumexp.copy_(at::logaddexp(logsumexp, part.logsumexp));
+        merge({block.of_queries(total.output), block.of_queries(total.logsumexp)}, part);
       }
     });
     return total;

@@ -43,4 +43,7 @@ class Saver {
   std::unique_ptr<State> state_;
 };
 
+// Throws if the folder holds checkpoints that the run does not go on from, as a `Saver` would.
+void refuse_another_run(const SaverOptions& options);
+
 }  // namespace vitpar::checkpoint

@@ -19,6 +19,7 @@ struct Origin {
     preset,          // or another system's default
     adapted_preset,  // the preset's value, changed to suit a flag
     checkpoint,
+    derived,  // from other settings, by `pinned`
   };
 
   Kind kind = user;

@@ -14,19 +14,20 @@ struct Philox {
   using Key = std::array<uint32_t, 2>;
 
   static constexpr int kRounds = 10;
-  static constexpr std::array<uint64_t, 2> kMultipliers{0xD2511F53, 0xCD9E8D57};
-  static constexpr Key kKeySteps{0x9E3779B9, 0xBB67AE85};
+  // Not arrays, which a GPU's code could not index.
+  static constexpr uint64_t kFirstMultiplier = 0xD2511F53, kSecondMultiplier = 0xCD9E8D57;
+  static constexpr uint32_t kFirstKeyStep = 0x9E3779B9, kSecondKeyStep = 0xBB67AE85;
 
   static constexpr uint32_t low(uint64_t value) { return static_cast<uint32_t>(value); }
   static constexpr uint32_t high(uint64_t value) { return static_cast<uint32_t>(value >> 32); }
 
   static constexpr Block generate(Block counter, Key key) {
     for (int round = 0; round < kRounds; ++round) {
-      const uint64_t first = kMultipliers[0] * counter[0];
-      const uint64_t second = kMultipliers[1] * counter[2];
+      const uint64_t first = kFirstMultiplier * counter[0];
+      const uint64_t second = kSecondMultiplier * counter[2];
       counter = {high(second) ^ counter[1] ^ key[0], low(second), high(first) ^ counter[3] ^ key[1],
                  low(first)};
-      key = {key[0] + kKeySteps[0], key[1] + kKeySteps[1]};
+      key = {key[0] + kFirstKeyStep, key[1] + kSecondKeyStep};
     }
     return counter;
   }

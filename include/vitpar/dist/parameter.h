@@ -109,5 +109,7 @@ class DeferredWork {
 // Returns what that backward must give autograd for the parameter.
 at::Tensor contribute(const at::Tensor& parameter, Contribution add, DeferredWork* queue = nullptr,
                       Use use = Use::product);
+// The same for a term that is at hand. An undefined one adds nothing.
+at::Tensor contribute(const at::Tensor& parameter, const at::Tensor& term);
 
 }  // namespace vitpar::dist

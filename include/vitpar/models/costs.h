@@ -93,8 +93,7 @@ inline double layer_activations(const nn::TransformerOptions& options, const Cha
   }
   const auto keys = static_cast<double>(options.key_heads() * options.head_dim());
   const bool keeps_all = options.recompute == nn::Recompute::none;
-  const double norms = (options.parallel_residual ? 1 : 2) + (keeps_all ? 2 : 0) +
-                       (options.hidden_dropout > 0 ? 2 / channel.element : 0);
+  const double norms = (options.parallel_residual ? 1 : 2) + (keeps_all ? 2 : 0);
   const double attention = 2 * hidden + 2 * keys + (ulysses ? hidden : 0) +
                            (options.positions == nn::Positions::rotary ? hidden + keys : 0);
   const double before_down = options.activation == nn::Activation::swiglu ? 2 : 1;

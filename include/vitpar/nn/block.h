@@ -25,16 +25,23 @@ class Block : public torch::nn::Module {
   // x: [batch, residual tokens, hidden]
   at::Tensor forward(const at::Tensor& x, const ops::Microbatch& microbatch,
                      const ops::Rotary& rotary = {}) const {
-    const auto attended = attention_->forward(normed(attention_norm_, x), microbatch, rotary);
-    const auto middle = x + attention_dropout_->forward(attended, microbatch);
-    const auto mixed =
-        mlp_->forward(normed(mlp_norm_, parallel_residual_ ? x : middle), microbatch);
-    return middle + mlp_dropout_->forward(mixed, microbatch);
+    const auto first = ops::add_and_norm(x, {}, attention_norm_->call(), microbatch);
+    const auto attended = attention_dropout_->branch(
+        attention_->forward_biased(input_of(attention_norm_, first), microbatch, rotary));
+    const auto second = ops::add_and_norm(
+        first.stream, parallel_residual_ ? ops::Branch{} : attended, mlp_norm_->call(), microbatch);
+    const auto middle = parallel_residual_
+                            ? ops::add_and_norm(second.stream, attended, {}, microbatch).stream
+                            : second.stream;
+    const auto mixed = mlp_->forward_biased(input_of(mlp_norm_, second), microbatch);
+    return ops::add_and_norm(middle, mlp_dropout_->branch(mixed), {}, microbatch).stream;
   }
 
  private:
-  ops::LinearInput normed(const std::shared_ptr<Norm>& norm, const at::Tensor& x) const {
-    return {[norm](const at::Tensor& input) { return norm->forward(input); }, x, selective_};
+  ops::LinearInput input_of(const std::shared_ptr<Norm>& norm,
+                            const ops::Residual& residual) const {
+    return {residual.normed, [norm](const at::Tensor& x) { return norm->forward(x); },
+            residual.stream, selective_};
   }
 
   bool parallel_residual_;

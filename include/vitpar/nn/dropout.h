@@ -6,6 +6,7 @@
 
 #include "vitpar/nn/scope.h"
 #include "vitpar/ops/dropout.h"
+#include "vitpar/ops/norm.h"
 
 namespace vitpar::nn {
 
@@ -19,6 +20,11 @@ class Dropout : public torch::nn::Module {
   // x: [batch, residual tokens, width]
   at::Tensor forward(const at::Tensor& x, const ops::Microbatch& microbatch) const {
     return is_training() ? ops::dropout(x, probability_, site_, microbatch) : x;
+  }
+
+  // For `ops::add_and_norm`.
+  ops::Branch branch(const ops::Biased& output) const {
+    return {output, is_training() ? probability_ : 0, site_};
   }
 
  private:

@@ -6,8 +6,11 @@
 #include <vector>
 
 #include "vitpar/nn/scope.h"
+#include "vitpar/ops/biased.h"
+#include "vitpar/ops/fused.h"
 #include "vitpar/ops/linear.h"
 #include "vitpar/ops/microbatch.h"
+#include "vitpar/ops/views.h"
 
 namespace vitpar::nn {
 
@@ -18,6 +21,9 @@ struct LinearOptions {
   // Of a layer that is not parallel: whether every tensor rank gives it the same input, even under
   // sequence parallelism. Otherwise it is in the residual stream.
   bool replicated_input = false;
+  // Whether `forward_biased` may leave the bias to a fused operation. A row layer's is then added
+  // in the residual stream.
+  bool bias_apart = false;
 };
 
 // One or several linear layers of the same input, computed as one matrix product. The tensor ranks
@@ -36,8 +42,10 @@ class Linear : public torch::nn::Module {
 
   Linear(const Scope& scope, int64_t inputs, const std::vector<Output>& outputs,
          const LinearOptions& options = {})
-      : parallel_(options.parallel) {
-    const bool sees_all_tokens = options.replicated_input || parallel_ == ops::Parallel::row;
+      : parallel_(options.parallel),
+        bias_apart_(options.bias_apart && ops::has_kernels(scope.mesh.device())) {
+    const bool sees_all_tokens =
+        options.replicated_input || (parallel_ == ops::Parallel::row && !bias_apart_);
     const auto role = sees_all_tokens ? dist::Role::replicated : dist::Role::residual;
     std::vector<dist::Record> weights;
     std::vector<dist::Record> biases;
@@ -59,19 +67,25 @@ class Linear : public torch::nn::Module {
   // Returns the outputs side by side. A column layer takes [batch, residual tokens, inputs] and
   // gives [batch, local_tokens, its outputs]; a row layer does the reverse.
   at::Tensor forward(const ops::LinearInput& x, const ops::Microbatch& microbatch) const {
-    return ops::linear(x, weight_, bias_,
-                       {parallel_, microbatch.layout.tensor_link(), microbatch.deferred});
+    return forward_biased(x, microbatch).sum();
+  }
+
+  ops::Biased forward_biased(const ops::LinearInput& x, const ops::Microbatch& microbatch) const {
+    return {ops::linear(x, weight_, bias_apart_ ? at::Tensor() : bias_,
+                        {parallel_, microbatch.layout.tensor_link(), microbatch.deferred}),
+            bias_apart_ ? bias_ : at::Tensor()};
   }
 
   // The same, as a view for each output.
   Tensors forward_apart(const ops::LinearInput& x, const ops::Microbatch& microbatch) const {
-    return forward(x, microbatch).split_with_sizes(sizes_, -1);
+    return ops::split_columns(forward(x, microbatch), sizes_);
   }
 
   at::ScalarType dtype() const { return weight_.scalar_type(); }
 
  private:
   ops::Parallel parallel_;
+  bool bias_apart_;
   std::vector<int64_t> sizes_;
   at::Tensor weight_, bias_;
 };

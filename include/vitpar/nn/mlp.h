@@ -1,10 +1,5 @@
 #pragma once
 
-#include <ATen/ops/gelu.h>
-#include <ATen/ops/gelu_backward.h>
-#include <ATen/ops/silu.h>
-#include <ATen/ops/silu_backward.h>
-
 #include <memory>
 #include <vector>
 
@@ -24,53 +19,27 @@ class Mlp : public torch::nn::Module {
     if (activation_ == Activation::swiglu) {
       outputs.insert(outputs.begin(), {"gate", width});
     }
-    up_ = scope.add<Linear>(*this, "up", options.hidden, outputs,
-                            options.input_linear(options.mlp_bias));
+    LinearOptions up = options.input_linear(options.mlp_bias);
+    up.bias_apart = true;
+    up_ = scope.add<Linear>(*this, "up", options.hidden, outputs, up);
     down_ = scope.add<Linear>(*this, "down", width, options.hidden,
                               options.output_linear(options.mlp_bias));
   }
 
   // x: [batch, residual tokens, hidden]
   at::Tensor forward(const ops::LinearInput& x, const ops::Microbatch& microbatch) const {
-    const auto function = [kind = activation_](const at::Tensor& up) { return activate(kind, up); };
-    return down_->forward({function, up_->forward(x, microbatch), selective_}, microbatch);
+    return forward_biased(x, microbatch).sum();
+  }
+
+  ops::Biased forward_biased(const ops::LinearInput& x, const ops::Microbatch& microbatch) const {
+    const auto [inner, bias] = up_->forward_biased(x, microbatch);
+    const auto function = [kind = activation_, added = bias](const at::Tensor& up) {
+      return ops::activate(kind, {up, added});
+    };
+    return down_->forward_biased({function, inner, selective_}, microbatch);
   }
 
  private:
-  // Backward overwrites what only this layer sees. The MLP's inside is the widest part of a block,
-  // and a new tensor there would be the peak of its memory.
-  static at::Tensor activate(Activation kind, const at::Tensor& x) {
-    if (kind == Activation::relu) {
-      return x.relu_();
-    }
-    return dist::differentiable({x}, [&] {
-      return kind == Activation::swiglu ? swiglu(x)
-                                        : gelu(x, kind == Activation::gelu ? "none" : "tanh");
-    })[0];
-  }
-
-  static dist::Taped gelu(const at::Tensor& x, const char* approximation) {
-    const auto backward = [approximation](const dist::BackwardCall& in) {
-      auto grad = in.grads[0];
-      return Tensors{at::gelu_backward_out(grad, grad, in.saved[0], approximation)};
-    };
-    return {{at::gelu(x, approximation)}, {x}, backward};
-  }
-
-  // x: the gate's outputs, then the others.
-  static dist::Taped swiglu(const at::Tensor& x) {
-    const auto backward = [](const dist::BackwardCall& in) {
-      const auto both = in.saved[0].detach();
-      auto halves = both.chunk(2, -1);
-      const auto up_grad = at::silu(halves[0]).mul_(in.grads[0]);
-      at::silu_backward_out(halves[0], halves[1].mul_(in.grads[0]), halves[0]);
-      halves[1].copy_(up_grad);
-      return Tensors{both};
-    };
-    const auto halves = x.chunk(2, -1);
-    return {{at::silu(halves[0]).mul_(halves[1])}, {x}, backward};
-  }
-
   Activation activation_;
   bool selective_;
   std::shared_ptr<Linear> up_, down_;

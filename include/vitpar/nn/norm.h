@@ -33,6 +33,11 @@ class Norm : public torch::nn::Module {
                : ops::layer_norm(x, weight_, bias_, options_.epsilon);
   }
 
+  // For `ops::add_and_norm`.
+  ops::NormCall call() const {
+    return {weight_, bias_, options_.kind == Normalization::layer, options_.epsilon};
+  }
+
  private:
   NormOptions options_;
   at::Tensor weight_, bias_;

@@ -33,6 +33,11 @@ class SelfAttention : public torch::nn::Module {
   // x: [batch, residual tokens, hidden]
   at::Tensor forward(const ops::LinearInput& x, const ops::Microbatch& microbatch,
                      const ops::Rotary& rotary = {}) const {
+    return forward_biased(x, microbatch, rotary).sum();
+  }
+
+  ops::Biased forward_biased(const ops::LinearInput& x, const ops::Microbatch& microbatch,
+                             const ops::Rotary& rotary = {}) const {
     auto qkv = qkv_->forward_apart(x, microbatch);
     for (auto& part : qkv) {
       part = part.unflatten(-1, {-1, head_dim_});
@@ -40,7 +45,7 @@ class SelfAttention : public torch::nn::Module {
     const auto context = attention::attend(
         rotary(qkv[0]).transpose(1, 2), rotary(qkv[1]).transpose(1, 2), qkv[2].transpose(1, 2),
         microbatch, {.dropout = is_training() ? dropout_ : 0, .site = site_});
-    return output_->forward(context.transpose(1, 2).flatten(2), microbatch);
+    return output_->forward_biased(context.transpose(1, 2).flatten(2), microbatch);
   }
 
  private:

@@ -7,10 +7,11 @@
 #include "vitpar/core/error.h"
 #include "vitpar/nn/linear.h"
 #include "vitpar/nn/norm.h"
+#include "vitpar/ops/activation.h"
 
 namespace vitpar::nn {
 
-enum class Activation : uint8_t { gelu, gelu_tanh, relu, swiglu };
+using ops::Activation;
 enum class Positions : uint8_t { learned, sinusoidal, rotary };
 
 // What backward computes again to save memory. Attention probabilities are never kept in any case.
@@ -53,7 +54,10 @@ struct TransformerOptions {
 
   LinearOptions input_linear(bool bias) const { return {ops::Parallel::column, bias, init_std}; }
   LinearOptions output_linear(bool bias) const {
-    return {ops::Parallel::row, bias, output_init_std.value_or(init_std / std::sqrt(2 * layers))};
+    return {.parallel = ops::Parallel::row,
+            .bias = bias,
+            .init_std = output_init_std.value_or(init_std / std::sqrt(2 * layers)),
+            .bias_apart = true};
   }
 
   const TransformerOptions& checked() const {

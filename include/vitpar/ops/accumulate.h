@@ -4,6 +4,10 @@
 
 namespace vitpar::ops {
 
+// left x right, for matrices, plus `bias` in each row if that is defined. Autograd sees none of
+// these.
+at::Tensor product(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias = {});
+
 // sum += term, where `sum` may be of a wider type.
 void accumulate(const at::Tensor& sum, const at::Tensor& term);
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <ATen/ops/native_dropout_backward.h>
-
 #include <string_view>
 
 #include "vitpar/core/random.h"
@@ -32,28 +30,7 @@ inline void check_probability(const char* operation, double probability) {
 
 // x: [batch, residual tokens, width], tokens as in the microbatch's layout. `site` tells this
 // dropout from the model's others.
-inline at::Tensor dropout(const at::Tensor& x, double probability, std::string_view site,
-                          const Microbatch& microbatch) {
-  check_probability("dropout", probability);
-  if (probability == 0) {
-    return x;
-  }
-  const auto& positions = microbatch.layout.residual().positions;
-  require(x.dim() == 3 && x.size(1) == positions.size(0), "dropout: expected [batch, ",
-          positions.size(0), ", width]; got ", x.sizes());
-  const auto keep = keep_mask({.random = Random(microbatch.seed, site),
-                               .probability = probability,
-                               .samples = Span{0, x.size(0)}.shifted(microbatch.first_sample),
-                               .starts = positions.mul(x.size(2)),
-                               .width = x.size(2)});
-  // Despite its name this is x * keep * scale. Its own derivative would keep `x` as well.
-  const double scale = 1 / (1 - probability);
-  const auto backward = [scale](const dist::BackwardCall& in) {
-    return Tensors{at::native_dropout_backward(in.grads[0], in.saved[0], scale)};
-  };
-  return dist::differentiable({x}, [&]() -> dist::Taped {
-    return {{at::native_dropout_backward(x, keep, scale)}, {keep}, backward};
-  })[0];
-}
+at::Tensor dropout(const at::Tensor& x, double probability, std::string_view site,
+                   const Microbatch& microbatch);
 
 }  // namespace vitpar::ops

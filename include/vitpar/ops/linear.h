@@ -1,7 +1,6 @@
 #pragma once
 
 #include <ATen/ops/_unsafe_view.h>
-#include <ATen/ops/addmm.h>
 
 #include <cstdint>
 #include <functional>
@@ -40,9 +39,12 @@ class LinearInput {
   // The input `function(source)`. With `recompute` the layer keeps `source` instead, which costs
   // nothing if the function's own backward keeps it too, as a norm's and an activation's do.
   LinearInput(const Function& function, const at::Tensor& source, bool recompute)
-      : value(function(source)),
-        kept(recompute ? source : value),
-        remake(recompute ? function : nullptr) {}
+      : LinearInput(function(source), function, source, recompute) {}
+
+  // The same, where `result` is already at hand.
+  LinearInput(const at::Tensor& result, const Function& function, const at::Tensor& source,
+              bool recompute)
+      : value(result), kept(recompute ? source : value), remake(recompute ? function : nullptr) {}
 
   at::Tensor value;
   at::Tensor kept;
@@ -51,7 +53,9 @@ class LinearInput {
 
 namespace detail {
 
-inline at::Tensor as_rows(const at::Tensor& x) { return x.unsqueeze(0).flatten(0, -2); }
+inline at::Tensor as_rows(const at::Tensor& x) {
+  return x.dim() > 1 ? x.flatten(0, -2) : x.unsqueeze(0);
+}
 
 // Autograd would forbid changing a true view in place.
 inline at::Tensor in_shape_of(const at::Tensor& x, const at::Tensor& rows) {
@@ -92,7 +96,7 @@ inline at::Tensor linear(const LinearInput& input, const at::Tensor& weight,
       whole_input = entry.gather(remake ? remake(in.saved[0]) : in.saved[0]);
     }
     if (in.needed[0]) {
-      input_grad = entry.reduce(detail::in_shape_of(whole_grad, grad.mm(in.saved[1])));
+      input_grad = entry.reduce(detail::in_shape_of(whole_grad, product(grad, in.saved[1])));
     }
     Tensors grads(3);
     if (in.needed[1]) {
@@ -117,7 +121,7 @@ inline at::Tensor linear(const LinearInput& input, const at::Tensor& weight,
     const auto whole = entry.gather(x)();
     const auto rows = detail::as_rows(whole);
     const bool adds_bias = bias.defined() && exit.tensor.rank() == 0;  // once, before the sum
-    const auto y = adds_bias ? at::addmm(bias, rows, weight.t()) : rows.mm(weight.t());
+    const auto y = product(rows, weight.t(), adds_bias ? bias : at::Tensor());
     return {{exit.reduce(detail::in_shape_of(whole, y))()}, {input.kept, weight}, backward};
   })[0];
 }

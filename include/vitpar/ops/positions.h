@@ -1,7 +1,6 @@
 #pragma once
 
 #include <ATen/ops/arange.h>
-#include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 
 #include <cmath>
@@ -35,21 +34,12 @@ class Rotary {
   // positions: int64 [tokens] or [batch, tokens]. `type` is that of the tensors to rotate.
   Rotary(const at::Tensor& positions, int64_t channels, double base, at::ScalarType type) {
     const auto angles = position_angles(positions, channels, base).unsqueeze(-2);
-    cos_ = angles.cos().to(accumulation_type(type));
-    sin_ = angles.sin().to(accumulation_type(type));
+    cos_ = angles.cos().to(accumulation_type(type)).contiguous();
+    sin_ = angles.sin().to(accumulation_type(type)).contiguous();
   }
 
   // x: [batch, tokens, heads, head_dim]
-  at::Tensor operator()(const at::Tensor& x) const {
-    if (!cos_.defined()) {
-      return x;
-    }
-    const int64_t half = cos_.size(-1);
-    const auto parts = widen(x).split_with_sizes({half, half, x.size(-1) - 2 * half}, -1);
-    const auto first = parts[0].mul(cos_).addcmul_(parts[1], sin_, -1);
-    const auto second = parts[1].mul(cos_).addcmul_(parts[0], sin_);
-    return at::cat({first, second, parts[2]}, -1).to(x.scalar_type());
-  }
+  at::Tensor operator()(const at::Tensor& x) const;
 
  private:
   at::Tensor cos_, sin_;

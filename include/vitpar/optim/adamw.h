@@ -38,6 +38,8 @@ struct Progress {
   std::optional<LossScaleState> loss_scale;
 };
 
+struct Cohort;
+
 // AdamW over a mesh, for any module: `Gradients`, and a fused update of master weights in fp32 or
 // better. It moves the parameters into flat buffers; they keep their identity and type.
 class AdamW {
@@ -72,18 +74,12 @@ class AdamW {
             const std::optional<Progress>& progress = {});
 
  private:
-  // The parameters of a bucket that share a weight decay.
-  struct Cohort {
-    double weight_decay = 0;
-    Tensors weights, grads, first_moments, second_moments, steps;
-  };
-
   // Beside each bucket.
   struct Weights {
     std::shared_ptr<dist::Pack> pack;
     at::Tensor master;  // the pack's own stretch itself, unless that is narrower
     at::Tensor first_moments, second_moments;
-    std::vector<Cohort> cohorts;
+    std::vector<std::shared_ptr<Cohort>> cohorts;
     bool stale = true;  // whether `master` is to be taken from the parameters again
   };
 

@@ -72,7 +72,9 @@ class Gradients {
   // For an optimizer that reads the buckets, where each rank may have only a stretch.
   Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
             const GradientOptions& options, int zero_stage);
-  StepResult finish_buckets(const at::Tensor& loss, std::optional<int64_t> count);
+  // Also returns the factor that unscales and clips the buckets, which it leaves to the caller.
+  std::pair<StepResult, double> finish_buckets(const at::Tensor& loss,
+                                               std::optional<int64_t> count);
   std::optional<LossScale>& scaler() const;
 
   std::shared_ptr<State> state_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "vitpar/checkpoint/checkpoint.h"
+#include "vitpar/checkpoint/saver.h"
 #include "vitpar/config/resolve.h"
 
 namespace vitpar::train {
@@ -17,6 +18,9 @@ struct Start {
 // Reads --load or --pretrained-checkpoint and resolves the settings. Throws one InputError for all
 // that conflict with the checkpoint.
 Start find_start(const config::Settings& settings, int world_size);
+
+// Nothing if the run does not save.
+std::optional<checkpoint::SaverOptions> saver_options(const Start& start);
 
 // These two compare the start's checkpoint with `own`, which describes this run and its data.
 void require_same_data(const Start& start, const checkpoint::Info& own);

@@ -1,0 +1,91 @@
+#pragma once
+
+// Our flash attention for the CPU.
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+
+#include <numeric>
+
+#include "../ops/launch.h"
+#include "vitpar/attention/kernel.h"
+
+namespace vitpar::attention {
+
+inline ops::kernels::Attention blocked_job(const Kernel& kernel, const Qkv& in,
+                                           const KernelResult& result) {
+  using ops::kernels::strided;
+  // Where whole heads would leave the threads unevenly busy, each is cut into parts.
+  const int64_t heads = in.q.size(0) * in.q.size(1);
+  const int64_t threads = at::get_num_threads();
+  const int64_t even = heads >= 8 * threads ? 1 : threads / std::gcd(heads, threads);
+  const int64_t parts =
+      std::clamp<int64_t>(in.q.size(2) / 256, 1, std::min(even, ceil_div(8 * threads, heads)));
+  return {ops::kernels::type_of(in.q),
+          in.q.size(0),
+          in.q.size(1),
+          in.q.size(2),
+          in.k.size(2),
+          in.q.size(3),
+          parts,
+          static_cast<float>(kernel.scale),
+          kernel.causal,
+          ops::kernels::mask_of(kernel.random, kernel.dropout, kernel.first_sample),
+          kernel.tokens,
+          kernel.first_head,
+          kernel.first_query,
+          kernel.first_key,
+          strided(in.q),
+          strided(in.k),
+          strided(in.v),
+          strided(result.output),
+          strided(result.logsumexp)};
+}
+
+// [count, batch, heads, tokens, head_dim], in the order in memory that linear layers have.
+inline at::Tensor empty_by_token(int64_t count, const at::Tensor& like) {
+  return at::empty({like.size(0), like.size(2), count, like.size(1), like.size(3)}, like.options())
+      .permute({2, 0, 3, 1, 4});
+}
+
+inline KernelResult blocked_forward(const Kernel& kernel, const Qkv& in) {
+  KernelResult result{
+      at::empty_strided(in.q.sizes(),
+                        {in.q.numel() / in.q.size(0), in.q.size(3), in.q.size(1) * in.q.size(3), 1},
+                        in.q.options()),
+      at::empty(in.q.sizes().slice(0, 3), at::kFloat),
+      {KernelState::Path::blocked}};
+  ops::kernels::attend(blocked_job(kernel, in, result));
+  return result;
+}
+
+inline Qkv blocked_backward(const Kernel& kernel, const Qkv& in, const KernelResult& result,
+                            const at::Tensor& grad) {
+  using ops::kernels::strided;
+  const auto usable = [&](const at::Tensor& x) {
+    return (x.stride(3) == 1 ? x : x.contiguous()).to(in.q.scalar_type());
+  };
+  const KernelResult forward{usable(result.output), result.logsumexp};
+  const auto output_grad = usable(grad);
+  // Side by side if the inputs are, as one linear layer's outputs.
+  const bool joint = in.q.is_alias_of(in.k) && in.q.sizes() == in.k.sizes();
+  const auto all = joint ? empty_by_token(3, in.q).unbind()
+                         : Tensors{empty_by_token(1, in.q)[0], empty_by_token(1, in.k)[0],
+                                   empty_by_token(1, in.v)[0]};
+  auto job = blocked_job(kernel, in, forward);
+  job.output_grad = strided(output_grad);
+  job.q_grad = strided(all[0]);
+  const auto parts =
+      job.parts == 1
+          ? at::Tensor()
+          : at::empty({2, job.parts * job.batch, job.heads, job.keys, job.head_dim}, at::kFloat);
+  job.k_grad = strided(parts.defined() ? parts[0] : all[1]);
+  job.v_grad = strided(parts.defined() ? parts[1] : all[2]);
+  ops::kernels::attend(job);
+  for (int64_t i = 0; parts.defined() && i < 2; ++i) {
+    all[i + 1].copy_(parts[i].unflatten(0, {job.parts, job.batch}).sum(0));
+  }
+  return {all[0], all[1], all[2]};
+}
+
+}  // namespace vitpar::attention

@@ -1,0 +1,89 @@
+// Compiled once for each instruction set, as ATen's own kernels are.
+#include <ATen/Parallel.h>
+
+#include "cpu_attention.h"
+
+namespace vitpar::ops::kernels::VITPAR_TARGET {
+namespace {
+
+template <typename Run>
+void with_type(Type type, const Run& run) {
+  if (type == Type::fp32) {
+    run(float{});
+  } else if (type == Type::bf16) {
+    run(c10::BFloat16{});
+  } else {
+    run(c10::Half{});
+  }
+}
+
+// Inlining all makes each `count` of a whole vector a constant.
+template <typename T, typename Work>
+__attribute__((flatten, noinline)) void run_part(Work job, Span rows, float* sums) {
+  run_rows<T>(job, rows, sums);
+}
+
+template <typename T>
+__attribute__((flatten, noinline)) void run_head(HeadAttention<T>& attention, const Attention& job,
+                                                 int64_t task) {
+  attention.run(task / job.parts / job.heads, task / job.parts % job.heads, task % job.parts);
+}
+
+}  // namespace
+
+void run(const Job& job, const Launch& launch) {
+  at::parallel_for(0, launch.parts, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; ++part) {
+      float* sums = launch.sum_count > 0 ? launch.sums + part * launch.sum_count : nullptr;
+      std::fill_n(sums, launch.sum_count, 0.0F);
+      with_type(launch.type, [&]<typename T>(T) {
+        std::visit(
+            [&](const auto& work) {
+              run_part<T>(work, split(launch.rows, launch.parts, part), sums);
+            },
+            job);
+      });
+    }
+  });
+}
+
+void attend(const Attention& job) {
+  at::parallel_for(0, job.batch * job.heads * job.parts, 1, [&](int64_t begin, int64_t end) {
+    with_type(job.type, [&]<typename T>(T) {
+      HeadAttention<T> attention(job);
+      for (int64_t task = begin; task < end; ++task) {
+        run_head(attention, job, task);
+      }
+    });
+  });
+}
+
+void multiply(const Product& job) {
+  // A thread packs all that it needs of the right side, and reads the left one as it lies. So the
+  // grid of threads aims at rectangles that are a little taller than wide.
+  const int64_t threads =
+      std::clamp<int64_t>(job.rows * job.columns * job.depth >> 18, 1, at::get_num_threads());
+  const auto cost = [&](int64_t across) {
+    return job.rows / (threads / across) + job.columns / across * 2;
+  };
+  int64_t across = 1;
+  for (int64_t count = 2; count <= threads; ++count) {
+    across = threads % count == 0 && cost(count) < cost(across) ? count : across;
+  }
+  const auto part = [](int64_t size, int64_t unit, int64_t parts, int64_t index) {
+    const Span units = split(ceil_div(size, unit), parts, index);
+    return intersect({units.begin * unit, units.end * unit}, {0, size});
+  };
+  at::parallel_for(0, threads, 1, [&](int64_t begin, int64_t end) {
+    TiledProduct product(job);
+    for (int64_t i = begin; i < end; ++i) {
+      const Span rows = part(job.rows, kBlockRows, threads / across, i / across);
+      const Span columns = part(job.columns, 16, across, i % across);
+      if (!rows.empty() && !columns.empty()) {
+        product.run(rows, columns);
+      }
+    }
+  });
+}
+
+}  // namespace vitpar::ops::kernels::VITPAR_TARGET

@@ -1,0 +1,172 @@
+#pragma once
+
+// What our kernels are given: plain data, so that they compile without LibTorch's tensors. A `void`
+// pointer is to the launch's type, and a matrix is dense unless it has strides. Null leaves a part
+// out.
+
+#include <cstdint>
+#include <variant>
+
+#include "vitpar/core/random.h"
+
+namespace vitpar::ops::kernels {
+
+enum class Type : uint8_t { fp32, bf16, fp16 };
+
+// As `MaskRows`. A threshold of 0 keeps all.
+struct Mask {
+  Random random{0, ""};
+  uint32_t threshold = 0;
+  float scale = 1;  // of what is kept
+  int64_t first_sample = 0;
+};
+
+// Of rows that are [samples, tokens].
+struct RowMask {
+  Mask mask;
+  const int64_t* positions = nullptr;
+  int64_t tokens = 1;
+};
+
+// sum = stream + dropout(branch + bias), and normed = norm(sum). Without a branch, `sum` is null.
+struct AddNorm {
+  int64_t width;
+  const void *stream, *branch, *bias, *weight, *shift;
+  RowMask dropout;
+  bool centred;
+  float epsilon;
+  void *sum, *normed;
+  float* statistics;  // [rows, 2]: the mean and the inverse deviation
+};
+
+// Adds up three sums over rows: the gradients of the bias, the weight and the shift.
+struct AddNormBackward {
+  int64_t width;
+  const void *sum_grad, *normed_grad, *sum, *weight;
+  const float* statistics;
+  RowMask dropout;
+  bool centred;
+  void *stream_grad, *branch_grad;  // null where it equals the one before
+};
+
+enum class Function : uint8_t { gelu, gelu_tanh, relu, swiglu };
+
+// Of x + bias. For SwiGLU a row of those has the gates and then the others, and so twice the width.
+struct Activate {
+  Function function;
+  int64_t width;
+  const void *x, *bias;
+  void* y;
+};
+
+// Adds up the bias's gradient.
+struct ActivateBackward {
+  Function function;
+  int64_t width;
+  const void *x, *bias, *y_grad;
+  void* x_grad;  // may be `x` or `y_grad`
+};
+
+// A row is a token's heads.
+struct Rotate {
+  int64_t heads, head_dim, pairs;
+  const void* x;
+  int64_t row_stride;
+  const float *cos, *sin;  // [angle_rows, pairs], which repeat
+  int64_t angle_rows;
+  float direction;
+  void* y;
+};
+
+// Turns a row into exp(score - the largest), with zeros at its label and in the padding.
+struct Exponentiate {
+  int64_t classes, width;
+  void* scores;
+  const int64_t* labels;  // a column, or negative for none
+  float* statistics;  // [rows, 5]: the largest, the sum of the exponentials, of the scores, and the
+                      // label's of both
+};
+
+// Of [batch, heads, tokens, ...], in elements.
+struct Strided {
+  void* data;
+  int64_t batch, head, token;
+};
+
+// Adds a block's attention to the total so far. A row is a token of a sample.
+struct Merge {
+  int64_t heads, tokens, head_dim;
+  Strided total, total_logsumexp;  // both fp32
+  Strided part, part_logsumexp;
+};
+
+// The rows are stretches of `kStretch` elements.
+struct AdamStep {
+  static constexpr int64_t kStretch = 4096;
+
+  int64_t size;
+  float *weights, *gradient, *first, *second;
+  void* narrow;  // a copy of the weights
+  float gradient_factor, shrink, first_share, second_share, step, root_correction, epsilon;
+};
+
+using Job = std::variant<AddNorm, AddNormBackward, Activate, ActivateBackward, Rotate, Exponentiate,
+                         Merge, AdamStep>;
+
+// The rows are cut into parts that run side by side. Each part has its own sums over rows.
+struct Launch {
+  Type type = Type::fp32;
+  int64_t rows = 0;
+  int64_t parts = 1;
+  int64_t width = 0;  // about the elements of a row
+  int64_t sum_count = 0;
+  float* sums = nullptr;  // [parts, sum_count]
+};
+
+struct Matrix {
+  float* data;
+  int64_t row;  // strides
+  int64_t column = 1;
+
+  float* at(int64_t i, int64_t j = 0) const { return data + i * row + j * column; }
+  Matrix from(int64_t i, int64_t j = 0) const { return {at(i, j), row, column}; }
+  Matrix transposed() const { return {data, column, row}; }
+};
+
+// out = start + left x right, for the CPU. Each side has dense rows or dense columns, and `columns`
+// is a multiple of 16. `start` may be null, `out` itself, or one row with a stride of 0.
+struct Product {
+  int64_t rows, columns, depth;
+  Matrix left, right, start, out;
+};
+
+// A `Kernel`'s call, for the CPU. Without `output_grad` it is the forward one.
+struct Attention {
+  Type type;
+  int64_t batch, heads, queries, keys, head_dim;
+  int64_t parts;  // of each head's queries, which run side by side
+  float scale;
+  bool causal;
+  Mask mask;
+  int64_t tokens, first_head, first_query, first_key;
+  Strided q, k, v, output, logsumexp, output_grad;
+  Strided q_grad, k_grad, v_grad;  // with several parts, the last two are fp32 [parts x batch, ...]
+};
+
+// One source, compiled for each of these.
+namespace avx2 {
+void run(const Job& job, const Launch& launch);
+void attend(const Attention& job);
+void multiply(const Product& job);
+}  // namespace avx2
+namespace avx512 {
+void run(const Job& job, const Launch& launch);
+void attend(const Attention& job);
+void multiply(const Product& job);
+}  // namespace avx512
+namespace cuda {
+// Returns CUDA's message, or null.
+const char* run(const Job& job, const Launch& launch, void* stream);
+}  // namespace cuda
+
+}  // namespace vitpar::ops::kernels

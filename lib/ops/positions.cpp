@@ -1,0 +1,53 @@
+#include "vitpar/ops/positions.h"
+
+#include <ATen/ATen.h>
+
+#include "launch.h"
+#include "vitpar/core/error.h"
+#include "vitpar/dist/differentiable.h"
+
+namespace vitpar::ops {
+namespace {
+
+at::Tensor rotate(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin,
+                  float direction) {
+  // A view of the queries among the keys and values needs no copy.
+  const bool is_rows =
+      x.stride(3) == 1 && x.stride(2) == x.size(3) && x.stride(0) == x.size(1) * x.stride(1);
+  const auto rows = is_rows ? x : x.contiguous();
+  auto y = at::empty(x.sizes(), x.options());
+  const int64_t pairs = cos.size(-1);
+  const int64_t width = x.size(2) * x.size(3);
+  kernels::launch(
+      kernels::Rotate{x.size(2), x.size(3), pairs, rows.data_ptr(), is_rows ? x.stride(1) : width,
+                      cos.const_data_ptr<float>(), sin.const_data_ptr<float>(), cos.numel() / pairs,
+                      direction, y.data_ptr()},
+      y, x.size(0) * x.size(1), width);
+  return y;
+}
+
+}  // namespace
+
+at::Tensor Rotary::operator()(const at::Tensor& x) const {
+  if (!cos_.defined()) {
+    return x;
+  }
+  const int64_t half = cos_.size(-1);
+  require(x.dim() == 4 && x.size(1) == cos_.size(-3) && x.size(3) >= 2 * half &&
+              (cos_.dim() == 3 || cos_.size(0) == x.size(0)),
+          "Rotary: the angles ", cos_.sizes(), " do not fit [batch, tokens, heads, head_dim] of ",
+          x.sizes());
+  if (kernels::take(x) && cos_.scalar_type() == at::kFloat && cos_.device() == x.device()) {
+    const auto backward = [cos = cos_, sin = sin_](const dist::BackwardCall& in) {
+      return Tensors{rotate(in.grads[0], cos, sin, -1)};
+    };
+    return dist::differentiable(
+        {x}, [&]() -> dist::Taped { return {{rotate(x, cos_, sin_, 1)}, {}, backward}; })[0];
+  }
+  const auto parts = widen(x).split_with_sizes({half, half, x.size(-1) - 2 * half}, -1);
+  const auto first = parts[0].mul(cos_).addcmul_(parts[1], sin_, -1);
+  const auto second = parts[1].mul(cos_).addcmul_(parts[0], sin_);
+  return at::cat({first, second, parts[2]}, -1).to(x.scalar_type());
+}
+
+}  // namespace vitpar::ops
