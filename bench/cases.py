@@ -58,8 +58,8 @@ CASES = {
     "vit-3d": Case(
         "3-D ViT",
         "vit",
-        """--num-layers 4 --hidden-size 384 --num-attention-heads 6 --img-d 128 --img-h 128 --img-w 128
-        --num-channels 1 --patch-dim 8 --num-classes 20 --pooling mean""",
+        """--num-layers 4 --hidden-size 384 --num-attention-heads 6 --img-d 128 --img-h 128
+        --img-w 128 --num-channels 1 --patch-dim 8 --num-classes 20 --pooling mean""",
         bf16=True,
         cpu=Load(batch=1, warmup=1, steps=2),
         cuda=Load(batch=16, warmup=5, steps=20),

@@ -82,8 +82,8 @@ def launch_line(args: argparse.Namespace) -> str:
             worker.take_turn(1)
             theirs.append(time.perf_counter() - start)
     return (
-        f"- From the launch to the end of the small GPT's first step: {median(ours):.2f} s, which is "
-        f"**{median(ours) / median(theirs):.2f}** of eager PyTorch's {median(theirs):.2f} s."
+        f"- From the launch to the end of the small GPT's first step: {median(ours):.2f} s, which "
+        f"is **{median(ours) / median(theirs):.2f}** of eager PyTorch's {median(theirs):.2f} s."
     )
 
 

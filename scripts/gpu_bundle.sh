@@ -24,7 +24,7 @@ cmake --build "$build" --parallel "${JOBS:-$(nproc)}" --target vitpar_tests
 
 rm -rf "$bundle"
 mkdir -p "$bundle"/{lib,test,bench}
-cp -r "$build/bin" "$bundle"
+cp -R "$build/bin" "$bundle"
 cp "$build/test/vitpar_tests" "$bundle/test"
 # LibTorch with its own libraries, CUDA and the C library come from the other machine; so does
 # libstdc++, unless the compiler brought a newer one.

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # What vit.sh and gpt.sh share. The programs come from VITPAR_BIN_DIR, or else from the checkout's
 # build/bin.
 

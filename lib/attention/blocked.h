@@ -9,12 +9,23 @@
 
 #include "../ops/launch.h"
 #include "vitpar/attention/kernel.h"
+#include "vitpar/core/error.h"
 
 namespace vitpar::attention {
 
 inline ops::kernels::Attention blocked_job(const Kernel& kernel, const Qkv& in,
                                            const KernelResult& result) {
   using ops::kernels::strided;
+  require(
+      in.k.dim() == 4 && in.k.sizes() == in.v.sizes() && in.k.size(2) > 0 &&
+          in.q.sizes() == result.output.sizes() &&
+          in.q.sizes() == at::IntArrayRef{in.k.size(0), in.k.size(1),
+                                          (kernel.causal ? in.k : in.q).size(2), in.k.size(3)} &&
+          result.logsumexp.sizes() == in.q.sizes().slice(0, 3) &&
+          (in.q.size(3) == 1 ||
+           (in.q.stride(3) == 1 && in.k.stride(3) == 1 && in.v.stride(3) == 1)),
+      "attention kernel: q ", in.q.sizes(), ", k ", in.k.sizes(), " and v ", in.v.sizes(),
+      " do not fit each other or the result, or their last dimension is not contiguous");
   // Where whole heads would leave the threads unevenly busy, each is cut into parts.
   const int64_t heads = in.q.size(0) * in.q.size(1);
   const int64_t threads = at::get_num_threads();
@@ -65,8 +76,8 @@ inline Qkv blocked_backward(const Kernel& kernel, const Qkv& in, const KernelRes
   const auto usable = [&](const at::Tensor& x) {
     return (x.stride(3) == 1 ? x : x.contiguous()).to(in.q.scalar_type());
   };
-  const KernelResult forward{usable(result.output), result.logsumexp};
-  const auto output_grad = usable(grad);
+  const KernelResult forward{usable(result.output), result.logsumexp.to(at::kFloat)};
+  const auto output_grad = usable(grad.expand_as(in.q));
   // Side by side if the inputs are, as one linear layer's outputs.
   const bool joint = in.q.is_alias_of(in.k) && in.q.sizes() == in.k.sizes();
   const auto all = joint ? empty_by_token(3, in.q).unbind()

@@ -36,9 +36,9 @@ Path choose_path(const Kernel& kernel, const Qkv& in) {
   switch (static_cast<at::SDPBackend>(
       at::_fused_sdp_choice(in.q, in.k, in.v, {}, kernel.dropout, kernel.causal, kernel.scale))) {
     case at::SDPBackend::cudnn_attention:
-      // LibTorch prefers it where it is the faster, but it compiles a plan for every new shape. It
-      // needs a GPU that flash attention runs on too.
-      if (kernel.recurs) {
+      // LibTorch prefers it where it is the faster, but it compiles a plan for every new shape, and
+      // may round a dropout probability to sixteenths. Its GPUs all run flash attention too.
+      if (kernel.recurs && kernel.dropout * 16 == std::floor(kernel.dropout * 16)) {
         return Path::cuda_cudnn;
       }
       [[fallthrough]];

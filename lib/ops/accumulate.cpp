@@ -6,6 +6,7 @@
 #include <ATen/native/CPUBlas.h>
 
 #include "launch.h"
+#include "vitpar/core/error.h"
 
 namespace vitpar::ops {
 namespace {
@@ -14,15 +15,19 @@ namespace {
 // this many multiplications on, it is as fast as ours.
 constexpr int64_t kLargestOwnProduct = int64_t{1} << 29;
 
+void check_sides(const at::Tensor& left, const at::Tensor& right) {
+  require(left.dim() == 2 && right.dim() == 2 && left.size(1) == right.size(0),
+          "matrices of shapes ", left.sizes(), " and ", right.sizes(), " have no product");
+}
+
 bool is_ours(const at::Tensor& left, const at::Tensor& right) {
 #ifdef __x86_64__
   const auto is_dense = [](const at::Tensor& x) {
-    return x.dim() == 2 && !x.is_neg() && (x.stride(0) == 1 || x.stride(1) == 1);
+    return !x.is_neg() && (x.stride(0) == 1 || x.stride(1) == 1);
   };
   return __builtin_cpu_is("amd") && left.is_cpu() && left.scalar_type() == at::kFloat &&
-         kernels::take(left, {right}) && is_dense(left) && is_dense(right) &&
-         left.size(1) == right.size(0) && right.size(1) > 0 && right.size(1) % 16 == 0 &&
-         left.numel() * right.size(1) <= kLargestOwnProduct;
+         kernels::take(left, {right}) && is_dense(left) && is_dense(right) && right.size(1) > 0 &&
+         right.size(1) % 16 == 0 && left.numel() * right.size(1) <= kLargestOwnProduct;
 #else
   return false;
 #endif
@@ -38,13 +43,21 @@ bool is_better_widened(const at::Tensor& left, const at::Tensor& right) {
 // Calls `take(rows, columns, their product in fp32)`, so that no side is widened whole.
 template <typename Take>
 void multiply_widened(const at::Tensor& left, const at::Tensor& right, const Take& take) {
-  constexpr int64_t kStep = 256;
-  for (int64_t j = 0; j < right.size(1); j += kStep) {
-    const Span columns{j, std::min(j + kStep, right.size(1))};
-    const auto wide = widen(narrow(right, 1, columns));
-    for (int64_t i = 0; i < left.size(0); i += kStep) {
-      const Span rows{i, std::min(i + kStep, left.size(0))};
-      take(rows, columns, product(widen(narrow(left, 0, rows)), wide));
+  constexpr int64_t kSide = 384;
+  const auto piece = [](int64_t first, int64_t size) {
+    return Span{first, std::min(first + kSide, size)};
+  };
+  for (int64_t i = 0; i < left.size(0); i += kSide) {
+    for (int64_t j = 0; j < right.size(1); j += kSide) {
+      const Span rows = piece(i, left.size(0));
+      const Span columns = piece(j, right.size(1));
+      const auto sum = at::zeros({rows.size(), columns.size()}, at::kFloat);
+      for (int64_t k = 0; k < left.size(1); k += kSide) {
+        const Span terms = piece(k, left.size(1));
+        accumulate_product(sum, widen(narrow(narrow(left, 0, rows), 1, terms)),
+                           widen(narrow(narrow(right, 0, terms), 1, columns)));
+      }
+      take(rows, columns, sum);
     }
   }
 }
@@ -62,6 +75,9 @@ void multiply(const at::Tensor& left, const at::Tensor& right, const kernels::Ma
 }  // namespace
 
 at::Tensor product(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias) {
+  check_sides(left, right);
+  require(!bias.defined() || bias.sizes() == right.sizes().slice(1),
+          "product: the bias does not fit ", right.size(1), " columns");
   const at::NoGradGuard no_grad;
   if (is_better_widened(left, right)) {
     auto out = at::empty({left.size(0), right.size(1)}, left.options());
@@ -71,8 +87,8 @@ at::Tensor product(const at::Tensor& left, const at::Tensor& right, const at::Te
     });
     return out;
   }
-  const bool fits = !bias.defined() || (bias.is_contiguous() && bias.dtype() == left.dtype() &&
-                                        bias.is_cpu() && bias.sizes() == right.sizes().slice(1));
+  const bool fits =
+      !bias.defined() || (bias.is_contiguous() && bias.dtype() == left.dtype() && bias.is_cpu());
   if (!fits || !is_ours(left, right)) {
     return bias.defined() ? at::addmm(bias, left, right) : left.mm(right);
   }
@@ -100,8 +116,11 @@ void accumulate(const at::Tensor& sum, const at::Tensor& term) {
 }
 
 void accumulate_product(const at::Tensor& sum, const at::Tensor& left, const at::Tensor& right) {
-  if (sum.dtype() == left.dtype() && sum.is_cpu() && sum.is_contiguous() && is_ours(left, right) &&
-      sum.sizes() == at::IntArrayRef{left.size(0), right.size(1)}) {
+  check_sides(left, right);
+  require(sum.sizes() == at::IntArrayRef{left.size(0), right.size(1)},
+          "accumulate_product: a sum of shape ", sum.sizes(), " does not fit ", left.sizes(), " x ",
+          right.sizes());
+  if (sum.dtype() == left.dtype() && sum.is_cpu() && sum.is_contiguous() && is_ours(left, right)) {
     multiply(left, right, matrix_of(sum), sum);
   } else if (is_better_widened(left, right)) {
     multiply_widened(left, right, [&](Span rows, Span columns, const at::Tensor& part) {

@@ -60,6 +60,8 @@ at::Tensor activate(Activation kind, const Biased& x) {
   const int64_t rows = x.value.numel() / inputs;
   // ReLU's output tells its slope, so that can take the input's place.
   const bool in_place = kind == Activation::relu;
+  require(!(in_place || gated) || !x.value.is_leaf() || !x.value.requires_grad(),
+          "activate: this would overwrite a leaf that needs a gradient");
 
   const auto backward = [=, bias = x.bias](const dist::BackwardCall& in) {
     const auto y_grad = in.grads[0].contiguous();
@@ -82,6 +84,9 @@ at::Tensor activate(Activation kind, const Biased& x) {
     kernels::launch(kernels::Activate{function, width, data_of(input),
                                       data_of(kernels::dense(x.bias)), data_of(y)},
                     y, rows, width);
+    if (in_place && !input.is_inference()) {
+      input.unsafeGetTensorImpl()->bump_version();  // so that whoever else saved it is refused
+    }
     return {{y}, {in_place ? y : input}, backward};
   })[0];
 }

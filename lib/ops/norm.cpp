@@ -117,6 +117,8 @@ Tensors fused_norm(const at::Tensor& stream, const Biased& branch, const NormCal
 }
 
 at::Tensor normalise(const at::Tensor& x, const NormCall& norm) {
+  require(norm.weight.defined() && x.dim() > 0,
+          "norm: needs a weight, and an input with a last dimension");
   return kernels::take(x, {norm.weight, norm.bias})
              ? fused_norm(x, {}, norm, /*returns_stream=*/false)[0]
              : norm_reference(x, norm);
@@ -141,6 +143,9 @@ Residual add_and_norm(const at::Tensor& stream, const Branch& branch, const Norm
               (!output.value.defined() || output.value.sizes() == stream.sizes()),
           "add_and_norm: the stream and the branch must both be [batch, ", positions.size(0),
           ", width]; the stream is ", stream.sizes());
+  require((output.value.defined() || (!output.bias.defined() && branch.dropout == 0)) &&
+              (!norm.bias.defined() || (norm.centred && norm.weight.defined())),
+          "add_and_norm: a bias or dropout needs a branch, and a norm's bias a LayerNorm");
   check_probability("add_and_norm", branch.dropout);
   if (!kernels::take(stream, {output.value, output.bias, norm.weight, norm.bias}) ||
       positions.device() != stream.device()) {

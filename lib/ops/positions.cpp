@@ -29,7 +29,7 @@ at::Tensor rotate(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& 
 }  // namespace
 
 at::Tensor Rotary::operator()(const at::Tensor& x) const {
-  if (!cos_.defined()) {
+  if (!cos_.defined() || cos_.numel() == 0) {
     return x;
   }
   const int64_t half = cos_.size(-1);

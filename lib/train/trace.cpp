@@ -31,17 +31,22 @@ struct {
 } recorded;
 
 std::unique_ptr<at::ObserverContext> on_entry(const at::RecordFunction& function) {
+  if (function.isAsync()) {
+    return nullptr;  // c10d's own ranges do not nest, and collectives have their rows
+  }
   dist::push_range(recorded.device, function.name());
   return std::make_unique<Event>();
 }
 
 void on_return(const at::RecordFunction& function, at::ObserverContext* context) {
+  if (context == nullptr) {
+    return;
+  }
   auto& event = *static_cast<Event*>(context);
   event.end = std::chrono::steady_clock::now();
   event.name = function.name();
   event.thread = function.threadId();
-  event.is_ours = function.scope() == at::RecordScope::USER_SCOPE &&
-                  event.name.find(':') == std::string::npos;  // not gloo:send
+  event.is_ours = function.scope() == at::RecordScope::USER_SCOPE;
   dist::pop_range(recorded.device);
   const std::scoped_lock lock(recorded.mutex);
   recorded.events.push_back(std::move(event));

@@ -89,7 +89,8 @@ def changes(name, base, variables):
         ("bf16=1 FA=1 drop_last_batch_with_GBS=1", {"bf16": True}),
         ("SAVE_DIR='a b'", {"save": "a b", "load": "a b", "save-interval": 2500}),
         (
-            "USP_ring=0 USP_hybrid=0 VIT3D=0 POS_ENCODING=0 GLOBAL_MEAN_POOLING=0 PROFILE=0 fp16=False ZERO=0 SP=0",
+            "POS_ENCODING=0 GLOBAL_MEAN_POOLING=0 PROFILE=0 fp16=False "
+            "USP_ring=0 USP_hybrid=0 VIT3D=0 ZERO=0 SP=0",
             {},
         ),
     ],

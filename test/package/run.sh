@@ -11,7 +11,7 @@ cd "$work"
 
 cached() { sed -n "s/^$1:[A-Z]*=//p" "$build/CMakeCache.txt"; }
 
-cp -r "$source/test/package" project
+cp -R "$source/test/package" project
 cp "$source/examples/data_parallel.cpp" "$source/apps/pretrain_gpt.cpp" project
 
 prefixes=$(cached CMAKE_PREFIX_PATH)

@@ -87,7 +87,7 @@ TEST_CASE("a trace has every rank's passes, operators and collectives on one tim
   const auto trace = nlohmann::json::parse(read_file(path));
   for (const auto& event : trace["traceEvents"]) {
     kinds.emplace(event["pid"], event.value("cat", "label"));
-    if (event["name"].get<std::string>().find(" of stage ") != std::string::npos) {
+    if (event.value("cat", "") == "pass" && event["name"] != "reduce, clip and update") {
       CHECK(passes.emplace(event["name"], event).second);
     }
   }

@@ -36,16 +36,32 @@ VITPAR_KERNEL V by_lane(const Lane& lane) {
   return result;
 }
 
-VITPAR_KERNEL V operator+(const V& a, const V& b) { return by_lane([&](int i) { return a.lanes[i] + b.lanes[i]; }); }
-VITPAR_KERNEL V operator-(const V& a, const V& b) { return by_lane([&](int i) { return a.lanes[i] - b.lanes[i]; }); }
-VITPAR_KERNEL V operator*(const V& a, const V& b) { return by_lane([&](int i) { return a.lanes[i] * b.lanes[i]; }); }
-VITPAR_KERNEL V operator/(const V& a, const V& b) { return by_lane([&](int i) { return __fdividef(a.lanes[i], b.lanes[i]); }); }
+VITPAR_KERNEL V operator+(const V& a, const V& b) {
+  return by_lane([&](int i) { return a.lanes[i] + b.lanes[i]; });
+}
+VITPAR_KERNEL V operator-(const V& a, const V& b) {
+  return by_lane([&](int i) { return a.lanes[i] - b.lanes[i]; });
+}
+VITPAR_KERNEL V operator*(const V& a, const V& b) {
+  return by_lane([&](int i) { return a.lanes[i] * b.lanes[i]; });
+}
+VITPAR_KERNEL V operator/(const V& a, const V& b) {
+  return by_lane([&](int i) { return __fdividef(a.lanes[i], b.lanes[i]); });
+}
 VITPAR_KERNEL V fma(const V& a, const V& b, const V& c) { return a * b + c; }
-VITPAR_KERNEL V exp_of(const V& x) { return by_lane([&](int i) { return __expf(x.lanes[i]); }); }
-VITPAR_KERNEL V sqrt_of(const V& x) { return by_lane([&](int i) { return sqrtf(x.lanes[i]); }); }
-VITPAR_KERNEL V abs_of(const V& x) { return by_lane([&](int i) { return fabsf(x.lanes[i]); }); }
+VITPAR_KERNEL V exp_of(const V& x) {
+  return by_lane([&](int i) { return __expf(x.lanes[i]); });
+}
+VITPAR_KERNEL V sqrt_of(const V& x) {
+  return by_lane([&](int i) { return sqrtf(x.lanes[i]); });
+}
+VITPAR_KERNEL V abs_of(const V& x) {
+  return by_lane([&](int i) { return fabsf(x.lanes[i]); });
+}
 VITPAR_KERNEL float larger(float a, float b) { return a < b ? b : a; }
-VITPAR_KERNEL V larger(const V& a, const V& b) { return by_lane([&](int i) { return larger(a.lanes[i], b.lanes[i]); }); }
+VITPAR_KERNEL V larger(const V& a, const V& b) {
+  return by_lane([&](int i) { return larger(a.lanes[i], b.lanes[i]); });
+}
 VITPAR_KERNEL V if_positive(const V& x, const V& then, const V& otherwise) {
   return by_lane([&](int i) { return x.lanes[i] > 0 ? then.lanes[i] : otherwise.lanes[i]; });
 }
@@ -107,7 +123,9 @@ class Factors {
     }
     const int64_t index = first_ + column;
     const auto skipped = static_cast<int>(index % kLanes);
-    const unsigned kept = (kept_in(index / kLanes) | (skipped > 0 ? kept_in(index / kLanes + 1) << kLanes : 0)) >> skipped;
+    const unsigned kept =
+        (kept_in(index / kLanes) | (skipped > 0 ? kept_in(index / kLanes + 1) << kLanes : 0)) >>
+        skipped;
     return value * by_lane([&](int i) { return (kept >> i & 1) != 0 ? mask_.scale : 0.0F; });
   }
 
@@ -171,7 +189,11 @@ VITPAR_KERNEL float over_row(const V& x, const Combine& combine) {
   return value;
 }
 
-VITPAR_KERNEL float row_sum(const V& x) { return over_row(x, [](float a, float b) { return a + b; }); }
-VITPAR_KERNEL float row_largest(const V& x) { return over_row(x, [](float a, float b) { return larger(a, b); }); }
+VITPAR_KERNEL float row_sum(const V& x) {
+  return over_row(x, [](float a, float b) { return a + b; });
+}
+VITPAR_KERNEL float row_largest(const V& x) {
+  return over_row(x, [](float a, float b) { return larger(a, b); });
+}
 
 }  // namespace vitpar::ops::kernels::cuda
