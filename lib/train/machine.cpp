@@ -13,6 +13,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "tensor_heap.h"
+
 namespace vitpar::train {
 namespace {
 
@@ -76,8 +78,9 @@ std::vector<std::string> prepare_process(const config::Settings& settings, const
                                          at::Device device) {
   at::set_num_threads(static_cast<int>(settings.threads.value_or(fair_threads(job))));
   if (device.is_cpu()) {
-    // glibc would hand each large tensor back to the kernel, and every step would fault its pages
-    // in again.
+    install_tensor_heap();
+    // glibc would hand the kernels' large buffers back to the system, and every step would fault
+    // their pages in again.
     mallopt(M_MMAP_MAX, 0);
     mallopt(M_TRIM_THRESHOLD, -1);
   } else {

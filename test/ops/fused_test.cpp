@@ -197,7 +197,7 @@ TEST_CASE("flash attention against the tiled reference, with any number of threa
 
 TEST_CASE("products of every layout, which add or start afresh", "[ops][device]") {
   const auto [rows, depth, columns] = GENERATE(table<int64_t, int64_t, int64_t>(
-      {{1, 1, 16}, {7, 5, 48}, {103, 391, 80}, {50, 195, 784}, {9, 8, 43}}));
+      {{1, 1, 16}, {7, 5, 48}, {103, 391, 80}, {50, 195, 784}, {49, 2001, 32}, {9, 8, 43}}));
   const int before = at::get_num_threads();
   at::set_num_threads(GENERATE(1, 6));
   const auto matrix = [](const char* name, int64_t height, int64_t width, bool by_column) {

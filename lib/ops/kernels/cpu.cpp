@@ -29,6 +29,35 @@ __attribute__((flatten, noinline)) void run_head(HeadAttention<T>& attention, co
   attention.run(task / job.parts / job.heads, task / job.parts % job.heads, task % job.parts);
 }
 
+// For a small weight's gradient. Each thread sums over the tokens that its core has just worked on,
+// and only the results cross between cores.
+void multiply_by_depth(const Product& job, int64_t threads) {
+  const int64_t size = job.rows * job.columns;
+  const auto others = aligned_floats((threads - 1) * size);
+  at::parallel_for(0, threads, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const Span terms = split(job.depth, threads, i);
+      const Product part{job.rows,
+                         job.columns,
+                         terms.size(),
+                         job.left.from(0, terms.begin),
+                         job.right.from(terms.begin),
+                         i == 0 ? job.start : Matrix{},
+                         i == 0 ? job.out : Matrix{others.get() + (i - 1) * size, job.columns}};
+      TiledProduct(part).run({0, job.rows}, {0, job.columns});
+    }
+  });
+  at::parallel_for(0, job.rows, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      for (int64_t i = 1; i < threads; ++i) {
+        const Row<float> sum(job.out.at(row)),
+            term(others.get(), (i - 1) * size + row * job.columns);
+        for_columns(job.columns, [&](int64_t j, int64_t n) { sum.add(j, n, term.get(j, n)); });
+      }
+    }
+  });
+}
+
 }  // namespace
 
 void run(const Job& job, const Launch& launch) {
@@ -59,12 +88,16 @@ void attend(const Attention& job) {
 }
 
 void multiply(const Product& job) {
-  // A thread packs all that it needs of the right side, and reads the left one as it lies. So the
-  // grid of threads aims at rectangles that are a little taller than wide.
   const int64_t threads =
       std::clamp<int64_t>(job.rows * job.columns * job.depth >> 18, 1, at::get_num_threads());
+  if (threads > 1 && job.left.column != 1 &&
+      job.depth * (job.rows + job.columns) > 2 * threads * job.rows * job.columns) {
+    multiply_by_depth(job, threads);
+    return;
+  }
+  // The grid of threads whose rectangles read the least of the two sides.
   const auto cost = [&](int64_t across) {
-    return job.rows / (threads / across) + job.columns / across * 2;
+    return job.rows / (threads / across) + job.columns / across;
   };
   int64_t across = 1;
   for (int64_t count = 2; count <= threads; ++count) {
