@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 
 database=$1/tidy
 mkdir -p "$database"
-sed -E 's/ -Winvalid-pch.*cmake_pch\.hxx//; s/ -fno-inline-[a-z-]+| -fopenmp//g' \
+sed -E 's/ -Winvalid-pch.*cmake_pch\.hxx//; s/ -fno-inline-[a-z-]+| -fopenmp| -Wno-maybe-uninitialized//g' \
   "$1/compile_commands.json" >"$database/compile_commands.json"
 # conda's compiler searches its environment's headers unasked, so the commands do not name them.
 compiler=$(sed -n 's/^CMAKE_CXX_COMPILER:[A-Z]*=//p' "$1/CMakeCache.txt")

@@ -30,7 +30,9 @@ std::vector<LazyPiece> snapshot(const std::vector<Slice>& slices) {
       const auto copy =
           at::empty(values.sizes(), options).copy_(values.detach(), /*non_blocking=*/true);
       pieces.push_back(
-          {{name, copy.sizes().vec(), copy.scalar_type(), [copy] { return copy; }}, shape, offset});
+          {{name, copy.sizes().vec(), copy.scalar_type(), [copy] { return at::Tensor(copy); }},
+           shape,
+           offset});
       device = values.is_cpu() ? device : values.device();
     }
   }

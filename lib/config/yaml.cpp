@@ -67,9 +67,7 @@ class Flattener {
 void blank_slash_comments(std::string& text) {
   for (size_t at = 0; (at = text.find_first_of("\"/", at)) != std::string::npos; ++at) {
     if (text[at] == '"') {
-      while (++at < text.size() && text[at] != '"') {
-        at += text[at] == '\\' ? 1 : 0;
-      }
+      at = data::end_of_string(text, at);
     } else if (const bool block = text.compare(at, 2, "/*") == 0;
                block || text.compare(at, 2, "//") == 0) {
       const size_t end = std::min(text.find(block ? "*/" : "\n", at + 2), text.size());

@@ -143,7 +143,7 @@ struct Canvas {
   template <typename Tone>
   void retone(const Tone& tone) {
     const auto level = [&](size_t i) {
-      return std::clamp(static_cast<int>(values[i] * 255 + 0.5F), 0, 255);
+      return std::clamp(static_cast<int>(values[i] * 510 + 1) / 2, 0, 255);
     };
     for (int64_t channel = 0; bounded && channel < channels; ++channel) {
       std::array<double, 257> share{};

@@ -181,7 +181,8 @@ class ByteLevelBpe final : public Tokenizer {
   void read_model(const nlohmann::json& model) {
     for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
       const auto value = model.value(key, nlohmann::json());
-      require(value.is_null() || value == "" || value == 0, "its ", key, " is not supported");
+      require(value.is_null() || value.dump() == R"("")" || value == 0, "its ", key,
+              " is not supported");
     }
     std::unordered_map<std::string_view, char> bytes;
     for (size_t byte = 0; byte < byte_letters().size(); ++byte) {

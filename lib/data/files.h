@@ -2,6 +2,7 @@
 
 // Reading and writing files, with errors that name the file and the cause.
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -35,6 +36,15 @@ inline std::string read_file(const std::string& path) {
 }
 
 nlohmann::json parse_json(const std::string& path, std::string_view text);
+
+// The place of the quote that ends the JSON string which starts at `quote`, or the text's size.
+inline size_t end_of_string(std::string_view text, size_t quote) {
+  size_t at = quote + 1;
+  while (at < text.size() && text[at] != '"') {
+    at += text[at] == '\\' ? 2 : 1;
+  }
+  return std::min(at, text.size());
+}
 
 // What is in a folder, sorted, without hidden names such as .DS_Store and macOS's "._" twins.
 std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder);

@@ -40,9 +40,7 @@ std::string with_finite_numbers(std::string line) {
         line.replace(at, word.size(), word.size(), '1');
       }
     }
-    for (const bool quoted = line[at] == '"'; quoted && ++at < line.size() && line[at] != '"';) {
-      at += line[at] == '\\' ? 1 : 0;
-    }
+    at = line[at] == '"' ? end_of_string(line, at) : at;
   }
   return line;
 }

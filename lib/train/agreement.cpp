@@ -92,6 +92,7 @@ std::string differences(const std::vector<std::string>& texts) {
       holders[ranks[rank][name]].push_back(rank);
     }
     std::vector<std::string> values;
+    values.reserve(holders.size());
     for (const auto& [value, those] : holders) {
       values.push_back(concat(value.empty() ? "unset" : value, " on ", dist::name_ranks(those)));
     }

@@ -20,7 +20,8 @@ std::string saving_run(const Scratch& scratch) {
 // The number after the last `words` in the output, or 0.
 int64_t last_number_after(const std::string& output, const std::string& words) {
   const size_t at = output.rfind(words);
-  return at == std::string::npos ? 0 : std::atoll(output.c_str() + at + words.size());
+  return at == std::string::npos ? 0
+                                 : std::strtoll(output.c_str() + at + words.size(), nullptr, 10);
 }
 
 void wait_for_output(const Process& process, const std::string& text) {

@@ -1,12 +1,9 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
-#include <catch2/catch_test_macros.hpp>
-#include <catch2/matchers/catch_matchers_string.hpp>
 #include <string>
 #include <vector>
 
+#include "support/check.h"
 #include "vitpar/core/error.h"
 
 namespace vitpar::data::checks {

@@ -31,7 +31,7 @@ std::string concat(const Parts&... parts) {
 template <typename... Parts>
 void require(bool condition, const Parts&... message) {
   if (!condition) {
-    throw InputError(concat(message...));
+    throw InputError(vitpar::concat(message...));
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <c10/util/Exception.h>  // which the next one needs
 #include <torch/ordered_dict.h>
 
 #include <cstdint>
