@@ -17,6 +17,7 @@ from worker import mock_batch
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_flop_formula_agrees_with_pytorch_counter(case):
     small = "--num-layers 2 --hidden-size 48 --seq-length 16 --micro-batch-size 2"
+    small += " --img-h 32 --img-w 48"
     options = parse_options(case.kind, f"{COMMON_FLAGS} {case.flags} {small}".split())
     trainer = Trainer(options)
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:

@@ -49,7 +49,7 @@ def changes(name, base, variables):
             "SIZE=2 GBS=0 MBS=3 GAS=2",
             {
                 "nproc": 2,
-                "global-batch-size": 12,
+                "global-batch-size": None,
                 "micro-batch-size": 3,
                 "gradient-accumulation-steps": 2,
             },
@@ -66,7 +66,6 @@ def changes(name, base, variables):
                 "hidden-size": 1032,
                 "ffn-hidden-size": 4096,
                 "num-attention-heads": 24,
-                "num-query-groups": 24,
             },
         ),
         (

@@ -34,10 +34,10 @@ std::string place_under(const std::string& text) {
                 place.master);
 }
 
-const std::string kBatch =
+const std::string kScript =
     "SLURM_JOB_ID=7 SLURM_PROCID=0 SLURM_NTASKS=20 SLURM_JOB_NODELIST=n[08-09],m3 ";
 const std::string kStep =
-    kBatch +
+    kScript +
     "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=20 SLURM_PROCID=17 SLURM_LOCALID=1 SLURM_NODEID=2"
     " SLURM_STEP_TASKS_PER_NODE=8(x2),4 SLURM_STEP_NODELIST=n09,m3 ";
 const std::string kOpenMpi =
@@ -50,8 +50,8 @@ TEST_CASE("each launcher's variables give a place, and the innermost wins", "[tr
   const Scratch scratch;
   const std::string pbs =
       "PBS_NODEFILE=" + scratch.write("nodes", "x1.hsn\nx1.hsn\r\nx2.hsn\nx3.hsn").string();
-  CHECK(place_under(kBatch) == " 0/1 -1/-1 ");
-  CHECK(place_under(kBatch + "SLURM_STEP_ID=4294967290") == " 0/1 -1/-1 ");
+  CHECK(place_under(kScript) == " 0/1 -1/-1 ");
+  CHECK(place_under(kScript + "SLURM_STEP_ID=4294967290") == " 0/1 -1/-1 ");
   CHECK(place_under(kStep) == "srun 17/20 1/4 n09");
   CHECK(place_under(kStep + "SLURM_NODEID=1 MASTER_ADDR=head") == "srun 17/20 1/8 head");
   CHECK(place_under(kStep + "RANK=0 WORLD_SIZE=3") == "srun 17/20 1/4 n09");
@@ -93,7 +93,7 @@ TEST_CASE("two jobs of PALS share a machine with no master named", "[train]") {
 }
 
 TEST_CASE("a batch script without srun runs alone, and says so", "[train]") {
-  CHECK_THAT(output_of(kBatch +
+  CHECK_THAT(output_of(kScript +
                        "pretrain_gpt --preset gpt-tiny --mock-data --train-iters 1 --eval-iters 0"),
              ContainsSubstring("it runs alone") && ContainsSubstring("ranks: 1 "));
 }
