@@ -120,6 +120,7 @@ struct Checkpoint::State {
     const auto covered = at::zeros(slice.values.sizes(), at::kBool);
     for (const auto& piece : manifest.at("tensors").at(slice.name).at("pieces")) {
       std::vector<Span> common;
+      common.reserve(slice.shape.size());
       for (size_t dim = 0; dim < slice.shape.size(); ++dim) {
         common.push_back(intersect(
             Span{0, piece.at("shape").at(dim)}.shifted(piece.at("offset").at(dim)),
