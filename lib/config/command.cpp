@@ -111,7 +111,9 @@ Command parse(Program program, const std::vector<std::string>& args) {
   }
 
   std::vector<std::string> words = args;
-  if (program == Program::inspect && !words.empty() && !looks_like_flag(words.front())) {
+  const bool path_first =
+      program == Program::inspect && !words.empty() && !looks_like_flag(words.front());
+  if (path_first) {
     words.insert(words.begin(), "--data-path");
   }
   std::vector<std::string> problems;
@@ -124,6 +126,9 @@ Command parse(Program program, const std::vector<std::string>& args) {
       if (option.name == "config" || option.name == "neox-config" || option.name == "input") {
         values.insert(values.begin(), earlier.begin(), earlier.end());
       } else if (option.is_list() && !earlier.empty() && earlier != values) {
+        require(!path_first || option.name != "data-path", "--data-path would replace ",
+                args.front(), "; give one of them. A checkpoint's data is read from the path ",
+                "that its run was given; for data that moved, give the run's flags instead");
         settings.ignored.push_back(
             concat("--", option.name, " ", option.value(settings), " (replaced by a repeat)"));
       }

@@ -81,8 +81,9 @@ void apply_benchmark(Settings& settings) {
   if (settings.benchmark) {
     // A real run's file must not lead it to that run's outputs, or cut it short.
     for (const char* name :
-         {"save", "load", "save-interval", "extra-save-iters", "keep-last", "metrics-file",
-          "tensorboard-dir", "exit-interval", "exit-duration-in-mins"}) {
+         {"save", "load", "finetune", "pretrained-checkpoint", "skip-train", "predictions-file",
+          "save-interval", "extra-save-iters", "keep-last", "metrics-file", "tensorboard-dir",
+          "exit-interval", "exit-duration-in-mins"}) {
       settings.origins.emplace(name, Origin{Origin::preset});
     }
     fill_in(settings, layer_of("{mock-data: true, train-iters: 50, lr-warmup-iters: 50, "

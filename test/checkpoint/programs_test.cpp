@@ -131,6 +131,8 @@ TEST_CASE("vitpar generate continues what a model has learnt", "[checkpoint][dev
              ContainsSubstring("iteration   150, after 1800 samples"));
   CHECK_THAT(output_of("vitpar inspect " + folder + " --iteration 2"),
              ContainsSubstring("--- sample 23: "));
+  CHECK_THAT(error_of("vitpar inspect " + folder + " --iteration 2 --data-path moved.txt"),
+             ContainsSubstring("--data-path would replace " + folder));
 }
 
 TEST_CASE("a trained ViT is applied to each image of any folder once", "[checkpoint][device]") {

@@ -87,10 +87,12 @@ TEST_CASE("flags override files, which override a preset, in whatever form", "[c
   CHECK(test::gpt_settings(concat("--config ", a, " --config ", b)).lr == 0.5);
   const std::string run = scratch.write(
       "run.yaml",
-      "save: a\nload: a\nmetrics-file: m\ntensorboard-dir: t\nexit-interval: 2\nkeep-last: 1");
+      "save: a\nload: a\nmetrics-file: m\ntensorboard-dir: t\nexit-interval: 2\nkeep-last: 1\n"
+      "finetune: true\npretrained-checkpoint: p\nskip-train: true");
   const Settings timed = test::gpt_settings("--preset gpt-tiny --benchmark --config " + run);
   CHECK_FALSE((timed.save || timed.load || timed.metrics_file || timed.tensorboard_dir ||
-               timed.exit_interval));
+               timed.exit_interval || timed.finetune || timed.pretrained_checkpoint ||
+               timed.skip_train));
   CHECK(resolve(timed, 1).train_iters == 50);
   CHECK(
       resolve(
