@@ -9,7 +9,7 @@ struct Biased {
   at::Tensor value;
   at::Tensor bias;  // undefined if there is none left to add
 
-  at::Tensor sum() const { return bias.defined() ? value + bias : value; }
+  at::Tensor sum() const { return bias.defined() ? value.add(bias) : value; }
 };
 
 }  // namespace vitpar::ops
