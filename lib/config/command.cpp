@@ -111,10 +111,8 @@ Command parse(Program program, const std::vector<std::string>& args) {
   }
 
   std::vector<std::string> words = args;
-  const bool path_first =
-      program == Program::inspect && !words.empty() && !looks_like_flag(words.front());
-  if (path_first) {
-    words.insert(words.begin(), "--data-path");
+  if (program == Program::inspect && !words.empty() && !looks_like_flag(words.front())) {
+    words.insert(words.begin(), "--path");
   }
   std::vector<std::string> problems;
   for (const cxxopts::KeyValue& flag : read_flags(fold(words, settings, problems))) {
@@ -122,13 +120,9 @@ Command parse(Program program, const std::vector<std::string>& args) {
     collect_problem(problems, [&] {
       auto values = option.is_list() ? unfold(flag.value()) : std::vector{flag.value()};
       const auto earlier = option.words(settings);
-      // Dropping a file of settings or of input is never what a repeat means.
-      if (option.name == "config" || option.name == "neox-config" || option.name == "input") {
+      if (option.values.adds_up) {
         values.insert(values.begin(), earlier.begin(), earlier.end());
       } else if (option.is_list() && !earlier.empty() && earlier != values) {
-        require(!path_first || option.name != "data-path", "--data-path would replace ",
-                args.front(), "; give one of them. A checkpoint's data is read from the path ",
-                "that its run was given; for data that moved, give the run's flags instead");
         settings.ignored.push_back(
             concat("--", option.name, " ", option.value(settings), " (replaced by a repeat)"));
       }
@@ -139,9 +133,11 @@ Command parse(Program program, const std::vector<std::string>& args) {
   if (settings.list_presets) {
     return {Command::Action::print, settings, presets_text(program)};
   }
+  // A benchmark overrides the files, unless it is they that ask for it.
+  const Settings files = read_config(settings, problems);
   apply_benchmark(settings);
-  fill_in(settings, read_config(settings, problems));
-  apply_benchmark(settings);  // if a file asks for it
+  fill_in(settings, files);
+  apply_benchmark(settings);
   if (!settings.neox_config.empty()) {
     fill_in(settings, read_neox_config(settings, problems));
   }

@@ -1,9 +1,9 @@
 // The schema and the presets as text: --help, --list-presets and the tables of docs/options.md.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-
 #include <sys/ioctl.h>
 #include <unistd.h>
+
 #include "flags.h"
 #include "presets.h"
 #include "schema.h"
@@ -26,6 +26,10 @@ std::string replaced(std::string_view original, char from, std::string_view to) 
 std::string default_text(const Option& option) {
   const std::string value = option.is_switch() ? "" : option.value(Settings{});
   return value == "\n" ? "a newline" : value;
+}
+
+std::string meaning_of(const Option& option) {
+  return concat(option.help, option.values.adds_up ? " Repeats add up." : "");
 }
 
 // The flags that a family's presets share, in indented lines.
@@ -74,7 +78,7 @@ std::string markdown_row(const Option& option) {
   }
   const std::string program = fmt::format("{}", fmt::join(programs, ", "));
   return fmt::format("| `--{}` | {} | {} | {} | {} |\n", replaced(usage, '|', "\\|"), program,
-                     default_text(option), option.range(), option.help);
+                     default_text(option), option.range(), meaning_of(option));
 }
 
 }  // namespace
@@ -93,8 +97,7 @@ std::string help_text(Program program) {
     }
     const std::string initial = default_text(option);
     layout.add_options(topics.back())(
-        option.name,
-        std::string(option.help) + (initial.empty() ? "" : " Default: " + initial + "."),
+        option.name, meaning_of(option) + (initial.empty() ? "" : " Default: " + initial + "."),
         option.is_switch() ? cxxopts::value<bool>() : cxxopts::value<std::string>(),
         option.placeholder());
   }
@@ -102,7 +105,7 @@ std::string help_text(Program program) {
       "version", "Print the versions of vitpar and LibTorch, and exit.");
   return fmt::format(
       "{}\nLists are separated by spaces. --flag=false turns a switch off. The last repeat of a "
-      "flag wins.\n\nExample:\n  {} {}\n",
+      "flag wins, unless it says otherwise.\n\nExample:\n  {} {}\n",
       layout.help(topics), info.name, info.example);
 }
 

@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include <span>
 #include "schema.h"
 #include "vitpar/config/resolve.h"
 

@@ -25,6 +25,7 @@ struct Accepted {
   bool excludes_high = false;
   std::vector<std::string_view> choices;
   std::string_view placeholder;  // stands for free text in --help
+  bool adds_up = false;          // a repeat of the flag adds to the list, and does not replace it
 
   Accepted up_to(double limit) const {
     return {.low = low, .high = limit, .excludes_low = excludes_low};
@@ -48,6 +49,10 @@ inline Accepted one_of(std::vector<std::string_view> words) {
   return {.choices = std::move(words)};
 }
 inline Accepted text(std::string_view placeholder) { return {.placeholder = placeholder}; }
+// Dropping a file of settings or of input is never what a repeat means.
+inline Accepted sources(std::string_view placeholder) {
+  return {.placeholder = placeholder, .adds_up = true};
+}
 
 inline Accepted schedule_kinds() {
   Accepted kinds;

@@ -1,17 +1,102 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <filesystem>
 #include <iostream>
 
-#include <filesystem>
 #include "commands.h"
 #include "translate.h"
+#include "vitpar/train/input.h"
 
 namespace vitpar::train {
 namespace {
 
-void print_token_samples(const config::Settings& settings, const config::Resolved& resolved,
-                         Span samples) {
+using data::Split;
+
+void print_samples(const data::TokenData& tokens, Span samples) {
+  for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
+    const auto row = tokens.read(Split::train, sample, 1);
+    const std::span ids(row.const_data_ptr<int64_t>(), row.numel());
+    std::cout << data::printable(
+        fmt::format("--- sample {}: {}\n{}\n", sample, tokens.locate(Split::train, sample),
+                    tokens.tokenizer() ? tokens.tokenizer()->decode(ids)
+                                       : fmt::format("{}", fmt::join(ids, " "))));
+  }
+}
+
+void print_samples(const data::ImageData& images, Span samples) {
+  for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
+    const int64_t label = images.label(Split::train, sample);
+    std::cout << data::printable(
+        fmt::format("sample {}: {}, label {}{}\n", sample, images.locate(Split::train, sample),
+                    label, images.class_names().empty() ? "" : " " + images.class_names()[label]));
+  }
+}
+
+// A run's settings, with the place of its data and of their tables as they are given now.
+config::Settings relocated(const checkpoint::Info& info, const config::Settings& given) {
+  for (const auto& [name, origin] : given.origins) {
+    require(origin.kind != config::Origin::user || name == "path" || name == "iteration" ||
+                name == "data-path" || name == "train-data-path" || name == "data-cache-path",
+            "--", name, " cannot be given with a run's folder, whose checkpoint has the settings");
+  }
+  auto settings = config::settings_from(info.program, info.settings);
+  if (!given.data_path.empty() || !given.train_data_path.empty()) {
+    settings.data_path = given.data_path;
+    settings.train_data_path = given.train_data_path;
+  }
+  settings.data_cache_path = given.data_cache_path;
+  settings.valid_data_path.clear();
+  settings.test_data_path.clear();
+  settings.eval_iters = 0;
+  settings.sample_tokens = 0;
+  return settings;
+}
+
+void print_iteration_of_run(const checkpoint::Checkpoint& checkpoint,
+                            const config::Settings& given) {
+  const checkpoint::Info& info = checkpoint.info();
+  const std::string path = checkpoint.path();
+  require(info.optimizer.has_value(), path, " is not from a run");
+  Start start{relocated(info, given)};
+  config::Resolved& run = start.resolved = config::derive(start.settings, 1);
+  const int64_t iteration = *given.iteration, batch = run.global_batch_size;
+  require(iteration >= info.iteration || info.consumed_samples == info.iteration * batch,
+          "the global batch changed before ", path, "; name a checkpoint from before iteration ",
+          iteration, ", or one from after it with the same batch throughout");
+  const auto samples_until = [&](int64_t last) {
+    return info.consumed_samples + (last - info.iteration) * batch;
+  };
+  const int64_t end = start.settings.train_samples.value_or(samples_until(run.train_iters));
+  require(samples_until(iteration) <= end, "--iteration ", iteration, " is beyond the run's ",
+          info.iteration + (end - info.consumed_samples) / batch);
+  run.planned_samples = info.planned_samples;
+  run.train_samples = std::max(end, info.planned_samples);
+
+  const Input input = open_input(start);
+  require(input.info.data_fingerprint == info.data_fingerprint, "these data are not those that ",
+          path, " was trained on; say with --data-path where those are now");
+  const Span samples{samples_until(iteration - 1), samples_until(iteration)};
+  input.tokens ? print_samples(*input.tokens, samples) : print_samples(*input.images, samples);
+}
+
+// The flags need not describe a model.
+void print_iteration_of_flags(const config::Settings& settings) {
+  require(settings.global_batch_size.has_value(),
+          "--iteration needs the run's --global-batch-size");
+  const auto resolved = config::derive(settings, 1);
+  require(resolved.train_iters == 0 || settings.iteration <= resolved.train_iters, "--iteration ",
+          *settings.iteration, " is beyond the run's ", resolved.train_iters);
+  const int64_t batch = resolved.global_batch_size;
+  const Span samples = Span{-batch, 0}.shifted(*settings.iteration * batch);
+  if (settings.program == config::Program::vit) {
+    auto options = image_options(settings);
+    options.patch_size = 1;
+    options.mean = {0};
+    options.stddev = {1};
+    print_samples(data::ImageData(options), samples);
+    return;
+  }
   require(settings.seq_length && resolved.train_iters > 0,
           "the order of the samples depends on --seq-length and on --train-iters or "
           "--train-samples; give the run's");
@@ -20,88 +105,52 @@ void print_token_samples(const config::Settings& settings, const config::Resolve
   if (!options.tokenizer && !options.vocab_size) {
     options.vocab_size = INT64_MAX;
   }
-  const data::TokenData tokens(options);
-  for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
-    const auto row = tokens.read(data::Split::train, sample, 1);
-    const std::span ids(row.const_data_ptr<int64_t>(), row.numel());
-    std::cout << data::printable(
-        fmt::format("--- sample {}: {}\n{}\n", sample, tokens.locate(data::Split::train, sample),
-                    tokens.tokenizer() ? tokens.tokenizer()->decode(ids)
-                                       : fmt::format("{}", fmt::join(ids, " "))));
-  }
+  print_samples(data::TokenData(options), samples);
 }
 
-void print_image_samples(const config::Settings& settings, Span samples) {
-  auto options = image_options(settings);
-  options.patch_size = 1;
-  options.mean = {0};
-  options.stddev = {1};
-  const data::ImageData images(options);
-  for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
-    const int64_t label = images.label(data::Split::train, sample);
-    std::cout << data::printable(fmt::format(
-        "sample {}: {}, label {}{}\n", sample, images.locate(data::Split::train, sample), label,
-        images.class_names().empty() ? "" : " " + images.class_names()[label]));
+void verify_run(const checkpoint::Checkpoint& latest, const std::string& folder) {
+  std::cout << latest.verify();
+  if (const auto all = checkpoint::list_checkpoints(folder); all.size() > 1) {
+    std::cout << concat("earlier     ", all.size() - 1, ", from ", all[0].filename().string(),
+                        " on; name one to verify it\n");
   }
-}
-
-void inspect_checkpoint(const checkpoint::Checkpoint& checkpoint, const config::Settings& given) {
-  if (!given.iteration) {
-    const auto all = checkpoint::list_checkpoints(given.data_path[0]);
-    std::cout << checkpoint.verify()
-              << (all.size() > 1
-                      ? concat("earlier     ", all.size() - 1, ", from ",
-                               all[0].filename().string(), " on; name one to verify it\n")
-                      : "");
-    return;
-  }
-  const checkpoint::Info& info = checkpoint.info();
-  require(info.optimizer.has_value(), checkpoint.path().string(), " is not from a run");
-  const auto settings = config::settings_from(info.program, info.settings);
-  auto resolved = config::derive(settings, 1);
-  const int64_t batch = resolved.global_batch_size;
-  const Span samples =
-      Span{-batch, 0}.shifted(info.consumed_samples + (*given.iteration - info.iteration) * batch);
-  resolved.planned_samples = info.planned_samples;
-  resolved.train_samples = std::max(samples.end, resolved.train_samples);
-  info.program == config::Program::vit ? print_image_samples(settings, samples)
-                                       : print_token_samples(settings, resolved, samples);
 }
 
 }  // namespace
 
 void inspect_command(config::Settings settings) {
-  const auto& paths = settings.data_path;
+  const auto paths = settings.path.empty() ? settings.data_path : settings.path;
   require(!paths.empty() || (settings.iteration && !settings.train_data_path.empty()),
           "a path is missing; see vitpar inspect --help");
   std::error_code ignored;
   // Megatron-LM keeps a cache in a folder that is named as the prefix.
-  const bool images = !paths.empty() && std::filesystem::is_directory(paths[0], ignored) &&
-                      !std::filesystem::exists(paths[0] + ".idx", ignored);
-  if (const auto found = images ? checkpoint::find_checkpoint(paths[0]) : std::nullopt) {
-    inspect_checkpoint(checkpoint::Checkpoint(*found), settings);
-    return;
-  }
-  settings.program = images ? config::Program::vit : config::Program::gpt;
-  if (!settings.iteration) {
-    const auto tokenizer = open_tokenizer(settings);
-    for (const std::string& path : paths) {
-      auto options = image_options(settings);
-      options.folder = path;
-      std::cout << (images ? data::describe_images(options)
-                           : data::describe_tokens(path, tokenizer, settings.vocab_size));
+  const bool is_folder = !paths.empty() && std::filesystem::is_directory(paths[0], ignored) &&
+                         !std::filesystem::exists(paths[0] + ".idx", ignored);
+  if (const auto found = is_folder ? checkpoint::find_checkpoint(paths[0]) : std::nullopt) {
+    require(paths.size() == 1, paths[0], " is a run's folder; inspect it alone");
+    if (settings.path.empty()) {
+      settings.data_path.clear();
     }
+    const checkpoint::Checkpoint checkpoint(*found);
+    settings.iteration ? print_iteration_of_run(checkpoint, settings)
+                       : verify_run(checkpoint, paths[0]);
     return;
   }
-  require(settings.global_batch_size.has_value(),
-          "--iteration needs the run's --global-batch-size");
-  const auto resolved = config::derive(settings, 1);
-  require(resolved.train_iters == 0 || settings.iteration <= resolved.train_iters, "--iteration ",
-          *settings.iteration, " is beyond the run's ", resolved.train_iters);
-  const int64_t batch = resolved.global_batch_size;
-  const Span samples = Span{-batch, 0}.shifted(*settings.iteration * batch);
-  images ? print_image_samples(settings, samples)
-         : print_token_samples(settings, resolved, samples);
+  require(settings.data_path.empty() || settings.data_path == paths, "both ",
+          paths.empty() ? "" : paths[0], " and --data-path name the data; give one of them");
+  settings.data_path = paths;
+  settings.program = is_folder ? config::Program::vit : config::Program::gpt;
+  if (settings.iteration) {
+    print_iteration_of_flags(settings);
+    return;
+  }
+  const auto tokenizer = open_tokenizer(settings);
+  for (const std::string& path : paths) {
+    auto options = image_options(settings);
+    options.folder = path;
+    std::cout << (is_folder ? data::describe_images(options)
+                            : data::describe_tokens(path, tokenizer, settings.vocab_size));
+  }
 }
 
 }  // namespace vitpar::train

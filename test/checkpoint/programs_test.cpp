@@ -129,10 +129,41 @@ TEST_CASE("vitpar generate continues what a model has learnt", "[checkpoint][dev
   CHECK(output_of(line + " --temperature 100") != "same run same r\n");
   CHECK_THAT(output_of("vitpar inspect " + folder),
              ContainsSubstring("iteration   150, after 1800 samples"));
-  CHECK_THAT(output_of("vitpar inspect " + folder + " --iteration 2"),
-             ContainsSubstring("--- sample 23: "));
-  CHECK_THAT(error_of("vitpar inspect " + folder + " --iteration 2 --data-path moved.txt"),
-             ContainsSubstring("--data-path would replace " + folder));
+}
+
+TEST_CASE("vitpar inspect finds a run's samples from its folder, or says why not", "[checkpoint]") {
+  const Scratch scratch;
+  std::string text;
+  for (int i = 0; i < 500; ++i) {
+    text += concat(i, " ");
+  }
+  const std::string folder = scratch / "run", moved = scratch / "moved.txt";
+  const std::string flags = concat(
+      " --preset gpt-tiny --num-layers 1 --hidden-size 16 --seq-length 8 --train-samples 40 "
+      "--lr-warmup-samples 0 --lr-decay-samples 40 --global-batch-size 4 --eval-iters 0 "
+      "--data-path ",
+      scratch.write("a.txt", text).string());
+  const std::string train = concat("pretrain_gpt", flags, " --save ", folder, " --load ", folder);
+  output_of(train + " --exit-interval 3");
+  const auto samples = [&](int iteration) {
+    return concat("vitpar inspect ", folder, " --iteration ", iteration);
+  };
+  for (const int iteration : {1, 3, 10}) {
+    CHECK(output_of(samples(iteration)) ==
+          output_of(concat("vitpar inspect --iteration ", iteration, flags)));
+  }
+  CHECK_THAT(error_of(samples(11)), ContainsSubstring("--iteration 11 is beyond the run's 10"));
+  CHECK_THAT(error_of(samples(2) + " --seed 5"), ContainsSubstring("--seed cannot be given"));
+
+  output_of(train + " --global-batch-size 2 --exit-interval 5");
+  CHECK_THAT(output_of(samples(6)), ContainsSubstring("--- sample 16: "));
+  CHECK_THAT(error_of(samples(2)), ContainsSubstring("the global batch changed"));
+  CHECK_THAT(error_of(samples(18)), ContainsSubstring("beyond the run's 17"));
+
+  std::filesystem::rename(scratch / "a.txt", moved);
+  CHECK_THAT(output_of(samples(6) + " --data-path " + moved), ContainsSubstring("--- sample 17: "));
+  scratch.write("a.txt", "other " + text);
+  CHECK_THAT(error_of(samples(6)), ContainsSubstring("these data are not those that"));
 }
 
 TEST_CASE("a trained ViT is applied to each image of any folder once", "[checkpoint][device]") {

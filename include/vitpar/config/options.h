@@ -28,9 +28,9 @@ VITPAR_OPTION(distributed_timeout_minutes, double, 10, both, above(0).up_to(1000
               "How long a rank waits for the others before it fails.")
 
 VITPAR_TOPIC("Settings")
-VITPAR_OPTION(config, std::vector<std::string>, {}, both, text("FILE"),
+VITPAR_OPTION(config, std::vector<std::string>, {}, both, sources("FILE"),
               "YAML or JSON whose keys are these flags' names. Flags override it.")
-VITPAR_OPTION(neox_config, std::vector<std::string>, {}, gpt, text("FILE"),
+VITPAR_OPTION(neox_config, std::vector<std::string>, {}, gpt, sources("FILE"),
               "GPT-NeoX's files, with its defaults. --config and flags override them.")
 VITPAR_OPTION(preset, std::optional<std::string>, {}, both, text("NAME"),
               "Start from a named model and recipe, which files and flags override.")
@@ -377,7 +377,7 @@ VITPAR_OPTION(profile_file, std::string, "trace.json", both, text("FILE"),
               "Where the trace goes.")
 
 VITPAR_TOPIC("Preprocessing and conversion")
-VITPAR_OPTION(input, std::vector<std::string>, {}, preprocess | convert, text("PATH"),
+VITPAR_OPTION(input, std::vector<std::string>, {}, preprocess | convert, sources("PATH"),
               "To preprocess: JSON Lines, or texts that are one document each; gzipped or not. To "
               "convert: a folder. Required.")
 VITPAR_OPTION(output, std::optional<std::string>, {}, convert, text("DIR"),
@@ -414,9 +414,12 @@ VITPAR_OPTION(top_k, int64_t, 0, generate, at_least(0),
               "Draw among this many of the likeliest tokens; 0 for all.")
 
 VITPAR_TOPIC("Inspection")
+VITPAR_OPTION(path, std::vector<std::string>, {}, inspect, sources("PATH"),
+              "Token files, texts, image folders or one run's folder. As the first argument it "
+              "needs no flag. Default: --data-path.")
 VITPAR_OPTION(iteration, std::optional<int64_t>, {}, inspect, at_least(1),
-              "Print this iteration's samples. Give the run's flags for the data, the seed, the "
-              "batch and the length too; all its others are accepted.")
+              "Print this iteration's samples. Give the run's folder, with --data-path if its data "
+              "have moved, or else all of its flags.")
 
 VITPAR_TOPIC("Schedule")
 VITPAR_OPTION(kind, std::optional<std::string>, {}, schedule, schedule_kinds(),

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include <string_view>
 #include "vitpar/config/settings.h"
 #include "vitpar/schedule/generate.h"
 
