@@ -22,11 +22,6 @@ class Loop {
   Loop(const config::Settings& settings, const dist::World& world, const PretrainOptions& options)
       : options_(options), monitor_(settings, world), trainer_(settings, monitor_.world()) {
     const auto& resolved = trainer_.resolved();
-    if (settings.skip_train) {
-      last_ = iteration();
-    } else if (settings.exit_interval) {
-      last_ = std::min(last_, round_up(iteration() + 1, *settings.exit_interval));
-    }
     if (world.rank() > 0) {
       return;
     }
@@ -81,7 +76,7 @@ class Loop {
       note(results_->finish());
     }
 
-    const bool finished = settings_.skip_train || iteration() >= trainer_.resolved().train_iters;
+    const bool finished = iteration() >= last_;
     if (trainer_.saver() != nullptr) {
       trainer_.save();
     }
@@ -98,7 +93,7 @@ class Loop {
       }
     }
     if (!finished) {
-      note(concat("stopped after iteration ", iteration(), " of ", trainer_.resolved().train_iters,
+      note(concat("stopped after iteration ", iteration(), " of ", last_,
                   trainer_.saver() != nullptr ? "" : "; without --save, nothing is kept"));
     }
   }
@@ -162,14 +157,18 @@ class Loop {
     }
   }
 
-  // Returns whether the job has agreed to stop.
-  bool step() {
+  bool wants_to_stop_after_step() const {
     const std::chrono::duration<double, std::ratio<60>> minutes =
         std::chrono::steady_clock::now() - options_.started;
+    return (options_.wants_to_stop && options_.wants_to_stop()) ||
+           (settings_.exit_interval && (iteration() + 1) % *settings_.exit_interval == 0) ||
+           minutes.count() >= settings_.exit_duration_in_mins.value_or(INFINITY);
+  }
+
+  // Returns whether the job has agreed to stop.
+  bool step() {
     monitor_.before_step(iteration());
-    const auto record =
-        trainer_.step((options_.wants_to_stop && options_.wants_to_stop()) ||
-                      minutes.count() >= settings_.exit_duration_in_mins.value_or(INFINITY));
+    const auto record = trainer_.step(wants_to_stop_after_step());
     if (reporter_) {
       reporter_->step(record);
     }
@@ -187,8 +186,7 @@ class Loop {
       const double idle = simulate(plan.schedule(), plan.request().costs).idle_share;
       note(describe_pipeline(trainer_.resolved(), needs_, idle) + " from measured times");
     }
-    if (iteration() % settings_.eval_interval == 0 &&
-        iteration() < trainer_.resolved().train_iters) {
+    if (iteration() % settings_.eval_interval == 0 && iteration() < last_) {
       evaluate(Split::valid);
     }
     save_if_due();
@@ -251,7 +249,7 @@ class Loop {
   Trainer trainer_;
   const config::Settings& settings_ = trainer_.settings();
   Estimate needs_ = estimate(settings_, trainer_.resolved(), &trainer_.plan().schedule());
-  int64_t last_ = trainer_.resolved().train_iters;  // of this job
+  int64_t last_ = settings_.skip_train ? iteration() : trainer_.resolved().train_iters;
   // On rank 0 only.
   std::optional<Reporter> reporter_;
   std::optional<Results> results_;

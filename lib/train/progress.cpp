@@ -95,7 +95,7 @@ ProgressBar::ProgressBar(ReporterOptions options)
     : options_(std::move(options)), line_(*options_.out) {}
 
 void ProgressBar::update(const StepRecord& step) {
-  if (step.iteration >= options_.total_iterations) {
+  if (step.iteration >= options_.total_iterations || step.stop) {
     shown_.reset();
     line_.draw("");
     return;

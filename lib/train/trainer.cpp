@@ -1,12 +1,12 @@
 #include "vitpar/train/trainer.h"
 
 #include <ATen/ATen.h>
+#include <ATen/Parallel.h>
 
 #include <algorithm>
 #include <chrono>
-
-#include <ATen/Parallel.h>
 #include <deque>
+
 #include "agreement.h"
 #include "machine.h"
 #include "translate.h"
@@ -206,8 +206,9 @@ StepRecord Trainer::step(bool wants_to_stop) {
       .peak_memory_bytes = host_most[0].item<int64_t>(),
       .stop = host_most[1].item<int64_t>() != 0};
   record.replanned = plan_.after_step();
-  if (mesh_.pipeline().size() > 1 && (progress_.iteration % settings_.log_interval == 0 ||
-                                      progress_.iteration == resolved_.train_iters)) {
+  if (mesh_.pipeline().size() > 1 &&
+      (progress_.iteration % settings_.log_interval == 0 ||
+       progress_.iteration == resolved_.train_iters || record.stop)) {
     const auto idle = plan_.idle_share();
     record.idle_share = idle.measured;
     record.simulated_idle_share = idle.simulated;

@@ -1,13 +1,13 @@
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 #include <set>
 
-#include <fcntl.h>
-#include <sys/stat.h>
 #include "support/commands.h"
 
 namespace vitpar::test {
@@ -124,6 +124,8 @@ TEST_CASE("a GPT learns a text and samples from it", "[train][device]") {
 TEST_CASE("--exit-interval stops early, with no evaluation", "[train]") {
   Process process(gpt_command("--mock-data --exit-interval 3"));
   CHECK(losses_of(process).numel() == 3);
+  CHECK_THAT(process.output(), ContainsSubstring("iteration        3/") &&
+                                   !ContainsSubstring("iteration        3/       3"));
 }
 
 TEST_CASE("an error is printed once, with its exit status", "[train]") {

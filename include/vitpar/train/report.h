@@ -39,7 +39,7 @@ struct EvalRecord {
 };
 
 struct ReporterOptions {
-  int64_t total_iterations = 0;              // the iteration at which this run stops
+  int64_t total_iterations = 0;              // of the whole run, which may take several jobs
   std::optional<int64_t> resumed_iteration;  // rows of the metrics file up to this one stay
   bool branches_off = false;  // whether its later rows are another run's, and so kept in a copy
   int64_t global_batch_size = 0;
