@@ -41,6 +41,8 @@ bool Plan::after_step() {
     spent_[{passes[i].kind, passes[i].stage}] += timed ? seconds : 0;
   }
   elapsed_ += timings.back().end;
+  simulated_sum_ += simulated_idle_;
+  ++counted_steps_;
   if (++steps_ != window.end || !timed) {
     return false;
   }
@@ -53,7 +55,9 @@ IdleShare Plan::idle_share() {
   std::vector elapsed{std::exchange(elapsed_, 0)};
   reduce_numbers(mesh_.world(), busy, dist::Reduce::sum);
   reduce_numbers(mesh_.world(), elapsed, dist::Reduce::max);
-  return {elapsed[0] > 0 ? 1 - busy[0] / elapsed[0] : 0, simulated_idle_};
+  const auto steps = static_cast<double>(std::exchange(counted_steps_, 0));
+  return {elapsed[0] > 0 ? 1 - busy[0] / elapsed[0] : 0,
+          steps > 0 ? std::exchange(simulated_sum_, 0) / steps : simulated_idle_};
 }
 
 // The quickest of a few hops, in which each rank sends to the next.

@@ -414,9 +414,11 @@ TEST_CASE("all ranks replan once, alike, from the times of all", "[pipeline][dev
     schedule::Costs costs;
     pipeline::IdleShare idle;
   };
-  const auto outcomes = on_ranks(4, [](const dist::World& world) {
+  const schedule::Request first{.ranks = 2, .microbatches = 4};
+  const double estimated = simulate(generate(Kind::zb_v, first), first.costs).idle_share;
+  const auto outcomes = on_ranks(4, [&](const dist::World& world) {
     const dist::Mesh mesh(world, {.pipeline = 2});
-    pipeline::Plan plan(mesh, {Kind::zb_v, {.ranks = 2, .microbatches = 4}, {1, 3}});
+    pipeline::Plan plan(mesh, {Kind::zb_v, first, {1, 3}});
     const Chain chain(4, plan.executor().stages());
     Outcome outcome;
     for (int step = 0; step < 5; ++step) {
@@ -435,7 +437,9 @@ TEST_CASE("all ranks replan once, alike, from the times of all", "[pipeline][dev
     for (const auto& stage : costs.stages) {  // seconds, where the estimate was 1
       CHECK((stage.forward > 0 && stage.backward > 0 && stage.weight > 0 && stage.weight != 1));
     }
-    CHECK(idle.simulated == simulate(schedule, costs).idle_share);
+    // Three steps ran the first schedule, and two the second.
+    CHECK(std::abs(5 * idle.simulated - 3 * estimated - 2 * simulate(schedule, costs).idle_share) <
+          1e-12);
     CHECK((idle.measured > 0 && idle.measured < 1 && idle.measured == outcomes[0].idle.measured));
   }
 }

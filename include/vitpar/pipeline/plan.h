@@ -36,7 +36,7 @@ class Plan {
   // Notes the times of the executor's run. Returns whether it has now replanned.
   bool after_step();
 
-  // Over the steps since the last call.
+  // Over the steps since the last call, each under the schedule that it ran.
   IdleShare idle_share();
 
  private:
@@ -50,6 +50,9 @@ class Plan {
   int64_t steps_ = 0;
   std::map<std::pair<schedule::PassKind, int>, double>
       spent_;  // seconds in the timed steps, by stage
+  // Since `idle_share` was last called.
+  int64_t counted_steps_ = 0;
+  double simulated_sum_ = 0;
   double busy_ = 0;
   double elapsed_ = 0;
 };
