@@ -7,12 +7,16 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <iostream>
 #include <iterator>
 #include <sstream>
 
 #include "vitpar/config/command.h"
 #include "vitpar/dist/world.h"
+#include "vitpar/train/launcher.h"
 
 namespace vitpar::bench {
 
@@ -46,6 +50,31 @@ inline dist::World join_counted() {
   mallopt(M_TRIM_THRESHOLD, -1);
   at::set_num_threads(1);
   return dist::join({.device = at::kCPU});
+}
+
+// A benchmark's main function. With no arguments it starts this program again as a job of each
+// size in turn. There `measure` gets the world, and returns whether the figures are as they must
+// be.
+template <typename Measure>
+int run_on_ranks(int argc, std::string_view heading, std::initializer_list<int> sizes,
+                 const Measure& measure) try {
+  if (argc > 1) {
+    const auto world = join_counted();
+    const bool holds = measure(world);
+    std::fflush(stdout);
+    world.all().barrier();
+    return holds ? 0 : 1;
+  }
+  std::cout << heading << std::flush;
+  const std::string self = std::filesystem::read_symlink("/proc/self/exe");
+  int status = 0;
+  for (const int size : sizes) {
+    status = std::max(status, train::launch_local(size, {self, "rank"}));
+  }
+  return status;
+} catch (const std::exception& error) {
+  std::cerr << "error: " << error.what() << '\n';
+  return 1;
 }
 
 inline config::Settings gpt_settings(const std::string& flags) {

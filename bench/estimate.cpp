@@ -4,11 +4,8 @@
 #include "vitpar/train/estimate.h"
 
 #include <cstdio>
-#include <filesystem>
-#include <iostream>
 
 #include "counted_rank.h"
-#include "vitpar/train/launcher.h"
 #include "vitpar/train/trainer.h"
 
 namespace {
@@ -40,18 +37,7 @@ bool measure(const dist::World& world, const std::string& flags) {
   return std::abs(predicted / peak - 1) <= 0.1;
 }
 
-}  // namespace
-
-int main(int argc, char** /*argv*/) try {
-  if (argc == 1) {
-    return train::launch_local(4, {std::filesystem::read_symlink("/proc/self/exe"), "rank"});
-  }
-  const auto world = bench::join_counted();
-  if (world.rank() == 0) {
-    std::printf(
-        "| model | flags | estimate, MiB | measured | ratio |\n| --- | --- | ---: | ---: | ---: "
-        "|\n");
-  }
+bool measure_all(const dist::World& world) {
   bool close = true;
   for (const char* flags :
        {"--zero-stage 0", "--bf16", "--zero-stage 1", "--zero-stage 2", "--zero-stage 3 --bf16",
@@ -65,9 +51,14 @@ int main(int argc, char** /*argv*/) try {
         "--img-h 224 --ulysses-size 4"}) {
     close &= measure(world, flags);
   }
-  world.all().barrier();
-  return close ? 0 : 1;
-} catch (const std::exception& error) {
-  std::cerr << "error: " << error.what() << '\n';
-  return 1;
+  return close;
+}
+
+}  // namespace
+
+int main(int argc, char** /*argv*/) {
+  return bench::run_on_ranks(argc,
+                             "| model | flags | estimate, MiB | measured | ratio |\n"
+                             "| --- | --- | ---: | ---: | ---: |\n",
+                             {4}, measure_all);
 }

@@ -2,11 +2,8 @@
 // Run it with no arguments; it starts its own ranks, and fails if a rank is off by more than 10%.
 
 #include <cstdio>
-#include <filesystem>
-#include <iostream>
 
 #include "counted_rank.h"
-#include "vitpar/train/launcher.h"
 #include "vitpar/train/trainer.h"
 
 namespace {
@@ -45,18 +42,7 @@ bool measure(const dist::World& world, const std::string& schedule) {
   return least >= 0.9 && most <= 1.1;
 }
 
-}  // namespace
-
-int main(int argc, char** /*argv*/) try {
-  if (argc == 1) {
-    std::cout << "| ranks | schedule | fullest rank, MiB | simulated | ratio, over the ranks |\n"
-                 "| ---: | --- | ---: | ---: | ---: |\n"
-              << std::flush;
-    const std::string self = std::filesystem::read_symlink("/proc/self/exe");
-    const int status = train::launch_local(2, {self, "rank"});
-    return std::max(status, train::launch_local(4, {self, "rank"}));
-  }
-  const auto world = bench::join_counted();
+bool measure_all(const dist::World& world) {
   bool close = true;
   for (const auto kind : schedule::all_kinds) {
     close &= measure(world, std::string(name_of(kind)));
@@ -70,10 +56,15 @@ int main(int argc, char** /*argv*/) try {
     measure(world, "zb-v --recompute-granularity full");
     measure(world, "zb-h1 --recompute-granularity full");
   }
-  std::fflush(stdout);
-  world.all().barrier();
-  return close ? 0 : 1;
-} catch (const std::exception& error) {
-  std::cerr << "error: " << error.what() << '\n';
-  return 1;
+  return close;
+}
+
+}  // namespace
+
+int main(int argc, char** /*argv*/) {
+  return bench::run_on_ranks(
+      argc,
+      "| ranks | schedule | fullest rank, MiB | simulated | ratio, over the ranks |\n"
+      "| ---: | --- | ---: | ---: | ---: |\n",
+      {2, 4}, measure_all);
 }

@@ -4,13 +4,11 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <filesystem>
 #include <iostream>
 
 #include "counted_rank.h"
 #include "vitpar/nn/transformer.h"
 #include "vitpar/optim/gradients.h"
-#include "vitpar/train/launcher.h"
 
 namespace {
 
@@ -154,23 +152,16 @@ void measure_growth(const dist::World& world) {
   }
 }
 
-}  // namespace
-
-int main(int argc, char** argv) try {
-  if (argc == 1) {
-    const std::string self = std::filesystem::read_symlink("/proc/self/exe");
-    const int status = train::launch_local(2, {self, "speed"});
-    return status != 0 ? status : train::launch_local(4, {self, "memory"});
-  }
-  const auto world = bench::join_counted();
-  if (std::string_view(argv[1]) == "speed") {
+bool measure_all(const dist::World& world) {
+  if (world.size() == 2) {
     measure_speed(world);
   } else {
     measure_memory(world);
     measure_growth(world);
   }
-  return 0;
-} catch (const std::exception& error) {
-  std::cerr << "error: " << error.what() << '\n';
-  return 1;
+  return true;
 }
+
+}  // namespace
+
+int main(int argc, char** /*argv*/) { return bench::run_on_ranks(argc, "", {2, 4}, measure_all); }

@@ -3,11 +3,8 @@
 // no arguments; it starts its own ranks.
 
 #include <cstdio>
-#include <filesystem>
-#include <iostream>
 
 #include "counted_rank.h"
-#include "vitpar/train/launcher.h"
 #include "vitpar/train/trainer.h"
 
 namespace {
@@ -49,23 +46,19 @@ void measure(const dist::World& world, int thousands) {
   }
 }
 
-}  // namespace
-
-int main(int argc, char** /*argv*/) try {
-  if (argc == 1) {
-    return train::launch_local(2, {std::filesystem::read_symlink("/proc/self/exe"), "rank"});
-  }
-  const auto world = bench::join_counted();
-  if (world.rank() == 0) {
-    std::printf(
-        "| vocabulary | method | step, s | speed | idle | rank 0, MiB | rank 1, MiB | loss |\n"
-        "| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: |\n");
-  }
+bool measure_all(const dist::World& world) {
   for (const int thousands : {32, 64, 128, 256}) {
     measure(world, thousands);
   }
-  return 0;
-} catch (const std::exception& error) {
-  std::cerr << "error: " << error.what() << '\n';
-  return 1;
+  return true;
+}
+
+}  // namespace
+
+int main(int argc, char** /*argv*/) {
+  return bench::run_on_ranks(
+      argc,
+      "| vocabulary | method | step, s | speed | idle | rank 0, MiB | rank 1, MiB | loss |\n"
+      "| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: |\n",
+      {2}, measure_all);
 }

@@ -2,11 +2,8 @@
 // docs/zero.md. Run it with no arguments; it starts its own ranks, and fails beyond 10%.
 
 #include <cstdio>
-#include <filesystem>
-#include <iostream>
 
 #include "counted_rank.h"
-#include "vitpar/train/launcher.h"
 #include "vitpar/train/trainer.h"
 
 namespace {
@@ -54,18 +51,7 @@ bool measure(const dist::World& world, bool bf16, int stage, int shards) {
   return std::abs(held / formula - 1) <= 0.1 && (peak - buffers) / formula <= 1.1;
 }
 
-}  // namespace
-
-int main(int argc, char** /*argv*/) try {
-  if (argc == 1) {
-    return train::launch_local(kRanks, {std::filesystem::read_symlink("/proc/self/exe"), "rank"});
-  }
-  const auto world = bench::join_counted();
-  if (world.rank() == 0) {
-    std::printf(
-        "| type | stage | formula, MiB | between steps | ratio | peak | ratio, less two layers |\n"
-        "| --- | --- | ---: | ---: | ---: | ---: | ---: |\n");
-  }
+bool measure_all(const dist::World& world) {
   bool close = true;
   for (const bool bf16 : {false, true}) {
     for (int stage = 0; stage <= 3; ++stage) {
@@ -73,9 +59,15 @@ int main(int argc, char** /*argv*/) try {
     }
     close &= measure(world, bf16, 3, 2);
   }
-  world.all().barrier();
-  return close ? 0 : 1;
-} catch (const std::exception& error) {
-  std::cerr << "error: " << error.what() << '\n';
-  return 1;
+  return close;
+}
+
+}  // namespace
+
+int main(int argc, char** /*argv*/) {
+  return bench::run_on_ranks(
+      argc,
+      "| type | stage | formula, MiB | between steps | ratio | peak | ratio, less two layers |\n"
+      "| --- | --- | ---: | ---: | ---: | ---: | ---: |\n",
+      {kRanks}, measure_all);
 }
