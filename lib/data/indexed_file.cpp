@@ -1,11 +1,13 @@
-#include <bit>
-#include <cstring>
-#include <string_view>
+#include "indexed_file.h"
 
 #include <ATen/Parallel.h>
+
 #include <atomic>
+#include <bit>
+#include <cstring>
 #include <ranges>
-#include "indexed_file.h"
+#include <string_view>
+
 #include "token_file.h"
 #include "vitpar/core/error.h"
 

@@ -1,9 +1,9 @@
 #include <ATen/ops/from_blob.h>
 
 #include <charconv>
+#include <cstring>
 #include <map>
 
-#include <cstring>
 #include "files.h"
 #include "picture.h"
 #include "vitpar/core/error.h"

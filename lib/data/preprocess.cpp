@@ -1,8 +1,9 @@
 #include "vitpar/data/preprocess.h"
 
+#include <nlohmann/json.hpp>
+
 #include <deque>
 #include <list>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "files.h"

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <ATen/ATen.h>
-
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "backends.h"

@@ -8,6 +8,7 @@
 #include <set>
 #include <sstream>
 
+#include "graph.h"
 #include "vitpar/core/error.h"
 #include "vitpar/schedule/simulate.h"
 
@@ -15,7 +16,6 @@ namespace vitpar::schedule {
 namespace {
 
 struct Look {
-  char letter;
   char pytorch_letter;
   const char* name;
   std::array<const char*, 2> colors;  // for a rank's stages in turn; black text is legible on all
@@ -23,18 +23,19 @@ struct Look {
 
 // By PassKind.
 constexpr std::array kLooks{
-    Look{'F', 'F', "forward", {"#56b4e9", "#c2e4f7"}},
-    Look{'B', 'I', "input gradient", {"#e69f00", "#f7dca3"}},
-    Look{'W', 'W', "weight gradient", {"#2fbf96", "#b5e8d9"}},
-    Look{'B', 'B', "backward", {"#ee8866", "#f9d2c5"}},
-    Look{'E', 0, "embedding", {"#b9b9b9"}},
-    Look{'S', 0, "softmax", {"#cc79a7"}},
-    Look{'C', 0, "combine", {"#b39ddb"}},
-    Look{'T', 0, "table gradient", {"#f0e442"}},
-    Look{'G', 0, "embedding gradient", {"#9aa88f"}},
+    Look{'F', "forward", {"#56b4e9", "#c2e4f7"}},
+    Look{'I', "input gradient", {"#e69f00", "#f7dca3"}},
+    Look{'W', "weight gradient", {"#2fbf96", "#b5e8d9"}},
+    Look{'B', "backward", {"#ee8866", "#f9d2c5"}},
+    Look{0, "embedding", {"#b9b9b9"}},
+    Look{0, "softmax", {"#cc79a7"}},
+    Look{0, "combine", {"#b39ddb"}},
+    Look{0, "table gradient", {"#f0e442"}},
+    Look{0, "embedding gradient", {"#9aa88f"}},
 };
 
 const Look& look_of(PassKind kind) { return kLooks.at(static_cast<size_t>(kind)); }
+char letter_of(PassKind kind) { return *letters_of(kind); }
 
 struct Box {
   Pass pass;
@@ -80,7 +81,7 @@ std::string text_legend(const Picture& picture, size_t width) {
   std::vector<std::string> entries;
   entries.reserve(picture.kinds.size() + 2);
   for (const PassKind kind : picture.kinds) {
-    entries.push_back(concat(look_of(kind).letter, " ", look_of(kind).name));
+    entries.push_back(concat(letter_of(kind), " ", look_of(kind).name));
   }
   entries.emplace_back(". idle");
   if (picture.has_alternates) {
@@ -127,7 +128,7 @@ std::string to_text(const Schedule& schedule, const Costs& costs, int width) {
   std::vector<std::string> rows(schedule.ranks(), std::string(std::lround(columns), '.'));
   for (const Box& box : picture.boxes) {
     const char letter =
-        static_cast<char>(look_of(box.pass.kind).letter + (box.is_alternate ? 'a' - 'A' : 0));
+        static_cast<char>(letter_of(box.pass.kind) + (box.is_alternate ? 'a' - 'A' : 0));
     std::string cells = is_numbered ? letter + std::to_string(box.pass.microbatch) : "";
     cells.resize(column(box.time.end) - column(box.time.start), is_numbered ? '-' : letter);
     rows[box.rank].replace(column(box.time.start), cells.size(), cells);
@@ -180,7 +181,7 @@ std::string to_svg(const Schedule& schedule, const Costs& costs, std::string_vie
     x += 32 + kDigit * static_cast<double>(name.size());
   };
   for (const PassKind kind : picture.kinds) {
-    legend(look_of(kind).colors[0], concat(look_of(kind).letter, ": ", look_of(kind).name),
+    legend(look_of(kind).colors[0], concat(letter_of(kind), ": ", look_of(kind).name),
            is_vocabulary(kind) ? 1 : 0);
   }
   legend("#eee", "idle");

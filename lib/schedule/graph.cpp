@@ -11,6 +11,19 @@ namespace {
 
 constexpr int64_t kMostForwards = int64_t{1} << 26;
 
+Vocabulary vocabulary_of(const Schedule& schedule) {
+  if (!schedule.has(PassKind::softmax)) {
+    return Vocabulary::none;
+  }
+  return schedule.has(PassKind::table) && !schedule.has(PassKind::combine)
+             ? Vocabulary::two_barriers
+             : Vocabulary::one_barrier;
+}
+
+bool is_cost(double value) { return std::isfinite(value) && value >= 0; }
+
+}  // namespace
+
 const char* letters_of(PassKind kind) {
   switch (kind) {
     case PassKind::forward:
@@ -34,19 +47,6 @@ const char* letters_of(PassKind kind) {
   }
   return "an unknown pass";
 }
-
-Vocabulary vocabulary_of(const Schedule& schedule) {
-  if (!schedule.has(PassKind::softmax)) {
-    return Vocabulary::none;
-  }
-  return schedule.has(PassKind::table) && !schedule.has(PassKind::combine)
-             ? Vocabulary::two_barriers
-             : Vocabulary::one_barrier;
-}
-
-bool is_cost(double value) { return std::isfinite(value) && value >= 0; }
-
-}  // namespace
 
 std::string describe(const Pass& pass) {
   return concat(letters_of(pass.kind), is_vocabulary(pass.kind) ? " of rank " : " of stage ",

@@ -12,6 +12,8 @@
 
 namespace vitpar::schedule {
 
+const char* letters_of(PassKind kind);  // such as "F" or "B+W"
+
 // The backward passes that a schedule has.
 enum class Backward : uint8_t { none, full, split };
 

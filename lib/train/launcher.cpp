@@ -4,8 +4,8 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <unistd.h>
 #include <torch/csrc/distributed/c10d/FileStore.hpp>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>

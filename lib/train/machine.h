@@ -2,12 +2,12 @@
 
 // What the programs ask of, and set in, their process. Library classes set none of it.
 
+#include <csignal>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
-#include <csignal>
-#include <map>
 #include "vitpar/config/settings.h"
 #include "vitpar/dist/world.h"
 

@@ -1,8 +1,9 @@
 #include "metrics_file.h"
 
+#include <nlohmann/json.hpp>
+
 #include <array>
 #include <fstream>
-#include <nlohmann/json.hpp>
 
 #include "vitpar/core/error.h"
 

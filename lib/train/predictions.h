@@ -1,7 +1,8 @@
 #pragma once
 
-#include <fstream>
 #include <nlohmann/json.hpp>
+
+#include <fstream>
 
 #include "../data/files.h"
 #include "vitpar/train/trainer.h"

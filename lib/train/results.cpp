@@ -1,9 +1,9 @@
 #include "results.h"
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include <fstream>
-#include <nlohmann/json.hpp>
 
 #include "describe.h"
 #include "vitpar/dist/device.h"

@@ -1,11 +1,11 @@
 #include "trace.h"
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include <deque>
 #include <map>
 #include <mutex>
-#include <nlohmann/json.hpp>
 
 #include "vitpar/core/error.h"
 #include "vitpar/dist/device.h"

@@ -1,6 +1,7 @@
-#include <algorithm>
 #include <catch2/catch_approx.hpp>
 #include <catch2/generators/catch_generators.hpp>
+
+#include <algorithm>
 #include <numeric>
 
 #include "checks.h"

@@ -3,9 +3,9 @@
 #include <ATen/ATen.h>
 #include <png.h>
 
+#include <numeric>
 #include <string>
 
-#include <numeric>
 #include "vitpar/core/error.h"
 
 namespace vitpar::data::checks {

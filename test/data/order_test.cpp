@@ -1,8 +1,9 @@
 #include "vitpar/data/order.h"
 
-#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+
+#include <algorithm>
 #include <numeric>
 #include <set>
 #include <vector>

@@ -1,9 +1,8 @@
 #include "vitpar/data/preprocess.h"
 
-#include <zlib.h>
-
 #include <catch2/generators/catch_generators.hpp>
 #include <nlohmann/json.hpp>
+#include <zlib.h>
 
 #include "checks.h"
 #include "support/process.h"

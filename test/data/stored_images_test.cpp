@@ -1,6 +1,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include <set>
+
 #include "checks.h"
 #include "image_files.h"
 #include "support/scratch.h"

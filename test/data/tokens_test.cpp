@@ -1,14 +1,14 @@
 #include "vitpar/data/tokens.h"
 
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <catch2/generators/catch_generators.hpp>
+#include <future>
 #include <numeric>
 #include <set>
 
-#include <catch2/generators/catch_generators_range.hpp>
-#include <future>
 #include "checks.h"
 #include "support/scratch.h"
 #include "vitpar/core/random.h"

@@ -2,6 +2,7 @@
 #include "vitpar/ops/fused.h"
 
 #include <ATen/Parallel.h>
+
 #include "support/check.h"
 #include "vitpar/attention/kernel.h"
 #include "vitpar/ops/accumulate.h"

@@ -1,7 +1,7 @@
+#include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/nn/module.h>
 #include <torch/optim/adamw.h>
 #include <torch/optim/sgd.h>
-#include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "support/check.h"
 #include "vitpar/ops/linear.h"

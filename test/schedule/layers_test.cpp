@@ -1,7 +1,8 @@
 #include "vitpar/schedule/layers.h"
 
-#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
+
+#include <algorithm>
 #include <numeric>
 
 #include "vitpar/core/error.h"

@@ -3,6 +3,7 @@
 // Running the programs, and checking how they end.
 
 #include <thread>
+
 #include "support/check.h"
 #include "support/process.h"
 #include "support/run.h"

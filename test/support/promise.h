@@ -1,8 +1,8 @@
 #pragma once
 
 #include <string>
-
 #include <vector>
+
 #include "support/run.h"
 
 namespace vitpar::test {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-
 #include <optional>
+
 #include "vitpar/core/error.h"
 
 namespace vitpar::optim {

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <ATen/ops/full_like.h>
 #include <c10/core/DeviceGuard.h>
 
 #include <chrono>
 
-#include <ATen/ops/full_like.h>
 #include "vitpar/data/ahead.h"
 #include "vitpar/train/task.h"
 
