@@ -76,8 +76,11 @@ std::shared_ptr<const TokenFile> open_token_file(
 
 bool is_json_lines(const std::string& path, std::string_view text) {
   std::filesystem::path name = lower_case(path);
-  const auto extension = (name.extension() == ".gz" ? name.stem() : name).extension();
-  if (extension == ".jsonl" || extension == ".json" || extension == ".ndjson") {
+  name = name.extension() == ".gz" ? name.stem() : name;
+  const auto extension = name.extension();
+  // Editors and browsers add .txt to a name that they do not know.
+  const auto kind = extension == ".txt" ? name.stem().extension() : extension;
+  if (kind == ".jsonl" || kind == ".json" || kind == ".ndjson") {
     return true;
   }
   text.remove_prefix(std::min(text.find_first_not_of(" \t\n"), text.size()));

@@ -105,6 +105,7 @@ TEST_CASE("Files as people save them give the clean file's tokens", "[data]") {
   CHECK(clean.ends_with(std::string("o\0n\0e\0\0\0t\0\n\0w\0o\0 \0\xC3\0\xA9\0\0\0", 24)));
   CHECK(preprocessed("A.JSONL.GZ", gzipped(lines)) == clean);
   CHECK(preprocessed("part-00000", lines) == clean);
+  CHECK(preprocessed("a.jsonl.txt", lines) == clean);
   CHECK(preprocessed("a.json",
                      "\xEF\xBB\xBF{\"text\": \"one\"}\r\n\r\n  \r\n{\"text\": \"\"}\r\n{\"text\": "
                      "\"t\\nwo \\u00e9\"}") == clean);
