@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <filesystem>
 #include <sstream>
 
 #include "flags.h"
@@ -98,6 +99,24 @@ std::vector<cxxopts::KeyValue> read_flags(const std::vector<std::string>& folded
   }
 }
 
+// No shell sees a file's values, or the ~ of --flag=~/path. Saving would make folders of such
+// names.
+void require_expanded(const Option& option, const Settings& settings) {
+  for (const std::string& word : option.words(settings)) {
+    std::filesystem::path leading;
+    for (const std::string part : std::filesystem::path(word)) {
+      const bool is_for_shell =
+          (leading.empty() && part.starts_with('~')) || part.find('$') != std::string::npos;
+      std::error_code ignored;
+      leading /= part;
+      require(!is_for_shell || exists(leading, ignored),
+              Entry{.place = option.origin(settings).place}.at_place(
+                  concat("--", option.name, " ", word, ": there is no ", leading.string(),
+                         ", and vitpar expands neither ~ nor variables; spell the path out")));
+    }
+  }
+}
+
 }  // namespace
 
 Command parse(Program program, const std::vector<std::string>& args) {
@@ -143,6 +162,11 @@ Command parse(Program program, const std::vector<std::string>& args) {
   }
   if (const auto preset = settings.preset) {
     collect_problem(problems, [&] { apply_preset(*preset, settings); });
+  }
+  for (const Option& option : all_options()) {
+    if (option.is_path()) {
+      collect_problem(problems, [&] { require_expanded(option, settings); });
+    }
   }
   throw_if_any(problems);
   return {Command::Action::run, settings, ""};

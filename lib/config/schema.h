@@ -104,6 +104,10 @@ struct Option {
   bool is_switch() const;
   bool is_list() const;
   bool is_text() const;
+  bool is_path() const {
+    const std::string_view word = values.placeholder;
+    return word == "FILE" || word == "DIR" || word == "PATH" || word == "P";
+  }
   std::string placeholder() const;  // such as "N", "cls|mean" or "PATH..."
   std::string range() const;        // such as "at least 0 and below 1"; empty for any value
 

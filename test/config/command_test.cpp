@@ -56,6 +56,15 @@ TEST_CASE("text arrives unchanged", "[config]") {
         std::vector<std::string>{"my book.txt"});
 }
 
+TEST_CASE("a path that no shell has expanded is refused", "[config]") {
+  for (const char* path : {"~/runs", "$SCRATCH/run", "/tmp/run_${JOB}"}) {
+    CHECK_THROWS_WITH(parse(Program::gpt, {"--save", path}),
+                      ContainsSubstring("spell the path out"));
+  }
+  CHECK(parse(Program::gpt, {"--save", "runs/a~", "--sample-prompt", "~$x"}).settings.save ==
+        "runs/a~");
+}
+
 TEST_CASE("bad flags and values are refused by name", "[config]") {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"--lr 1e-4x", "--lr takes a number, not '1e-4x'"},
