@@ -56,6 +56,7 @@ def main() -> None:
     with wandb.init() as run:
         run.define_metric("*", step_metric="iteration")
         for row in follow(args.metrics, args.pid):
+            row.pop("run", None)
             split, iteration = row.pop("split"), row.pop("iteration")
             run.log({"iteration": iteration} | {f"{split}/{key}": row[key] for key in row})
 

@@ -69,6 +69,16 @@ void export_tokenizer(const std::filesystem::path& folder, const Info& info,
   if (eod) {
     config["bos_token_id"] = config["eos_token_id"] = *eod;
   }
+  auto imported = nlohmann::json::parse(info.special_tokens.empty() ? "{}" : info.special_tokens);
+  if (settings.eod_id) {  // the run taught it another end
+    for (const auto& [file, key] :
+         {std::pair{"config", "eos_token_id"}, {"tokenizer", "eos_token"}}) {
+      if (imported.contains(file)) {
+        imported[file].erase(key);
+      }
+    }
+  }
+  config.update(imported.value("config", nlohmann::json::object()));
   if (!info.tokenizer) {
     return;
   }
@@ -96,6 +106,7 @@ void export_tokenizer(const std::filesystem::path& folder, const Info& info,
   if (info.tokenizer->info().type == "Byte") {
     options.erase("eos_token");  // its name is an ordinary letter, which must stay one
   }
+  options.update(imported.value("tokenizer", nlohmann::json::object()));
   write_json(folder / "tokenizer_config.json", options);
 }
 
@@ -112,12 +123,21 @@ void export_image_settings(const std::filesystem::path& folder, const Info& info
       values.resize(settings.num_channels.value_or(1), values[0]);
       return values;
     };
-    write_json(
-        folder / "preprocessor_config.json",
-        {{"image_processor_type", "ViTImageProcessor"},
-         {"size", {{"height", settings.img_h.value_or(0)}, {"width", settings.img_w.value_or(0)}}},
-         {"image_mean", per_channel(settings.data_mean)},
-         {"image_std", per_channel(settings.data_std)}});
+    const nlohmann::json size{{"height", settings.img_h.value_or(0)},
+                              {"width", settings.img_w.value_or(0)}};
+    nlohmann::json processor{{"image_processor_type", "ViTImageProcessor"},
+                             {"size", size},
+                             {"image_mean", per_channel(settings.data_mean)},
+                             {"image_std", per_channel(settings.data_std)}};
+    // ViT's own processor squashes an image. BiT's crops it as training did, but only to a square.
+    if (settings.img_h == settings.img_w) {
+      processor.update({{"image_processor_type", "BitImageProcessor"},
+                        {"size", {{"shortest_edge", size["height"]}}},
+                        {"crop_size", size},
+                        {"resample", 2},  // bilinear
+                        {"do_convert_rgb", settings.num_channels == 3}});
+    }
+    write_json(folder / "preprocessor_config.json", processor);
   }
 }
 

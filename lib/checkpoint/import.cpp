@@ -57,6 +57,32 @@ std::string import_tokenizer(const std::filesystem::path& folder, Info& info) {
   return concat("; ", problem, ", so train it on token files");
 }
 
+// Training has no use for these, but the model would stop in the wrong place without them.
+nlohmann::json special_tokens_of(const std::filesystem::path& folder, const nlohmann::json& config,
+                                 int64_t vocabulary) {
+  auto kept = nlohmann::json::object();
+  const auto is_token = [&](const auto& id) { return id.is_number_unsigned() && id < vocabulary; };
+  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+    // One id, or a list.
+    if (const auto ids = config.value(key, nlohmann::json());
+        !ids.empty() && std::ranges::all_of(ids, is_token)) {
+      kept["config"][key] = ids;
+    }
+  }
+  for (const char* name : {"special_tokens_map.json", "tokenizer_config.json"}) {
+    const auto file = exists(folder / name) ? read_json(folder / name) : nlohmann::json();
+    for (const char* key : {"bos_token", "eos_token", "pad_token", "unk_token", "chat_template"}) {
+      if (file.contains(key) && !file[key].is_null()) {
+        kept["tokenizer"][key] = file[key].contains("content") ? file[key]["content"] : file[key];
+      }
+    }
+  }
+  if (const auto path = folder / "chat_template.jinja"; exists(path)) {
+    kept["tokenizer"]["chat_template"] = data::read_file(path);
+  }
+  return kept;
+}
+
 void import_image_settings(const std::filesystem::path& folder, const nlohmann::json& config,
                            config::Settings& settings, Info& info) {
   if (const auto path = folder / "preprocessor_config.json"; exists(path)) {
@@ -128,6 +154,8 @@ std::string import_model(const std::filesystem::path& input, const std::filesyst
     report = concat("imported ", family->name, " into ", output.string());
     if (family->program == config::Program::gpt) {
       report += import_tokenizer(input, info);
+      info.special_tokens =
+          special_tokens_of(input, config, settings.vocab_size.value_or(0)).dump();
     } else {
       if (const auto head = theirs.find(family->head + ".bias"); head != theirs.end()) {
         settings.num_classes = head->second.shape.at(0);

@@ -33,6 +33,7 @@ std::string with_checksum(std::string_view body) {
 nlohmann::json describe_info(const Info& info) {
   nlohmann::json json{{"format", kFormat},
                       {"program", info.program == config::Program::gpt ? "gpt" : "vit"},
+                      {"run", info.run},
                       {"iteration", info.iteration},
                       {"consumed_samples", info.consumed_samples},
                       {"updated_samples", info.updated_samples},
@@ -41,6 +42,9 @@ nlohmann::json describe_info(const Info& info) {
                       {"settings", info.settings},
                       {"data_fingerprint", info.data_fingerprint},
                       {"class_names", info.class_names}};
+  if (!info.special_tokens.empty()) {
+    json["special_tokens"] = info.special_tokens;
+  }
   if (info.optimizer) {
     json["optimizer"]["steps"] = info.optimizer->steps;
     if (info.optimizer->loss_scale) {
@@ -152,6 +156,7 @@ nlohmann::json read_manifest(const std::filesystem::path& folder) {
 
 Info read_info(const std::filesystem::path& folder, const nlohmann::json& manifest) {
   Info info{
+      .run = manifest.value("run", ""),
       .iteration = manifest.at("iteration"),
       .consumed_samples = manifest.at("consumed_samples"),
       .updated_samples = manifest.at("updated_samples"),
@@ -160,7 +165,8 @@ Info read_info(const std::filesystem::path& folder, const nlohmann::json& manife
       .program = manifest.at("program") == "gpt" ? config::Program::gpt : config::Program::vit,
       .settings = manifest.at("settings"),
       .data_fingerprint = manifest.at("data_fingerprint"),
-      .class_names = manifest.at("class_names")};
+      .class_names = manifest.at("class_names"),
+      .special_tokens = manifest.value("special_tokens", "")};
   if (const auto optimizer = manifest.find("optimizer"); optimizer != manifest.end()) {
     info.optimizer = {.steps = optimizer->at("steps")};
     if (optimizer->contains("loss_scale")) {

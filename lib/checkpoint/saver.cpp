@@ -112,6 +112,9 @@ struct Saver::State {
     all.erase(std::ranges::find(all, newest.filename(), &std::filesystem::path::filename),
               all.end());
     all.push_back(newest);
+    for (const int64_t spared : options.spared) {
+      std::erase_if(all, [&](const auto& path) { return path.filename() == folder_name(spared); });
+    }
     for (int64_t i = 0; i < std::ssize(all) - options.keep_last.value_or(INT32_MAX); ++i) {
       rename(all[i], staging / "pruned");
       remove_all(staging / "pruned");

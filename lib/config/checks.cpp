@@ -56,8 +56,9 @@ void required_options_are_set(Check& c) {
 
 void data_is_named(Check& c) {
   const Settings& s = c.settings;
+  const bool has_held_out = !s.valid_data_path.empty() || !s.test_data_path.empty();
   if (s.data_path.empty() && s.train_data_path.empty() && !s.mock_data && !s.shapes_data &&
-      !s.dry_run && !s.print_config) {
+      !(s.skip_train && has_held_out) && !s.dry_run && !s.print_config) {
     c.fail("there is no data; give {} or --mock-data",
            c.is_gpt() ? "--data-path FILE" : "--data-path FOLDER, --shapes-data");
   }
@@ -65,7 +66,8 @@ void data_is_named(Check& c) {
 
 void split_paths_include_training(Check& c) {
   for (const std::string_view name : {"valid-data-path", "test-data-path"}) {
-    if (c.is_set(name) && !c.is_set("train-data-path")) {
+    const bool stands_alone = c.settings.skip_train && !c.is_set("data-path");
+    if (c.is_set(name) && !c.is_set("train-data-path") && !stands_alone) {
       c.fail("--{} needs --train-data-path, in place of --data-path", name);
     }
   }
@@ -199,8 +201,8 @@ void eod_is_in_vocabulary(Check& c) {
 
 void split_is_readable(Check& c) {
   collect_problem(c.problems, [&] {
-    require(data::SplitWeights(c.settings.split).has(data::Split::train), c.flag("split"),
-            " leaves nothing to train on; make the first weight positive");
+    require(data::SplitWeights(c.settings.split).has(data::Split::train) || c.settings.skip_train,
+            c.flag("split"), " leaves nothing to train on; make the first weight positive");
   });
 }
 

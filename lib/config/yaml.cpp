@@ -83,6 +83,13 @@ std::string as_yaml(const Option& option, const std::string& word) {
   return option.is_text() ? (out << YAML::DoubleQuoted << word).c_str() : word;
 }
 
+// A checkpoint's copy of the tokenizer may be pruned, and the next job finds the latest's.
+bool is_stated(const Settings& settings, const Option& option) {
+  const Origin::Kind kind = option.origin(settings).kind;
+  return is_given(settings, option.name) && kind != Origin::derived &&
+         !(kind == Origin::checkpoint && option.name.starts_with("tokenizer-"));
+}
+
 }  // namespace
 
 std::vector<Entry> parse_entries(const std::string& text, const std::string& path) {
@@ -130,11 +137,8 @@ std::string to_yaml(const Settings& settings) {
       word = as_yaml(option, word);
     }
     const std::string value = fmt::format("{}", fmt::join(words, ", "));
-    text += fmt::format(
-        "{}{}: {}\n",
-        is_given(settings, option.name) && option.origin(settings).kind != Origin::derived ? ""
-                                                                                           : "# ",
-        option.name, option.is_list() ? "[" + value + "]" : value);
+    text += fmt::format("{}{}: {}\n", is_stated(settings, option) ? "" : "# ", option.name,
+                        option.is_list() ? "[" + value + "]" : value);
   }
   return text;
 }

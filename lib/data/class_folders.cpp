@@ -77,6 +77,9 @@ class ClassFolders final : public ImageSet {
         return;
       }
     }
+    if (options.known_classes) {
+      renumber(*options.known_classes);
+    }
     find_geometry();
   }
 
@@ -131,6 +134,23 @@ class ClassFolders final : public ImageSet {
     require(!samples.empty(), folder.native(), " has no class folder with images");
     info_.classes = std::ssize(names);
     info_.sizes[place] = std::ssize(samples);
+  }
+
+  void renumber(const std::vector<std::string>& classes) {
+    std::vector<int64_t> numbers;
+    for (const std::string& name : info_.class_names) {
+      numbers.push_back(std::ranges::find(classes, name) - classes.begin());
+      if (numbers.back() == std::ssize(classes)) {
+        return;
+      }
+    }
+    for (auto& samples : samples_) {
+      for (Sample& sample : samples) {
+        sample.label = numbers[sample.label];
+      }
+    }
+    info_.class_names = classes;
+    info_.classes = std::ssize(classes);
   }
 
   void add_files(std::vector<Sample>& samples, const std::filesystem::path& folder, int64_t label,

@@ -35,14 +35,15 @@ PixelMoments measure_pixels(const ImageSet& set) {
   constexpr int64_t kImages = 2048;
   constexpr int64_t kValuesPerImage = 4096;
   const int64_t channels = set.info().channels;
-  const int64_t images = std::min(set.info().sizes[0], kImages);
-  const SampleOrder image_order(set.info().sizes[0], 0, Split::train);
+  const Split split = set.info().sizes[0] > 0 ? Split::train : Split::valid;
+  const int64_t size = set.info().sizes[index_of(split)], images = std::min(size, kImages);
+  const SampleOrder image_order(size, 0, Split::train);
   // Means of each image and channel, so that the threads do not change the sums.
   std::vector<double> means(images * channels);
   std::vector<double> squares(images * channels);
   at::parallel_for(0, images, 16, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      const Picture picture = set.open(Split::train, image_order(i));
+      const Picture picture = set.open(split, image_order(i));
       const SampleOrder row_order(picture.rows(), 0, Split::train);
       const int64_t rows =
           std::min(picture.rows(), ceil_div(kValuesPerImage, picture.row_values()));
@@ -50,7 +51,7 @@ PixelMoments measure_pixels(const ImageSet& set) {
       std::vector<float> values(picture.row_values());
       for (int64_t row = 0; row < rows; ++row) {
         picture.read(row_order(i * rows + row), 0, picture.extent[2], values.data());
-        require_finite(values, set, Split::train, image_order(i));
+        require_finite(values, set, split, image_order(i));
         for (int64_t j = 0; j < std::ssize(values); ++j) {
           means[i * channels + j % channels] += weight * values[j];
           squares[i * channels + j % channels] += weight * values[j] * values[j];

@@ -119,6 +119,22 @@ std::vector<double> per_channel(std::string_view flag, const std::vector<double>
   return given.size() == 1 ? std::vector<double>(otherwise.size(), given[0]) : given;
 }
 
+// Arrays keep their own values, which may be in another unit than the model has seen.
+void require_same_scale(const ImageSet& set, const std::vector<double>& mean,
+                        const std::vector<double>& stddev) {
+  constexpr double kFarOff = 10;
+  const PixelMoments own = measure_pixels(set);
+  for (size_t i = 0; i < mean.size(); ++i) {
+    const bool is_constant = own.stddev[i] == 1;
+    require(std::abs(own.mean[i] - mean[i]) < kFarOff * stddev[i] &&
+                (is_constant || std::abs(std::log(own.stddev[i] / stddev[i])) < std::log(kFarOff)),
+            "the model knows values of mean ", mean[i], " and deviation ", stddev[i],
+            ", but those of ", set.info().name, " have ", own.mean[i], " and ", own.stddev[i],
+            "; give --data-mean and --data-std on their scale, such as --data-mean ",
+            c10::Join(" ", own.mean), " --data-std ", c10::Join(" ", own.stddev));
+  }
+}
+
 // Where a run of neighbouring pixels starts.
 struct PixelRun {
   int64_t row = 0;
@@ -166,6 +182,9 @@ ImageData::ImageData(const ImageOptions& options)
   mean_ = per_channel("--data-mean", options.mean, moments.mean, set_->info().bounded);
   stddev_ = per_channel("--data-std", options.stddev, moments.stddev, set_->info().bounded);
   require(std::ranges::min(stddev_) > 0, "--data-std must be positive");
+  if (options.checks_scale && !options.mock && !set_->info().bounded) {
+    require_same_scale(*set_, mean_, stddev_);
+  }
 }
 
 int64_t ImageData::size(Split split) const { return set_->info().sizes[index_of(split)]; }

@@ -38,6 +38,9 @@ void open_images(const Start& start, at::Device device, Input& input) {
   if (start.settings.skip_train && start.checkpoint) {
     options.known_classes = start.checkpoint->info().class_names;
   }
+  const auto origin = start.settings.origins.find("data-std");
+  options.checks_scale = !start.resumes && origin != start.settings.origins.end() &&
+                         origin->second.kind == config::Origin::checkpoint;
   const data::ImageData& images = input.images.emplace(options);
   const auto& extent = images.geometry().extent;
   config::Settings& s = input.settings;
@@ -61,6 +64,16 @@ Input open_input(const Start& start, at::Device device) {
   } else {
     open_images(start, device, input);
   }
+  const config::Settings& s = start.settings;
+  const auto has = [&](data::Split split) {
+    return (input.tokens ? input.tokens->epoch_size(split) : input.images->size(split)) > 0;
+  };
+  require(!s.skip_train || s.eval_iters == 0 || s.sample_tokens > 0 || has(data::Split::valid) ||
+              has(data::Split::test),
+          "--skip-train has nothing to evaluate: ",
+          input.tokens
+              ? "name a held-out file with --valid-data-path, or give --split a second share"
+              : "the data have no part named valid, val or test");
   input.info.program = start.settings.program;
   input.info.settings = config::values_of(input.settings);
   return input;

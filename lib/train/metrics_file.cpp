@@ -14,6 +14,13 @@ namespace {
 // that JSON lacks.
 using MetricsRow = nlohmann::ordered_json;
 
+std::string line_of(MetricsRow row, const std::string& run) {
+  if (!run.empty()) {
+    row["run"] = run;
+  }
+  return row.dump() + "\n";
+}
+
 bool starts_with_metrics_row(const std::filesystem::path& path) {
   std::array<char, 4096> line{};  // some other file may be one huge line
   std::ifstream(path).getline(line.data(), line.size());
@@ -21,37 +28,55 @@ bool starts_with_metrics_row(const std::filesystem::path& path) {
   return row.contains("split") && row.contains("iteration") && row.contains("loss");
 }
 
-// Of the rows up to an iteration. A job that was killed may have left half a row.
-uintmax_t bytes_up_to(const std::filesystem::path& path, int64_t iteration) {
-  uintmax_t bytes = 0;
-  std::ifstream file(path);
-  for (std::string line; std::getline(file, line) && !file.eof(); bytes += line.size() + 1) {
+// What a file holds for a run that resumes.
+struct History {
+  uintmax_t bytes = 0;          // of the rows up to its checkpoint; 0 if those are another run's
+  bool has_other_rows = false;  // beyond those bytes
+};
+
+// A job that was killed may have left half a row.
+History history_in(const ReporterOptions& options) {
+  History history;
+  bool is_past = false, is_ancestor = true;
+  std::ifstream file(options.metrics_file);
+  for (std::string line; std::getline(file, line) && !file.eof();) {
     const auto row = MetricsRow::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (row.contains("iteration") && row["iteration"] > iteration) {
-      break;
+    const MetricsRow run = row.contains("run") ? row["run"] : "";
+    is_past |= !options.only_adds && row.contains("iteration") &&
+               row["iteration"] > options.resumed_iteration.value_or(0);
+    if (is_past) {
+      history.has_other_rows |= run != options.run;
+      continue;
+    }
+    history.bytes += line.size() + 1;
+    if (row.contains("grad_norm")) {
+      is_ancestor = run == options.run || run == options.resumed_run;
     }
   }
-  return bytes;
+  return is_ancestor || options.only_adds ? history : History{0, true};
 }
 
 }  // namespace
 
-MetricsFile::MetricsFile(const std::filesystem::path& path,
-                         std::optional<int64_t> resumed_iteration, bool branches_off)
-    : file_("--metrics-file", path, [&] {
-        require(starts_with_metrics_row(path), "--metrics-file ", path.string(),
-                " exists and is not a metrics file; choose another name");
-        const uintmax_t kept = resumed_iteration ? bytes_up_to(path, *resumed_iteration) : 0;
-        if (!resumed_iteration || (branches_off && kept < file_size(path))) {
-          earlier_run_ = move_to_numbered_name(path);
-        }
-        if (resumed_iteration) {
-          if (!earlier_run_.empty()) {
-            copy_file(earlier_run_, path);
-          }
-          resize_file(path, kept);
-        }
-      }) {}
+MetricsFile::MetricsFile(const ReporterOptions& options)
+    : run_(options.run),
+      file_("--metrics-file", options.metrics_file, [&] { make_room(options); }) {}
+
+void MetricsFile::make_room(const ReporterOptions& options) {
+  const std::filesystem::path& path = options.metrics_file;
+  require(starts_with_metrics_row(path), "--metrics-file ", path.string(),
+          " exists and is not a metrics file; choose another name");
+  const History history =
+      options.resumed_iteration || options.only_adds ? history_in(options) : History{0, true};
+  if (history.has_other_rows) {
+    earlier_run_ = move_to_numbered_name(path);
+    if (history.bytes == 0) {
+      return;
+    }
+    copy_file(earlier_run_, path);
+  }
+  resize_file(path, history.bytes);
+}
 
 void MetricsFile::write(const StepRecord& record) {
   MetricsRow row{
@@ -74,7 +99,7 @@ void MetricsFile::write(const StepRecord& record) {
     row["idle_share"] = *record.idle_share;
     row["simulated_idle_share"] = *record.simulated_idle_share;
   }
-  file_.write(row.dump() + "\n");
+  file_.write(line_of(row, run_));
 }
 
 void MetricsFile::write(const EvalRecord& record) {
@@ -82,7 +107,7 @@ void MetricsFile::write(const EvalRecord& record) {
   if (record.accuracy) {
     row["accuracy"] = *record.accuracy;
   }
-  file_.write(row.dump() + "\n");
+  file_.write(line_of(row, run_));
 }
 
 }  // namespace vitpar::train

@@ -8,10 +8,9 @@ namespace vitpar::train {
 // JSON Lines: a row for each update and evaluation, flushed as it is written.
 class MetricsFile {
  public:
-  // Never overwrites: an earlier run's rows are moved aside, and any other file is refused.
-  // A run that resumes keeps its own rows up to that iteration.
-  MetricsFile(const std::filesystem::path& path, std::optional<int64_t> resumed_iteration,
-              bool branches_off);
+  // Never overwrites: another run's rows are moved aside, and any other file is refused. A run
+  // that resumes drops only rows of its own, which it is about to make again.
+  explicit MetricsFile(const ReporterOptions& options);
 
   // Where the earlier run's rows are now; empty if there were none.
   const std::filesystem::path& earlier_run() const { return earlier_run_; }
@@ -20,6 +19,9 @@ class MetricsFile {
   void write(const EvalRecord& record);
 
  private:
+  void make_room(const ReporterOptions& options);
+
+  std::string run_;
   std::filesystem::path earlier_run_;
   LogFile file_;
 };

@@ -27,6 +27,9 @@ void generate_command(const config::Settings& settings) {
   const checkpoint::Info& info = checkpoint.info();
   require(info.program == config::Program::gpt && info.settings.contains("num-layers"),
           checkpoint.path().string(), " does not hold a GPT");
+  require(settings.tokenizer_type ||
+              !(settings.vocab_file || settings.merge_file || settings.tokenizer_model),
+          "a tokenizer's files need a --tokenizer-type; leave them out to use the checkpoint's");
   const auto tokenizer = settings.tokenizer_type ? open_tokenizer(settings) : info.tokenizer;
   require(tokenizer != nullptr, checkpoint.path().string(),
           " has no tokenizer; name the one of its data with --tokenizer-type");

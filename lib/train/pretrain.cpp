@@ -33,8 +33,10 @@ class Loop {
     }
     reporter_.emplace(ReporterOptions{
         .total_iterations = last_,
-        .resumed_iteration = rows_to_keep(),
-        .branches_off = !settings.save || !checkpoint::find_checkpoint(*settings.save),
+        .run = trainer_.progress().run,
+        .resumed_iteration = trainer_.start().resumes ? std::optional(iteration()) : std::nullopt,
+        .resumed_run = trainer_.start().progress.run,
+        .only_adds = settings.skip_train,
         .global_batch_size = resolved.global_batch_size,
         .log_interval = settings.log_interval,
         .log_throughput = settings.log_throughput,
@@ -104,14 +106,6 @@ class Loop {
     return std::filesystem::path(settings_.save.value_or("")) / "finished";
   }
 
-  // An evaluation adds to a run's files, and drops nothing.
-  std::optional<int64_t> rows_to_keep() const {
-    if (settings_.skip_train) {
-      return INT32_MAX;
-    }
-    return trainer_.start().resumes ? std::optional(iteration()) : std::nullopt;
-  }
-
   void note(const std::string& text) {
     if (reporter_ && !text.empty()) {
       reporter_->note(text);
@@ -138,6 +132,10 @@ class Loop {
       note(describe_pipeline(resolved, needs_, needs_.idle_share) + " from FLOPs");
     }
     if (settings_.skip_train) {
+      const auto& classes = trainer_.progress().class_names;
+      if (!classes.empty() && classes != trainer_.start().checkpoint->info().class_names) {
+        note("the model's classes have other names, so the folders stand for them in their order");
+      }
       return;
     }
     note(fmt::format("{:.3g} FLOPs per iteration, and about {} of tensors per rank", needs_.flops,

@@ -27,11 +27,11 @@ Reporter::Reporter(const ReporterOptions& options) : state_(std::make_unique<Sta
     state_->bar.emplace(options);
   }
   if (!options.tensorboard_dir.empty()) {
-    state_->events.emplace(options.tensorboard_dir, options.resumed_iteration.value_or(0));
+    state_->events.emplace(options.tensorboard_dir,
+                           options.only_adds ? INT32_MAX : options.resumed_iteration.value_or(0));
   }
   if (!options.metrics_file.empty()) {
-    const MetricsFile& metrics = state_->metrics.emplace(
-        options.metrics_file, options.resumed_iteration, options.branches_off);
+    const MetricsFile& metrics = state_->metrics.emplace(options);
     if (!metrics.earlier_run().empty()) {
       note("an earlier run's metrics are kept in " + metrics.earlier_run().string());
     }

@@ -31,9 +31,23 @@ const std::vector<std::string> kRecipe{"global-batch-size",
                                        "reset-attention-mask",
                                        "reset-position-ids"};
 
+// An evaluation may change these, with a note.
+const std::vector<std::string> kJudging{"eod-mask-loss", "reset-attention-mask",
+                                        "reset-position-ids"};
+
+const std::vector<std::string> kPrecisions{"bf16", "fp16", "fp64"};
+
+const std::vector<std::string> kSources{"data-path",      "train-data-path", "valid-data-path",
+                                        "test-data-path", "mock-data",       "shapes-data"};
+
 std::vector<Kept> kept_options(const config::Settings& stored, const config::Settings& own,
                                bool resumes) {
   const bool has_table = stored.position_embedding_type == "learned_absolute";
+  const auto is_given = [&](const std::string& name) { return config::is_given(own, name); };
+  const bool takes_data = own.skip_train && std::ranges::none_of(kSources, is_given);
+  // Another split would judge the model on what it was trained on.
+  const bool takes_split =
+      own.skip_train && !stored.data_path.empty() && (takes_data || !own.data_path.empty());
   return {{{"num-layers",
             "hidden-size",
             "ffn-hidden-size",
@@ -67,6 +81,10 @@ std::vector<Kept> kept_options(const config::Settings& stored, const config::Set
            Kept::never,
            resumes && (!config::is_given(own, "hidden-dropout") ||
                        own.hidden_dropout == stored.hidden_dropout)},
+          {kJudging, Kept::never, own.skip_train},
+          {kSources, Kept::never, takes_data},
+          {{"split"}, Kept::never, takes_split},
+          {{"seed"}, Kept::never, own.skip_train},
           {{"eod-id"}, Kept::never},
           {{"tokenizer-type"}, Kept::never},
           {{"tokenizer-model"}, Kept::never, !own.tokenizer_type}};
@@ -154,6 +172,17 @@ void open_checkpoint(Start& start) {
   }
 }
 
+void note_changes(Start& start, const std::vector<std::string>& names) {
+  auto ours = config::values_of(config::pinned(start.settings, start.resolved));
+  auto theirs = start.checkpoint->info().settings;
+  for (const std::string& name : names) {
+    if (!ours[name].empty() && !theirs[name].empty() && ours[name] != theirs[name]) {
+      start.resolved.notes.push_back(
+          concat("--", name, " was ", theirs[name][0], " and is now ", ours[name][0]));
+    }
+  }
+}
+
 // The batch may have changed, so what is left of the run is counted from where it stands.
 void go_on_from(const checkpoint::Info& info, Start& start) {
   const config::Settings& s = start.settings;
@@ -187,16 +216,8 @@ void go_on_from(const checkpoint::Info& info, Start& start) {
     r.notes.emplace_back(
         "the learning rate has decayed to 0, so the rest of this run changes no weight");
   }
-  auto ours = config::values_of(config::pinned(s, r));
-  auto theirs = info.settings;
-  auto names = kRecipe;
-  names.insert(names.end(), {"bf16", "fp16", "fp64"});
-  for (const std::string& name : names) {
-    if (!ours[name].empty() && !theirs[name].empty() && ours[name] != theirs[name]) {
-      r.notes.push_back(
-          concat("--", name, " was ", theirs[name][0], " and is now ", ours[name][0]));
-    }
-  }
+  note_changes(start, kRecipe);
+  note_changes(start, kPrecisions);
 }
 
 }  // namespace
@@ -231,10 +252,12 @@ void require_same_data(const Start& start, const checkpoint::Info& own) {
       }
     }
   }
-  // An imported model's names are not those of any folders.
-  if ((start.resumes || start.settings.skip_train) && stored.optimizer &&
-      !own.class_names.empty() && !stored.class_names.empty() &&
-      own.class_names != stored.class_names) {
+  // An imported model may have other words for the same classes, as for ImageNet's folders.
+  const bool by_position =
+      !stored.optimizer && own.class_names.size() == stored.class_names.size() &&
+      std::ranges::find_first_of(own.class_names, stored.class_names) == own.class_names.end();
+  if ((start.resumes || start.settings.skip_train) && !by_position && !own.class_names.empty() &&
+      !stored.class_names.empty() && own.class_names != stored.class_names) {
     conflicts.push_back(fmt::format("the classes are {} here and {} there",
                                     fmt::join(own.class_names, " "),
                                     fmt::join(stored.class_names, " ")));
@@ -263,7 +286,7 @@ std::optional<checkpoint::SaverOptions> saver_options(const Start& start) {
       start.resumes || (start.checkpoint && !start.checkpoint->info().optimizer && s.load);
   return checkpoint::SaverOptions{*s.save,
                                   goes_on ? std::optional(start.checkpoint->path()) : std::nullopt,
-                                  s.keep_last, job_options(s).timeout};
+                                  s.keep_last, job_options(s).timeout, s.extra_save_iters};
 }
 
 Start find_start(const config::Settings& settings, int world_size) {
@@ -283,8 +306,17 @@ Start find_start(const config::Settings& settings, int world_size) {
   start.progress.planned_samples = start.resolved.train_samples;
   if (start.resumes) {
     go_on_from(start.checkpoint->info(), start);
-  } else if (start.checkpoint && settings.skip_train) {
-    start.progress.iteration = start.checkpoint->info().iteration;
+  } else if (start.checkpoint) {
+    const checkpoint::Info& info = start.checkpoint->info();
+    start.progress.special_tokens = info.special_tokens;
+    start.progress.iteration = settings.skip_train ? info.iteration : 0;
+    if (settings.skip_train && info.optimizer) {
+      note_changes(start, kJudging);
+      note_changes(start, kPrecisions);
+      if (!start.settings.data_path.empty()) {
+        note_changes(start, {"split"});
+      }
+    }
   }
   return start;
 }

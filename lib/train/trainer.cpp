@@ -2,10 +2,12 @@
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>
 #include <deque>
+#include <random>
 
 #include "agreement.h"
 #include "machine.h"
@@ -49,6 +51,11 @@ Trainer::Trainer(const config::Settings& settings, const dist::World& world)
       progress_(input_.info) {
   if (start_.checkpoint) {
     take_checkpoint();
+  }
+  // A run that saves elsewhere, or nowhere, branches off. Only rank 0's name is ever written.
+  if (saved_iteration_ < 0 || !start_.resumes || progress_.run.empty()) {
+    std::random_device entropy;
+    progress_.run = fmt::format("{:08x}{:08x}", entropy(), entropy());
   }
 }
 

@@ -219,4 +219,103 @@ TEST_CASE("a resumed run keeps its recipe, and a branch keeps the first run's me
              ContainsSubstring("no checkpoint in --load typo"));
 }
 
+TEST_CASE("a run that resumes drops no other run's metrics", "[checkpoint]") {
+  const Scratch scratch;
+  const std::string at = scratch.path();
+  const std::string gpt = concat(
+      "pretrain_gpt --num-layers 1 --hidden-size 8 --num-attention-heads 2 --seq-length 4 "
+      "--mock-data --lr 0.1 --lr-decay-style constant --global-batch-size 2 --eval-iters 0 "
+      "--metrics-file ",
+      at, "/m.jsonl");
+  const std::string first = concat(gpt, " --train-iters 4 --save ", at, "/a --load ", at, "/a");
+  output_of(first + " --exit-interval 2");
+  const bool branches = GENERATE(false, true);
+  output_of(
+      concat(gpt, " --train-iters 6 --save ", at, "/b", branches ? " --load " + at + "/a" : ""));
+  const auto second = read_rows(scratch / "m.jsonl");
+  REQUIRE(second.size() == 6);
+
+  output_of(first);
+  CHECK(read_rows(scratch / (branches ? "m.1.jsonl" : "m.2.jsonl")) == second);
+  const auto rows = read_rows(scratch / "m.jsonl");
+  REQUIRE(rows.size() == (branches ? 4 : 2));
+  CHECK(rows.front()["run"] == rows.back()["run"]);
+  CHECK(rows.back()["run"] != second.back()["run"]);
+}
+
+TEST_CASE("--skip-train judges as the run did, or on a held-out file", "[checkpoint]") {
+  const Scratch scratch;
+  std::string text;
+  for (int i = 0; i < 500; ++i) {
+    text += concat(i, " ");
+  }
+  const std::string folder = scratch / "run", data = scratch.write("a.txt", text);
+  const auto verdict = [](const std::string& output) {
+    const size_t at = output.find("lm loss value", output.find("validation loss"));
+    REQUIRE(at != std::string::npos);
+    return output.substr(at, output.find('|', at) - at);
+  };
+  const std::string batches = " --global-batch-size 4 --eval-iters 2 ";
+  const std::string trained =
+      verdict(output_of(concat("pretrain_gpt --preset gpt-tiny --num-layers 1 --hidden-size 16 "
+                               "--seq-length 8 --train-iters 20 "
+                               "--split 9,1 --seed 3 --eod-id 32 --eod-mask-loss "
+                               "--reset-attention-mask --reset-position-ids",
+                               batches, "--save ", folder, " --data-path ", data)));
+  const std::string judge = concat("pretrain_gpt --skip-train --load ", folder, batches);
+  CHECK(verdict(output_of(judge)) == trained);
+  CHECK(verdict(output_of(judge + "--data-path " + data)) == trained);
+
+  const std::string whole = output_of(judge + "--split 0,1 --data-path " + data);
+  CHECK_THAT(whole, ContainsSubstring("--split was 9,1 and is now 0,1"));
+  CHECK(verdict(whole) != trained);
+  CHECK(verdict(output_of(judge + "--valid-data-path " + data)) == verdict(whole));
+  CHECK_THAT(error_of(judge + "--train-data-path " + data),
+             ContainsSubstring("nothing to evaluate"));
+}
+
+TEST_CASE("a trained ViT knows its classes by name, and refuses values in another unit",
+          "[checkpoint]") {
+  const Scratch scratch;
+  for (int i = 0; i < 7; ++i) {
+    for (const auto& [name, level] : {std::pair{"dark", 10 * i}, {"light", 255 - 10 * i}}) {
+      const auto pixels = at::full({4, 4, 1}, level, at::kByte);
+      scratch.write(concat("set/train/", name, "/", i, ".png"), data::checks::png_bytes(pixels));
+      scratch.write(concat("floats/train/", name, "/", i, ".npy"),
+                    data::checks::npy_bytes(pixels.to(at::kFloat), "<f4"));
+    }
+  }
+  const std::string at = scratch.path();
+  output_of(
+      concat("pretrain_vit --preset vit-tiny --num-layers 1 --patch-dim 2 --train-iters 30 --save ",
+             at, "/run --data-path ", at, "/set"));
+  std::filesystem::remove_all(scratch / "set/train/dark");
+  std::filesystem::copy(scratch / "set/train", scratch / "set/test",
+                        std::filesystem::copy_options::recursive);
+  CHECK_THAT(output_of(concat("pretrain_vit --skip-train --load ", at, "/run")),
+             ContainsSubstring("accuracy: 1.0000"));
+
+  const std::string tune =
+      concat("pretrain_vit --finetune --lr 0.01 --train-iters 1 --global-batch-size 2 --load ", at,
+             "/run --data-path ", at, "/floats");
+  CHECK_THAT(error_of(tune), ContainsSubstring("such as --data-mean 127.5"));
+  CHECK_THAT(output_of(tune + " --data-mean 127.5 --data-std 100"), ContainsSubstring("lm loss"));
+}
+
+TEST_CASE("--keep-last spares the extra saves, and the saved settings outlive pruning",
+          "[checkpoint]") {
+  const Scratch scratch;
+  const std::string line =
+      saving_run(scratch) + "--keep-last 1 --extra-save-iters 1 --exit-interval 2";
+  output_of(line + " --tokenizer-type Byte");
+  output_of(line);
+  std::string names;
+  for (const auto& path : checkpoint::list_checkpoints(scratch / "run")) {
+    names += path.filename().string() + " ";
+  }
+  CHECK(names == "iter_0000001 iter_0000004 ");
+  CHECK_THAT(output_of("pretrain_gpt --config " + (scratch / "run/settings.yaml").string()),
+             ContainsSubstring("iter_0000006"));
+}
+
 }  // namespace vitpar::test

@@ -10,6 +10,7 @@ import pytest
 import sentencepiece
 import torch
 import transformers
+from PIL import Image
 from safetensors.torch import load_file
 
 from programs import built, hub_file, run, shakespeare
@@ -155,6 +156,48 @@ def test_an_exported_vit_gives_our_logits(tmp_path):
     assert (
         model(images).logits - our_logits(tmp_path, "vit", tmp_path / "run", images)
     ).abs().max() < 1e-4
+
+
+def test_the_exported_processor_crops_as_vitpar_does(tmp_path):
+    for index, name in enumerate(["train/a", "train/b", "test/a"]):
+        (tmp_path / name).mkdir(parents=True)
+        pixels = torch.randint(256, (8, 24, 3), generator=torch.Generator().manual_seed(index))
+        Image.fromarray(pixels.byte().numpy()).save(tmp_path / name / "0.png")
+    flags = ["--data-path", tmp_path, "--img-h", 8, "--img-w", 8, "--patch-dim", 4]
+    outputs = ["--save", tmp_path / "run", "--predictions-file", tmp_path / "out.jsonl"]
+    run(built("bin/pretrain_vit"), *SMALL, *flags, *outputs)
+    exported = convert(tmp_path / "run", tmp_path / "hf", "hf")
+    classify = transformers.pipeline("image-classification", exported)
+    best = classify(Image.open(tmp_path / "test/a/0.png"))[0]
+    ours = json.loads((tmp_path / "out.jsonl").read_text())
+    assert (best["label"], best["score"]) == (
+        ours["class"],
+        pytest.approx(ours["probability"], 1e-4),
+    )
+
+
+def test_special_tokens_and_the_chat_template_survive_fine_tuning(tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained("openai-community/gpt2")
+    tokenizer.add_special_tokens({"bos_token": "<a>", "eos_token": "<z>", "pad_token": "<p>"})
+    tokenizer.chat_template = "{% for m in messages %}<a>{{ m.content }}<z>{% endfor %}"
+    ids = {
+        f"{kind}_token_id": getattr(tokenizer, f"{kind}_token_id") for kind in ("bos", "eos", "pad")
+    }
+    config = transformers.GPT2Config(
+        vocab_size=len(tokenizer), n_layer=1, n_embd=8, n_head=2, n_positions=8, **ids
+    )
+    for part in (tokenizer, transformers.GPT2LMHeadModel(config)):
+        part.save_pretrained(tmp_path / "theirs")
+    flags = "--finetune --mock-data --lr 0.1 --train-iters 1 --global-batch-size 1 --eval-iters 0"
+    source = convert(tmp_path / "theirs", tmp_path / "in", "vitpar")
+    run(built("bin/pretrain_gpt"), *flags.split(), "--load", source, "--save", tmp_path / "run")
+    exported = convert(tmp_path / "run", tmp_path / "hf", "hf")
+
+    back = transformers.AutoTokenizer.from_pretrained(exported)
+    for holder in (back, transformers.AutoConfig.from_pretrained(exported)):
+        assert {key: getattr(holder, key) for key in ids} == ids
+    chat = [{"role": "user", "content": TEXT}]
+    assert back.apply_chat_template(chat).input_ids == tokenizer.apply_chat_template(chat).input_ids
 
 
 def test_the_documented_format_reads_with_standard_packages(tmp_path):

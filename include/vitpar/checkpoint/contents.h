@@ -33,6 +33,7 @@ inline constexpr std::array<std::string_view, 2> kMomentPrefixes{"optimizer/firs
 
 // All but the tensors. A trainer of your own fills in what it needs.
 struct Info {
+  std::string run;  // a name that the jobs of one run share, and its rows of metrics bear
   int64_t iteration = 0;
   int64_t consumed_samples = 0;
   int64_t updated_samples = 0;               // those of the updates that were not skipped
@@ -45,6 +46,7 @@ struct Info {
   std::string data_fingerprint;
   std::shared_ptr<const data::Tokenizer> tokenizer;
   std::vector<std::string> class_names;
+  std::string special_tokens;  // an imported model's, as JSON, for its export
 };
 
 }  // namespace vitpar::checkpoint

@@ -13,6 +13,7 @@ struct SaverOptions {
   std::optional<std::filesystem::path> resumed;
   std::optional<int64_t> keep_last;                           // default: all
   std::chrono::milliseconds timeout = dist::kDefaultTimeout;  // for the other ranks' files
+  std::vector<int64_t> spared;  // iterations that `keep_last` neither counts nor removes
 };
 
 // Writes a run's checkpoints while it trains, and keeps other jobs out of their folder. Each

@@ -328,7 +328,7 @@ VITPAR_OPTION(save, std::optional<std::string>, {}, both, text("DIR"),
 VITPAR_OPTION(save_interval, std::optional<int64_t>, {}, both, at_least(1),
               "Updates between checkpoints. Default: none in between.")
 VITPAR_OPTION(extra_save_iters, std::vector<int64_t>, {}, both, at_least(0),
-              "Also save after these iterations; 0 is the start.")
+              "Also save after these iterations, and never remove those; 0 is the start.")
 VITPAR_OPTION(keep_last, std::optional<int64_t>, {}, both, at_least(1),
               "Remove all but this many checkpoints. Default: keep all.")
 VITPAR_OPTION(load, std::optional<std::string>, {}, both | generate, text("DIR"),

@@ -37,13 +37,14 @@ struct ImageOptions {
   // on its own. Empty: from a fixed sample of train images.
   std::vector<double> mean;
   std::vector<double> stddev;
+  bool checks_scale = false;  // refuses those two, as a trained model's, if the values are far off
 
   int64_t patch_size = 16;  // along every axis
   uint64_t seed = 1234;
   Augment augment = Augment::none;
   bool pinned = false;  // whether batches are made in pinned memory, for a GPU
-  // A trained model's classes, to apply it to a folder that has no train part: all the images in
-  // that are then the valid part, labelled where their folder has one of these names.
+  // A trained model's classes. Class folders take their numbers from these, if all have one of the
+  // names. The images of a folder with no train part are the valid part, labelled where theirs has.
   std::optional<std::vector<std::string>> known_classes;
 };
 

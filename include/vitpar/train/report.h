@@ -39,9 +39,11 @@ struct EvalRecord {
 };
 
 struct ReporterOptions {
-  int64_t total_iterations = 0;              // of the whole run, which may take several jobs
-  std::optional<int64_t> resumed_iteration;  // rows of the metrics file up to this one stay
-  bool branches_off = false;  // whether its later rows are another run's, and so kept in a copy
+  int64_t total_iterations = 0;  // of the whole run, which may take several jobs
+  std::string run;               // a name for its rows of metrics, the same in all of its jobs
+  std::optional<int64_t> resumed_iteration;  // rows of the metrics file up to this one stay,
+  std::string resumed_run;                   // if they are this run's or that one's
+  bool only_adds = false;                    // whether all rows stay, whoever's they are
   int64_t global_batch_size = 0;
   int64_t log_interval = 100;
   bool log_throughput = false;
