@@ -8,6 +8,7 @@ wandb's own variables apply, such as WANDB_PROJECT and WANDB_MODE.
 
 import argparse
 import json
+import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,19 +17,23 @@ from typing import Any
 import wandb
 
 
-def is_running(pid: int | None) -> bool:
+def start_of(pid: int | None) -> float | None:
+    """The time at which the process started, if it is running."""
     try:
-        return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     except OSError:
-        return False
+        return None
+    age = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / os.sysconf("SC_CLK_TCK")
+    return None if fields[0] == "Z" else time.time() - age
 
 
 def follow(path: Path, pid: int | None) -> Iterator[dict[str, Any]]:
     """A trainer that starts moves an earlier file away, or cuts it back to its checkpoint."""
     done, last = 0, b""
+    started = start_of(pid) or 0
     while True:
-        running = is_running(pid)
-        if path.exists():
+        running = start_of(pid) is not None
+        if path.exists() and path.stat().st_mtime >= started:
             with path.open("rb") as file:
                 file.seek(done - len(last))
                 if file.read(len(last)) != last:

@@ -1,6 +1,7 @@
 """TensorBoard's and Weights & Biases' own code, on what a run has logged."""
 
 import json
+import os
 import sys
 
 import numpy as np
@@ -53,8 +54,11 @@ def test_wandb_takes_the_rows_while_the_run_goes_on(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WANDB_MODE", "offline")
     metrics = tmp_path / "metrics.jsonl"
+    metrics.write_text('{"split": "train", "iteration": 1, "loss": 9}\n')  # an earlier run's
+    os.utime(metrics, (0, 0))
+    slowly = ["sh", "-c", 'sleep 8; exec "$@"', "sh"]
     with started(
-        tmp_path / "log", *gpt("--train-iters", 1000, "--metrics-file", metrics)
+        tmp_path / "log", *slowly, *gpt("--train-iters", 1000, "--metrics-file", metrics)
     ) as trainer:
         run(sys.executable, ROOT / "examples/follow_wandb.py", metrics, "--pid", trainer.pid)
     (file,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
