@@ -79,11 +79,18 @@ void apply_preset(std::string_view name, Settings& settings) {
 
 void apply_benchmark(Settings& settings) {
   if (settings.benchmark) {
-    // A real run's file must not lead it to that run's outputs, or cut it short.
-    for (const char* name :
-         {"save", "load", "finetune", "pretrained-checkpoint", "skip-train", "predictions-file",
-          "save-interval", "extra-save-iters", "keep-last", "metrics-file", "tensorboard-dir",
-          "exit-interval", "exit-duration-in-mins"}) {
+    // Job scripts give these as flags. The benchmark would pass for their run, and finish it.
+    for (const char* name : {"save", "load", "finetune", "pretrained-checkpoint", "skip-train",
+                             "save-interval", "extra-save-iters", "keep-last"}) {
+      if (const Option& option = option_named(name); option.is_set(settings)) {
+        settings.ignored.push_back(concat("--", name, " (in a benchmark)"));
+        option.copy(Settings{}, settings);
+        settings.origins.erase(name);
+      }
+    }
+    // A real run's file must not lead it to that run's other outputs, or cut it short.
+    for (const char* name : {"predictions-file", "metrics-file", "tensorboard-dir", "exit-interval",
+                             "exit-duration-in-mins"}) {
       settings.origins.emplace(name, Origin{Origin::preset});
     }
     fill_in(settings, layer_of("{mock-data: true, train-iters: 50, lr-warmup-iters: 50, "

@@ -90,7 +90,8 @@ TEST_CASE("flags override files, which override a preset, in whatever form", "[c
       "run.yaml",
       "save: a\nload: a\nmetrics-file: m\ntensorboard-dir: t\nexit-interval: 2\nkeep-last: 1\n"
       "finetune: true\npretrained-checkpoint: p\nskip-train: true");
-  const Settings timed = test::gpt_settings("--preset gpt-tiny --benchmark --config " + run);
+  const Settings timed = test::gpt_settings(
+      "--preset gpt-tiny --benchmark --save b --save-interval 9 --config " + run);
   CHECK_FALSE((timed.save || timed.load || timed.metrics_file || timed.tensorboard_dir ||
                timed.exit_interval || timed.finetune || timed.pretrained_checkpoint ||
                timed.skip_train));
