@@ -70,15 +70,17 @@ void export_tokenizer(const std::filesystem::path& folder, const Info& info,
     config["bos_token_id"] = config["eos_token_id"] = *eod;
   }
   auto imported = nlohmann::json::parse(info.special_tokens.empty() ? "{}" : info.special_tokens);
-  if (settings.eod_id) {  // the run taught it another end
-    for (const auto& [file, key] :
-         {std::pair{"config", "eos_token_id"}, {"tokenizer", "eos_token"}}) {
-      if (imported.contains(file)) {
-        imported[file].erase(key);
-      }
+  for (auto& file : imported) {
+    if (settings.eod_id && file.is_object()) {  // the run taught it another end
+      file.erase("eos_token");
+      file.erase("eos_token_id");
     }
   }
   config.update(imported.value("config", nlohmann::json::object()));
+  if (imported.contains("generation")) {
+    imported["generation"].emplace("eos_token_id", config["eos_token_id"]);
+    write_json(folder / "generation_config.json", imported["generation"]);
+  }
   if (!info.tokenizer) {
     return;
   }

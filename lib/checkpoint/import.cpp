@@ -77,6 +77,9 @@ nlohmann::json special_tokens_of(const std::filesystem::path& folder, const nloh
       }
     }
   }
+  if (const auto path = folder / "generation_config.json"; exists(path)) {
+    kept["generation"] = read_json(path);
+  }
   if (const auto path = folder / "chat_template.jinja"; exists(path)) {
     kept["tokenizer"]["chat_template"] = data::read_file(path);
   }

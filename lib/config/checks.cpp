@@ -66,8 +66,9 @@ void data_is_named(Check& c) {
 
 void split_paths_include_training(Check& c) {
   for (const std::string_view name : {"valid-data-path", "test-data-path"}) {
-    const bool stands_alone = c.settings.skip_train && !c.is_set("data-path");
-    if (c.is_set(name) && !c.is_set("train-data-path") && !stands_alone) {
+    if (c.is_set(name) && c.settings.skip_train && c.is_set("data-path")) {
+      c.fail("--{} and {} both name what to evaluate; keep one", name, c.flag("data-path"));
+    } else if (c.is_set(name) && !c.settings.skip_train && !c.is_set("train-data-path")) {
       c.fail("--{} needs --train-data-path, in place of --data-path", name);
     }
   }

@@ -36,4 +36,8 @@ bool is_given(const Settings& settings, const std::string& name) {
   return settings.origins.contains(name) || !option_named(name).has_default_value(settings);
 }
 
+Origin::Kind origin_of(const Settings& settings, const std::string& name) {
+  return option_named(name).origin(settings).kind;
+}
+
 }  // namespace vitpar::config

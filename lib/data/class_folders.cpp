@@ -49,10 +49,19 @@ class ClassFolders final : public ImageSet {
     auto& samples = samples_[index_of(Split::valid)];
     add_files(samples, options.folder, 0, 0);
     require(!samples.empty(), options.folder, " has no JPEG, PNG or .npy file");
-    for (auto& [path, label] : samples) {
-      const auto known =
-          std::ranges::find(classes, std::filesystem::path(path).parent_path().filename().string());
-      label = known == classes.end() ? ops::kIgnoreTarget : known - classes.begin();
+    const auto folder_of = [](const Sample& sample) {
+      return std::filesystem::path(sample.path).parent_path().filename().string();
+    };
+    std::set<std::string> folders;
+    std::ranges::transform(samples, std::inserter(folders, folders.end()), folder_of);
+    if (options.classes_may_be_renamed && folders.size() == classes.size() &&
+        std::ranges::none_of(classes, [&](const auto& name) { return folders.contains(name); })) {
+      info_.class_names.assign(folders.begin(), folders.end());
+    }
+    const auto& names = info_.class_names;
+    for (Sample& sample : samples) {
+      const auto known = std::ranges::find(names, folder_of(sample));
+      sample.label = known == names.end() ? ops::kIgnoreTarget : known - names.begin();
     }
     info_.sizes[index_of(Split::valid)] = std::ssize(samples);
     find_geometry();

@@ -179,10 +179,12 @@ ImageData::ImageData(const ImageOptions& options)
   if (!options.mock && size(Split::train) > 0 && (options.mean.empty() || options.stddev.empty())) {
     moments = measure_pixels(*set_);
   }
-  mean_ = per_channel("--data-mean", options.mean, moments.mean, set_->info().bounded);
-  stddev_ = per_channel("--data-std", options.stddev, moments.stddev, set_->info().bounded);
+  const std::string whose = options.checks_scale ? "the trained model's " : "";
+  const bool bounded = set_->info().bounded;
+  mean_ = per_channel(whose + "--data-mean", options.mean, moments.mean, bounded);
+  stddev_ = per_channel(whose + "--data-std", options.stddev, moments.stddev, bounded);
   require(std::ranges::min(stddev_) > 0, "--data-std must be positive");
-  if (options.checks_scale && !options.mock && !set_->info().bounded) {
+  if (options.checks_scale && !options.mock && !bounded) {
     require_same_scale(*set_, mean_, stddev_);
   }
 }

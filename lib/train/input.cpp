@@ -37,10 +37,12 @@ void open_images(const Start& start, at::Device device, Input& input) {
   auto options = image_options(start.settings, device);
   if (start.settings.skip_train && start.checkpoint) {
     options.known_classes = start.checkpoint->info().class_names;
+    options.classes_may_be_renamed = !start.checkpoint->info().optimizer;
   }
-  const auto origin = start.settings.origins.find("data-std");
-  options.checks_scale = !start.resumes && origin != start.settings.origins.end() &&
-                         origin->second.kind == config::Origin::checkpoint;
+  options.checks_scale =
+      !start.resumes &&
+      (config::origin_of(start.settings, "data-mean") == config::Origin::checkpoint ||
+       config::origin_of(start.settings, "data-std") == config::Origin::checkpoint);
   const data::ImageData& images = input.images.emplace(options);
   const auto& extent = images.geometry().extent;
   config::Settings& s = input.settings;
@@ -55,6 +57,26 @@ void open_images(const Start& start, at::Device device, Input& input) {
   input.info.data_fingerprint = fmt::format("{:016x}", images.fingerprint());
 }
 
+void require_something_to_evaluate(const Input& input) {
+  using data::Split;
+  constexpr std::string_view kNothing = "--skip-train has nothing to evaluate: ";
+  require(input.settings.eval_iters != 0, kNothing, "--eval-iters is 0; -1 takes a whole split");
+  if (input.tokens) {
+    require(input.tokens->epoch_size(Split::valid) + input.tokens->epoch_size(Split::test) > 0,
+            kNothing,
+            "name a held-out file with --valid-data-path, or give --split a second share");
+    return;
+  }
+  const int64_t size = input.images->size(Split::valid);
+  require(size > 0, kNothing, "the data have no part named valid, val or test");
+  int64_t sample = 0;
+  while (sample < size && input.images->label(Split::valid, sample) < 0) {
+    ++sample;
+  }
+  require(sample < size, kNothing,
+          "no image is in a folder with a class's name; --predictions-file needs none");
+}
+
 }  // namespace
 
 Input open_input(const Start& start, at::Device device) {
@@ -64,16 +86,10 @@ Input open_input(const Start& start, at::Device device) {
   } else {
     open_images(start, device, input);
   }
-  const config::Settings& s = start.settings;
-  const auto has = [&](data::Split split) {
-    return (input.tokens ? input.tokens->epoch_size(split) : input.images->size(split)) > 0;
-  };
-  require(!s.skip_train || s.eval_iters == 0 || s.sample_tokens > 0 || has(data::Split::valid) ||
-              has(data::Split::test),
-          "--skip-train has nothing to evaluate: ",
-          input.tokens
-              ? "name a held-out file with --valid-data-path, or give --split a second share"
-              : "the data have no part named valid, val or test");
+  if (const config::Settings& s = start.settings;
+      s.skip_train && s.sample_tokens == 0 && !s.predictions_file) {
+    require_something_to_evaluate(input);
+  }
   input.info.program = start.settings.program;
   input.info.settings = config::values_of(input.settings);
   return input;

@@ -62,8 +62,8 @@ void print_iteration_of_run(const checkpoint::Checkpoint& checkpoint,
   config::Resolved& run = start.resolved = config::derive(start.settings, 1);
   const int64_t iteration = *given.iteration, batch = run.global_batch_size;
   require(iteration >= info.iteration || info.consumed_samples == info.iteration * batch,
-          "the global batch changed before ", path, "; name a checkpoint from before iteration ",
-          iteration, ", or one from after it with the same batch throughout");
+          "the global batch changed before ", path,
+          "; name one that was saved under the batch of iteration ", iteration);
   const auto samples_until = [&](int64_t last) {
     return info.consumed_samples + (last - info.iteration) * batch;
   };

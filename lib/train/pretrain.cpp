@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "../data/files.h"
 #include "describe.h"
@@ -132,10 +133,7 @@ class Loop {
       note(describe_pipeline(resolved, needs_, needs_.idle_share) + " from FLOPs");
     }
     if (settings_.skip_train) {
-      const auto& classes = trainer_.progress().class_names;
-      if (!classes.empty() && classes != trainer_.start().checkpoint->info().class_names) {
-        note("the model's classes have other names, so the folders stand for them in their order");
-      }
+      introduce_evaluation();
       return;
     }
     note(fmt::format("{:.3g} FLOPs per iteration, and about {} of tensors per rank", needs_.flops,
@@ -152,6 +150,26 @@ class Loop {
     for (const auto& line :
          advise(settings_, resolved, needs_, {options_.ranks_per_node, bytes / sharing, samples})) {
       note(line);
+    }
+  }
+
+  void introduce_evaluation() {
+    const config::Settings& s = settings_;
+    const Task& task = trainer_.task();
+    const auto& classes = trainer_.progress().class_names;
+    if (!classes.empty() && classes != trainer_.start().checkpoint->info().class_names) {
+      note("the model's classes have other names, so the folders stand for them in their order");
+    }
+    const int64_t size = task.size(Split::valid);
+    if (task.images() == nullptr && !s.data_path.empty()) {
+      note(fmt::format("evaluating on the shares that --split {} holds out of {}", s.split,
+                       fmt::join(s.data_path, " ")));
+    } else if (task.images() != nullptr && !s.data_path.empty() && size > 0) {
+      const int64_t labelled = task.count_targets(Split::valid, {0, size});
+      note(concat(s.data_path[0], " has ", size, " valid images",
+                  labelled == size ? ""
+                                   : concat("; only the ", labelled,
+                                            " in a folder with a class's name are scored")));
     }
   }
 

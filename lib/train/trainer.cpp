@@ -26,6 +26,17 @@ std::optional<checkpoint::Saver> claim_folder(const Start& start, const dist::Wo
                  : std::nullopt;
 }
 
+// A run that saves elsewhere or nowhere branches off, and so does a copy of its folder. Only rank
+// 0's name is ever written.
+std::string name_of_run(const Start& start, bool folder_has_checkpoint) {
+  std::error_code ignored;
+  const auto folder = std::filesystem::canonical(start.settings.save.value_or(""), ignored);
+  const std::string place = fmt::format("{:08x}", hash_value(folder) & UINT32_MAX);
+  return start.resumes && folder_has_checkpoint && start.progress.run.ends_with(place)
+             ? start.progress.run
+             : fmt::format("{:08x}{}", std::random_device()(), place);
+}
+
 }  // namespace
 
 Trainer::Trainer(const config::Settings& settings, const dist::World& world)
@@ -52,11 +63,7 @@ Trainer::Trainer(const config::Settings& settings, const dist::World& world)
   if (start_.checkpoint) {
     take_checkpoint();
   }
-  // A run that saves elsewhere, or nowhere, branches off. Only rank 0's name is ever written.
-  if (saved_iteration_ < 0 || !start_.resumes || progress_.run.empty()) {
-    std::random_device entropy;
-    progress_.run = fmt::format("{:08x}{:08x}", entropy(), entropy());
-  }
+  progress_.run = name_of_run(start_, saved_iteration_ >= 0);
 }
 
 void Trainer::take_checkpoint() {

@@ -186,7 +186,8 @@ def test_special_tokens_and_the_chat_template_survive_fine_tuning(tmp_path):
     config = transformers.GPT2Config(
         vocab_size=len(tokenizer), n_layer=1, n_embd=8, n_head=2, n_positions=8, **ids
     )
-    for part in (tokenizer, transformers.GPT2LMHeadModel(config)):
+    stops = transformers.GenerationConfig(eos_token_id=[tokenizer.eos_token_id, 7])
+    for part in (tokenizer, transformers.GPT2LMHeadModel(config), stops):
         part.save_pretrained(tmp_path / "theirs")
     flags = "--finetune --mock-data --lr 0.1 --train-iters 1 --global-batch-size 1 --eval-iters 0"
     source = convert(tmp_path / "theirs", tmp_path / "in", "vitpar")
@@ -196,6 +197,9 @@ def test_special_tokens_and_the_chat_template_survive_fine_tuning(tmp_path):
     back = transformers.AutoTokenizer.from_pretrained(exported)
     for holder in (back, transformers.AutoConfig.from_pretrained(exported)):
         assert {key: getattr(holder, key) for key in ids} == ids
+    assert (
+        transformers.GenerationConfig.from_pretrained(exported).eos_token_id == stops.eos_token_id
+    )
     chat = [{"role": "user", "content": TEXT}]
     assert back.apply_chat_template(chat).input_ids == tokenizer.apply_chat_template(chat).input_ids
 

@@ -46,6 +46,8 @@ struct ImageOptions {
   // A trained model's classes. Class folders take their numbers from these, if all have one of the
   // names. The images of a folder with no train part are the valid part, labelled where theirs has.
   std::optional<std::vector<std::string>> known_classes;
+  // Whether as many folders, with none of those names, stand for the classes in their order.
+  bool classes_may_be_renamed = false;
 };
 
 struct ImageGeometry {
