@@ -89,6 +89,8 @@ hidden-size: 64
 num-attention-heads: 4
 hidden-dropout: 0
 attention-dropout: 0
+init-method-std: 0.07  # about torch.nn.Linear's at this width, which learns faster than 0.02
+output-init-std: 0.04
 patch-dim: 7
 global-batch-size: 128
 train-iters: 1400
