@@ -153,9 +153,8 @@ Command parse(Program program, const std::vector<std::string>& args) {
     return {Command::Action::print, settings, presets_text(program)};
   }
   // A benchmark overrides the files, unless it is they that ask for it.
-  const Settings files = read_config(settings, problems);
   apply_benchmark(settings);
-  fill_in(settings, files);
+  fill_in(settings, read_config(settings, problems));
   apply_benchmark(settings);
   if (!settings.neox_config.empty()) {
     fill_in(settings, read_neox_config(settings, problems));

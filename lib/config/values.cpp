@@ -36,8 +36,12 @@ bool is_given(const Settings& settings, const std::string& name) {
   return settings.origins.contains(name) || !option_named(name).has_default_value(settings);
 }
 
-Origin::Kind origin_of(const Settings& settings, const std::string& name) {
-  return option_named(name).origin(settings).kind;
+bool is_from_preset(const Settings& settings, const std::string& name) {
+  return option_named(name).is_from_preset(settings);
+}
+
+bool is_from_checkpoint(const Settings& settings, const std::string& name) {
+  return option_named(name).origin(settings).kind == Origin::checkpoint;
 }
 
 }  // namespace vitpar::config

@@ -145,7 +145,7 @@ Input agreed_input(const Start& start, const dist::World& world) {
   }
   for (const data::Split split : data::kSplits) {
     facts[concat("the number of ", data::name_of(split), " samples")] =
-        concat(input.tokens ? input.tokens->epoch_size(split) : input.images->size(split));
+        concat(input.epoch_size(split));
   }
   require_agreement(facts, world.all());
   return input;

@@ -47,50 +47,50 @@ std::vector<Kept> kept_options(const config::Settings& stored, const config::Set
   // Another split would judge the model on what it was trained on.
   const bool takes_split =
       own.skip_train && !stored.data_path.empty() && (takes_data || !own.data_path.empty());
-  return {{{"num-layers",
-            "hidden-size",
-            "ffn-hidden-size",
-            "num-attention-heads",
-            "num-query-groups",
-            "normalization",
-            "norm-epsilon",
-            "activation",
-            "swiglu",
-            "disable-bias-linear",
-            "disable-bias-attention",
-            "disable-bias-mlp",
-            "disable-bias-norm",
-            "parallel-residual",
-            "position-embedding-type",
-            "rotary-percent",
-            "untie-embeddings-and-output-weights",
-            "vocab-size",
-            "img-d",
-            "img-h",
-            "img-w",
-            "num-channels",
-            "patch-dim",
-            "pooling"}},
-          {{"max-position-embeddings"}, Kept::always, has_table},
-          {{"max-position-embeddings"},
-           Kept::never,
-           !has_table && own.seq_length <= stored.max_position_embeddings},
-          {{"num-classes", "head-type"}, Kept::always, resumes || own.skip_train},
-          {{"seq-length", "rotary-base", "data-mean", "data-std"}, Kept::on_resume},
-          {{"seed", "augment"}, Kept::on_resume, resumes},
-          {kRecipe, Kept::never, resumes},
-          {{"embedding-dropout"},
-           Kept::never,
-           resumes && (!config::is_given(own, "hidden-dropout") ||
-                       config::origin_of(own, "hidden-dropout") == config::Origin::preset ||
-                       own.hidden_dropout == stored.hidden_dropout)},
-          {kJudging, Kept::never, own.skip_train},
-          {kSources, Kept::never, takes_data},
-          {{"split"}, Kept::never, takes_split},
-          {{"seed"}, Kept::never, own.skip_train},
-          {{"eod-id"}, Kept::never},
-          {{"tokenizer-type"}, Kept::never},
-          {{"tokenizer-model"}, Kept::never, !own.tokenizer_type}};
+  return {
+      {{"num-layers",
+        "hidden-size",
+        "ffn-hidden-size",
+        "num-attention-heads",
+        "num-query-groups",
+        "normalization",
+        "norm-epsilon",
+        "activation",
+        "swiglu",
+        "disable-bias-linear",
+        "disable-bias-attention",
+        "disable-bias-mlp",
+        "disable-bias-norm",
+        "parallel-residual",
+        "position-embedding-type",
+        "rotary-percent",
+        "untie-embeddings-and-output-weights",
+        "vocab-size",
+        "img-d",
+        "img-h",
+        "img-w",
+        "num-channels",
+        "patch-dim",
+        "pooling"}},
+      {{"max-position-embeddings"}, Kept::always, has_table},
+      {{"max-position-embeddings"},
+       Kept::never,
+       !has_table && own.seq_length <= stored.max_position_embeddings},
+      {{"num-classes", "head-type"}, Kept::always, resumes || own.skip_train},
+      {{"seq-length", "rotary-base", "data-mean", "data-std"}, Kept::on_resume},
+      {{"seed", "augment"}, Kept::on_resume, resumes},
+      {kRecipe, Kept::never, resumes},
+      {{"embedding-dropout"},
+       Kept::never,
+       resumes && (!is_given("hidden-dropout") || config::is_from_preset(own, "hidden-dropout") ||
+                   own.hidden_dropout == stored.hidden_dropout)},
+      {kJudging, Kept::never, own.skip_train},
+      {kSources, Kept::never, takes_data},
+      {{"split"}, Kept::never, takes_split},
+      {{"seed"}, Kept::never, own.skip_train},
+      {{"eod-id"}, Kept::never},
+      {{"tokenizer-type"}, Kept::never},
+      {{"tokenizer-model"}, Kept::never, !own.tokenizer_type}};
 }
 
 }  // namespace
@@ -112,10 +112,8 @@ std::vector<std::string> inherit(config::Settings& settings, const checkpoint::I
           (!theirs[name].empty() && std::ranges::all_of(theirs[name], repeats))) {
         continue;
       }
-      const auto origin = config::origin_of(settings, name);
-      const bool is_default =
-          origin == config::Origin::preset || origin == config::Origin::adapted_preset;
-      if (!config::is_given(settings, name) || (binds == Kept::never && is_default)) {
+      if (!config::is_given(settings, name) ||
+          (binds == Kept::never && config::is_from_preset(settings, name))) {
         if (!theirs[name].empty()) {
           config::set_value(settings, name, theirs[name], {config::Origin::checkpoint});
         }

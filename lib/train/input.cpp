@@ -40,9 +40,8 @@ void open_images(const Start& start, at::Device device, Input& input) {
     options.classes_may_be_renamed = !start.checkpoint->info().optimizer;
   }
   options.checks_scale =
-      !start.resumes &&
-      (config::origin_of(start.settings, "data-mean") == config::Origin::checkpoint ||
-       config::origin_of(start.settings, "data-std") == config::Origin::checkpoint);
+      !start.resumes && (config::is_from_checkpoint(start.settings, "data-mean") ||
+                         config::is_from_checkpoint(start.settings, "data-std"));
   const data::ImageData& images = input.images.emplace(options);
   const auto& extent = images.geometry().extent;
   config::Settings& s = input.settings;

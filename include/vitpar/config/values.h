@@ -26,7 +26,8 @@ void set_value(Settings& settings, const std::string& name, const std::vector<st
 // Whether a flag, a file, a preset or code chose its value, even if that is the default.
 bool is_given(const Settings& settings, const std::string& name);
 
-Origin::Kind origin_of(const Settings& settings, const std::string& name);
+bool is_from_preset(const Settings& settings, const std::string& name);
+bool is_from_checkpoint(const Settings& settings, const std::string& name);
 
 // As --config takes them. Defaults and derived values are comments, and the flags that only say
 // where to read settings or what to print are left out.

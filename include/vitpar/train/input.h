@@ -16,8 +16,8 @@ struct Input {
   int64_t eod = -1;  // if the run needs one
   std::optional<data::ImageData> images;
 
-  int64_t epoch_size() const {
-    return tokens ? tokens->epoch_size(data::Split::train) : images->size(data::Split::train);
+  int64_t epoch_size(data::Split split = data::Split::train) const {
+    return tokens ? tokens->epoch_size(split) : images->size(split);
   }
 };
 
