@@ -2,7 +2,7 @@
 
 // From tensors to the kernels.
 
-#include "kernels/jobs.h"
+#include "kernels/cpu_jobs.h"
 #include "vitpar/dist/tensor.h"
 #include "vitpar/ops/fused.h"
 

@@ -181,7 +181,8 @@ VITPAR_OPTION(augment, std::string, "none", vit, one_of({"none", "crop-flip", "f
               "Random changes to train images; full adds a resized crop, colour jitter and "
               "RandAugment's operations.")
 VITPAR_OPTION(num_workers, std::optional<int64_t>, {}, both, between(0, 256),
-              "Threads per rank that read batches ahead. Default: 2, or on a GPU up to 8.")
+              "Threads per rank that read batches ahead. Default: 2, or on a GPU the rank's share "
+              "of the cores.")
 
 VITPAR_TOPIC("Training")
 VITPAR_OPTION(micro_batch_size, std::optional<int64_t>, {}, both, at_least(1),
@@ -258,6 +259,11 @@ VITPAR_OPTION(hysteresis, int64_t, 2, both, at_least(1),
               "From this overflow on, counted since the scale last doubled, each halves it.")
 VITPAR_OPTION(fp64, bool, false, both, {},
               "Do everything in fp64, to compare runs closely.")
+VITPAR_OPTION(tf32, bool, false, both, {},
+              "On a GPU, multiply fp32 matrices in TF32, which rounds the factors to 10 bits.")
+VITPAR_OPTION(kernels, std::string, "auto", both | generate, one_of({"auto", "fused", "reference"}),
+              "auto checks each fused kernel at start-up, and replaces one that fails with its "
+              "reference; fused skips the check; reference runs only LibTorch's operations.")
 VITPAR_OPTION(deterministic_mode, bool, false, both, {},
               "Use only kernels whose results and dropout masks can be reproduced.")
 VITPAR_OPTION(verify_layout, std::optional<int64_t>, {}, both, at_least(1),

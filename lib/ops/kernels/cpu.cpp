@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, as ATen's own kernels are.
 #include <ATen/Parallel.h>
 
+#include "adamw.h"
 #include "cpu_attention.h"
 
 namespace vitpar::ops::kernels::VITPAR_TARGET {

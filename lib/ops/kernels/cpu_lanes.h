@@ -10,7 +10,7 @@
 #include <bit>
 #include <memory>
 
-#include "jobs.h"
+#include "cpu_jobs.h"
 
 #define VITPAR_KERNEL inline
 

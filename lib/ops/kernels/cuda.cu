@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #define VITPAR_TARGET cuda
-#include "rows.h"
+#include "adamw.h"
 
 namespace vitpar::ops::kernels::cuda {
 namespace {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <variant>
 
+#include "adamw_job.h"
 #include "vitpar/core/random.h"
 
 namespace vitpar::ops::kernels {
@@ -100,16 +101,6 @@ struct Merge {
   Strided part, part_logsumexp;
 };
 
-// The rows are stretches of `kStretch` elements.
-struct AdamStep {
-  static constexpr int64_t kStretch = 4096;
-
-  int64_t size;
-  float *weights, *gradient, *first, *second;
-  void* narrow;  // a copy of the weights
-  float gradient_factor, shrink, first_share, second_share, step, root_correction, epsilon;
-};
-
 using Job = std::variant<AddNorm, AddNormBackward, Activate, ActivateBackward, Rotate, Exponentiate,
                          Merge, AdamStep>;
 
@@ -123,47 +114,6 @@ struct Launch {
   float* sums = nullptr;  // [parts, sum_count]
 };
 
-struct Matrix {
-  float* data;
-  int64_t row;  // strides
-  int64_t column = 1;
-
-  float* at(int64_t i, int64_t j = 0) const { return data + i * row + j * column; }
-  Matrix from(int64_t i, int64_t j = 0) const { return {at(i, j), row, column}; }
-  Matrix transposed() const { return {data, column, row}; }
-};
-
-// out = start + left x right, for the CPU. Each side has dense rows or dense columns, and `columns`
-// is a multiple of 16. `start` may be null, `out` itself, or one row with a stride of 0.
-struct Product {
-  int64_t rows, columns, depth;
-  Matrix left, right, start, out;
-};
-
-// A `Kernel`'s call, for the CPU. Without `output_grad` it is the forward one.
-struct Attention {
-  Type type;
-  int64_t batch, heads, queries, keys, head_dim;
-  int64_t parts;  // of each head's queries, which run side by side
-  float scale;
-  bool causal;
-  Mask mask;
-  int64_t tokens, first_head, first_query, first_key;
-  Strided q, k, v, output, logsumexp, output_grad;
-  Strided q_grad, k_grad, v_grad;  // with several parts, the last two are fp32 [parts x batch, ...]
-};
-
-// One source, compiled for each of these.
-namespace avx2 {
-void run(const Job& job, const Launch& launch);
-void attend(const Attention& job);
-void multiply(const Product& job);
-}  // namespace avx2
-namespace avx512 {
-void run(const Job& job, const Launch& launch);
-void attend(const Attention& job);
-void multiply(const Product& job);
-}  // namespace avx512
 namespace cuda {
 // Returns CUDA's message, or null.
 const char* run(const Job& job, const Launch& launch, void* stream);

@@ -303,29 +303,4 @@ VITPAR_KERNEL void run_rows(const Merge& job, Span rows, float* /*sums*/) {
   }
 }
 
-template <typename T>
-VITPAR_KERNEL void run_rows(const AdamStep& job, Span rows, float* /*sums*/) {
-  const int64_t begin = rows.begin * AdamStep::kStretch, end = rows.end * AdamStep::kStretch;
-  const Row<float> weights(job.weights, begin), gradient(job.gradient, begin),
-      first(job.first, begin), second(job.second, begin);
-  const Row<T> narrow(job.narrow, begin);
-  for_columns((end < job.size ? end : job.size) - begin, [&](int64_t i, int64_t n) {
-    const V grad = gradient.get(i, n) * V(job.gradient_factor);
-    const V mean = fma(grad - first.get(i, n), V(job.first_share), first.get(i, n));
-    const V square = fma(grad * grad - second.get(i, n), V(job.second_share), second.get(i, n));
-    const V weight =
-        weights.get(i, n) * V(job.shrink) -
-        V(job.step) * mean / fma(sqrt_of(square), V(job.root_correction), V(job.epsilon));
-    if (job.gradient_factor != 1) {
-      gradient.set(i, n, grad);
-    }
-    first.set(i, n, mean);
-    second.set(i, n, square);
-    weights.set(i, n, weight);
-    if (narrow) {
-      narrow.set(i, n, weight);
-    }
-  });
-}
-
 }  // namespace vitpar::ops::kernels::VITPAR_TARGET

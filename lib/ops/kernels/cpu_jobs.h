@@ -1,0 +1,51 @@
+#pragma once
+
+// The jobs that only the CPU has, and the entries of its kernels.
+
+#include "jobs.h"
+
+namespace vitpar::ops::kernels {
+
+struct Matrix {
+  float* data;
+  int64_t row;  // strides
+  int64_t column = 1;
+
+  float* at(int64_t i, int64_t j = 0) const { return data + i * row + j * column; }
+  Matrix from(int64_t i, int64_t j = 0) const { return {at(i, j), row, column}; }
+  Matrix transposed() const { return {data, column, row}; }
+};
+
+// out = start + left x right, for the CPU. Each side has dense rows or dense columns, and `columns`
+// is a multiple of 16. `start` may be null, `out` itself, or one row with a stride of 0.
+struct Product {
+  int64_t rows, columns, depth;
+  Matrix left, right, start, out;
+};
+
+// A `Kernel`'s call, for the CPU. Without `output_grad` it is the forward one.
+struct Attention {
+  Type type;
+  int64_t batch, heads, queries, keys, head_dim;
+  int64_t parts;  // of each head's queries, which run side by side
+  float scale;
+  bool causal;
+  Mask mask;
+  int64_t tokens, first_head, first_query, first_key;
+  Strided q, k, v, output, logsumexp, output_grad;
+  Strided q_grad, k_grad, v_grad;  // with several parts, the last two are fp32 [parts x batch, ...]
+};
+
+// One source, compiled for each of these.
+namespace avx2 {
+void run(const Job& job, const Launch& launch);
+void attend(const Attention& job);
+void multiply(const Product& job);
+}  // namespace avx2
+namespace avx512 {
+void run(const Job& job, const Launch& launch);
+void attend(const Attention& job);
+void multiply(const Product& job);
+}  // namespace avx512
+
+}  // namespace vitpar::ops::kernels
