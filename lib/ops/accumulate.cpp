@@ -3,8 +3,8 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/grad_mode.h>
-#include <ATen/native/CPUBlas.h>
 
 #include "launch.h"
 #include "vitpar/core/error.h"
@@ -34,11 +34,22 @@ bool is_ours(const at::Tensor& left, const at::Tensor& right) {
 #endif
 }
 
-// Below AVX-512, LibTorch multiplies 16-bit matrices in plain loops, 40 times as slowly as in fp32.
+bool has_onednn_products(const char* query) {
+  return at::hasMKLDNN() &&
+         c10::Dispatcher::singleton().findSchemaOrThrow(query, "").typed<bool()>().call();
+}
+
+// With only AVX2, LibTorch multiplies 16-bit matrices in plain loops, 40 times as slowly as in
+// fp32. The exception is a CPU whose instructions for converting them let oneDNN take the product.
 bool is_better_widened(const at::Tensor& left, const at::Tensor& right) {
-  static const bool kLacksInstructions = at::get_cpu_capability() == "AVX2";
-  return kLacksInstructions && left.is_cpu() && left.element_size() == 2 &&
-         left.dtype() == right.dtype();
+  static const bool kHasOnlyAvx2 = at::get_cpu_capability() == "AVX2";
+  if (!kHasOnlyAvx2 || !left.is_cpu() || left.element_size() != 2 ||
+      left.dtype() != right.dtype()) {
+    return false;
+  }
+  static const bool kHasBf16 = has_onednn_products("mkldnn::_is_mkldnn_bf16_supported");
+  static const bool kHasFp16 = has_onednn_products("mkldnn::_is_mkldnn_fp16_supported");
+  return !(left.scalar_type() == at::kBFloat16 ? kHasBf16 : kHasFp16);
 }
 
 // Calls `take(rows, columns, their product in fp32)`, so that no side is widened whole.
@@ -132,20 +143,9 @@ void accumulate_product(const at::Tensor& sum, const at::Tensor& left, const at:
   } else if (sum.is_cuda() && sum.scalar_type() == at::kFloat) {
     auto out = sum;
     at::addmm_out(out, sum, left, right, at::kFloat);
-  } else if (sum.is_cpu() && sum.scalar_type() == at::kFloat &&
-             left.scalar_type() == at::kBFloat16 && sum.is_contiguous() && left.numel() > 0) {
-    // Only this call adds into fp32, and it takes no transposed side. So that goes in slices.
-    const auto dense = right.contiguous();
-    const int64_t step = 1024;
-    for (int64_t first = 0; first < left.size(0) && dense.numel() > 0; first += step) {
-      const auto slice = left.slice(0, first, first + step).contiguous();
-      at::native::cpublas::brgemm(
-          slice.size(0), dense.size(1), dense.size(0), dense.size(0), dense.size(1), dense.size(1),
-          /*add_C=*/true, slice.const_data_ptr<at::BFloat16>(),
-          dense.const_data_ptr<at::BFloat16>(), sum[first].data_ptr<float>(), /*is_vnni=*/false);
-    }
   } else {
-    // The product is summed in fp32 and rounded once.
+    // This is PyTorch's own call: it sums in fp32 and rounds once. The one call of LibTorch that
+    // adds into fp32 on a CPU, brgemm, takes no transposed side and made a step twice as slow.
     accumulate(sum, at::mm(left, right));
   }
 }
