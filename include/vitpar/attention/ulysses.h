@@ -1,8 +1,8 @@
 #pragma once
 
 #include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -85,13 +85,56 @@ class Ulysses {
     return flat.view({tokens, like.size(0), heads, like.size(3)}).permute({1, 2, 0, 3});
   }
 
-  dist::Pending start_to_heads(const at::Tensor& x, const HeadSpans& heads) const {
-    const Counts sizes = counts(x, heads);
-    const auto sent = buffer(sizes.of_own_tokens, x);
-    const auto parts = sent.split_with_sizes(sizes.of_own_tokens);
+  // Whether each rank has as many heads as the others, and shares none.
+  static bool are_even(const HeadSpans& heads) {
+    return total_size(heads) == heads.back().end &&
+           std::ranges::all_of(heads, [&](Span span) { return span.size() == heads[0].size(); });
+  }
+
+  // With even heads, `x` in the order in which it travels: [ranks, tokens, batch, a rank's heads,
+  // head_dim]. One copy from or to this view then serves all ranks.
+  at::Tensor by_rank(const at::Tensor& x) const {
+    return x.unflatten(1, {group_.size(), x.size(1) / group_.size()}).permute({1, 3, 0, 2, 4});
+  }
+
+  // This rank's tokens, in a flat part for each rank's heads.
+  at::Tensor cut(const at::Tensor& x, const HeadSpans& heads, const Counts& sizes) const {
+    if (are_even(heads)) {
+      return by_rank(x).flatten();
+    }
+    auto flat = buffer(sizes.of_own_tokens, x);
+    const auto parts = flat.split_with_sizes(sizes.of_own_tokens);
     for (size_t peer = 0; peer < heads.size(); ++peer) {
       unpack(parts[peer], x, heads[peer].size(), x.size(2)).copy_(narrow(x, 1, heads[peer]));
     }
+    return flat;
+  }
+
+  // The reverse of `cut`. The gradients of a key head that several ranks used add up.
+  at::Tensor join(const at::Tensor& flat, const at::Tensor& like, const HeadSpans& heads,
+                  const Counts& sizes) const {
+    const int64_t tokens = tokens_of(group_.rank());
+    const int64_t count = heads.back().end;
+    const bool shared = total_size(heads) > count;
+    const auto type = shared ? accumulation_type(like.scalar_type()) : like.scalar_type();
+    auto joined = at::empty({like.size(0), tokens, count, like.size(3)}, like.options().dtype(type))
+                      .transpose(1, 2);
+    if (are_even(heads)) {
+      const auto parts = by_rank(joined);
+      parts.copy_(flat.view(parts.sizes()));
+      return joined;
+    }
+    joined.zero_();
+    const auto parts = flat.split_with_sizes(sizes.of_own_tokens);
+    for (size_t peer = 0; peer < heads.size(); ++peer) {
+      narrow(joined, 1, heads[peer]).add_(unpack(parts[peer], like, heads[peer].size(), tokens));
+    }
+    return joined.to(like.scalar_type());
+  }
+
+  dist::Pending start_to_heads(const at::Tensor& x, const HeadSpans& heads) const {
+    const Counts sizes = counts(x, heads);
+    const auto sent = cut(x, heads, sizes);
     const auto received = buffer(sizes.of_own_heads, x);
     return dist::after(
         group_.all_to_all(received, sent, sizes.of_own_heads, sizes.of_own_tokens),
@@ -102,22 +145,8 @@ class Ulysses {
     const Counts sizes = counts(x, heads);
     const auto received = buffer(sizes.of_own_tokens, x);
     const auto sent = x.permute({2, 0, 1, 3}).flatten();
-    const int64_t tokens = tokens_of(group_.rank());
-    const auto join = [=] {
-      // The gradients of a key head that several ranks used add up.
-      const int64_t count = heads.back().end;
-      const bool shared = total_size(heads) > count;
-      const auto type = shared ? accumulation_type(x.scalar_type()) : x.scalar_type();
-      const auto joined =
-          at::zeros({x.size(0), tokens, count, x.size(3)}, x.options().dtype(type)).transpose(1, 2);
-      const auto parts = received.split_with_sizes(sizes.of_own_tokens);
-      for (size_t peer = 0; peer < heads.size(); ++peer) {
-        narrow(joined, 1, heads[peer]).add_(unpack(parts[peer], x, heads[peer].size(), tokens));
-      }
-      return joined.to(x.scalar_type());
-    };
     return dist::after(group_.all_to_all(received, sent, sizes.of_own_tokens, sizes.of_own_heads),
-                       join);
+                       [=, self = *this] { return self.join(received, x, heads, sizes); });
   }
 
   dist::Group group_;
