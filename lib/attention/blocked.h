@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "../ops/launch.h"
+#include "tensors.h"
 #include "vitpar/attention/kernel.h"
 #include "vitpar/core/error.h"
 
@@ -18,8 +19,9 @@ inline ops::kernels::Attention blocked_job(const Kernel& kernel, const Qkv& in,
   using ops::kernels::strided;
   require(
       in.k.dim() == 4 && in.k.sizes() == in.v.sizes() && in.k.size(2) > 0 &&
-          in.q.sizes() == result.output.sizes() &&
-          in.q.sizes() == at::IntArrayRef{in.k.size(0), in.k.size(1),
+          in.q.sizes() == result.output.sizes() && in.k.size(1) > 0 &&
+          in.q.size(1) % in.k.size(1) == 0 &&
+          in.q.sizes() == at::IntArrayRef{in.k.size(0), in.q.size(1),
                                           (kernel.causal ? in.k : in.q).size(2), in.k.size(3)} &&
           result.logsumexp.sizes() == in.q.sizes().slice(0, 3) &&
           (in.q.size(3) == 1 ||
@@ -27,17 +29,19 @@ inline ops::kernels::Attention blocked_job(const Kernel& kernel, const Qkv& in,
       "attention kernel: q ", in.q.sizes(), ", k ", in.k.sizes(), " and v ", in.v.sizes(),
       " do not fit each other or the result, or their last dimension is not contiguous");
   // Where whole heads would leave the threads unevenly busy, each is cut into parts.
-  const int64_t heads = in.q.size(0) * in.q.size(1);
+  const int64_t heads = in.k.size(0) * in.k.size(1);
+  const int64_t sharing = in.q.size(1) / in.k.size(1);
   const int64_t threads = at::get_num_threads();
   const int64_t even = heads >= 8 * threads ? 1 : threads / std::gcd(heads, threads);
-  const int64_t parts =
-      std::clamp<int64_t>(in.q.size(2) / 256, 1, std::min(even, ceil_div(8 * threads, heads)));
+  const int64_t parts = std::clamp<int64_t>(sharing * in.q.size(2) / 256, 1,
+                                            std::min(even, ceil_div(8 * threads, heads)));
   return {ops::kernels::type_of(in.q),
           in.q.size(0),
-          in.q.size(1),
+          in.k.size(1),
           in.q.size(2),
           in.k.size(2),
           in.q.size(3),
+          sharing,
           parts,
           static_cast<float>(kernel.scale),
           kernel.causal,
@@ -53,19 +57,10 @@ inline ops::kernels::Attention blocked_job(const Kernel& kernel, const Qkv& in,
           strided(result.logsumexp)};
 }
 
-// [count, batch, heads, tokens, head_dim], in the order in memory that linear layers have.
-inline at::Tensor empty_by_token(int64_t count, const at::Tensor& like) {
-  return at::empty({like.size(0), like.size(2), count, like.size(1), like.size(3)}, like.options())
-      .permute({2, 0, 3, 1, 4});
-}
-
 inline KernelResult blocked_forward(const Kernel& kernel, const Qkv& in) {
-  KernelResult result{
-      at::empty_strided(in.q.sizes(),
-                        {in.q.numel() / in.q.size(0), in.q.size(3), in.q.size(1) * in.q.size(3), 1},
-                        in.q.options()),
-      at::empty(in.q.sizes().slice(0, 3), at::kFloat),
-      {KernelState::Path::blocked}};
+  KernelResult result{empty_by_token(in.q, in.q.size(1)),
+                      at::empty(in.q.sizes().slice(0, 3), at::kFloat),
+                      {KernelState::Path::blocked}};
   ops::kernels::attend(blocked_job(kernel, in, result));
   return result;
 }
@@ -78,25 +73,23 @@ inline Qkv blocked_backward(const Kernel& kernel, const Qkv& in, const KernelRes
   };
   const KernelResult forward{usable(result.output), result.logsumexp.to(at::kFloat)};
   const auto output_grad = usable(grad.expand_as(in.q));
-  // Side by side if the inputs are, as one linear layer's outputs.
-  const bool joint = in.q.is_alias_of(in.k) && in.q.sizes() == in.k.sizes();
-  const auto all = joint ? empty_by_token(3, in.q).unbind()
-                         : Tensors{empty_by_token(1, in.q)[0], empty_by_token(1, in.k)[0],
-                                   empty_by_token(1, in.v)[0]};
+  const Qkv grads = empty_gradients(in);
   auto job = blocked_job(kernel, in, forward);
   job.output_grad = strided(output_grad);
-  job.q_grad = strided(all[0]);
+  job.q_grad = strided(grads.q);
   const auto parts =
       job.parts == 1
           ? at::Tensor()
           : at::empty({2, job.parts * job.batch, job.heads, job.keys, job.head_dim}, at::kFloat);
-  job.k_grad = strided(parts.defined() ? parts[0] : all[1]);
-  job.v_grad = strided(parts.defined() ? parts[1] : all[2]);
+  job.k_grad = strided(parts.defined() ? parts[0] : grads.k);
+  job.v_grad = strided(parts.defined() ? parts[1] : grads.v);
   ops::kernels::attend(job);
-  for (int64_t i = 0; parts.defined() && i < 2; ++i) {
-    all[i + 1].copy_(parts[i].unflatten(0, {job.parts, job.batch}).sum(0));
+  if (parts.defined()) {
+    const auto sums = parts.unflatten(1, {job.parts, job.batch}).sum(1);
+    grads.k.copy_(sums[0]);
+    grads.v.copy_(sums[1]);
   }
-  return {all[0], all[1], all[2]};
+  return grads;
 }
 
 }  // namespace vitpar::attention

@@ -3,12 +3,12 @@
 #include <ATen/ATen.h>
 #include <ATen/SDPBackend.h>
 #include <ATen/native/CPUBlas.h>
-#include <c10/util/ScopeExit.h>
 
-#include <mutex>
 #include <tuple>
 
 #include "blocked.h"
+#include "own_seed.h"
+#include "tensors.h"
 
 namespace vitpar::attention {
 namespace {
@@ -33,8 +33,16 @@ Path choose_path(const Kernel& kernel, const Qkv& in) {
   if (!in.q.is_cuda() || (kernel.dropout > 0 && kernel.deterministic) || head_dim % 8 != 0) {
     return Path::tiled;
   }
-  switch (static_cast<at::SDPBackend>(
-      at::_fused_sdp_choice(in.q, in.k, in.v, {}, kernel.dropout, kernel.causal, kernel.scale))) {
+  const auto choice_for = [&](const at::Tensor& q) {
+    return static_cast<at::SDPBackend>(at::_fused_sdp_choice(
+        q, in.k, in.v, {}, kernel.dropout, kernel.causal, kernel.scale, q.size(1) != in.k.size(1)));
+  };
+  at::SDPBackend choice = choice_for(in.q);
+  if (choice == at::SDPBackend::math && in.q.size(1) != in.k.size(1)) {
+    // The memory-efficient kernel, the only one for fp32, gets its keys repeated.
+    choice = choice_for(in.q.narrow(1, 0, in.k.size(1)));
+  }
+  switch (choice) {
     case at::SDPBackend::cudnn_attention:
       // LibTorch prefers it where it is the faster, but it compiles a plan for every new shape, and
       // may round a dropout probability to sixteenths. Its GPUs all run flash attention too.
@@ -52,33 +60,12 @@ Path choose_path(const Kernel& kernel, const Qkv& in) {
   }
 }
 
-// The fused GPU kernels draw their masks from the device's default generator. Seeding it from the
-// call's place makes a recomputation draw the same ones; the caller's state is put back.
-template <typename Run>
-auto with_own_seed(const Kernel& kernel, at::Device device, const Run& run) {
-  if (kernel.dropout == 0) {
-    return run();
-  }
-  static std::mutex borrowed;  // ranks may be threads that share a GPU
-  const std::scoped_lock lock(borrowed);
-  at::Generator generator = at::globalContext().defaultGenerator(device);
-  const auto state = generator.get_state();
-  const auto restore = c10::make_scope_exit([&] { generator.set_state(state); });
-  const int64_t row = kernel.first_head * kernel.tokens + kernel.first_query;
-  generator.set_current_seed(
-      kernel.random.bits(kernel.first_sample, row * kernel.tokens + kernel.first_key));
-  return run();
-}
-
 Qkv as_qkv(const auto& grads) {
   return {std::get<0>(grads), std::get<1>(grads), std::get<2>(grads)};
 }
 
-}  // namespace
-
-KernelResult kernel_forward(const Kernel& kernel, const Qkv& inputs) {
-  const Qkv& in = inputs;
-  const Path path = choose_path(kernel, in);
+// This and the next take no windows.
+KernelResult forward_by(Path path, const Kernel& kernel, const Qkv& in) {
   switch (path) {
     case Path::blocked:
       return blocked_forward(kernel, in);
@@ -89,7 +76,7 @@ KernelResult kernel_forward(const Kernel& kernel, const Qkv& inputs) {
       });
       return {std::get<0>(out),
               std::get<1>(out).view(in.q.sizes().slice(0, 3)),
-              {path, std::get<6>(out), std::get<7>(out)}};
+              {path, {{std::get<6>(out), std::get<7>(out)}}}};
     }
     case Path::cpu_flash: {
       auto [output, logsumexp] = at::_scaled_dot_product_flash_attention_for_cpu(
@@ -101,37 +88,38 @@ KernelResult kernel_forward(const Kernel& kernel, const Qkv& inputs) {
         return at::_scaled_dot_product_flash_attention(in.q, in.k, in.v, kernel.dropout,
                                                        kernel.causal, false, kernel.scale);
       });
-      return {std::get<0>(out), std::get<1>(out), {path, std::get<6>(out), std::get<7>(out)}};
+      return {std::get<0>(out), std::get<1>(out), {path, {{std::get<6>(out), std::get<7>(out)}}}};
     }
     case Path::cuda_efficient: {
+      const Qkv repeated = with_repeated_keys(in);
       auto [output, logsumexp, seed, offset] = with_own_seed(kernel, in.q.device(), [&] {
         return at::_scaled_dot_product_efficient_attention(
-            in.q, in.k, in.v, {}, true, kernel.dropout, kernel.causal, kernel.scale);
+            in.q, repeated.k, repeated.v, {}, true, kernel.dropout, kernel.causal, kernel.scale);
       });
-      return {output, logsumexp.narrow(2, 0, in.q.size(2)), {path, seed, offset}};
+      return {output, logsumexp.narrow(2, 0, in.q.size(2)), {path, {{seed, offset}}}};
     }
     default:
       return tiled_forward(kernel, in);
   }
 }
 
-Qkv kernel_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult& result,
-                    const at::Tensor& grad) {
-  const Qkv& in = inputs;
-  const KernelState& state = result.state;
+Qkv backward_by(Path path, const Kernel& kernel, const Qkv& in, const KernelResult& result,
+                const at::Tensor& grad) {
+  const auto [seed, offset] =
+      result.state.draws.empty() ? KernelState::Draw{} : result.state.draws[0];
   const int64_t queries = in.q.size(2);
   // The GPU kernels assume that these are [batch, tokens, heads, head_dim] in memory.
   const auto by_token = [](const at::Tensor& tensor) {
     return tensor.transpose(1, 2).contiguous().transpose(1, 2);
   };
-  switch (state.path) {
+  switch (path) {
     case Path::blocked:
       return blocked_backward(kernel, in, result, grad);
     case Path::cuda_cudnn:
       return as_qkv(at::_scaled_dot_product_cudnn_attention_backward(
           by_token(grad), in.q, in.k, in.v, by_token(result.output),
-          result.logsumexp.contiguous().unsqueeze(-1), state.seed, state.offset, {}, {}, {},
-          queries, in.k.size(2), kernel.dropout, kernel.causal, kernel.scale));
+          result.logsumexp.contiguous().unsqueeze(-1), seed, offset, {}, {}, {}, queries,
+          in.k.size(2), kernel.dropout, kernel.causal, kernel.scale));
     case Path::cpu_flash:
       return as_qkv(at::_scaled_dot_product_flash_attention_for_cpu_backward(
           grad, in.q, in.k, in.v, result.output, result.logsumexp, 0, kernel.causal, {},
@@ -139,19 +127,79 @@ Qkv kernel_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult&
     case Path::cuda_flash:
       return as_qkv(at::_scaled_dot_product_flash_attention_backward(
           by_token(grad), in.q, in.k, in.v, by_token(result.output), result.logsumexp.contiguous(),
-          {}, {}, queries, in.k.size(2), kernel.dropout, kernel.causal, state.seed, state.offset,
+          {}, {}, queries, in.k.size(2), kernel.dropout, kernel.causal, seed, offset,
           kernel.scale));
     case Path::cuda_efficient: {
       const auto padded = at::constant_pad_nd(
           result.logsumexp, {0, round_up(queries, kEfficientQueryMultiple) - queries}, INFINITY);
-      return as_qkv(at::_scaled_dot_product_efficient_attention_backward(
-          by_token(grad), in.q, in.k, in.v, {}, by_token(result.output), padded.contiguous(),
-          state.seed, state.offset, kernel.dropout, {true, true, true, false}, kernel.causal,
-          kernel.scale));
+      const Qkv repeated = with_repeated_keys(in);
+      return with_summed_keys(
+          as_qkv(at::_scaled_dot_product_efficient_attention_backward(
+              by_token(grad), in.q, repeated.k, repeated.v, {}, by_token(result.output),
+              padded.contiguous(), seed, offset, kernel.dropout, {true, true, true, false},
+              kernel.causal, kernel.scale)),
+          in.k.size(1));
     }
     default:
       return tiled_backward(kernel, in, result, grad);
   }
+}
+
+KernelResult forward_by_window(Path path, const Kernel& kernel, const Qkv& in) {
+  const auto wide = in.q.options().dtype(accumulation_type(in.q.scalar_type()));
+  KernelResult total{empty_by_token(in.q, in.q.size(1)).zero_(),
+                     at::full(in.q.sizes().slice(0, 3), kLogsumexpOfNothing, wide),
+                     {path}};
+  for (const Window& window : kernel.windows) {
+    const KernelResult part = forward_by(path, kernel.within(window), window.of(in));
+    window.of_queries(total.output).copy_(part.output);
+    window.of_queries(total.logsumexp).copy_(part.logsumexp);
+    total.state.draws.push_back(part.state.draws.empty() ? KernelState::Draw{}
+                                                         : part.state.draws[0]);
+  }
+  return total;
+}
+
+Qkv backward_by_window(Path path, const Kernel& kernel, const Qkv& in, const KernelResult& result,
+                       const at::Tensor& grad) {
+  Qkv grads = empty_gradients(in);
+  for (const auto& part : {grads.q, grads.k, grads.v}) {
+    part.zero_();
+  }
+  for (size_t i = 0; i < kernel.windows.size(); ++i) {
+    const Window& window = kernel.windows[i];
+    const Qkv part = backward_by(path, kernel.within(window), window.of(in),
+                                 {window.of_queries(result.output),
+                                  window.of_queries(result.logsumexp),
+                                  {path, {result.state.draws[i]}}},
+                                 window.of_queries(grad));
+    const Qkv into = window.of(grads);
+    into.q.copy_(part.q);
+    into.k.copy_(part.k);
+    into.v.copy_(part.v);
+  }
+  return grads;
+}
+
+}  // namespace
+
+KernelResult kernel_forward(const Kernel& kernel, const Qkv& inputs) {
+  const Path path = choose_path(kernel, inputs);
+  if (kernel.windows.empty()) {
+    return forward_by(path, kernel, inputs);
+  }
+  return path == Path::cuda_flash ? varlen_forward(kernel, inputs)
+                                  : forward_by_window(path, kernel, inputs);
+}
+
+Qkv kernel_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult& result,
+                    const at::Tensor& grad) {
+  const Path path = result.state.path;
+  if (kernel.windows.empty()) {
+    return backward_by(path, kernel, inputs, result, grad);
+  }
+  return path == Path::cuda_flash ? varlen_backward(kernel, inputs, result, grad)
+                                  : backward_by_window(path, kernel, inputs, result, grad);
 }
 
 }  // namespace vitpar::attention

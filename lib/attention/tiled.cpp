@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "tensors.h"
 #include "vitpar/attention/kernel.h"
 #include "vitpar/ops/dropout.h"
 
@@ -61,10 +62,11 @@ void for_each_tile(const Kernel& kernel, const Qkv& inputs, const at::Tensor& q,
 
 KernelResult tiled_forward(const Kernel& kernel, const Qkv& inputs) {
   const auto q = as_matrices(inputs.q) * kernel.scale;
-  const auto v = as_matrices(inputs.v);
+  const Qkv repeated = with_repeated_keys(inputs);
+  const auto v = as_matrices(repeated.v);
   const auto output = at::empty_like(q);
   const auto logsumexp = at::empty({q.size(0), q.size(1), 1}, q.options());
-  for_each_tile(kernel, inputs, q, as_matrices(inputs.k), [&](const Tile& tile) {
+  for_each_tile(kernel, inputs, q, as_matrices(repeated.k), [&](const Tile& tile) {
     const auto largest = tile.scores.amax(2, /*keepdim=*/true);
     const auto weights = tile.scores.sub_(largest).exp_();
     const auto total = weights.sum(2, /*keepdim=*/true);
@@ -81,8 +83,9 @@ KernelResult tiled_forward(const Kernel& kernel, const Qkv& inputs) {
 Qkv tiled_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult& result,
                    const at::Tensor& grad) {
   const auto q = as_matrices(inputs.q) * kernel.scale;
-  const auto k = as_matrices(inputs.k);
-  const auto v = as_matrices(inputs.v);
+  const Qkv repeated = with_repeated_keys(inputs);
+  const auto k = as_matrices(repeated.k);
+  const auto v = as_matrices(repeated.v);
   const auto logsumexp = as_matrices(result.logsumexp.unsqueeze(-1));
   const auto output_grad = as_matrices(grad);
   const auto mean = (output_grad * as_matrices(result.output)).sum(2, /*keepdim=*/true);
@@ -99,8 +102,9 @@ Qkv tiled_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult& 
     narrow(grads.k, 1, tile.keys).add_(score_grad.mT().bmm(narrow(q, 1, tile.queries)));
     narrow(grads.v, 1, tile.keys).add_(kept.mT().bmm(rows_grad));
   });
-  return {grads.q.mul_(kernel.scale).view(inputs.q.sizes()), grads.k.view(inputs.k.sizes()),
-          grads.v.view(inputs.v.sizes())};
+  return with_summed_keys({grads.q.mul_(kernel.scale).view(inputs.q.sizes()),
+                           grads.k.view(repeated.k.sizes()), grads.v.view(repeated.v.sizes())},
+                          inputs.k.size(1));
 }
 
 }  // namespace vitpar::attention

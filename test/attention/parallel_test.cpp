@@ -58,6 +58,19 @@ TEST_CASE("every mesh gives attention's exact output and gradients", "[attention
   }
 }
 
+TEST_CASE("the fused kernels take grouped heads, padding and documents round a ring",
+          "[attention][device]") {
+  AttentionCase test = draw_case(GENERATE(range(0, 12)), 6);
+  test.head_dim = 16;
+  CAPTURE(test);
+  const auto results = on_ranks(6, [&](const dist::World& world) {
+    const dist::Mesh mesh(world, {.ring = 3, .ulysses = 2});
+    return std::pair{test.actual(mesh, at::kFloat), test.actual(mesh, at::kBFloat16)};
+  });
+  check_close(results[0].first, test.expected(), 1e-5);
+  check_close(results[0].second, test.expected(), 2e-2);
+}
+
 TEST_CASE("a sequence of one token for each rank works", "[attention][device]") {
   const AttentionCase test{.tokens = 6, .causal = GENERATE(false, true)};
   const auto results = on_ranks(6, [&](const dist::World& world) {

@@ -20,6 +20,21 @@ struct AttentionOptions {
   std::optional<int64_t> first_head;
 };
 
+namespace detail {
+
+// Whether these query heads use each of their key heads equally often, as kernels require.
+inline bool are_evenly_grouped(Span heads, int64_t sharing) {
+  const int64_t first_boundary = round_up(heads.begin + 1, sharing);
+  if (heads.end <= first_boundary) {
+    return true;
+  }
+  // The first and the last key head may serve only some of their query heads here.
+  const int64_t of_first = first_boundary - heads.begin;
+  return heads.size() == 2 * of_first || (of_first == sharing && heads.end % sharing == 0);
+}
+
+}  // namespace detail
+
 // Scaled dot-product attention over the whole sequence, causal if the layout is, with the
 // microbatch's padding and documents. The Ulysses ranks trade tokens for heads, the ring passes
 // keys around, and a mesh with neither is local attention. Memory is linear in the tokens.
@@ -49,7 +64,7 @@ inline at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Ten
   }
   const Span own = heads[group.rank()];
   at::Tensor key_head;
-  if (key_heads[group.rank()].size() != own.size()) {
+  if (!detail::are_evenly_grouped(own, sharing)) {
     key_head = at::arange(own.begin, own.end, q.options().dtype(at::kLong))
                    .floor_divide_(sharing)
                    .sub_(own.begin / sharing);

@@ -1,18 +1,42 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <vector>
 
 #include "vitpar/core/random.h"
 #include "vitpar/dist/tensor.h"
 
 namespace vitpar::attention {
 
-// One call of an attention kernel: some queries against some keys, with as many heads on each side.
+// All are [batch, heads, tokens, head_dim], with a contiguous last dimension. k and v may have
+// fewer heads than q. Each of theirs then serves an equally long run of query heads.
+struct Qkv {
+  at::Tensor q, k, v;
+};
+
+// In some samples, some queries and the keys that they see.
+struct Window {
+  Span samples;
+  Span queries;
+  Span keys;
+
+  // The window's part of a tensor [batch, heads, tokens, ...].
+  at::Tensor of_queries(const at::Tensor& x) const {
+    return narrow(narrow(x, 0, samples), 2, queries);
+  }
+  at::Tensor of_keys(const at::Tensor& x) const { return narrow(narrow(x, 0, samples), 2, keys); }
+  Qkv of(const Qkv& all) const { return {of_queries(all.q), of_keys(all.k), of_keys(all.v)}; }
+};
+
+// One call of an attention kernel: some queries against some keys.
 struct Kernel {
   double scale = 1;
   bool causal = false;  // only where the queries and the keys are the same tokens
   bool recurs = false;  // whether other steps make calls of the same shape
+  // Packed documents, or samples of different lengths: if there are any, attention stays within
+  // each. They are in the order of samples and tokens, and share no query and no key. A query
+  // outside all of them gets zeros, and a log-sum-exp that has no weight in `merge`.
+  std::vector<Window> windows;
 
   double dropout = 0;
   bool deterministic = false;  // as in `Microbatch`
@@ -24,6 +48,21 @@ struct Kernel {
   int64_t first_head = 0;
   int64_t first_query = 0;
   int64_t first_key = 0;
+
+  // The call for one window's part of the inputs.
+  Kernel within(const Window& window) const {
+    return {.scale = scale,
+            .causal = causal,
+            .recurs = recurs,
+            .dropout = dropout,
+            .deterministic = deterministic,
+            .random = random,
+            .tokens = tokens,
+            .first_sample = first_sample + window.samples.begin,
+            .first_head = first_head,
+            .first_query = first_query + window.queries.begin,
+            .first_key = first_key + window.keys.begin};
+  }
 };
 
 // What backward must know of the forward call. It is a few bytes.
@@ -31,18 +70,17 @@ struct KernelState {
   enum class Path : uint8_t { tiled, blocked, cpu_flash, cuda_flash, cuda_cudnn, cuda_efficient };
 
   Path path = Path::tiled;
-  at::Tensor seed, offset;  // of a fused GPU kernel's dropout
+  // Of a fused GPU kernel's dropout. Where each window has a call of its own, each has an entry.
+  struct Draw {
+    at::Tensor seed, offset;
+  };
+  std::vector<Draw> draws;
 };
 
 struct KernelResult {
   at::Tensor output;     // [batch, heads, queries, head_dim], in the inputs' type or wider
   at::Tensor logsumexp;  // [batch, heads, queries], fp32 or better
   KernelState state;
-};
-
-// All are [batch, heads, tokens, head_dim], with a contiguous last dimension.
-struct Qkv {
-  at::Tensor q, k, v;
 };
 
 // Runs our flash attention on the CPU, or one of LibTorch's, or where neither takes the call
@@ -58,7 +96,14 @@ Qkv kernel_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult&
 // no keys is 0, with a log-sum-exp of minus infinity.
 void merge(const KernelResult& total, const KernelResult& part);
 
+// All of `kernel.windows` in one call of LibTorch's flash attention for sequences of different
+// lengths, which exists for CUDA only.
+KernelResult varlen_forward(const Kernel& kernel, const Qkv& inputs);
+Qkv varlen_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult& result,
+                    const at::Tensor& grad);
+
 // The reference: plain ATen operations on a few queries at a time, with layout-independent dropout.
+// It takes no windows.
 KernelResult tiled_forward(const Kernel& kernel, const Qkv& inputs);
 Qkv tiled_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult& result,
                    const at::Tensor& grad);

@@ -1,7 +1,7 @@
 #pragma once
 
-// Flash attention for one thread: a head at a time, and in that a block of queries against a tile
-// of keys. Dropout's factors are drawn where they are used, in backward too.
+// Flash attention for one thread: a key head at a time, and in that a block of queries against
+// a tile of keys. Dropout's factors are drawn where they are used, in backward too.
 
 #include <cmath>
 
@@ -54,7 +54,10 @@ class HeadAttention {
       std::fill_n(k_grad_.data, job_.keys * width_, 0.0F);
       std::fill_n(v_grad_.data, job_.keys * width_, 0.0F);
     }
-    for (int64_t first = part * kQueries; first < job_.queries; first += job_.parts * kQueries) {
+    const int64_t blocks = ceil_div(job_.queries, kQueries);
+    for (int64_t block = part; block < job_.sharing * blocks; block += job_.parts) {
+      const int64_t first = block % blocks * kQueries;
+      head_ = head * job_.sharing + block / blocks;
       queries_ = {first, std::min(first + kQueries, job_.queries)};
       take(job_.q, queries_, q_, job_.scale);
       backward ? block_backward() : block_forward();
@@ -237,7 +240,7 @@ class HeadAttention {
   Matrix q_ = k_, output_grad_ = k_, sum_ = k_;                     // [a block's queries, channels]
   Matrix k_turned_{nullptr, tile_row_}, v_turned_ = k_turned_;  // [tiles x channels, a tile's keys]
   Matrix scores_ = k_turned_, score_grads_ = k_turned_;  // [a block's queries, a tile's keys]
-  int64_t sample_ = 0, head_ = 0;
+  int64_t sample_ = 0, head_ = 0;  // the head is that of the tensors being read
   Span queries_, keys_;
 };
 

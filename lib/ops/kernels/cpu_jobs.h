@@ -26,8 +26,9 @@ struct Product {
 // A `Kernel`'s call, for the CPU. Without `output_grad` it is the forward one.
 struct Attention {
   Type type;
-  int64_t batch, heads, queries, keys, head_dim;
-  int64_t parts;  // of each head's queries, which run side by side
+  int64_t batch, heads, queries, keys, head_dim;  // `heads` counts those of the keys
+  int64_t sharing;                                // the query heads of each key head
+  int64_t parts;  // of each key head's queries, which run side by side
   float scale;
   bool causal;
   Mask mask;

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+#include <vector>
+
+#include "vitpar/dist/group.h"
+
+namespace vitpar::attention {
+
+// Carries keys and values, or their gradients, round the ring, in one message for each hop. Two
+// buffers take turns: the allocator cannot reuse a buffer that NCCL has been given until the GPU
+// has caught up, so a fresh one for each hop would pile up while the host runs ahead.
+class Relay {
+ public:
+  // Both are [batch, heads, the step's tokens, head_dim].
+  struct Pair {
+    at::Tensor k, v;
+  };
+
+  // `tokens` says how many keys this rank holds in each step, and `like` gives the other sizes.
+  Relay(dist::Group group, std::vector<int64_t> tokens, at::Tensor like, at::ScalarType type)
+      : group_(std::move(group)), tokens_(std::move(tokens)), like_(std::move(like)), type_(type) {}
+
+  // Waits for what the previous rank passed on in the step before. If it passed nothing on, this
+  // is room for the caller to fill. The step after the last is back at this rank's own tokens.
+  Pair receive(size_t step) {
+    work_.wait();
+    const auto both = buffer(step).transpose(2, 3);
+    return {both[0], both[1]};
+  }
+
+  // Starts to send this step's pair to the next rank, and to receive the next step's. The previous
+  // step's pair is overwritten.
+  void pass_on(size_t step) {
+    const int ranks = group_.size();
+    work_ = group_.exchange({{buffer(step), (group_.rank() + 1) % ranks}},
+                            {{buffer(step + 1), (group_.rank() + ranks - 1) % ranks}});
+  }
+
+ private:
+  // [2, batch, the step's tokens, heads, head_dim], contiguous.
+  at::Tensor buffer(size_t step) {
+    const int64_t per_token = 2 * like_.size(0) * like_.size(1) * like_.size(3);
+    at::Tensor& flat = buffers_[step % 2];
+    if (!flat.defined()) {
+      flat = at::empty({per_token * std::ranges::max(tokens_)}, like_.options().dtype(type_));
+    }
+    const int64_t tokens = tokens_[step % tokens_.size()];
+    return flat.narrow(0, 0, per_token * tokens)
+        .view({2, like_.size(0), tokens, like_.size(1), like_.size(3)});
+  }
+
+  dist::Group group_;
+  std::vector<int64_t> tokens_;
+  at::Tensor like_;
+  at::ScalarType type_;
+  std::array<at::Tensor, 2> buffers_;
+  dist::Work work_;
+};
+
+}  // namespace vitpar::attention
