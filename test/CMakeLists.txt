@@ -9,6 +9,24 @@ add_executable(vitpar_tests "${PROJECT_BINARY_DIR}/empty.cpp")
 target_link_libraries(vitpar_tests PRIVATE vitpar::train Catch2::Catch2WithMain vitpar_test_options)
 add_dependencies(vitpar_tests vitpar_programs)
 
+# What `with_wrong_kernel` preloads into a program.
+add_library(vitpar_wrong_kernel MODULE preload/wrong_kernel.cpp)
+target_include_directories(vitpar_wrong_kernel PRIVATE .)
+target_link_libraries(vitpar_wrong_kernel PRIVATE vitpar_options vitpar::vitpar)
+target_compile_definitions(vitpar_test_options INTERFACE
+  VITPAR_WRONG_KERNEL_LIBRARY="${CMAKE_CURRENT_BINARY_DIR}/libvitpar_wrong_kernel.so")
+add_dependencies(vitpar_tests vitpar_wrong_kernel)
+
+# The CUDA kernels' source, as plain C++ over stand-ins for CUDA's headers. A load or store that a
+# GPU would refuse as misaligned traps. The fortified longjmp cannot go to another fiber's stack.
+add_library(vitpar_emulation STATIC emulation/grid.cpp emulation/kernels.cpp)
+target_include_directories(vitpar_emulation PRIVATE .)
+target_include_directories(vitpar_emulation SYSTEM BEFORE PRIVATE emulation/cuda)
+target_link_libraries(vitpar_emulation PRIVATE vitpar_options vitpar::torch)
+target_compile_options(vitpar_emulation PRIVATE -O1 -U_FORTIFY_SOURCE -Wno-unknown-pragmas
+  -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+target_link_libraries(vitpar_tests PRIVATE vitpar_emulation)
+
 # GCC refuses the library's precompiled header below -O2, so tests save time by inlining less.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   target_compile_options(vitpar_test_options INTERFACE

@@ -51,7 +51,7 @@ at::Tensor activate(Activation kind, const Biased& x) {
               (!x.bias.defined() || x.bias.sizes() == at::IntArrayRef(x.value.size(-1))),
           "activate: the last dimension of ", x.value.sizes(),
           " must be the bias's, and even for SwiGLU");
-  if (!kernels::take(x.value, {x.bias})) {
+  if (!kernels::take(Kernel::activation, x.value, {x.bias})) {
     return activate_reference(kind, x.sum());
   }
   const auto function = static_cast<kernels::Function>(kind);

@@ -98,7 +98,7 @@ at::Tensor dropout(const at::Tensor& x, double probability, std::string_view sit
   const auto& positions = microbatch.layout.residual().positions;
   require(x.dim() == 3 && x.size(1) == positions.size(0), "dropout: expected [batch, ",
           positions.size(0), ", width]; got ", x.sizes());
-  if (kernels::take(x) && positions.device() == x.device()) {
+  if (kernels::take(Kernel::dropout, x) && positions.device() == x.device()) {
     // Its own derivative, so there is no mask to keep.
     const auto apply = [rows = positions.contiguous(),
                         mask =

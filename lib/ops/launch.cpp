@@ -4,71 +4,138 @@
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
 #include <ATen/record_function.h>
+#include <c10/core/DeviceGuard.h>
+
+#include <atomic>
+#include <utility>
 
 #ifdef VITPAR_USE_CUDA_KERNELS
 #include <c10/cuda/CUDAGuard.h>
 #endif
 
-#include "vitpar/core/error.h"
+#include "kernels/entries.h"
 
 namespace vitpar::ops {
 namespace {
 
-struct CpuKernels {
-  void (*run)(const kernels::Job&, const kernels::Launch&) = nullptr;
-  void (*attend)(const kernels::Attention&) = nullptr;
-  void (*multiply)(const kernels::Product&) = nullptr;
-};
+std::array<std::atomic<bool>, kKernelNames.size()> is_switched_off;
+thread_local kernels::Trial* current_trial = nullptr;
 
-// ATen's choice, which ATEN_CPU_CAPABILITY can lower.
-const CpuKernels& cpu_kernels() {
-  static const CpuKernels kChosen = []() -> CpuKernels {
-#ifdef __x86_64__
-    if (at::get_cpu_capability() == "AVX512") {
-      return {kernels::avx512::run, kernels::avx512::attend, kernels::avx512::multiply};
-    }
-    if (at::get_cpu_capability() == "AVX2") {
-      return {kernels::avx2::run, kernels::avx2::attend, kernels::avx2::multiply};
-    }
-#endif
-    return {};
-  }();
-  return kChosen;
+// A CPU's part sums at most 256 rows in a row, which keeps fp32's rounding small.
+int64_t parts_on_cpu(const kernels::Launch& launch) {
+  const int64_t threads =
+      std::clamp<int64_t>(launch.rows * launch.width / 8192, 1, at::get_num_threads());
+  return launch.sum_count > 0 ? round_up(ceil_div(launch.rows, 256), threads) : threads;
+}
+
+// A GPU has a block for each row, unless there are sums to add up afterwards.
+int64_t parts_on_gpu(const kernels::Launch& launch) {
+  return launch.sum_count > 0 ? 1024 : 1 << 20;
 }
 
 #ifdef VITPAR_USE_CUDA_KERNELS
-constexpr bool kHasCudaKernels = true;
-
-void run_on_gpu(const kernels::Job& job, const kernels::Launch& launch, at::Device device) {
-  const c10::cuda::CUDAGuard guard(device);
+void run_on_gpu(const kernels::Job& job, const kernels::Launch& launch) {
   if (const char* failure =
           kernels::cuda::run(job, launch, c10::cuda::getCurrentCUDAStream().stream())) {
-    throw Error(concat("a CUDA kernel did not start: ", failure));
+    throw kernels::LaunchError(failure);
   }
 }
-#else
-constexpr bool kHasCudaKernels = false;
 
-void run_on_gpu(const kernels::Job& /*job*/, const kernels::Launch& /*launch*/, at::Device device) {
-  throw Error(concat("this build has no kernels for ", device));
+// Whether the driver can load our code for this GPU. It is asked once for each.
+bool has_code_for(c10::Device device) {
+  static const int kCount = c10::cuda::device_count();
+  static std::vector<std::atomic<std::optional<bool>>> answers(kCount);
+  if (kCount == 0 || device.index() >= kCount) {
+    return false;
+  }
+  const c10::DeviceIndex index = device.has_index() ? device.index() : c10::cuda::current_device();
+  if (!answers[index].load()) {
+    const c10::cuda::CUDAGuard guard(index);
+    answers[index] = kernels::cuda::loads();
+  }
+  return *answers[index].load();
 }
+#else
+constexpr decltype(kernels::Entries::run) run_on_gpu = nullptr;
+bool has_code_for(c10::Device /*device*/) { return false; }
 #endif
+
+const kernels::Entries& entries_of(c10::Device device) {
+  return device.is_cpu() ? kernels::cpu_entries() : kernels::cuda_entries();
+}
+
+bool runs_on(Kernel kernel, c10::Device device, c10::ScalarType type) {
+  return kernels::is_built_for(kernel, device, type) && is_kernel_enabled(kernel) &&
+         (device.is_cpu() || has_code_for(device));
+}
 
 }  // namespace
 
 bool has_kernels(c10::Device device, c10::ScalarType type) {
-  return (type == at::kFloat || type == at::kBFloat16 || type == at::kHalf) &&
-         (device.is_cpu() ? cpu_kernels().run != nullptr : device.is_cuda() && kHasCudaKernels);
+  for (size_t i = 0; i < kKernelNames.size(); ++i) {
+    if (runs_on(static_cast<Kernel>(i), device, type)) {
+      return true;
+    }
+  }
+  return false;
 }
+
+void set_kernel_enabled(Kernel kernel, bool enabled) {
+  is_switched_off.at(static_cast<size_t>(kernel)) = !enabled;
+}
+
+bool is_kernel_enabled(Kernel kernel) { return !is_switched_off.at(static_cast<size_t>(kernel)); }
 
 namespace kernels {
 
+// ATen's choice, which ATEN_CPU_CAPABILITY can lower.
+Entries& cpu_entries() {
+  static Entries chosen = []() -> Entries {
+#ifdef __x86_64__
+    if (at::get_cpu_capability() == "AVX512") {
+      return {parts_on_cpu, avx512::run, avx512::attend, avx512::multiply};
+    }
+    if (at::get_cpu_capability() == "AVX2") {
+      return {parts_on_cpu, avx2::run, avx2::attend, avx2::multiply};
+    }
+#endif
+    return {parts_on_cpu};
+  }();
+  return chosen;
+}
+
+const Entries& cuda_entries() {
+  static const Entries kEntries{parts_on_gpu, run_on_gpu};
+  return kEntries;
+}
+
+bool is_built_for(Kernel kernel, c10::Device device, c10::ScalarType type) {
+  const Entries& entries = entries_of(device);
+  return (type == at::kFloat || type == at::kBFloat16 || type == at::kHalf) &&
+         (device.is_cpu() || device.is_cuda()) && entries.run != nullptr &&
+         (kernel != Kernel::attention || entries.attend != nullptr) &&
+         (kernel != Kernel::product || entries.multiply != nullptr);
+}
+
+Trial::Trial(Kernel tried) : kernel(tried) { current_trial = this; }
+Trial::~Trial() { current_trial = nullptr; }
+
 bool take(const at::Tensor& first, std::initializer_list<at::Tensor> others) {
-  return has_kernels(first.device(), first.scalar_type()) && first.numel() > 0 &&
-         std::ranges::all_of(others, [&](const at::Tensor& other) {
-           return !other.defined() ||
-                  (other.dtype() == first.dtype() && other.device() == first.device());
-         });
+  return current_trial == nullptr && take(Kernel::norm, first, others);
+}
+
+bool take(Kernel kernel, const at::Tensor& first, std::initializer_list<at::Tensor> others) {
+  const bool fits = first.numel() > 0 && std::ranges::all_of(others, [&](const at::Tensor& other) {
+                      return !other.defined() ||
+                             (other.dtype() == first.dtype() && other.device() == first.device());
+                    });
+  if (current_trial == nullptr) {
+    return fits && runs_on(kernel, first.device(), first.scalar_type());
+  }
+  const bool taken = fits && kernel == current_trial->kernel &&
+                     is_built_for(kernel, first.device(), first.scalar_type());
+  current_trial->was_taken |= taken;
+  return taken;
 }
 
 Type type_of(const at::Tensor& x) {
@@ -89,30 +156,27 @@ at::Tensor launch(const Job& job, const at::Tensor& like, int64_t rows, int64_t 
                               "vitpar::merge",        "vitpar::adamw"};
   static_assert(kNames.size() == std::variant_size_v<Job>);
   RECORD_FUNCTION(kNames[job.index()], c10::ArrayRef<const c10::IValue>());
-  // A CPU's part sums at most 256 rows in a row, which keeps fp32's rounding small. A GPU has a
-  // block for each row, unless there are sums to add up afterwards.
-  const int64_t threads = std::clamp<int64_t>(rows * width / 8192, 1, at::get_num_threads());
-  const int64_t on_cpu = sum_count > 0 ? round_up(ceil_div(rows, 256), threads) : threads;
-  const int64_t on_gpu = sum_count > 0 ? 1024 : 1 << 20;
-  Launch how{type_of(like), rows, std::min(rows, like.is_cpu() ? on_cpu : on_gpu), width,
-             sum_count};
+  const c10::DeviceGuard on_device(like.device());
+  const Entries& entries = entries_of(like.device());
+  Launch how{.type = type_of(like), .rows = rows, .width = width, .sum_count = sum_count};
+  how.parts = std::min(rows, entries.parts(how));
   at::Tensor sums;
   if (sum_count > 0) {
     sums = at::empty({how.parts, sum_count}, like.options().dtype(at::kFloat));
     how.sums = sums.data_ptr<float>();
   }
-  like.is_cpu() ? cpu_kernels().run(job, how) : run_on_gpu(job, how, like.device());
+  entries.run(job, how);
   return sums.defined() ? sums.sum(0) : sums;
 }
 
 void attend(const Attention& job) {
   RECORD_FUNCTION("vitpar::attention", c10::ArrayRef<const c10::IValue>());
-  cpu_kernels().attend(job);
+  cpu_entries().attend(job);
 }
 
 void multiply(const Product& job) {
   RECORD_FUNCTION("vitpar::product", c10::ArrayRef<const c10::IValue>());
-  cpu_kernels().multiply(job);
+  cpu_entries().multiply(job);
 }
 
 }  // namespace kernels

@@ -3,13 +3,41 @@
 // From tensors to the kernels.
 
 #include "kernels/cpu_jobs.h"
+#include "vitpar/core/error.h"
 #include "vitpar/dist/tensor.h"
 #include "vitpar/ops/fused.h"
 
 namespace vitpar::ops::kernels {
 
-// Whether there are kernels for the first, and the others, if defined, are of its type.
+// Whether the build has this kernel for this kind of device and this type.
+bool is_built_for(Kernel kernel, c10::Device device, c10::ScalarType type);
+
+// Whether `kernel` is there for the first tensor and switched on, and the others, if defined, are
+// of the first's type. An operation asks in forward, and its backward keeps to the answer.
+bool take(Kernel kernel, const at::Tensor& first, std::initializer_list<at::Tensor> others = {});
 bool take(const at::Tensor& first, std::initializer_list<at::Tensor> others = {});
+
+// While this lives, its thread takes this kernel and no other, whatever the switches say.
+struct Trial {
+  explicit Trial(Kernel tried);
+  ~Trial();
+  Trial(const Trial&) = delete;
+  Trial& operator=(const Trial&) = delete;
+
+  Kernel kernel;
+  bool was_taken = false;
+};
+
+// The driver refused a launch, which leaves the device usable.
+class LaunchError : public Error {
+ public:
+  explicit LaunchError(const char* message)
+      : Error(concat("a CUDA kernel did not start: ", message,
+                     "; --kernels reference runs without our kernels")),
+        cause(message) {}
+
+  const char* cause;  // one of CUDA's constant strings
+};
 
 // Runs the job on the device and in the type of `like`. Returns its fp32 sums over rows.
 at::Tensor launch(const Job& job, const at::Tensor& like, int64_t rows, int64_t width,

@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include <algorithm>
+
 #include "launch.h"
 #include "vitpar/dist/differentiable.h"
 #include "vitpar/dist/parameter.h"
@@ -85,11 +87,12 @@ Tensors fused_norm(const at::Tensor& stream, const Biased& branch, const NormCal
         kernels::AddNormBackward{width, data_of(sum_grad), data_of(normed_grad),
                                  data_of(in.saved[0]), data_of(dense(norm.weight)),
                                  static_cast<float*>(data_of(in.saved[1])), mask, norm.centred,
-                                 data_of(stream_grad), drops ? data_of(branch_grad) : nullptr},
-        stream_grad, rows, width, (normed_grad.defined() ? 3 : 1) * width);
+                                 data_of(stream_grad), drops ? data_of(branch_grad) : nullptr,
+                                 in.needed[2], in.needed[3], in.needed[4]},
+        stream_grad, rows, width, std::count(in.needed.begin() + 2, in.needed.end(), true) * width);
     Tensors grads{stream_grad, branch_grad, bias, norm.weight, norm.bias};
-    for (int64_t i = 2; i < 5; ++i) {
-      grads[i] = in.needed[i] ? dist::contribute(grads[i], sums.narrow(0, (i - 2) * width, width))
+    for (int64_t i = 2, taken = 0; i < 5; ++i) {
+      grads[i] = in.needed[i] ? dist::contribute(grads[i], sums.narrow(0, taken++ * width, width))
                               : at::Tensor();
     }
     return grads;
@@ -119,7 +122,7 @@ Tensors fused_norm(const at::Tensor& stream, const Biased& branch, const NormCal
 at::Tensor normalise(const at::Tensor& x, const NormCall& norm) {
   require(norm.weight.defined() && x.dim() > 0,
           "norm: needs a weight, and an input with a last dimension");
-  return kernels::take(x, {norm.weight, norm.bias})
+  return kernels::take(Kernel::norm, x, {norm.weight, norm.bias})
              ? fused_norm(x, {}, norm, /*returns_stream=*/false)[0]
              : norm_reference(x, norm);
 }
@@ -147,7 +150,7 @@ Residual add_and_norm(const at::Tensor& stream, const Branch& branch, const Norm
               (!norm.bias.defined() || (norm.centred && norm.weight.defined())),
           "add_and_norm: a bias or dropout needs a branch, and a norm's bias a LayerNorm");
   check_probability("add_and_norm", branch.dropout);
-  if (!kernels::take(stream, {output.value, output.bias, norm.weight, norm.bias}) ||
+  if (!kernels::take(Kernel::norm, stream, {output.value, output.bias, norm.weight, norm.bias}) ||
       positions.device() != stream.device()) {
     const auto sum = output.value.defined()
                          ? stream + dropout(output.sum(), branch.dropout, branch.site, microbatch)

@@ -37,7 +37,8 @@ at::Tensor Rotary::operator()(const at::Tensor& x) const {
               (cos_.dim() == 3 || cos_.size(0) == x.size(0)),
           "Rotary: the angles ", cos_.sizes(), " do not fit [batch, tokens, heads, head_dim] of ",
           x.sizes());
-  if (kernels::take(x) && cos_.scalar_type() == at::kFloat && cos_.device() == x.device()) {
+  if (kernels::take(Kernel::rope, x) && cos_.scalar_type() == at::kFloat &&
+      cos_.device() == x.device()) {
     const auto backward = [cos = cos_, sin = sin_](const dist::BackwardCall& in) {
       return Tensors{rotate(in.grads[0], cos, sin, -1)};
     };

@@ -15,7 +15,8 @@ at::Tensor exponentiate(const at::Tensor& scores, int64_t classes, const at::Ten
   const int64_t total = scores.size(0);
   const auto found =
       at::zeros({total, 5}, scores.options().dtype(accumulation_type(scores.scalar_type())));
-  if (kernels::take(scores) && scores.is_contiguous() && labels.device() == scores.device()) {
+  if (kernels::take(Kernel::softmax, scores) && scores.is_contiguous() &&
+      labels.device() == scores.device()) {
     kernels::launch(
         kernels::Exponentiate{classes, scores.size(1), scores.data_ptr(),
                               labels.const_data_ptr<int64_t>(), found.data_ptr<float>()},

@@ -10,6 +10,8 @@
 #include <sstream>
 
 #include "texts.h"
+#include "translate.h"
+#include "vitpar/fused/check.h"
 
 namespace vitpar::train {
 namespace {
@@ -123,13 +125,25 @@ void require_agreement(const Facts& facts, const dist::Group& ranks) {
   throw InputError(data::printable("the ranks differ:" + lines));
 }
 
-}  // namespace
-
-Start agreed_start(const config::Settings& settings, const dist::World& world) {
+void require_same_settings(const config::Settings& settings, const dist::World& world) {
   Facts facts = facts_of(settings);
   facts["the build"] = build_name();
   facts["the kind of device"] = c10::DeviceTypeName(world.device().type(), /*lower_case=*/true);
   require_agreement(facts, world.all());
+}
+
+}  // namespace
+
+std::string agreed_kernels(const config::Settings& settings, const dist::World& world) {
+  require_same_settings(settings, world);  // or only some ranks would check
+  const Choices<fused::Kernels> choices{{"auto", fused::Kernels::checked},
+                                        {"fused", fused::Kernels::fused},
+                                        {"reference", fused::Kernels::reference}};
+  return fused::choose_kernels(world.all(), compute_type(settings), choices.at(settings.kernels));
+}
+
+Start agreed_start(const config::Settings& settings, const dist::World& world) {
+  require_same_settings(settings, world);
   return find_start(settings, world.size());
 }
 

@@ -130,6 +130,9 @@ std::vector<std::string> inherit(config::Settings& settings, const checkpoint::I
 void note_changes(Start& start) {
   std::vector<std::string> names = start.resumes ? kRecipe : kJudging;
   names.insert(names.end(), {"bf16", "fp16", "fp64"});
+  if (start.resumes) {
+    names.emplace_back("kernels");
+  }
   if (!start.resumes && !start.settings.data_path.empty()) {
     names.emplace_back("split");
   }

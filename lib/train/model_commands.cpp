@@ -2,6 +2,7 @@
 
 #include <iostream>
 
+#include "agreement.h"
 #include "commands.h"
 #include "machine.h"
 #include "sample_text.h"
@@ -38,6 +39,9 @@ void generate_command(const config::Settings& settings) {
   stored.recompute_granularity.reset();
   const dist::World world({}, world_options(settings));
   prepare_process(settings, {}, world.device());
+  if (const std::string line = agreed_kernels(settings, world); !line.empty()) {
+    std::cerr << line << '\n';  // the standard output is for the text alone
+  }
   models::Gpt model(gpt_options(stored, config::derive(stored, 1)),
                     {.mesh = dist::Mesh(world), .dtype = compute_type(settings)});
   model.eval();

@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "../data/files.h"
+#include "agreement.h"
 #include "describe.h"
 #include "monitor.h"
 #include "predictions.h"
@@ -276,7 +277,9 @@ class Loop {
 
 void pretrain(const config::Settings& settings, const dist::World& world,
               const PretrainOptions& options) {
-  Loop(settings, world, options).run();
+  PretrainOptions noted = options;
+  noted.notes.push_back(agreed_kernels(settings, world));
+  Loop(settings, world, noted).run();
 }
 
 }  // namespace vitpar::train

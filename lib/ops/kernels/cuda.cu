@@ -1,9 +1,16 @@
+// The kernels on a GPU. The tests also compile this file as plain C++, to emulate it, so it
+// launches by a call and not by <<<>>>.
+#include <cuda_runtime.h>
+
 #include <algorithm>
 
 #define VITPAR_TARGET cuda
 #include "adamw.h"
 
 namespace vitpar::ops::kernels::cuda {
+
+extern __shared__ __align__(16) float shared[];
+
 namespace {
 
 constexpr int kMostThreads = 512;
@@ -12,7 +19,6 @@ constexpr int64_t kMostSharedSums = 11 * 1024;  // under the 48 KiB that need no
 // A thread adds only to the sums of its own columns.
 template <typename T, typename Work>
 __global__ void __launch_bounds__(kMostThreads) run_part(const Work job, const Launch launch) {
-  extern __shared__ __align__(16) float shared[];
   float* own = launch.sum_count > 0 ? launch.sums + blockIdx.x * launch.sum_count : nullptr;
   float* sums = own != nullptr && launch.sum_count <= kMostSharedSums ? shared : own;
   for (int64_t i = threadIdx.x; i < launch.sum_count; i += blockDim.x) {
@@ -27,25 +33,40 @@ __global__ void __launch_bounds__(kMostThreads) run_part(const Work job, const L
 }
 
 template <typename T>
-void start(const Job& job, const Launch& launch, cudaStream_t stream) {
-  const int64_t threads =
-      std::clamp<int64_t>(round_up(ceil_div(launch.width, kLanes), 32), 32, kMostThreads);
-  const size_t shared = launch.sum_count <= kMostSharedSums ? launch.sum_count * sizeof(float) : 0;
-  std::visit(
-      [&](const auto& work) {
-        run_part<T><<<launch.parts, threads, shared, stream>>>(work, launch);
+cudaError_t start(const Job& job, Launch launch, cudaStream_t stream) {
+  const dim3 blocks(launch.parts);
+  const dim3 threads(
+      std::clamp<int64_t>(round_up(ceil_div(launch.width, kLanes), 32), 32, kMostThreads));
+  const size_t bytes = launch.sum_count <= kMostSharedSums ? launch.sum_count * sizeof(float) : 0;
+  return std::visit(
+      [&](auto work) {
+        void* arguments[] = {&work, &launch};
+        return cudaLaunchKernel(run_part<T, decltype(work)>, blocks, threads, arguments, bytes,
+                                stream);
       },
       job);
+}
+
+// CUDA also keeps a failure for the next caller who asks, and LibTorch would take it for its own.
+const char* message_of(cudaError_t status) {
+  if (status == cudaSuccess) {
+    return nullptr;
+  }
+  cudaGetLastError();
+  return cudaGetErrorString(status);
 }
 
 }  // namespace
 
 const char* run(const Job& job, const Launch& launch, void* stream) {
-  const auto typed = launch.type == Type::bf16 ? start<__nv_bfloat16> : start<__half>;
-  (launch.type == Type::fp32 ? start<float> : typed)(job, launch,
-                                                     static_cast<cudaStream_t>(stream));
-  const cudaError_t status = cudaGetLastError();
-  return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
+  const auto narrow = launch.type == Type::bf16 ? start<__nv_bfloat16> : start<__half>;
+  const auto typed = launch.type == Type::fp32 ? start<float> : narrow;
+  return message_of(typed(job, launch, static_cast<cudaStream_t>(stream)));
+}
+
+bool loads() {
+  cudaFuncAttributes attributes{};
+  return message_of(cudaFuncGetAttributes(&attributes, run_part<float, Rotate>)) == nullptr;
 }
 
 }  // namespace vitpar::ops::kernels::cuda

@@ -148,7 +148,8 @@ class Factors {
 
 template <typename Visit>
 VITPAR_KERNEL void for_columns(int64_t width, const Visit& visit) {
-  for (int64_t column = threadIdx.x * kLanes; column < width; column += blockDim.x * kLanes) {
+  const int64_t step = int64_t{blockDim.x} * kLanes;
+  for (int64_t column = int64_t{threadIdx.x} * kLanes; column < width; column += step) {
     visit(column, static_cast<int>(width - column < kLanes ? width - column : kLanes));
   }
 }

@@ -40,7 +40,8 @@ struct AddNorm {
   float* statistics;  // [rows, 2]: the mean and the inverse deviation
 };
 
-// Adds up three sums over rows: the gradients of the bias, the weight and the shift.
+// Its sums over rows are the gradients of the bias, the weight and the shift, as far as they are
+// wanted, side by side. Each one left out lets wider rows keep theirs in a GPU's shared memory.
 struct AddNormBackward {
   int64_t width;
   const void *sum_grad, *normed_grad, *sum, *weight;
@@ -48,6 +49,7 @@ struct AddNormBackward {
   RowMask dropout;
   bool centred;
   void *stream_grad, *branch_grad;  // null where it equals the one before
+  bool sums_bias, sums_weight, sums_shift;
 };
 
 enum class Function : uint8_t { gelu, gelu_tanh, relu, swiglu };
@@ -117,6 +119,8 @@ struct Launch {
 namespace cuda {
 // Returns CUDA's message, or null.
 const char* run(const Job& job, const Launch& launch, void* stream);
+// Whether there is code that the current GPU and its driver can run.
+bool loads();
 }  // namespace cuda
 
 }  // namespace vitpar::ops::kernels

@@ -3,10 +3,10 @@
 // The maths of every job, for both kinds of device. `run_rows<T>` does some rows, and adds to the
 // job's sums over rows. Arithmetic is in fp32.
 
-#ifdef __CUDACC__
-#include "cuda_lanes.cuh"
-#else
+#ifdef CPU_CAPABILITY
 #include "cpu_lanes.h"
+#else
+#include "cuda_lanes.cuh"
 #endif
 
 #include <cfloat>
@@ -28,6 +28,11 @@ struct Row {
   }
   VITPAR_KERNEL void add(int64_t column, int64_t count, const V& value) const {
     set(column, count, get(column, count) + value);
+  }
+  VITPAR_KERNEL void add_if_there(int64_t column, int64_t count, const V& value) const {
+    if (data != nullptr) {
+      add(column, count, value);
+    }
   }
   // `value`, plus this if it is there.
   VITPAR_KERNEL V plus(const V& value, int64_t column, int64_t count) const {
@@ -125,7 +130,10 @@ VITPAR_KERNEL void run_rows(const AddNormBackward& job, Span rows, float* sums) 
   const int64_t width = job.width;
   const float share = 1.0F / static_cast<float>(width);
   const Row<T> weight(job.weight);
-  const Row<float> bias_sum(sums), weight_sum(sums, width), shift_sum(sums, 2 * width);
+  const int64_t after_bias = job.sums_bias ? width : 0;
+  const Row<float> bias_sum(job.sums_bias ? sums : nullptr),
+      weight_sum(job.sums_weight ? sums : nullptr, after_bias),
+      shift_sum(job.sums_shift ? sums : nullptr, after_bias + (job.sums_weight ? width : 0));
   Factors factors(job.dropout.mask, width);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const Row<T> sum(job.sum, row * width), sum_grad(job.sum_grad, row * width),
@@ -135,7 +143,7 @@ VITPAR_KERNEL void run_rows(const AddNormBackward& job, Span rows, float* sums) 
     draw_row(factors, job.dropout, row, width);
     const auto to_branch = [&](const V& grad, int64_t i, int64_t n) {
       const V kept = factors.apply(grad, i);
-      bias_sum.add(i, n, kept);
+      bias_sum.add_if_there(i, n, kept);
       if (branch_grad) {
         branch_grad.set(i, n, kept);
       }
@@ -149,8 +157,8 @@ VITPAR_KERNEL void run_rows(const AddNormBackward& job, Span rows, float* sums) 
     for_columns(width, [&](int64_t i, int64_t n) {
       const V grad = normed_grad.get(i, n);
       const V by_unit = grad * (sum.get(i, n) - mean) * inverse;
-      weight_sum.add(i, n, by_unit);
-      shift_sum.add(i, n, grad);
+      weight_sum.add_if_there(i, n, by_unit);
+      shift_sum.add_if_there(i, n, grad);
       total = fma(grad, weight.get(i, n), total);
       along = fma(by_unit, weight.get(i, n), along);
     });
@@ -187,9 +195,7 @@ VITPAR_KERNEL void activate_row(const ActivateBackward& job, int64_t row, float*
   const Row<float> bias_sum(sums);
   const auto put = [&](int64_t i, int64_t n, const V& grad) {
     x_grad.set(i, n, grad);
-    if (bias_sum) {
-      bias_sum.add(i, n, grad);
-    }
+    bias_sum.add_if_there(i, n, grad);
   };
   for_columns(width, [&](int64_t i, int64_t n) {
     const Slope at = activation<kFunction>(bias.plus(x.get(i, n), i, n));
