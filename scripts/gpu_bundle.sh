@@ -18,6 +18,7 @@ if conda_tool >/dev/null; then
   packages_of environment.yml | grep -v ^libtorch | conda_env "$tools"
   export PATH=$tools/bin:$PATH CXX=$tools/bin/g++ CMAKE_PREFIX_PATH=$tools
 fi
+# The bundle is there to test the kernels, so it must not be built without them.
 CMAKE_ARGS="-DVITPAR_CUDA_KERNELS=ON ${CMAKE_ARGS:-}" LIBTORCH=$LIBTORCH CUDA=ON \
   scripts/setup.sh "$build" --tests
 cmake --build "$build" --parallel "${JOBS:-$(nproc)}" --target vitpar_tests
