@@ -1,9 +1,13 @@
-// Our kernels against ATen's operations in fp64, on sizes around those of vectors and tiles.
+// Our kernels against ATen's operations in fp64, on sizes around those of vectors and tiles. On
+// the CPU, the cases with few rows run the emulated CUDA kernels too.
 #include "vitpar/ops/fused.h"
 
 #include <ATen/Parallel.h>
 
+#include <bit>
+
 #include "support/check.h"
+#include "support/emulated_gpu.h"
 #include "vitpar/attention/kernel.h"
 #include "vitpar/ops/accumulate.h"
 #include "vitpar/ops/activation.h"
@@ -19,6 +23,11 @@ namespace {
 
 using Fused = std::function<at::Tensor(const Tensors&)>;
 
+// The same values, one element past an aligned address.
+at::Tensor misaligned(const at::Tensor& x) {
+  return at::constant_pad_nd(x.flatten(), {1, 0}).slice(0, 1).view(x.sizes());
+}
+
 // The inputs are ones that every type holds exactly.
 void check_in_every_type(const std::vector<std::vector<int64_t>>& shapes, const Fused& ours,
                          const Fused& plain) {
@@ -31,22 +40,39 @@ void check_in_every_type(const std::vector<std::vector<int64_t>>& shapes, const 
     return inputs;
   };
   const Tensors expected = with_gradients(inputs_in(at::kDouble), plain);
+  const bool emulates = device().is_cpu() && expected[1].numel() / shapes[0].back() < 20;
   for (const auto& [type, tolerance] : {std::pair{at::kDouble, 1e-12},
                                         {at::kFloat, 3e-6},
                                         {at::kBFloat16, 1.5e-2},
                                         {at::kHalf, 2e-3}}) {
     CAPTURE(type);
-    check_close(with_gradients(inputs_in(type), ours), expected, tolerance);
+    const Tensors inputs = inputs_in(type);
+    check_close(with_gradients(inputs, ours), expected, tolerance);
+    if (!emulates || type == at::kDouble) {
+      continue;
+    }
+    for (const bool is_awkward : {false, true}) {
+      CAPTURE(is_awkward);
+      const EmulatedGpu gpu({.runs_backwards = is_awkward});
+      const auto on_gpu = [&](Tensors in) {
+        if (is_awkward) {
+          std::ranges::transform(in, in.begin(), misaligned);
+        }
+        return ours(in);
+      };
+      check_close(with_gradients(inputs, on_gpu), expected, tolerance);
+      CHECK_FALSE(gpu.launches().empty());
+    }
   }
 }
 
 }  // namespace
 
 TEST_CASE("bias, dropout, residual and norm in one pass", "[ops][device]") {
-  const int64_t width = GENERATE(5, 16, 43, 4100);
+  const int64_t width = GENERATE(5, 16, 43, 301, 4100);
   const double probability = GENERATE(0.0, 0.3);
   const int norm = GENERATE(0, 1, 2);  // none, RMSNorm, LayerNorm
-  const int64_t tokens = width > 100 ? 3 : 211;
+  const int64_t tokens = width > 100 ? 2 : 211;
   CAPTURE(width, probability, norm);
   const ops::Microbatch microbatch{.layout = {dist::Mesh(alone()), {.tokens = tokens}},
                                    .seed = 5,
@@ -77,10 +103,38 @@ TEST_CASE("bias, dropout, residual and norm in one pass", "[ops][device]") {
       });
 }
 
+TEST_CASE("a norm's backward adds up only the gradients that are wanted", "[ops][device]") {
+  const int wanted = GENERATE(range(0, 8));  // a bit each for the bias, the weight and the shift
+  const auto gpu = EmulatedGpu::on_cpu_if(GENERATE(false, true));
+  const ops::Microbatch microbatch{.layout = {dist::Mesh(alone()), {.tokens = 2}}};
+  const int64_t width = 4096;
+  const auto gradients = [&](at::ScalarType type) {
+    Tensors vectors;
+    Tensors leaves{leaf(noise("stream", {1, 2, width}, type))};
+    for (int i = 0; i < 3; ++i) {
+      vectors.push_back(noise(concat("vector ", i), {width}, type));
+      if ((wanted >> i & 1) != 0) {
+        leaves.push_back(vectors[i].requires_grad_());
+      }
+    }
+    const auto normed =
+        ops::add_and_norm(leaves[0], {{noise("branch", {1, 2, width}, type), vectors[0]}},
+                          {vectors[1], vectors[2]}, microbatch)
+            .normed;
+    return torch::autograd::grad({normed}, leaves, {output_gradient(normed.sizes(), type)});
+  };
+  CAPTURE(wanted);
+  check_close(gradients(at::kFloat), gradients(at::kDouble), 3e-6);
+  if (gpu) {  // only all three are too many for shared memory
+    const int64_t sums = std::popcount(static_cast<unsigned>(wanted));
+    CHECK(gpu->launches().back().shared_bytes == (sums < 3 ? sums * width * 4 : 0));
+  }
+}
+
 TEST_CASE("bias and activation in one pass", "[ops][device]") {
   using enum ops::Activation;
   const auto kind = GENERATE(gelu, gelu_tanh, relu, swiglu);
-  const int64_t width = GENERATE(2, 32, 86, 12'002);
+  const int64_t width = GENERATE(2, 32, 86, 602, 12'002);
   const int64_t rows = width > 100 ? 3 : 301;
   CAPTURE(kind, width);
   // It may overwrite what it is given, in both directions.
@@ -97,6 +151,7 @@ TEST_CASE("bias and activation in one pass", "[ops][device]") {
 }
 
 TEST_CASE("the kernels keep large values finite, and let a NaN through", "[ops][device]") {
+  const auto gpu = EmulatedGpu::on_cpu_if(GENERATE(false, true));
   const auto extremes = at::tensor({-1e4F, -100.0F, -0.0F, 100.0F, 1e4F}).to(device());
   for (const auto kind :
        {ops::Activation::gelu, ops::Activation::gelu_tanh, ops::Activation::relu}) {
@@ -221,6 +276,7 @@ TEST_CASE("products of every layout, which add or start afresh", "[ops][device]"
 
 TEST_CASE("merging two blocks of keys gives the attention over both", "[ops][device]") {
   const auto type = GENERATE(at::kDouble, at::kFloat, at::kBFloat16);
+  const auto gpu = EmulatedGpu::on_cpu_if(GENERATE(false, true));
   const auto x = noise("x", {3, 2, 3, 9, 43}, at::kBFloat16).to(type);
   const auto over = [&](int64_t begin, int64_t end) {
     return attention::tiled_forward({.scale = 0.3},
@@ -238,6 +294,7 @@ TEST_CASE("merging two blocks of keys gives the attention over both", "[ops][dev
 
 TEST_CASE("one pass unscales, clips, updates and rounds", "[ops][device]") {
   const auto type = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
+  const auto gpu = EmulatedGpu::on_cpu_if(GENERATE(false, true));
   const dist::Mesh mesh(alone());
   const auto train = [&](at::ScalarType own) {
     optim::NamedParameters parameters;
