@@ -23,7 +23,8 @@ Path choose_path(const Kernel& kernel, const Qkv& in) {
     // Ours computes in fp32, and LibTorch's can use the matrix units of AMX, but refuses dropout.
     const bool has_amx =
         in.q.element_size() == 2 && at::native::cpublas::could_pack(in.q.scalar_type());
-    if (ops::kernels::take(in.q, {in.k, in.v}) && (kernel.dropout > 0 || !has_amx)) {
+    if (ops::kernels::take(ops::Kernel::attention, in.q, {in.k, in.v}) &&
+        (kernel.dropout > 0 || !has_amx)) {
       return Path::blocked;
     }
     return kernel.dropout > 0 ? Path::tiled : Path::cpu_flash;

@@ -14,10 +14,10 @@ void merge(const KernelResult& total, const KernelResult& part) {
               total.logsumexp.sizes() == part.logsumexp.sizes(),
           "merge: a result of shape ", output.sizes(), " does not fit a total of shape ",
           total.output.sizes(), ", or a log-sum-exp fits neither");
-  if (kernels::take(output) && total.output.scalar_type() == at::kFloat &&
+  if (kernels::take(ops::Kernel::merge, output) && total.output.scalar_type() == at::kFloat &&
       total.output.device() == output.device() &&
-      kernels::take(total.output, {total.logsumexp, part.logsumexp}) && output.stride(3) == 1 &&
-      total.output.stride(3) == 1) {
+      kernels::take(ops::Kernel::merge, total.output, {total.logsumexp, part.logsumexp}) &&
+      output.stride(3) == 1 && total.output.stride(3) == 1) {
     kernels::launch(
         kernels::Merge{output.size(1), output.size(2), output.size(3),
                        kernels::strided(total.output), kernels::strided(total.logsumexp),

@@ -27,8 +27,9 @@ bool is_ours(const at::Tensor& left, const at::Tensor& right) {
     return !x.is_neg() && (x.stride(0) == 1 || x.stride(1) == 1);
   };
   return __builtin_cpu_is("amd") && left.is_cpu() && left.scalar_type() == at::kFloat &&
-         kernels::take(left, {right}) && is_dense(left) && is_dense(right) && right.size(1) > 0 &&
-         right.size(1) % 16 == 0 && left.numel() * right.size(1) <= kLargestOwnProduct;
+         kernels::take(Kernel::product, left, {right}) && is_dense(left) && is_dense(right) &&
+         right.size(1) > 0 && right.size(1) % 16 == 0 &&
+         left.numel() * right.size(1) <= kLargestOwnProduct;
 #else
   return false;
 #endif

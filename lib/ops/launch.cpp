@@ -120,10 +120,6 @@ bool is_built_for(Kernel kernel, c10::Device device, c10::ScalarType type) {
 Trial::Trial(Kernel tried) : kernel(tried) { current_trial = this; }
 Trial::~Trial() { current_trial = nullptr; }
 
-bool take(const at::Tensor& first, std::initializer_list<at::Tensor> others) {
-  return current_trial == nullptr && take(Kernel::norm, first, others);
-}
-
 bool take(Kernel kernel, const at::Tensor& first, std::initializer_list<at::Tensor> others) {
   const bool fits = first.numel() > 0 && std::ranges::all_of(others, [&](const at::Tensor& other) {
                       return !other.defined() ||

@@ -15,7 +15,6 @@ bool is_built_for(Kernel kernel, c10::Device device, c10::ScalarType type);
 // Whether `kernel` is there for the first tensor and switched on, and the others, if defined, are
 // of the first's type. An operation asks in forward, and its backward keeps to the answer.
 bool take(Kernel kernel, const at::Tensor& first, std::initializer_list<at::Tensor> others = {});
-bool take(const at::Tensor& first, std::initializer_list<at::Tensor> others = {});
 
 // While this lives, its thread takes this kernel and no other, whatever the switches say.
 struct Trial {

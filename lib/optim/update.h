@@ -22,7 +22,7 @@ inline void update(const Cohort& cohort, const AdamWOptions& options, double fac
                    const at::Tensor& step_count) {
   using ops::kernels::AdamStep;
   const bool has_copies = cohort.narrow[0].dtype() != cohort.weights[0].dtype();
-  if (!ops::kernels::take(cohort.narrow[0])) {
+  if (!ops::kernels::take(ops::Kernel::adamw, cohort.narrow[0])) {
     if (factor != 1) {
       at::_foreach_mul_(cohort.grads, factor);
     }
