@@ -1,14 +1,15 @@
 #include "vitpar/checkpoint/saver.h"
 
 #include <ATen/ATen.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
+#include <algorithm>
 #include <atomic>
 #include <future>
 #include <random>
 #include <thread>
 
 #include "../data/files.h"
+#include "host_buffer.h"
 #include "manifest.h"
 #include "vitpar/checkpoint/checkpoint.h"
 
@@ -21,23 +22,18 @@ using namespace std::chrono_literals;
 // file system has no locks, the older of two jobs fails at its next save.
 constexpr std::string_view kStagingPrefix = ".saving-";
 
-std::vector<LazyPiece> snapshot(const std::vector<Slice>& slices) {
+std::vector<LazyPiece> snapshot(std::vector<Slice> slices, HostBuffer& buffer) {
+  std::erase_if(slices, [](const Slice& slice) { return slice.values.numel() == 0; });
+  Tensors values(slices.size());
+  std::ranges::transform(slices, values.begin(), &Slice::values);
   std::vector<LazyPiece> pieces;
-  std::optional<at::Device> device;
-  for (const auto& [name, shape, offset, values] : slices) {
-    if (values.numel() > 0) {
-      const auto options = at::TensorOptions(values.scalar_type()).pinned_memory(!values.is_cpu());
-      const auto copy =
-          at::empty(values.sizes(), options).copy_(values.detach(), /*non_blocking=*/true);
-      pieces.push_back(
-          {{name, copy.sizes().vec(), copy.scalar_type(), [copy] { return at::Tensor(copy); }},
-           shape,
-           offset});
-      device = values.is_cpu() ? device : values.device();
-    }
-  }
-  if (device) {
-    c10::impl::VirtualGuardImpl(device->type()).getStream(*device).synchronize();
+  pieces.reserve(slices.size());
+  for (const auto& copy : buffer.copy(values)) {
+    const Slice& slice = slices[pieces.size()];
+    pieces.push_back(
+        {{slice.name, copy.sizes().vec(), copy.scalar_type(), [copy] { return at::Tensor(copy); }},
+         slice.shape,
+         slice.offset});
   }
   return pieces;
 }
@@ -51,6 +47,7 @@ struct Saver::State {
   std::filesystem::path staging;
   std::vector<std::filesystem::path> published;
   std::atomic<bool> closing = false;
+  HostBuffer buffer;  // which `writing` reads
   std::future<void> writing;
   int64_t iteration = -1;  // of the last save
 
@@ -180,8 +177,8 @@ void Saver::save(const std::vector<Slice>& slices, const Info& info) {
   require(info.iteration > state_->iteration, "Saver: iteration ", info.iteration,
           " does not follow ", state_->iteration);
   state_->iteration = info.iteration;
-  state_->writing =
-      std::async(std::launch::async, &State::write, state_.get(), snapshot(slices), info);
+  state_->writing = std::async(std::launch::async, &State::write, state_.get(),
+                               snapshot(slices, state_->buffer), info);
 }
 
 void Saver::save(optim::AdamW& optimizer, Info info, const std::vector<Slice>& more) {

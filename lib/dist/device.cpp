@@ -6,6 +6,7 @@
 #include "vitpar/core/error.h"
 
 #ifdef VITPAR_WITH_CUDA
+#include <c10/core/DeviceGuard.h>
 #include <c10/cuda/CUDAException.h>
 #include <torch/csrc/profiler/stubs/base.h>
 
@@ -59,6 +60,22 @@ DeviceInfo device_info(c10::Device device) {
 
 #ifdef VITPAR_WITH_CUDA
 
+std::shared_ptr<void> pin_host_memory(c10::Device device, void* start, size_t bytes) {
+  if (!device.is_cuda()) {
+    return nullptr;
+  }
+  // Otherwise the runtime would make a context on the first GPU.
+  const c10::DeviceGuard guard(device);
+  if (cudaHostRegister(start, bytes, cudaHostRegisterDefault) != cudaSuccess) {
+    cudaGetLastError();  // which clears it
+    return nullptr;
+  }
+  return {start, [device](void* pinned) {
+            const c10::DeviceGuard same(device);
+            C10_CUDA_CHECK_WARN(cudaHostUnregister(pinned));
+          }};
+}
+
 void set_profiler_range(c10::Device device, bool on) {
   if (device.is_cuda()) {
     C10_CUDA_CHECK(on ? cudaProfilerStart() : cudaProfilerStop());
@@ -78,6 +95,10 @@ void pop_range(c10::Device device) {
 }
 
 #else
+
+std::shared_ptr<void> pin_host_memory(c10::Device /*device*/, void* /*start*/, size_t /*bytes*/) {
+  return nullptr;
+}
 
 void set_profiler_range(c10::Device /*device*/, bool /*on*/) {}
 void push_range(c10::Device /*device*/, const char* /*name*/) {}

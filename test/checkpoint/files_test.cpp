@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "../../lib/checkpoint/host_buffer.h"
 #include "support/commands.h"
 #include "support/models.h"
 #include "vitpar/checkpoint/checkpoint.h"
@@ -68,6 +69,27 @@ TEST_CASE("any stretches of a tensor that ranks save read back as any box",
     Checkpoint(scratch.path()).read({box});
     CHECK(box.values.equal(expected.to(at::kFloat)));
   }
+}
+
+TEST_CASE("snapshots share one buffer, which grows only when it must", "[checkpoint][device]") {
+  checkpoint::HostBuffer buffer;
+  const auto copy_and_check = [&](const std::string& name, int64_t rows) {
+    // Odd sizes of narrow types come before wider ones, and one tensor has strides.
+    const Tensors tensors{noise(name, {3}).gt(0), noise(name, {5}, at::kBFloat16), noise(name, {}),
+                          leaf(noise(name, {rows, 7}, at::kFloat)).t(), at::arange(3)};
+    auto copies = buffer.copy(tensors);
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      CHECK((copies.at(i).is_contiguous() && copies[i].is_alias_of(copies[0])));
+      CHECK((copies[i].dtype() == tensors[i].dtype() && copies[i].equal(tensors[i].cpu())));
+    }
+    return copies[0];
+  };
+  const auto first = copy_and_check("first", 1200);
+  CHECK(first.storage().nbytes() <= 1200 * 7 * 4 + 5 * 64);
+  CHECK(copy_and_check("second", 1200).is_alias_of(first));
+  CHECK(copy_and_check("smaller", 10).is_alias_of(first));
+  CHECK_FALSE(copy_and_check("larger", 1300).is_alias_of(first));
+  CHECK(checkpoint::HostBuffer().copy({}).empty());
 }
 
 TEST_CASE("a checkpoint is a snapshot, and old ones go only after a new one", "[checkpoint]") {

@@ -5,7 +5,9 @@
 
 #include <c10/core/Device.h>
 
+#include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -27,6 +29,10 @@ DeviceInfo device_info(c10::Device device);
 
 // Returns when the current stream has done all that it was given.
 void wait_for_stream(c10::Device device);
+
+// Pins host memory for as long as the result lives, so that copies between it and `device` are fast
+// and do not hold up the host. Where that cannot be done the result is null, and copies still work.
+std::shared_ptr<void> pin_host_memory(c10::Device device, void* start, size_t bytes);
 
 // For Nsight Systems: the range that it captures, and NVTX ranges, which nest on each thread.
 void set_profiler_range(c10::Device device, bool on);
