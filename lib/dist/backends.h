@@ -2,28 +2,24 @@
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
-#include <chrono>
 #include <exception>
 #include <string>
-#include <vector>
+
+#include "vitpar/dist/connection.h"
 
 namespace vitpar::dist {
-
-struct Connection {
-  c10::intrusive_ptr<c10d::Store> store;
-  std::string name;
-  std::vector<int> world_ranks;
-  int rank = 0;  // in the group
-  at::Device device = at::kCPU;
-  std::string address;  // to listen at; empty for the back end's choice
-  std::chrono::milliseconds timeout{};
-
-  bool is_local() const { return address.starts_with("127."); }
-};
 
 // Both return once every rank has connected.
 c10::intrusive_ptr<c10d::Backend> connect_gloo(const Connection& connection);
 c10::intrusive_ptr<c10d::Backend> connect_nccl(const Connection& connection);
+
+// What to try when one of them cannot connect.
+inline constexpr const char* kGlooAdvice =
+    "set GLOO_SOCKET_IFNAME to an interface on which the machines reach each other, and "
+    "GLOO_LOG_LEVEL=DEBUG to see what Gloo tries";
+inline constexpr const char* kNcclAdvice =
+    "set NCCL_SOCKET_IFNAME to an interface on which the machines reach each other, and "
+    "NCCL_DEBUG=INFO to see what NCCL tries";
 
 // LibTorch puts its stack trace on the later lines.
 inline std::string first_line(const std::exception& error) {

@@ -4,13 +4,14 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "backends.h"
+#include "communicator.h"
+#include "deadline.h"
 #include "vitpar/dist/group.h"
 
 namespace vitpar::dist {
 
 struct Group::Link {
-  c10::intrusive_ptr<c10d::Backend> backend;
-  bool gloo = false;
+  std::shared_ptr<Communicator> communicator;
   std::vector<Observer> observers;
   std::vector<int> ranks;
 };
@@ -21,9 +22,11 @@ class Group::Call {
  public:
   Call(const Group& group, Operation operation)
       : link_(group.link_),
-        wire_(link_->gloo ? at::kCPU : group.device_),
-        operation_(std::move(operation)) {
+        wire_(link_->communicator->is_gloo ? at::kCPU : group.device_),
+        operation_(std::move(operation)),
+        may_connect_(link_->communicator->takes_new_route(operation_)) {
     operation_.group = group.name_;
+    operation_.is_queued = link_->communicator->is_nccl;
     if (!link_->observers.empty()) {
       operation_.ranks = link_->ranks;
       for (const auto& send : operation_.sends) {
@@ -52,33 +55,52 @@ class Group::Call {
 
   void then(std::function<void()> step) { after_.push_back(std::move(step)); }
 
+  // `start` calls the back end and returns its work. It must own the tensors that it uses, because
+  // a call that has to connect first may never return, and is then left behind.
   template <typename Start>
-  void issue(const Start& start) {
-    guarded([&] { works_.push_back(start(*link_->backend)); });
+  void issue(Start start) {
+    guarded([&] {
+      Communicator& shared = *link_->communicator;
+      if (shared.is_stuck) {
+        throw Error("an earlier operation did not connect");
+      }
+      if (!may_connect_) {
+        works_.push_back(start(*shared.backend));
+        return;
+      }
+      auto work = run_within(shared.timeout, wire_, [link = link_, start]() mutable {
+        return start(*link->communicator->backend);
+      });
+      if (!work) {
+        shared.is_stuck = true;
+        throw Error(concat("no connection was made within the timeout; ", kNcclAdvice));
+      }
+      works_.push_back(std::move(*work));
+    });
   }
 
   // Over Gloo: sends row r of `sent` to rank r, and fills row r of `received` from it. Gloo's own
   // all-gather and reduce-scatter are several times slower, and hold more buffers for longer.
   void trade_rows(const at::Tensor& received, const at::Tensor& sent) {
-    const int rank = link_->backend->getRank();
-    const int size = link_->backend->getSize();
+    const int rank = link_->communicator->backend->getRank();
+    const int size = link_->communicator->backend->getSize();
     for (int hop = 1; hop < size && received.numel() > 0; ++hop) {
       const int source = (rank + size - hop) % size;
       const int target = (rank + hop) % size;
       Tensors theirs{received[source]};
       Tensors own{sent[target]};
-      issue([&](c10d::Backend& gloo) { return gloo.recv(theirs, source, /*tag=*/0); });
-      issue([&](c10d::Backend& gloo) { return gloo.send(own, target, /*tag=*/0); });
+      issue([=](c10d::Backend& gloo) mutable { return gloo.recv(theirs, source, /*tag=*/0); });
+      issue([=](c10d::Backend& gloo) mutable { return gloo.send(own, target, /*tag=*/0); });
     }
     if (received[rank].const_data_ptr() != sent[rank].const_data_ptr()) {
       received[rank].copy_(sent[rank]);
     }
   }
 
-  // Leaves only the work that stands for the whole batch.
-  void keep_last_work() { works_.erase(works_.begin(), works_.end() - 1); }
-
   Work finish() {
+    if (operation_.is_queued && !operation_.on_done.empty()) {
+      tell_when_done();
+    }
     return Work([call = std::move(*this)] {
       call.tell(/*ends=*/false);
       call.guarded([&] {
@@ -96,6 +118,21 @@ class Group::Call {
   }
 
  private:
+  // LibTorch's watchdog completes this future. Unlike the work, it keeps no tensor alive.
+  void tell_when_done() {
+    const auto tell_all = [hooks = std::move(operation_.on_done)] {
+      for (const auto& hook : hooks) {
+        hook();
+      }
+    };
+    if (const auto result = works_.back() ? works_.back()->getFutureResult() : nullptr) {
+      result->addCallback([tell_all](c10::ivalue::Future& /*result*/) { tell_all(); },
+                          /*uses_future=*/false);
+    } else {
+      tell_all();
+    }
+  }
+
   void tell(bool ends) const {
     for (const auto& hook : operation_.on_wait) {
       hook(ends);
@@ -108,14 +145,15 @@ class Group::Call {
       action();
     } catch (const std::exception& cause) {
       throw CommunicationError(concat(operation_.name, " failed on rank ",
-                                      link_->backend->getRank(), " of the ", operation_.group,
-                                      " group: ", first_line(cause)));
+                                      link_->communicator->backend->getRank(), " of the ",
+                                      operation_.group, " group: ", first_line(cause)));
     }
   }
 
   std::shared_ptr<const Link> link_;
   at::Device wire_;
   Operation operation_;
+  bool may_connect_;
   Tensors inputs_;
   std::vector<c10::intrusive_ptr<c10d::Work>> works_;
   std::vector<std::function<void()>> after_;

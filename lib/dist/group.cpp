@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "call.h"
+#include "vitpar/dist/job.h"
 
 namespace vitpar::dist {
 
@@ -70,19 +71,40 @@ Tensors addressed_to(int rank, const std::vector<Transfer>& transfers) {
   return tensors;
 }
 
+std::shared_ptr<Communicator> wrap(c10::intrusive_ptr<c10d::Backend> backend) {
+  require(backend.defined(), "Group: the back end is null");
+  return std::make_shared<Communicator>(std::move(backend), kDefaultTimeout);
+}
+
+// One send or receive of an exchange, with its tensor as the back end takes it.
+struct Post {
+  bool is_send = false;
+  Tensors tensors;
+  int peer = 0;
+
+  c10::intrusive_ptr<c10d::Work> operator()(c10d::Backend& backend) {
+    return is_send ? backend.send(tensors, peer, /*tag=*/0)
+                   : backend.recv(tensors, peer, /*tag=*/0);
+  }
+};
+
 }  // namespace
 
 Group::Group(at::Device device) : device_(device) {}
 
-Group::Group(c10::intrusive_ptr<c10d::Backend> backend, at::Device device) : device_(device) {
-  require(backend.defined(), "Group: the back end is null");
-  rank_ = backend->getRank();
-  size_ = backend->getSize();
-  const bool gloo = backend->getBackendName() == "gloo";
-  link_ = std::make_shared<const Link>(Link{std::move(backend), gloo});
+Group::Group(c10::intrusive_ptr<c10d::Backend> backend, at::Device device)
+    : Group(device, wrap(std::move(backend))) {}
+
+Group::Group(at::Device device, std::shared_ptr<Communicator> communicator)
+    : device_(device),
+      rank_(communicator->backend->getRank()),
+      size_(communicator->backend->getSize()) {
+  link_ = std::make_shared<const Link>(Link{std::move(communicator)});
 }
 
-std::string Group::backend() const { return link_ ? link_->backend->getBackendName() : "none"; }
+std::string Group::backend() const {
+  return link_ ? link_->communicator->backend->getBackendName() : "none";
+}
 
 Group Group::named(std::string name) const {
   Group group = *this;
@@ -93,7 +115,7 @@ Group Group::named(std::string name) const {
 Group Group::observed(Observer observer, std::vector<int> ranks) const {
   Group group = *this;
   if (link_ && observer) {
-    Link link{link_->backend, link_->gloo, link_->observers, std::move(ranks)};
+    Link link{link_->communicator, link_->observers, std::move(ranks)};
     link.observers.push_back(std::move(observer));
     group.link_ = std::make_shared<const Link>(std::move(link));
   }
@@ -108,7 +130,7 @@ Work Group::all_reduce(const at::Tensor& tensor, Reduce reduce) const {
   Tensors tensors{call.output(tensor, /*is_input_too=*/true)};
   c10d::AllreduceOptions options;
   options.reduceOp = reduce == Reduce::sum ? c10d::ReduceOp::SUM : c10d::ReduceOp::MAX;
-  call.issue([&](c10d::Backend& backend) { return backend.allreduce(tensors, options); });
+  call.issue([=](c10d::Backend& backend) mutable { return backend.allreduce(tensors, options); });
   return call.finish();
 }
 
@@ -121,7 +143,7 @@ Work Group::broadcast(const at::Tensor& tensor, int root) const {
   Tensors tensors{rank_ == root ? call.input(tensor) : call.output(tensor)};
   c10d::BroadcastOptions options;
   options.rootRank = root;
-  call.issue([&](c10d::Backend& backend) { return backend.broadcast(tensors, options); });
+  call.issue([=](c10d::Backend& backend) mutable { return backend.broadcast(tensors, options); });
   return call.finish();
 }
 
@@ -133,10 +155,11 @@ Work Group::all_gather(const at::Tensor& output, const at::Tensor& input) const 
   Call call(*this, collective("all_gather", output, size_));
   auto whole = call.output(output).view(-1);
   auto part = call.input(input).view(-1);
-  if (link_->gloo) {
+  if (link_->communicator->is_gloo) {
     call.trade_rows(whole.view({size_, part.numel()}), part.expand({size_, part.numel()}));
   } else {
-    call.issue([&](c10d::Backend& backend) { return backend._allgather_base(whole, part); });
+    call.issue(
+        [=](c10d::Backend& backend) mutable { return backend._allgather_base(whole, part); });
   }
   return call.finish();
 }
@@ -148,13 +171,14 @@ Work Group::reduce_scatter(const at::Tensor& output, const at::Tensor& input) co
   }
   Call call(*this, collective("reduce_scatter", input, size_));
   auto whole = call.input(input).view({size_, output.numel()});
-  if (link_->gloo) {
+  if (link_->communicator->is_gloo) {
     const auto parts = at::empty_like(whole);
     call.trade_rows(parts, whole);
     call.then([output, parts] { copy_locally(output, parts.sum(0)).wait(); });
   } else {
     auto part = call.output(output);
-    call.issue([&](c10d::Backend& backend) { return backend._reduce_scatter_base(part, whole); });
+    call.issue(
+        [=](c10d::Backend& backend) mutable { return backend._reduce_scatter_base(part, whole); });
   }
   return call.finish();
 }
@@ -171,7 +195,7 @@ Work Group::all_to_all(const at::Tensor& output, const at::Tensor& input,
                     .receives = messages(output, output_rows)});
   auto received = call.output(output);
   auto sent = call.input(input);
-  call.issue([&](c10d::Backend& backend) {
+  call.issue([=](c10d::Backend& backend) mutable {
     return backend.alltoall_base(received, sent, output_rows, input_rows);
   });
   return call.finish();
@@ -189,7 +213,7 @@ Work Group::exchange(const std::vector<Transfer>& sends,
   require(own_sends.size() == own_receives.size(), "exchange: rank ", rank_, " sends itself ",
           own_sends.size(), " tensors but expects ", own_receives.size());
   // Gloo has no connection from a rank to itself.
-  const bool copy_own = !link_ || link_->gloo;
+  const bool copy_own = !link_ || link_->communicator->is_gloo;
   for (size_t i = 0; copy_own && i < own_sends.size(); ++i) {
     copy_locally(own_receives[i], own_sends[i]).wait();
   }
@@ -197,28 +221,29 @@ Work Group::exchange(const std::vector<Transfer>& sends,
     return {};
   }
 
-  // NCCL runs separate sends and receives one after the other, so two ranks that both send first
-  // would wait for ever.
-  const bool grouped = link_->backend->supportsCoalescing();
   Call call(*this, {.name = "exchange", .sends = messages(sends), .receives = messages(receives)});
-  if (grouped) {
-    link_->backend->startCoalescing();
-  }
+  std::vector<Post> posts;
   for (const bool sending : {false, true}) {
-    for (const auto& transfer : sending ? sends : receives) {
-      if (copy_own && transfer.peer == rank_) {
-        continue;
+    for (const auto& [tensor, peer] : sending ? sends : receives) {
+      if (!copy_own || peer != rank_) {
+        posts.push_back({sending, {sending ? call.input(tensor) : call.output(tensor)}, peer});
       }
-      Tensors tensors{sending ? call.input(transfer.tensor) : call.output(transfer.tensor)};
-      call.issue([&](c10d::Backend& backend) {
-        return sending ? backend.send(tensors, transfer.peer, /*tag=*/0)
-                       : backend.recv(tensors, transfer.peer, /*tag=*/0);
-      });
     }
   }
-  if (grouped) {
-    call.issue([](c10d::Backend& backend) { return backend.endCoalescing(); });
-    call.keep_last_work();
+  // NCCL runs separate sends and receives one after the other, so two ranks that both send first
+  // would wait for ever.
+  if (link_->communicator->backend->supportsCoalescing()) {
+    call.issue([batch = std::move(posts)](c10d::Backend& backend) mutable {
+      backend.startCoalescing();
+      for (Post& post : batch) {
+        post(backend);
+      }
+      return backend.endCoalescing();
+    });
+  } else {
+    for (Post& post : posts) {
+      call.issue(std::move(post));
+    }
   }
   return call.finish();
 }

@@ -15,6 +15,7 @@
 #include <thread>
 
 #include "backends.h"
+#include "open_files.h"
 #include "vitpar/core/random.h"
 #include "vitpar/dist/group.h"
 #include "vitpar/dist/launchers.h"
@@ -107,7 +108,8 @@ std::string call_the_roll(const Job& job, c10d::Store& store) {
   std::iota(missing.begin(), missing.end(), job.rank == 0 ? 1 : 0);
   std::string verdict;
   // The others wait a little longer, to hear from rank 0 who is missing.
-  const auto grace = std::chrono::seconds(job.rank == 0 ? 0 : 1);
+  const auto grace =
+      job.rank == 0 ? std::chrono::milliseconds(0) : std::chrono::seconds(1) + 10 * pause;
   for (bool has_place = false;
        verdict.empty() && std::chrono::steady_clock::now() < deadline + grace;
        std::this_thread::sleep_for(pause)) {
@@ -155,6 +157,7 @@ void meet_at_master(Job& job, const Place& place, const JobOptions& options) {
   // torchrun's agent serves the store itself, and then rank 0 is a client too.
   const char* agent = std::getenv("TORCHELASTIC_USE_AGENT_STORE");
   const bool served = agent != nullptr && agent == std::string_view("True") && port == place.port;
+  allow_sockets_for(job.size, /*serves_store=*/job.rank == 0 && !served);
   const auto tcp = open_store(job, host, port, served);
   // The key keeps apart two jobs that were given one port.
   const auto store =
@@ -179,14 +182,17 @@ void meet_at_master(Job& job, const Place& place, const JobOptions& options) {
 }  // namespace
 
 std::string name_ranks(const std::vector<int>& ascending) {
+  constexpr size_t kMostRuns = 16;
   std::vector<std::string> runs;
-  for (size_t first = 0, last = 0; first < ascending.size(); first = ++last) {
+  size_t first = 0;
+  for (size_t last = 0; first < ascending.size() && runs.size() < kMostRuns; first = ++last) {
     while (last + 1 < ascending.size() && ascending[last + 1] == ascending[last] + 1) {
       ++last;
     }
     runs.push_back(concat(ascending[first], last > first ? concat(" to ", ascending[last]) : ""));
   }
-  return (ascending.size() == 1 ? "rank " : "ranks ") + c10::Join(", ", runs);
+  return (ascending.size() == 1 ? "rank " : "ranks ") + c10::Join(", ", runs) +
+         (first < ascending.size() ? concat(" and ", ascending.size() - first, " more") : "");
 }
 
 Job find_job(const JobOptions& options) {
@@ -200,6 +206,7 @@ Job find_job(const JobOptions& options) {
     return job;
   }
   if (const char* file = std::getenv(kStoreFileVariable)) {
+    allow_sockets_for(job.size, /*serves_store=*/false);
     job.store = c10::make_intrusive<c10d::FileStore>(file, job.size + 1);  // and the launcher
     job.store->setTimeout(options.timeout);
   } else {

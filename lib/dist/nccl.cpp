@@ -38,7 +38,11 @@ c10::intrusive_ptr<c10d::Backend> connect_nccl(const Connection& connection) {
   if (connection.is_local()) {
     setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);  // NCCL has no other way to be told
   }
-  auto options = c10d::ProcessGroupNCCL::Options::create();
+  auto options = c10d::ProcessGroupNCCL::Options::create(
+      /*is_high_priority_stream=*/connection.traffic != Traffic::background);
+  if (connection.traffic == Traffic::transfers) {
+    options->config.maxCTAs = 4;  // NCCL_MAX_CTAS overrides it
+  }
   // LibTorch aborts at this deadline. The margin lets a program report the stall first.
   options->timeout = connection.timeout + std::chrono::seconds(20);
   options->group_name = connection.name;

@@ -4,11 +4,15 @@
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 #include <algorithm>
+#include <deque>
 #include <exception>
 #include <map>
 #include <numeric>
 
 #include "backends.h"
+#include "communicator.h"
+#include "deadline.h"
+#include "vitpar/core/random.h"
 
 namespace vitpar::dist {
 namespace {
@@ -29,50 +33,90 @@ at::Device choose_device(const Job& job, const std::optional<at::Device>& asked)
   return {*gpu_type(), static_cast<c10::DeviceIndex>(index)};
 }
 
+// TCPStore refuses a key of more than 8,192 bytes, so a name cannot list the ranks.
+std::string name_of_members(const std::vector<int>& ranks) {
+  const Random random(0, "members");
+  uint64_t hash = 0;
+  for (const int rank : ranks) {
+    hash = random.bits(hash, rank);
+  }
+  return concat(ranks.size(), "-from-", ranks.front(), "-", hash);
+}
+
 }  // namespace
 
 // Makes the job's communicators and keeps them open, so that a rank that fails can report its error
 // before its peers lose it.
-class World::Connector {
+class World::Connector : public std::enable_shared_from_this<Connector> {
  public:
   Connector(Job job, at::Device device, const WorldOptions& options)
-      : job_(std::move(job)), device_(device), observer_(options.observer) {
+      : job_(std::move(job)), device_(device), observer_(options.observer), open_(options.connect) {
     // A second World over the same store must not read the first one's keys.
     generation_ = job_.store->add(concat("worlds/", job_.rank), 1);
+    if (open_) {
+      transport_ = options.transport.value_or(device.is_cuda() ? Transport::nccl : Transport::gloo);
+      return;
+    }
     // A launcher may show each rank only its own GPU, so counting them would not tell.
     const bool gpu_each =
         device.is_cuda() && has_nccl() &&
         job_.store->add(concat(generation_, "/gpu/", device_info(device).id), 1) == 1;
     const auto wish = options.transport.value_or(gpu_each ? Transport::nccl : Transport::gloo);
     transport_ = count_votes(wish == Transport::gloo) > 0 ? Transport::gloo : Transport::nccl;
+    open_ = transport_ == Transport::nccl ? connect_nccl : connect_gloo;
   }
 
-  Group connect(const std::vector<int>& ranks, int lane = 0) {
-    const auto name = concat(generation_, "/", lane, "/", c10::Join(",", ranks));
-    if (const auto known = groups_.find(name); known != groups_.end()) {
-      return known->second;
+  // Closing an NCCL communicator may wait for its other ranks, so all must close in one order.
+  ~Connector() {
+    while (!communicators_.empty()) {
+      communicators_.pop_back();
     }
+  }
 
-    const Connection connection{
-        .store = c10::make_intrusive<c10d::PrefixStore>(name, job_.store),
-        .name = name,
-        .world_ranks = ranks,
-        .rank = static_cast<int>(std::ranges::find(ranks, job_.rank) - ranks.begin()),
-        .device = device_,
-        .address = job_.local_size == job_.size ? "127.0.0.1" : job_.address,
-        .timeout = job_.timeout};
-    try {
-      const auto open = transport_ == Transport::nccl ? connect_nccl : connect_gloo;
-      const auto group = Group(open(connection), device_).observed(observer_, ranks);
-      return groups_.emplace(name, group).first->second;
-    } catch (const std::exception& cause) {
-      throw CommunicationError(concat("rank ", job_.rank, " cannot connect to the other ",
-                                      ranks.size() - 1, " of its group: ", first_line(cause)));
+  Group connect(const std::vector<int>& ranks, int lane = 0, Traffic traffic = Traffic::urgent) {
+    const auto name =
+        concat(generation_, "/", static_cast<int>(traffic), ".", lane, "/", name_of_members(ranks));
+    if (!by_name_.contains(name)) {
+      auto backend =
+          open({.store = c10::make_intrusive<c10d::PrefixStore>(name, job_.store),
+                .name = name,
+                .world_ranks = ranks,
+                .rank = static_cast<int>(std::ranges::find(ranks, job_.rank) - ranks.begin()),
+                .device = device_,
+                .address = job_.local_size == job_.size ? "127.0.0.1" : job_.address,
+                .timeout = job_.timeout,
+                .traffic = traffic});
+      by_name_[name] = &communicators_.emplace_back(std::move(backend), job_.timeout);
     }
+    // A group shares in this whole object, so that no communicator closes out of turn.
+    const std::shared_ptr<Communicator> communicator(shared_from_this(), by_name_.at(name));
+    return Group(device_, communicator).observed(observer_, ranks);
   }
 
  private:
-  // Waits for every rank, with the deadline that NCCL's own start-up lacks.
+  c10::intrusive_ptr<c10d::Backend> open(const Connection& connection) {
+    // Where the back end gives up by itself at the timeout, its error says more than ours.
+    const auto patience = job_.timeout + std::chrono::seconds(1);
+    std::string cause = "no connection was made within the timeout";
+    try {
+      // A thread that is left behind keeps the other communicators open too. Closing those could
+      // wait for the same ranks.
+      const auto step = [self = shared_from_this(), connection] { return self->open_(connection); };
+      if (auto backend = run_within(patience, device_, step)) {
+        require(backend->defined(), "WorldOptions::connect returned no back end");
+        return std::move(*backend);
+      }
+    } catch (const InputError&) {
+      throw;
+    } catch (const std::exception& error) {
+      cause = first_line(error);
+    }
+    throw CommunicationError(concat("rank ", job_.rank, " cannot connect the group of ",
+                                    name_ranks(connection.world_ranks), ": ", cause, "; ",
+                                    transport_ == Transport::nccl ? kNcclAdvice : kGlooAdvice));
+  }
+
+  // Waits for every rank.
   int64_t count_votes(bool vote) const {
     c10d::PrefixStore store(concat(generation_, "/start"), job_.store);
     try {
@@ -91,9 +135,11 @@ class World::Connector {
   Job job_;
   at::Device device_;
   Observer observer_;
+  decltype(WorldOptions::connect) open_;
   Transport transport_ = Transport::gloo;
   int64_t generation_ = 0;
-  std::map<std::string, Group> groups_;
+  std::deque<Communicator> communicators_;  // in the order in which they were made
+  std::map<std::string, Communicator*> by_name_;
 };
 
 World::World(const Job& job, const WorldOptions& options)
@@ -101,7 +147,7 @@ World::World(const Job& job, const WorldOptions& options)
   require(job.rank >= 0 && job.rank < job.size, "there is no rank ", job.rank, " in a job of ",
           job.size);
   require(job.store || job.size == 1, "a job of ", job.size, " ranks needs a store");
-  if (options.transport == Transport::nccl) {
+  if (options.transport == Transport::nccl && !options.connect) {
     require(has_nccl(), "this build has no NCCL back end; use gloo, or a LibTorch with CUDA");
     require(device().is_cuda(), "NCCL cannot run on the device ", device(), "; use gloo");
   }
@@ -115,7 +161,7 @@ World::World(const Job& job, const WorldOptions& options)
 
 World::World(const Group& all) : all_(all) {}
 
-Group World::group(const std::vector<int>& ranks, int lane) const {
+Group World::group(const std::vector<int>& ranks, int lane, Traffic traffic) const {
   require(std::ranges::adjacent_find(ranks, std::greater_equal()) == ranks.end() &&
               std::ranges::binary_search(ranks, rank()) && ranks.front() >= 0 &&
               ranks.back() < size(),
@@ -129,7 +175,7 @@ Group World::group(const std::vector<int>& ranks, int lane) const {
   }
   require(connector_ != nullptr, "a wrapped back end of ", size(), " ranks has no subgroup of ",
           ranks.size(), "; make the World from a Job with a store");
-  return connector_->connect(ranks, lane).observed(observer_, ranks);
+  return connector_->connect(ranks, lane, traffic).observed(observer_, ranks);
 }
 
 World World::observed(const Observer& observer) const {

@@ -1,6 +1,7 @@
 #include "watch.h"
 
 #include <atomic>
+#include <map>
 
 #include "failure.h"
 #include "vitpar/dist/group.h"
@@ -19,6 +20,8 @@ struct Watch::State {
   std::mutex mutex;  // of the rest
   std::string last_operation;
   Clock::time_point last_issued = Clock::now();
+  int64_t issued = 0;
+  std::map<int64_t, std::string> unfinished;  // of the queued operations, by their number
 
   void run() {
     // The store serves every rank's thread.
@@ -28,26 +31,34 @@ struct Watch::State {
         const std::scoped_lock lock(polling);
         if (!stopped && job.store->check({kFailureKey})) {
           if (!std::exchange(answered, true)) {
-            answer_roll_call(job, waits > 0 || (expects_operations && is_silent(job.timeout / 2)));
+            answer_roll_call(job, is_waiting());
           }
           if (job.store->check({kStatusKey})) {
             end(Error("another rank failed"));
           }
         }
       } catch (const std::exception&) {
-        end(dist::CommunicationError(
-            concat("rank ", job.rank, " lost the job after ", operation())));
+        end(dist::CommunicationError(concat("rank ", job.rank, " lost the job ", position())));
       }
-      if (expects_operations && is_silent(job.timeout)) {
+      // An operation that cannot connect throws at the timeout, and its error has the advice.
+      if (expects_operations && is_silent(job.timeout + std::chrono::seconds(2))) {
         end(dist::CommunicationError(
-            concat("rank ", job.rank, " made no progress within the timeout after ", operation())));
+            concat("rank ", job.rank, " made no progress within the timeout ", position())));
       }
     }
   }
 
-  std::string operation() {
+  std::string position() {
     const std::scoped_lock lock(mutex);
-    return last_operation.empty() ? "it joined" : last_operation;
+    if (!unfinished.empty()) {
+      return "during " + unfinished.begin()->second;
+    }
+    return "after " + (last_operation.empty() ? "it joined" : last_operation);
+  }
+
+  bool is_waiting() {
+    const std::scoped_lock lock(mutex);
+    return waits > 0 || !unfinished.empty();
   }
 
   bool is_silent(std::chrono::milliseconds time) {
@@ -73,7 +84,19 @@ void Watch::note(dist::Operation& operation) {
   state_->last_operation = concat(operation.name, " in the ", operation.group, " group");
   state_->last_issued = State::Clock::now();
   operation.on_wait.emplace_back([state = state_](bool ends) { state->waits += ends ? -1 : 1; });
+  // With TORCH_NCCL_BLOCKING_WAIT nothing reports an operation's end, so the list needs a bound.
+  constexpr size_t kMostUnfinished = 1 << 16;
+  if (operation.is_queued && state_->unfinished.size() < kMostUnfinished) {
+    const int64_t number = state_->issued++;
+    state_->unfinished[number] = state_->last_operation;
+    operation.on_done.emplace_back([state = state_, number] {
+      const std::scoped_lock done(state->mutex);
+      state->unfinished.erase(number);
+    });
+  }
 }
+
+std::string Watch::position() const { return state_->position(); }
 
 void Watch::expect_operations(bool on) {
   const std::scoped_lock lock(state_->mutex);

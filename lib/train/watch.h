@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <string>
 #include <thread>
 
 #include "vitpar/dist/job.h"
@@ -21,6 +22,10 @@ class Watch {
 
   // For the world's observer.
   void note(dist::Operation& operation);
+
+  // Where this rank is, for an error. Over NCCL the host runs ahead of the GPU, so that is the
+  // oldest operation that has not finished. If there is none, it is after the last one.
+  std::string position() const;
 
   // NCCL's operations return at once and wait on the device, and at their deadline LibTorch aborts.
   // While this is on, the watch itself reports a rank that issues none for the job's timeout.

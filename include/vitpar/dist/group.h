@@ -19,6 +19,8 @@ class Backend;
 
 namespace vitpar::dist {
 
+class Communicator;
+
 // A peer is gone or did not answer in time. The first cause is usually on that peer.
 class CommunicationError : public Error {
  public:
@@ -87,8 +89,11 @@ class Group {
   void barrier() const;
 
  private:
+  friend class World;
   struct Link;
   class Call;
+
+  Group(at::Device device, std::shared_ptr<Communicator> communicator);
 
   std::shared_ptr<const Link> link_;
   std::string name_ = "world";

@@ -32,7 +32,7 @@ struct JobOptions {
   std::chrono::milliseconds timeout = kDefaultTimeout;
 };
 
-// Such as "rank 3" or "ranks 1, 4 to 7".
+// Such as "rank 3" or "ranks 1, 4 to 7". A long list ends in a count of the rest.
 std::string name_ranks(const std::vector<int>& ascending);
 
 // The job that `find_place` describes, once all its ranks have come, or a job of this process

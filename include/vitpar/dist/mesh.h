@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <numeric>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -23,6 +24,10 @@ struct MeshShape {
   // Under ZeRO, the replicas share their state within groups of this many neighbours, and the
   // groups are copies of each other (MiCS). 0: one group of them all.
   int shard = 0;
+  // What the mesh will serve, where that is known. Each communicator costs time at the start and
+  // memory on a GPU, so a group that these rule out shares one with another group of its ranks.
+  std::optional<int> zero_stage;
+  bool vocabulary_parallel = true;
 };
 
 // The ranks that keep a parameter's gradient and optimizer state.
@@ -56,7 +61,8 @@ class Mesh {
 
     // The ranks that differ from this one only on these axes of the grid.
     std::vector grid{shape.pipeline, data, shape.ring, shape.ulysses, shape.tensor};
-    const auto along = [&](std::initializer_list<int> axes, const char* name, int lane = 0) {
+    const auto along = [&](std::initializer_list<int> axes, const char* name, int lane = 0,
+                           Traffic traffic = Traffic::urgent) {
       std::vector ranks{world.rank()};
       for (const int axis : axes) {
         const int stride = std::reduce(grid.begin() + axis + 1, grid.end(), 1, std::multiplies());
@@ -67,7 +73,7 @@ class Mesh {
           }
         }
       }
-      return world.group(ranks, lane).named(name);
+      return world.group(ranks, lane, traffic).named(name);
     };
     pipeline_ = along({0}, "pipeline");
     data_ = along({1}, "data");
@@ -77,13 +83,23 @@ class Mesh {
     sequence_ = along({2, 3}, "sequence");
     replicas_ = along({1, 2, 3}, "replicas");
     stage_ = along({1, 2, 3, 4}, "stage");
-    vocabulary_ = along({0}, "vocabulary", 1);
+    pipeline_up_ = along({0}, "pipeline up", 0, Traffic::transfers);
+    pipeline_down_ = along({0}, "pipeline down", 1, Traffic::transfers);
+    vocabulary_ = along({0}, "vocabulary", shape.vocabulary_parallel ? 1 : 0);
+
     grid = {shape.pipeline, replicas / shard, shard, shape.tensor};
-    whole_ = {Group(world.device()), along({1, 2}, "gradient", 1),
-              along({1, 2, 3}, "shared gradient", 1)};
-    sharded_ = {along({2}, "shard", 1), along({1}, "shard copy", 1),
-                along({1, 3}, "shared shard copy", 1)};
-    weight_shards_ = along({2}, "weight shard", 2);
+    const auto for_buckets = [&](bool used, std::initializer_list<int> axes, const char* name) {
+      return along(axes, name, 0, used ? Traffic::background : Traffic::urgent);
+    };
+    // Shard groups of one rank are no ZeRO at all.
+    const bool whole = shape.zero_stage.value_or(0) == 0 || shard == 1;
+    const bool sharded = shape.zero_stage != 0;
+    whole_ = {Group(world.device()), for_buckets(whole, {1, 2}, "gradient"),
+              for_buckets(whole, {1, 2, 3}, "shared gradient")};
+    sharded_ = {for_buckets(sharded, {2}, "shard"), for_buckets(sharded, {1}, "shard copy"),
+                for_buckets(sharded, {1, 3}, "shared shard copy")};
+    weight_shards_ = shape.zero_stage.value_or(3) == 3 ? along({2}, "weight shard", 2)
+                                                       : sharded_.shards.named("weight shard");
     residual_ = shape.sequence_parallel ? tensor_ : Group(world.device());
     // A rank that went on and failed would cut off peers that are still connecting, and their
     // back end's complaints would bury its error.
@@ -112,6 +128,11 @@ class Mesh {
   const Group& weight_shards() const { return weight_shards_; }
   // `pipeline` likewise, for the collectives of vocabulary parallelism.
   const Group& vocabulary() const { return vocabulary_; }
+  // `pipeline` likewise, for what one of its ranks sends to another. Each direction has its own
+  // communicator, so a receive that is posted early holds up no send the other way.
+  const Group& pipeline_lane(int sender, int receiver) const {
+    return sender < receiver ? pipeline_up_ : pipeline_down_;
+  }
 
   at::Device device() const { return world_.device(); }
 
@@ -126,7 +147,7 @@ class Mesh {
 
  private:
   Group world_, pipeline_, data_, ring_, ulysses_, tensor_, sequence_, replicas_, stage_, residual_;
-  Group vocabulary_, weight_shards_;
+  Group pipeline_up_, pipeline_down_, vocabulary_, weight_shards_;
   StateGroups whole_, sharded_;
 };
 

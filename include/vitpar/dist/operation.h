@@ -26,6 +26,10 @@ struct Operation {
   // An observer may add to these. They are called when the caller starts to wait for the operation,
   // with false, and when it has succeeded, with true.
   std::vector<std::function<void(bool ends)>> on_wait;
+  // Whether it is queued on the GPU, as over NCCL, so that the host's wait for it proves nothing.
+  // Only then are these called, on any thread, soon after the GPU has finished it.
+  bool is_queued = false;
+  std::vector<std::function<void()>> on_done;
 };
 
 // Called before each operation, on the thread that issues it.

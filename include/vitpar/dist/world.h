@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "vitpar/dist/connection.h"
 #include "vitpar/dist/device.h"
 #include "vitpar/dist/group.h"
 #include "vitpar/dist/job.h"
@@ -19,10 +21,14 @@ struct WorldOptions {
   // Default: NCCL, or Gloo on CPU and when ranks share a GPU.
   std::optional<Transport> transport;
   Observer observer;  // of every group made from the world
+  // Makes each communicator, for a back end of the caller's own. It is called on another thread,
+  // which is left behind at the job's timeout. `transport` then only chooses an error's advice.
+  std::function<c10::intrusive_ptr<c10d::Backend>(const Connection&)> connect;
 };
 
-// All the ranks of a job, connected. Copies share the connections, which close with the last copy
-// and the last group made from it.
+// All the ranks of a job, connected. Copies share the connections. Those close together, the newest
+// first, with the last copy and the last group made from it. A connection that is not made within
+// the job's timeout is a CommunicationError.
 class World {
  public:
   // Connects the job's ranks. A caller with its own start-up fills in the `Job` itself.
@@ -37,9 +43,9 @@ class World {
   const Group& all() const { return all_; }
 
   // The group of `ranks`, which ascend and include this one. All of them call this, and in the same
-  // order for different groups. Asking again for the same ranks and `lane` gives the same
-  // communicator.
-  Group group(const std::vector<int>& ranks, int lane = 0) const;
+  // order for different groups. Asking again for the same ranks, `lane` and `traffic` gives the
+  // same communicator.
+  Group group(const std::vector<int>& ranks, int lane = 0, Traffic traffic = Traffic::urgent) const;
 
   // A copy whose groups tell this observer too.
   World observed(const Observer& observer) const;
