@@ -23,7 +23,8 @@ class Run {
  public:
   Run(const dist::Mesh& mesh, const schedule::Schedule& schedule, const Model& model, double scale,
       Stopwatch& stopwatch)
-      : pipeline_(mesh.pipeline()),
+      : mesh_(mesh),
+        pipeline_(mesh.pipeline()),
         rank_of_stage_(schedule.rank_of_stage),
         last_stage_(schedule.stages() - 1),
         defers_(schedule.has(PassKind::weight)),
@@ -64,27 +65,19 @@ class Run {
 
   void operator()(const schedule::Collective& collective) { vocabulary_->post(collective); }
 
+  // `place_transfers` gives each exchange one transfer, so no two have to progress together.
   void operator()(const schedule::Exchange& exchange) {
-    std::vector<dist::Transfer> sends;
-    std::vector<dist::Transfer> receives;
-    for (const auto& send : exchange.sends) {
-      for (const auto& tensor : mail_.take(address_of(send))) {
-        sends.push_back({tensor, send.peer});
-      }
+    for (const auto& transfer : exchange.sends) {
+      const auto& lane = mesh_.pipeline_lane(pipeline_.rank(), transfer.peer);
+      const auto sends = with_peer(mail_.take(address_of(transfer)), transfer.peer);
+      mail_.dispatch(std::make_shared<dist::Work>(lane.exchange(sends, {})));
     }
-    for (const auto& receive : exchange.receives) {
-      Tensors buffers = buffers_for(receive);
-      for (const auto& tensor : buffers) {
-        receives.push_back({tensor, receive.peer});
-      }
-      mail_.put(address_of(receive), std::move(buffers));
-    }
-    const auto work = std::make_shared<dist::Work>(pipeline_.exchange(sends, receives));
-    for (const auto& receive : exchange.receives) {
-      mail_.expect(address_of(receive), work);
-    }
-    if (exchange.receives.empty()) {
-      mail_.dispatch(work);
+    for (const auto& transfer : exchange.receives) {
+      const auto& lane = mesh_.pipeline_lane(transfer.peer, pipeline_.rank());
+      const Tensors buffers = buffers_for(transfer);
+      const auto receives = with_peer(buffers, transfer.peer);
+      mail_.put(address_of(transfer), buffers);
+      mail_.expect(address_of(transfer), std::make_shared<dist::Work>(lane.exchange({}, receives)));
     }
   }
 
@@ -98,6 +91,15 @@ class Run {
 
   static Mail::Address address_of(const schedule::Transfer& transfer) {
     return {transfer.is_gradient, transfer.stage, transfer.microbatch};
+  }
+
+  static std::vector<dist::Transfer> with_peer(const Tensors& tensors, int peer) {
+    std::vector<dist::Transfer> transfers;
+    transfers.reserve(tensors.size());
+    for (const auto& tensor : tensors) {
+      transfers.push_back({tensor, peer});
+    }
+    return transfers;
   }
 
   Tensors buffers_for(const schedule::Transfer& transfer) const {
@@ -173,6 +175,7 @@ class Run {
     }
   }
 
+  const dist::Mesh& mesh_;
   const dist::Group& pipeline_;
   const std::vector<int>& rank_of_stage_;
   int last_stage_;

@@ -60,7 +60,7 @@ IdleShare Plan::idle_share() {
           steps > 0 ? std::exchange(simulated_sum_, 0) / steps : simulated_idle_};
 }
 
-// The quickest of a few hops, in which each rank sends to the next.
+// The quickest of a few hops, in which each rank sends to the next as a step does.
 double Plan::time_link() const {
   constexpr int kHops = 5;
   const auto& ranks = mesh_.pipeline();
@@ -73,7 +73,7 @@ double Plan::time_link() const {
     ranks.barrier();
     Stopwatch stopwatch(mesh_.device());
     stopwatch.mark();
-    ranks.exchange({{messages[0], next}}, {{messages[1], previous}}).wait();
+    mesh_.pipeline_lane(0, 1).exchange({{messages[0], next}}, {{messages[1], previous}}).wait();
     stopwatch.mark();
     best = std::min(best, stopwatch.seconds().back());
   }

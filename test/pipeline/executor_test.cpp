@@ -144,6 +144,36 @@ TEST_CASE("a user's stages get plain autograd's gradients under every schedule",
   }
 }
 
+TEST_CASE("under every schedule a transfer takes the lane of its direction", "[pipeline]") {
+  const Kind kind = GENERATE(from_range(schedule::all_kinds));
+  CAPTURE(name_of(kind));
+  const auto plan = generate(kind, {.ranks = 3, .microbatches = 4});
+  Trace trace;
+  run_ranks(3,
+            [&](const dist::World& world) {
+              pipeline::Executor executor(dist::Mesh(world, {.pipeline = 3}), plan);
+              executor.run(Chain(plan.stages(), executor.stages()).model());
+            },
+            {.trace = &trace});
+  int crossings = 0;
+  for (int stage = 1; stage < plan.stages(); ++stage) {
+    crossings += plan.rank_of_stage[stage] != plan.rank_of_stage[stage - 1] ? 1 : 0;
+  }
+  int ends = 0;
+  for (int rank = 0; rank < 3; ++rank) {
+    for (const auto& operation : trace[rank]) {
+      if (operation.name == "exchange") {
+        const bool is_up = operation.sends.empty() ? operation.receives.at(0).peer < rank
+                                                   : operation.sends[0].peer > rank;
+        CHECK(operation.group == (is_up ? "pipeline up" : "pipeline down"));
+        ++ends;
+      }
+    }
+  }
+  // An activation and a gradient for each microbatch, and each has two ends.
+  CHECK(ends == crossings * 4 * 2 * 2);
+}
+
 TEST_CASE("B leaves the weight's gradient to W, and each frees what it is done with",
           "[pipeline]") {
   using schedule::PassKind;

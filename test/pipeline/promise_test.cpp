@@ -120,7 +120,9 @@ TEST_CASE("vocabulary parallelism has a group of its own, and sums no tied table
                                      "--enable-vocab-parallel --pipeline-model-parallel-size 2",
                                  2);
   // For each of 3 microbatches.
-  CHECK(counts["pipeline exchange"] == 3 * 2);
+  CHECK(counts["pipeline up exchange"] == 3);
+  CHECK(counts["pipeline down exchange"] == 3);
+  CHECK(counts["pipeline exchange"] == 0);
   CHECK(counts["vocabulary all_reduce"] == 3 * 2);
   CHECK(counts["vocabulary broadcast"] == 3 * 2);
   CHECK(counts["vocabulary all_gather"] == 3);
