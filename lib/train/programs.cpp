@@ -135,8 +135,8 @@ int pretrain_main(config::Program program, const std::vector<std::string>& args)
             " ranks; leave out --nproc");
     auto connection = world_options(*settings);
     connection.observer = [&](dist::Operation& operation) { watch->note(operation); };
-    world = quietly([&] { return dist::World(*job, connection); });
     watch.emplace(*job);
+    world = quietly([&] { return dist::World(*job, connection); });
 
     bool kept = true;
     if (settings->verify_layout) {
@@ -174,9 +174,9 @@ int pretrain_main(config::Program program, const std::vector<std::string>& args)
                                  memory_advice(settings.value_or(config::Settings{}))));
     const int status = report_failure(is_out_of_memory(error) ? no_memory : error,
                                       job ? *job : job_for_reporting());
-    if (world && world->size() > 1) {
+    if (job && job->size > 1) {
       std::cout.flush();
-      std::_Exit(status);  // closing a communicator would wait for the operations in flight
+      std::_Exit(status);  // an orderly exit would wait for operations or connections in flight
     }
     return status;
   }
