@@ -42,13 +42,15 @@ inline dist::WorldOptions world_options(const config::Settings& settings) {
 
 inline dist::MeshShape mesh_shape(const config::Settings& settings,
                                   const config::Resolved& resolved) {
-  return {.pipeline = static_cast<int>(settings.pipeline_model_parallel_size),
-          .ring = static_cast<int>(resolved.ring_size),
-          .ulysses = static_cast<int>(settings.ulysses_size),
-          .tensor = static_cast<int>(settings.tensor_model_parallel_size),
-          .sequence_parallel = settings.sequence_parallel,
-          .shard =
-              resolved.zero_stage > 0 ? static_cast<int>(settings.mics_shard_size.value_or(0)) : 0};
+  return {
+      .pipeline = static_cast<int>(settings.pipeline_model_parallel_size),
+      .ring = static_cast<int>(resolved.ring_size),
+      .ulysses = static_cast<int>(settings.ulysses_size),
+      .tensor = static_cast<int>(settings.tensor_model_parallel_size),
+      .sequence_parallel = settings.sequence_parallel,
+      .shard = resolved.zero_stage > 0 ? static_cast<int>(settings.mics_shard_size.value_or(0)) : 0,
+      .zero_stage = resolved.zero_stage,
+      .vocabulary_parallel = resolved.vocabulary != schedule::Vocabulary::none};
 }
 
 inline at::ScalarType compute_type(const config::Settings& settings) {
