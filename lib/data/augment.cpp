@@ -9,6 +9,21 @@
 namespace vitpar::data {
 namespace {
 
+void mirror(float* pixels, int64_t length, int64_t channels) {
+  const auto swap_ends = [&](auto width) {
+    for (int64_t i = 0; i < length / 2; ++i) {
+      std::swap_ranges(pixels + i * width, pixels + (i + 1) * width,
+                       pixels + (length - 1 - i) * width);
+    }
+  };
+  // With a constant for the usual count, the compiler unrolls the inner loop.
+  if (channels == 3) {
+    swap_ends(std::integral_constant<int64_t, 3>());
+  } else {
+    swap_ends(channels);
+  }
+}
+
 Picture shifted_and_flipped(const Picture& source, const Extent& shifts, Draws& draws) {
   const Extent extent = source.extent;
   const int64_t channels = source.channels;
@@ -29,34 +44,10 @@ Picture shifted_and_flipped(const Picture& source, const Extent& shifts, Draws& 
               source.read(z * extent[1] + y, inside.begin, inside.size(),
                           out + (inside.begin - left) * channels);
             }
-            for (int64_t i = 0; flips[2] && i < length / 2; ++i) {
-              std::swap_ranges(out + i * channels, out + (i + 1) * channels,
-                               out + (length - 1 - i) * channels);
+            if (flips[2]) {
+              mirror(out, length, channels);
             }
           }};
-}
-
-// From 8% to all of the picture, with its height and width stretched by up to 4/3 to each other.
-Picture random_resized_crop(const Picture& picture, const Extent& extent, Draws& draws) {
-  const size_t first_axis = extent[0] > 1 ? 0 : 1;
-  const auto volume = [](const Extent& sides) {
-    return static_cast<double>(sides[0] * sides[1] * sides[2]);
-  };
-  for (int attempt = 0; attempt < 10; ++attempt) {
-    const double zoom = std::pow(draws.between(0.08, 1) * volume(picture.extent) / volume(extent),
-                                 1 / static_cast<double>(3 - first_axis));
-    const double stretch = std::pow(4.0 / 3, draws.between(-0.5, 0.5));
-    Box box{.size = {1, 1 / stretch, stretch}};
-    for (size_t axis = first_axis; axis < 3; ++axis) {
-      box.size[axis] *= zoom * static_cast<double>(extent[axis]);
-      const double room = static_cast<double>(picture.extent[axis]) - box.size[axis];
-      box.begin[axis] = room < 0 ? -1 : draws.between(0, room);
-    }
-    if (std::ranges::min(box.begin) >= 0) {
-      return resample(picture, box, extent);
-    }
-  }
-  return fit(picture, extent);
 }
 
 // A whole picture, and the operations on it. Those on places treat each slice of a volume alike.
@@ -201,25 +192,46 @@ void random_operation(Canvas& canvas, Draws& draws) {
 
 }  // namespace
 
-Picture crop_and_flip(const Picture& picture, const Extent& extent, Draws& draws) {
+Picture move_and_flip(const Picture& picture, Draws& draws) {
   Extent shifts{};
   for (size_t axis = 0; axis < 3; ++axis) {
-    shifts[axis] = draws.below(extent[axis] / 8 * 2 + 1) - extent[axis] / 8;
+    shifts[axis] = draws.below(picture.extent[axis] / 8 * 2 + 1) - picture.extent[axis] / 8;
   }
-  return shifted_and_flipped(fit(picture, extent), shifts, draws);
+  return shifted_and_flipped(picture, shifts, draws);
 }
 
-Picture augment_fully(const Picture& picture, const Extent& extent, bool bounded, Draws& draws) {
-  const Picture crop = random_resized_crop(picture, extent, draws);
-  Canvas canvas{shifted_and_flipped(crop, {}, draws).all_values(), extent, picture.channels,
-                bounded};
+Box random_box(const Extent& source, const Extent& extent, Draws& draws) {
+  const size_t first_axis = extent[0] > 1 ? 0 : 1;
+  const auto volume = [](const Extent& sides) {
+    return static_cast<double>(sides[0] * sides[1] * sides[2]);
+  };
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    const double zoom = std::pow(draws.between(0.08, 1) * volume(source) / volume(extent),
+                                 1 / static_cast<double>(3 - first_axis));
+    const double stretch = std::pow(4.0 / 3, draws.between(-0.5, 0.5));
+    Box box{.size = {1, 1 / stretch, stretch}};
+    for (size_t axis = first_axis; axis < 3; ++axis) {
+      box.size[axis] *= zoom * static_cast<double>(extent[axis]);
+      const double room = static_cast<double>(source[axis]) - box.size[axis];
+      box.begin[axis] = room < 0 ? -1 : draws.between(0, room);
+    }
+    if (std::ranges::min(box.begin) >= 0) {
+      return box;
+    }
+  }
+  return central_box(source, extent);
+}
+
+Picture flip_and_distort(const Picture& picture, bool bounded, Draws& draws) {
+  Canvas canvas{shifted_and_flipped(picture, {}, draws).all_values(), picture.extent,
+                picture.channels, bounded};
   canvas.brighten(draws.between(0.6, 1.4));
   canvas.contrast(draws.between(0.6, 1.4));
   const double saturation = draws.between(0.6, 1.4);
   canvas.recolour(saturation, 2 * std::numbers::pi * draws.between(-0.1, 0.1));
   random_operation(canvas, draws);
   random_operation(canvas, draws);
-  return picture_of(std::move(canvas.values), extent, picture.channels);
+  return picture_of(std::move(canvas.values), picture.extent, picture.channels);
 }
 
 }  // namespace vitpar::data

@@ -21,12 +21,16 @@ class Draws {
   uint64_t next_ = 0;
 };
 
-// The picture at `extent`, moved by up to an eighth of each side and perhaps mirrored: left to
-// right, or for a volume along each axis. What comes into view is 0.
-Picture crop_and_flip(const Picture& picture, const Extent& extent, Draws& draws);
+// The picture moved by up to an eighth of each side and perhaps mirrored: left to right, or for a
+// volume along each axis. What comes into view is 0.
+Picture move_and_flip(const Picture& picture, Draws& draws);
 
-// A random resized crop, the same flips, colour jitter and two of RandAugment's operations. Pixels
-// that are not `bounded` by 0 and 1 get only the changes that need no such scale.
-Picture augment_fully(const Picture& picture, const Extent& extent, bool bounded, Draws& draws);
+// From 8% to all of `source`, to be resampled to `extent`, with its height and width stretched by
+// up to 4/3 to each other.
+Box random_box(const Extent& source, const Extent& extent, Draws& draws);
+
+// The same flips, colour jitter and two of RandAugment's operations. Pixels that are not `bounded`
+// by 0 and 1 get only the changes that need no such scale.
+Picture flip_and_distort(const Picture& picture, bool bounded, Draws& draws);
 
 }  // namespace vitpar::data

@@ -111,6 +111,12 @@ class ClassFolders final : public ImageSet {
     return picture_of_array(array[0]);
   }
 
+  Picture open_view(Split split, int64_t item, const View& view) const override {
+    const std::string path = locate(split, item);
+    return is_npy_file(path) ? ImageSet::open_view(split, item, view)
+                             : decode_image(path, info_.channels, view);
+  }
+
  private:
   struct Sample {
     std::string path;

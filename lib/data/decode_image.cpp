@@ -4,6 +4,7 @@
 #include <ATen/ops/empty.h>
 #include <png.h>
 
+#include <cmath>
 #include <csetjmp>
 #include <cstdio>
 #include <cstring>
@@ -16,18 +17,22 @@
 #include "files.h"
 #include "picture.h"
 #include "vitpar/core/error.h"
+#include "vitpar/core/span.h"
 
 namespace vitpar::data {
 namespace {
 
 constexpr int64_t kMostPixels = int64_t{1} << 28;
 
-// [1, height, width, channels]
-at::Tensor empty_image(int64_t height, int64_t width, int64_t channels, at::ScalarType type) {
+void require_few_pixels(int64_t height, int64_t width) {
   require(height * width <= kMostPixels, "it has ", width, " x ", height,
           " pixels, and the limit is ", kMostPixels);
-  return at::empty({1, height, width, channels}, type);
 }
+
+struct Decoded {
+  at::Tensor pixels;       // [1, height, width, channels]
+  std::optional<Box> box;  // if they are only those around a view's box: where it is among them
+};
 
 class JpegDecoder {
  public:
@@ -48,7 +53,8 @@ class JpegDecoder {
   JpegDecoder(const JpegDecoder&) = delete;
   JpegDecoder& operator=(const JpegDecoder&) = delete;
 
-  at::Tensor decode(std::string_view bytes) {
+  // All of it, or if there is a view, what that needs.
+  Decoded decode(std::string_view bytes, const View* view) {
     if (setjmp(failure_) != 0) {
       std::array<char, JMSG_LENGTH_MAX> message{};
       errors_.format_message(reinterpret_cast<j_common_ptr>(&state_), message.data());
@@ -57,28 +63,67 @@ class JpegDecoder {
     jpeg_create_decompress(&state_);
     jpeg_mem_src(&state_, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
     jpeg_read_header(&state_, TRUE);
-    pixels_ =
-        empty_image(state_.image_height, state_.image_width, state_.num_components, at::kByte);
-    jpeg_start_decompress(&state_);
-    while (state_.output_scanline < state_.output_height) {
-      uint8_t* row = pixels_.data_ptr<uint8_t>() + state_.output_scanline * pixels_.stride(1);
-      jpeg_read_scanlines(&state_, &row, 1);
+    require_few_pixels(state_.image_height, state_.image_width);
+    if (view != nullptr) {
+      start_around(*view);
+    } else {
+      jpeg_start_decompress(&state_);
+      rows_ = {0, state_.output_height};
+    }
+    pixels_ = at::empty({1, rows_.size(), state_.output_width, state_.num_components}, at::kByte);
+    uint8_t* row = pixels_.data_ptr<uint8_t>();
+    while (state_.output_scanline < rows_.end) {
+      const int64_t count = jpeg_read_scanlines(&state_, &row, 1);
+      row += count * pixels_.stride(1);
     }
     if (state_.out_color_space != JCS_CMYK) {
-      return pixels_;
+      return {pixels_, box_};
     }
     // The inks are stored inverted, as Adobe's programs write them.
     uint8_t* ink = pixels_.data_ptr<uint8_t>();
     for (int64_t i = 0; i < pixels_.numel(); ++i) {
       ink[i] = static_cast<uint8_t>((ink[i] * ink[i | 3] + 127) / 255);
     }
-    return pixels_.narrow(3, 0, 3);
+    return {pixels_.narrow(3, 0, 3), box_};
   }
 
  private:
+  // The library has vector code for the scales that are powers of two, so others would save
+  // nothing.
+  void start_around(const View& view) {
+    Box& box = box_.emplace(view.choose({1, state_.image_height, state_.image_width}));
+    state_.scale_num = state_.scale_denom = 1;
+    while (state_.scale_denom < 8 && box.size[1] >= 2 * static_cast<double>(view.extent[1]) &&
+           box.size[2] >= 2 * static_cast<double>(view.extent[2])) {
+      state_.scale_denom *= 2;
+      for (size_t axis = 1; axis < 3; ++axis) {
+        box.begin[axis] /= 2;
+        box.size[axis] /= 2;
+      }
+    }
+    jpeg_start_decompress(&state_);
+    const auto around = [&](size_t axis, int64_t available) {
+      // Colour has half the resolution, and is interpolated worse at the edges of what is decoded.
+      const double margin = filter_reach(box.size[axis], view.extent[axis]) + 2;
+      return intersect({std::llround(box.begin[axis] - margin),
+                        std::llround(box.begin[axis] + box.size[axis] + margin)},
+                       {0, available});
+    };
+    rows_ = around(1, state_.output_height);
+    const Span columns = around(2, state_.output_width);
+    auto left = static_cast<JDIMENSION>(columns.begin);
+    auto width = static_cast<JDIMENSION>(columns.size());
+    jpeg_crop_scanline(&state_, &left, &width);  // which moves `left` to the start of a block
+    jpeg_skip_scanlines(&state_, static_cast<JDIMENSION>(rows_.begin));
+    box.begin[1] -= static_cast<double>(rows_.begin);
+    box.begin[2] -= left;
+  }
+
   jpeg_decompress_struct state_{};
   jpeg_error_mgr errors_{};
   std::jmp_buf failure_{};
+  Span rows_;
+  std::optional<Box> box_;
   at::Tensor pixels_;
 };
 
@@ -116,9 +161,11 @@ class PngDecoder {
     png_set_swap(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
-    pixels_ = empty_image(png_get_image_height(png_, info_), png_get_image_width(png_, info_),
-                          png_get_channels(png_, info_),
-                          png_get_bit_depth(png_, info_) == 16 ? at::kUInt16 : at::kByte);
+    const int64_t height = png_get_image_height(png_, info_);
+    const int64_t width = png_get_image_width(png_, info_);
+    require_few_pixels(height, width);
+    pixels_ = at::empty({1, height, width, png_get_channels(png_, info_)},
+                        png_get_bit_depth(png_, info_) == 16 ? at::kUInt16 : at::kByte);
     for (int64_t row = 0; row < passes * pixels_.size(1); ++row) {
       png_read_row(png_,
                    static_cast<uint8_t*>(pixels_.data_ptr()) +
@@ -143,35 +190,51 @@ Picture with_channels(const Picture& source, int64_t channels) {
   if (source.channels == channels) {
     return source;
   }
-  return {source.extent, channels, [=](int64_t row, int64_t x, int64_t length, float* out) {
-            std::vector<float> values(length * source.channels);
-            source.read(row, x, length, values.data());
-            for (int64_t i = 0; i < length; ++i) {
-              const float* pixel = &values[i * source.channels];
-              const float alpha = source.channels > colours ? pixel[colours] : 1;
-              for (int64_t channel = 0; channel < channels; ++channel) {
-                const float value =
-                    colours > channels ? luminance(pixel) : pixel[channel % colours];
-                *out++ = alpha * value + (1 - alpha);
-              }
-            }
-          }};
+  const auto read = [=, values = std::vector<float>()](int64_t row, int64_t x, int64_t length,
+                                                       float* out) mutable {
+    values.resize(length * source.channels);
+    source.read(row, x, length, values.data());
+    for (int64_t i = 0; i < length; ++i) {
+      const float* pixel = &values[i * source.channels];
+      const float alpha = source.channels > colours ? pixel[colours] : 1;
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        const float value =
+            colours > channels ? luminance(pixel) : pixel[colours > 1 ? channel : 0];
+        *out++ = alpha * value + (1 - alpha);
+      }
+    }
+  };
+  // Only grey that is repeated keeps its levels.
+  return {source.extent, channels, read, source.from_bytes, source.channels > 1};
 }
 
-}  // namespace
-
-Picture decode_image(const std::string& path, int64_t channels) {
+Decoded decode_file(const std::string& path, const View* view) {
   const std::string bytes = read_file(path);
   try {
     const bool is_png = bytes.starts_with("\x89PNG");
     require(is_png || bytes.starts_with("\xFF\xD8"),
             bytes.empty() ? "it is empty" : "it is neither a JPEG nor a PNG");
-    const at::Tensor pixels = is_png ? PngDecoder().decode(bytes) : JpegDecoder().decode(bytes);
-    const float largest = pixels.scalar_type() == at::kByte ? 255 : 65535;
-    return with_channels(picture_of(pixels, 1 / largest), channels);
+    return is_png ? Decoded{PngDecoder().decode(bytes)} : JpegDecoder().decode(bytes, view);
   } catch (const InputError& cause) {
     throw InputError(concat("cannot decode ", path, ": ", cause.what()));
   }
+}
+
+Picture picture_of_file(const at::Tensor& pixels, int64_t channels) {
+  const float level = pixels.scalar_type() == at::kByte ? kLevel : 1.0F / 65535;
+  return with_channels(picture_of(pixels, level), channels);
+}
+
+}  // namespace
+
+Picture decode_image(const std::string& path, int64_t channels) {
+  return picture_of_file(decode_file(path, nullptr).pixels, channels);
+}
+
+Picture decode_image(const std::string& path, int64_t channels, const View& view) {
+  const auto [pixels, box] = decode_file(path, view.may_approximate ? &view : nullptr);
+  const Picture picture = picture_of_file(pixels, channels);
+  return resample(picture, box ? *box : view.choose(picture.extent), view.extent);
 }
 
 }  // namespace vitpar::data

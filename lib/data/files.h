@@ -32,9 +32,8 @@ class MappedFile {
   size_t size_ = 0;
 };
 
-inline std::string read_file(const std::string& path) {
-  return std::string(MappedFile(path).bytes());
-}
+// A regular file's bytes. It is not mapped, since unmapping interrupts the process's other threads.
+std::string read_file(const std::string& path);
 
 nlohmann::json parse_json(const std::string& path, std::string_view text);
 

@@ -31,6 +31,10 @@ class ImageSet {
   const Info& info() const { return info_; }
   virtual int64_t label(Split split, int64_t item) const = 0;
   virtual Picture open(Split split, int64_t item) const = 0;
+  virtual Picture open_view(Split split, int64_t item, const View& view) const {
+    const Picture whole = open(split, item);
+    return resample(whole, view.choose(whole.extent), view.extent);
+  }
   // As a user would look for it.
   virtual std::string locate(Split split, int64_t item) const = 0;
 
@@ -56,7 +60,7 @@ std::pair<at::Tensor, bool> with_all_axes(const std::string& path, at::Tensor ar
 
 // Bytes go to the scale 0 to 1, and other types stay as they are.
 inline Picture picture_of_array(const at::Tensor& pixels) {
-  return picture_of(pixels, pixels.scalar_type() == at::kByte ? 1.0F / 255 : 1);
+  return picture_of(pixels, pixels.scalar_type() == at::kByte ? kLevel : 1);
 }
 
 inline Extent as_extent(const std::vector<int64_t>& sides) {

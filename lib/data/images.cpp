@@ -1,7 +1,5 @@
 #include "vitpar/data/images.h"
 
-#include <ATen/ops/empty.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -9,7 +7,6 @@
 #include <string_view>
 #include <utility>
 
-#include "augment.h"
 #include "files.h"
 #include "image_set.h"
 #include "token_file.h"
@@ -82,12 +79,13 @@ ImageGeometry resolve_geometry(const ImageSet::Info& set, const ImageOptions& op
           " is for volumes, but the images of ", set.name, " are ", own);
   const Extent stored = as_extent(set.extent);
   // Of square images, one given side stands for both.
-  const auto side =
-      stored[1] == stored[2] ? (options.height ? options.height : options.width) : std::nullopt;
-  const auto extent = as_sides(
-      {options.depth.value_or(stored[0]), options.height.value_or(side.value_or(stored[1])),
-       options.width.value_or(side.value_or(stored[2]))},
-      set.extent.size() == 3);
+  const auto side = [&](size_t axis) {
+    return stored[1] == stored[2] ? options.height.value_or(options.width.value_or(stored[axis]))
+                                  : stored[axis];
+  };
+  const auto extent = as_sides({options.depth.value_or(stored[0]), options.height.value_or(side(1)),
+                                options.width.value_or(side(2))},
+                               set.extent.size() == 3);
   const int64_t classes = options.classes.value_or(set.classes);
   require(classes >= set.classes, "--num-classes ", classes, " is too few for ", set.name,
           ", whose labels go up to ", set.classes - 1, "; ", set.classes, " would work");
@@ -133,39 +131,6 @@ void require_same_scale(const ImageSet& set, const std::vector<double>& mean,
             "; give --data-mean and --data-std on their scale, such as --data-mean ",
             c10::Join(" ", own.mean), " --data-std ", c10::Join(" ", own.stddev));
   }
-}
-
-// Where a run of neighbouring pixels starts.
-struct PixelRun {
-  int64_t row = 0;
-  int64_t x = 0;
-};
-
-// The runs of `patch_size` pixels that make up `patches`, in order.
-std::vector<PixelRun> runs_of_patches(const ImageGeometry& geometry,
-                                      const std::vector<Span>& patches) {
-  const int64_t size = geometry.patch_size;
-  const int64_t layers = geometry.extent.size() == 3 ? size : 1;
-  const int64_t height = geometry.extent[geometry.extent.size() - 2];
-  const int64_t down = height / size;
-  const int64_t across = geometry.extent.back() / size;
-  std::vector<PixelRun> runs;
-  for (const Span span : patches) {
-    require(0 <= span.begin && span.begin <= span.end && span.end <= geometry.patch_count,
-            "ImageData::read: the patches ", span.begin, " to ", span.end, " are not among the ",
-            geometry.patch_count, " of an image");
-    for (int64_t patch = span.begin; patch < span.end; ++patch) {
-      const int64_t front = patch / across / down * size;
-      const int64_t top = patch / across % down * size;
-      const int64_t left = patch % across * size;
-      for (int64_t z = front; z < front + layers; ++z) {
-        for (int64_t y = top; y < top + size; ++y) {
-          runs.push_back({(z * height) + y, left});
-        }
-      }
-    }
-  }
-  return runs;
 }
 
 }  // namespace
@@ -238,61 +203,6 @@ std::string describe_images(const ImageOptions& options) {
   const PixelMoments moments = measure_pixels(*set);
   return concat(text, "mean        ", c10::Join(" ", moments.mean), "\nstd         ",
                 c10::Join(" ", moments.stddev), "\n");
-}
-
-ImageBatch ImageData::read(Split split, int64_t first, int64_t count,
-                           const std::vector<Span>& patches) const {
-  require(count >= 0, "ImageData::read: the count ", count, " is negative");
-
-  const std::vector<PixelRun> runs = runs_of_patches(geometry_, patches);
-  const int64_t elements = geometry_.patch_elements;
-  const int64_t patch_count =
-      std::ssize(runs) * geometry_.patch_size * geometry_.channels / elements;
-
-  // Spelled out for a whole patch, so that the loop that applies them vectorises.
-  std::vector<float> shift(elements);
-  std::vector<float> scale(elements);
-  for (int64_t j = 0; j < elements; ++j) {
-    shift[j] = static_cast<float>(mean_[j % geometry_.channels]);
-    scale[j] = static_cast<float>(1 / stddev_[j % geometry_.channels]);
-  }
-
-  ImageBatch batch{at::empty({count, patch_count, elements},
-                             at::TensorOptions(at::kFloat).pinned_memory(options_.pinned)),
-                   at::empty({count}, at::kLong)};
-  float* out = batch.patches.data_ptr<float>();
-  int64_t* labels = batch.labels.data_ptr<int64_t>();
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t item = item_of(split, first + i);
-    labels[i] = set_->label(split, item);
-    if (runs.empty()) {
-      continue;
-    }
-    const Extent extent = as_extent(geometry_.extent);
-    Draws draws(options_.seed, first + i);
-    Picture picture = set_->open(split, item);
-    if (split != Split::train || options_.augment == Augment::none) {
-      picture = fit(picture, extent);
-    } else if (options_.augment == Augment::crop_flip) {
-      picture = crop_and_flip(picture, extent, draws);
-    } else {
-      picture = augment_fully(picture, extent, set_->info().bounded, draws);
-    }
-    int unusable = 0;
-    for (auto run = runs.begin(); run != runs.end(); out += elements) {
-      for (int64_t j = 0; j < elements; j += geometry_.patch_size * geometry_.channels, ++run) {
-        picture.read(run->row, run->x, geometry_.patch_size, out + j);
-      }
-      for (int64_t j = 0; j < elements; ++j) {
-        out[j] = (out[j] - shift[j]) * scale[j];
-        unusable |= std::isfinite(out[j]) ? 0 : 1;
-      }
-    }
-    if (unusable != 0) {
-      throw InputError(set_->locate(split, item) + " has a pixel that is NaN or infinite");
-    }
-  }
-  return batch;
 }
 
 }  // namespace vitpar::data

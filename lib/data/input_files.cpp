@@ -5,29 +5,47 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "files.h"
 #include "vitpar/core/error.h"
 
 namespace vitpar::data {
+namespace {
 
-MappedFile::MappedFile(const std::string& path) {
-  // Checked first, because opening a pipe waits for its writer.
+// Checked before a file is opened, because opening a pipe waits for its writer.
+size_t size_of_regular_file(const std::string& path) {
   std::error_code error;
   const auto status = std::filesystem::status(path, error);
   require(!error, "cannot read ", path, ": ", error.message());
   require(std::filesystem::is_regular_file(status), path, " is ",
           std::filesystem::is_directory(status) ? "a folder" : "a pipe or a device",
           ", where a file is needed");
-  size_ = std::filesystem::file_size(path, error);
+  const size_t size = std::filesystem::file_size(path, error);
   require(!error, "cannot read ", path, ": ", error.message());
+  return size;
+}
+
+}  // namespace
+
+std::string read_file(const std::string& path) {
+  std::string bytes(size_of_regular_file(path), '\0');
+  errno = ENODATA;  // stands if the file has shrunk
+  if (!std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes))) {
+    const std::error_code error(errno, std::generic_category());
+    throw InputError(concat("cannot read ", path, ": ", error.message()));
+  }
+  return bytes;
+}
+
+MappedFile::MappedFile(const std::string& path) : size_(size_of_regular_file(path)) {
   if (size_ == 0) {
     return;
   }
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
   address_ =
       descriptor < 0 ? MAP_FAILED : ::mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  error.assign(errno, std::generic_category());
+  const std::error_code error(errno, std::generic_category());
   if (descriptor >= 0) {
     ::close(descriptor);
   }

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <algorithm>
 #include <array>
 #include <functional>
 #include <string>
@@ -11,12 +12,18 @@ namespace vitpar::data {
 
 using Extent = std::array<int64_t, 3>;  // depth, height and width; a flat image has the depth 1
 
-// An image or a volume, of which only the pixels that are asked for are read or made.
+// What one of a byte's 255 steps is on the scale 0 to 1.
+inline constexpr float kLevel = 1.0F / 255;
+
+// An image or a volume, of which only the pixels that are asked for are read or made. One thread
+// at a time may read it.
 struct Picture {
   Extent extent{};
   int64_t channels = 0;
   // Writes `length` pixels from `x` on in the row z * height + y, channel last.
   std::function<void(int64_t row, int64_t x, int64_t length, float* out)> read;
+  bool from_bytes = false;  // whether the stored values are bytes
+  bool blended = false;     // whether a value may be a mix of several stored ones
 
   int64_t rows() const { return extent[0] * extent[1]; }
   int64_t row_values() const { return extent[2] * channels; }
@@ -33,11 +40,23 @@ struct Box {
   std::array<double, 3> size{};
 };
 
-// The box at another size, by a triangle filter that widens where it shrinks, as Pillow's does.
-Picture resample(const Picture& picture, const Box& box, const Extent& extent);
+// The largest central part of `source` with the proportions of `extent`.
+Box central_box(const Extent& source, const Extent& extent);
 
-// The largest central part with the proportions of `extent`, at that size.
-Picture fit(const Picture& picture, const Extent& extent);
+// The box at another size, by a triangle filter that widens where it shrinks, as Pillow's does.
+// That filter reads up to `filter_reach` pixels beyond the box.
+Picture resample(const Picture& picture, const Box& box, const Extent& extent);
+inline double filter_reach(double size, int64_t count) {
+  return std::max(size / static_cast<double>(count), 1.0);
+}
+
+// The part of an image that a sample shows, which can be chosen before any pixel is decoded.
+struct View {
+  Extent extent{};
+  std::function<Box(const Extent& stored)> choose;
+  // Whether a decoder may save work in ways that change the pixels slightly.
+  bool may_approximate = false;
+};
 
 // ITU-R BT.601.
 inline float luminance(const float* rgb) {
@@ -47,6 +66,9 @@ inline float luminance(const float* rgb) {
 // A JPEG or a PNG, whatever its name, on the scale 0 to 1 and over white where it is transparent.
 // `channels` is 1, 3, or 0 for as many of those as the file has.
 Picture decode_image(const std::string& path, int64_t channels);
+// A view of the same. Where it may be approximate, a JPEG is decoded only around the box, and at
+// the smallest of the scales 1, 1/2, 1/4 and 1/8 that leaves enough pixels.
+Picture decode_image(const std::string& path, int64_t channels, const View& view);
 
 // A memory-mapped .npy file.
 at::Tensor map_npy(const std::string& path);

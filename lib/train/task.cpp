@@ -95,6 +95,7 @@ class VitTask : public Task {
  public:
   VitTask(const Input& input, const config::Resolved& resolved, const dist::Mesh& mesh)
       : data_(*input.images),
+        normalise_(data_, mesh.device()),
         costs_(model_costs(input.settings, resolved)),
         stages_(model_stages(input.settings, resolved, costs_)),
         model_(vit_options(input.settings, resolved), model_scope(input.settings, mesh), stages_) {}
@@ -116,14 +117,17 @@ class VitTask : public Task {
   }
 
   Batch read(Split split, Span samples) const override {
-    const bool embeds = stages_.is_on(0, layout().mesh());
-    const auto images = data_.read(split, samples.begin, samples.size(),
-                                   embeds ? model_.local_patches() : std::vector<Span>());
+    const dist::Mesh& mesh = layout().mesh();
+    const auto patches = stages_.is_on(0, mesh) ? model_.local_patches() : std::vector<Span>();
+    // A CPU's workers normalise as they go, which costs the training threads nothing.
+    const auto images = mesh.device().is_cpu()
+                            ? data_.read(split, samples.begin, samples.size(), patches)
+                            : data_.read_compact(split, samples.begin, samples.size(), patches);
     return {images.patches, images.labels};
   }
 
   at::Tensor forward(int stage, const at::Tensor& x, const ops::Microbatch& microbatch) override {
-    return model_.forward(stage, x, microbatch);
+    return model_.forward(stage, stage == 0 ? normalise_(x) : x, microbatch);
   }
 
   Sums judge(const at::Tensor& logits, const at::Tensor& labels,
@@ -139,6 +143,7 @@ class VitTask : public Task {
 
  private:
   data::ImageData data_;
+  data::PixelNormaliser normalise_;
   models::Costs costs_;
   nn::Stages stages_;
   models::Vit model_;

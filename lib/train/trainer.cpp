@@ -1,7 +1,7 @@
 #include "vitpar/train/trainer.h"
 
 #include <ATen/ATen.h>
-#include <ATen/Parallel.h>
+#include <ATen/DeviceAccelerator.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 #include <random>
 
 #include "agreement.h"
+#include "cores.h"
 #include "machine.h"
 #include "translate.h"
 
@@ -19,6 +20,8 @@ namespace {
 
 // Between two drainings of the pipeline.
 constexpr int64_t kEvaluationMicrobatches = 256;
+// Each holds a microbatch in pinned memory, and this many decode more images than a GPU can use.
+constexpr int kMostDefaultWorkers = 32;
 
 std::optional<checkpoint::Saver> claim_folder(const Start& start, const dist::World& world) {
   const auto options = saver_options(start);
@@ -53,7 +56,8 @@ Trainer::Trainer(const config::Settings& settings, const dist::World& world)
                                                 index % resolved_.microbatches);
                          },
                      .microbatches = resolved_.train_iters * resolved_.microbatches,
-                     .workers = data_workers()}),
+                     .workers = data_workers(),
+                     .uploads = uploads_}),
       target_counts_(
           [this](int64_t index) {
             return task_->count_targets(data::Split::train, batch_of(index));
@@ -87,8 +91,12 @@ void Trainer::save() {
 }
 
 int Trainer::data_workers() const {
-  const int fair = mesh_.device().is_cpu() ? 2 : std::clamp(at::get_num_threads() - 1, 2, 8);
-  return static_cast<int>(settings_.num_workers.value_or(fair));
+  if (settings_.num_workers || mesh_.device().is_cpu()) {
+    return static_cast<int>(settings_.num_workers.value_or(2));
+  }
+  // Not LibTorch's thread count, which torchrun sets to 1. One core is left to launch the kernels.
+  const int local_ranks = std::min<int>(mesh_.world().size(), at::accelerator::deviceCount());
+  return std::clamp(share_of_cores(local_ranks) - 1, 2, kMostDefaultWorkers);
 }
 
 Span Trainer::batch_of(int64_t iteration) const {
@@ -128,10 +136,10 @@ Sums Trainer::run(pipeline::Executor& executor, Feed& feed, int64_t first, doubl
   };
   // Each is read once.
   const auto inputs_of = [&](const pipeline::Call& call) {
-    return upload(std::exchange(batch_for(call).inputs, {}), device);
+    return std::exchange(batch_for(call).inputs, {});
   };
   const auto targets_of = [&](const pipeline::Call& call) {
-    return upload(std::exchange(batch_for(call).targets, {}), device);
+    return std::exchange(batch_for(call).targets, {});
   };
 
   const auto correct = at::zeros({}, at::TensorOptions(at::kDouble).device(device));
@@ -239,7 +247,7 @@ Sums Trainer::run_forward(data::Split split, int64_t count) {
   const auto totals = at::zeros({1 + (task_->images() != nullptr ? count : 0), 2}, numbers);
   const int64_t total = ceil_div(ceil_div(count, mesh_.data().size()), resolved_.micro_batch_size);
   Feed feed(*task_, {split, [&](int64_t index) { return microbatch_of({0, count}, index); }, total,
-                     data_workers()});
+                     data_workers(), uploads_});
   std::optional<pipeline::Executor> executor;
   for (int64_t done = 0; done < total; done += kEvaluationMicrobatches) {
     const auto microbatches = static_cast<int>(std::min(total - done, kEvaluationMicrobatches));

@@ -3,8 +3,14 @@
 #include <ATen/ATen.h>
 #include <png.h>
 
+#include <cstdio>
+#include <cstdlib>
 #include <numeric>
 #include <string>
+
+// clang-format off
+#include <jpeglib.h>
+// clang-format on
 
 #include "vitpar/core/error.h"
 
@@ -36,6 +42,36 @@ inline std::string png_bytes(const at::Tensor& pixels) {
                                     pixels.contiguous().const_data_ptr(), 0, nullptr) != 0,
           "cannot encode a PNG");
   return bytes.substr(0, size);
+}
+
+// pixels: bytes [height, width, 1 or 3]
+inline std::string jpeg_bytes(const at::Tensor& pixels, bool progressive = false) {
+  const at::Tensor dense = pixels.contiguous();
+  jpeg_error_mgr errors{};
+  jpeg_compress_struct state{.err = jpeg_std_error(&errors)};
+  jpeg_create_compress(&state);
+  unsigned char* buffer = nullptr;
+  unsigned long size = 0;
+  jpeg_mem_dest(&state, &buffer, &size);
+  state.image_height = static_cast<JDIMENSION>(dense.size(0));
+  state.image_width = static_cast<JDIMENSION>(dense.size(1));
+  state.input_components = static_cast<int>(dense.size(2));
+  state.in_color_space = dense.size(2) == 3 ? JCS_RGB : JCS_GRAYSCALE;
+  jpeg_set_defaults(&state);
+  jpeg_set_quality(&state, 95, TRUE);
+  if (progressive) {
+    jpeg_simple_progression(&state);
+  }
+  jpeg_start_compress(&state, TRUE);
+  for (int64_t y = 0; y < dense.size(0); ++y) {
+    uint8_t* row = dense.data_ptr<uint8_t>() + y * dense.size(1) * dense.size(2);
+    jpeg_write_scanlines(&state, &row, 1);
+  }
+  jpeg_finish_compress(&state);
+  jpeg_destroy_compress(&state);
+  std::string bytes(reinterpret_cast<const char*>(buffer), size);
+  std::free(buffer);
+  return bytes;
 }
 
 }  // namespace vitpar::data::checks

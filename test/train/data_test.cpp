@@ -1,3 +1,4 @@
+#include "data/image_files.h"
 #include "support/commands.h"
 #include "support/models.h"
 #include "support/promise.h"
@@ -20,6 +21,17 @@ std::string numbered_corpus(const Scratch& scratch) {
   return scratch / "a_text_document";
 }
 
+// Flags for a ViT on augmented JPEGs, of sizes that are decoded at different scales.
+std::string vit_on_jpegs(const Scratch& scratch) {
+  for (int64_t i = 0; i < 6; ++i) {
+    const auto ramp = at::arange((9 + 30 * i) * 70 * 3).view({-1, 70, 3});
+    scratch.write(concat("train/", i % 2, "/", i, ".jpg"),
+                  data::checks::jpeg_bytes(ramp.remainder(211 + i).to(at::kByte)));
+  }
+  return concat(kVit, " --mock-data=false --num-channels 3 --augment full --data-path ",
+                scratch.path().string());
+}
+
 }  // namespace
 
 TEST_CASE("real data give the same run under any layout", "[train][device]") {
@@ -35,6 +47,65 @@ TEST_CASE("real data give the same run under any layout", "[train][device]") {
   check_promise(Program::vit,
                 kVit + " --mock-data=false --shapes-data --num-classes 5 --augment full", "--fp64",
                 4, "--ulysses-size 2 --micro-batch-size 3 --num-workers 0", 4);
+}
+
+TEST_CASE("augmented JPEGs give the same run under any layout", "[train][device]") {
+  const Scratch scratch;
+  check_promise(Program::vit, vit_on_jpegs(scratch) + " --eval-iters 0", "--fp64", 4,
+                "--ulysses-size 2 --micro-batch-size 3 --num-workers 3", 4);
+}
+
+TEST_CASE("a ViT computes the same from bytes as from normalised pixels", "[train][device]") {
+  const Scratch scratch;
+  train::Trainer trainer(
+      config::parse(Program::vit, words(vit_on_jpegs(scratch) + " --train-iters 4")).settings,
+      alone());
+  train::Task& task = trainer.task();
+  const data::ImageData& images = *task.images();
+  const auto bytes =
+      images.read_compact(data::Split::train, 0, 3, {{0, images.geometry().patch_count}}).patches;
+  REQUIRE(bytes.scalar_type() == at::kByte);
+  const at::NoGradGuard no_grad;
+  task.model().eval();
+  const auto logits = [&](const at::Tensor& patches) {
+    return task.forward(0, patches.to(device()), {.layout = task.layout()});
+  };
+  CHECK(logits(bytes).equal(logits(images.read(data::Split::train, 0, 3).patches)));
+}
+
+TEST_CASE("a feed gives each microbatch, or its error, in its turn", "[train][device]") {
+  const Scratch scratch;
+  train::Trainer trainer(
+      config::parse(Program::vit, words(vit_on_jpegs(scratch) + " --train-iters 4")).settings,
+      alone());
+  const train::Task& task = trainer.task();
+  std::promise<void> failed;
+  const auto samples = [&](int64_t index) {
+    if (index == 4) {
+      failed.set_value();
+      throw InputError("no microbatch 4");
+    }
+    return Span{index, index + 2};
+  };
+  train::Feed feed(task, {.samples = samples,
+                          .microbatches = 8,
+                          .workers = 1,
+                          .uploads = train::upload_stream(device())});
+  const auto check_take = [&](int64_t index) {
+    const train::Batch expected = task.read(data::Split::train, samples(index));
+    const train::Batch batch = feed.take(index);
+    CHECK(batch.inputs.device().type() == device().type());
+    CHECK(batch.inputs.cpu().equal(expected.inputs));
+    CHECK(batch.targets.cpu().equal(expected.targets));
+  };
+  check_take(0);
+  check_take(1);
+  check_take(2);
+  failed.get_future().wait();
+  check_take(3);  // which looks ahead, and finds the error
+  CHECK_THROWS_WITH(feed.take(4), "no microbatch 4");
+  check_take(5);
+  check_take(7);
 }
 
 TEST_CASE("vitpar inspect describes token files and prints an iteration's samples", "[train]") {

@@ -3,6 +3,7 @@
 #include <c10/core/thread_pool.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <future>
@@ -56,6 +57,12 @@ class Ahead {
     auto result = std::move(started_.at(index));
     started_.erase(started_.begin(), started_.upper_bound(index));
     return result.get();
+  }
+
+  // Whether a worker has finished that value, so that `take` would not wait.
+  bool is_ready(int64_t index) const {
+    return started_.contains(index) &&
+           started_.at(index).wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   }
 
  private:

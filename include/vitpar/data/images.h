@@ -85,11 +85,20 @@ class ImageData {
   // The global samples `first` to `first + count`, on the CPU. Only the patches in `patches` are
   // read, and they come in that order.
   ImageBatch read(Split split, int64_t first, int64_t count,
-                  const std::vector<Span>& patches) const;
+                  const std::vector<Span>& patches) const {
+    return read_patches(split, first, count, patches, /*compact=*/false);
+  }
 
   // The same with every patch.
   ImageBatch read(Split split, int64_t first, int64_t count) const {
     return read(split, first, count, {Span{0, geometry_.patch_count}});
+  }
+
+  // For a GPU, a quarter of the size: the patches are bytes that await a `PixelNormaliser`, if all
+  // are images of bytes and either augmented or as stored. Otherwise they are those of `read`.
+  ImageBatch read_compact(Split split, int64_t first, int64_t count,
+                          const std::vector<Span>& patches) const {
+    return read_patches(split, first, count, patches, /*compact=*/true);
   }
 
   // Of a global sample: its number in the split, its file or place in one, and its label, which is
@@ -104,11 +113,25 @@ class ImageData {
   uint64_t fingerprint() const;
 
  private:
+  ImageBatch read_patches(Split split, int64_t first, int64_t count,
+                          const std::vector<Span>& patches, bool compact) const;
+
   ImageOptions options_;
   std::shared_ptr<const ImageSet> set_;
   ImageGeometry geometry_;
   std::vector<double> mean_;
   std::vector<double> stddev_;
+};
+
+// Takes the patches of `read_compact`, on `device`, and returns those of `read`.
+class PixelNormaliser {
+ public:
+  PixelNormaliser(const ImageData& images, at::Device device);
+
+  at::Tensor operator()(const at::Tensor& patches) const;
+
+ private:
+  at::Tensor level_, shift_, scale_;  // float32 [patch_elements]
 };
 
 // Reads every image of `options.folder`, and says what the set holds. Throws an InputError that

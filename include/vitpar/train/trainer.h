@@ -67,6 +67,7 @@ class Trainer {
   optim::AdamW optimizer_;
 
   pipeline::Plan plan_;
+  std::optional<c10::Stream> uploads_ = upload_stream(mesh_.device());
   Feed feed_;
   data::Ahead<int64_t> target_counts_;  // by iteration
   checkpoint::Info progress_;
