@@ -19,7 +19,7 @@ COMPILE = $(BUILD_ENV) cmake --build $(BUILD) --parallel $(JOBS) --target
 DEV_ENV = PATH="$(DEPS)/dev/bin:$$PATH" VITPAR_BUILD_DIR=$(abspath $(BUILD))
 
 .PHONY: build demo test interop bench lint format fetch install package-test bundle clean \
-  setup-tests setup-dev
+  bench-images setup-tests setup-dev setup-torchvision
 .NOTPARALLEL:
 
 build: fetch
@@ -39,8 +39,8 @@ package-test: build
 	@$(BUILD_ENV) test/package/run.sh installed $(BUILD)
 	@$(BUILD_ENV) test/package/run.sh git $(BUILD)
 
-interop: setup-tests setup-dev
-	@$(COMPILE) vitpar_programs vitpar_interop
+interop: setup-tests setup-torchvision
+	@$(COMPILE) vitpar_programs vitpar_interop vitpar_benchmarks_read_images
 	@$(DEV_ENV) pytest test/interop $(ARGS)
 
 bench: build setup-dev
@@ -48,8 +48,14 @@ bench: build setup-dev
 	@$(DEV_ENV) python bench/run.py $(ARGS)
 ifeq ($(ARGS),)
 	@for name in pipeline zero data; do $(DEV_ENV) python bench/$$name.py || exit; done
-	@for program in $(basename $(wildcard bench/*.cpp)); do $(BUILD)/$$program || exit; done
+	@$(MAKE) --no-print-directory bench-images
+	@for program in $(filter-out bench/read_images,$(basename $(wildcard bench/*.cpp))); do \
+	  $(BUILD)/$$program || exit; done
 endif
+
+bench-images: build setup-torchvision
+	@$(COMPILE) vitpar_benchmarks_read_images
+	@$(DEV_ENV) PYTHONPATH="$(DEPS)/torchvision" python bench/images.py $(ARGS)
 
 lint: setup-tests setup-dev
 	@$(DEV_ENV) scripts/lint.sh
@@ -72,6 +78,15 @@ setup-tests:
 
 setup-dev:
 	@scripts/dev_env.sh
+
+# conda-forge's builds lag behind PyTorch's. PyPI's stays outside the environment: beside a PyTorch
+# without CUDA it fails to import, and transformers with it. Its minor version is PyTorch's plus 15.
+setup-torchvision: setup-dev
+	@minor=$$($(DEV_ENV) python -c \
+	  'from importlib.metadata import version; print(int(version("torch").split(".")[1]) + 15)') && \
+	if [ ! -d "$(DEPS)"/torchvision/torchvision-0.$$minor.*.dist-info ]; then \
+	  rm -rf "$(DEPS)/torchvision" && $(DEV_ENV) python -m pip install --quiet --no-deps \
+	    --target "$(DEPS)/torchvision" "torchvision==0.$$minor.*"; fi
 
 clean:
 	rm -rf $(BUILD)

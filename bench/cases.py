@@ -27,6 +27,12 @@ class Case:
     cuda: Load
 
 
+LLAMA = """--normalization RMSNorm --position-embedding-type rope --rotary-base 500000 --swiglu
+    --disable-bias-linear"""
+# A vocabulary of bytes, so that attention is most of the step, as in the 3-D ViT.
+LONG_GPT = """--num-layers 4 --hidden-size 384 --num-attention-heads 6 --seq-length 4096
+    --vocab-size 256"""
+
 CASES = {
     "gpt-small": Case(
         "small GPT",
@@ -44,6 +50,32 @@ CASES = {
         --vocab-size 50304 --activation gelu-tanh""",
         bf16=True,
         cpu=Load(batch=4, warmup=1, steps=1),
+        cuda=Load(batch=16, warmup=5, steps=20),
+    ),
+    "llama": Case(
+        "Llama-style 125M",
+        "gpt",
+        f"""{LLAMA} --num-layers 12 --hidden-size 768 --ffn-hidden-size 2432
+        --num-attention-heads 12 --num-query-groups 4 --seq-length 1024 --vocab-size 50304""",
+        bf16=True,
+        cpu=Load(batch=1, warmup=1, steps=1),
+        cuda=Load(batch=16, warmup=5, steps=20),
+    ),
+    "gpt-long": Case(
+        "long GPT",
+        "gpt",
+        LONG_GPT,
+        bf16=True,
+        cpu=Load(batch=1, warmup=1, steps=2),
+        cuda=Load(batch=16, warmup=5, steps=20),
+    ),
+    # One mock token in 256 ends a document.
+    "packed": Case(
+        "long GPT, packed documents",
+        "gpt",
+        f"{LONG_GPT} --eod-id 0 --reset-attention-mask --reset-position-ids --eod-mask-loss",
+        bf16=True,
+        cpu=Load(batch=1, warmup=2, steps=2),
         cuda=Load(batch=16, warmup=5, steps=20),
     ),
     "vit-s": Case(
@@ -82,6 +114,24 @@ CASES = {
         cpu=None,
         cuda=Load(batch=4, warmup=3, steps=8),
     ),
+    "llama-1b": Case(
+        "Llama 3.2 1B's shape",
+        "gpt",
+        f"""{LLAMA} --num-layers 16 --hidden-size 2048 --ffn-hidden-size 8192
+        --num-attention-heads 32 --num-query-groups 8 --seq-length 2048 --vocab-size 128256""",
+        bf16=True,
+        cpu=None,
+        cuda=Load(batch=2, warmup=3, steps=8),
+    ),
+    "vit-b": Case(
+        "ViT-B/16",
+        "vit",
+        """--num-layers 12 --hidden-size 768 --num-attention-heads 12 --img-h 224 --img-w 224
+        --num-channels 3 --patch-dim 16 --num-classes 1000 --pooling cls --head-type linear""",
+        bf16=True,
+        cpu=None,
+        cuda=Load(batch=256, warmup=5, steps=20),
+    ),
     "vit-l": Case(
         "ViT-L",
         "vit",
@@ -96,16 +146,27 @@ CASES = {
 FLOP_FORMULA = (
     "A step's FLOPs are 6 for each matrix weight and each token that it multiplies (4 for the "
     "patch projection, whose input needs no gradient), plus 12 x layers x width x sequence "
-    "length for each token's attention, halved when it is causal."
+    "length for each token's attention, halved when it is causal. With packed documents, that "
+    "length is the expected one of a token's document."
 )
 
 
-def step_flops(options: Options) -> int:
+def document_length(options: Options) -> float:
+    """The mean over tokens of their document's length, where ids are uniform as in mock data."""
+    tokens = options.tokens
+    if not options.reset_attention_mask:
+        return tokens
+    # Two tokens share a document if none ends at the first of them or between them.
+    goes_on = 1 - 1 / options.vocab_size
+    return 1 + 2 * sum((1 - gap / tokens) * goes_on**gap for gap in range(1, tokens))
+
+
+def step_flops(options: Options) -> float:
     hidden, tokens = options.hidden_size, options.tokens
     mlp_matrices = 3 if options.swiglu else 2
     weights = hidden * (2 * hidden + 2 * options.key_width + mlp_matrices * options.mlp_width)
     if options.kind == "gpt":
-        attention = 6 * hidden * tokens
+        attention = 6 * hidden * document_length(options)
         ends = 6 * tokens * hidden * options.vocab_size
     else:
         attention = 12 * hidden * tokens

@@ -28,6 +28,11 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def has_bf16(device: str) -> bool:
+    features = set(Path("/proc/cpuinfo").read_text().split())
+    return device == "cuda" or not features.isdisjoint({"avx512_bf16", "amx_bf16", "bf16"})
+
+
 def program_path(kind: Kind) -> Path:
     build = Path(os.environ.get("VITPAR_BUILD_DIR") or Path(__file__).parent.parent / "build")
     program = build.resolve() / "bin" / f"pretrain_{kind}"

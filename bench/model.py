@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from documents import WHOLE_SAMPLES, Documents, attend_within
 from options import Options
 
 IGNORED_TARGET = -100
@@ -67,17 +68,23 @@ class Rotary(nn.Module):
         self.cos = nn.Buffer(angles.cos())
         self.sin = nn.Buffer(angles.sin())
 
-    def forward(self, x: Tensor) -> Tensor:
-        """x: [batch, heads, tokens, head_dim]."""
-        half = self.cos.size(-1)
+    def forward(self, x: Tensor, positions: Tensor | None) -> Tensor:
+        """x: [batch, heads, tokens, head_dim]; positions: [batch, tokens], or 0, 1 and so on."""
+        cos, sin = (
+            table if positions is None else table[positions].unsqueeze(1)
+            for table in (self.cos, self.sin)
+        )
+        half = cos.size(-1)
         a, b, rest = x[..., :half], x[..., half : 2 * half], x[..., 2 * half :]
-        rotated = (a * self.cos - b * self.sin, b * self.cos + a * self.sin)
+        rotated = (a * cos - b * sin, b * cos + a * sin)
         return torch.cat((*rotated, rest), dim=-1).type_as(x)
 
 
 class Attention(nn.Module):
     def __init__(self, options: Options) -> None:
         super().__init__()
+        if options.reset_attention_mask and options.attention_dropout:
+            raise ValueError("--reset-attention-mask needs --attention-dropout 0 here")
         self.options = options
         hidden, bias = options.hidden_size, not options.disable_bias_linear
         parts = {"query": hidden, "key": options.key_width, "value": options.key_width}
@@ -85,22 +92,26 @@ class Attention(nn.Module):
         self.output = nn.Linear(hidden, hidden, bias)
         self.rotary = Rotary(options) if options.position_embedding_type == "rope" else None
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, documents: Documents) -> Tensor:
         batch, tokens, hidden = x.shape
         query, key, value = (
             part.view(batch, tokens, -1, self.options.head_dim).transpose(1, 2)
             for part in self.qkv.split(x)
         )
         if self.rotary is not None:
-            query, key = self.rotary(query), self.rotary(key)
-        context = F.scaled_dot_product_attention(
-            query,
-            key,
-            value,
-            dropout_p=self.options.attention_dropout if self.training else 0.0,
-            is_causal=self.options.kind == "gpt",
-            enable_gqa=self.options.key_width != hidden,
-        )
+            query = self.rotary(query, documents.positions)
+            key = self.rotary(key, documents.positions)
+        if documents.isolation is not None:
+            context = attend_within(query, key, value, documents.isolation)
+        else:
+            context = F.scaled_dot_product_attention(
+                query,
+                key,
+                value,
+                dropout_p=self.options.attention_dropout if self.training else 0.0,
+                is_causal=self.options.kind == "gpt",
+                enable_gqa=self.options.key_width != hidden,
+            )
         return self.output(context.transpose(1, 2).reshape(batch, tokens, hidden))
 
 
@@ -130,18 +141,24 @@ class Block(nn.Module):
         self.dropout = nn.Dropout(options.hidden_dropout)
         self.parallel_residual = options.parallel_residual
 
-    def forward(self, x: Tensor) -> Tensor:
-        attended = x + self.dropout(self.attention(self.attention_norm(x)))
+    def forward(self, x: Tensor, documents: Documents = WHOLE_SAMPLES) -> Tensor:
+        attended = x + self.dropout(self.attention(self.attention_norm(x), documents))
         mlp_input = x if self.parallel_residual else attended
         return attended + self.dropout(self.mlp(self.mlp_norm(mlp_input)))
 
 
-class Transformer(nn.Sequential):
+class Transformer(nn.Module):
     def __init__(self, options: Options) -> None:
         super().__init__()
         self.dropout = nn.Dropout(options.hidden_dropout)
-        self.layers = nn.Sequential(*(Block(options) for _ in range(options.num_layers)))
+        self.layers = nn.ModuleList(Block(options) for _ in range(options.num_layers))
         self.final_norm = make_norm(options)
+
+    def forward(self, x: Tensor, documents: Documents = WHOLE_SAMPLES) -> Tensor:
+        x = self.dropout(x)
+        for layer in self.layers:
+            x = layer(x, documents)
+        return self.final_norm(x)
 
 
 class Gpt(nn.Module):
@@ -154,13 +171,16 @@ class Gpt(nn.Module):
         if options.untie_embeddings_and_output_weights:
             self.head = nn.Linear(options.hidden_size, options.vocab_size, bias=False)
 
-    def forward(self, ids: Tensor, targets: Tensor) -> Tensor:
+    def forward(self, ids: Tensor, targets: Tensor, documents: Documents = WHOLE_SAMPLES) -> Tensor:
         """The summed loss. ids, targets: [batch, tokens]."""
         x = self.embedding(ids)
         if self.positions is not None:
-            x = x + self.positions.weight
+            table = self.positions.weight
+            x = x + (
+                table if documents.positions is None else F.embedding(documents.positions, table)
+            )
         head = self.embedding if self.head is None else self.head
-        logits = F.linear(self.transformer(x), head.weight)
+        logits = F.linear(self.transformer(x, documents), head.weight)
         return F.cross_entropy(
             logits.flatten(0, 1), targets.flatten(), ignore_index=IGNORED_TARGET, reduction="sum"
         )

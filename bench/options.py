@@ -39,6 +39,8 @@ class Options:
     untie_embeddings_and_output_weights: bool = False
     eod_mask_loss: bool = False
     eod_id: int = 0
+    reset_attention_mask: bool = False
+    reset_position_ids: bool = False
 
     img_h: int = 0
     img_w: int = 0

@@ -16,7 +16,16 @@ from pathlib import Path
 from statistics import median
 
 from cases import CASES, COMMON_FLAGS, FLOP_FORMULA, Case, Load, step_flops
-from contenders import BenchmarkError, Contender, Vitpar, Worker, output_of, positive, program_path
+from contenders import (
+    BenchmarkError,
+    Contender,
+    Vitpar,
+    Worker,
+    has_bf16,
+    output_of,
+    positive,
+    program_path,
+)
 from options import Options, parse_options
 
 PEERS = {"eager": "PyTorch eager", "compiled": "`torch.compile`"}
@@ -48,11 +57,6 @@ class Result:
 def cpu_name() -> str:
     name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return name[1] if name else platform.machine()
-
-
-def has_bf16(device: str) -> bool:
-    features = set(Path("/proc/cpuinfo").read_text().split())
-    return device == "cuda" or not features.isdisjoint({"avx512_bf16", "amx_bf16", "bf16"})
 
 
 def load_of(case: Case, device: str) -> Load:

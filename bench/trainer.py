@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from documents import find_documents
 from model import IGNORED_TARGET, make_model
 from options import Options
 
@@ -30,9 +31,10 @@ class Trainer:
         torch.manual_seed(options.seed)
         self.options = options
         self.model = make_model(options)
-        self.summed_loss: Callable[[Tensor, Tensor], Tensor] = self.model
+        self.summed_loss: Callable[..., Tensor] = self.model
         if compiled:
-            self.summed_loss = torch.compile(self.model, fullgraph=True, dynamic=False)
+            whole = not (options.reset_attention_mask and options.device == "cpu")
+            self.summed_loss = torch.compile(self.model, fullgraph=whole, dynamic=False)
         self.parameters = list(self.model.parameters())
         groups: list[dict[str, Any]] = [
             {"params": [p for p in self.parameters if p.dim() > 1]},
@@ -56,8 +58,9 @@ class Trainer:
         losses = []
         for start in range(0, len(inputs), options.micro_batch_size):
             samples = slice(start, start + options.micro_batch_size)
+            told = [find_documents(inputs[samples], options)] if options.kind == "gpt" else []
             with torch.autocast(options.device, torch.bfloat16, enabled=options.bf16):
-                loss = self.summed_loss(inputs[samples], targets[samples]) / count
+                loss = self.summed_loss(inputs[samples], targets[samples], *told) / count
             loss.backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()

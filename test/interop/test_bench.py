@@ -1,13 +1,19 @@
 """The benchmark runs and counts correctly. Speed is not judged here."""
 
+import os
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.flex_attention import flex_attention
 from torch.utils.flop_counter import FlopCounterMode
 
-from cases import CASES, COMMON_FLAGS, step_flops
+from cases import CASES, COMMON_FLAGS, document_length, step_flops
+from documents import attend_to_each, block_mask, find_documents
 from options import parse_options
 from programs import ROOT, run
 from trainer import Trainer
@@ -16,9 +22,10 @@ from worker import mock_batch
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_flop_formula_agrees_with_pytorch_counter(case):
-    small = "--num-layers 2 --hidden-size 48 --seq-length 16 --micro-batch-size 2"
+    small = "--num-layers 2 --hidden-size 192 --seq-length 16 --vocab-size 64 --micro-batch-size 2"
     small += " --img-h 32 --img-w 48"
     options = parse_options(case.kind, f"{COMMON_FLAGS} {case.flags} {small}".split())
+    options = replace(options, reset_attention_mask=False)  # or the count would be a random one
     trainer = Trainer(options)
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         trainer.backward(*mock_batch(options))
@@ -27,6 +34,43 @@ def test_flop_formula_agrees_with_pytorch_counter(case):
     counts = counter.get_flop_counts()["Global"]
     masked = counts[torch.ops.aten.bmm] // 2 if case.kind == "gpt" else 0
     assert step_flops(options) == counter.get_total_flops() - masked
+
+
+def packed_batch(samples):
+    small = f"--seq-length 40 --vocab-size 8 --micro-batch-size {samples}"
+    options = parse_options("gpt", f"{CASES['packed'].flags} {small}".split())
+    torch.manual_seed(1)
+    return options, find_documents(mock_batch(options)[0], options).isolation
+
+
+def test_document_length_is_that_of_mock_batches():
+    options, numbers = packed_batch(4000)
+    lengths = (numbers.unsqueeze(1) == numbers.unsqueeze(2)).sum(2)
+    assert document_length(options) == pytest.approx(lengths.double().mean().item(), rel=0.02)
+
+
+def test_both_ways_to_isolate_documents_equal_a_dense_mask():
+    _, numbers = packed_batch(3)
+    query, key, value = (torch.randn(3, heads, 40, 16) for heads in (4, 2, 2))
+    mask = (numbers.unsqueeze(1) == numbers.unsqueeze(2)).tril().unsqueeze(1)
+    expected = F.scaled_dot_product_attention(query, key, value, mask, enable_gqa=True)
+    torch.testing.assert_close(attend_to_each(query, key, value, numbers), expected)
+    flexed = flex_attention(query, key, value, block_mask=block_mask(numbers), enable_gqa=True)
+    torch.testing.assert_close(flexed, expected)
+
+
+def test_image_table_has_the_ratio_of_its_own_rates(monkeypatch):
+    peer = Path(os.environ.get("DEPS") or ROOT / ".deps", "torchvision")
+    if not peer.is_dir():
+        pytest.skip("needs torchvision, which `make setup-torchvision` installs")
+    monkeypatch.setenv("PYTHONPATH", str(peer))
+    output = run(sys.executable, ROOT / "bench/images.py", "--rows", "small", "--rounds", 1).stdout
+
+    lines = [line.split("|")[-3:-1] for line in output.splitlines() if line.startswith("|")]
+    ours, *peers = ([cell.strip(" *x").replace(",", "") for cell in line] for line in lines[2:])
+    assert len(peers) == 3
+    for rate, speed in peers:
+        assert float(speed) == pytest.approx(float(ours[0]) / float(rate), rel=0.01, abs=0.01)
 
 
 def test_table_has_the_ratio_of_its_own_rates():

@@ -18,6 +18,7 @@ COMMON = """
     --lr 3e-3 --weight-decay 0.1 --clip-grad 0.1
 """
 GPT = "--seq-length 13 --vocab-size 37"
+PACKED = "--seq-length 13 --vocab-size 7 --eod-id 0 --reset-attention-mask --reset-position-ids"
 COSINE = "--lr-decay-style cosine --lr-warmup-iters 3 --min-lr 3e-4"
 
 MODELS = {
@@ -45,6 +46,12 @@ MODELS = {
         """--seq-length 13 --vocab-size 11 --position-embedding-type sinusoidal
         --eod-mask-loss --eod-id 3 --disable-bias-linear --disable-bias-norm
         --lr-decay-style constant --adam-beta1 0.8""",
+    ),
+    "packed": ("gpt", f"{PACKED} {COSINE} --eod-mask-loss"),
+    "packed-llama": (
+        "gpt",
+        f"""{PACKED} {COSINE} --normalization RMSNorm --swiglu --num-query-groups 2
+        --disable-bias-linear --position-embedding-type rope""",
     ),
     "vit-2d": (
         "vit",
