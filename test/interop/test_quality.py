@@ -1,14 +1,31 @@
-"""The tiny presets learn real data about as well as PyTorch does with the same recipes."""
+"""The tiny presets learn real data about as well as PyTorch does with the same recipes.
 
+Shakespeare and Fashion-MNIST train once: in bf16 where the CPU has instructions for it, and
+otherwise in fp32. VITPAR_TEST_PRECISION=bf16, fp32 or bf16,fp32 chooses.
+"""
+
+import os
 import tarfile
 import zipfile
 from pathlib import Path
 
 import pytest
 
+from contenders import has_bf16
 from programs import ROOT, built, find_data, hub_file, metrics_rows, need_data, run, shakespeare
 
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+PRECISION_FLAGS = {"bf16": ["--bf16"], "fp32": []}
+PRECISIONS = os.environ.get("VITPAR_TEST_PRECISION") or ("bf16" if has_bf16("cpu") else "fp32")
+
+
+@pytest.fixture(params=PRECISIONS.split(","))
+def precision(request):
+    if request.param not in PRECISION_FLAGS:
+        pytest.fail(
+            f"VITPAR_TEST_PRECISION has {request.param!r}; it takes bf16, fp32 or bf16,fp32"
+        )
+    return request.param
 
 
 def final_evaluation(folder, program, *flags):
@@ -19,16 +36,17 @@ def final_evaluation(folder, program, *flags):
     return row
 
 
-def test_gpt_tiny_learns_shakespeare(tmp_path, capsys):
+def test_gpt_tiny_learns_shakespeare(tmp_path, capsys, precision):
     text = shakespeare()
     flags = ["--preset", "gpt-tiny", "--data-path", text, "--eval-iters", -1]
+    flags += PRECISION_FLAGS[precision]
     loss = final_evaluation(tmp_path, "bin/pretrain_gpt", *flags)["loss"]
     with capsys.disabled():
-        print(f"\ngpt-tiny on Shakespeare: validation loss {loss:.4f}")
+        print(f"\ngpt-tiny on Shakespeare in {precision}: validation loss {loss:.4f}")
     assert loss <= 1.95
 
 
-def test_vit_tiny_learns_fashion_mnist(tmp_path, capsys):
+def test_vit_tiny_learns_fashion_mnist(tmp_path, capsys, precision):
     images = find_data("fashion-mnist") or DEBIAN_FASHION_MNIST
     if not images.is_dir():
         pytest.skip(
@@ -36,9 +54,10 @@ def test_vit_tiny_learns_fashion_mnist(tmp_path, capsys):
             "or Debian's package dataset-fashion-mnist"
         )
     flags = ["--preset", "vit-tiny", "--data-path", images, "--eval-iters", -1]
+    flags += PRECISION_FLAGS[precision]
     accuracy = final_evaluation(tmp_path, "bin/pretrain_vit", *flags)["accuracy"]
     with capsys.disabled():
-        print(f"\nvit-tiny on Fashion-MNIST: accuracy {accuracy:.2%}")
+        print(f"\nvit-tiny on Fashion-MNIST in {precision}: accuracy {accuracy:.2%}")
     assert accuracy >= 0.85
 
 
