@@ -266,10 +266,13 @@ TEST_CASE("products of every layout, which add or start afresh", "[ops][device]"
   const auto expected = left.to(at::kDouble).mm(right.to(at::kDouble)) + bias;
   CHECK(error(ops::product(widen(left), widen(right), bias), expected) < 1e-6);
   CHECK(error(ops::product(widen(left), widen(right)) + bias, expected) < 1e-6);
-  for (const auto type : {at::kFloat, at::kBFloat16}) {  // with no rounding to bf16 in between
+  for (const auto type : {at::kFloat, at::kBFloat16}) {
     const auto sum = bias.repeat({rows, 1});
     ops::accumulate_product(sum, left.to(type), right.to(type));
-    CHECK(error(sum, expected) < 1e-6);
+    // The sum is never rounded to bf16. The product is, once, where a CPU leaves it to LibTorch.
+    const auto by_libtorch =
+        device().is_cpu() ? widen(left.to(type).mm(right.to(type))) + bias : expected;
+    CHECK(std::min(error(sum, expected), error(sum, by_libtorch)) < 1e-6);
   }
   at::set_num_threads(before);
 }
