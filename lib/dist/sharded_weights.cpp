@@ -30,9 +30,9 @@ std::shared_ptr<ShardedWeights> ShardedWeights::make(const Tensors& parameters, 
       continue;
     }
     const auto holder = sharded_weights_of(parameter);
-    require(holder == nullptr || holder == block, "a weight of shape ", parameter.sizes(),
+    require(holder == nullptr || !holder->is_sharded(), "a weight of shape ", parameter.sizes(),
             " is sharded already; sharded blocks cannot nest or share a weight");
-    if (holder == nullptr) {
+    if (holder != block) {
       take_first_replica(parameter, mesh);
       set_sharded_weights(parameter, block);
       by_kind[{parameter.scalar_type(), is_shared(parameter, mesh)}].push_back(parameter);
@@ -43,6 +43,43 @@ std::shared_ptr<ShardedWeights> ShardedWeights::make(const Tensors& parameters, 
         std::make_shared<Pack>(std::move(members), owners, /*keep_whole=*/false));
   }
   return block;
+}
+
+std::shared_ptr<ShardedWeights> ShardedWeights::make_whole(const Tensors& parameters,
+                                                           const Mesh& mesh) {
+  if (mesh.replicas().size() == 1) {
+    return nullptr;
+  }
+  const auto block = std::make_shared<ShardedWeights>();
+  for (const auto& parameter : parameters) {
+    if (!parameter.defined() || !parameter.is_floating_point()) {
+      continue;
+    }
+    if (const auto holder = sharded_weights_of(parameter); holder == nullptr) {
+      set_sharded_weights(parameter, block);
+    } else if (holder != block && !holder->is_sharded() &&
+               std::ranges::count(block->sharers_, holder) == 0) {
+      block->sharers_.push_back(holder);
+    }
+  }
+  return block;
+}
+
+void ShardedWeights::wait_at_use(const std::shared_ptr<Pack>& pack) {
+  std::erase_if(updated_,
+                [&](const auto& known) { return known.expired() || known.lock() == pack; });
+  updated_.push_back(pack);
+}
+
+void ShardedWeights::wait_for_update() const {
+  for (const auto& known : updated_) {
+    if (const auto pack = known.lock()) {
+      pack->wait();
+    }
+  }
+  for (const auto& sharer : sharers_) {
+    sharer->wait_for_update();
+  }
 }
 
 void ShardedWeights::link(const std::shared_ptr<ShardedWeights>& earlier,
@@ -84,6 +121,7 @@ void ShardedWeights::fetch_for_backward(const std::shared_ptr<ShardedWeights>& b
 
 Gathered::Gathered(std::shared_ptr<ShardedWeights> block) : block_(std::move(block)) {
   if (block_) {
+    block_->wait_for_update();
     block_->fetch();
     // A forward inside backward is a recomputation, which goes no further.
     const auto later = block_->later_.lock();
@@ -122,7 +160,7 @@ at::Tensor Gathered::again_in_backward(at::Tensor output) const {
       output = output.clone();  // such as the rows of a table of positions
     }
   }
-  if (block_ && output.requires_grad() && !output.is_leaf()) {
+  if (block_ && block_->is_sharded() && output.requires_grad() && !output.is_leaf()) {
     block_->serves_backward_ = true;
     output.register_hook([block = block_](const at::Tensor& /*gradient*/) {
       ShardedWeights::fetch_for_backward(block);

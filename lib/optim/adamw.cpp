@@ -4,14 +4,18 @@
 #include <ATen/record_function.h>
 #include <c10/util/accumulate.h>
 
+#include <algorithm>
+#include <numeric>
+
 #include "update.h"
+#include "vitpar/dist/sharded_weights.h"
 
 namespace vitpar::optim {
 
 AdamW::AdamW(const NamedParameters& parameters, const dist::Mesh& mesh, const AdamWOptions& options)
     : options_(options),
       gradients_(parameters, mesh, {options.clip, options.bucket_elements, options.loss_scale},
-                 options.zero_stage),
+                 options.zero_stage, options.overlap_weight_gather),
       step_count_(at::zeros({}, at::TensorOptions(at::kFloat).device(mesh.device()))) {
   set_lr(options.lr);
   require(options.beta1 >= 0 && options.beta1 < 1 && options.beta2 >= 0 && options.beta2 < 1,
@@ -25,23 +29,27 @@ AdamW::AdamW(const NamedParameters& parameters, const dist::Mesh& mesh, const Ad
                                                                  /*keep_whole=*/true);
     const auto master = widen(pack->own());
     Weights weights{pack, master, at::zeros_like(master), at::zeros_like(master)};
-    std::array<Cohort, 2> cohorts{{{.weight_decay = options.weight_decay}, {.weight_decay = 0}}};
-    for (const Slot& slot : bucket.slots) {
-      if (!bucket.packing.own_part(slot.place).empty()) {
-        Cohort& cohort = cohorts[slot.parameter.dim() > 1 ? 0 : 1];
-        cohort.weights.push_back(bucket.own_part(slot, weights.master));
-        cohort.grads.push_back(bucket.own_part(slot, bucket.gradient));
-        cohort.first_moments.push_back(bucket.own_part(slot, weights.first_moments));
-        cohort.second_moments.push_back(bucket.own_part(slot, weights.second_moments));
-        cohort.narrow.push_back(bucket.own_part(slot, pack->own()));
-      }
-    }
-    for (const Cohort& cohort : cohorts) {
-      if (!cohort.weights.empty()) {
-        weights.cohorts.push_back(std::make_shared<Cohort>(cohort));
-      }
-    }
+    weights.update = std::make_shared<Update>(
+        bucket, Update::Stretch{master, bucket.gradient, weights.first_moments,
+                                weights.second_moments, pack->own()});
     weights_.push_back(std::move(weights));
+    for (size_t i = 0; bucket.gathers_late && i < bucket.slots.size(); ++i) {
+      dist::sharded_weights_of(bucket.slots[i].parameter)->wait_at_use(pack);
+    }
+  }
+
+  // Gathers end in the order in which they start. So those that `step` waits for go first, and the
+  // others follow in the order of forward, which is the reverse of the buckets'.
+  order_.resize(weights_.size());
+  std::iota(order_.begin(), order_.end(), 0);
+  std::ranges::reverse(
+      std::ranges::stable_partition(order_, [&](size_t i) { return !buckets()[i].gathers_late; }));
+}
+
+void AdamW::zero_grad(int64_t backward_passes) {
+  gradients_.clear(backward_passes);
+  for (const Weights& weights : weights_) {
+    weights.update->forget_factor();
   }
 }
 
@@ -69,25 +77,28 @@ void AdamW::adopt_outside_changes(const Bucket& bucket, Weights& weights) {
   weights.stale = false;
 }
 
-StepResult AdamW::step(const at::Tensor& loss, std::optional<int64_t> count) {
+StepResult AdamW::step(const at::Tensor& loss, std::optional<int64_t> count,
+                       const at::Tensor& tallies) {
   RECORD_USER_SCOPE("reduce, clip and update");
   const at::NoGradGuard no_grad;
-  const auto [result, factor] = gradients_.finish_buckets(loss, count);
+  const auto [result, factor] = gradients_.finish_buckets(loss, count, tallies);
   if (result.skipped) {
     return result;
   }
   step_count_.fill_(++steps_);
-  for (size_t i = 0; i < weights_.size(); ++i) {
+  for (const size_t i : order_) {
     const Bucket& bucket = buckets()[i];
     Weights& weights = weights_[i];
     adopt_outside_changes(bucket, weights);
     weights.pack->release();
-    for (const auto& cohort : weights.cohorts) {
-      update(*cohort, options_, factor, steps_, step_count_);
-    }
+    weights.update->run(options_, factor, steps_, step_count_);
     start_publishing(i);  // while the next buckets are updated
   }
-  finish_publishing();
+  for (const size_t i : order_) {
+    if (!buckets()[i].pack && !buckets()[i].gathers_late) {
+      weights_[i].pack->wait();
+    }
+  }
   return result;
 }
 
@@ -99,8 +110,8 @@ void AdamW::start_publishing(size_t bucket) {
   }
 }
 
-void AdamW::finish_publishing() {
-  for (size_t i = 0; i < weights_.size(); ++i) {
+void AdamW::wait_for_weights() {
+  for (const size_t i : order_) {
     if (!buckets()[i].pack) {
       weights_[i].pack->wait();
     }
@@ -110,6 +121,7 @@ void AdamW::finish_publishing() {
 void AdamW::add_parts(size_t bucket, Span stretch, std::vector<Part>& parts) const {
   const dist::Packing& packing = buckets()[bucket].packing;
   const Weights& weights = weights_[bucket];
+  weights.update->scale_gradient();
   for (const Slot& slot : buckets()[bucket].slots) {
     const auto& parameter = slot.parameter;
     const int64_t width =
@@ -162,11 +174,11 @@ void AdamW::load(const std::function<void(const std::vector<Part>&)>& fill,
     weights_[i].pack->release();
   }
   fill(parts());
-  for (size_t i = 0; i < weights_.size(); ++i) {
+  for (const size_t i : order_) {
     weights_[i].pack->own().copy_(weights_[i].master);
     start_publishing(i);
   }
-  finish_publishing();
+  wait_for_weights();
   if (progress) {
     steps_ = progress->steps;
     if (auto& scale = gradients_.scaler(); scale && progress->loss_scale) {

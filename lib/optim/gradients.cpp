@@ -1,6 +1,7 @@
 #include "vitpar/optim/gradients.h"
 
 #include <ATen/ATen.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/utils/lambda_post_hook.h>
 #include <torch/csrc/autograd/variable.h>
@@ -17,9 +18,9 @@ namespace vitpar::optim {
 class Gradients::State : public std::enable_shared_from_this<State> {
  public:
   State(const NamedParameters& parameters, const dist::Mesh& mesh, const GradientOptions& options,
-        int zero_stage)
+        int zero_stage, bool overlap_weight_gather)
       : mesh_(mesh), clip_(options.clip) {
-    require(options.clip >= 0 && options.bucket_elements > 0,
+    require(options.clip >= 0 && options.bucket_elements.value_or(1) > 0,
             "Gradients: the clip must not be negative and a bucket needs an element");
     require(zero_stage >= 0 && zero_stage <= 3, "there is no ZeRO stage ", zero_stage,
             "; they are 0 to 3");
@@ -27,8 +28,10 @@ class Gradients::State : public std::enable_shared_from_this<State> {
       scale_.emplace(*options.loss_scale);
     }
     zero_stage = mesh.state_groups(/*sharded=*/true).shards.size() > 1 ? zero_stage : 0;
+    const int64_t bucket_elements = options.bucket_elements.value_or(
+        default_bucket_elements(mesh.world().backend(), mesh.replicas().size(), zero_stage));
     sums = (zero_stage < 2 ? Sums::whole : Sums::sharded)(
-        lay_out(parameters, mesh, options.bucket_elements, zero_stage), mesh);
+        lay_out(parameters, mesh, bucket_elements, zero_stage, overlap_weight_gather), mesh);
     for (const auto& item : parameters) {
       if (item.value().defined()) {
         given_.push_back({item.key(), item.value(), item.value().requires_grad()});
@@ -71,7 +74,7 @@ class Gradients::State : public std::enable_shared_from_this<State> {
           }
           return outputs;
         }));
-    watched_.push_back({slot.name, sink, accumulator});
+    watched_.push_back({slot.name, slot.parameter, sink, accumulator});
   }
 
   void clear(int64_t backward_passes) {
@@ -80,12 +83,17 @@ class Gradients::State : public std::enable_shared_from_this<State> {
       require(parameter.requires_grad() == trainable, name, " was ",
               trainable ? "frozen" : "unfrozen", " after the optimizer was made; make a new one");
     }
+    take_current_stream();
     sums->clear(backward_passes);
     open_ = true;
   }
 
-  std::pair<StepResult, double> finish(const at::Tensor& loss, std::optional<int64_t> count) {
+  std::pair<StepResult, double> finish(const at::Tensor& loss, std::optional<int64_t> count,
+                                       const at::Tensor& tallies) {
     require(open_, "this step is finished already; start the next with clear() or zero_grad()");
+    if (tallies.defined()) {
+      require(tallies.dim() == 1, "the tallies must be a vector; got the shape ", tallies.sizes());
+    }
     for (const Watched& watched : watched_) {
       require(watched.awaited == 0, "the gradient of ", watched.name,
               " is still deferred; run the queue before the step");
@@ -94,11 +102,12 @@ class Gradients::State : public std::enable_shared_from_this<State> {
     sums->finish();
     ties_.add_up();
 
-    const auto totals = measure(loss, count.value_or(0));
+    const auto totals = measure(loss, count.value_or(0), tallies);
     const double targets = std::max(totals[2].item<double>(), 1.0);
     const double divisor = targets * loss_scale();
     StepResult result{totals[0].item<double>() / targets,
                       std::sqrt(totals[1].item<double>()) / divisor};
+    result.tallies = totals.slice(0, 3);
     result.skipped = !std::isfinite(result.loss) || !std::isfinite(result.grad_norm);
     if (scale_) {
       scale_->update(result.skipped);
@@ -129,11 +138,27 @@ class Gradients::State : public std::enable_shared_from_this<State> {
 
   struct Watched {
     std::string name;
+    at::Tensor parameter;
     std::shared_ptr<dist::GradientSink> sink;
     // The parameter holds its accumulator only weakly, and our hook would go with it.
     decltype(torch::autograd::impl::grad_accumulator(at::Tensor())) accumulator;
     int64_t awaited = 0;
   };
+
+  // Autograd runs an accumulator, and our hook that sends buckets off, on the stream that was
+  // current when the accumulator's input was described. It makes that stream wait only for
+  // gradients that it carries itself, so not for those that went to a sink.
+  void take_current_stream() {
+    const at::Device device = mesh_.device();
+    const c10::Stream stream = c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+    if (std::exchange(stream_, stream) == stream) {
+      return;
+    }
+    for (const Watched& watched : watched_) {
+      watched.accumulator->clear_input_metadata();
+      watched.accumulator->add_input_metadata(watched.parameter);
+    }
+  }
 
   void require_open(size_t index) const {
     require(open_, "backward reached ", watched_[index].name,
@@ -155,16 +180,19 @@ class Gradients::State : public std::enable_shared_from_this<State> {
     return at::cat(norms).to(at::kDouble).square().sum();
   }
 
-  // The job's loss, squared norm and count, on the host. One all-reduce gives every rank the same
-  // bits.
-  at::Tensor measure(const at::Tensor& loss, int64_t count) const {
+  // The job's loss, squared norm, count and tallies, on the host. One all-reduce gives every rank
+  // the same bits.
+  at::Tensor measure(const at::Tensor& loss, int64_t count, const at::Tensor& tallies) const {
     require(!loss.defined() || loss.numel() == 1, "the loss must be one number");
     const auto squares = own_squares();
     const bool reports = mesh_.tensor().rank() == 0;
     const auto own_loss = loss.defined() && reports
                               ? loss.detach().reshape({}).to(squares.options())
                               : at::zeros_like(squares);
-    const auto totals = at::stack({own_loss, squares, at::full_like(squares, reports ? count : 0)});
+    auto totals = at::stack({own_loss, squares, at::full_like(squares, reports ? count : 0)});
+    if (tallies.defined()) {
+      totals = at::cat({totals, upload(tallies.detach().to(at::kDouble), mesh_.device())});
+    }
     mesh_.world().all_reduce(totals).wait();
     return totals.cpu();
   }
@@ -174,17 +202,19 @@ class Gradients::State : public std::enable_shared_from_this<State> {
   std::optional<LossScale> scale_;
   std::vector<Given> given_;
   std::vector<Watched> watched_;
+  std::optional<c10::Stream> stream_;  // of the accumulators
   Ties ties_;
   bool open_ = false;
 };
 
 Gradients::Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
                      const GradientOptions& options)
-    : Gradients(parameters, mesh, options, 0) {}
+    : Gradients(parameters, mesh, options, 0, false) {}
 
 Gradients::Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
-                     const GradientOptions& options, int zero_stage)
-    : state_(std::make_shared<State>(parameters, mesh, options, zero_stage)) {
+                     const GradientOptions& options, int zero_stage, bool overlap_weight_gather)
+    : state_(
+          std::make_shared<State>(parameters, mesh, options, zero_stage, overlap_weight_gather)) {
   for (size_t bucket = 0; bucket < buckets().size(); ++bucket) {
     for (size_t slot = 0; slot < buckets()[bucket].slots.size(); ++slot) {
       state_->watch({bucket, slot});
@@ -196,12 +226,14 @@ Gradients::Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
 void Gradients::clear(int64_t backward_passes) { state_->clear(backward_passes); }
 
 std::pair<StepResult, double> Gradients::finish_buckets(const at::Tensor& loss,
-                                                        std::optional<int64_t> count) {
-  return state_->finish(loss, count);
+                                                        std::optional<int64_t> count,
+                                                        const at::Tensor& tallies) {
+  return state_->finish(loss, count, tallies);
 }
 
-StepResult Gradients::finish(const at::Tensor& loss, std::optional<int64_t> count) {
-  const auto [result, factor] = finish_buckets(loss, count);
+StepResult Gradients::finish(const at::Tensor& loss, std::optional<int64_t> count,
+                             const at::Tensor& tallies) {
+  const auto [result, factor] = finish_buckets(loss, count, tallies);
   for (const Bucket& bucket : buckets()) {
     if (factor != 1) {
       bucket.gradient.mul_(factor);

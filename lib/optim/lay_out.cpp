@@ -80,7 +80,8 @@ void take_first_values(const std::vector<Bucket>& singles, const dist::Mesh& mes
 void link_blocks(const std::vector<Bucket>& singles) {
   std::map<int, std::shared_ptr<dist::ShardedWeights>> latest;
   for (const Bucket& single : singles) {
-    if (const auto block = dist::sharded_weights_of(single.slots[0].parameter)) {
+    if (single.pack) {
+      const auto block = dist::sharded_weights_of(single.slots[0].parameter);
       if (const auto earlier = std::exchange(latest[single.stage], block);
           earlier && earlier != block) {
         dist::ShardedWeights::link(earlier, block);
@@ -110,7 +111,7 @@ void check_totals(const std::vector<Bucket>& singles, const dist::Mesh& mesh, in
 }  // namespace
 
 std::vector<Bucket> lay_out(const NamedParameters& parameters, const dist::Mesh& mesh,
-                            int64_t bucket_elements, int zero_stage) {
+                            int64_t bucket_elements, int zero_stage, bool overlap_weight_gather) {
   auto singles = checked_parameters(parameters, mesh);
   check_totals(singles, mesh, zero_stage);
   take_first_values(singles, mesh);
@@ -126,15 +127,20 @@ std::vector<Bucket> lay_out(const NamedParameters& parameters, const dist::Mesh&
     int64_t elements = 0;
   };
   std::vector<Bucket> buckets;
-  std::map<std::tuple<const dist::Pack*, at::ScalarType, int, bool>, Open> open;
-  for (const Bucket& single : singles) {
+  std::map<std::tuple<const dist::Pack*, at::ScalarType, int, bool, bool>, Open> open;
+  const bool overlaps = overlap_weight_gather && zero_stage > 0;
+  for (Bucket& single : singles) {
     const Slot& slot = single.slots[0];
-    const auto [found, is_new] = open.try_emplace({single.pack.get(), slot.parameter.scalar_type(),
-                                                   single.pack ? 0 : single.stage, single.shared});
+    single.gathers_late =
+        overlaps && !single.pack && dist::sharded_weights_of(slot.parameter) != nullptr;
+    const auto [found, is_new] =
+        open.try_emplace({single.pack.get(), slot.parameter.scalar_type(),
+                          single.pack ? 0 : single.stage, single.shared, single.gathers_late});
     Open& last = found->second;
     // A bucket that waited for parameters on both sides of a block would hold up the block's.
+    const bool between_blocks = zero_stage == 3 || (overlaps && !single.gathers_late);
     const bool is_full =
-        last.elements >= bucket_elements || (zero_stage == 3 && last.index + 1 < buckets.size());
+        last.elements >= bucket_elements || (between_blocks && last.index + 1 < buckets.size());
     if (is_new || single.tied || (!single.pack && is_full)) {
       last = {buckets.size()};
       buckets.push_back(single);

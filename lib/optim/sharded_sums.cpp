@@ -1,11 +1,13 @@
 #include <ATen/ATen.h>
 #include <torch/csrc/autograd/engine.h>
 
+#include <algorithm>
 #include <deque>
 #include <map>
 
 #include "sums.h"
 #include "vitpar/ops/accumulate.h"
+#include "window.h"
 
 namespace vitpar::optim {
 namespace {
@@ -16,6 +18,7 @@ namespace {
 class ShardedSums : public Sums {
  public:
   ShardedSums(std::vector<Bucket> all, const dist::Mesh& mesh) : Sums(std::move(all), mesh) {
+    int64_t largest = 0;
     for (size_t index = 0; index < buckets.size(); ++index) {
       Bucket& bucket = buckets[index];
       bucket.gradient = zeros_for(bucket, {bucket.packing.own.size()});
@@ -24,11 +27,14 @@ class ShardedSums : public Sums {
                                          : std::pair(false, bucket.stage)];
       links_.push_back({&chain, chain.buckets.size()});
       chain.buckets.push_back(index);
+      largest = std::max(largest, whole_bytes(bucket));
     }
+    // That is one reduction of the largest bucket over Gloo, and two over NCCL.
+    travelling_ = Window(2 * largest);
   }
 
   void clear(int64_t /*backward_passes*/) override {
-    travelling_.wait();  // of a step that was given up
+    travelling_.wait_for_all();  // of a step that was given up
     for (auto& [key, chain] : chains_) {
       chain.rounds.clear();
     }
@@ -80,7 +86,7 @@ class ShardedSums : public Sums {
       }
       advance(chain);
     }
-    travelling_.wait();
+    travelling_.wait_for_all();
     for (size_t bucket = 0; bucket < buckets.size(); ++bucket) {
       add_apart(bucket, buckets[bucket].gradient);
     }
@@ -158,25 +164,27 @@ class ShardedSums : public Sums {
     }
   }
 
-  // One travels while the next is computed.
+  // It travels while the next ones are computed.
   void launch(size_t index, Entry entry) {
-    travelling_.wait();
     const Bucket& bucket = buckets[index];
+    const int64_t bytes = whole_bytes(bucket) + scratch_bytes(bucket);
+    travelling_.make_room(bytes);
     const auto& whole = whole_of(entry, bucket);
     for (const auto& [slot, sum] : entry.vectors) {
       bucket.whole_part(bucket.slots[slot], whole).copy_(sum);
     }
     const auto own = narrow(whole, 0, bucket.packing.own);
-    travelling_ = dist::Work([work = bucket.shards.reduce_scatter(own, whole), own,
-                              total = sum_for(index, entry.use, bucket.gradient)]() mutable {
+    dist::Work reduction([work = bucket.shards.reduce_scatter(own, whole), own,
+                          total = sum_for(index, entry.use, bucket.gradient)]() mutable {
       work.wait();
       total.add_(own);
     });
+    travelling_.add(std::move(reduction), bytes);
   }
 
   std::map<std::pair<bool, int>, Chain> chains_;
   std::vector<Link> links_;  // by bucket
-  dist::Work travelling_;
+  Window travelling_;
 };
 
 }  // namespace

@@ -12,6 +12,16 @@ at::Tensor Sums::zeros_for(const Bucket& bucket, at::IntArrayRef shape) {
   return at::zeros(shape, parameter.options().dtype(accumulation_type(parameter.scalar_type())));
 }
 
+int64_t Sums::whole_bytes(const Bucket& bucket) {
+  const auto type = accumulation_type(bucket.slots[0].parameter.scalar_type());
+  return bucket.packing.size * static_cast<int64_t>(c10::elementSize(type));
+}
+
+// Gloo receives every rank's part before it adds them. The other back ends work in place.
+int64_t Sums::scratch_bytes(const Bucket& bucket) {
+  return bucket.shards.backend() == "gloo" ? whole_bytes(bucket) : 0;
+}
+
 at::Tensor Sums::sum_for(size_t bucket, dist::Use use, const at::Tensor& sum) {
   Apart& apart = apart_[bucket];
   apart.first_use = apart.first_use.value_or(use);

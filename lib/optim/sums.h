@@ -43,6 +43,9 @@ class Sums : public std::enable_shared_from_this<Sums> {
  protected:
   const Slot& slot_at(Place place) const { return buckets[place.bucket].slots[place.slot]; }
   static at::Tensor zeros_for(const Bucket& bucket, at::IntArrayRef shape);
+  static int64_t whole_bytes(const Bucket& bucket);
+  // What a reduce-scatter of the bucket allocates for itself while it runs.
+  static int64_t scratch_bytes(const Bucket& bucket);
   // `sum`, for the first use that this bucket sees, and a tensor like it for the other.
   at::Tensor sum_for(size_t bucket, dist::Use use, const at::Tensor& sum);
   void clear_apart();

@@ -1,54 +1,45 @@
 #pragma once
 
-#include <ATen/ATen.h>
-
-#include <cmath>
-
-#include "../ops/launch.h"
 #include "vitpar/optim/adamw.h"
 
 namespace vitpar::optim {
 
-// Flat stretches of parameters that share a weight decay.
-struct Cohort {
-  double weight_decay = 0;
-  Tensors weights, grads, first_moments, second_moments;
-  Tensors narrow;  // the model's copies, or the weights again
-};
+// AdamW's arithmetic on this rank's stretch of one bucket.
+class Update {
+ public:
+  // Tensors that are laid out as the bucket's gradient is.
+  struct Stretch {
+    at::Tensor weights, gradient, first_moments, second_moments;
+    at::Tensor narrow;  // the model's copy of the weights, or the weights again
+  };
 
-// Multiplies the gradients by `factor`, makes update number `step` and rounds the weights into
-// their copies. `step_count` is the same number on the device.
-inline void update(const Cohort& cohort, const AdamWOptions& options, double factor, int64_t step,
-                   const at::Tensor& step_count) {
-  using ops::kernels::AdamStep;
-  const bool has_copies = cohort.narrow[0].dtype() != cohort.weights[0].dtype();
-  if (!ops::kernels::take(ops::Kernel::adamw, cohort.narrow[0])) {
-    if (factor != 1) {
-      at::_foreach_mul_(cohort.grads, factor);
-    }
-    at::_fused_adamw_(cohort.weights, cohort.grads, cohort.first_moments, cohort.second_moments, {},
-                      Tensors(cohort.weights.size(), step_count), options.lr, options.beta1,
-                      options.beta2, cohort.weight_decay, options.epsilon, /*amsgrad=*/false,
-                      /*maximize=*/false);
-    if (has_copies) {
-      at::_foreach_copy_(cohort.narrow, cohort.weights);
-    }
-    return;
-  }
-  const auto correction = [&](double beta) { return 1 - std::pow(beta, step); };
-  const auto single = [](double value) { return static_cast<float>(value); };
-  for (size_t i = 0; i < cohort.weights.size(); ++i) {
-    const int64_t size = cohort.weights[i].numel();
-    ops::kernels::launch(
-        AdamStep{size, cohort.weights[i].data_ptr<float>(), cohort.grads[i].data_ptr<float>(),
-                 cohort.first_moments[i].data_ptr<float>(),
-                 cohort.second_moments[i].data_ptr<float>(),
-                 has_copies ? cohort.narrow[i].data_ptr() : nullptr, single(factor),
-                 single(1 - options.lr * cohort.weight_decay), single(1 - options.beta1),
-                 single(1 - options.beta2), single(options.lr / correction(options.beta1)),
-                 single(1 / std::sqrt(correction(options.beta2))), single(options.epsilon)},
-        cohort.narrow[i], ceil_div(size, AdamStep::kStretch), AdamStep::kStretch);
-  }
-}
+  Update(const Bucket& bucket, Stretch stretch);
+
+  // Makes update number `step` from the gradient times `factor`, and rounds the weights into their
+  // copy. `step_count` is the same number on the device.
+  void run(const AdamWOptions& options, double factor, int64_t step, const at::Tensor& step_count);
+
+  // Our kernel only reads the gradient. This multiplies it by the last `factor`, if that is still
+  // to be done.
+  void scale_gradient();
+  // The gradient is about to be cleared, so it need not be scaled any more.
+  void forget_factor() { owed_factor_ = 1; }
+
+ private:
+  // The parameters' parts of the stretch that share a weight decay.
+  struct Cohort {
+    Tensors weights, gradients, first_moments, second_moments, narrow;
+  };
+
+  bool has_copy() const { return stretch_.narrow.dtype() != stretch_.weights.dtype(); }
+  void run_kernel(const AdamWOptions& options, double factor, int64_t step) const;
+  void run_reference(const Cohort& cohort, double weight_decay, const AdamWOptions& options,
+                     const at::Tensor& step_count) const;
+
+  Stretch stretch_;
+  at::Tensor treatments_;  // as `AdamStep` takes them
+  Cohort matrices_, vectors_;
+  double owed_factor_ = 1;
+};
 
 }  // namespace vitpar::optim

@@ -4,6 +4,7 @@
 
 #include "sums.h"
 #include "vitpar/ops/accumulate.h"
+#include "window.h"
 
 namespace vitpar::optim {
 namespace {
@@ -24,10 +25,10 @@ class WholeSums : public Sums {
   void clear(int64_t backward_passes) override {
     expected_ = backward_passes;
     launched_ = 0;
+    travelling_.wait_for_all();  // of a step that was given up
     clear_apart();
     for (size_t bucket = 0; bucket < buckets.size(); ++bucket) {
       Progress& progress = progress_[bucket];
-      progress.work.wait();  // of a step that was given up
       progress.whole.zero_();
       for (size_t slot = 0; slot < progress.slots.size(); ++slot) {
         progress.slots[slot].passes = 0;
@@ -66,9 +67,7 @@ class WholeSums : public Sums {
     while (launched_ < buckets.size()) {
       launch_next();
     }
-    for (Progress& progress : progress_) {
-      progress.work.wait();
-    }
+    travelling_.wait_for_all();
     if (!buckets.empty() && buckets[0].shards.size() > 1) {
       sum_all_copies();
     }
@@ -86,7 +85,6 @@ class WholeSums : public Sums {
     at::Tensor whole;
     std::vector<Tracker> slots;
     int64_t awaited = 0;  // contributions that are announced but not yet in
-    dist::Work work;
   };
 
   Tracker& tracker_at(Place place) { return progress_[place.bucket].slots[place.slot]; }
@@ -111,21 +109,21 @@ class WholeSums : public Sums {
 
   void launch_next() {
     const Bucket& bucket = buckets[launched_];
-    Progress& progress = progress_[launched_];
+    const Progress& progress = progress_[launched_];
     add_apart(launched_, progress.slots[0].sum);
     if (bucket.shards.size() == 1) {
-      progress.work = sum_copies(bucket);
+      travelling_.add(sum_copies(bucket), 0);
     } else {
-      // Over Gloo each holds a second buffer of the bucket's size while it runs.
-      if (launched_ > 0) {
-        progress_[launched_ - 1].work.wait();
-      }
-      progress.work = bucket.shards.reduce_scatter(bucket.gradient, progress.whole);
+      const int64_t bytes = scratch_bytes(bucket);
+      travelling_.make_room(bytes);
+      travelling_.add(bucket.shards.reduce_scatter(bucket.gradient, progress.whole), bytes);
     }
     ++launched_;
   }
 
   std::vector<Progress> progress_;
+  // It has no room, so reductions that need memory go one at a time, and the others all at once.
+  Window travelling_;
   int64_t expected_ = 0;
   size_t launched_ = 0;
 };

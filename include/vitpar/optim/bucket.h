@@ -26,7 +26,8 @@ struct Bucket {
   bool shared = false;  // whether every tensor rank has it whole
   bool tied = false;    // one parameter; see `dist::tie`
   bool repeat = false;  // of a tied one: an earlier copy counts in the norm, and this one does not
-  at::Tensor gradient;  // of this rank's stretch, in fp32 or better
+  bool gathers_late = false;  // whether its parameters' blocks wait for the gather after an update
+  at::Tensor gradient;        // of this rank's stretch, in fp32 or better
 
   Tensors parameters() const {
     Tensors all;

@@ -3,10 +3,12 @@
 #include <c10/util/Exception.h>  // which the next one needs
 #include <torch/ordered_dict.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "vitpar/dist/mesh.h"
@@ -20,9 +22,19 @@ using NamedParameters = torch::OrderedDict<std::string, at::Tensor>;
 
 inline constexpr int64_t kDefaultBucketElements = int64_t{1} << 22;
 
+// The size of a bucket where none is asked for. `backend` is as `dist::Group::backend` names it.
+// NCCL needs large messages to reach its bandwidth, and larger ones the longer its ring, so it gets
+// Megatron-LM's size. From ZeRO 2 on a bucket is working memory, and does not grow with the ranks.
+inline int64_t default_bucket_elements(std::string_view backend, int64_t replicas, int zero_stage) {
+  if (backend != "nccl") {
+    return kDefaultBucketElements;
+  }
+  return 1'000'000 * std::max<int64_t>(40, zero_stage < 2 ? replicas : 0);
+}
+
 struct GradientOptions {
-  double clip = 0;  // the largest global norm; 0: none
-  int64_t bucket_elements = kDefaultBucketElements;
+  double clip = 0;                             // the largest global norm; 0: none
+  std::optional<int64_t> bucket_elements;      // or `default_bucket_elements`
   std::optional<LossScaleOptions> loss_scale;  // for fp16
 };
 
@@ -30,6 +42,7 @@ struct StepResult {
   double loss = 0;       // the sum of what the pipeline, data and sequence ranks passed in
   double grad_norm = 0;  // before clipping
   bool skipped = false;  // the scaled gradients overflowed on some rank, so nobody may update
+  at::Tensor tallies;    // the sum of what all the ranks passed in, in fp64 on the host
 };
 
 // Data parallelism for any module and any optimizer: the parameters' gradients in flat buckets
@@ -42,14 +55,14 @@ struct StepResult {
 //
 // Gradients are added, never averaged: divide the loss by the global count. A parameter that no
 // backward reaches has a zero gradient. Construct it on every rank, once the parameters have their
-// device and type, and on the stream that trains. The replicas of each parameter take the first's
-// values then.
+// device and type. The replicas of each parameter take the first's values then.
 class Gradients {
  public:
   Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
             const GradientOptions& options = {});
 
-  // Starts a step in which this rank calls backward `backward_passes` times.
+  // Starts a step in which this rank calls backward `backward_passes` times. The step runs on the
+  // stream that is current now.
   void clear(int64_t backward_passes = 1);
 
   // Completes the sums and clips them. `loss` is this rank's share of the step's loss, if that is
@@ -59,7 +72,11 @@ class Gradients {
   //
   // A caller that does not know the global count of targets before backward leaves its losses
   // undivided and passes its share of the count here. Gradients and loss are divided by the total.
-  StepResult finish(const at::Tensor& loss = {}, std::optional<int64_t> count = {});
+  //
+  // `tallies` is a vector of the caller's own numbers, as long on every rank. It is summed over the
+  // world in the norm's all-reduce, which saves the caller a collective and a wait.
+  StepResult finish(const at::Tensor& loss = {}, std::optional<int64_t> count = {},
+                    const at::Tensor& tallies = {});
 
   // What to multiply each loss by before backward: 1, unless the options have a loss scale.
   double loss_scale() const;
@@ -72,10 +89,10 @@ class Gradients {
 
   // For an optimizer that reads the buckets, where each rank may have only a stretch.
   Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
-            const GradientOptions& options, int zero_stage);
+            const GradientOptions& options, int zero_stage, bool overlap_weight_gather);
   // Also returns the factor that unscales and clips the buckets, which it leaves to the caller.
-  std::pair<StepResult, double> finish_buckets(const at::Tensor& loss,
-                                               std::optional<int64_t> count);
+  std::pair<StepResult, double> finish_buckets(const at::Tensor& loss, std::optional<int64_t> count,
+                                               const at::Tensor& tallies);
   std::optional<LossScale>& scaler() const;
 
   std::shared_ptr<State> state_;
