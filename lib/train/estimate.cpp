@@ -1,6 +1,7 @@
 #include "vitpar/train/estimate.h"
 
 #include "translate.h"
+#include "vitpar/dist/device.h"
 #include "vitpar/schedule/simulate.h"
 
 namespace vitpar::train {
@@ -49,6 +50,12 @@ Holding holding_of(const config::Settings& s, const std::vector<models::Module>&
   return held;
 }
 
+// Where the settings leave it open, a build for GPUs is taken to have one for each rank.
+std::string likely_backend(const config::Settings& s) {
+  const bool on_cuda = s.device == "cuda" || (s.device == "auto" && dist::gpu_type() == at::kCUDA);
+  return s.distributed_backend.value_or(on_cuda ? "nccl" : "gloo");
+}
+
 Memory memory_of(const config::Settings& s, const config::Resolved& r, const Holding& held,
                  double activations, double tokens) {
   const auto element = static_cast<double>(c10::elementSize(compute_type(s)));
@@ -57,16 +64,16 @@ Memory memory_of(const config::Settings& s, const config::Resolved& r, const Hol
   const int stage = shards > 1 ? r.zero_stage : 0;
   const auto from_stage = [&](int least) { return stage >= least ? shards : 1; };
   const double block = std::max(held.layers > 0 ? held.layer : 0, held.table);
-  const double bucket =
-      std::min(held.all, std::max(held.table, static_cast<double>(s.ddp_bucket_size.value_or(
-                                                  optim::kDefaultBucketElements))));
+  const auto bucket_elements = static_cast<double>(s.ddp_bucket_size.value_or(
+      optim::default_bucket_elements(likely_backend(s), r.replicas, stage)));
+  const double bucket = std::min(held.all, std::max(held.table, bucket_elements));
 
   Memory memory{.weights = element * held.all / from_stage(3),
                 .gradients = wide * (held.all + held.tied) / from_stage(2),
                 .optimizer = (element < wide ? 3 : 2) * wide * held.all / from_stage(1),
                 .activations = activations * static_cast<double>(r.micro_batch_size)};
-  // ZeRO 3 holds a block and the next, and from ZeRO 2 on a bucket is filled while one travels, in
-  // two buffers.
+  // ZeRO 3 holds a block and the next, and from ZeRO 2 on a bucket is filled while two travel, or
+  // over Gloo one in two buffers.
   memory.weights += stage == 3 ? element * (block + (held.layers > 0 ? held.layer : 0)) : 0;
   memory.gradients += stage >= 2 ? 3 * wide * (stage == 3 ? block : bucket) : 0;
 

@@ -261,11 +261,19 @@ class Loop {
     }
   }
 
+  // The size of the buckets depends on the back end, which the settings may leave open.
+  config::Settings settings_with_backend() const {
+    auto settings = settings_;
+    settings.distributed_backend = trainer_.mesh().world().backend();
+    return settings;
+  }
+
   const PretrainOptions& options_;
   Monitor monitor_;
   Trainer trainer_;
   const config::Settings& settings_ = trainer_.settings();
-  Estimate needs_ = estimate(settings_, trainer_.resolved(), &trainer_.plan().schedule());
+  Estimate needs_ =
+      estimate(settings_with_backend(), trainer_.resolved(), &trainer_.plan().schedule());
   int64_t last_ = settings_.skip_train ? iteration() : trainer_.resolved().train_iters;
   // On rank 0 only.
   std::optional<Reporter> reporter_;

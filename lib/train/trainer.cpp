@@ -197,16 +197,16 @@ StepRecord Trainer::step(bool wants_to_stop) {
                         loss_scale / targets)
                         .loss;
 
-  // This copy is queued ahead of the one that the optimizer waits for, so it needs no wait of its
-  // own.
-  const auto most = upload(at::tensor({peak_memory_bytes(mesh_.device()), int64_t{wants_to_stop}}),
-                           mesh_.device());
-  mesh_.world().all_reduce(most, dist::Reduce::max).wait();
-  const auto host_most = most.to(at::kCPU, at::kLong, /*non_blocking=*/true);
+  // The optimizer's all-reduce only adds, so each rank's peak memory has an element of its own. The
+  // last element counts the ranks that want to stop.
+  const int ranks = mesh_.world().size();
+  const auto tallies = at::zeros({ranks + 1}, at::kDouble);
+  tallies[mesh_.world().rank()] = peak_memory_bytes(mesh_.device());
+  tallies[ranks] = wants_to_stop ? 1 : 0;
 
   const double lr = progress_.schedule(progress_.updated_samples);
   optimizer_.set_lr(lr);
-  const auto result = optimizer_.step(loss / targets);
+  const auto result = optimizer_.step(loss / targets, {}, tallies);
   progress_.updated_samples += result.skipped ? 0 : batch;
   progress_.consumed_samples = samples.end;
 
@@ -225,8 +225,8 @@ StepRecord Trainer::step(bool wants_to_stop) {
       .samples_per_second = rate,
       .tokens_per_second = rate * static_cast<double>(task_->layout().tokens()),
       .tflops_per_rank = rate * task_->costs().training_flops() / mesh_.world().size() / 1e12,
-      .peak_memory_bytes = host_most[0].item<int64_t>(),
-      .stop = host_most[1].item<int64_t>() != 0};
+      .peak_memory_bytes = result.tallies.slice(0, 0, ranks).max().item<int64_t>(),
+      .stop = result.tallies[ranks].item<double>() > 0};
   record.replanned = plan_.after_step();
   if (mesh_.pipeline().size() > 1 &&
       (progress_.iteration % settings_.log_interval == 0 ||

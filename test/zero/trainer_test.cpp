@@ -1,0 +1,50 @@
+#include "vitpar/train/trainer.h"
+
+#include "support/check.h"
+#include "support/models.h"
+#include "support/run.h"
+#include "vitpar/config/command.h"
+#include "vitpar/train/estimate.h"
+
+namespace vitpar::test {
+
+TEST_CASE("one all-reduce gives the norm, the peak memory and the wish to stop", "[zero]") {
+  const auto settings = config::parse(Program::gpt, words(kGpt2 + " --train-iters 3")).settings;
+  for (const auto& [first, second, operations] : on_ranks(3, [&](const dist::World& world) {
+         std::vector<dist::Operation> issued;
+         train::Trainer trainer(settings, world.observed([&](const dist::Operation& operation) {
+           issued.push_back(operation);
+         }));
+         const auto going_on = trainer.step();
+         issued.clear();
+         const auto stopping = trainer.step(/*wants_to_stop=*/world.rank() == 1);
+         return std::tuple(going_on, stopping, issued);
+       })) {
+    CHECK((!first.stop && second.stop));
+    CHECK((first.peak_memory_bytes > 0 && second.peak_memory_bytes > 0));
+    REQUIRE(operations.size() == 2);
+    CHECK(operations[0].group == "gradient");
+    // The loss, the norm and the count, then each rank's memory and the wish.
+    CHECK((operations[1].group == "world" && operations[1].bytes == int64_t{8} * (3 + 3 + 1)));
+  }
+}
+
+TEST_CASE("the estimate of ZeRO 2's memory follows the size of the buckets", "[zero]") {
+  const auto gradients = [](const std::string& flags) {
+    const auto settings =
+        config::parse(Program::gpt,
+                      words("--mock-data --vocab-size 128 --seq-length 8 --num-layers 8"
+                            " --hidden-size 1024 --num-attention-heads 8 --micro-batch-size 1"
+                            " --train-iters 1 --lr 1e-3 --zero-stage 2 " +
+                            flags))
+            .settings;
+    return train::estimate(settings, config::derive(settings, 4)).most_memory().gradients;
+  };
+  // Three buckets of fp32.
+  const double on_cpu = gradients("--device cpu");
+  CHECK(gradients("--device cuda") - on_cpu == 12.0 * (40'000'000 - 4'194'304));
+  CHECK(gradients("--device cuda --distributed-backend gloo") == on_cpu);
+  CHECK(gradients("--device cuda --ddp-bucket-size 4194304") == on_cpu);
+}
+
+}  // namespace vitpar::test
