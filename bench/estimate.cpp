@@ -16,7 +16,8 @@ using bench::CountingAllocator;
 bool measure(const dist::World& world, const std::string& flags) {
   const bool is_vit = flags.starts_with("--img-h");
   const std::string common =
-      "--mock-data --num-layers 4 --hidden-size 192 --num-attention-heads 4 --micro-batch-size 2 "
+      "--device cpu --mock-data --num-layers 4 --hidden-size 192 --num-attention-heads 4 "
+      "--micro-batch-size 2 "
       "--gradient-accumulation-steps 2 --lr 1e-4 --train-iters 2 --num-workers 0 ";
   std::istringstream words(common + (is_vit ? "" : "--seq-length 256 --vocab-size 4000 ") + flags);
   const auto settings = config::parse(is_vit ? config::Program::vit : config::Program::gpt,

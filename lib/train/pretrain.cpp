@@ -22,7 +22,9 @@ using data::Split;
 class Loop {
  public:
   Loop(const config::Settings& settings, const dist::World& world, const PretrainOptions& options)
-      : options_(options), monitor_(settings, world), trainer_(settings, monitor_.world()) {
+      : options_(options),
+        monitor_(settings, world),
+        trainer_(settings, monitor_.world(), {.overlap_weight_gather = true}) {
     const auto& resolved = trainer_.resolved();
     if (world.rank() > 0) {
       return;

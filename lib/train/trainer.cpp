@@ -42,13 +42,15 @@ std::string name_of_run(const Start& start, bool folder_has_checkpoint) {
 
 }  // namespace
 
-Trainer::Trainer(const config::Settings& settings, const dist::World& world)
+Trainer::Trainer(const config::Settings& settings, const dist::World& world,
+                 const TrainerOptions& options)
     : start_(agreed_start(settings, world)),
       saver_(claim_folder(start_, world)),
       input_(agreed_input(start_, world)),
       mesh_(world, mesh_shape(settings_, resolved_)),
       task_(make_task(input_, resolved_, mesh_)),
-      optimizer_(task_->model().named_parameters(), mesh_, adamw_options(settings_, resolved_)),
+      optimizer_(task_->model().named_parameters(), mesh_,
+                 adamw_options(settings_, resolved_, options.overlap_weight_gather)),
       plan_(mesh_, plan_options(input_.settings, resolved_, *task_)),
       feed_(*task_, {.samples =
                          [this](int64_t index) {

@@ -235,7 +235,8 @@ inline data::ImageOptions image_options(const config::Settings& settings,
 }
 
 inline optim::AdamWOptions adamw_options(const config::Settings& settings,
-                                         const config::Resolved& resolved) {
+                                         const config::Resolved& resolved,
+                                         bool overlap_weight_gather) {
   const optim::LossScaleOptions scale{
       .initial = settings.loss_scale.value_or(settings.initial_loss_scale),
       .dynamic = !settings.loss_scale,
@@ -247,9 +248,10 @@ inline optim::AdamWOptions adamw_options(const config::Settings& settings,
           .epsilon = settings.adam_eps,
           .weight_decay = settings.weight_decay,
           .clip = settings.clip_grad,
-          .bucket_elements = settings.ddp_bucket_size.value_or(optim::kDefaultBucketElements),
+          .bucket_elements = settings.ddp_bucket_size,
           .zero_stage = resolved.zero_stage,
-          .loss_scale = settings.fp16 ? std::optional(scale) : std::nullopt};
+          .loss_scale = settings.fp16 ? std::optional(scale) : std::nullopt,
+          .overlap_weight_gather = overlap_weight_gather};
 }
 
 inline const Choices<optim::Decay> kDecays{

@@ -29,7 +29,7 @@ struct Outcome {
 };
 
 Outcome run_steps(const config::Settings& settings, const dist::World& world) {
-  Trainer trainer(settings, world);
+  Trainer trainer(settings, world, {.overlap_weight_gather = true});
   Outcome outcome{.steps = {trainer.step()}, .parts = trainer.optimizer().parts()};
   for (auto& part : outcome.parts) {
     part.gradient = part.gradient.to(at::kCPU, at::kDouble, false, /*copy=*/true);

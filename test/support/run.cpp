@@ -44,7 +44,7 @@ TensorMap assemble(const std::vector<Run>& ranks, TensorMap Run::* member) {
 }
 
 Run record_rank(const config::Settings& settings, const dist::World& world) {
-  train::Trainer trainer(settings, world);
+  train::Trainer trainer(settings, world, {.overlap_weight_gather = true});
   const auto& optimizer = trainer.optimizer();
   Run run{.initial = place_parts(optimizer, &optim::Part::weights)};
   const int64_t last =

@@ -36,9 +36,10 @@ struct Scope {
     return scope;
   }
 
-  // The parameters as one block, if this scope shards weights.
+  // The parameters as one block, which stays whole unless this scope shards weights.
   std::shared_ptr<dist::ShardedWeights> shard(const Tensors& parameters) const {
-    return shard_weights ? dist::ShardedWeights::make(parameters, mesh) : nullptr;
+    return shard_weights ? dist::ShardedWeights::make(parameters, mesh)
+                         : dist::ShardedWeights::make_whole(parameters, mesh);
   }
 
   Scope parent() const {

@@ -80,7 +80,7 @@ class Vocabulary : public torch::nn::Module {
  private:
   ops::HeadOptions head_options(const ops::Microbatch& microbatch) const {
     // A sharded table is then gathered once, and not again for backward.
-    const bool early = sharded_ && at::GradMode::is_enabled();
+    const bool early = sharded_ && sharded_->is_sharded() && at::GradMode::is_enabled();
     return {shard_, is_training() ? label_smoothing_ : 0, microbatch.layout.tensor_link(), early,
             /*padded=*/true};
   }

@@ -15,13 +15,20 @@
 
 namespace vitpar::train {
 
+struct TrainerOptions {
+  // As in `optim::AdamWOptions`. Steps, evaluation, saving and the model's forward stay right. To
+  // read the model's parameters directly, keep a `dist::WholeWeights` meanwhile.
+  bool overlap_weight_gather = false;
+};
+
 // One rank's part of the run that the settings describe. Every rank makes the same calls and gets
 // the same records, but for their times.
 class Trainer {
  public:
   // Loads what the settings name, and claims their --save. Throws if the ranks differ in their
   // settings, build or data.
-  Trainer(const config::Settings& settings, const dist::World& world);
+  Trainer(const config::Settings& settings, const dist::World& world,
+          const TrainerOptions& options = {});
 
   // The next update. If any rank wants to stop after it, every rank's record says so.
   StepRecord step(bool wants_to_stop = false);
