@@ -16,6 +16,7 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
   };
   const Settings& s = settings;
   const bool piped = s.pipeline_model_parallel_size > 1;
+  const bool is_fp32 = !s.bf16 && !s.fp16 && !s.fp64;
   const std::string under_schedule = fmt::format("under {}", schedule::name_of(resolved.schedule));
   const std::vector<Idle> table{
       {s.nproc.has_value(), "with --nproc", {"master-addr", "master-port"}},
@@ -62,6 +63,8 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
       {s.fp16 && s.loss_scale,
        "with --loss-scale",
        {"initial-loss-scale", "min-loss-scale", "loss-scale-window", "hysteresis"}},
+      {!is_fp32, "with --bf16, --fp16 or --fp64", {"tf32"}},
+      {is_fp32 && (s.device == "cpu" || s.device == "xpu"), "on this --device", {"tf32"}},
       {s.normalization == "RMSNorm", "with RMSNorm, which has no bias", {"disable-bias-norm"}},
       {s.position_embedding_type != "rope", "without rope", {"rotary-percent", "rotary-base"}},
       {s.program == Program::preprocess,

@@ -31,6 +31,9 @@ const std::vector<ProgramInfo>& all_programs() {
       {Program::schedule, "vitpar schedule", "Plans, simulates and draws a pipeline schedule.",
        "--kind KIND --stages P --microbatches M [FLAG...]",
        "--kind zb-v --stages 4 --microbatches 8 --comm 0.1 --svg zb-v.svg"},
+      {Program::selftest, "vitpar selftest",
+       "Checks and times this machine, or the ranks of a launcher's job.",
+       "[--nproc N] [--threads N] [--output FILE] [FLAG...]", "--nproc 4 --output node.yaml"},
   };
   return kPrograms;
 }
@@ -56,6 +59,8 @@ const std::vector<Option>& all_options() {
     const unsigned convert = bit(Program::convert);
     const unsigned generate = bit(Program::generate);
     const unsigned schedule = bit(Program::schedule);
+    const unsigned selftest = bit(Program::selftest);
+    const unsigned jobs = both | selftest;
     std::vector<Option> options;
     std::string_view topic;
 #define VITPAR_TOPIC(title) topic = title;

@@ -1,9 +1,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 #include "describe.h"
 #include "failure.h"
 #include "vitpar/config/values.h"
+#include "vitpar/dist/device.h"
 #include "vitpar/train/estimate.h"
 
 namespace vitpar::train {
@@ -36,6 +39,40 @@ std::string shapes_suit_tensor_cores(const Case& c) {
              ? ""
              : fmt::format("{}; tensor cores need multiples of 8, and are fastest at those of 64",
                            fmt::join(odd, ", and "));
+}
+
+// A dry run plans for GPUs, unless it is told otherwise.
+bool runs_on_cuda(const config::Settings& s) {
+  return s.device == "cuda" ||
+         (s.device == "auto" &&
+          (s.dry_run || (dist::gpu_type() == c10::kCUDA && dist::gpu_count() > 0)));
+}
+
+std::string products_use_tensor_cores(const Case& c) {
+  return !runs_on_cuda(c.s) || c.s.bf16 || c.s.fp16 || c.s.fp64 || c.s.tf32
+             ? ""
+             : "fp32 products leave a GPU's tensor cores idle, and with them most of its peak "
+               "rate; --bf16 uses them, and so does --tf32, which keeps the tensors in fp32. "
+               "vitpar selftest measures each rate";
+}
+
+std::string dropout_suits_fused_attention(const Case& c) {
+  const double dropout = c.s.attention_dropout;
+  if (!runs_on_cuda(c.s) || dropout == 0 || c.s.fp64 || c.s.skip_train) {
+    return "";
+  }
+  if (c.s.deterministic_mode) {
+    return fmt::format(
+        "with --deterministic-mode, --attention-dropout {:g} takes attention off a GPU's fused "
+        "kernels, to many small operations; a dropout of 0 does not",
+        dropout);
+  }
+  return !(c.s.bf16 || c.s.fp16) || dropout * 16 == std::floor(dropout * 16)
+             ? ""
+             : fmt::format(
+                   "--attention-dropout {:g} rules out cuDNN's attention, which LibTorch prefers "
+                   "as the faster on Hopper and later GPUs; 0 and multiples of 1/16 do not",
+                   dropout);
 }
 
 // Tries the schedules that need no more memory than 1F1B, alone and with the head's work evened
@@ -117,8 +154,9 @@ std::vector<std::string> advise(const config::Settings& settings, const config::
   around.device_bytes =
       settings.device_memory_gib ? *settings.device_memory_gib * 0x1p30 : around.device_bytes;
   std::vector<std::string> lines;
-  for (const auto look : {shapes_suit_tensor_cores, bubble_is_small, tensor_groups_stay_in_a_node,
-                          text_is_not_repeated_often, model_fits}) {
+  for (const auto look :
+       {products_use_tensor_cores, shapes_suit_tensor_cores, dropout_suits_fused_attention,
+        bubble_is_small, tensor_groups_stay_in_a_node, text_is_not_repeated_often, model_fits}) {
     if (const std::string line = look({settings, resolved, needs, around}); !line.empty()) {
       lines.push_back("advice: " + line);
     }

@@ -3,6 +3,7 @@
 // The subcommands of `vitpar`. Each prints its result, or throws.
 
 #include "vitpar/config/settings.h"
+#include "vitpar/train/selftest.h"
 
 namespace vitpar::train {
 
@@ -11,5 +12,10 @@ void preprocess_command(const config::Settings& settings);
 void inspect_command(config::Settings settings);
 void convert_command(const config::Settings& settings);
 void generate_command(const config::Settings& settings);
+
+// Every rank calls it. Rank 0 prints the notes and the report, and writes the file. Returns what
+// has failed, as an error's message; empty if nothing has.
+std::string selftest_command(const config::Settings& settings, SelfTest& test, const dist::Job& job,
+                             const std::vector<std::string>& notes);
 
 }  // namespace vitpar::train

@@ -140,6 +140,10 @@ bool is_out_of_memory(const std::exception& error) {
 }
 
 std::string memory_advice(const config::Settings& s) {
+  if (s.program == config::Program::selftest) {
+    return "the self-test needs about 1 GiB for each rank; start fewer, or end what else is "
+           "running";
+  }
   std::vector<std::string> ways;
   for (const auto& [helps, way] : std::initializer_list<std::pair<bool, const char*>>{
            {s.micro_batch_size != 1, "a lower --micro-batch-size"},

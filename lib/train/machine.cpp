@@ -13,7 +13,12 @@
 #include <filesystem>
 #include <fstream>
 
+#ifdef VITPAR_WITH_CUDA
+#include <c10/cuda/CUDAException.h>
+#endif
+
 #include "tensor_heap.h"
+#include "translate.h"
 
 namespace vitpar::train {
 namespace {
@@ -33,6 +38,19 @@ int fair_threads(const dist::Job& job) {
   const int share = std::max(pinned ? usable : usable / job.local_size, 1);
   // LibTorch's own count leaves out hyperthreads and honours OMP_NUM_THREADS.
   return std::min(share, at::get_num_threads());
+}
+
+// The major number of an NVIDIA GPU's compute capability, and 0 for another maker's.
+int cuda_generation([[maybe_unused]] at::Device device) {
+  int major = 0;
+#ifdef VITPAR_WITH_CUDA
+  C10_CUDA_CHECK(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device.index()));
+#endif
+  return major;
+}
+
+bool asks_for_tf32(const config::Settings& settings) {
+  return settings.tf32 && compute_type(settings) == at::kFloat;
 }
 
 }  // namespace
@@ -74,6 +92,59 @@ int64_t peak_memory_bytes(at::Device device) {
   return kibibytes * 1024;
 }
 
+std::string cpu_info(const std::string& key) {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    const size_t colon = line.find(": ");
+    if (line.starts_with(key) && colon != std::string::npos) {
+      return line.substr(colon + 2);
+    }
+  }
+  return "";
+}
+
+std::vector<std::string> matrix_types(at::Device device) {
+  if (!device.is_cpu()) {
+    const int generation = cuda_generation(device);
+    if (generation >= 8) {
+      return {"fp64", "fp32", "tf32", "bf16", "fp16"};
+    }
+    if (generation > 0) {
+      return {"fp64", "fp32", "fp16"};
+    }
+    return {"fp64", "fp32", "bf16", "fp16"};
+  }
+  // x86 lists its features under the first key, and Arm under the second.
+  const std::string features = concat(" ", cpu_info("flags"), " ", cpu_info("Features"), " ");
+  const auto has = [&](const char* name) {
+    return features.find(concat(" ", name, " ")) != std::string::npos;
+  };
+  std::vector<std::string> types{"fp64", "fp32"};
+  if (has("avx512_bf16") || has("amx_bf16") || has("bf16")) {
+    types.emplace_back("bf16");
+  }
+  if (has("avx512_fp16") || has("amx_fp16") || has("asimdhp")) {
+    types.emplace_back("fp16");
+  }
+  return types;
+}
+
+void prepare_determinism(const config::Settings& settings) {
+  // The CPU's kernels always repeat, and the mode would only fill every new tensor with NaN.
+  if (settings.deterministic_mode && settings.device != "cpu" && dist::gpu_count() > 0) {
+    setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*replace=*/0);
+    at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);
+  }
+}
+
+void prepare_gpu_products(const config::Settings& settings) {
+  // By default cuBLAS may cut a long sum, such as the head's over the vocabulary, and add the parts
+  // in 16 bits.
+  at::globalContext().setAllowBF16ReductionCuBLAS(false);
+  at::globalContext().setAllowFP16ReductionCuBLAS(false);
+  at::globalContext().setAllowTF32CuBLAS(asks_for_tf32(settings));
+}
+
 std::vector<std::string> prepare_process(const config::Settings& settings, const dist::Job& job,
                                          at::Device device) {
   at::set_num_threads(static_cast<int>(settings.threads.value_or(fair_threads(job))));
@@ -85,19 +156,23 @@ std::vector<std::string> prepare_process(const config::Settings& settings, const
     mallopt(M_TRIM_THRESHOLD, -1);
   } else {
     at::accelerator::setDeviceIndex(device.index());
-    if (settings.deterministic_mode) {
-      setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*replace=*/0);
-      at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);
-    }
+    prepare_gpu_products(settings);
   }
+  std::vector<std::string> notes;
   if (settings.device == "auto" && device.is_cpu() && machine_has_gpu()) {
-    return {concat("this machine has a GPU, but ",
-                   at::detail::getCUDAHooks().isBuilt()
-                       ? "LibTorch cannot use it (see the driver and CUDA_VISIBLE_DEVICES)"
-                       : "this build's LibTorch has no CUDA",
-                   "; training on the CPU")};
+    notes.push_back(concat("this machine has a GPU, but ",
+                           at::detail::getCUDAHooks().isBuilt()
+                               ? "LibTorch cannot use it (see the driver and CUDA_VISIBLE_DEVICES)"
+                               : "this build's LibTorch has no CUDA",
+                           "; running on the CPU"));
   }
-  return {};
+  // The list of idle settings has the cases that the settings alone decide.
+  if (asks_for_tf32(settings) && (settings.device == "auto" || settings.device == "cuda") &&
+      std::ranges::count(matrix_types(device), "tf32") == 0) {
+    notes.emplace_back(
+        "--tf32 has no effect on this device; it needs an NVIDIA GPU from Ampere on");
+  }
+  return notes;
 }
 
 }  // namespace vitpar::train

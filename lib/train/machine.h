@@ -32,7 +32,21 @@ class StopSignals {
 // The most that this process has held so far: tensors on a GPU, or resident memory on the CPU.
 int64_t peak_memory_bytes(at::Device device);
 
-// Sets the threads, the current device, determinism and the allocator for training. Returns what
+// What follows the first "`key` :" in /proc/cpuinfo; empty if there is none.
+std::string cpu_info(const std::string& key);
+
+// Those of "fp64", "fp32", "tf32", "bf16" and "fp16" that the device has instructions to multiply.
+std::vector<std::string> matrix_types(at::Device device);
+
+// Turns on --deterministic-mode, if the run will be on a GPU. It must come before the first
+// communicator: c10d reads the mode as it makes one, and only then keeps NCCL from adding in the
+// switches, in no fixed order.
+void prepare_determinism(const config::Settings& settings);
+
+// Has cuBLAS add its partial sums in fp32, and use TF32 if the settings ask for that.
+void prepare_gpu_products(const config::Settings& settings);
+
+// Sets the threads, the current device, its products and the allocator for training. Returns what
 // the user should know.
 std::vector<std::string> prepare_process(const config::Settings& settings, const dist::Job& job,
                                          at::Device device);

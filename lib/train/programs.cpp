@@ -11,6 +11,7 @@
 #include <iostream>
 #include <optional>
 
+#include "agreement.h"
 #include "commands.h"
 #include "failure.h"
 #include "machine.h"
@@ -41,6 +42,8 @@ Commands:
       Run N ranks of a program that calls vitpar::dist::join(), on this machine.
   schedule --kind KIND --stages P --microbatches M [FLAG...]
       Plan, simulate and draw a pipeline schedule.
+  selftest [--nproc N] [--threads N] [--output FILE]
+      Check and time this machine, or the ranks of a launcher's job.
 
 Options:
   --help, --version. Each command but launch has a --help of its own.
@@ -84,8 +87,12 @@ dist::Job job_for_reporting() {
 
 int start_ranks(const config::Settings& settings, const std::vector<std::string>& args) {
   const auto ranks = static_cast<int>(settings.nproc.value_or(1));
-  find_start(settings, ranks);  // fails sooner here
   std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe").string()};
+  if (settings.program == config::Program::selftest) {
+    command.emplace_back("selftest");
+  } else {
+    find_start(settings, ranks);  // fails sooner here
+  }
   command.insert(command.end(), args.begin(), args.end());
   return launch_local(ranks, command, memory_advice(settings));
 }
@@ -105,14 +112,23 @@ int launch_command(std::vector<std::string> args) {
   return launch_local(ranks, {args.begin() + 2, args.end()});
 }
 
-}  // namespace
+std::string explain(const Verdict& verdict) {
+  return verdict.precision == "fp64"
+             ? "this layout does not give one rank's run. Within 10 iterations that is a fault and "
+               "not rounding"
+             : concat("this layout gives one rank's run in fp64 but not in ", verdict.precision,
+                      ". Over 10 iterations that points to a kernel or a collective; vitpar "
+                      "selftest checks them");
+}
 
-int pretrain_main(config::Program program, const std::vector<std::string>& args) {
+// One rank of a program that runs as a job: a trainer or the self-test.
+int job_main(config::Program program, const std::vector<std::string>& args) {
   // These outlive the try block: a failure is reported before the peers lose this rank.
   std::optional<config::Settings> settings;
   std::optional<dist::Job> job;
   std::optional<Watch> watch;
   std::optional<dist::World> world;
+  std::optional<SelfTest> self_test;
   try {
     PretrainOptions options;
     settings = settings_to_run(program, args);
@@ -133,25 +149,33 @@ int pretrain_main(config::Program program, const std::vector<std::string>& args)
     require(settings->nproc.value_or(job->size) == job->size, "--nproc ",
             settings->nproc.value_or(0), " contradicts the launcher, which has started ", job->size,
             " ranks; leave out --nproc");
+    prepare_determinism(*settings);
     auto connection = world_options(*settings);
     connection.observer = [&](dist::Operation& operation) { watch->note(operation); };
     watch.emplace(*job);
     world = quietly([&] { return dist::World(*job, connection); });
 
-    bool kept = true;
-    if (settings->verify_layout) {
-      prepare_process(exact_settings(*settings), *job, world->device());
+    options.notes = prepare_process(*settings, *job, world->device());
+    if (const auto place = dist::find_place(); !place.note.empty()) {
+      options.notes.push_back(place.note);
+    }
+
+    std::string failure;  // of a check that has run to its end
+    if (program == config::Program::selftest) {
+      watch->expect_operations(world->all().backend() == "nccl");
+      self_test.emplace(*job, *world, SelfTestOptions{.observer = connection.observer});
+      failure = selftest_command(*settings, *self_test, *job, options.notes);
+    } else if (settings->verify_layout) {
+      if (const auto line = agreed_kernels(*settings, *world); !line.empty() && job->rank == 0) {
+        std::cout << line << '\n';
+      }
       const Verdict verdict = verify_layout(*settings, *world);
       std::cout << verdict.report << std::flush;
-      kept = verdict.kept;
+      failure = verdict.kept ? "" : explain(verdict);
     } else {
       // Until training starts there is nothing to save, and SIGTERM may end the process.
       std::optional<StopSignals> termination;
-      options.notes = prepare_process(*settings, *job, world->device());
       options.ranks_per_node = job->local_size;
-      if (const auto place = dist::find_place(); !place.note.empty()) {
-        options.notes.push_back(place.note);
-      }
       options.wants_to_stop = [&] { return warning.received() != 0; };
       options.on_start = [&] {
         termination.emplace(std::vector{SIGTERM});
@@ -163,10 +187,8 @@ int pretrain_main(config::Program program, const std::vector<std::string>& args)
     // Rank 0 may serve the job's store, and no rank may close while another still reads from it.
     watch->stop();
     world->all().barrier();
-    if (!kept) {
-      throw Error(
-          "this layout does not give one rank's run. Within 10 iterations that is a fault and not "
-          "rounding");
+    if (!failure.empty()) {
+      throw Error(failure);
     }
     return 0;
   } catch (const std::exception& error) {
@@ -182,9 +204,18 @@ int pretrain_main(config::Program program, const std::vector<std::string>& args)
   }
 }
 
+}  // namespace
+
+int pretrain_main(config::Program program, const std::vector<std::string>& args) {
+  return job_main(program, args);
+}
+
 int vitpar_main(const std::vector<std::string>& args) {
   try {
     require(!args.empty(), "a command is missing; see vitpar --help");
+    if (args[0] == "selftest") {
+      return job_main(config::Program::selftest, {args.begin() + 1, args.end()});
+    }
     const std::map<std::string,
                    std::pair<config::Program, std::function<void(const config::Settings&)>>>
         commands{{"preprocess", {config::Program::preprocess, preprocess_command}},

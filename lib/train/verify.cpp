@@ -6,40 +6,38 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <cmath>
-#include <map>
 
+#include "comparison.h"
+#include "machine.h"
 #include "vitpar/train/trainer.h"
 
 namespace vitpar::train {
 namespace {
 
-constexpr double kScalarPromise = 1e-10;
-constexpr double kTensorPromise = 1e-9;
 constexpr const char* kHowToShrink =
     "shrink it with --num-layers, --hidden-size, --ffn-hidden-size, --vocab-size or "
-    "--micro-batch-size, and "
-    "keep the layout's flags";
+    "--micro-batch-size, and keep the layout's flags";
 
-// One rank's view of a run. The parts are on the host, with the gradients of step 1.
-struct Outcome {
-  std::vector<StepRecord> steps;
-  std::vector<optim::Part> parts;
-};
+bool has_overflowed(const Outcome& outcome) {
+  return std::ranges::any_of(outcome.steps, &StepRecord::skipped);
+}
 
 Outcome run_steps(const config::Settings& settings, const dist::World& world) {
   Trainer trainer(settings, world, {.overlap_weight_gather = true});
   Outcome outcome{.steps = {trainer.step()}, .parts = trainer.optimizer().parts()};
+  const double clip = settings.clip_grad;
+  const double unclip = clip > 0 ? std::max((outcome.steps[0].grad_norm + 1e-6) / clip, 1.0) : 1;
   for (auto& part : outcome.parts) {
-    part.gradient = part.gradient.to(at::kCPU, at::kDouble, false, /*copy=*/true);
+    part.gradient = part.gradient.to(at::kCPU, at::kDouble) * unclip;
+    part.first_moment = part.second_moment = at::Tensor();
   }
-  while (std::ssize(outcome.steps) <
-         std::min(settings.verify_layout.value_or(1), trainer.resolved().train_iters)) {
+  const int64_t steps =
+      std::min(settings.verify_layout.value_or(1), trainer.resolved().train_iters);
+  while (std::ssize(outcome.steps) < steps && !has_overflowed(outcome)) {
     outcome.steps.push_back(trainer.step());
   }
   for (auto& part : outcome.parts) {
-    part.weights = part.weights.cpu();
+    part.weights = part.weights.to(at::kCPU, at::kDouble);
   }
   return outcome;
 }
@@ -61,8 +59,8 @@ void require_room(const config::Settings& s, const config::Resolved& resolved) {
       hidden * (2 * hidden + 2 * static_cast<double>(resolved.ffn_hidden_size));
   const double parameters = static_cast<double>(s.num_layers.value_or(0)) * per_layer +
                             hidden * static_cast<double>(s.vocab_size.value_or(0));
-  // Weights, two moments and two gradients.
-  const double needed = 5 * sizeof(double) * parameters;
+  // The weights and gradients of three runs, and their differences.
+  const double needed = 8 * sizeof(double) * parameters;
   const double installed =
       static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
   require(
@@ -110,96 +108,91 @@ std::vector<optim::Part> fetch_parts(const std::vector<optim::Part>& own, int se
   return parts;
 }
 
-struct Worst {
-  double difference = 0;
-  std::string where;
+bool holds_anywhere(bool own, const dist::World& world) {
+  const auto count = at::tensor(own ? 1 : 0, at::kInt);
+  world.all().all_reduce(count).wait();
+  return count.item<int>() > 0;
+}
 
-  void note(double value, const std::string& place) {
-    if (!(value <= difference) && !std::isnan(difference)) {
-      *this = {value, place};
-    }
-  }
-};
-
-// Collects, element by element, the largest difference of any rank's copy from the reference.
-class Comparison {
+// Runs and compares one layout, in one precision after another.
+class Verifier {
  public:
-  explicit Comparison(const Outcome& reference) : norm_(reference.steps[0].grad_norm) {
-    for (const auto& part : reference.parts) {
-      // An element that no rank holds stays negative.
-      tensors_[part.record.name] = {part, at::full({2, part.weights.numel()}, -1, at::kDouble)};
-    }
+  Verifier(const Start& start, const dist::World& world) : start_(start), world_(world) {}
+
+  Verdict in_fp64() {
+    truth_ = run_alone(start_.settings);
+    return compare(run_steps(start_.settings, world_), truth_, "fp64");
   }
 
-  void add(const optim::Part& part) {
-    const auto& [reference, off] = tensors_.at(part.record.name);
-    auto index = at::arange(off.size(1)).view(reference.record.shape);
-    for (int64_t dim = 0; dim < index.dim(); ++dim) {
-      index = narrow(index, dim, part.record.box[dim]);
+  // After `in_fp64`. `asked` are the settings as the user gave them.
+  Verdict in_own_precision(const config::Settings& asked) {
+    config::Settings own = start_.settings;
+    std::string remarks;
+    if (world_.device().is_cuda() && own.attention_dropout > 0 && !asked.deterministic_mode) {
+      own.attention_dropout = 0;
+      truth_ = run_alone(own);
+      remarks = "  (with --attention-dropout 0: a GPU's fused masks depend on the layout)\n";
     }
-    index = narrow(index.flatten(), 0, part.elements);
-    const auto own = at::stack({part.gradient - reference.gradient.index({index}),
-                                part.weights - reference.weights.index({index})});
-    off.index_copy_(1, index, at::maximum(off.index_select(1, index), own.abs()));
-  }
+    own.fp64 = false;
+    own.bf16 = asked.bf16;
+    own.fp16 = asked.fp16;
+    own.deterministic_mode = asked.deterministic_mode;
 
-  // Of the gradients and of the weights. A key bias's true gradient is zero, and Adam blows its
-  // rounding errors up, so those channels are measured against the global norm and absolutely.
-  std::array<Worst, 2> worst() const {
-    std::array<Worst, 2> found;
-    for (const auto& [name, entry] : tensors_) {
-      const auto& [reference, differences] = entry;
-      const auto off = differences.masked_fill(differences.lt(0), INFINITY);
-      const auto zero = reference.gradient.abs().lt(name.ends_with("key.bias") ? 1e-13 * norm_ : 0);
-      const auto length = [](const at::Tensor& values, const at::Tensor& mask) {
-        return values.masked_select(mask).norm().item<double>();
-      };
-      for (const int row : {0, 1}) {
-        const double distance = length(off[row], ~zero);
-        found[row].note(
-            distance == 0
-                ? 0
-                : distance / length(row == 0 ? reference.gradient : reference.weights, ~zero),
-            name);
-        found[row].note(length(off[row], zero) / (row == 0 && norm_ > 0 ? norm_ : 1), name);
+    Outcome alone = run_alone(own);
+    Outcome outcome = run_steps(own, world_);
+    // A skipped update cannot be compared with fp64's, which never overflows.
+    while (holds_anywhere(has_overflowed(alone) || has_overflowed(outcome), world_)) {
+      own.loss_scale = outcome.steps[0].loss_scale / 16;
+      if (*own.loss_scale < 1) {
+        throw Error("--verify-layout found no loss scale at which fp16 does not overflow");
       }
+      alone = run_alone(own);
+      outcome = run_steps(own, world_);
     }
-    return found;
+    if (own.loss_scale != asked.loss_scale) {
+      remarks += fmt::format("  (with --loss-scale {:g}: larger ones overflow)\n", *own.loss_scale);
+    }
+    Verdict verdict = compare(outcome, alone, precision_of(own));
+    verdict.report += world_.rank() == 0 ? remarks : "";
+    return verdict;
   }
 
  private:
-  double norm_;
-  std::map<std::string, std::pair<optim::Part, at::Tensor>> tensors_;
-};
+  std::string precision_of(const config::Settings& settings) const {
+    if (settings.bf16 || settings.fp16) {
+      return settings.bf16 ? "bf16" : "fp16";
+    }
+    return settings.tf32 && std::ranges::count(matrix_types(world_.device()), "tf32") > 0 ? "tf32"
+                                                                                          : "fp32";
+  }
 
-Verdict judge(const Outcome& outcome, const Outcome& reference, const Comparison& comparison,
-              int ranks) {
-  Worst loss;
-  Worst norm;
-  for (size_t i = 0; i < outcome.steps.size(); ++i) {
-    const auto relative = [&](double StepRecord::* member) {
-      const double distance = std::abs(outcome.steps[i].*member - reference.steps[i].*member);
-      return distance == 0 ? 0 : distance / std::abs(reference.steps[i].*member);
-    };
-    loss.note(relative(&StepRecord::loss), concat("iteration ", i + 1));
-    norm.note(relative(&StepRecord::grad_norm), concat("iteration ", i + 1));
+  // On rank 0; empty elsewhere.
+  Outcome run_alone(const config::Settings& settings) const {
+    return world_.rank() > 0 ? Outcome{}
+                             : run_steps(on_one_rank(settings, start_.resolved),
+                                         dist::World({}, {.device = world_.device()}));
   }
-  const auto [gradients, weights] = comparison.worst();
-  Verdict verdict{true, fmt::format("the largest relative differences between {} ranks and one, "
-                                    "over {} iterations in fp64:\n",
-                                    ranks, outcome.steps.size())};
-  for (const auto& [name, worst, promise] : {std::tuple{"loss", loss, kScalarPromise},
-                                             {"gradient norm", norm, kScalarPromise},
-                                             {"first gradients", gradients, kTensorPromise},
-                                             {"last weights", weights, kTensorPromise}}) {
-    const bool kept = worst.difference <= promise;
-    verdict.kept = verdict.kept && kept;
-    verdict.report += fmt::format("  {:16} {:.1e} ({} {:.0e}){}{}\n", name, worst.difference,
-                                  kept ? "within" : "BEYOND", promise,
-                                  worst.where.empty() ? "" : " in ", worst.where);
+
+  Verdict compare(const Outcome& outcome, const Outcome& alone,
+                  const std::string& precision) const {
+    Verdict verdict{.precision = precision};
+    if (world_.rank() == 0) {
+      Comparison comparison(truth_, alone, precision);
+      for (int rank = 0; rank < world_.size(); ++rank) {
+        comparison.add(rank == 0 ? outcome.parts : fetch_parts({}, rank, world_.all()));
+      }
+      verdict = comparison.judge(outcome.steps, world_.size());
+    } else {
+      fetch_parts(outcome.parts, world_.rank(), world_.all());
+    }
+    verdict.kept = holds_anywhere(verdict.kept, world_);
+    return verdict;
   }
-  return verdict;
-}
+
+  const Start& start_;
+  const dist::World& world_;
+  Outcome truth_;  // one rank's run in fp64
+};
 
 }  // namespace
 
@@ -216,39 +209,22 @@ config::Settings exact_settings(config::Settings settings) {
 
 Verdict verify_layout(const config::Settings& settings, const dist::World& world) {
   const Start start = find_start(exact_settings(settings), world.size());
-  const auto& exact = start.settings;
-  const auto& resolved = start.resolved;
-  require_room(exact, resolved);
-  Outcome reference;
-  Outcome outcome;
+  require_room(start.settings, start.resolved);
   try {
-    if (world.rank() == 0) {
-      reference =
-          run_steps(on_one_rank(exact, resolved), dist::World({}, {.device = world.device()}));
+    Verifier verifier(start, world);
+    Verdict exact = verifier.in_fp64();
+    if (!exact.kept || settings.fp64) {
+      return exact;
     }
-    outcome = run_steps(exact, world);
+    Verdict own = verifier.in_own_precision(settings);
+    own.report.insert(0, exact.report);
+    own.share_of_tolerance = std::max(exact.share_of_tolerance, own.share_of_tolerance);
+    return own;
   } catch (const c10::OutOfMemoryError&) {
     throw InputError(
         concat("--verify-layout ran out of memory with the whole model on one rank in fp64; ",
                kHowToShrink));
   }
-
-  Verdict verdict;
-  if (world.rank() == 0) {
-    Comparison comparison(reference);
-    for (int rank = 0; rank < world.size(); ++rank) {
-      for (const auto& part : rank == 0 ? outcome.parts : fetch_parts({}, rank, world.all())) {
-        comparison.add(part);
-      }
-    }
-    verdict = judge(outcome, reference, comparison, world.size());
-  } else {
-    fetch_parts(outcome.parts, world.rank(), world.all());
-  }
-  const auto kept = at::tensor(verdict.kept ? 1 : 0, at::kInt);
-  world.all().all_reduce(kept).wait();
-  verdict.kept = kept.item<int>() > 0;
-  return verdict;
 }
 
 }  // namespace vitpar::train

@@ -37,6 +37,14 @@ def test_two_jobs_share_the_machine_on_loopback(tmp_path, mpirun):
     assert_is_the_run_of_nproc(second)
 
 
+def test_the_self_test_finds_its_ranks(tmp_path, mpirun):
+    # Ranks whose threads outnumber the cores are not judged, so no timing can fail the test.
+    one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
+    flags = ["--device", "cpu", "--output", tmp_path / "figures.yaml"]
+    done = run(*mpirun, *one_core, built("bin/vitpar"), "selftest", *flags)
+    assert done.stdout.count("2 ranks on 1 node over gloo") == 1
+
+
 def test_it_wins_over_the_launcher_around_it(tmp_path, mpirun):
     outer = ["env", "RANK=3", "WORLD_SIZE=8", "LOCAL_RANK=3", "TORCHELASTIC_RUN_ID=none"]
     run(*outer, *mpirun, *gpt("--metrics-file", tmp_path / "inner.jsonl"))

@@ -6,9 +6,10 @@ import sys
 from contextlib import ExitStack
 
 import pytest
+import yaml
 
 from jobs import assert_is_the_run_of_nproc, free_port, gpt, ranks_writing, started, wait_for_rows
-from programs import run
+from programs import built, run
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--no-python"]
 
@@ -29,6 +30,27 @@ def torchrun():
 def test_gives_the_losses_of_nproc(tmp_path, torchrun):
     run(*torchrun, *gpt("--metrics-file", tmp_path / "torchrun.jsonl"))
     assert_is_the_run_of_nproc(tmp_path / "torchrun.jsonl")
+
+
+def test_the_self_test_writes_figures_that_python_reads(tmp_path, torchrun):
+    path = tmp_path / "figures.yaml"
+    # Ranks on one core are not judged, so no timing can fail the test.
+    one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
+    run(*torchrun, *one_core, built("bin/vitpar"), "selftest", "--device", "cpu", "--output", path)
+
+    figures = yaml.safe_load(path.read_text())
+    assert figures["result"] == "passed"
+    assert figures["job"] == {"ranks": 2, "nodes": 1, "device": "cpu", "backend": "gloo"}
+    assert [rank["shares_device"] for rank in figures["ranks"]] == [True, True]
+    rates = [rank["matrix_flops_per_second"]["fp32"] for rank in figures["ranks"]]
+    assert figures["matrix_flops_per_second"]["fp32"]["least"] == min(rates) > 0
+    # Between two ranks, an all-reduce sends the message once, and an all-gather half of it.
+    on_link = {
+        row["name"]: row["bus_bytes_per_second"] / row["bytes_per_second"]
+        for row in figures["collectives"]
+    }
+    assert on_link["all_reduce"] == pytest.approx(1, rel=2e-3)
+    assert on_link["all_gather"] == pytest.approx(0.5, rel=2e-3)
 
 
 @pytest.mark.parametrize("backend", ["static", "c10d"])

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "support/check.h"
+#include "vitpar/config/command.h"
 
 namespace vitpar::test {
 namespace {
@@ -95,9 +96,13 @@ void check_promise(config::Program program, const std::string& model, const std:
                    const std::vector<Layout>& jobs, int steps) {
   CAPTURE(model, precision, jobs.front().ranks, jobs.front().flags, jobs.back().ranks,
           jobs.back().flags);
+  // Only the masks of a GPU's fused attention depend on the layout. Everything else is checked on
+  // the kernels that a user's run takes.
+  const bool needs_exact_masks =
+      !device().is_cpu() && config::parse(program, words(model)).settings.attention_dropout > 0;
   // No step overflows at this scale.
-  const auto common =
-      concat(model, " --train-iters ", steps, " --deterministic-mode --initial-loss-scale 1024 ");
+  const auto common = concat(model, " --train-iters ", steps, " --initial-loss-scale 1024 ",
+                             needs_exact_masks ? "--deterministic-mode " : "");
   const Run fp64 = one_rank(program, common + "--fp64");
   const Run reference = one_rank(program, common + precision);
   Run run;

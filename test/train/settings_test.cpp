@@ -1,3 +1,4 @@
+#include "../../lib/train/machine.h"
 #include "support/commands.h"
 #include "support/layouts.h"
 #include "vitpar/train/estimate.h"
@@ -86,13 +87,25 @@ TEST_CASE("the vocabulary-parallel launch script's command line is accepted", "[
 TEST_CASE("advice comes only where it applies", "[train]") {
   const auto advice = [](const std::string& flags, int ranks, int64_t epoch = 0) {
     const auto settings =
-        config::parse(config::Program::gpt, words("--preset opt-1.3b --mock-data " + flags))
+        config::parse(config::Program::gpt,
+                      words("--preset opt-1.3b --mock-data --attention-dropout 0 " + flags))
             .settings;
     const auto resolved = config::resolve(settings, ranks);
     return c10::Join("\n", train::advise(settings, resolved, train::estimate(settings, resolved),
                                          {8, 80 * 0x1p30, epoch}));
   };
   CHECK(advice("--tensor-model-parallel-size 8", 16, 40'000'000).empty());
+  CHECK_THAT(advice("--fp16=false --device cuda", 8), ContainsSubstring("--tf32"));
+  CHECK_THAT(advice("--fp16=false --dry-run", 8), ContainsSubstring("--tf32"));
+  for (const std::string flags : {"--device cuda --tf32", "--device cpu"}) {
+    CHECK_THAT(advice("--fp16=false --attention-dropout 0.1 " + flags, 8),
+               !ContainsSubstring("--tf32") && !ContainsSubstring("cuDNN"));
+  }
+  CHECK_THAT(advice("--device cuda --attention-dropout 0.1", 8), ContainsSubstring("cuDNN"));
+  CHECK(
+      advice("--device cuda --attention-dropout 0.125 --tensor-model-parallel-size 8", 8).empty());
+  CHECK_THAT(advice("--device cuda --attention-dropout 0.125 --deterministic-mode", 8),
+             ContainsSubstring("off a GPU's fused kernels"));
   CHECK_THAT(advice("--hidden-size 2080", 8), ContainsSubstring("a head is 65 wide"));
   CHECK_THAT(advice("--tensor-model-parallel-size 16", 16), ContainsSubstring("span nodes of 8"));
   CHECK_THAT(advice("", 8, 30'000'000), ContainsSubstring("4.9 times"));
@@ -103,6 +116,30 @@ TEST_CASE("advice comes only where it applies", "[train]") {
   const size_t begin = bubble.find("--pipeline-schedule");
   REQUIRE(begin != std::string::npos);
   CHECK(advice(piped + bubble.substr(begin, bubble.find(" it would") - begin), 4).empty());
+}
+
+TEST_CASE("cuBLAS adds in fp32, and rounds to TF32 only in an fp32 run that asks", "[train]") {
+  const auto allows_tf32 = [](const std::string& flags) {
+    train::prepare_gpu_products(config::parse(config::Program::gpt, words(flags)).settings);
+    return at::globalContext().allowTF32CuBLAS();
+  };
+  CHECK(allows_tf32("--tf32"));
+  CHECK(!allows_tf32("--tf32 --bf16"));
+  CHECK(!allows_tf32(""));
+  constexpr auto kInFp32 = at::CuBLASReductionOption::DisallowReducedPrecisionAllowSplitK;
+  CHECK(at::globalContext().allowBF16ReductionCuBLAS() == kInFp32);
+  CHECK(at::globalContext().allowFP16ReductionCuBLAS() == kInFp32);
+}
+
+TEST_CASE("--tf32 is listed once where it has no effect", "[train]") {
+  const std::string flags = GENERATE("", "--device cpu", "--bf16");
+  const std::string output = output_of(
+      "CUDA_VISIBLE_DEVICES= pretrain_gpt --mock-data --num-layers 1 --hidden-size 8 --lr 0"
+      " --num-attention-heads 1 --seq-length 4 --micro-batch-size 1 --train-iters 1 --eval-iters 0"
+      " --tf32 " +
+      flags);
+  CHECK_THAT(output, ContainsSubstring("--tf32 has no effect"));
+  CHECK(output.find("--tf32") == output.rfind("--tf32"));
 }
 
 TEST_CASE("ranks that differ are named before the first step", "[train]") {

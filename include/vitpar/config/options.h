@@ -12,19 +12,19 @@
 
 // clang-format off
 VITPAR_TOPIC("Job")
-VITPAR_OPTION(nproc, std::optional<int64_t>, {}, both, between(1, 1024),
+VITPAR_OPTION(nproc, std::optional<int64_t>, {}, jobs, between(1, 1024),
               "Start this many local ranks. Default: join the launcher's job, or run alone.")
-VITPAR_OPTION(device, std::string, "auto", both | generate, one_of({"auto", "cpu", "cuda", "xpu"}),
+VITPAR_OPTION(device, std::string, "auto", jobs | generate, one_of({"auto", "cpu", "cuda", "xpu"}),
               "Where to compute; cuda also stands for ROCm.")
-VITPAR_OPTION(threads, std::optional<int64_t>, {}, both | generate, between(1, 4096),
+VITPAR_OPTION(threads, std::optional<int64_t>, {}, jobs | generate, between(1, 4096),
               "CPU threads per rank. Default: a fair share of the cores.")
-VITPAR_OPTION(distributed_backend, std::optional<std::string>, {}, both, one_of({"nccl", "gloo"}),
+VITPAR_OPTION(distributed_backend, std::optional<std::string>, {}, jobs, one_of({"nccl", "gloo"}),
               "Default: NCCL, or Gloo on CPU and when ranks outnumber GPUs.")
-VITPAR_OPTION(master_addr, std::optional<std::string>, {}, both, text("HOST"),
+VITPAR_OPTION(master_addr, std::optional<std::string>, {}, jobs, text("HOST"),
               "The host where the ranks meet. Default: the launcher's.")
-VITPAR_OPTION(master_port, std::optional<int64_t>, {}, both, between(1, 65535),
+VITPAR_OPTION(master_port, std::optional<int64_t>, {}, jobs, between(1, 65535),
               "The port where the ranks meet. Default: the launcher's.")
-VITPAR_OPTION(distributed_timeout_minutes, double, 10, both, above(0).up_to(100000),
+VITPAR_OPTION(distributed_timeout_minutes, double, 10, jobs, above(0).up_to(100000),
               "How long a rank waits for the others before it fails.")
 
 VITPAR_TOPIC("Settings")
@@ -267,7 +267,8 @@ VITPAR_OPTION(kernels, std::string, "auto", both | generate, one_of({"auto", "fu
 VITPAR_OPTION(deterministic_mode, bool, false, both, {},
               "Use only kernels whose results and dropout masks can be reproduced.")
 VITPAR_OPTION(verify_layout, std::optional<int64_t>, {}, both, at_least(1),
-              "Do not train: compare this many updates in fp64 under this layout and on one rank.")
+              "Do not train: compare this many updates under this layout and on one rank, in fp64 "
+              "and then in the run's own precision.")
 
 VITPAR_TOPIC("Tensor and sequence parallelism")
 VITPAR_OPTION(tensor_model_parallel_size, int64_t, 1, both, between(1, 65536),
@@ -355,6 +356,9 @@ VITPAR_OPTION(predictions_file, std::optional<std::string>, {}, vit, text("FILE"
               "--data-path may be any folder of images.")
 
 VITPAR_TOPIC("Output")
+VITPAR_OPTION(output, std::optional<std::string>, {}, convert | selftest, text("PATH"),
+              "For convert, a new or empty folder, which is required. For selftest, the YAML file; "
+              "by default vitpar-selftest.yaml.")
 VITPAR_OPTION(log_interval, int64_t, 100, both | preprocess, at_least(1),
               "Updates between log lines.")
 VITPAR_OPTION(log_throughput, bool, false, both, {},
@@ -386,8 +390,6 @@ VITPAR_TOPIC("Preprocessing and conversion")
 VITPAR_OPTION(input, std::vector<std::string>, {}, preprocess | convert, sources("PATH"),
               "To preprocess: JSON Lines, or texts that are one document each; gzipped or not. To "
               "convert: a folder. Required.")
-VITPAR_OPTION(output, std::optional<std::string>, {}, convert, text("DIR"),
-              "A new or empty folder. Required.")
 VITPAR_OPTION(to, std::optional<std::string>, {}, convert, one_of({"hf", "safetensors", "vitpar"}),
               "A Hugging Face model, one file of whole weights, or a checkpoint. Required.")
 VITPAR_OPTION(output_prefix, std::optional<std::string>, {}, preprocess, text("P"),

@@ -10,7 +10,16 @@
 namespace vitpar::config {
 
 // The two trainers, and the subcommands of `vitpar` that take flags.
-enum class Program : uint8_t { gpt, vit, preprocess, inspect, convert, generate, schedule };
+enum class Program : uint8_t {
+  gpt,
+  vit,
+  preprocess,
+  inspect,
+  convert,
+  generate,
+  schedule,
+  selftest
+};
 
 // Where a setting's value came from.
 struct Origin {

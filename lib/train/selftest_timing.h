@@ -1,0 +1,51 @@
+#pragma once
+
+// Timing on several ranks at once, and telling a slow part from a noisy moment.
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "vitpar/dist/group.h"
+
+namespace vitpar::train::selftest {
+
+// The largest of the values that the ranks which work together pass to it.
+using Largest = std::function<double(double)>;
+Largest largest_in(const dist::Group& group);
+
+using Action = std::function<void()>;
+
+// The mean over the best of three stretches, after a first call that is not counted. The ranks
+// that work together make the same number of calls.
+double seconds_per_call(const Action& action, at::Device device, const Largest& together,
+                        double stretch_seconds);
+
+// A message that is large enough to show the bandwidth, unless the network is so slow that it would
+// take longer than `seconds`. Every rank of `world` gets the same size.
+int64_t choose_message_bytes(const std::function<Action(int64_t bytes)>& prepare,
+                             const dist::Group& world, double seconds);
+
+struct Rates {
+  struct Slow {
+    size_t index = 0;
+    double share = 0;  // of the median, in its best round
+  };
+
+  std::vector<double> best;  // over the rounds
+  std::vector<Slow> slow;
+};
+
+inline constexpr int kRounds = 5;
+inline constexpr int kNotJudged = -1;
+
+// Calls `measure` for the rates of some ranks or links, and compares those of one kind with their
+// median. One is slow if it is below `limit` times that in each of `kRounds` rounds, so this
+// measures again for as long as any has been. A rate of 0 stands for none.
+Rates find_slow(const std::function<std::vector<double>()>& measure, const std::vector<int>& kinds,
+                double limit, double pause_seconds);
+
+// The upper one of an even number, so that of two the slower is compared with the faster.
+double median_of(std::vector<double> values);
+
+}  // namespace vitpar::train::selftest
