@@ -22,14 +22,15 @@ std::string message_of(const std::exception& error, const dist::Job& job) {
                 from_torch != nullptr ? from_torch->what_without_backtrace() : error.what());
 }
 
-bool appears(c10d::Store& store, const std::vector<std::string>& keys,
+// Every rank may ask at once, so the ranks of a large job ask less often.
+bool appears(const dist::Job& job, const std::vector<std::string>& keys,
              std::chrono::milliseconds patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
-  while (!store.check(keys)) {
+  while (!job.store->check(keys)) {
     if (std::chrono::steady_clock::now() > deadline) {
       return false;
     }
-    std::this_thread::sleep_for(10ms);
+    std::this_thread::sleep_for(10ms + 1ms * job.size / 16);
   }
   return true;
 }
@@ -82,7 +83,7 @@ void agree_on_failure(const dist::Job& job, bool is_symptom,
   if (is_symptom) {
     // Whoever knows the cause speaks first. Meanwhile the others' watches answer.
     answer_roll_call(job, /*is_waiting=*/true);
-    appears(store, {kStatusKey}, 1500ms + 1ms * job.size / 2);
+    appears(job, {kStatusKey}, 1500ms + 1ms * job.size / 2);
   }
   if (store.add("failure/claims", 1) == 1) {
     failure->print(is_symptom ? suspects(job) : "");
@@ -90,13 +91,12 @@ void agree_on_failure(const dist::Job& job, bool is_symptom,
   } else {
     // A launcher ends every rank as soon as one exits, and reports that one's status.
     failure->settled = true;
-    failure->status =
-        appears(store, {kStatusKey}, 2s) && store.get_to_str(kStatusKey) == "2" ? 2 : 1;
+    failure->status = appears(job, {kStatusKey}, 2s) && store.get_to_str(kStatusKey) == "2" ? 2 : 1;
   }
   store.set(concat("failure/done/", job.rank), "");
   if (job.rank == 0) {
     // This process may serve the store, which those who fail a moment later still need.
-    appears(store, keys_of_ranks("failure/done/", job.size), 1s + 1ms * job.size / 2);
+    appears(job, keys_of_ranks("failure/done/", job.size), 1s + 1ms * job.size / 2);
   }
 }
 

@@ -31,13 +31,8 @@ bool machine_has_gpu() {
 }
 
 int fair_threads(const dist::Job& job) {
-  // A launcher that pins its ranks has shared the cores out already.
-  const int usable = usable_cores();
-  const bool pinned = int64_t{usable} * job.local_size <= sysconf(_SC_NPROCESSORS_ONLN) &&
-                      std::getenv(dist::kStoreFileVariable) == nullptr;
-  const int share = std::max(pinned ? usable : usable / job.local_size, 1);
   // LibTorch's own count leaves out hyperthreads and honours OMP_NUM_THREADS.
-  return std::min(share, at::get_num_threads());
+  return std::min(share_of_cores(job.local_size), at::get_num_threads());
 }
 
 // The major number of an NVIDIA GPU's compute capability, and 0 for another maker's.
@@ -59,6 +54,14 @@ int usable_cores() {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores)
                                                           : at::get_num_threads();
+}
+
+int share_of_cores(int local_ranks) {
+  // A launcher that pins its ranks has shared the cores out already.
+  const int usable = usable_cores();
+  const bool pinned = int64_t{usable} * local_ranks <= sysconf(_SC_NPROCESSORS_ONLN) &&
+                      std::getenv(dist::kStoreFileVariable) == nullptr;
+  return std::max(pinned ? usable : usable / local_ranks, 1);
 }
 
 StopSignals::StopSignals(const std::vector<int>& numbers) {

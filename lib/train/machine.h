@@ -14,6 +14,8 @@
 namespace vitpar::train {
 
 int usable_cores();
+// The cores that fall to one of this machine's ranks.
+int share_of_cores(int local_ranks);
 
 // For as long as this lives, these signals are noted instead of ending the process.
 class StopSignals {

@@ -10,7 +10,6 @@
 #include <random>
 
 #include "agreement.h"
-#include "cores.h"
 #include "machine.h"
 #include "translate.h"
 

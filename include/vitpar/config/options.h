@@ -182,7 +182,7 @@ VITPAR_OPTION(augment, std::string, "none", vit, one_of({"none", "crop-flip", "f
               "RandAugment's operations.")
 VITPAR_OPTION(num_workers, std::optional<int64_t>, {}, both, between(0, 256),
               "Threads per rank that read batches ahead. Default: 2, or on a GPU the rank's share "
-              "of the cores.")
+              "of the cores, up to 32.")
 
 VITPAR_TOPIC("Training")
 VITPAR_OPTION(micro_batch_size, std::optional<int64_t>, {}, both, at_least(1),
