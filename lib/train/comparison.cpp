@@ -11,6 +11,8 @@ namespace {
 
 // A layout's error may be this many times one rank's.
 constexpr double kErrorFactor = 3;
+// A gradient's sign is beyond doubt if the gradient is this many times its own error.
+constexpr double kClearSign = 8;
 
 double relative_to(double size, double distance) { return distance == 0 ? 0 : distance / size; }
 
@@ -111,7 +113,13 @@ Comparison::Difference Comparison::of_tensors(at::Tensor optim::Part::* member) 
     // only.
     const auto zero =
         entry.second.truth->gradient.abs().lt(name.ends_with("key.bias") ? 1e-13 * norm : 0);
-    note(~zero, length(is_rounded() ? truth : alone, ~zero));
+    auto rest = ~zero;
+    if (is_rounded() && !is_gradient) {
+      // Adam's first step goes by the gradient's sign alone. Where rounding may decide it, the
+      // true gradient is as good as zero, and one such element of a bias would outweigh all others.
+      rest = rest & entry.second.off[0].le(entry.second.truth->gradient.abs() / kClearSign);
+    }
+    note(rest, length(is_rounded() ? truth : alone, ~zero));
     if (is_gradient || precision_ == "fp64") {
       note(zero, is_gradient && norm > 0 ? norm : 1);
     }

@@ -280,6 +280,21 @@ TEST_CASE("only what is slow in every measurement is judged to be", "[train][sel
   CHECK(slow_of({{1, 0, 10, 10}}, {kNotJudged, 0, 0, 0}).empty());
 }
 
+TEST_CASE("--verify-layout passes a gradient's sign that rounding has turned",
+          "[train][selftest]") {
+  // With no warm-up, the first step of a bias is all that it holds.
+  const auto flags = words(concat(
+      "--mock-data --img-h 8 --img-w 8 --patch-dim 2 --num-channels 3 --num-classes 7 --lr 1e-3"
+      " --num-layers 4 --hidden-size 64 --num-attention-heads 4 --global-batch-size 8 --bf16"
+      " --train-iters 20 --tensor-model-parallel-size 2 --verify-layout 1 --seed ",
+      GENERATE(2, 7)));
+  const auto settings = config::parse(Program::vit, flags).settings;
+  const auto verdicts =
+      on_ranks(2, [&](const dist::World& world) { return train::verify_layout(settings, world); });
+  CAPTURE(verdicts[0].report);
+  CHECK(verdicts[0].kept);
+}
+
 TEST_CASE("--verify-layout finds a fault that fp64 does not have", "[train][selftest]") {
   const auto verify = [](const std::string& flags, bool spoiled) {
     const auto settings =
