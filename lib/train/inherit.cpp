@@ -129,7 +129,7 @@ std::vector<std::string> inherit(config::Settings& settings, const checkpoint::I
 
 void note_changes(Start& start) {
   std::vector<std::string> names = start.resumes ? kRecipe : kJudging;
-  names.insert(names.end(), {"bf16", "fp16", "fp64"});
+  names.insert(names.end(), {"bf16", "fp16", "fp64", "tf32"});
   if (start.resumes) {
     names.emplace_back("kernels");
   }
