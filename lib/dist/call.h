@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/Utils.hpp>
 
 #include "backends.h"
 #include "communicator.h"
@@ -26,7 +27,7 @@ class Group::Call {
         operation_(std::move(operation)),
         may_connect_(link_->communicator->takes_new_route(operation_)) {
     operation_.group = group.name_;
-    operation_.is_queued = link_->communicator->is_nccl;
+    operation_.is_queued = link_->communicator->is_nccl && !waits_on_host();
     if (!link_->observers.empty()) {
       operation_.ranks = link_->ranks;
       for (const auto& send : operation_.sends) {
@@ -118,6 +119,13 @@ class Group::Call {
   }
 
  private:
+  // With this setting, LibTorch's wait for NCCL blocks the host, and there is no watchdog.
+  static bool waits_on_host() {
+    static const bool kBlocks =
+        c10d::getCvarBool({"TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT"}, false);
+    return kBlocks;
+  }
+
   // LibTorch's watchdog completes this future. Unlike the work, it keeps no tensor alive.
   void tell_when_done() {
     const auto tell_all = [hooks = std::move(operation_.on_done)] {

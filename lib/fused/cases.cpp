@@ -7,7 +7,7 @@
 #include <ATen/ATen.h>
 #include <torch/csrc/autograd/autograd.h>
 
-#include "vitpar/attention/kernel.h"
+#include "vitpar/attention/attend.h"
 #include "vitpar/ops/accumulate.h"
 #include "vitpar/ops/activation.h"
 #include "vitpar/ops/cross_entropy.h"
@@ -166,7 +166,7 @@ Tensors run_adamw(Inputs& in) {
 
 Tensors run_attention(Inputs& in) {
   Tensors results;
-  // The first call takes more than one tile each way.
+  // The first call takes more than one tile each way. The second has two queries for each key head.
   for (const auto& [queries, keys, heads, head_dim] :
        {std::array<int64_t, 4>{100, 300, 1, 20}, {37, 37, 2, 64}}) {
     const attention::Kernel call{.scale = 0.125,
@@ -178,7 +178,7 @@ Tensors run_attention(Inputs& in) {
                                  .first_head = 5,
                                  .first_query = 13,
                                  .first_key = 13};
-    const attention::Qkv qkv{in.next({1, queries, heads, head_dim}).transpose(1, 2),
+    const attention::Qkv qkv{in.next({1, queries, heads * heads, head_dim}).transpose(1, 2),
                              in.next({1, keys, heads, head_dim}).transpose(1, 2),
                              in.next({1, keys, heads, head_dim}).transpose(1, 2)};
     const auto result = attention::kernel_forward(call, qkv);
@@ -215,6 +215,28 @@ at::Tensor Inputs::next(at::IntArrayRef shape, at::ScalarType own_type) {
   }
   const auto values = at::from_blob(blocks.data(), shape, at::kChar).to(at::kFloat).div_(64);
   return values.to(own_type).to(mesh.device());
+}
+
+Tensors run_attend(Inputs& in) {
+  constexpr int64_t kTokens = 130;
+  // The documents grow from 2 tokens to about 40.
+  const auto documents =
+      at::arange(2 * kTokens, at::kDouble).mul_(0.5).sqrt_().to(at::kLong).view({2, kTokens});
+  Tensors results;
+  for (const auto& [key_heads, causal, is_packed, length] : {std::tuple{4, false, false, kTokens},
+                                                             {2, true, false, kTokens},
+                                                             {2, true, true, kTokens},
+                                                             {4, false, true, int64_t{1}}}) {
+    const ops::Microbatch microbatch{
+        .layout = {in.mesh, {.tokens = kTokens, .causal = causal}},
+        .lengths = length < kTokens ? at::tensor({kTokens, length}) : at::Tensor(),
+        .documents = is_packed ? documents : at::Tensor()};
+    const auto qkv = in.leaf({2, kTokens, 4 + 2 * key_heads, 64});
+    const auto parts = qkv.transpose(1, 2).split_with_sizes({4, key_heads, key_heads}, 1);
+    differentiate(in, {attention::attend(parts[0], parts[1], parts[2], microbatch)}, {qkv},
+                  results);
+  }
+  return results;
 }
 
 const std::vector<Case>& cases() {

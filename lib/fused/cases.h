@@ -36,4 +36,7 @@ struct Case {
 // One for each kernel.
 const std::vector<Case>& cases();
 
+// The outputs and gradients of `attention::attend`, in each kind of call that a model makes.
+Tensors run_attend(Inputs& in);
+
 }  // namespace vitpar::fused

@@ -35,6 +35,17 @@ double error_of(const at::Tensor& actual, const at::Tensor& expected) {
   return std::isnan(error) ? INFINITY : error;
 }
 
+// The reference runs on the host, so that a GPU loads none of LibTorch's kernels for its sake.
+double error_of(const Tensors& actual, Tensors (*run)(Inputs&)) {
+  Inputs inputs(at::kCPU, at::kDouble);
+  const Tensors expected = run(inputs);
+  double error = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    error = std::max(error, error_of(actual.at(i), expected[i]));
+  }
+  return error;
+}
+
 // Nothing if the operation does not use our kernel here.
 std::optional<KernelCheck> check_case(const Case& which, at::Device device, at::ScalarType type) {
   KernelCheck check{.kernel = which.kernel,
@@ -64,16 +75,7 @@ std::optional<KernelCheck> check_case(const Case& which, at::Device device, at::
   } catch (const Error& error) {
     check.problem = error.what();  // the optimizer, for one, refuses a norm that is not finite
   }
-  if (!check.problem.empty()) {
-    check.error = INFINITY;
-    return check;
-  }
-  // On the host, so that a GPU loads none of LibTorch's kernels for the references' sake.
-  Inputs inputs(at::kCPU, at::kDouble);
-  const Tensors expected = which.run(inputs);
-  for (size_t i = 0; i < expected.size(); ++i) {
-    check.error = std::max(check.error, error_of(actual.at(i), expected[i]));
-  }
+  check.error = check.problem.empty() ? error_of(actual, which.run) : INFINITY;
   return check;
 }
 
@@ -151,10 +153,23 @@ std::vector<KernelCheck> check_kernels(at::Device device, at::ScalarType type) {
   return checks;
 }
 
+KernelCheck check_attention(at::Device device, at::ScalarType type) {
+  const c10::DeviceGuard on_device(device);
+  const c10::InferenceMode with_gradients(false);
+  Inputs inputs(on_device.current_device(), type);
+  // A GPU's kernel for fp32 builds its products from several in TF32, and keeps fewer bits.
+  return {.kernel = ops::Kernel::attention,
+          .name = "attend",
+          .error = error_of(run_attend(inputs), run_attend),
+          .tolerance = std::max(tolerance_in(type), device.is_cpu() ? 0 : 1e-4)};
+}
+
 std::string choose_kernels(const dist::Group& ranks, at::ScalarType type, Kernels choice) {
   if (choice == Kernels::checked) {
     return keep_those_that_pass(ranks, type);
   }
+  require(choice == Kernels::reference || type != at::kDouble,
+          "--kernels fused: there are no kernels for fp64; use auto or reference");
   set_all_enabled(choice == Kernels::fused);
   require(choice == Kernels::reference || ops::has_kernels(ranks.device(), type),
           "--kernels fused: this build has no kernels for ", type, " on ", ranks.device(),

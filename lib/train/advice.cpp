@@ -5,8 +5,8 @@
 
 #include "describe.h"
 #include "failure.h"
+#include "machine.h"
 #include "vitpar/config/values.h"
-#include "vitpar/dist/device.h"
 #include "vitpar/train/estimate.h"
 
 namespace vitpar::train {
@@ -39,13 +39,6 @@ std::string shapes_suit_tensor_cores(const Case& c) {
              ? ""
              : fmt::format("{}; tensor cores need multiples of 8, and are fastest at those of 64",
                            fmt::join(odd, ", and "));
-}
-
-// A dry run plans for GPUs, unless it is told otherwise.
-bool runs_on_cuda(const config::Settings& s) {
-  return s.device == "cuda" ||
-         (s.device == "auto" &&
-          (s.dry_run || (dist::gpu_type() == c10::kCUDA && dist::gpu_count() > 0)));
 }
 
 std::string products_use_tensor_cores(const Case& c) {

@@ -11,8 +11,10 @@ namespace {
 
 // A layout's error may be this many times one rank's.
 constexpr double kErrorFactor = 3;
-// A gradient's sign is beyond doubt if the gradient is this many times its own error.
+// A gradient's sign is beyond doubt if the gradient is this many times one rank's typical error.
 constexpr double kClearSign = 8;
+// One rank's whole gradient may be off by this many roundings of a 16-bit type.
+constexpr double kRoundingsAlone = 32;
 
 double relative_to(double size, double distance) { return distance == 0 ? 0 : distance / size; }
 
@@ -117,7 +119,9 @@ Comparison::Difference Comparison::of_tensors(at::Tensor optim::Part::* member) 
     if (is_rounded() && !is_gradient) {
       // Adam's first step goes by the gradient's sign alone. Where rounding may decide it, the
       // true gradient is as good as zero, and one such element of a bias would outweigh all others.
-      rest = rest & entry.second.off[0].le(entry.second.truth->gradient.abs() / kClearSign);
+      const at::Tensor& gradient = entry.second.truth->gradient;
+      const auto typical_error = (entry.second.alone->gradient - gradient).square().mean().sqrt();
+      rest = rest & gradient.abs().ge(kClearSign * typical_error);
     }
     note(rest, length(is_rounded() ? truth : alone, ~zero));
     if (is_gradient || precision_ == "fp64") {
@@ -127,20 +131,36 @@ Comparison::Difference Comparison::of_tensors(at::Tensor optim::Part::* member) 
   return worst;
 }
 
+// A kernel that is wrong on every rank is as wrong alone as in the layout, so only this shows it.
+Comparison::Difference Comparison::of_one_rank() const {
+  double error = 0;
+  for (const auto& [name, copies] : parameters_) {
+    error = std::hypot(error, copies.alone->gradient.dist(copies.truth->gradient).item<double>());
+  }
+  return {relative_to(truth_.steps[0].grad_norm, error),
+          is_rounded() ? kRoundingsAlone * epsilon_ : 1e-3, "its first gradient, against fp64"};
+}
+
 Verdict Comparison::judge(const std::vector<StepRecord>& steps, int ranks) const {
   const std::string layout = concat(ranks, ranks == 1 ? " rank" : " ranks");
-  const std::string run = concat("over ", steps.size(), " iterations in ", precision_);
+  const std::string run = concat(
+      "over ", steps.size(), steps.size() == 1 ? " iteration" : " iterations", " in ", precision_);
   Verdict verdict{.report = is_rounded()
                                 ? concat("the relative errors of ", layout, " against fp64, ", run,
                                          ", with the bounds that one rank's errors set:\n")
                                 : concat("the largest relative differences between ", layout,
                                          " and one, ", run, ":\n"),
                   .precision = precision_};
+  std::vector<std::pair<const char*, Difference>> rows{
+      {"loss", of_steps(steps, &StepRecord::loss)},
+      {"gradient norm", of_steps(steps, &StepRecord::grad_norm)},
+      {"first gradients", of_tensors(&optim::Part::gradient)},
+      {"last weights", of_tensors(&optim::Part::weights)}};
+  if (precision_ != "fp64") {
+    rows.emplace_back("one rank", of_one_rank());
+  }
   Difference worst;
-  for (const auto& [name, found] : {std::pair{"loss", of_steps(steps, &StepRecord::loss)},
-                                    {"gradient norm", of_steps(steps, &StepRecord::grad_norm)},
-                                    {"first gradients", of_tensors(&optim::Part::gradient)},
-                                    {"last weights", of_tensors(&optim::Part::weights)}}) {
+  for (const auto& [name, found] : rows) {
     const std::string text = fmt::format(
         "{:.1e} ({} {:.{}e}){}{}", found.value, found.share() <= 1 ? "within" : "BEYOND",
         found.tolerance, is_rounded() ? 1 : 0, found.where.empty() ? "" : " in ", found.where);

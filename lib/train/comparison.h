@@ -43,6 +43,7 @@ class Comparison {
   bool is_rounded() const { return epsilon_ > 0; }
   Difference of_steps(const std::vector<StepRecord>& steps, double StepRecord::* member) const;
   Difference of_tensors(at::Tensor optim::Part::* member) const;
+  Difference of_one_rank() const;
 
   const Outcome& truth_;
   const Outcome& alone_;

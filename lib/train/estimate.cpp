@@ -1,7 +1,7 @@
 #include "vitpar/train/estimate.h"
 
+#include "machine.h"
 #include "translate.h"
-#include "vitpar/dist/device.h"
 #include "vitpar/schedule/simulate.h"
 
 namespace vitpar::train {
@@ -50,10 +50,8 @@ Holding holding_of(const config::Settings& s, const std::vector<models::Module>&
   return held;
 }
 
-// Where the settings leave it open, a build for GPUs is taken to have one for each rank.
 std::string likely_backend(const config::Settings& s) {
-  const bool on_cuda = s.device == "cuda" || (s.device == "auto" && dist::gpu_type() == at::kCUDA);
-  return s.distributed_backend.value_or(on_cuda ? "nccl" : "gloo");
+  return s.distributed_backend.value_or(runs_on_cuda(s) ? "nccl" : "gloo");
 }
 
 Memory memory_of(const config::Settings& s, const config::Resolved& r, const Holding& held,

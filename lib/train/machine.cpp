@@ -19,6 +19,7 @@
 
 #include "tensor_heap.h"
 #include "translate.h"
+#include "vitpar/dist/device.h"
 
 namespace vitpar::train {
 namespace {
@@ -93,6 +94,12 @@ int64_t peak_memory_bytes(at::Device device) {
   int64_t kibibytes = 0;
   status >> kibibytes;
   return kibibytes * 1024;
+}
+
+bool runs_on_cuda(const config::Settings& settings) {
+  return settings.device == "cuda" ||
+         (settings.device == "auto" &&
+          (settings.dry_run || (dist::gpu_type() == c10::kCUDA && dist::gpu_count() > 0)));
 }
 
 std::string cpu_info(const std::string& key) {

@@ -34,6 +34,9 @@ class StopSignals {
 // The most that this process has held so far: tensors on a GPU, or resident memory on the CPU.
 int64_t peak_memory_bytes(at::Device device);
 
+// Whether the run will be on NVIDIA's GPUs. A dry run plans for them, unless it is told otherwise.
+bool runs_on_cuda(const config::Settings& settings);
+
 // What follows the first "`key` :" in /proc/cpuinfo; empty if there is none.
 std::string cpu_info(const std::string& key);
 

@@ -24,7 +24,8 @@ class Loop {
   Loop(const config::Settings& settings, const dist::World& world, const PretrainOptions& options)
       : options_(options),
         monitor_(settings, world),
-        trainer_(settings, monitor_.world(), {.overlap_weight_gather = true}) {
+        trainer_(settings, monitor_.world(),
+                 {.overlap_weight_gather = true, .ranks_per_node = options.ranks_per_node}) {
     const auto& resolved = trainer_.resolved();
     if (world.rank() > 0) {
       return;

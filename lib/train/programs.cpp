@@ -116,7 +116,7 @@ std::string explain(const Verdict& verdict) {
   return verdict.precision == "fp64"
              ? "this layout does not give one rank's run. Within 10 iterations that is a fault and "
                "not rounding"
-             : concat("this layout gives one rank's run in fp64 but not in ", verdict.precision,
+             : concat("this layout is right in fp64 but not in ", verdict.precision,
                       ". Over 10 iterations that points to a kernel or a collective; vitpar "
                       "selftest checks them");
 }
@@ -166,8 +166,9 @@ int job_main(config::Program program, const std::vector<std::string>& args) {
       self_test.emplace(*job, *world, SelfTestOptions{.observer = connection.observer});
       failure = selftest_command(*settings, *self_test, *job, options.notes);
     } else if (settings->verify_layout) {
-      if (const auto line = agreed_kernels(*settings, *world); !line.empty() && job->rank == 0) {
-        std::cout << line << '\n';
+      options.notes.push_back(agreed_kernels(*settings, *world));
+      for (const std::string& note : options.notes) {
+        std::cout << (note.empty() || job->rank > 0 ? "" : note + "\n");
       }
       const Verdict verdict = verify_layout(*settings, *world);
       std::cout << verdict.report << std::flush;

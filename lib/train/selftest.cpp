@@ -129,7 +129,14 @@ void SelfTest::run(Part part) {
                                   selftest::check_layouts,    selftest::time_ranks,
                                   selftest::time_collectives, selftest::time_links};
   static_assert(kFunctions.size() == kParts.size());
-  kFunctions.at(static_cast<size_t>(part))(*context_);
+  try {
+    kFunctions.at(static_cast<size_t>(part))(*context_);
+  } catch (const std::exception& error) {
+    const std::string_view cause = error.what();
+    context_->failures.push_back(concat(context_->name(context_->world.rank()),
+                                        " could not go on: ", cause.substr(0, cause.find('\n'))));
+    throw;
+  }
   context_->done.insert(part);
 }
 

@@ -20,12 +20,13 @@ namespace {
 
 constexpr int kLargestTeam = 4;
 
-// Dropout is on and the clip is active. The large epsilon keeps Adam from turning the rounding of a
-// tiny gradient into a whole step.
+// Dropout is on, documents are packed and the clip is active. The large epsilon keeps Adam from
+// turning the rounding of a tiny gradient into a whole step.
 constexpr const char* kTinyModel =
     "--mock-data --vocab-size 50 --make-vocab-size-divisible-by 8 --seq-length 16 --num-layers 2"
     " --ffn-hidden-size 32 --position-embedding-type rope --init-method-std 0.1"
     " --hidden-dropout 0.1 --attention-dropout 0.1 --lr 1e-2 --adam-eps 1e-2 --clip-grad 0.5"
+    " --eod-id 0 --reset-attention-mask"
     " --micro-batch-size 2 --train-iters 2 --verify-layout 2 --num-workers 0";
 
 struct TinyLayout {
@@ -67,10 +68,11 @@ dist::World join_team(const Context& c) {
 }
 
 config::Settings tiny_settings(const TinyLayout& layout, int ranks, bool in_bf16) {
-  // Each rank has two heads of 8 channels, the fewest that a GPU's fused attention takes.
+  // Each rank has a group of two heads of 8 channels, the fewest that a GPU's fused attention
+  // takes.
   std::istringstream words(concat(kTinyModel, " --num-attention-heads ", 2 * ranks,
-                                  " --hidden-size ", 16 * ranks, " --global-batch-size ", 2 * ranks,
-                                  in_bf16 ? " --bf16 " : " ",
+                                  " --num-query-groups ", ranks, " --hidden-size ", 16 * ranks,
+                                  " --global-batch-size ", 2 * ranks, in_bf16 ? " --bf16 " : " ",
                                   fmt::format(fmt::runtime(layout.flags), ranks)));
   return config::parse(config::Program::gpt, {std::istream_iterator<std::string>(words), {}})
       .settings;
@@ -79,29 +81,64 @@ config::Settings tiny_settings(const TinyLayout& layout, int ranks, bool in_bf16
 // JSON has neither NaN nor infinity.
 double finite_or_huge(double value) { return std::isfinite(value) ? value : 1e300; }
 
+constexpr std::array kCheckedTypes{std::pair{"fp32", at::kFloat}, std::pair{"bf16", at::kBFloat16},
+                                   std::pair{"fp16", at::kHalf}};
+
+// One rank's results.
+struct KernelFindings {
+  Json shares = Json::object();  // of the tolerance, by kernel and type
+  std::vector<std::string> problems;
+
+  void add(const fused::KernelCheck& check, const char* type) {
+    shares[check.name][type] = finite_or_huge(check.error / check.tolerance);
+    if (!check.passed()) {
+      problems.push_back(
+          concat("the kernel ", check.name, " in ", type,
+                 check.problem.empty()
+                     ? fmt::format(" differs from its reference by {:.1e}, and {:.1e} is allowed",
+                                   check.error, check.tolerance)
+                     : " did not start: " + check.problem));
+    }
+  }
+};
+
+// As in training, a kernel gives way to its reference on all ranks unless it has passed on all.
+void keep_sound_kernels(const std::vector<Json>& shares_by_rank) {
+  for (size_t i = 0; i < ops::kKernelNames.size(); ++i) {
+    const std::string name(ops::kKernelNames[i]);
+    const auto has_it = [&](const Json& rank) { return rank.contains(name); };
+    const auto has_passed = [&](const Json& rank) {
+      return has_it(rank) &&
+             std::all_of(rank[name].begin(), rank[name].end(),
+                         [](const Json& share) { return share.get<double>() <= 1; });
+    };
+    if (std::ranges::any_of(shares_by_rank, has_it) &&
+        !std::ranges::all_of(shares_by_rank, has_passed)) {
+      ops::set_kernel_enabled(static_cast<ops::Kernel>(i), false);
+    }
+  }
+}
+
 }  // namespace
 
 void check_kernels(Context& context) {
   Context& c = context;
-  Json own = Json::object();
-  std::vector<std::string> problems;
-  for (const auto& [type, scalar_type] :
-       {std::pair{"fp32", at::kFloat}, {"bf16", at::kBFloat16}, {"fp16", at::kHalf}}) {
-    for (const auto& check : fused::check_kernels(c.world.device(), scalar_type)) {
-      own[check.name][type] = finite_or_huge(check.error / check.tolerance);
-      if (!check.passed()) {
-        problems.push_back(
-            concat("the kernel ", check.name, " in ", type,
-                   check.problem.empty()
-                       ? fmt::format(" differs from its reference by {:.1e}, and {:.1e} is allowed",
-                                     check.error, check.tolerance)
-                       : " did not start: " + check.problem));
+  const at::Device device = c.world.device();
+  KernelFindings own;
+  if (ops::has_kernels(device)) {
+    for (const auto& [name, type] : kCheckedTypes) {
+      for (const auto& check : fused::check_kernels(device, type)) {
+        own.add(check, name);
       }
     }
   }
+  keep_sound_kernels(share(c.world.all(), own.shares));
+  for (const auto& [name, type] : kCheckedTypes) {
+    own.add(fused::check_attention(device, type), name);
+  }
   // The ranks may have different hardware, and then different kernels.
   Json worst = Json::object();
-  for (const Json& rank : share(c.world.all(), own)) {
+  for (const Json& rank : share(c.world.all(), own.shares)) {
     for (const auto& kernel : rank.items()) {
       for (const auto& type : kernel.value().items()) {
         Json& known = worst[kernel.key()][type.key()];
@@ -117,11 +154,15 @@ void check_kernels(Context& context) {
         {{"name", kernel.key()}, {"share_of_tolerance", kernel.value()}});
   }
   c.say("\nkernels against their references");
-  if (names.empty()) {
-    c.skip("the kernels, since this build has none of its own for the device");
-  } else if (c.pool_problems(problems)) {
+  if (c.pool_problems(own.problems)) {
     c.say(fmt::format("  ok: {}", fmt::join(names, ", ")));
   }
+  if (names.size() == 1) {
+    c.skip(
+        concat("our own kernels, since they are switched off or this build has none for the device",
+               device.is_cuda() ? "; see VITPAR_CUDA_KERNELS and VITPAR_CUDA_ARCHITECTURES" : ""));
+  }
+  c.kernel_failures = c.failures.size();
 }
 
 void check_layouts(Context& context) {
@@ -133,8 +174,8 @@ void check_layouts(Context& context) {
       "\na tiny GPT against one rank, in fp64 and ", precision,
       c.world.size() > kLargestTeam ? concat(", in teams of up to ", kLargestTeam, " ranks") : ""));
   c.figures["layouts"] = Json::array();
-  if (!c.failures.empty()) {
-    c.skip("the tiny model, since it is built on what has failed");
+  if (c.failures.size() > c.kernel_failures) {
+    c.skip("the tiny model, since it is built on the collectives");
     return;
   }
   const dist::World& team = c.team ? *c.team : c.team.emplace(join_team(c));

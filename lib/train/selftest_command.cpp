@@ -11,6 +11,7 @@
 #include "../data/files.h"
 #include "commands.h"
 #include "vitpar/config/resolve.h"
+#include "vitpar/fused/check.h"
 
 namespace vitpar::train {
 namespace {
@@ -48,13 +49,24 @@ std::string selftest_command(const config::Settings& settings, SelfTest& test, c
     }
     std::cout << test.take_report() << std::flush;
   }
+  if (settings.kernels == "reference") {
+    fused::choose_kernels({}, at::kFloat, fused::Kernels::reference);
+  }
   // A job that hangs or dies in one part leaves the report and the figures of those before it.
-  for (const SelfTest::Part part : SelfTest::kParts) {
-    test.run(part);
+  const auto publish = [&] {
     if (job.rank == 0) {
       std::cout << test.take_report() << std::flush;
       data::write_file(path, test.yaml());
     }
+  };
+  for (const SelfTest::Part part : SelfTest::kParts) {
+    try {
+      test.run(part);
+    } catch (const std::exception&) {
+      publish();
+      throw;
+    }
+    publish();
   }
   const std::span failures(test.failures());
   if (job.rank == 0) {

@@ -37,6 +37,8 @@ struct Context {
   Json figures;
   std::string report;
   std::vector<std::string> failures, skipped;
+  size_t kernel_failures =
+      0;  // the first of `failures`; the references have replaced those kernels
 
   bool on_cpu() const { return world.device().is_cpu(); }
   const Member& own() const { return members[world.rank()]; }

@@ -19,8 +19,10 @@ namespace {
 
 // Between two drainings of the pipeline.
 constexpr int64_t kEvaluationMicrobatches = 256;
-// Each holds a microbatch in pinned memory, and this many decode more images than a GPU can use.
+// This many decode more images than a GPU can use.
 constexpr int kMostDefaultWorkers = 32;
+// Each worker holds a microbatch in pinned memory, which LibTorch never returns.
+constexpr int64_t kMostBytesAhead = int64_t{2} << 30;
 
 std::optional<checkpoint::Saver> claim_folder(const Start& start, const dist::World& world) {
   const auto options = saver_options(start);
@@ -51,19 +53,20 @@ Trainer::Trainer(const config::Settings& settings, const dist::World& world,
       optimizer_(task_->model().named_parameters(), mesh_,
                  adamw_options(settings_, resolved_, options.overlap_weight_gather)),
       plan_(mesh_, plan_options(input_.settings, resolved_, *task_)),
+      workers_(choose_workers(options.ranks_per_node)),
       feed_(*task_, {.samples =
                          [this](int64_t index) {
                            return microbatch_of(batch_of(index / resolved_.microbatches),
                                                 index % resolved_.microbatches);
                          },
                      .microbatches = resolved_.train_iters * resolved_.microbatches,
-                     .workers = data_workers(),
+                     .workers = workers_,
                      .uploads = uploads_}),
       target_counts_(
           [this](int64_t index) {
             return task_->count_targets(data::Split::train, batch_of(index));
           },
-          resolved_.train_iters, settings.eod_mask_loss ? std::min(data_workers(), 1) : 0),
+          resolved_.train_iters, settings.eod_mask_loss ? std::min(workers_, 1) : 0),
       progress_(input_.info) {
   if (start_.checkpoint) {
     take_checkpoint();
@@ -91,13 +94,20 @@ void Trainer::save() {
   }
 }
 
-int Trainer::data_workers() const {
+int Trainer::choose_workers(int ranks_per_node) const {
   if (settings_.num_workers || mesh_.device().is_cpu()) {
     return static_cast<int>(settings_.num_workers.value_or(2));
   }
   // Not LibTorch's thread count, which torchrun sets to 1. One core is left to launch the kernels.
-  const int local_ranks = std::min<int>(mesh_.world().size(), at::accelerator::deviceCount());
-  return std::clamp(share_of_cores(local_ranks) - 1, 2, kMostDefaultWorkers);
+  const int ranks = ranks_per_node > 0
+                        ? ranks_per_node
+                        : std::min<int>(mesh_.world().size(), at::accelerator::deviceCount());
+  const config::Settings& s = settings();
+  const int64_t pixels =
+      s.img_d.value_or(1) * s.img_h.value_or(1) * s.img_w.value_or(1) * s.num_channels.value_or(1);
+  const int64_t bytes = resolved_.micro_batch_size * pixels * int64_t{sizeof(float)};
+  const int64_t wanted = std::min<int64_t>(share_of_cores(ranks) - 1, kMostBytesAhead / bytes);
+  return static_cast<int>(std::clamp<int64_t>(wanted, 2, kMostDefaultWorkers));
 }
 
 Span Trainer::batch_of(int64_t iteration) const {
@@ -248,7 +258,7 @@ Sums Trainer::run_forward(data::Split split, int64_t count) {
   const auto totals = at::zeros({1 + (task_->images() != nullptr ? count : 0), 2}, numbers);
   const int64_t total = ceil_div(ceil_div(count, mesh_.data().size()), resolved_.micro_batch_size);
   Feed feed(*task_, {split, [&](int64_t index) { return microbatch_of({0, count}, index); }, total,
-                     data_workers(), uploads_});
+                     workers_, uploads_});
   std::optional<pipeline::Executor> executor;
   for (int64_t done = 0; done < total; done += kEvaluationMicrobatches) {
     const auto microbatches = static_cast<int>(std::min(total - done, kEvaluationMicrobatches));

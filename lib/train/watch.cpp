@@ -84,9 +84,7 @@ void Watch::note(dist::Operation& operation) {
   state_->last_operation = concat(operation.name, " in the ", operation.group, " group");
   state_->last_issued = State::Clock::now();
   operation.on_wait.emplace_back([state = state_](bool ends) { state->waits += ends ? -1 : 1; });
-  // With TORCH_NCCL_BLOCKING_WAIT nothing reports an operation's end, so the list needs a bound.
-  constexpr size_t kMostUnfinished = 1 << 16;
-  if (operation.is_queued && state_->unfinished.size() < kMostUnfinished) {
+  if (operation.is_queued) {
     const int64_t number = state_->issued++;
     state_->unfinished[number] = state_->last_operation;
     operation.on_done.emplace_back([state = state_, number] {

@@ -180,7 +180,7 @@ TEST_CASE("the check's errors name the flag", "[fused]") {
              ContainsSubstring("during the check of the norm kernel: CUDA error: an illegal memory "
                                "access was encountered; --kernels reference"));
   CHECK_THAT(error_of(kTinyRun + " --fp64 --kernels fused"),
-             ContainsSubstring("--kernels fused: this build has no kernels for Double on cpu"));
+             ContainsSubstring("--kernels fused: there are no kernels for fp64"));
 }
 
 TEST_CASE("a rank with no kernels takes the others to the references", "[fused]") {
@@ -194,6 +194,19 @@ TEST_CASE("a rank with no kernels takes the others to the references", "[fused]"
   Process mixed(command);
   CHECK(losses_of(mixed).size() == 3);
   CHECK_THAT(mixed.output(), ContainsSubstring("on all ranks; on rank 1, the device has none"));
+}
+
+TEST_CASE("the check of attention passes on the device, and fails for a wrong kernel",
+          "[fused][device]") {
+  for (const auto type : {at::kFloat, at::kBFloat16, at::kHalf}) {
+    const auto check = fused::check_attention(device(), type);
+    CAPTURE(type, check.error);
+    CHECK(check.passed());
+  }
+  if (ops::has_kernels(at::kCPU)) {
+    const WrongKernel wrong(GENERATE("attention", "attention_backward"));
+    CHECK_FALSE(fused::check_attention(at::kCPU, at::kFloat).passed());
+  }
 }
 
 }  // namespace vitpar::test

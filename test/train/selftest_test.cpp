@@ -171,6 +171,25 @@ TEST_CASE("the self-test fails for a wrong kernel, and names it and its rank",
   CHECK_THAT(read_file(scratch / "figures.yaml"), ContainsSubstring("result: \"failed\"") &&
                                                       ContainsSubstring("the kernel rope") &&
                                                       ContainsSubstring("latency_seconds"));
+  CHECK_THAT(job.output(), ContainsSubstring("ok: recomputation, data, zero-1"));
+}
+
+TEST_CASE("after a fault of the device, the self-test's file has the cause and its advice works",
+          "[train][selftest]") {
+  if (!ops::has_kernels(at::kCPU)) {
+    SKIP("this CPU has no kernels");
+  }
+  const Scratch scratch;
+  const auto command = concat(with_wrong_kernel("device"), "vitpar selftest --device cpu --output ",
+                              (scratch / "figures.yaml").string());
+  CHECK(Process(command_line(command)).wait() == 1);
+  CHECK_THAT(read_file(scratch / "figures.yaml"), ContainsSubstring("result: \"failed\"") &&
+                                                      ContainsSubstring("illegal memory access") &&
+                                                      ContainsSubstring("--kernels reference"));
+  Process job(command_line(command + " --kernels reference"));
+  CHECK(job.wait() == 0);
+  CHECK_THAT(job.output(),
+             ContainsSubstring("ok: attend\n") && ContainsSubstring("skipped: our own kernels"));
 }
 
 TEST_CASE("the self-test refuses a file that it cannot write, before it starts",
@@ -293,6 +312,22 @@ TEST_CASE("--verify-layout passes a gradient's sign that rounding has turned",
       on_ranks(2, [&](const dist::World& world) { return train::verify_layout(settings, world); });
   CAPTURE(verdicts[0].report);
   CHECK(verdicts[0].kept);
+}
+
+TEST_CASE("--verify-layout finds a kernel that is wrong on every rank", "[train][selftest]") {
+  if (!device().is_cpu() || !ops::has_kernels(at::kCPU)) {
+    SKIP("needs the CPU's kernels");
+  }
+  const auto settings =
+      config::parse(Program::gpt,
+                    words(kGpt2 + " --train-iters 9 --verify-layout 1" + GENERATE("", " --bf16")))
+          .settings;
+  const WrongKernel wrong("norm");
+  const auto verdicts =
+      on_ranks(2, [&](const dist::World& world) { return train::verify_layout(settings, world); });
+  CAPTURE(verdicts[0].report);
+  CHECK_FALSE(verdicts[0].kept);
+  CHECK(verdicts[0].worst.starts_with("one rank "));
 }
 
 TEST_CASE("--verify-layout finds a fault that fp64 does not have", "[train][selftest]") {

@@ -261,7 +261,7 @@ VITPAR_OPTION(fp64, bool, false, both, {},
               "Do everything in fp64, to compare runs closely.")
 VITPAR_OPTION(tf32, bool, false, both, {},
               "On a GPU, multiply fp32 matrices in TF32, which rounds the factors to 10 bits.")
-VITPAR_OPTION(kernels, std::string, "auto", both | generate, one_of({"auto", "fused", "reference"}),
+VITPAR_OPTION(kernels, std::string, "auto", both | generate | selftest, one_of({"auto", "fused", "reference"}),
               "auto checks each fused kernel at start-up, and replaces one that fails with its "
               "reference; fused skips the check; reference runs only LibTorch's operations.")
 VITPAR_OPTION(deterministic_mode, bool, false, both, {},

@@ -29,6 +29,11 @@ struct KernelCheck {
 // once. A fault of the device is an `Error` that names the kernel and `--kernels reference`.
 std::vector<KernelCheck> check_kernels(at::Device device, at::ScalarType type);
 
+// Checks `attention::attend` likewise, on whichever kernels it chooses for `device` and `type`,
+// most of which are LibTorch's: with and without grouped heads, packed documents and padding. On a
+// GPU that may compile cuDNN's plans, so it is not part of `check_kernels`.
+KernelCheck check_attention(at::Device device, at::ScalarType type);
+
 enum class Kernels : uint8_t {
   checked,    // those that pass `check_kernels` on every rank
   fused,      // all, unchecked; an `InputError` if there are none for this device and type

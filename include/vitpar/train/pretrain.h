@@ -12,7 +12,7 @@ namespace vitpar::train {
 
 struct PretrainOptions {
   std::vector<std::string> notes;  // to print first
-  int ranks_per_node = 0;          // for advice; 0 if unknown
+  int ranks_per_node = 0;          // for advice, and to share the cores; 0 if unknown
   // Asked before each update. If it holds on any rank, all save and stop after that update.
   std::function<bool()> wants_to_stop;
   std::function<void()> on_start, on_end;  // before the first update, and after the last evaluation

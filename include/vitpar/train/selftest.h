@@ -23,7 +23,9 @@ struct SelfTestOptions {
   int64_t matrix_size = 0;  // of the timed products; 0 for one that suits the device
 };
 
-// Every rank makes the same calls. A check that fails throws nothing, and adds to `failures`.
+// Every rank makes the same calls. A check that fails throws nothing, and adds to `failures`. A
+// kernel that fails is switched off for the process. An error that ends a part is thrown, and is
+// also added on that rank.
 class SelfTest {
  public:
   enum class Part : uint8_t {

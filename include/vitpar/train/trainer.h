@@ -19,6 +19,8 @@ struct TrainerOptions {
   // As in `optim::AdamWOptions`. Steps, evaluation, saving and the model's forward stay right. To
   // read the model's parameters directly, keep a `dist::WholeWeights` meanwhile.
   bool overlap_weight_gather = false;
+  // The ranks that share this machine's cores. 0 stands for one for each visible GPU.
+  int ranks_per_node = 0;
 };
 
 // One rank's part of the run that the settings describe. Every rank makes the same calls and gets
@@ -59,7 +61,7 @@ class Trainer {
   // This rank's microbatch `index` of these global samples; empty if it has run out.
   Span microbatch_of(Span samples, int64_t index) const;
   Span batch_of(int64_t iteration) const;
-  int data_workers() const;
+  int choose_workers(int ranks_per_node) const;
   // Over the split's first `count` samples, on the host and on every rank.
   Sums run_forward(data::Split split, int64_t count);
   void take_checkpoint();
@@ -75,6 +77,7 @@ class Trainer {
 
   pipeline::Plan plan_;
   std::optional<c10::Stream> uploads_ = upload_stream(mesh_.device());
+  int workers_;
   Feed feed_;
   data::Ahead<int64_t> target_counts_;  // by iteration
   checkpoint::Info progress_;
