@@ -41,7 +41,8 @@ function(vitpar_use_precompiled_torch target)
 endfunction()
 
 # Compiles the files that match GLOB as one translation unit, the object library <owner>_<name>,
-# and adds it to `owner`. OPTIMIZE replaces the level of a release build.
+# and adds it to `owner`. OPTIMIZE replaces the level of a release build. It does not go with
+# PRECOMPILED: GCC would return to the header's level, and leave the folder's loops scalar.
 function(vitpar_add_folder owner name)
   cmake_parse_arguments(arg "PRECOMPILED" "GLOB;OPTIMIZE" "USES" ${ARGN})
   file(GLOB sources CONFIGURE_DEPENDS "${arg_GLOB}")

@@ -24,7 +24,7 @@ endforeach()
 foreach(folder dist attention nn optim fused pipeline models)
   vitpar_add_folder(vitpar ${folder} GLOB ${folder}/*.cpp PRECOMPILED)
 endforeach()
-vitpar_add_folder(vitpar ops GLOB ops/*.cpp PRECOMPILED OPTIMIZE -O3)
+vitpar_add_folder(vitpar ops GLOB ops/*.cpp OPTIMIZE -O3 USES vitpar::torch)
 
 include(../cmake/Kernels.cmake)
 
@@ -47,7 +47,7 @@ if(VITPAR_BUILD_TRAIN)
 
   set(uses USES vitpar_train_dependencies)
   vitpar_add_folder(vitpar_train config GLOB config/*.cpp ${uses})
-  vitpar_add_folder(vitpar_train data GLOB data/*.cpp PRECOMPILED OPTIMIZE -O3 ${uses})
+  vitpar_add_folder(vitpar_train data GLOB data/*.cpp OPTIMIZE -O3 ${uses} vitpar::torch)
   foreach(folder checkpoint train)
     vitpar_add_folder(vitpar_train ${folder} GLOB ${folder}/*.cpp PRECOMPILED ${uses})
   endforeach()
