@@ -11,6 +11,8 @@
 
 #ifdef VITPAR_USE_CUDA_KERNELS
 #include <c10/cuda/CUDAGuard.h>
+
+#include "vitpar/dist/device.h"
 #endif
 
 #include "kernels/entries.h"
@@ -43,7 +45,7 @@ void run_on_gpu(const kernels::Job& job, const kernels::Launch& launch) {
 
 // Whether the driver can load our code for this GPU. It is asked once for each.
 bool has_code_for(c10::Device device) {
-  static const int kCount = c10::cuda::device_count();
+  static const int kCount = dist::gpu_count();
   static std::vector<std::atomic<std::optional<bool>>> answers(kCount);
   if (kCount == 0 || device.index() >= kCount) {
     return false;
