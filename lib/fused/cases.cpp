@@ -166,9 +166,9 @@ Tensors run_adamw(Inputs& in) {
 
 Tensors run_attention(Inputs& in) {
   Tensors results;
-  // The first call takes more than one tile each way. The second has two queries for each key head.
-  for (const auto& [queries, keys, heads, head_dim] :
-       {std::array<int64_t, 4>{100, 300, 1, 20}, {37, 37, 2, 64}}) {
+  // The first call takes more than one tile each way. The second has grouped heads.
+  for (const auto& [queries, keys, heads, key_heads, head_dim] :
+       {std::array<int64_t, 5>{100, 300, 1, 1, 20}, {37, 37, 4, 2, 64}}) {
     const attention::Kernel call{.scale = 0.125,
                                  .causal = queries == keys,
                                  .dropout = queries == keys ? 0 : 0.25,
@@ -178,9 +178,9 @@ Tensors run_attention(Inputs& in) {
                                  .first_head = 5,
                                  .first_query = 13,
                                  .first_key = 13};
-    const attention::Qkv qkv{in.next({1, queries, heads * heads, head_dim}).transpose(1, 2),
-                             in.next({1, keys, heads, head_dim}).transpose(1, 2),
-                             in.next({1, keys, heads, head_dim}).transpose(1, 2)};
+    const attention::Qkv qkv{in.next({1, queries, heads, head_dim}).transpose(1, 2),
+                             in.next({1, keys, key_heads, head_dim}).transpose(1, 2),
+                             in.next({1, keys, key_heads, head_dim}).transpose(1, 2)};
     const auto result = attention::kernel_forward(call, qkv);
     const auto grads = attention::kernel_backward(call, qkv, result, in.next(qkv.q.sizes()));
     append(results, {result.output, result.logsumexp, grads.q, grads.k, grads.v});
