@@ -20,4 +20,7 @@ dependencies:
   - libsentencepiece 0.2.1
   - libjpeg-turbo
   - libpng
+  - libtiff
+  - libwebp-base
+  - libexif
   - catch2 3.*

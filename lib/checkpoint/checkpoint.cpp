@@ -220,7 +220,7 @@ std::string Checkpoint::verify() const {
       "{}: a checkpoint of format {}; all checksums match\nmodel      {}\nparameters  "
       "{}\niteration   {}, after {} samples\noptimizer   {}\ntokenizer   {}\nfiles       {}, with "
       "{} bytes\n",
-      path().string(), kFormat, model.empty() ? " not described" : model, parameters,
+      path().string(), info().format, model.empty() ? " not described" : model, parameters,
       info().iteration, info().consumed_samples,
       info().optimizer ? concat("AdamW, after ", info().optimizer->steps, " updates") : "none",
       info().tokenizer ? info().tokenizer->info().type : "none",

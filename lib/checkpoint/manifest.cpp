@@ -26,6 +26,8 @@ namespace {
 // The manifest's last member is the checksum of all the bytes before this.
 constexpr std::string_view kChecksumKey = ",\n\"crc32\": ";
 
+constexpr std::string_view kCompanionFolder = "source";
+
 std::string with_checksum(std::string_view body) {
   return concat(body, kChecksumKey, checksum(body), "}\n");
 }
@@ -41,7 +43,10 @@ nlohmann::json describe_info(const Info& info) {
                       {"schedule", info.schedule},
                       {"settings", info.settings},
                       {"data_fingerprint", info.data_fingerprint},
-                      {"class_names", info.class_names}};
+                      {"class_names", info.class_names},
+                      {"raw_values", info.raw_values},
+                      {"bad_samples", info.bad_samples},
+                      {"by_clock", info.by_clock}};
   if (!info.special_tokens.empty()) {
     json["special_tokens"] = info.special_tokens;
   }
@@ -52,6 +57,13 @@ nlohmann::json describe_info(const Info& info) {
     }
   }
   return json;
+}
+
+std::string read_checked(const std::filesystem::path& path, const nlohmann::json& expected) {
+  std::string bytes = data::read_file(path);
+  require(expected == checksum(bytes), path.string(),
+          " is damaged: it does not match its checksum");
+  return bytes;
 }
 
 // A checkpoint that could not be loaded must not displace one that can.
@@ -137,6 +149,11 @@ void write_manifest(const std::filesystem::path& folder, const Info& info,
       manifest["tokenizer"].update({{"file", name}, {"crc32", checksum(tokenizer.file)}});
     }
   }
+  for (const auto& [name, bytes] : info.companions) {
+    create_directory(folder / kCompanionFolder);
+    data::write_file(folder / kCompanionFolder / name, bytes);
+    manifest["companions"][name] = checksum(bytes);
+  }
   std::string body = manifest.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   body.pop_back();
   data::write_file(folder / kManifestName, with_checksum(body));
@@ -149,8 +166,9 @@ nlohmann::json read_manifest(const std::filesystem::path& folder) {
   require(text == with_checksum(std::string_view(text).substr(0, text.rfind(kChecksumKey))), path,
           " is damaged: it does not match its checksum");
   auto manifest = data::parse_json(path, text);
-  require(manifest.value("format", 0) == kFormat, path, " has format ", manifest.value("format", 0),
-          ", and this vitpar reads format ", kFormat, "; use a later version");
+  const int format = manifest.value("format", 0);
+  require(format >= 1 && format <= kFormat, path, " has format ", format,
+          ", and this vitpar reads formats up to ", kFormat, "; use a later version");
   return manifest;
 }
 
@@ -166,7 +184,16 @@ Info read_info(const std::filesystem::path& folder, const nlohmann::json& manife
       .settings = manifest.at("settings"),
       .data_fingerprint = manifest.at("data_fingerprint"),
       .class_names = manifest.at("class_names"),
-      .special_tokens = manifest.value("special_tokens", "")};
+      .special_tokens = manifest.value("special_tokens", ""),
+      .raw_values = manifest.value("raw_values", false),
+      .bad_samples = manifest.value("bad_samples", int64_t{0}),
+      .by_clock = manifest.value("by_clock", false),
+      .format = manifest.at("format")};
+  const auto companions = manifest.value("companions", nlohmann::json::object());
+  for (const auto& [key, sum] : companions.items()) {
+    const auto name = std::filesystem::path(key).filename();
+    info.companions[name] = read_checked(folder / kCompanionFolder / name, sum);
+  }
   if (const auto optimizer = manifest.find("optimizer"); optimizer != manifest.end()) {
     info.optimizer = {.steps = optimizer->at("steps")};
     if (optimizer->contains("loss_scale")) {
@@ -178,8 +205,7 @@ Info read_info(const std::filesystem::path& folder, const nlohmann::json& manife
     if (tokenizer->contains("file")) {
       options.model =
           folder / std::filesystem::path(tokenizer->at("file").get<std::string>()).filename();
-      require(tokenizer->at("crc32") == checksum(data::read_file(options.model)), options.model,
-              " is damaged: it does not match its checksum");
+      read_checked(options.model, tokenizer->at("crc32"));
     }
     info.tokenizer = data::Tokenizer::open(options);
     info.settings["tokenizer-type"] = {options.type};

@@ -61,11 +61,16 @@ const std::vector<Option>& all_options() {
     const unsigned schedule = bit(Program::schedule);
     const unsigned selftest = bit(Program::selftest);
     const unsigned jobs = both | selftest;
+    constexpr Role architecture(Role::architecture);
+    constexpr Role recipe(Role::recipe);
+    constexpr Role data(Role::data);
+    constexpr Role layout(Role::layout);
+    constexpr Role output(Role::output);
     std::vector<Option> options;
     std::string_view topic;
 #define VITPAR_TOPIC(title) topic = title;
-#define VITPAR_OPTION(name, type, initial, programs, values, help) \
-  options.push_back({#name, topic, programs, values, help, &Settings::name});
+#define VITPAR_OPTION(name, type, initial, role, programs, values, help) \
+  options.push_back({#name, topic, role, programs, values, help, &Settings::name});
 #include "vitpar/config/options.h"
     for (Option& option : options) {
       std::ranges::replace(option.name, '_', '-');
@@ -91,6 +96,24 @@ const Option& option_named(std::string_view name) {
     throw Error(concat("the schema has no option ", name));
   }
   return *option;
+}
+
+Role role_of(const std::string& name) { return option_named(name).role; }
+
+std::vector<std::string> option_names(Program program) {
+  std::vector<std::string> names;
+  for (const Option& option : all_options()) {
+    if (option.is_listed_for(program)) {
+      names.push_back(option.name);
+    }
+  }
+  return names;
+}
+
+std::vector<std::string> option_names(Program program, Role::Kind kind) {
+  auto names = option_names(program);
+  std::erase_if(names, [&](const std::string& name) { return role_of(name).kind != kind; });
+  return names;
 }
 
 const std::vector<std::vector<std::string_view>>& alternatives() {

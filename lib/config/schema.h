@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "vitpar/config/roles.h"
 #include "vitpar/config/settings.h"
 #include "vitpar/core/error.h"
 #include "vitpar/schedule/generate.h"
@@ -26,6 +27,7 @@ struct Accepted {
   std::vector<std::string_view> choices;
   std::string_view placeholder;  // stands for free text in --help
   bool adds_up = false;          // a repeat of the flag adds to the list, and does not replace it
+  bool is_path = false;
 
   Accepted up_to(double limit) const {
     return {.low = low, .high = limit, .excludes_low = excludes_low};
@@ -49,9 +51,12 @@ inline Accepted one_of(std::vector<std::string_view> words) {
   return {.choices = std::move(words)};
 }
 inline Accepted text(std::string_view placeholder) { return {.placeholder = placeholder}; }
+inline Accepted path(std::string_view placeholder) {
+  return {.placeholder = placeholder, .is_path = true};
+}
 // Dropping a file of settings or of input is never what a repeat means.
 inline Accepted sources(std::string_view placeholder) {
-  return {.placeholder = placeholder, .adds_up = true};
+  return {.placeholder = placeholder, .adds_up = true, .is_path = true};
 }
 
 inline Accepted schedule_kinds() {
@@ -84,6 +89,7 @@ struct Option {
 
   std::string name;  // with dashes, such as "num-layers"
   std::string_view topic;
+  Role role;
   unsigned programs = 0;  // a bit for each
   Accepted values;
   std::string_view help;
@@ -104,10 +110,7 @@ struct Option {
   bool is_switch() const;
   bool is_list() const;
   bool is_text() const;
-  bool is_path() const {
-    const std::string_view word = values.placeholder;
-    return word == "FILE" || word == "DIR" || word == "PATH" || word == "P";
-  }
+  bool is_path() const { return values.is_path; }
   std::string placeholder() const;  // such as "N", "cls|mean" or "PATH..."
   std::string range() const;        // such as "at least 0 and below 1"; empty for any value
 

@@ -156,6 +156,13 @@ ImageData::ImageData(const ImageOptions& options)
 
 int64_t ImageData::size(Split split) const { return set_->info().sizes[index_of(split)]; }
 
+Split ImageData::part_of(Split split) const { return split; }
+bool ImageData::has_raw_values() const { return !set_->info().bounded; }
+std::vector<std::string> ImageData::notes() const { return {}; }
+std::optional<std::vector<std::string>> ImageData::changes_since_format_1(uint64_t stored) const {
+  return stored == fingerprint() ? std::optional(std::vector<std::string>()) : std::nullopt;
+}
+
 int64_t ImageData::item_of(Split split, int64_t sample) const {
   require(size(split) > 0, "there is no ", name_of(split), " part in ", set_->info().name);
   return SampleOrder(size(split), options_.seed, split)(sample);

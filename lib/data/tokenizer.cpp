@@ -126,4 +126,8 @@ std::string printable(const std::string& bytes) {
   return text;
 }
 
+std::shared_ptr<const Tokenizer> recorded_tokenizer(const std::string& /*prefix*/) {
+  return nullptr;
+}
+
 }  // namespace vitpar::data

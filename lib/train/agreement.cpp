@@ -11,38 +11,13 @@
 
 #include "texts.h"
 #include "translate.h"
+#include "vitpar/config/roles.h"
 #include "vitpar/fused/check.h"
 
 namespace vitpar::train {
 namespace {
 
 using Facts = std::map<std::string, std::string>;
-
-// These may differ from machine to machine. What the files hold is compared instead.
-const std::set<std::string> kOwnToEachRank{"config",
-                                           "neox-config",
-                                           "device",
-                                           "threads",
-                                           "master-addr",
-                                           "master-port",
-                                           "num-workers",
-                                           "data-path",
-                                           "train-data-path",
-                                           "valid-data-path",
-                                           "test-data-path",
-                                           "data-cache-path",
-                                           "vocab-file",
-                                           "merge-file",
-                                           "tokenizer-model",
-                                           "metrics-file",
-                                           "tensorboard-dir",
-                                           "results-file",
-                                           "profile-file",
-                                           "pretrained-checkpoint",
-                                           "load",
-                                           "distributed-timeout-minutes",
-                                           "distributed-backend",
-                                           "exit-duration-in-mins"};
 
 uLong checksum_of(std::string_view bytes, uLong before = 0) {
   return crc32_z(before, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
@@ -70,7 +45,7 @@ std::string build_name() {
 Facts facts_of(const config::Settings& settings) {
   Facts facts;
   for (const auto& [name, words] : config::values_of(settings)) {
-    if (!kOwnToEachRank.contains(name)) {
+    if (config::role_of(name).ranks_agree) {
       facts["--" + name] = fmt::format("{}", fmt::join(words, " "));
     }
   }

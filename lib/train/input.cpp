@@ -52,6 +52,7 @@ void open_images(const Start& start, at::Device device, Input& input) {
   s.num_classes = images.geometry().classes;
   s.data_mean = images.mean();
   s.data_std = images.stddev();
+  input.info.raw_values = images.has_raw_values();
   input.info.class_names = images.class_names();
   input.info.data_fingerprint = fmt::format("{:016x}", images.fingerprint());
 }

@@ -193,6 +193,7 @@ Start find_start(const config::Settings& settings, int world_size) {
   } else if (start.checkpoint) {
     const checkpoint::Info& info = start.checkpoint->info();
     start.progress.special_tokens = info.special_tokens;
+    start.progress.companions = info.companions;
     start.progress.iteration = settings.skip_train ? info.iteration : 0;
     if (settings.skip_train && info.optimizer) {
       note_changes(start);

@@ -299,11 +299,14 @@ EvalRecord Trainer::evaluate(data::Split split) {
   const auto mean = [&](const at::Tensor& sum) {
     return sum.item<double>() / static_cast<double>(std::max<int64_t>(targets, 1));
   };
-  return {
-      .split = std::string(data::name_of(split)),
-      .iteration = progress_.iteration,
-      .loss = mean(sums.loss),
-      .accuracy = task_->images() != nullptr ? std::optional(mean(sums.correct)) : std::nullopt};
+  return {.split = std::string(data::name_of(split)),
+          .iteration = progress_.iteration,
+          .loss = mean(sums.loss),
+          .accuracy = task_->images() != nullptr ? std::optional(mean(sums.correct)) : std::nullopt,
+          .part = std::string(
+              data::name_of(task_->images() != nullptr ? task_->images()->part_of(split) : split)),
+          .samples = count,
+          .targets = targets};
 }
 
 }  // namespace vitpar::train

@@ -2,6 +2,7 @@
 
 // What a checkpoint holds. docs/checkpoint-format.md has the files.
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -12,7 +13,10 @@
 
 namespace vitpar::checkpoint {
 
-inline constexpr int kFormat = 1;
+inline constexpr int kFormat = 2;
+
+// Small files, as their bytes by their names.
+using Companions = std::map<std::string, std::string>;
 
 // A box of a global tensor.
 struct Slice {
@@ -47,6 +51,11 @@ struct Info {
   std::shared_ptr<const data::Tokenizer> tokenizer;
   std::vector<std::string> class_names;
   std::string special_tokens;  // an imported model's, as JSON, for its export
+  Companions companions;       // the files that stood beside an imported model's weights
+  bool raw_values = false;     // whether a ViT reads an array's own values, and not 0 to 1
+  int64_t bad_samples = 0;     // those left out so far because they could not be read
+  bool by_clock = false;       // whether the next checkpoint that the clock asks for replaces it
+  int format = kFormat;        // in which it was stored; saving always writes the latest
 };
 
 }  // namespace vitpar::checkpoint

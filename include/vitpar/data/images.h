@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "vitpar/core/span.h"
+#include "vitpar/data/fit.h"
 #include "vitpar/data/split.h"
 
 namespace vitpar::data {
@@ -48,7 +49,13 @@ struct ImageOptions {
   std::optional<std::vector<std::string>> known_classes;
   // Whether as many folders, with none of those names, stand for the classes in their order.
   bool classes_may_be_renamed = false;
+  Fit fit;
 };
+
+// For each of the class folders' names, the number of that class among a model's `known` ones, or
+// -1 for a new class. `may_be_renamed` is as `ImageOptions::classes_may_be_renamed`.
+std::vector<int64_t> match_classes(const std::vector<std::string>& names,
+                                   const std::vector<std::string>& known, bool may_be_renamed);
 
 struct ImageGeometry {
   std::vector<int64_t> extent;  // {height, width} or {depth, height, width}
@@ -81,6 +88,12 @@ class ImageData {
   // The images in one pass: 0 if the set has no such part. The
   // test part of a set with no valid part counts as valid.
   int64_t size(Split split) const;
+  // The part of the data that serves as the split.
+  Split part_of(Split split) const;
+  // Whether the values are an array's own, and not pixels on the scale 0 to 1.
+  bool has_raw_values() const;
+  // Lines that say what was inferred from the data, and what was passed over.
+  std::vector<std::string> notes() const;
 
   // The global samples `first` to `first + count`, on the CPU. Only the patches in `patches` are
   // read, and they come in that order.
@@ -111,6 +124,9 @@ class ImageData {
   // Differs between sets that give other train samples, wherever they are. It covers a spread of
   // the labels and the pixels.
   uint64_t fingerprint() const;
+  // Of a run whose checkpoint has format 1, and so an older fingerprint. Nothing if these are not
+  // its data; otherwise a line for each way in which they are now read differently.
+  std::optional<std::vector<std::string>> changes_since_format_1(uint64_t fingerprint) const;
 
  private:
   ImageBatch read_patches(Split split, int64_t first, int64_t count,

@@ -60,6 +60,9 @@ class Tokenizer {
   Info info_;
 };
 
+// The tokenizer that `preprocess` recorded beside the token files of this prefix; null for none.
+std::shared_ptr<const Tokenizer> recorded_tokenizer(const std::string& prefix);
+
 // The bytes as UTF-8 that a terminal shows and does not obey.
 std::string printable(const std::string& bytes);
 

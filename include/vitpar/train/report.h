@@ -36,6 +36,9 @@ struct EvalRecord {
   int64_t iteration = 0;
   double loss = 0;
   std::optional<double> accuracy;  // between 0 and 1, for a classifier
+  std::string part = split;        // what the data call it: "test" where that stands in for valid
+  int64_t samples = 0;             // those that were scored
+  int64_t targets = 0;             // their tokens or labels
 };
 
 struct ReporterOptions {

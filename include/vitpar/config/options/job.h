@@ -1,0 +1,47 @@
+// The options of the job, and of where its settings come from; see ../options.h.
+#ifdef VITPAR_OPTION
+
+// clang-format off
+VITPAR_TOPIC("Job")
+VITPAR_OPTION(nproc, std::optional<int64_t>, {}, layout, jobs, between(1, 1024),
+              "Start this many local ranks. Default: join the launcher's job, or run alone.")
+VITPAR_OPTION(device, std::string, "auto", layout.per_machine(), jobs | generate,
+              one_of({"auto", "cpu", "cuda", "xpu"}),
+              "Where to compute; cuda also stands for ROCm.")
+VITPAR_OPTION(threads, std::optional<int64_t>, {}, layout.per_machine(), jobs | generate,
+              between(1, 4096),
+              "CPU threads per rank. Default: a fair share of the cores.")
+VITPAR_OPTION(distributed_backend, std::optional<std::string>, {}, layout.per_machine(), jobs,
+              one_of({"nccl", "gloo"}),
+              "Default: NCCL, or Gloo on CPU and when ranks outnumber GPUs.")
+VITPAR_OPTION(master_addr, std::optional<std::string>, {}, layout.per_machine(), jobs, text("HOST"),
+              "The host where the ranks meet. Default: the launcher's.")
+VITPAR_OPTION(master_port, std::optional<int64_t>, {}, layout.per_machine(), jobs,
+              between(1, 65535),
+              "The port where the ranks meet. Default: the launcher's.")
+VITPAR_OPTION(distributed_timeout_minutes, double, 10, layout.per_machine(), jobs,
+              above(0).up_to(100000),
+              "How long a rank waits for the others before it fails.")
+
+VITPAR_TOPIC("Settings")
+VITPAR_OPTION(config, std::vector<std::string>, {}, output.per_machine(), both, sources("FILE"),
+              "YAML or JSON whose keys are these flags' names. Flags override it.")
+VITPAR_OPTION(neox_config, std::vector<std::string>, {}, output.per_machine(), gpt, sources("FILE"),
+              "GPT-NeoX's files, with its defaults. --config and flags override them.")
+VITPAR_OPTION(preset, std::optional<std::string>, {}, output, both, text("NAME"),
+              "Start from a named model and recipe, which files and flags override.")
+VITPAR_OPTION(list_presets, bool, false, output, both, {},
+              "Print the presets and exit.")
+VITPAR_OPTION(print_config, bool, false, output, both, {},
+              "Print the resolved settings, as --config takes them, and exit.")
+VITPAR_OPTION(dry_run, bool, false, output, both, {},
+              "Check the settings, print what the run would need, and exit.")
+VITPAR_OPTION(world_size, std::optional<int64_t>, {}, layout, both, between(1, 1048576),
+              "The job's ranks, for those two. Default: the launcher's, or the fewest that fit.")
+VITPAR_OPTION(ranks_per_node, std::optional<int64_t>, {}, layout, both, at_least(1),
+              "For advice only. Default: the launcher's, or 8 in a dry run.")
+VITPAR_OPTION(device_memory_gib, std::optional<double>, {}, layout, both, above(0),
+              "For advice only. Default: the device's, or 80 in a dry run.")
+// clang-format on
+
+#endif

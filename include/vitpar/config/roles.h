@@ -1,0 +1,78 @@
+#pragma once
+
+// What each option is for. From its role follow what a run takes from a checkpoint, what the ranks
+// must agree on and what an export must express.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "vitpar/config/settings.h"
+
+namespace vitpar::config {
+
+// What a run does with the checkpoint that it starts from.
+enum class Use : uint8_t { resume, finetune, evaluate };
+
+// What becomes of the checkpoint's value of an option.
+enum class Carry : uint8_t {
+  dropped,  // the run has its own
+  taken,    // unless the option is given
+  binding,  // taken, and another value is an error
+};
+
+struct Role {
+  enum Kind : uint8_t {
+    architecture,  // decides what the weights compute
+    recipe,        // decides how they are trained
+    data,          // names the samples, and what their ids stand for
+    layout,        // changes speed and memory only
+    output,        // says what this job is to do, and where it writes
+  };
+
+  constexpr explicit Role(Kind role)
+      : kind(role),
+        on_finetune(role == architecture ? Carry::binding : Carry::dropped),
+        on_resume(role == recipe || role == data ? Carry::taken : on_finetune),
+        on_evaluation(role == data ? Carry::taken : on_finetune) {}
+
+  // The weights work with another value too, so a new run may give one.
+  constexpr Role adaptable() const {
+    return with(&Role::on_finetune, Carry::taken).with(&Role::on_evaluation, Carry::taken);
+  }
+  // A fine-tuned run's own data decide it.
+  constexpr Role of_task() const { return with(&Role::on_finetune, Carry::dropped); }
+  // It stays with the model when that is fine-tuned or exported.
+  constexpr Role of_model() const { return with(&Role::on_finetune, Carry::taken); }
+  // It is part of what a score means.
+  constexpr Role of_score() const { return with(&Role::on_evaluation, Carry::taken); }
+  // It cannot change in the middle of a run.
+  constexpr Role fixed() const { return with(&Role::on_resume, Carry::binding); }
+  // The ranks of a job may differ in it. They compare what a file holds, and not its path.
+  constexpr Role per_machine() const { return with(&Role::ranks_agree, false); }
+
+  constexpr Carry on(Use use) const {
+    return use == Use::resume ? on_resume : use == Use::finetune ? on_finetune : on_evaluation;
+  }
+
+  Kind kind;
+  Carry on_finetune;
+  Carry on_resume;
+  Carry on_evaluation;
+  bool ranks_agree = true;
+
+ private:
+  template <typename Value>
+  constexpr Role with(Value Role::* member, Value value) const {
+    Role role = *this;
+    role.*member = value;
+    return role;
+  }
+};
+
+// Names have dashes, such as "num-layers".
+Role role_of(const std::string& name);
+std::vector<std::string> option_names(Program program);
+std::vector<std::string> option_names(Program program, Role::Kind kind);
+
+}  // namespace vitpar::config
