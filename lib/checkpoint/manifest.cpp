@@ -46,7 +46,9 @@ nlohmann::json describe_info(const Info& info) {
                       {"class_names", info.class_names},
                       {"raw_values", info.raw_values},
                       {"bad_samples", info.bad_samples},
-                      {"by_clock", info.by_clock}};
+                      {"by_clock", info.by_clock},
+                      {"working_folder", info.working_folder},
+                      {"earlier_batches", info.earlier_batches}};
   if (!info.special_tokens.empty()) {
     json["special_tokens"] = info.special_tokens;
   }
@@ -188,6 +190,8 @@ Info read_info(const std::filesystem::path& folder, const nlohmann::json& manife
       .raw_values = manifest.value("raw_values", false),
       .bad_samples = manifest.value("bad_samples", int64_t{0}),
       .by_clock = manifest.value("by_clock", false),
+      .working_folder = manifest.value("working_folder", ""),
+      .earlier_batches = manifest.value("earlier_batches", decltype(Info::earlier_batches)()),
       .format = manifest.at("format")};
   const auto companions = manifest.value("companions", nlohmann::json::object());
   for (const auto& [key, sum] : companions.items()) {

@@ -77,8 +77,9 @@ std::string markdown_row(const Option& option) {
     name.remove_prefix(name.find_first_of("_ ") + 1);
   }
   const std::string program = fmt::format("{}", fmt::join(programs, ", "));
-  return fmt::format("| `--{}` | {} | {} | {} | {} |\n", replaced(usage, '|', "\\|"), program,
-                     default_text(option), option.range(), meaning_of(option));
+  return fmt::format("| `--{}` | {} | {} | {} | {} | {} |\n", replaced(usage, '|', "\\|"), program,
+                     name_of(option.role.kind), default_text(option), option.range(),
+                     meaning_of(option));
 }
 
 }  // namespace
@@ -132,8 +133,8 @@ std::string reference_markdown() {
   for (const Option& option : all_options()) {
     if (std::exchange(topic, option.topic) != option.topic) {
       page += fmt::format(
-          "\n### {}\n\n| flag | for | default | range | meaning |\n| --- | --- | --- | --- | --- "
-          "|\n",
+          "\n### {}\n\n| flag | for | role | default | range | meaning |\n"
+          "| --- | --- | --- | --- | --- | --- |\n",
           topic);
     }
     page += markdown_row(option);

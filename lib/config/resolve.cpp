@@ -42,10 +42,22 @@ void derive_layout(const Settings& s, Resolved& r) {
   r.data_parallel_size = r.world_size % replica == 0 ? r.world_size / replica : 1;
   r.replicas = r.data_parallel_size * r.ring_size * s.ulysses_size;
   r.zero_stage = static_cast<int>(s.zero_stage.value_or(s.use_distributed_optimizer ? 1 : 0));
+}
+
+// An evaluation goes through its samples in whatever pieces come. Its global batch is only the unit
+// of --eval-iters, so it must not follow the layout.
+void derive_evaluation_batch(const Settings& s, Resolved& r) {
+  constexpr int64_t kSamples = 8, kMostTokens = 8192;
+  r.global_batch_size = s.global_batch_size.value_or(kSamples);
+  r.micro_batch_size = s.micro_batch_size.value_or(
+      std::clamp<int64_t>(kMostTokens / s.seq_length.value_or(1), 1, kSamples));
+  r.microbatches = s.pipeline_model_parallel_size;
+}
+
+void derive_batch(const Settings& s, Resolved& r) {
   const int64_t steps = s.gradient_accumulation_steps.value_or(1);
   // Capped so that the product cannot overflow; a rule reports one that large.
-  const int64_t chosen =
-      std::min(s.micro_batch_size.value_or(s.skip_train ? 8 : 0) * steps, kLargestSize + 1);
+  const int64_t chosen = std::min(s.micro_batch_size.value_or(0) * steps, kLargestSize + 1);
   r.global_batch_size = s.global_batch_size.value_or(chosen * r.data_parallel_size);
   const int64_t per_rank = r.global_batch_size / r.data_parallel_size;
   r.micro_batch_size = s.micro_batch_size.value_or(per_rank / steps);
@@ -119,6 +131,7 @@ void derive_schedule(const Settings& s, Resolved& r) {
 Resolved derive(const Settings& settings, int world_size) {
   Resolved resolved{.world_size = world_size};
   derive_layout(settings, resolved);
+  (settings.skip_train ? derive_evaluation_batch : derive_batch)(settings, resolved);
   derive_pipeline(settings, resolved);
   derive_model(settings, resolved);
   derive_schedule(settings, resolved);

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 #include "vitpar/core/error.h"
 
@@ -96,6 +97,10 @@ const Option& option_named(std::string_view name) {
     throw Error(concat("the schema has no option ", name));
   }
   return *option;
+}
+
+std::string_view name_of(Role::Kind kind) {
+  return std::array{"architecture", "recipe", "data", "layout", "output"}[kind];
 }
 
 Role role_of(const std::string& name) { return option_named(name).role; }

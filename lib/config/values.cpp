@@ -36,6 +36,10 @@ bool is_given(const Settings& settings, const std::string& name) {
   return settings.origins.contains(name) || !option_named(name).has_default_value(settings);
 }
 
+bool is_from_user(const Settings& settings, const std::string& name) {
+  return option_named(name).is_from_user(settings);
+}
+
 bool is_from_preset(const Settings& settings, const std::string& name) {
   return option_named(name).is_from_preset(settings);
 }

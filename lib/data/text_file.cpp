@@ -33,6 +33,7 @@ class TextFile final : public TokenFile {
   int64_t start(int64_t document) const override { return document * std::ssize(ids_); }
   uint64_t shape_fingerprint() const override { return scramble(ids_.size()); }
   std::string format() const override { return "a text"; }
+  bool is_in_memory() const override { return true; }
 
   void copy(Span positions, int64_t* out) const override {
     std::copy(ids_.begin() + positions.begin, ids_.begin() + positions.end, out);

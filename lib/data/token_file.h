@@ -37,6 +37,7 @@ class TokenFile {
   // A position as a user would look for it, with the file's name.
   virtual std::string locate(int64_t position) const = 0;
   virtual std::string format() const = 0;
+  virtual bool is_in_memory() const { return false; }
 
   int64_t tokens() const { return start(documents()); }
 };

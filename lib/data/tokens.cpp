@@ -6,9 +6,11 @@
 #include <charconv>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "files.h"
 #include "sampler.h"
+#include "token_identity.h"
 #include "vitpar/core/error.h"
 #include "vitpar/core/random.h"
 
@@ -61,24 +63,13 @@ void copy_checked_ids(const TokenFile& file, Span positions, int64_t vocab_size,
   }
 }
 
-uint64_t content_fingerprint(const Corpus& corpus) {
-  constexpr int64_t kProbes = 16;
-  uint64_t hash = fingerprint_of(corpus.key());
-  for (int64_t probe = 0; probe < kProbes; ++probe) {
-    const Span all = corpus.positions();
-    const Span part = split(all.size(), kProbes, probe).shifted(all.begin);
-    std::vector<int64_t> ids(std::min<int64_t>(part.size(), 256));
-    corpus.file().copy({part.begin, part.begin + std::ssize(ids)}, ids.data());
-    hash = fingerprint_of(bytes_of<int64_t>(ids), hash);
-  }
-  return hash;
-}
-
 }  // namespace
 
 struct TokenData::State {
   struct Part {
     std::vector<Sampler> sources;
+    // In place of the sources, if the split is read whole: each corpus by its first sample.
+    std::map<int64_t, Corpus> in_order;
     std::vector<double> weights;
     Blend blend = Blend(0);
     int64_t epoch_size = 0;
@@ -88,26 +79,64 @@ struct TokenData::State {
   TokenOptions options;
   std::map<std::string, std::shared_ptr<const TokenFile>> files;
   std::array<Part, 3> parts;
+  std::vector<std::string> notes;
 
-  Corpus open(const std::string& path, const SplitWeights& weights, Split split) {
-    auto& file = files[path];
-    file = file ? file : open_token_file(path, options.tokenizer);
-    Corpus corpus(file, weights, split);
-    require(corpus.samples(options.seq_length) > 0, "the ", name_of(split), " split has ",
-            corpus.positions().size(), " tokens of ", path,
-            file->documents() > 1
-                ? concat(", in ", corpus.documents(), " of its ", file->documents(), " documents")
-                : "",
+  // Says how little there is, and either fails or notes that the split is left out.
+  void too_small(const Corpus& corpus, const std::string& path, Split split, bool is_share) {
+    const TokenFile& file = corpus.file();
+    const std::string cause = concat(
+        "the ", name_of(split), " split has ", corpus.positions().size(), " tokens of ", path,
+        file.documents() > 1
+            ? concat(", in ", corpus.documents(), " of its ", file.documents(), " documents")
+            : "");
+    require(split != Split::train && is_share && options.splits_are_optional, cause,
             ", and a sample needs more than --seq-length ", options.seq_length,
             "; use more data, a larger share in --split or a shorter sequence");
-    return corpus;
+    notes.push_back(cause + ", so it is left out; --split can give it a larger share");
   }
 
-  void open_split(Split split, const std::vector<std::string>& words, const SplitWeights& shares) {
+  void read_in_order(Part& part, const std::vector<Corpus>& corpora) const {
+    for (const Corpus& corpus : corpora) {
+      if (const int64_t targets = corpus.positions().size() - 1; targets > 0) {
+        part.in_order.emplace(part.size, corpus);
+        part.size += ceil_div(targets, options.seq_length);
+      }
+    }
+    part.epoch_size = part.size;
+  }
+
+  void open_split(Split split, const WeightedPaths& list, const SplitWeights& shares) {
+    Part& part = parts[index_of(split)];
+    const auto asked = options.samples[index_of(split)];
+    std::vector<Corpus> corpora;
+    int64_t samples = 0;
+    for (const std::string& path : list.paths) {
+      auto& file = files[path];
+      file = file ? file : open_token_file(path, options.tokenizer);
+      samples += corpora.emplace_back(file, shares, split).samples(options.seq_length);
+    }
+    const bool is_share = !options.paths.empty();
+    if (split != Split::train && options.reads_whole_splits &&
+        (!asked || (list.weights.empty() && *asked > samples))) {
+      read_in_order(part, corpora);
+      if (part.size == 0) {
+        too_small(corpora[0], list.paths[0], split, is_share);
+      }
+      return;
+    }
+    for (size_t i = 0; i < corpora.size(); ++i) {
+      if (corpora[i].samples(options.seq_length) == 0) {
+        too_small(corpora[i], list.paths[i], split, is_share);
+        return;
+      }
+    }
+    read_shuffled(split, list, corpora);
+  }
+
+  void read_shuffled(Split split, const WeightedPaths& list, const std::vector<Corpus>& corpora) {
     Part& part = parts[index_of(split)];
     const bool trains = split == Split::train;
     const auto asked = options.samples[index_of(split)];
-    const auto list = read_path_list(words);
     const auto planned = trains && options.planned_samples ? options.planned_samples : asked;
     const bool weighted = !list.weights.empty() && planned;
     part.weights = weighted ? normalised(list.weights) : std::vector<double>();
@@ -121,8 +150,7 @@ struct TokenData::State {
       } else if (trains && list.paths.size() == 1) {
         sampling.planned = planned;
       }
-      const Sampler& source =
-          part.sources.emplace_back(open(list.paths[i], shares, split), sampling);
+      const Sampler& source = part.sources.emplace_back(corpora[i], sampling);
       part.epoch_size += source.corpus().samples(options.seq_length);
       lap_sizes.push_back(source.lap_samples());
     }
@@ -150,6 +178,12 @@ struct TokenData::State {
   // A sample's file and its positions there.
   std::pair<const TokenFile&, std::vector<Span>> find(Split split, int64_t sample) const {
     const Part& part = parts[index_of(split)];
+    if (!part.in_order.empty()) {
+      const auto& [first, corpus] = *std::prev(part.in_order.upper_bound(sample));
+      const int64_t begin = corpus.positions().begin + (sample - first) * options.seq_length;
+      return {corpus.file(),
+              {intersect({begin, begin + options.seq_length + 1}, corpus.positions())}};
+    }
     const Blend::Pick pick = part.blend(sample);
     const Sampler& source = part.sources[pick.source];
     return {source.corpus().file(), source.positions(pick.sample)};
@@ -173,30 +207,31 @@ TokenData::TokenData(const TokenOptions& options) {
   require(int{options.mock} + int{!options.paths.empty()} + int{by_split} == 1,
           "give either --data-path, --train-data-path or --mock-data");
   const SplitWeights weights(options.split);
+  std::array<WeightedPaths, 3> lists;
+  std::set<std::string> paths;
   for (const Split split : kSplits) {
     const size_t index = index_of(split);
-    const auto& words = by_split ? options.split_paths[index] : options.paths;
-    if (options.samples[index] == 0 || (by_split ? words.empty() : !weights.has(split))) {
+    if (options.samples[index] == 0 || (!by_split && !weights.has(split))) {
       continue;
     }
     if (options.mock) {
       state->parts[index].size = state->parts[index].epoch_size = kMockTokenSamples[index];
     } else {
-      const SplitWeights whole(std::array{"1", "0,1", "0,0,1"}[index]);
-      state->open_split(split, words, by_split ? whole : weights);
+      lists[index] = read_path_list(by_split ? options.split_paths[index] : options.paths);
+      paths.insert(lists[index].paths.begin(), lists[index].paths.end());
     }
   }
-  for (const auto& [path, file] : state->files) {
-    require(options.tokenizer || options.vocab_size || !indexed_prefix(path), path,
-            " holds token ids but not their vocabulary; give --tokenizer-type, or --vocab-size");
-  }
-  const auto is_text = [](const auto& entry) { return !indexed_prefix(entry.first); };
-  if (!options.tokenizer && std::ranges::any_of(state->files, is_text)) {
-    require(std::ranges::all_of(state->files, is_text),
-            "a blend of texts and token files needs their --tokenizer-type");
-    state->options.tokenizer = Tokenizer::open();
+  state->options.tokenizer = tokenizer_of_files(paths, options);
+  for (const Split split : kSplits) {
+    const size_t index = index_of(split);
+    if (!lists[index].paths.empty()) {
+      const SplitWeights whole(std::array{"1", "0,1", "0,0,1"}[index]);
+      state->open_split(split, lists[index], by_split ? whole : weights);
+    }
   }
 }
+
+const std::vector<std::string>& TokenData::notes() const { return state_->notes; }
 
 int64_t TokenData::vocab_size() const {
   return state_->options.vocab_size.value_or(tokenizer() ? tokenizer()->info().vocab_size : 256);
@@ -225,9 +260,11 @@ at::Tensor TokenData::read(Split split, int64_t first, int64_t count) const {
       continue;
     }
     const auto [file, spans] = state_->find(split, sample);
+    int64_t* const end = out + options.seq_length + 1;
     for (const Span span : spans) {
       copy_checked_ids(file, span, vocabulary, std::exchange(out, out + span.size()));
     }
+    std::fill(std::exchange(out, end), end, kNoToken);
   }
   return tokens;
 }
@@ -244,11 +281,12 @@ std::string TokenData::locate(Split split, int64_t sample) const {
 
 uint64_t TokenData::fingerprint() const {
   const State::Part& part = state_->parts[index_of(Split::train)];
-  uint64_t hash = part.sources.size() > 1 ? fingerprint_of(bytes_of<double>(part.weights)) : 0;
-  for (const Sampler& source : part.sources) {
-    hash = scramble(hash + content_fingerprint(source.corpus()));
-  }
-  return hash;
+  return blend_fingerprint(part.sources, part.weights, /*as_format_1=*/false);
+}
+
+uint64_t TokenData::fingerprint_of_format_1() const {
+  const State::Part& part = state_->parts[index_of(Split::train)];
+  return blend_fingerprint(part.sources, part.weights, /*as_format_1=*/true);
 }
 
 std::string describe_tokens(const std::string& path,

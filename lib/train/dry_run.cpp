@@ -7,16 +7,12 @@
 
 #include "commands.h"
 #include "describe.h"
+#include "same_data.h"
 #include "translate.h"
 #include "vitpar/dist/launchers.h"
 
 namespace vitpar::train {
 namespace {
-
-bool is_here(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored) || std::filesystem::exists(path + ".idx", ignored);
-}
 
 Start plan_start(const config::Settings& s, const dist::Place& place,
                  std::vector<std::string>& unchecked) {
@@ -24,7 +20,7 @@ Start plan_start(const config::Settings& s, const dist::Place& place,
   const auto ranks = static_cast<int>(
       s.world_size.value_or(s.nproc.value_or(place.size > 1 ? place.size : fewest)));
   const auto source = s.pretrained_checkpoint ? s.pretrained_checkpoint : s.load;
-  if (!source || is_here(*source) || (s.load && is_here(*s.load)) || source == s.save) {
+  if (!source || names_data(*source) || (s.load && names_data(*s.load)) || source == s.save) {
     return find_start(s, ranks);
   }
   unchecked.push_back(concat("the checkpoint, since ", *source, " is not here"));
@@ -34,7 +30,7 @@ Start plan_start(const config::Settings& s, const dist::Place& place,
 // Empty if all of it is here.
 std::string absent_tokenizer(const config::Settings& s) {
   for (const auto& file : {s.vocab_file, s.merge_file, s.tokenizer_model}) {
-    if (file && !is_here(*file)) {
+    if (file && !names_data(*file)) {
       return concat("the tokenizer, since ", *file, " is not here");
     }
   }
@@ -49,7 +45,7 @@ std::string absent_data(const config::Settings& s) {
     for (const std::string& word : words) {
       double weight = 0;
       const char* end = word.data() + word.size();
-      if (std::from_chars(word.data(), end, weight).ptr != end && !is_here(word)) {
+      if (std::from_chars(word.data(), end, weight).ptr != end && !names_data(word)) {
         return concat("the data, since ", word, " is not here");
       }
       is_named = true;
@@ -77,16 +73,14 @@ std::string assume_sizes(config::Settings& s) {
 }
 
 // Returns the settings with the data's sizes.
-config::Settings look_at_data(const Start& start, Circumstances& around,
+config::Settings look_at_data(Start& start, Circumstances& around,
                               std::vector<std::string>& unchecked) {
   config::Settings s = config::pinned(start.settings, start.resolved);
   const std::string tokenizer = absent_tokenizer(s);
   const std::string data = absent_data(s);
   if (tokenizer.empty() && data.empty()) {
     const Input input = open_input(start);
-    if (start.checkpoint) {
-      require_same_data(start, input.info);
-    }
+    start.resolved.notes.insert(start.resolved.notes.end(), input.notes.begin(), input.notes.end());
     around.epoch_size = input.epoch_size();
     return input.settings;
   }
@@ -102,7 +96,7 @@ config::Settings look_at_data(const Start& start, Circumstances& around,
   return s;
 }
 
-void print_dry_run(const Start& start, std::vector<std::string> unchecked) {
+void print_dry_run(Start start, std::vector<std::string> unchecked) {
   Circumstances around{.ranks_per_node = 8, .device_bytes = 80 * 0x1p30};
   const config::Resolved& r = start.resolved;
   const config::Settings s = look_at_data(start, around, unchecked);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "same_data.h"
 #include "sample_text.h"
 #include "translate.h"
 
@@ -10,12 +11,19 @@ namespace {
 
 void open_tokens(const Start& start, Input& input) {
   const config::Settings& s = start.settings;
-  auto options = token_options(s, start.resolved);
+  config::Settings without_tokenizer = s;
+  without_tokenizer.tokenizer_type.reset();
+  auto options = token_options(without_tokenizer, start.resolved);
+  options.tokenizer = choose_tokenizer(start, input);
+  options.text_may_be_bytes = !start.checkpoint;
+  options.reads_whole_splits = true;
+  options.splits_are_optional = !config::is_from_user(s, "split");
   options.counts_only = s.dry_run;
   const int64_t needed =
       options.tokenizer && s.tokenizer_type != "Byte" ? options.tokenizer->info().vocab_size : 0;
   require(s.vocab_size.value_or(needed) >= needed, "--vocab-size ", s.vocab_size.value_or(0),
-          " is below the tokenizer's ", needed, "; leave it out");
+          config::is_from_checkpoint(s, "vocab-size") ? " (from the checkpoint)" : "",
+          " is below the tokenizer's ", needed, " ids");
   const data::TokenData& tokens = input.tokens.emplace(options);
   const auto tokenizer = tokens.tokenizer();
   if (s.sample_tokens > 0) {
@@ -30,12 +38,13 @@ void open_tokens(const Start& start, Input& input) {
           "this tokenizer has no known end-of-document token; give --eod-id");
   input.settings.vocab_size = tokens.vocab_size();
   input.info.tokenizer = tokenizer;
+  input.notes.insert(input.notes.end(), tokens.notes().begin(), tokens.notes().end());
   input.info.data_fingerprint = fmt::format("{:016x}", tokens.fingerprint());
 }
 
 void open_images(const Start& start, at::Device device, Input& input) {
   auto options = image_options(start.settings, device);
-  if (start.settings.skip_train && start.checkpoint) {
+  if (start.checkpoint && (start.settings.skip_train || start.resumes)) {
     options.known_classes = start.checkpoint->info().class_names;
     options.classes_may_be_renamed = !start.checkpoint->info().optimizer;
   }
@@ -52,6 +61,7 @@ void open_images(const Start& start, at::Device device, Input& input) {
   s.num_classes = images.geometry().classes;
   s.data_mean = images.mean();
   s.data_std = images.stddev();
+  input.notes = images.notes();
   input.info.raw_values = images.has_raw_values();
   input.info.class_names = images.class_names();
   input.info.data_fingerprint = fmt::format("{:016x}", images.fingerprint());
@@ -77,14 +87,32 @@ void require_something_to_evaluate(const Input& input) {
           "no image is in a folder with a class's name; --predictions-file needs none");
 }
 
+// A path that the user never typed needs a word on where it comes from.
+void require_stored_paths(const config::Settings& settings) {
+  for (const auto& [name, words] : config::values_of(settings)) {
+    const bool is_opened = !settings.skip_train || name != "train-data-path";
+    if (name.ends_with("data-path") && is_opened && config::is_from_checkpoint(settings, name)) {
+      require(names_data(words.back()), "the checkpoint's --", name, " ", words.back(),
+              " is not there; say with --", name, " where the data are now");
+    }
+  }
+}
+
 }  // namespace
 
 Input open_input(const Start& start, at::Device device) {
   Input input{config::pinned(start.settings, start.resolved), start.progress};
+  require_stored_paths(start.settings);
   if (start.settings.program == config::Program::gpt) {
     open_tokens(start, input);
   } else {
     open_images(start, device, input);
+  }
+  if (start.checkpoint) {
+    compare_train_data(start, input);
+  }
+  if (start.checkpoint && !start.resumes && input.images) {
+    match_head(start, input);
   }
   if (const config::Settings& s = start.settings;
       s.skip_train && s.sample_tokens == 0 && !s.predictions_file) {

@@ -3,9 +3,11 @@
 
 #include <filesystem>
 #include <iostream>
+#include <ranges>
 
 #include "commands.h"
 #include "translate.h"
+#include "vitpar/config/roles.h"
 #include "vitpar/train/input.h"
 
 namespace vitpar::train {
@@ -37,10 +39,10 @@ void print_samples(const data::ImageData& images, Span samples) {
 config::Settings relocated(const checkpoint::Info& info, const config::Settings& given) {
   for (const auto& [name, origin] : given.origins) {
     require(origin.kind != config::Origin::user || name == "path" || name == "iteration" ||
-                name == "data-path" || name == "train-data-path" || name == "data-cache-path",
+                name == "data-cache-path" || config::role_of(name).group == config::Role::sources,
             "--", name, " cannot be given with a run's folder, whose checkpoint has the settings");
   }
-  auto settings = config::settings_from(info.program, info.settings);
+  auto settings = stored_settings(info);
   if (!given.data_path.empty() || !given.train_data_path.empty()) {
     settings.data_path = given.data_path;
     settings.train_data_path = given.train_data_path;
@@ -53,20 +55,32 @@ config::Settings relocated(const checkpoint::Info& info, const config::Settings&
   return settings;
 }
 
+// The samples that a run has consumed after the iteration, counted from where its checkpoint
+// stands.
+int64_t samples_after(const checkpoint::Info& info, int64_t batch, int64_t iteration) {
+  int64_t at = info.iteration, samples = info.consumed_samples;
+  for (const auto& [last, size] : std::views::reverse(info.earlier_batches)) {
+    if (iteration < last) {
+      samples -= (at - last) * batch;
+      at = last;
+      batch = size;
+    }
+  }
+  return samples + (iteration - at) * batch;
+}
+
 void print_iteration_of_run(const checkpoint::Checkpoint& checkpoint,
                             const config::Settings& given) {
   const checkpoint::Info& info = checkpoint.info();
   const std::string path = checkpoint.path();
   require(info.optimizer.has_value(), path, " is not from a run");
-  Start start{relocated(info, given)};
+  Start start{.settings = relocated(info, given), .checkpoint = checkpoint, .resumes = true};
   config::Resolved& run = start.resolved = config::derive(start.settings, 1);
   const int64_t iteration = *given.iteration, batch = run.global_batch_size;
-  require(iteration >= info.iteration || info.consumed_samples == info.iteration * batch,
-          "the global batch changed before ", path,
-          "; name one that was saved under the batch of iteration ", iteration);
-  const auto samples_until = [&](int64_t last) {
-    return info.consumed_samples + (last - info.iteration) * batch;
-  };
+  const auto samples_until = [&](int64_t last) { return samples_after(info, batch, last); };
+  // Format 1 did not record its changes of batch.
+  require(iteration >= info.iteration || samples_until(0) == 0, "the global batch changed before ",
+          path, "; name one that was saved under the batch of iteration ", iteration);
   const int64_t end = start.settings.train_samples.value_or(samples_until(run.train_iters));
   require(samples_until(iteration) <= end, "--iteration ", iteration, " is beyond the run's ",
           info.iteration + (end - info.consumed_samples) / batch);
@@ -74,8 +88,6 @@ void print_iteration_of_run(const checkpoint::Checkpoint& checkpoint,
   run.train_samples = std::max(end, info.planned_samples);
 
   const Input input = open_input(start);
-  require(input.info.data_fingerprint == info.data_fingerprint, "these data are not those that ",
-          path, " was trained on; say with --data-path where those are now");
   const Span samples{samples_until(iteration - 1), samples_until(iteration)};
   input.tokens ? print_samples(*input.tokens, samples) : print_samples(*input.images, samples);
 }

@@ -3,8 +3,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "inherit.h"
+#include "same_data.h"
 #include "translate.h"
+#include "vitpar/config/roles.h"
 
 namespace vitpar::train {
 namespace {
@@ -34,13 +35,6 @@ std::vector<std::string> schedule_conflicts(const optim::LrSchedule& ours,
   return conflicts;
 }
 
-void refuse_conflicts(const Start& start, const std::vector<std::string>& conflicts,
-                      const char* fix) {
-  require(conflicts.empty(),
-          fmt::format("the settings conflict with the checkpoint {}:\n  - {}\n{}",
-                      start.checkpoint->path().string(), fmt::join(conflicts, "\n  - "), fix));
-}
-
 void open_checkpoint(Start& start) {
   const config::Settings& s = start.settings;
   if (const auto found = s.load ? checkpoint::find_checkpoint(*s.load) : std::nullopt) {
@@ -60,21 +54,36 @@ void open_checkpoint(Start& start) {
   }
 }
 
+void choose_schedule(const checkpoint::Info& info, const config::Settings& stored, Start& start) {
+  const config::Settings& s = start.settings;
+  const optim::LrSchedule asked = lr_schedule(s, start.resolved);
+  // After --use-checkpoint-opt_param-scheduler, the stored settings do not say what the run
+  // follows.
+  const bool asks_nothing =
+      !config::is_given(s, config::Role::schedule) &&
+      schedule_conflicts(asked, lr_schedule(stored, config::derive(stored, 1))).empty();
+  if (s.use_checkpoint_opt_param_scheduler || asks_nothing) {
+    return;
+  }
+  refuse_conflicts(
+      start,
+      s.override_opt_param_scheduler ? std::vector<std::string>()
+                                     : schedule_conflicts(asked, info.schedule),
+      "the schedule counts samples, so a length in iterations moves with the global batch. "
+      "--override-opt_param-scheduler takes the new schedule, and "
+      "--use-checkpoint-opt_param-scheduler the stored one");
+  start.progress.schedule = asked;
+}
+
 // The batch may have changed, so what is left of the run is counted from where it stands.
-void go_on_from(const checkpoint::Info& info, Start& start) {
+void go_on_from(const checkpoint::Info& info, const config::Settings& stored, Start& start) {
   const config::Settings& s = start.settings;
   config::Resolved& r = start.resolved;
-  const optim::LrSchedule asked = start.progress.schedule;
   start.progress = info;
-  if (!s.use_checkpoint_opt_param_scheduler) {
-    refuse_conflicts(
-        start,
-        s.override_opt_param_scheduler ? std::vector<std::string>()
-                                       : schedule_conflicts(asked, info.schedule),
-        "the schedule counts samples, so a length in iterations moves with the global batch. "
-        "--override-opt_param-scheduler takes the new schedule, and "
-        "--use-checkpoint-opt_param-scheduler the stored one");
-    start.progress.schedule = asked;
+  start.progress.by_clock = false;
+  choose_schedule(info, stored, start);
+  if (stored.global_batch_size && stored.global_batch_size != r.global_batch_size) {
+    start.progress.earlier_batches.emplace_back(info.iteration, *stored.global_batch_size);
   }
   const int64_t left = s.train_samples
                            ? (*s.train_samples - info.consumed_samples) / r.global_batch_size
@@ -95,69 +104,48 @@ void go_on_from(const checkpoint::Info& info, Start& start) {
   }
   // The extra saves that have been made stay out of --keep-last's reach.
   auto& extra = start.settings.extra_save_iters;
-  const auto stored = config::settings_from(info.program, info.settings);
   for (const int64_t iteration : stored.extra_save_iters) {
     if (s.save && iteration <= info.iteration && std::ranges::count(extra, iteration) == 0) {
       extra.push_back(iteration);
     }
   }
-  note_changes(start);
+}
+
+// Returns the notes on what was taken.
+std::vector<std::string> take_settings(const config::Settings& stored, Start& start) {
+  config::Settings& s = start.settings;
+  require(stored.program == s.program, start.checkpoint->path().string(), " holds a ",
+          stored.program == config::Program::gpt ? "GPT" : "ViT", "; use the other program");
+  const config::Use use = start.resumes  ? config::Use::resume
+                          : s.skip_train ? config::Use::evaluate
+                                         : config::Use::finetune;
+  const auto [conflicts, notes] = config::inherit(s, stored, use);
+  refuse_conflicts(
+      start, conflicts,
+      concat("without those flags, or the preset, the run takes the checkpoint's values",
+             start.resumes ? "; --finetune starts a new run from its weights" : ""));
+  if (s.skip_train &&
+      (!config::is_given(s, "eval-iters") || config::is_from_preset(s, "eval-iters"))) {
+    config::set_value(s, "eval-iters", {"-1"}, {config::Origin::derived});
+  }
+  return notes;
 }
 
 }  // namespace
 
-void require_same_data(const Start& start, const checkpoint::Info& own) {
-  const checkpoint::Info& stored = start.checkpoint->info();
-  std::vector<std::string> conflicts;
-  const auto sources = [](const checkpoint::Info& info) {
-    auto values = info.settings;
-    std::string text;
-    for (const char* name : {"data-path", "train-data-path", "split", "mock-data", "shapes-data"}) {
-      if (const auto& words = values[name]; !words.empty() && words[0] != "false") {
-        text += fmt::format("--{} {}, ", name, fmt::join(words, " "));
-      }
+config::Settings stored_settings(const checkpoint::Info& info) {
+  config::Values values = info.settings;
+  for (const std::string& name : config::option_names(info.program, config::Role::data)) {
+    const auto found = values.find(name);
+    if (found == values.end() || config::role_of(name).group != config::Role::sources) {
+      continue;
     }
-    return text + "fingerprint " + info.data_fingerprint;
-  };
-  if (start.resumes && own.data_fingerprint != stored.data_fingerprint) {
-    conflicts.push_back(
-        fmt::format("the train data are {} here and {} there", sources(own), sources(stored)));
-  }
-  if (own.tokenizer && stored.tokenizer) {
-    const auto& [ours, theirs] = std::pair(own.tokenizer, stored.tokenizer);
-    const int64_t size = std::min(ours->info().vocab_size, theirs->info().vocab_size);
-    for (std::array<int64_t, 1> id{}; id[0] < size && ours->info().file != theirs->info().file;
-         ++id[0]) {
-      if (ours->decode(id) != theirs->decode(id)) {
-        conflicts.push_back(
-            data::printable(fmt::format("the tokenizer's id {} is '{}' here and '{}' there", id[0],
-                                        ours->decode(id), theirs->decode(id))));
-        break;
-      }
+    for (std::string& word : found->second) {
+      const std::string from_there = std::filesystem::path(info.working_folder) / word;
+      word = !names_data(word) && names_data(from_there) ? from_there : word;
     }
   }
-  // An imported model may have other words for the same classes, as for ImageNet's folders.
-  const bool by_position =
-      !stored.optimizer && own.class_names.size() == stored.class_names.size() &&
-      std::ranges::find_first_of(own.class_names, stored.class_names) == own.class_names.end();
-  if ((start.resumes || start.settings.skip_train) && !by_position && !own.class_names.empty() &&
-      !stored.class_names.empty() && own.class_names != stored.class_names) {
-    conflicts.push_back(fmt::format("the classes are {} here and {} there",
-                                    fmt::join(own.class_names, " "),
-                                    fmt::join(stored.class_names, " ")));
-  }
-  refuse_conflicts(start, conflicts,
-                   "give the same data; --finetune starts a new run from its weights");
-}
-
-bool needs_new_head(const Start& start, const checkpoint::Info& own) {
-  auto ours = own.settings;
-  auto theirs = start.checkpoint->info().settings;
-  const bool differs =
-      ours["num-classes"] != theirs["num-classes"] || ours["head-type"] != theirs["head-type"];
-  require(!differs || !start.settings.skip_train, start.checkpoint->path().string(),
-          " has no head for these classes; fine-tune it first");
-  return differs;
+  return config::settings_from(info.program, values);
 }
 
 std::optional<checkpoint::SaverOptions> saver_options(const Start& start) {
@@ -176,29 +164,21 @@ std::optional<checkpoint::SaverOptions> saver_options(const Start& start) {
 Start find_start(const config::Settings& settings, int world_size) {
   Start start{settings};
   open_checkpoint(start);
-  if (start.checkpoint) {
-    const checkpoint::Info& info = start.checkpoint->info();
-    require(info.program == settings.program, start.checkpoint->path().string(), " holds a ",
-            info.program == config::Program::gpt ? "GPT" : "ViT", "; use the other program");
-    refuse_conflicts(start, inherit(start.settings, info, start.resumes),
-                     start.resumes ? "leave them out to take the checkpoint's; --finetune starts a "
-                                     "new run from its weights"
-                                   : "leave them out to take the checkpoint's");
-  }
+  const auto stored = start.checkpoint ? stored_settings(start.checkpoint->info()) : settings;
+  const auto notes = start.checkpoint ? take_settings(stored, start) : std::vector<std::string>();
   start.resolved = config::resolve(start.settings, world_size);
+  start.resolved.notes.insert(start.resolved.notes.end(), notes.begin(), notes.end());
   start.progress.schedule = lr_schedule(start.settings, start.resolved);
   start.progress.planned_samples = start.resolved.train_samples;
   if (start.resumes) {
-    go_on_from(start.checkpoint->info(), start);
+    go_on_from(start.checkpoint->info(), stored, start);
   } else if (start.checkpoint) {
     const checkpoint::Info& info = start.checkpoint->info();
     start.progress.special_tokens = info.special_tokens;
     start.progress.companions = info.companions;
     start.progress.iteration = settings.skip_train ? info.iteration : 0;
-    if (settings.skip_train && info.optimizer) {
-      note_changes(start);
-    }
   }
+  start.progress.working_folder = std::filesystem::current_path();
   return start;
 }
 

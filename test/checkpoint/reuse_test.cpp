@@ -50,13 +50,15 @@ TEST_CASE("vitpar inspect finds a run's samples from its folder, or says why not
 
   output_of(train + " --global-batch-size 2 --exit-interval 5");
   CHECK_THAT(output_of(samples(6)), ContainsSubstring("--- sample 16: "));
-  CHECK_THAT(error_of(samples(2)), ContainsSubstring("the global batch changed"));
+  CHECK(output_of(samples(2)) == output_of("vitpar inspect --iteration 2" + flags));
+  CHECK_THAT(output_of(samples(4)),
+             ContainsSubstring("--- sample 12: ") && !ContainsSubstring("--- sample 14: "));
   CHECK_THAT(error_of(samples(18)), ContainsSubstring("beyond the run's 17"));
 
   std::filesystem::rename(scratch / "a.txt", moved);
   CHECK_THAT(output_of(samples(6) + " --data-path " + moved), ContainsSubstring("--- sample 17: "));
   scratch.write("a.txt", "other " + text);
-  CHECK_THAT(error_of(samples(6)), ContainsSubstring("these data are not those that"));
+  CHECK_THAT(error_of(samples(6)), ContainsSubstring("have changed"));
 }
 
 TEST_CASE("a trained ViT is applied to each image of any folder once", "[checkpoint][device]") {
@@ -155,8 +157,11 @@ TEST_CASE("a trained ViT knows its classes by name, and refuses values in anothe
   std::filesystem::remove_all(scratch / "set/train/dark");
   std::filesystem::copy(scratch / "set/train", scratch / "set/test",
                         std::filesystem::copy_options::recursive);
-  CHECK_THAT(output_of(concat("pretrain_vit --skip-train --load ", at, "/run")),
-             ContainsSubstring("accuracy: 1.0000"));
+  CHECK_THAT(error_of(concat("pretrain_vit --skip-train --load ", at, "/run")),
+             ContainsSubstring("may have been trained on"));
+  CHECK_THAT(
+      output_of(concat("pretrain_vit --skip-train --allow-changed-data --load ", at, "/run")),
+      ContainsSubstring("accuracy: 1.0000"));
 
   const std::string tune =
       concat("pretrain_vit --finetune --lr 0.01 --train-iters 1 --global-batch-size 2 --load ", at,

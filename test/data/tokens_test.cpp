@@ -11,12 +11,15 @@
 
 #include "checks.h"
 #include "support/scratch.h"
+#include "token_files.h"
 #include "vitpar/core/random.h"
 
 namespace vitpar::data {
 namespace {
 
 using checks::elements_of;
+using checks::index_bytes;
+using checks::little_endian;
 using checks::says;
 using Ids = std::vector<int64_t>;
 using IdRows = std::vector<Ids>;
@@ -41,31 +44,6 @@ std::string token_refusal(const TokenOptions& options) {
 
 TokenOptions all_train(const std::string& path, std::optional<int64_t> vocab_size = {}) {
   return {.paths = {path}, .split = "1", .seq_length = 1, .vocab_size = vocab_size};
-}
-
-std::string little_endian(const Ids& values, int bytes) {
-  std::string text;
-  for (const int64_t value : values) {
-    for (int i = 0; i < bytes; ++i) {
-      text += static_cast<char>(value >> (8 * i));
-    }
-  }
-  return text;
-}
-
-// An .idx file with a document for each sequence.
-std::string index_bytes(const Ids& lengths, int type_code, int token_bytes) {
-  Ids offsets;
-  Ids documents{0};
-  int64_t offset = 0;
-  for (const int64_t length : lengths) {
-    offsets.push_back(offset);
-    offset += length * token_bytes;
-    documents.push_back(std::ssize(offsets));
-  }
-  return std::string("MMIDIDX\0\0", 9) + little_endian({1}, 8) + little_endian({type_code}, 1) +
-         little_endian({std::ssize(lengths), std::ssize(documents)}, 8) +
-         little_endian(lengths, 4) + little_endian(offsets, 8) + little_endian(documents, 8);
 }
 
 std::string write_corpus(const test::Scratch& scratch, const Ids& lengths, const Ids& ids,

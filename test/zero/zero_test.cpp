@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "../data/token_files.h"
 #include "support/check.h"
 #include "support/models.h"
 #include "support/promise.h"
@@ -330,17 +331,21 @@ TEST_CASE("--verify-layout passes a sound layout, and names where an unsound one
     CHECK_THAT(verdicts[0].report,
                ContainsSubstring("over 3 iterations") && !ContainsSubstring("BEYOND"));
   }
-  // The last rank's text differs only where the data's fingerprint does not look.
+  // The last rank's tokens are too many to hash, and differ where the fingerprint does not look.
   const Scratch scratch;
-  std::string text(160'000, 'a');
-  const std::string same = scratch.write("same", text);
-  for (size_t i = 0; i < text.size(); ++i) {
-    text[i] = i % 10'000 < 256 ? 'a' : 'b';
+  constexpr int64_t kProbeDistance = 33'000;
+  std::string ids(1024 * kProbeDistance, 'a');
+  const auto write_tokens = [&](const std::string& name) {
+    scratch.write(name + ".idx", data::checks::index_bytes({std::ssize(ids)}, 1, 1));
+    return " --data-path " + scratch.write(name + ".bin", ids).string();
+  };
+  const std::string same = write_tokens("same");
+  for (size_t i = 0; i < ids.size(); ++i) {
+    ids[i] = i % kProbeDistance < 256 ? 'a' : 'b';
   }
-  const auto verdicts = verify(
-      "--pipeline-model-parallel-size 4 --mock-data=false --vocab-size 256 --split 1 --data-path " +
-          same,
-      "--data-path " + scratch.write("other", text).string());
+  const auto verdicts =
+      verify("--pipeline-model-parallel-size 4 --mock-data=false --vocab-size 256 --split 1" + same,
+             write_tokens("other"));
   CHECK((!verdicts[0].kept && !verdicts[3].kept));
   CHECK_THAT(verdicts[0].report, ContainsSubstring("(BEYOND 1e-09) in "));
   CHECK_THROWS_WITH(verify("--hidden-size 65536 --num-layers 1000"),

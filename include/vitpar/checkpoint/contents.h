@@ -55,7 +55,10 @@ struct Info {
   bool raw_values = false;     // whether a ViT reads an array's own values, and not 0 to 1
   int64_t bad_samples = 0;     // those left out so far because they could not be read
   bool by_clock = false;       // whether the next checkpoint that the clock asks for replaces it
-  int format = kFormat;        // in which it was stored; saving always writes the latest
+  std::string working_folder;  // from which the settings' relative paths start
+  // For each global batch before the settings' own: its last iteration and its size.
+  std::vector<std::pair<int64_t, int64_t>> earlier_batches;
+  int format = kFormat;  // in which it was stored; saving always writes the latest
 };
 
 }  // namespace vitpar::checkpoint

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "vitpar/config/settings.h"
@@ -30,6 +31,9 @@ struct Role {
     output,        // says what this job is to do, and where it writes
   };
 
+  // Options that say one thing between them. A run that says it anew takes none of them.
+  enum Group : uint8_t { alone, sources, schedule };
+
   constexpr explicit Role(Kind role)
       : kind(role),
         on_finetune(role == architecture ? Carry::binding : Carry::dropped),
@@ -48,6 +52,11 @@ struct Role {
   constexpr Role of_score() const { return with(&Role::on_evaluation, Carry::taken); }
   // It cannot change in the middle of a run.
   constexpr Role fixed() const { return with(&Role::on_resume, Carry::binding); }
+  // It names a file of which the checkpoint holds a copy.
+  constexpr Role copied() const {
+    return with(&Role::on_resume, Carry::dropped).with(&Role::on_evaluation, Carry::dropped);
+  }
+  constexpr Role among(Group others) const { return with(&Role::group, others); }
   // The ranks of a job may differ in it. They compare what a file holds, and not its path.
   constexpr Role per_machine() const { return with(&Role::ranks_agree, false); }
 
@@ -60,6 +69,7 @@ struct Role {
   Carry on_resume;
   Carry on_evaluation;
   bool ranks_agree = true;
+  Group group = alone;
 
  private:
   template <typename Value>
@@ -70,9 +80,22 @@ struct Role {
   }
 };
 
+std::string_view name_of(Role::Kind kind);
+
 // Names have dashes, such as "num-layers".
 Role role_of(const std::string& name);
 std::vector<std::string> option_names(Program program);
 std::vector<std::string> option_names(Program program, Role::Kind kind);
+
+struct Inheritance {
+  std::vector<std::string> conflicts;  // a line for each binding value that was contradicted
+  std::vector<std::string> notes;      // what was taken, and what was given another value
+};
+
+// Fills in `settings` from a checkpoint's, as the options' roles say.
+Inheritance inherit(Settings& settings, const Settings& checkpoint, Use use);
+
+// Whether a flag, a file, a preset or code chose a value for any option of the group.
+bool is_given(const Settings& settings, Role::Group group);
 
 }  // namespace vitpar::config

@@ -14,6 +14,8 @@
 
 namespace vitpar::data {
 
+inline constexpr int64_t kNoToken = -1;
+
 struct TokenOptions {
   // As Megatron-LM's --data-path: "P", "P1 P2 ..." or "W1 P1 W2 P2 ...". Each path is a text, or
   // the prefix of .idx and .bin files.
@@ -31,11 +33,18 @@ struct TokenOptions {
   // gives its first length here, and so keeps its order.
   std::optional<int64_t> planned_samples;
 
-  std::shared_ptr<const Tokenizer> tokenizer;  // without one, a text is read as bytes
+  // Default: the one that `preprocess` recorded beside the token files; for a text, bytes.
+  std::shared_ptr<const Tokenizer> tokenizer;
   std::optional<int64_t> vocab_size;  // default: the tokenizer's, or 256 for bytes and mock tokens
   std::string cache_path;             // of the sample tables; default: beside the data
   bool counts_only = false;  // check and count the files, but make no tables to read samples by
   bool mock = false;         // uniform random ids in place of files
+
+  // A valid or test split of which every sample is wanted is then read in the order of its files,
+  // each token once. The last sample of a file is filled up with kNoToken.
+  bool reads_whole_splits = false;
+  bool splits_are_optional = false;  // whether a valid or test share that is too small is left out
+  bool text_may_be_bytes = true;     // false where a model already means something else by its ids
 };
 
 // Samples for a language model, in Megatron-LM's order. Unusable input throws InputError. Copies
@@ -61,13 +70,21 @@ class TokenData {
   std::string locate(Split split, int64_t sample) const;
 
   // Differs between data that give other train samples, wherever their files are. It covers every
-  // document's length and a spread of the ids.
+  // document's length and every id, or an even spread of the ids of large token files.
   uint64_t fingerprint() const;
+  // The one in checkpoints of format 1, which covers fewer ids.
+  uint64_t fingerprint_of_format_1() const;
+
+  // Lines that say what was left out.
+  const std::vector<std::string>& notes() const;
 
  private:
   struct State;
   std::shared_ptr<const State> state_;
 };
+
+// The first id by which the two mean different things, as "id 7 is 'a' here and 'b' there".
+std::optional<std::string> first_difference(const Tokenizer& here, const Tokenizer& there);
 
 // Reads all of a token file or a text, and says what it holds. Throws if an id is negative, or not
 // below `vocab_size`.

@@ -22,9 +22,7 @@ Start find_start(const config::Settings& settings, int world_size);
 // Nothing if the run does not save.
 std::optional<checkpoint::SaverOptions> saver_options(const Start& start);
 
-// These two compare the start's checkpoint with `own`, which describes this run and its data.
-void require_same_data(const Start& start, const checkpoint::Info& own);
-// Whether a ViT's classes or kind of head have changed.
-bool needs_new_head(const Start& start, const checkpoint::Info& own);
+// A checkpoint's settings. Its data's relative paths lead to them from here too, if they can.
+config::Settings stored_settings(const checkpoint::Info& info);
 
 }  // namespace vitpar::train

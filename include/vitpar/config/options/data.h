@@ -7,10 +7,10 @@ VITPAR_OPTION(tokenizer_type, std::optional<std::string>, {}, data.of_model(),
               gpt | preprocess | generate,
               one_of({"Byte", "GPT2BPETokenizer", "HFTokenizer", "GPTSentencePieceTokenizer"}),
               "What the ids stand for. Training reads a text as bytes without it.")
-VITPAR_OPTION(vocab_file, std::optional<std::string>, {}, data.of_model().per_machine(),
+VITPAR_OPTION(vocab_file, std::optional<std::string>, {}, data.copied().per_machine(),
               gpt | preprocess | generate, path("FILE"),
               "GPT-2's vocab.json, or for HFTokenizer a tokenizer.json.")
-VITPAR_OPTION(merge_file, std::optional<std::string>, {}, data.of_model().per_machine(),
+VITPAR_OPTION(merge_file, std::optional<std::string>, {}, data.copied().per_machine(),
               gpt | preprocess | generate, path("FILE"),
               "GPT-2's merges.txt.")
 VITPAR_OPTION(tokenizer_model, std::optional<std::string>, {}, data.of_model().per_machine(),
@@ -22,23 +22,27 @@ VITPAR_OPTION(eod_id, std::optional<int64_t>, {}, data.of_model(), gpt | preproc
               "The end-of-document token. Default: the tokenizer's.")
 
 VITPAR_TOPIC("Data")
-VITPAR_OPTION(data_path, std::vector<std::string>, {}, data.per_machine(), both, path("PATH"),
+VITPAR_OPTION(data_path, std::vector<std::string>, {},
+              data.among(Role::sources).per_machine(), both, path("PATH"),
               "For GPT a text file or an .idx/.bin prefix, several, or several with a weight "
               "before each. For ViT a folder.")
-VITPAR_OPTION(train_data_path, std::vector<std::string>, {}, data.per_machine(), gpt, path("PATH"),
+VITPAR_OPTION(train_data_path, std::vector<std::string>, {},
+              data.among(Role::sources).per_machine(), gpt, path("PATH"),
               "The same for training only, in place of --data-path and --split.")
-VITPAR_OPTION(valid_data_path, std::vector<std::string>, {}, data.per_machine(), gpt, path("PATH"),
+VITPAR_OPTION(valid_data_path, std::vector<std::string>, {},
+              data.among(Role::sources).per_machine(), gpt, path("PATH"),
               "With that, the data for validation.")
-VITPAR_OPTION(test_data_path, std::vector<std::string>, {}, data.per_machine(), gpt, path("PATH"),
+VITPAR_OPTION(test_data_path, std::vector<std::string>, {},
+              data.among(Role::sources).per_machine(), gpt, path("PATH"),
               "With that, the data for the test.")
 VITPAR_OPTION(data_cache_path, std::optional<std::string>, {}, output.per_machine(), gpt,
               path("DIR"),
               "Where sample tables are kept. Default: beside the data, or else in the user's cache.")
 VITPAR_OPTION(split, std::string, "969,30,1", data, gpt, text("A,B,C"),
               "Shares of the data for training, validation and test.")
-VITPAR_OPTION(mock_data, bool, false, data, both, {},
+VITPAR_OPTION(mock_data, bool, false, data.among(Role::sources), both, {},
               "Train on random data.")
-VITPAR_OPTION(shapes_data, bool, false, data, vit, {},
+VITPAR_OPTION(shapes_data, bool, false, data.among(Role::sources), vit, {},
               "Train on generated shapes.")
 VITPAR_OPTION(augment, std::string, "none", recipe.fixed(), vit,
               one_of({"none", "crop-flip", "full"}),

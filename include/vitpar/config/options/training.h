@@ -5,7 +5,7 @@
 VITPAR_TOPIC("Training")
 VITPAR_OPTION(micro_batch_size, std::optional<int64_t>, {}, layout, both, at_least(1),
               "Samples per forward pass on a rank. Default: all of its share.")
-VITPAR_OPTION(global_batch_size, std::optional<int64_t>, {}, recipe, both, at_least(1),
+VITPAR_OPTION(global_batch_size, std::optional<int64_t>, {}, recipe.of_score(), both, at_least(1),
               "Samples per update. Default: microbatch x accumulation x data-parallel ranks.")
 VITPAR_OPTION(gradient_accumulation_steps, std::optional<int64_t>, {}, layout, both,
               between(1, 1048576),
@@ -14,27 +14,33 @@ VITPAR_OPTION(train_iters, std::optional<int64_t>, {}, recipe, both, at_least(1)
               "Length of the run, in updates. This or --train-samples is required.")
 VITPAR_OPTION(train_samples, std::optional<int64_t>, {}, recipe, both, between(1, 1e18),
               "Length of the run, in samples; rounded down to whole global batches.")
-VITPAR_OPTION(lr, std::optional<double>, {}, recipe, both, at_least(0),
+VITPAR_OPTION(lr, std::optional<double>, {}, recipe.among(Role::schedule), both, at_least(0),
               "Peak learning rate. Required.")
-VITPAR_OPTION(min_lr, double, 0, recipe, both, at_least(0),
+VITPAR_OPTION(min_lr, double, 0, recipe.among(Role::schedule), both, at_least(0),
               "The rate at which the decay ends.")
-VITPAR_OPTION(lr_decay_style, std::string, "linear", recipe, both,
+VITPAR_OPTION(lr_decay_style, std::string, "linear", recipe.among(Role::schedule), both,
               one_of({"constant", "linear", "cosine", "inverse-square-root", "exponential"}),
               "How the rate falls after the warm-up.")
-VITPAR_OPTION(lr_rules, std::string, "megatron", recipe, both, one_of({"megatron", "neox"}),
+VITPAR_OPTION(lr_rules, std::string, "megatron", recipe.among(Role::schedule),
+              both, one_of({"megatron", "neox"}),
               "Whose schedule: GPT-NeoX's warm-up starts an update in, its linear decay aims at 0, "
               "and its curves go on past their end.")
-VITPAR_OPTION(lr_warmup_init, double, 0, recipe, both, at_least(0),
+VITPAR_OPTION(lr_warmup_init, double, 0, recipe.among(Role::schedule), both, at_least(0),
               "The rate at which the warm-up starts.")
-VITPAR_OPTION(lr_warmup_iters, std::optional<int64_t>, {}, recipe, both, at_least(0),
+VITPAR_OPTION(lr_warmup_iters, std::optional<int64_t>, {}, recipe.among(Role::schedule),
+              both, at_least(0),
               "Linear warm-up, in updates. Default: none.")
-VITPAR_OPTION(lr_warmup_samples, std::optional<int64_t>, {}, recipe, both, between(0, 1e18),
+VITPAR_OPTION(lr_warmup_samples, std::optional<int64_t>, {}, recipe.among(Role::schedule),
+              both, between(0, 1e18),
               "The warm-up, in samples.")
-VITPAR_OPTION(lr_warmup_fraction, std::optional<double>, {}, recipe, both, at_least(0).below(1),
+VITPAR_OPTION(lr_warmup_fraction, std::optional<double>, {}, recipe.among(Role::schedule),
+              both, at_least(0).below(1),
               "The warm-up, as a share of the decay's length.")
-VITPAR_OPTION(lr_decay_iters, std::optional<int64_t>, {}, recipe, both, at_least(1),
+VITPAR_OPTION(lr_decay_iters, std::optional<int64_t>, {}, recipe.among(Role::schedule),
+              both, at_least(1),
               "The update at which the decay ends. Default: the last.")
-VITPAR_OPTION(lr_decay_samples, std::optional<int64_t>, {}, recipe, both, between(1, 1e18),
+VITPAR_OPTION(lr_decay_samples, std::optional<int64_t>, {}, recipe.among(Role::schedule),
+              both, between(1, 1e18),
               "The end of the decay, in samples.")
 VITPAR_OPTION(adam_beta1, double, 0.9, recipe, both, at_least(0).below(1),
               "Decay of AdamW's first moment.")
@@ -55,7 +61,8 @@ VITPAR_OPTION(iterations_to_skip, std::vector<int64_t>, {}, recipe, both, at_lea
 VITPAR_OPTION(eval_interval, int64_t, 1000, recipe, both, at_least(1),
               "Updates between evaluations. Training also ends with one.")
 VITPAR_OPTION(eval_iters, int64_t, 100, recipe, both, at_least(-1),
-              "Global batches per evaluation; 0 for none, -1 for the whole split.")
+              "Global batches per evaluation; 0 for none, and -1, as --skip-train has by default, "
+              "for the whole split.")
 VITPAR_OPTION(exit_interval, std::optional<int64_t>, {}, output, both, at_least(1),
               "Save and stop when the iteration is a multiple of this.")
 VITPAR_OPTION(exit_duration_in_mins, std::optional<double>, {}, output.per_machine(), both,

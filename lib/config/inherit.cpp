@@ -1,0 +1,166 @@
+// What a run takes over from the checkpoint that it resumes, fine-tunes or evaluates.
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "schema.h"
+#include "vitpar/config/resolve.h"
+#include "vitpar/config/roles.h"
+#include "vitpar/config/values.h"
+
+namespace vitpar::config {
+namespace {
+
+// Decides for one run. The roles give the rule; the few names here are of options whose meaning
+// depends on another's value.
+class Heir {
+ public:
+  Heir(const Settings& given, const Settings& stored, Use use)
+      : given_(given), stored_(stored), use_(use) {}
+
+  Role role(const Option& option) const {
+    if (option.name == "max-position-embeddings") {  // it is a size only if there is a table
+      return stored_.position_embedding_type == "learned_absolute"
+                 ? Role(Role::architecture)
+                 : Role(Role::recipe).of_model().of_score();
+    }
+    return option.role;
+  }
+
+  // A preset is a starting point, so it gives way wherever a run may change its mind.
+  bool is_chosen(const Option& option) const {
+    return is_given(given_, option.name) &&
+           !(option.is_from_preset(given_) && role(option).on_resume != Carry::binding);
+  }
+
+  // Whether other options that were chosen have taken its place.
+  bool is_displaced(const Option& option) const {
+    const auto is_rival = [&](std::string_view name) {
+      const Option& rival = option_named(name);
+      return name != option.name && rival.is_set(given_) && is_chosen(rival);
+    };
+    const bool has_rival = std::ranges::any_of(alternatives(), [&](const auto& group) {
+      return std::ranges::count(group, option.name) > 0 && std::ranges::any_of(group, is_rival);
+    });
+    return has_rival || is_said_anew(option.role.group) || follows_another(option.name);
+  }
+
+ private:
+  bool is_said_anew(Role::Group group) const {
+    if (group == Role::schedule) {
+      return given_.lr &&
+             (given_.override_opt_param_scheduler || given_.use_checkpoint_opt_param_scheduler);
+    }
+    // A resumed run that names only what to evaluate on still needs its train data.
+    const bool names_train_data = !given_.data_path.empty() || !given_.train_data_path.empty() ||
+                                  given_.mock_data || given_.shapes_data;
+    return group == Role::sources &&
+           (use_ == Use::resume ? names_train_data : is_given(given_, group));
+  }
+
+  bool follows_another(const std::string& name) const {
+    if (name == "embedding-dropout") {
+      return is_chosen(option_named("hidden-dropout")) &&
+             given_.hidden_dropout != stored_.hidden_dropout;
+    }
+    if (name == "max-position-embeddings") {
+      return stored_.position_embedding_type != "learned_absolute" &&
+             given_.seq_length > stored_.max_position_embeddings;
+    }
+    if (name == "tokenizer-model") {
+      return given_.vocab_file ||
+             (given_.tokenizer_type && given_.tokenizer_type != stored_.tokenizer_type);
+    }
+    // It divides --data-path only.
+    return name == "split" &&
+           (stored_.data_path.empty() || (is_said_anew(Role::sources) && given_.data_path.empty()));
+  }
+
+  const Settings& given_;
+  const Settings& stored_;
+  Use use_;
+};
+
+bool have_same_value(const Option& option, const Settings& ours, const Settings& theirs) {
+  const auto own = option.words(ours);
+  const auto stored = option.words(theirs);
+  // One number stands for that of every channel.
+  return own == stored || (own.size() == 1 && !stored.empty() && !option.is_text() &&
+                           std::ranges::count(stored, own[0]) == std::ssize(stored));
+}
+
+std::string value_or_unset(const Option& option, const Settings& settings) {
+  return option.words(settings).empty() ? "unset" : option.value(settings);
+}
+
+std::vector<std::string> describe_taken(const Settings& settings) {
+  std::vector<std::string> lines;
+  for (const Role::Kind kind : {Role::architecture, Role::recipe, Role::data}) {
+    std::string flags;
+    for (const Option& option : all_options()) {
+      if (option.role.kind == kind && option.origin(settings).kind == Origin::checkpoint) {
+        const std::string value = option.value(settings);
+        const char* joint = option.is_switch() ? "=" : " ";
+        flags += concat(" --", option.name, value == "true" ? "" : joint + value);
+      }
+    }
+    if (!flags.empty()) {
+      lines.push_back(concat(name_of(kind), " from the checkpoint:", flags));
+    }
+  }
+  return lines;
+}
+
+}  // namespace
+
+bool is_given(const Settings& settings, Role::Group group) {
+  return std::ranges::any_of(all_options(), [&](const Option& option) {
+    return option.role.group == group && option.is_set(settings) &&
+           option.origin(settings).kind != Origin::checkpoint;
+  });
+}
+
+Inheritance inherit(Settings& settings, const Settings& checkpoint, Use use) {
+  // An imported model may have left sizes to their defaults.
+  const Settings stored = pinned(checkpoint, derive(checkpoint, 1));
+  if (settings.group_query_attention) {  // only another way to give a number of groups
+    settings.num_query_groups = settings.num_query_groups.value_or(1);
+    settings.group_query_attention = false;
+    settings.origins.erase("group-query-attention");
+  }
+  const Settings given = settings;
+  const Heir heir(given, stored, use);
+  Inheritance result;
+  std::vector<std::string> changes;
+  for (const Option& option : all_options()) {
+    const Carry carry = heir.role(option).on(use);
+    if (!option.is_listed_for(settings.program) || carry == Carry::dropped ||
+        have_same_value(option, given, stored)) {
+      continue;
+    }
+    const std::string here = value_or_unset(option, given);
+    const std::string there = value_or_unset(option, stored);
+    if (!heir.is_chosen(option) && (carry == Carry::binding || !heir.is_displaced(option))) {
+      option.copy(stored, settings);
+      settings.origins[option.name] = {Origin::checkpoint};
+      if (option.words(stored).empty()) {
+        settings.origins.erase(option.name);
+      }
+    } else if (carry == Carry::binding) {
+      const char* source = option.is_from_preset(given) ? " (from the preset)" : "";
+      result.conflicts.push_back(
+          concat("--", option.name, " is ", here, source, " here and ", there, " there"));
+    } else if (option.role.group != Role::sources && !option.is_path() &&
+               option.name != "tokenizer-type" && heir.is_chosen(option) && there != "unset") {
+      // Data and tokenizers are compared by what they hold.
+      changes.push_back(concat("--", option.name, " was ", there, " and is now ", here));
+    }
+  }
+  result.notes = describe_taken(settings);
+  result.notes.insert(result.notes.end(), changes.begin(), changes.end());
+  return result;
+}
+
+}  // namespace vitpar::config

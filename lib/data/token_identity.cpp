@@ -1,0 +1,109 @@
+#include "token_identity.h"
+
+#include <algorithm>
+
+#include "files.h"
+#include "vitpar/core/error.h"
+
+namespace vitpar::data {
+namespace {
+
+// Every rank takes the fingerprint as it starts, so a blend's sources share what may be read.
+constexpr int64_t kMostTokensHashed = int64_t{1} << 25;
+constexpr int64_t kMostTokenProbes = 1024;
+constexpr int64_t kFewestTokenProbes = 16;
+constexpr int64_t kProbeTokens = 256;
+
+uint64_t probe_ids(const Corpus& corpus, int64_t probes) {
+  uint64_t hash = fingerprint_of(corpus.key());
+  for (int64_t probe = 0; probe < probes; ++probe) {
+    const Span all = corpus.positions();
+    const Span part = split(all.size(), probes, probe).shifted(all.begin);
+    std::vector<int64_t> ids(std::min(part.size(), kProbeTokens));
+    corpus.file().copy({part.begin, part.begin + std::ssize(ids)}, ids.data());
+    hash = fingerprint_of(bytes_of<int64_t>(ids), hash);
+  }
+  return hash;
+}
+
+uint64_t hash_all_ids(const Corpus& corpus) {
+  uint64_t hash = fingerprint_of(corpus.key());
+  const Span all = corpus.positions();
+  std::vector<int64_t> ids;
+  for (int64_t first = all.begin; first < all.end; first += std::ssize(ids)) {
+    ids.resize(std::min<int64_t>(1 << 14, all.end - first));
+    corpus.file().copy({first, first + std::ssize(ids)}, ids.data());
+    for (size_t i = 0; i < ids.size(); ++i) {
+      hash += scramble(scramble(first + i) + ids[i]);
+    }
+  }
+  return hash;
+}
+
+}  // namespace
+
+uint64_t blend_fingerprint(const std::vector<Sampler>& sources, const std::vector<double>& weights,
+                           bool as_format_1) {
+  const int64_t count = std::ssize(sources);
+  uint64_t hash = count > 1 ? fingerprint_of(bytes_of<double>(weights)) : 0;
+  for (const Sampler& source : sources) {
+    const Corpus& corpus = source.corpus();
+    const bool is_cheap =
+        corpus.file().is_in_memory() || corpus.positions().size() <= kMostTokensHashed / count;
+    if (as_format_1) {
+      hash += probe_ids(corpus, kFewestTokenProbes);
+    } else {
+      hash += is_cheap ? hash_all_ids(corpus)
+                       : probe_ids(corpus, std::max(kFewestTokenProbes, kMostTokenProbes / count));
+    }
+    hash = scramble(hash);
+  }
+  return hash;
+}
+
+std::optional<std::string> first_difference(const Tokenizer& here, const Tokenizer& there) {
+  if (here.info().file == there.info().file) {
+    return std::nullopt;
+  }
+  const int64_t size = std::min(here.info().vocab_size, there.info().vocab_size);
+  for (std::array<int64_t, 1> id{}; id[0] < size; ++id[0]) {
+    if (here.decode(id) != there.decode(id)) {
+      return printable(concat("id ", id[0], " is '", here.decode(id), "' here and '",
+                              there.decode(id), "' there"));
+    }
+  }
+  return std::nullopt;
+}
+
+std::shared_ptr<const Tokenizer> tokenizer_of_files(const std::set<std::string>& paths,
+                                                    const TokenOptions& options) {
+  auto tokenizer = options.tokenizer;
+  std::string text, unrecorded;  // one path of each kind
+  for (const std::string& path : paths) {
+    const auto prefix = indexed_prefix(path);
+    const auto recorded = prefix ? recorded_tokenizer(*prefix) : nullptr;
+    if (!recorded) {
+      (prefix ? unrecorded : text) = path;
+    } else if (!tokenizer) {
+      tokenizer = recorded;
+    } else if (const auto difference = first_difference(*recorded, *tokenizer)) {
+      throw InputError(concat(path, " was made with another tokenizer than the run's: its ",
+                              *difference, "; preprocess it again with the run's"));
+    }
+  }
+  if (tokenizer) {
+    return tokenizer;
+  }
+  if (text.empty()) {
+    require(unrecorded.empty() || options.vocab_size, unrecorded,
+            " holds token ids but not their vocabulary; give --tokenizer-type, or --vocab-size");
+    return nullptr;
+  }
+  require(unrecorded.empty(), "a blend of texts and token files needs their --tokenizer-type");
+  require(options.text_may_be_bytes, text,
+          " is a text, and the checkpoint does not say what its ids stand for; give the "
+          "--tokenizer-type that the model was trained with, which is Byte for bytes");
+  return Tokenizer::open();
+}
+
+}  // namespace vitpar::data

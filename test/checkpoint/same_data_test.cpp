@@ -1,0 +1,212 @@
+// How a run's data are held against its checkpoint, and how an evaluation reads them.
+
+#include "../data/checks.h"
+#include "../data/image_files.h"
+#include "support/commands.h"
+#include "support/models.h"
+#include "support/ranks.h"
+#include "vitpar/config/command.h"
+#include "vitpar/core/random.h"
+
+namespace vitpar::test {
+namespace {
+
+const std::string kSmallGpt =
+    kRecipe + " --mock-data=false --seq-length 8 --num-layers 4 --train-iters 4 ";
+
+std::string squares(int count) {
+  std::string text;
+  for (int i = 0; i < count; ++i) {
+    text += concat(i * i, " ");
+  }
+  return text;
+}
+
+std::string flag_of(const char* name, const std::filesystem::path& path) {
+  return concat(" --", name, " ", path.string(), " ");
+}
+
+train::Input input_of(Program program, const std::string& flags) {
+  return train::open_input(train::find_start(config::parse(program, words(flags)).settings, 1));
+}
+
+std::string input_refusal(Program program, const std::string& flags) {
+  return data::checks::refusal([&] { input_of(program, flags); });
+}
+
+train::EvalRecord score_of(Program program, const std::string& flags, int ranks = 1) {
+  const auto settings = config::parse(program, words("--skip-train --fp64 " + flags)).settings;
+  return on_ranks(ranks, [&](const dist::World& world) {
+    return train::Trainer(settings, world).evaluate(data::Split::valid);
+  })[0];
+}
+
+// Each class's images have a level of their own.
+void write_levels(const Scratch& scratch, const std::string& folder,
+                  const std::map<std::string, int>& levels) {
+  for (const auto& [name, level] : levels) {
+    for (int i = 0; i < 12; ++i) {
+      scratch.write(concat(folder, i < 7 ? "/train/" : "/val/", name, "/", i, ".png"),
+                    data::checks::png_bytes(at::full({4, 4, 1}, level + i, at::kByte)));
+    }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("an evaluation has one score under every layout, of every token once", "[checkpoint]") {
+  const Scratch scratch;
+  const std::string load = flag_of("load", scratch / "run");
+  record_run(Program::gpt,
+             words(kSmallGpt + "--split 1" + flag_of("save", scratch / "run") +
+                   flag_of("data-path", scratch.write("a.txt", squares(300)))),
+             1);
+  const std::string text = squares(99).substr(100, 8 * 11 + 4);
+  const auto on = [&](const std::string& name, const std::string& part) {
+    return load + flag_of("valid-data-path", scratch.write(name, part));
+  };
+  const std::string held_out = on("b.txt", text);
+  const auto all = score_of(Program::gpt, held_out);
+  CHECK(std::pair(all.samples, all.targets) == std::pair<int64_t, int64_t>(12, 91));
+
+  // The whole windows and the rest, each scored where nothing has to be filled up.
+  const double windows = score_of(Program::gpt, on("c.txt", text.substr(0, 89))).loss;
+  const double rest = score_of(Program::gpt, on("d.txt", text.substr(88)) + "--seq-length 3").loss;
+  CHECK_THAT(all.loss, WithinRel((88 * windows + 3 * rest) / 91, 1e-12));
+  CHECK_THAT(score_of(Program::gpt, on("d.txt", text.substr(88))).loss, WithinRel(rest, 1e-12));
+
+  const double some =
+      score_of(Program::gpt, held_out + "--eval-iters 1 --global-batch-size 7").loss;
+  for (const auto& [ranks, layout] : std::vector<std::pair<int, std::string>>{
+           {1, "--micro-batch-size 5"},
+           {5, "--micro-batch-size 100 --zero-stage 3"},
+           {13, ""},
+           {6, "--ring-size 2 --micro-batch-size 3"},
+           {4, "--pipeline-model-parallel-size 2 --pipeline-schedule interleaved"},
+           {4,
+            "--tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 "
+            "--enable-vocab-parallel"}}) {
+    CAPTURE(ranks, layout);
+    CHECK_THAT(score_of(Program::gpt, held_out + "--seed 9 " + layout, ranks).loss,
+               WithinRel(all.loss, 1e-10));
+    CHECK_THAT(
+        score_of(Program::gpt, held_out + "--eval-iters 1 --global-batch-size 7 " + layout, ranks)
+            .loss,
+        WithinRel(some, 1e-10));
+  }
+}
+
+TEST_CASE("any change to a train text bars a resume and the held-out share", "[checkpoint]") {
+  const Scratch scratch;
+  const std::string text = squares(20000);
+  const std::string load = flag_of("load", scratch / "run");
+  record_run(Program::gpt,
+             words(kSmallGpt + "--exit-interval 1 --split 9,1" + flag_of("save", scratch / "run") +
+                   flag_of("data-path", scratch.write("a.txt", text))),
+             1);
+  CHECK(input_refusal(Program::gpt, load + "--skip-train --seq-length 5") == "accepted");
+  const Random random(1, "place");
+  for (int draw = 0; draw < 8; ++draw) {
+    std::string changed = text;
+    changed[random.bits(0, draw) % (text.size() * 8 / 10)] = 'x';
+    scratch.write("a.txt", changed);
+    CHECK_THAT(input_refusal(Program::gpt, load), ContainsSubstring("have changed"));
+    CHECK_THAT(input_refusal(Program::gpt, load + "--skip-train"),
+               ContainsSubstring("may have been trained on"));
+  }
+  CHECK(input_refusal(Program::gpt, load + "--allow-changed-data") == "accepted");
+  CHECK(input_refusal(Program::gpt, load + "--skip-train --allow-changed-data") == "accepted");
+  CHECK(input_refusal(Program::gpt,
+                      load + "--skip-train" +
+                          flag_of("data-path", scratch.write("b.txt", squares(99)))) == "accepted");
+  std::filesystem::remove(scratch / "a.txt");
+  CHECK_THAT(input_refusal(Program::gpt, load), ContainsSubstring("the checkpoint's --data-path"));
+}
+
+TEST_CASE("a share that nobody asked for may be too small", "[checkpoint]") {
+  const Scratch scratch;
+  const std::string flags = kSmallGpt + flag_of("data-path", scratch.write("a.txt", squares(99)));
+  const auto input = input_of(Program::gpt, flags);
+  CHECK(input.epoch_size(data::Split::valid) == 2);
+  CHECK(input.epoch_size(data::Split::test) == 0);
+  CHECK_THAT(input.notes.at(0), ContainsSubstring("the test split has 0 tokens"));
+  CHECK_THAT(input_refusal(Program::gpt, flags + "--split 969,30,1"),
+             ContainsSubstring("the test split has 0 tokens"));
+}
+
+TEST_CASE("ids are never taken for another tokenizer's", "[checkpoint]") {
+  const Scratch scratch;
+  const auto text = scratch.write("a.txt", std::string(150, 'a') + std::string(150, 'b'));
+  const auto tokenizer = [&](const std::string& name, const std::string& vocabulary) {
+    return "--tokenizer-type GPT2BPETokenizer" +
+           flag_of("vocab-file", scratch.write(name, vocabulary)) +
+           flag_of("merge-file", scratch.write("merges.txt", "#version: 0.2\na b\n"));
+  };
+  const std::string ab = tokenizer("ab.json", R"({"a": 0, "b": 1, "ab": 2})");
+  const std::string ba = tokenizer("ba.json", R"({"b": 0, "a": 1, "ab": 2})");
+  output_of("vitpar preprocess " + ab + flag_of("input", text) +
+            flag_of("output-prefix", scratch / "t"));
+  const std::string tokens = flag_of("data-path", scratch / "t_text_document");
+  CHECK(input_of(Program::gpt, kSmallGpt + tokens).info.tokenizer->encode("ba") ==
+        data::Tokenizer::Ids{1, 0});
+  CHECK(input_refusal(Program::gpt, kSmallGpt + tokens + ab) == "accepted");
+  CHECK_THAT(input_refusal(Program::gpt, kSmallGpt + tokens + ba),
+             ContainsSubstring("id 0 is 'a' here and 'b' there"));
+
+  record_run(Program::gpt,
+             words(kSmallGpt + ba + flag_of("data-path", text) + flag_of("save", scratch / "ba")),
+             1);
+  CHECK_THAT(input_refusal(Program::gpt, "--skip-train" + flag_of("load", scratch / "ba") + tokens),
+             ContainsSubstring("made with another tokenizer"));
+
+  record_run(Program::gpt, words(kSmallGpt + "--mock-data" + flag_of("save", scratch / "ids")), 1);
+  const std::string judge =
+      "--skip-train" + flag_of("load", scratch / "ids") + flag_of("valid-data-path", text);
+  CHECK_THAT(input_refusal(Program::gpt, judge),
+             ContainsSubstring("does not say what its ids stand for"));
+  CHECK(input_refusal(Program::gpt, judge + "--tokenizer-type Byte") == "accepted");
+}
+
+TEST_CASE("fine-tuning keeps each class's row by its name, and makes one for a new class",
+          "[checkpoint][device]") {
+  const Scratch scratch;
+  write_levels(scratch, "a", {{"cat", 0}, {"dog", 100}, {"emu", 200}});
+  write_levels(scratch, "b", {{"dog", 100}, {"emu", 200}, {"kitten", 0}, {"ant", 50}});
+  const std::string model = kRecipe + " --mock-data=false --patch-dim 2 --train-iters 3 --fp64";
+  const Run first = record_run(
+      Program::vit,
+      words(model + flag_of("data-path", scratch / "a") + flag_of("save", scratch / "run")), 1);
+  const std::string second = model + flag_of("data-path", scratch / "b");
+  const Run fresh = record_run(Program::vit, words(second), 1);
+  const auto [ranks, layout] =
+      GENERATE(table<int, std::string>({{1, ""},
+                                        {4, "--zero-stage 3 --tensor-model-parallel-size 2"},
+                                        {4, "--zero-stage 1 --pipeline-model-parallel-size 2"}}));
+  const Run tuned =
+      record_run(Program::vit,
+                 words(second + "--finetune" + flag_of("load", scratch / "run") + layout), ranks);
+  for (const char* name : {"head.weight", "head.bias"}) {
+    const auto& anew = fresh.initial.at(name);
+    const auto& kept = first.final.at(name);
+    CHECK(at::equal(tuned.initial.at(name), at::stack({anew[0], kept[1], kept[2], anew[3]})));
+  }
+}
+
+TEST_CASE("a text's run of format 1 resumes exactly, and still knows its data", "[checkpoint]") {
+  const Scratch scratch;
+  const std::string data = flag_of("data-path", scratch.write("a.txt", squares(300)));
+  // The checkpoint is of iteration 3.
+  const Run whole = record_run(Program::gpt,
+                               words("--num-layers 1 --hidden-size 2 --num-attention-heads 1 "
+                                     "--seq-length 4 --global-batch-size 2 "
+                                     "--train-iters 6 --lr 0.01 --split 9,1 --fp64" +
+                                     data),
+                               1);
+  const std::string load = "--load " VITPAR_SOURCE_DIR "/test/checkpoint/format-1-text" + data;
+  CHECK_THAT(record_run(Program::gpt, words(load), 1).steps.at(2).loss,
+             WithinRel(whole.steps.at(5).loss, 1e-12));
+  scratch.write("a.txt", "x" + squares(300).substr(1));
+  CHECK_THAT(input_refusal(Program::gpt, load), ContainsSubstring("they differ"));
+}
+
+}  // namespace vitpar::test
