@@ -18,7 +18,7 @@ BUILD_ENV = . $(abspath $(BUILD))/env.sh &&
 COMPILE = $(BUILD_ENV) cmake --build $(BUILD) --parallel $(JOBS) --target
 DEV_ENV = PATH="$(DEPS)/dev/bin:$$PATH" VITPAR_BUILD_DIR=$(abspath $(BUILD))
 
-.PHONY: build demo test interop bench lint format fetch install package-test bundle clean \
+.PHONY: build demo test interop bench lint format fetch install package-test fetch-test bundle clean \
   bench-images setup-tests setup-dev setup-torchvision
 .NOTPARALLEL:
 
@@ -38,6 +38,9 @@ test: setup-tests
 package-test: build
 	@$(BUILD_ENV) test/package/run.sh installed $(BUILD)
 	@$(BUILD_ENV) test/package/run.sh git $(BUILD)
+
+fetch-test: build
+	@$(BUILD_ENV) test/package/fetched.sh $(BUILD)
 
 interop: setup-tests setup-torchvision
 	@$(COMPILE) vitpar_programs vitpar_interop vitpar_benchmarks_read_images

@@ -61,7 +61,7 @@ vitpar_require(yaml-cpp 0.7 jbeder/yaml-cpp 0.8.0)
 find_package(ZLIB REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
-vitpar_require_library(pcre2 pcre2.h pcre2-8 pcre2-8-static PCRE2Project/pcre2 pcre2-10.44
+vitpar_require_library(pcre2 pcre2.h pcre2-8 pcre2-8-static PCRE2Project/pcre2 pcre2-10.46
   PCRE2_SUPPORT_JIT=ON PCRE2_BUILD_TESTS=OFF PCRE2_BUILD_PCRE2GREP=OFF)
 vitpar_require_library(utf8proc utf8proc.h utf8proc utf8proc JuliaStrings/utf8proc v2.9.0)
 vitpar_require_library(sentencepiece sentencepiece_processor.h sentencepiece sentencepiece-static

@@ -40,7 +40,8 @@ if(VITPAR_BUILD_TRAIN)
   vitpar_add_library(vitpar_train train)
   target_link_libraries(vitpar_train PUBLIC vitpar::vitpar
     PRIVATE $<BUILD_INTERFACE:vitpar_train_dependencies>)
-  target_link_options(vitpar_train PRIVATE
+  # A fetched SentencePiece carries a protobuf of its own, which must not stand in for LibTorch's.
+  target_link_options(vitpar_train PRIVATE LINKER:--exclude-libs=ALL
     "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/private_symbols.map")
   target_compile_definitions(vitpar_train_dependencies INTERFACE
     VITPAR_VERSION="${PROJECT_VERSION}")
