@@ -60,14 +60,35 @@ vitpar_require(nlohmann_json 3.11 nlohmann/json v3.12.0)
 vitpar_require(yaml-cpp 0.7 jbeder/yaml-cpp 0.8.0)
 find_package(ZLIB REQUIRED)
 find_package(JPEG REQUIRED)
-find_package(PNG REQUIRED)
+find_package(PNG 1.6.32 REQUIRED)
+find_package(TIFF REQUIRED)
+
+# An image library that must be installed, as the target vitpar_<library>. Not every distribution
+# gives these a CMake package.
+function(vitpar_require_installed library header)
+  find_path(VITPAR_${library}_INCLUDE_DIR ${header})
+  find_library(VITPAR_${library}_LIBRARY ${library})
+  if(NOT VITPAR_${library}_INCLUDE_DIR OR NOT VITPAR_${library}_LIBRARY)
+    message(FATAL_ERROR
+      "vitpar::train needs lib${library} and its header ${header}; docs/install.md names the packages")
+  endif()
+  add_library(vitpar_${library} INTERFACE)
+  target_include_directories(vitpar_${library} SYSTEM INTERFACE "${VITPAR_${library}_INCLUDE_DIR}")
+  target_link_libraries(vitpar_${library} INTERFACE "${VITPAR_${library}_LIBRARY}")
+  target_link_libraries(vitpar_train_dependencies INTERFACE vitpar_${library})
+endfunction()
+
+vitpar_require_installed(exif libexif/exif-data.h)
+vitpar_require_installed(turbojpeg turbojpeg.h)
+vitpar_require_installed(webpdemux webp/demux.h)
+vitpar_require_installed(webp webp/decode.h)
 vitpar_require_library(pcre2 pcre2.h pcre2-8 pcre2-8-static PCRE2Project/pcre2 pcre2-10.44
   PCRE2_SUPPORT_JIT=ON PCRE2_BUILD_TESTS=OFF PCRE2_BUILD_PCRE2GREP=OFF)
 vitpar_require_library(utf8proc utf8proc.h utf8proc utf8proc JuliaStrings/utf8proc v2.9.0)
 vitpar_require_library(sentencepiece sentencepiece_processor.h sentencepiece sentencepiece-static
   google/sentencepiece v0.2.1 SPM_ENABLE_SHARED=OFF SPM_ENABLE_TCMALLOC=OFF)
 target_link_libraries(vitpar_train_dependencies INTERFACE
-  cxxopts::cxxopts nlohmann_json::nlohmann_json ZLIB::ZLIB JPEG::JPEG PNG::PNG
+  cxxopts::cxxopts nlohmann_json::nlohmann_json ZLIB::ZLIB JPEG::JPEG PNG::PNG TIFF::TIFF
   $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 
 if(VITPAR_BUILD_TESTS)

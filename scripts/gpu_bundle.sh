@@ -31,7 +31,8 @@ cp "$build/test/vitpar_tests" "$bundle/test"
 # libstdc++, unless the compiler brought a newer one.
 ldd "$build/test/vitpar_tests" | awk -v deps="$DEPS/" '
   /site-packages|libgomp|libomp/ || !$3 { next }
-  index($3, deps) || /lib(vitpar|yaml|Catch2|pcre2|utf8|sentencepiece|jpeg|png)/ { print $3 }' |
+  index($3, deps) || /lib(vitpar|yaml|Catch2|pcre2|utf8|sentencepiece)/ ||
+  /lib(jpeg|turbojpeg|png|exif|webp|sharpyuv|tiff|deflate|Lerc|jbig|zstd|lzma)/ { print $3 }' |
   xargs -d '\n' cp --dereference --target-directory "$bundle/lib"
 strip --strip-unneeded "$bundle"/{bin,lib,test}/*
 cp bench/*.py "$bundle/bench"

@@ -3,7 +3,7 @@ target_include_directories(vitpar_test_options INTERFACE .)
 target_compile_definitions(vitpar_test_options INTERFACE
   VITPAR_BIN_DIR="${PROJECT_BINARY_DIR}/bin" VITPAR_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(vitpar_test_options INTERFACE
-  Catch2::Catch2 nlohmann_json::nlohmann_json ZLIB::ZLIB JPEG::JPEG PNG::PNG)
+  Catch2::Catch2 nlohmann_json::nlohmann_json ZLIB::ZLIB JPEG::JPEG PNG::PNG TIFF::TIFF vitpar_webp)
 
 add_executable(vitpar_tests "${PROJECT_BINARY_DIR}/empty.cpp")
 target_link_libraries(vitpar_tests PRIVATE vitpar::train Catch2::Catch2WithMain vitpar_test_options)

@@ -1,231 +1,264 @@
 // Sets with a folder for each split, and in that one for each class, as in ImageNet.
 
-#include <algorithm>
-#include <fstream>
-#include <set>
+#include "class_folders.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "classes.h"
 #include "files.h"
-#include "image_set.h"
 #include "vitpar/core/error.h"
-#include "vitpar/data/order.h"
 #include "vitpar/ops/softmax_shard.h"
 
 namespace vitpar::data {
 namespace {
 
-constexpr int64_t kImagesToSize = 64;
-constexpr int kDeepestFolder = 16;  // links may form a loop
-
-// Whether it is a sample. Other files are strays, but an image that is passed over is lost data.
-bool is_sample_file(const std::filesystem::path& path) {
-  static const std::set<std::string> kRead{".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".npy"};
-  static const std::set<std::string> kUnread{".avif", ".bmp", ".dcm", ".exr",  ".gif", ".heic",
-                                             ".jp2",  ".jxl", ".mha", ".nii",  ".npz", ".nrrd",
-                                             ".pgm",  ".ppm", ".tif", ".tiff", ".webp"};
-  const bool gzipped = lower_case(path.extension()) == ".gz";
-  const std::string extension = lower_case((gzipped ? path.stem() : path).extension());
-  require(!kUnread.contains(extension) && !(gzipped && kRead.contains(extension)), "the format of ",
-          path.native(), " is not supported; convert it to JPEG, PNG or .npy");
-  if (kRead.contains(extension)) {
-    return true;
-  }
-  require(exists(path), path.native(), " is a link to nothing");
-  // Downloaded images often have no extension, or a wrong one.
-  std::array<char, 4> opening{};
-  if (is_regular_file(path)) {
-    std::ifstream(path).read(opening.data(), opening.size());
-  }
-  const std::string_view magic(opening.data(), opening.size());
-  return magic.starts_with("\xFF\xD8\xFF") || magic == "\x89PNG";
+bool names_part(const std::filesystem::path& entry, Split split) {
+  return std::ranges::count(words_for(split), lower_case(entry.filename())) > 0;
 }
 
-bool is_npy_file(const std::string& path) { return lower_case(path).ends_with(".npy"); }
+std::optional<std::filesystem::path> find_part_folder(
+    const std::vector<std::filesystem::path>& entries, Split split) {
+  std::optional<std::filesystem::path> found;
+  for (const auto& entry : entries) {
+    if (names_part(entry, split) && is_directory(entry)) {
+      require(!found, "both ", found.value_or("").native(), " and ", entry.native(), " are the ",
+              name_of(split), " split; keep one");
+      found = entry;
+    }
+  }
+  return found;
+}
+
+std::string first_few_classes(const std::vector<std::string>& names) {
+  constexpr size_t kListed = 8;
+  return fmt::format("{}{}",
+                     fmt::join(std::span(names).first(std::min(names.size(), kListed)), ", "),
+                     names.size() > kListed ? ", ..." : "");
+}
 
 class ClassFolders final : public ImageSet {
  public:
-  ClassFolders(const ImageOptions& options, const std::vector<std::string>& classes)
-      : options_(options) {
-    info_ = {.name = options.folder, .class_names = classes};
-    auto& samples = samples_[index_of(Split::valid)];
-    add_files(samples, options.folder, 0, 0);
-    require(!samples.empty(), options.folder, " has no JPEG, PNG or .npy file");
-    const auto folder_of = [](const Sample& sample) {
-      return std::filesystem::path(sample.path).parent_path().filename().string();
-    };
-    std::set<std::string> folders;
-    std::ranges::transform(samples, std::inserter(folders, folders.end()), folder_of);
-    if (options.classes_may_be_renamed && folders.size() == classes.size() &&
-        std::ranges::none_of(classes, [&](const auto& name) { return folders.contains(name); })) {
-      info_.class_names.assign(folders.begin(), folders.end());
-    }
-    const auto& names = info_.class_names;
-    for (Sample& sample : samples) {
-      const auto known = std::ranges::find(names, folder_of(sample));
-      sample.label = known == names.end() ? ops::kIgnoreTarget : known - names.begin();
-    }
-    info_.sizes[index_of(Split::valid)] = std::ssize(samples);
-    find_geometry();
-  }
-
+  // Loose images, as the valid part.
   explicit ClassFolders(const ImageOptions& options) : options_(options) {
     info_.name = options.folder;
-    const auto entries = list_folder(options.folder);
+    FolderPart& part = parts_[index_of(Split::valid)];
+    part.folder = options.folder;
+    finder_.add_files(part.files, part.folder, 0);
+    require(!part.files.empty(), options.folder, finder_.what_is_read());
+    finder_.finish(part);
+    label_loose_images(part);
+    info_.sizes[index_of(Split::valid)] = std::ssize(part.files);
+    infer_geometry();
+  }
+
+  // `entries` are those of the set's folder, among which is a train folder.
+  ClassFolders(const ImageOptions& options, const std::vector<std::filesystem::path>& entries)
+      : options_(options) {
+    info_.name = options.folder;
     for (const Split split : kSplits) {
-      std::vector<std::filesystem::path> found;
-      std::ranges::copy_if(entries, std::back_inserter(found), [&](const auto& entry) {
-        return std::ranges::count(words_for(split), lower_case(entry.filename())) > 0 &&
-               is_directory(entry);
-      });
-      if (found.size() > 1) {
-        throw InputError(concat("both ", found[0].native(), " and ", found[1].native(), " are the ",
-                                name_of(split), " split; keep one"));
-      }
-      if (!found.empty()) {
-        add(split, found[0]);
-      } else if (split == Split::train) {
-        return;
+      if (const auto folder = find_part_folder(entries, split)) {
+        add(split, *folder);
       }
     }
-    if (options.known_classes) {
-      renumber(*options.known_classes);
-    }
-    find_geometry();
+    infer_geometry();
   }
 
   int64_t label(Split split, int64_t item) const override {
-    return samples_[index_of(split)][item].label;
+    return parts_[index_of(split)].files[item].label;
   }
   std::string locate(Split split, int64_t item) const override {
-    return samples_[index_of(split)][item].path;
+    return parts_[index_of(split)].files[item].path;
   }
 
   Picture open(Split split, int64_t item) const override {
     const std::string path = locate(split, item);
-    if (!is_npy_file(path)) {
-      return decode_image(path, info_.channels);
-    }
-    const auto [array, is_volume] = with_all_axes(path, map_npy(path).unsqueeze(0), options_);
-    require(is_volume == (info_.extent.size() == 3) && array.size(4) == info_.channels &&
-                (array.scalar_type() == at::kByte) == info_.bounded,
-            path, " differs in its axes, channels or type from ", first_path());
-    return picture_of_array(array[0]);
+    return holds_arrays_ ? open_array(path) : on_scale(path, decode_image_file(path, decoding()));
   }
 
   Picture open_view(Split split, int64_t item, const View& view) const override {
     const std::string path = locate(split, item);
-    return is_npy_file(path) ? ImageSet::open_view(split, item, view)
-                             : decode_image(path, info_.channels, view);
+    return holds_arrays_ ? ImageSet::open_view(split, item, view)
+                         : on_scale(path, decode_image_file(path, decoding(), view));
+  }
+
+  uint64_t fingerprint() const override { return fingerprint_of_files(parts_[0]); }
+
+  std::optional<std::vector<std::string>> changes_since_format_1(uint64_t stored) const override {
+    return changes_in_folders(parts_, decoding(), stored);
   }
 
  private:
-  struct Sample {
-    std::string path;
-    int64_t label = 0;
-  };
+  Decoding decoding() const { return {info_.channels, options_.upright, options_.over_white}; }
+
+  Picture on_scale(const std::string& path, const DecodedImage& image) const {
+    require(image.traits.bounded == info_.bounded, path,
+            " differs from the set's other images in whether it holds floats or signed numbers");
+    return image.picture;
+  }
+
+  Picture open_array(const std::string& path) const {
+    const ArrayAxes axes = axes_of_sample(path, settled_);
+    const at::Tensor& values = axes.array.values;
+    const bool is_bounded = values.scalar_type() == at::kByte;
+    const bool has_model_size = options_.depth || options_.height || options_.width;
+    const auto extent = as_sides(axes.extent(), axes.is_volume);
+    // Start-up has not seen every size of a large set.
+    if (extent.size() != info_.extent.size() || values.size(4) != info_.channels ||
+        is_bounded != info_.bounded ||
+        (extent != info_.extent && !has_model_size && info_.size_question.empty())) {
+      const auto kind = [](bool bounded) { return bounded ? ", of bytes" : ", not of bytes"; };
+      throw InputError(concat(path, " differs in its axes, channels or type from the set: it is ",
+                              describe_image(extent, values.size(4)), kind(is_bounded),
+                              ", and the others are ", describe_image(info_.extent, info_.channels),
+                              kind(info_.bounded)));
+    }
+    return axes.picture(0);
+  }
+
+  // The labels of folders with these names, in the order of classes; -1 where a model has none.
+  std::vector<int64_t> choose_classes(const std::vector<std::string>& names, bool are_loose) {
+    std::vector<std::string>& classes = info_.class_names;
+    classes = options_.known_classes.value_or(std::vector<std::string>());
+    // A model that was trained on arrays knows its classes only by their numbers.
+    if (options_.known_classes && classes.empty() && are_class_numbers(names)) {
+      for (int64_t i = 0; i < options_.classes.value_or(0); ++i) {
+        classes.push_back(std::to_string(i));
+      }
+    }
+    if (classes.empty() && !are_loose) {
+      std::ranges::transform(names, std::back_inserter(classes), normalised_name);
+      classes.erase(std::unique(classes.begin(), classes.end()), classes.end());
+    }
+    info_.classes = are_loose ? 0 : std::ssize(classes);
+    std::vector<int64_t> labels = match_classes(names, classes, options_.classes_may_be_renamed);
+    const auto first = std::ranges::find_if(labels, [](int64_t label) { return label >= 0; });
+    if (first != labels.end() && labels != match_by_name(names, classes)) {
+      const std::string& name = names[first - labels.begin()];
+      const bool by_number = labels == match_classes(names, classes, /*may_be_renamed=*/false);
+      info_.notes.push_back(concat("no folder has a class's name, so the folders stand for the ",
+                                   "model's classes ", by_number ? "by number" : "in their order",
+                                   ": ", name, " is ", classes[*first]));
+    }
+    return labels;
+  }
+
+  void label_loose_images(FolderPart& part) {
+    const auto folder_of = [](const SampleFile& file) {
+      return std::filesystem::path(file.path).parent_path();
+    };
+    // The name of the folder that was given counts as a name, but not as a number or in an order.
+    const std::filesystem::path top = (part.folder / "").parent_path();
+    std::map<std::string, int64_t> label_of;
+    for (const SampleFile& file : part.files) {
+      if (const auto folder = folder_of(file); folder != top) {
+        label_of[folder.filename()] = -1;
+      }
+    }
+    std::vector<std::string> names;
+    names.reserve(label_of.size());
+    for (const auto& [name, label] : label_of) {
+      names.push_back(name);
+    }
+    sort_classes(names);
+    const std::vector<int64_t> labels = choose_classes(names, /*are_loose=*/true);
+    for (size_t i = 0; i < names.size(); ++i) {
+      label_of[names[i]] = labels[i];
+    }
+    label_of.emplace(top.filename(), match_by_name({top.filename()}, info_.class_names)[0]);
+    for (SampleFile& file : part.files) {
+      const int64_t label = label_of.at(folder_of(file).filename());
+      file.label = label < 0 ? ops::kIgnoreTarget : label;
+    }
+    const auto outermost = [&](const SampleFile& file) {
+      return *std::filesystem::path(file.path).lexically_relative(top).begin();
+    };
+    info_.valid_is_test =
+        names_part(top, Split::test) || (names_part(outermost(part.files[0]), Split::test) &&
+                                         outermost(part.files[0]) == outermost(part.files.back()));
+  }
 
   void add(Split split, const std::filesystem::path& folder) {
-    const size_t place = place_of(split);
-    auto& samples = samples_[place];
-    auto& names = info_.class_names;
-    for (const auto& entry : list_folder(folder)) {
-      if (!is_directory(entry)) {
-        require(!is_sample_file(entry), entry.native(), " is in no class folder; ",
-                split == Split::train ? "move it into one"
-                                      : "move it into one, or rename a split that has no labels");
+    std::vector<std::string> names;
+    for (const auto& entry : finder_.list(folder)) {
+      if (is_directory(entry)) {
+        names.push_back(entry.filename());
         continue;
       }
-      const std::string name = entry.filename();
-      if (split == Split::train) {
-        names.push_back(name);
-      }
-      const auto known = std::ranges::lower_bound(names, name);
-      require(known != names.end() && *known == name, entry.native(),
-              " is a class that the train split does not have");
-      const size_t before = samples.size();
-      add_files(samples, entry, known - names.begin(), 0);
-      require(split != Split::train || samples.size() > before, "the class folder ", entry.native(),
-              " has no JPEG, PNG or .npy file");
+      require(!finder_.is_sample(entry), entry.native(), " is in no class folder; ",
+              split == Split::train ? "move it into one"
+                                    : "move it into one, or rename a split that has no labels");
     }
-    require(!samples.empty(), folder.native(), " has no class folder with images");
-    info_.classes = std::ssize(names);
-    info_.sizes[place] = std::ssize(samples);
+    if (split == Split::train) {
+      train_folders_ = names;
+      sort_classes(train_folders_);
+      train_labels_ = choose_classes(train_folders_, /*are_loose=*/false);
+    }
+    const size_t place = claim_place(split);
+    FolderPart& part = parts_[place];
+    part.folder = folder;
+    const std::vector<int64_t> in_train = match_by_name(names, train_folders_);
+    for (size_t i = 0; i < names.size(); ++i) {
+      const std::string path = folder / names[i];
+      require(in_train[i] >= 0, path, " is a class that the train split does not have");
+      const int64_t label = train_labels_[in_train[i]];
+      if (label < 0) {
+        throw InputError(concat(path, " is none of the model's classes, which are ",
+                                first_few_classes(info_.class_names),
+                                "; rename the folder, or learn a new class with --finetune"));
+      }
+      const size_t before = part.files.size();
+      finder_.add_files(part.files, path, label);
+      require(split != Split::train || part.files.size() > before, "the class folder ", path,
+              finder_.what_is_read());
+    }
+    require(!part.files.empty(), folder.native(), " has no class folder with images");
+    finder_.finish(part);
+    info_.sizes[place] = std::ssize(part.files);
   }
 
-  void renumber(const std::vector<std::string>& classes) {
-    std::vector<int64_t> numbers;
-    for (const std::string& name : info_.class_names) {
-      numbers.push_back(std::ranges::find(classes, name) - classes.begin());
-      if (numbers.back() == std::ssize(classes)) {
-        return;
-      }
+  void infer_geometry() {
+    std::ranges::copy(finder_.notes(), std::back_inserter(info_.notes));
+    const FolderPart& first = parts_[index_of(first_split(*this))];
+    holds_arrays_ = is_npy_file(first.files[0].path);
+    if (holds_arrays_) {
+      infer_from_arrays(parts_, options_, info_);
+      settled_ = with_settled_axes(options_, info_);
+    } else {
+      infer_from_images(first, options_, info_);
     }
-    for (auto& samples : samples_) {
-      for (Sample& sample : samples) {
-        sample.label = numbers[sample.label];
-      }
-    }
-    info_.class_names = classes;
-    info_.classes = std::ssize(classes);
-  }
-
-  void add_files(std::vector<Sample>& samples, const std::filesystem::path& folder, int64_t label,
-                 int depth) {
-    require(depth < kDeepestFolder, folder.native(), " is too deep; is there a loop of links?");
-    for (const auto& entry : list_folder(folder)) {
-      // The name decides first, because a million calls of stat would take minutes on a cluster.
-      if (is_sample_file(entry)) {
-        const auto& first = samples_[0].empty() && samples.empty() ? entry.native() : first_path();
-        require(is_npy_file(entry) == is_npy_file(first),
-                "a set holds either .npy files or images, ", "but this one has ", first, " and ",
-                entry.native());
-        samples.push_back({entry, label});
-      } else if (is_directory(entry)) {
-        add_files(samples, entry, label, depth + 1);
-      }
-    }
-  }
-
-  const std::vector<Sample>& first_part() const { return samples_[samples_[0].empty() ? 1 : 0]; }
-  const std::string& first_path() const { return first_part()[0].path; }
-
-  void find_geometry() {
-    const std::string& first = first_path();
-    if (is_npy_file(first)) {
-      const auto [array, is_volume] = with_all_axes(first, map_npy(first).unsqueeze(0), options_);
-      info_.format = ".npy files in class folders";
-      info_.extent = as_sides({array.size(1), array.size(2), array.size(3)}, is_volume);
-      info_.channels = array.size(4);
-      info_.bounded = array.scalar_type() == at::kByte;
-      return;
-    }
-    info_.format = "images in class folders";
-    const SampleOrder order(std::ssize(first_part()), 0, Split::train);
-    std::set<Extent> extents;
-    int64_t channels = 1;
-    for (int64_t i = 0; i < std::min(std::ssize(first_part()), kImagesToSize); ++i) {
-      const Picture picture = decode_image(first_part()[order(i)].path, 0);
-      extents.insert(picture.extent);
-      channels = std::max(channels, picture.channels);
-    }
-    info_.extent = as_sides(extents.size() == 1 ? *extents.begin() : Extent{1, 224, 224}, false);
-    info_.channels = options_.channels.value_or(channels);
-    require(info_.channels == 1 || info_.channels == 3, "--num-channels ", info_.channels,
-            ": JPEG and PNG files are read with 1 or 3");
   }
 
   ImageOptions options_;
-  std::array<std::vector<Sample>, 3> samples_;
+  ImageOptions settled_;  // for arrays
+  SampleFinder finder_;
+  std::array<FolderPart, 3> parts_;
+  std::vector<std::string> train_folders_;  // their names, in the order of classes
+  std::vector<int64_t> train_labels_;
+  bool holds_arrays_ = false;
 };
 
 }  // namespace
 
 std::unique_ptr<ImageSet> open_class_folders(const ImageOptions& options) {
-  auto set = std::make_unique<ClassFolders>(options);
-  if (set->info().sizes[0] > 0) {
-    return set;
+  const auto entries = list_folder(options.folder);
+  const auto train = find_part_folder(entries, Split::train);
+  if (!train) {
+    return nullptr;
   }
-  return options.known_classes ? std::make_unique<ClassFolders>(options, *options.known_classes)
-                               : nullptr;
+  // A model may know trains from cars.
+  if (options.known_classes &&
+      std::ranges::count(*options.known_classes, train->filename().string()) > 0 &&
+      std::ranges::any_of(list_folder(*train), has_sample_extension)) {
+    return nullptr;
+  }
+  return std::make_unique<ClassFolders>(options, entries);
+}
+
+std::unique_ptr<ImageSet> open_loose_images(const ImageOptions& options) {
+  return std::make_unique<ClassFolders>(options);
 }
 
 }  // namespace vitpar::data

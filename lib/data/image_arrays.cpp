@@ -1,18 +1,35 @@
 // Sets that keep each split in one array: IDX files, CIFAR's binary batches and .npy files.
 
+#include "image_arrays.h"
+
 #include <ATen/ATen.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <optional>
 
 #include "files.h"
 #include "image_set.h"
+#include "token_file.h"
 #include "vitpar/core/error.h"
 
 namespace vitpar::data {
 namespace {
 
 constexpr int64_t kMostClasses = 1 << 24;
+constexpr int64_t kMostUsualClasses = 1 << 15;
+
+// Of all the memory under a tensor or, if there is much, of blocks that are spread evenly over it.
+uint64_t fingerprint_of_memory(const at::Tensor& values, uint64_t hash) {
+  constexpr size_t kBlockBytes = 1 << 18, kMostBlocks = 1024;
+  const auto* bytes = static_cast<const uint8_t*>(values.storage().data());
+  const size_t size = values.storage().nbytes();
+  const size_t step = std::max(kBlockBytes, size / kMostBlocks);
+  for (size_t at = 0; at < size; at += step) {
+    hash = scramble(hash + crc32_z(0, bytes + at, std::min(kBlockBytes, size - at)));
+  }
+  return hash;
+}
 
 at::Tensor as_byte_tensor(std::string bytes, at::IntArrayRef shape) {
   const auto owner = std::make_shared<std::string>(std::move(bytes));
@@ -69,7 +86,7 @@ std::optional<std::string> find_array_file(const std::vector<std::filesystem::pa
       return name.ends_with(stem + "-npy") ||
              (name.ends_with("-ubyte") && name.find(stem + "-idx") != std::string::npos);
     };
-    if (is_regular_file(file) && std::ranges::any_of(words_for(split), names_split)) {
+    if (std::ranges::any_of(words_for(split), names_split) && is_regular_file(file)) {
       found = found.value_or(file.string());
       require(canonical_name(*found) == name, "both ", *found, " and ", file.string(), " hold ",
               name_of(split), " ", kind, "; keep one set in a folder");
@@ -89,7 +106,8 @@ class ImageArrays final : public ImageSet {
       if (images || labels) {
         require(images && labels, options.folder, " has ", images ? *images : *labels,
                 " but no file of ", name_of(split), images ? " labels" : " images");
-        add(split, *images, read_array(*images), *labels, read_array(*labels));
+        const StoredArray array = read_array(*images), numbers = read_array(*labels);
+        add(split, *images, array, *labels, numbers.native(numbers.values));
       }
     }
     if (is_empty()) {
@@ -105,22 +123,33 @@ class ImageArrays final : public ImageSet {
     return parts_[index_of(split)].labels.const_data_ptr<int64_t>()[item];
   }
   Picture open(Split split, int64_t item) const override {
-    return picture_of_array(parts_[index_of(split)].images[item]);
+    return parts_[index_of(split)].images.picture(item);
   }
   std::string locate(Split split, int64_t item) const override {
     return concat(parts_[index_of(split)].path, ", image ", item);
   }
 
+  uint64_t fingerprint() const override {
+    const auto& [path, images, labels] = parts_[0];
+    const at::Tensor& values = images.array.values;
+    uint64_t hash = fingerprint_of(bytes_of<int64_t>(values.sizes()), values.element_size());
+    hash = fingerprint_of(
+        bytes_of<int64_t>({labels.const_data_ptr<int64_t>(), static_cast<size_t>(labels.numel())}),
+        hash);
+    return fingerprint_of_memory(values, hash);
+  }
+
  private:
   struct Part {
     std::string path;
-    at::Tensor images, labels;
+    ArrayAxes images;
+    at::Tensor labels;
   };
 
-  at::Tensor read_array(const std::string& path) {
+  StoredArray read_array(const std::string& path) {
     const bool is_npy = lower_case(path).ends_with(".npy");
     info_.format = is_npy ? ".npy arrays" : "IDX files";
-    return is_npy ? map_npy(path) : read_idx_array(path);
+    return is_npy ? open_npy(path) : StoredArray{read_idx_array(path)};
   }
 
   // A record is the labels, of which the last is the finest, and then a plane for each colour.
@@ -153,14 +182,15 @@ class ImageArrays final : public ImageSet {
       const int64_t count = std::ssize(bytes) / record;
       const auto records = as_byte_tensor(std::move(bytes), {count, record});
       path = batches ? (folder / "data_batch_*.bin").string() : path;
-      add(split, path, records.slice(1, label_bytes).unflatten(1, {3, 32, 32}).movedim(1, -1), path,
-          records.select(1, label_bytes - 1));
+      add(split, path, {records.slice(1, label_bytes).unflatten(1, {3, 32, 32}).movedim(1, -1)},
+          path, records.select(1, label_bytes - 1));
     }
   }
 
-  void add(Split split, const std::string& path, const at::Tensor& array,
+  void add(Split split, const std::string& path, const StoredArray& array,
            const std::string& labels_path, const at::Tensor& stored_labels) {
-    const auto [images, is_volume] = with_all_axes(path, array, options_);
+    const ArrayAxes axes = with_all_axes(path, array, options_);
+    const at::Tensor& images = axes.array.values;
     require(stored_labels.dim() > 0 && stored_labels.numel() == stored_labels.size(0), labels_path,
             " has the shape ", stored_labels.sizes(), "; labels are one class number per image");
     require(images.size(0) == stored_labels.size(0), path, " has ", images.size(0), " images, but ",
@@ -172,7 +202,7 @@ class ImageArrays final : public ImageSet {
       throw InputError(concat(labels_path, ": label ", item, " is ", exact[item].item<double>(),
                               ", which is no class number from 0 to ", kMostClasses - 1));
     }
-    const auto extent = as_sides({images.size(1), images.size(2), images.size(3)}, is_volume);
+    const auto extent = as_sides(axes.extent(), axes.is_volume);
     const bool bounded = images.scalar_type() == at::kByte;
     if (info_.extent.empty()) {
       info_.extent = extent;
@@ -185,10 +215,14 @@ class ImageArrays final : public ImageSet {
     require(info_.sizes[0] == 0 || largest < std::max(info_.classes, options_.classes.value_or(0)),
             labels_path, " has the label ", largest, ", but the train labels end at ",
             info_.classes - 1, "; if that is meant, give --num-classes");
+    // One wrong number would otherwise make a head that fills the memory.
+    require(largest < std::max({kMostUsualClasses, images.size(0), options_.classes.value_or(0)}),
+            labels_path, " has the label ", largest, " among only ", images.size(0),
+            " images; if that many classes are meant, give --num-classes");
     info_.classes = std::max(info_.classes, largest + 1);
-    const size_t place = place_of(split);
+    const size_t place = claim_place(split);
     info_.sizes[place] = images.size(0);
-    parts_[place] = {path, images, exact.to(at::kLong)};
+    parts_[place] = {path, axes, exact.to(at::kLong).contiguous()};
   }
 
   ImageOptions options_;
@@ -196,30 +230,6 @@ class ImageArrays final : public ImageSet {
 };
 
 }  // namespace
-
-std::pair<at::Tensor, bool> with_all_axes(const std::string& path, at::Tensor array,
-                                          const ImageOptions& options) {
-  constexpr int64_t kMostUsualChannels = 4;
-  require(array.dim() >= 3 && array.dim() <= 5, path, " has ",
-          std::max<int64_t>(array.dim(), 1) - 1,
-          " axes for each image, where [(D,) H, W, (C)] is needed");
-  const auto shape = array.sizes().slice(1).vec();
-  const bool looks_channel_first =
-      shape.size() > 2 && shape[0] <= kMostUsualChannels && shape.back() > kMostUsualChannels;
-  require(!looks_channel_first || options.depth || options.channels == shape.back(), path,
-          " holds images of shape ", at::IntArrayRef(shape),
-          ", which may have their channels first; move those last, or give --img-d ", shape[0],
-          " if the first axis is a depth");
-  if (shape.size() == 2) {
-    return {array.unsqueeze(1).unsqueeze(-1), false};
-  }
-  const bool ends_in_channels =
-      options.channels ? options.channels == shape.back() : shape.back() <= kMostUsualChannels;
-  if (shape.size() == 3 && ends_in_channels && !options.depth) {
-    return {array.unsqueeze(1), false};
-  }
-  return {shape.size() == 3 ? array.unsqueeze(-1) : array, true};
-}
 
 std::unique_ptr<ImageSet> open_image_arrays(const ImageOptions& options) {
   auto set = std::make_unique<ImageArrays>(options);

@@ -2,7 +2,9 @@
 
 #include <array>
 #include <filesystem>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +26,9 @@ class ImageSet {
     std::array<int64_t, 3> sizes{};  // of each split
     bool bounded = true;             // whether pixels are on the scale 0 to 1, or as stored
     std::vector<std::string> class_names;
+    bool valid_is_test = false;
+    std::vector<std::string> notes;
+    std::string size_question;  // what the user must settle before a model can get these images
   };
 
   virtual ~ImageSet() = default;
@@ -37,11 +42,18 @@ class ImageSet {
   }
   // As a user would look for it.
   virtual std::string locate(Split split, int64_t item) const = 0;
+  // As `ImageData`'s. By default, of a spread of the train labels and pixels.
+  virtual uint64_t fingerprint() const;
+  virtual std::optional<std::vector<std::string>> changes_since_format_1(uint64_t stored) const;
 
  protected:
   // Where a part goes: a test part with no valid part before it takes that place.
-  size_t place_of(Split split) const {
-    return split == Split::test && info_.sizes[1] == 0 ? 1 : index_of(split);
+  size_t claim_place(Split split) {
+    if (split == Split::test && info_.sizes[1] == 0) {
+      info_.valid_is_test = true;
+      return 1;
+    }
+    return index_of(split);
   }
 
   Info info_;
@@ -54,14 +66,15 @@ inline std::vector<std::string> words_for(Split split) {
                                                   {"test", "testing", "t10k"}}}[index_of(split)];
 }
 
-// `array` is [N, (D,) H, W, (C)]; returns it as [N, D, H, W, C], and whether those are volumes.
-std::pair<at::Tensor, bool> with_all_axes(const std::string& path, at::Tensor array,
-                                          const ImageOptions& options);
+// Whether a file server or an operating system put it there, as a NAS does with thumbnails.
+bool is_system_entry(const std::filesystem::path& path);
 
-// Bytes go to the scale 0 to 1, and other types stay as they are.
-inline Picture picture_of_array(const at::Tensor& pixels) {
-  return picture_of(pixels, pixels.scalar_type() == at::kByte ? kLevel : 1);
-}
+// Whether its name says that it is an image of a format that is read, or a .npy file.
+bool has_sample_extension(const std::filesystem::path& path);
+
+// Of the labels of 1,024 among `count` items, and of the contents of 8.
+uint64_t sampled_fingerprint(int64_t count, const std::function<int64_t(int64_t)>& label,
+                             const std::function<std::string(int64_t)>& content);
 
 inline Extent as_extent(const std::vector<int64_t>& sides) {
   return {sides.size() == 3 ? sides[0] : 1, sides[sides.size() - 2], sides.back()};
@@ -74,6 +87,8 @@ inline std::vector<int64_t> as_sides(const Extent& extent, bool is_volume) {
 // These two give null if the folder holds no such set.
 std::unique_ptr<ImageSet> open_image_arrays(const ImageOptions& options);
 std::unique_ptr<ImageSet> open_class_folders(const ImageOptions& options);
+// All the images at any depth as the valid part, for a model with `options.known_classes`.
+std::unique_ptr<ImageSet> open_loose_images(const ImageOptions& options);
 
 std::unique_ptr<ImageSet> make_mock_images(const ImageOptions& options);
 std::unique_ptr<ImageSet> make_shape_images(const ImageOptions& options);
@@ -81,10 +96,33 @@ std::unique_ptr<ImageSet> make_shape_images(const ImageOptions& options);
 struct PixelMoments {
   std::vector<double> mean;
   std::vector<double> stddev;
+  int64_t images = 0;          // that were measured
+  std::string damage;          // a line about those that were not, if any
+  std::string outlier;         // a line about a value far from all the others, if any
+  bool outlier_rules = false;  // whether that value decides the deviation
 };
 
-// By channel, from a sample that depends on neither the seed nor the model.
-PixelMoments measure_pixels(const ImageSet& set);
+// By channel, from a sample of up to `most` images that depends on neither the seed nor the model.
+// Throws if none of those can be read.
+PixelMoments measure_pixels(const ImageSet& set, Split split, int64_t most = 2048);
+
+// The part that a set's scale is taken from.
+inline Split first_split(const ImageSet& set) {
+  return set.info().sizes[0] > 0 ? Split::train : Split::valid;
+}
+
+// Lines that name a fill value, and a valid or test part on another scale. `own` is the measure of
+// the first split.
+std::vector<std::string> doubts_about_scale(const ImageSet& set, const PixelMoments& own);
+
+struct Normalisation {
+  std::vector<double> mean;
+  std::vector<double> stddev;
+  std::vector<std::string> notes;
+};
+
+// The given values or the set's own. Throws where those would be wrong for the set.
+Normalisation choose_normalisation(const ImageSet& set, const ImageOptions& options);
 
 // As in "28 x 28, with 1 channel".
 std::string describe_image(const std::vector<int64_t>& extent, int64_t channels);

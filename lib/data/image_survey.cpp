@@ -23,6 +23,66 @@ void require_finite(std::span<const float> values, const ImageSet& set, Split sp
   }
 }
 
+// The lowest and the highest distinct values of a channel, each with the first image that has it.
+class Extremes {
+ public:
+  struct Sighting {
+    double value = 0;
+    int64_t item = 0;
+  };
+  struct Outlier {
+    Sighting far;
+    double low = 0, high = 0;  // of the others
+  };
+
+  void add(Sighting seen) {
+    if (kept_.size() == 2 * kEachEnd && seen.value > kept_[kEachEnd - 1].value &&
+        seen.value < kept_[kEachEnd].value) {
+      return;
+    }
+    const auto place = std::ranges::lower_bound(kept_, seen.value, {}, &Sighting::value);
+    if (place != kept_.end() && place->value == seen.value) {
+      place->item = std::min(place->item, seen.item);
+      return;
+    }
+    kept_.insert(place, seen);
+    if (kept_.size() > 2 * kEachEnd) {
+      kept_.erase(kept_.begin() + kEachEnd);
+    }
+  }
+
+  void add_all(const Extremes& other) {
+    for (const Sighting& seen : other.kept_) {
+      add(seen);
+    }
+  }
+
+  // An end that lies far beyond the range of the others. Zero is too usual a background to count.
+  std::optional<Outlier> outlier() const {
+    constexpr double kRanges = 30;
+    // Data with many values may have a few different fill values, at either end.
+    const bool has_many = kept_.size() == 2 * kEachEnd;
+    const size_t own_end = has_many ? 3 : 1, other_end = has_many ? 3 : 0;
+    for (const bool is_high : {true, false}) {
+      if (kept_.size() < 3) {
+        break;
+      }
+      const Sighting far = is_high ? kept_.back() : kept_.front();
+      const double low = kept_[is_high ? other_end : own_end].value;
+      const double high = kept_[kept_.size() - 1 - (is_high ? own_end : other_end)].value;
+      if (far.value != 0 && std::max(far.value - high, low - far.value) > kRanges * (high - low)) {
+        return Outlier{far, low, high};
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  static constexpr size_t kEachEnd = 8;
+
+  std::vector<Sighting> kept_;  // in ascending order
+};
+
 }  // namespace
 
 std::string describe_image(const std::vector<int64_t>& extent, int64_t channels) {
@@ -31,46 +91,80 @@ std::string describe_image(const std::vector<int64_t>& extent, int64_t channels)
 }
 
 // Of whole small images, and of scattered rows of large ones.
-PixelMoments measure_pixels(const ImageSet& set) {
-  constexpr int64_t kImages = 2048;
+PixelMoments measure_pixels(const ImageSet& set, Split split, int64_t most) {
   constexpr int64_t kValuesPerImage = 4096;
   const int64_t channels = set.info().channels;
-  const Split split = set.info().sizes[0] > 0 ? Split::train : Split::valid;
-  const int64_t size = set.info().sizes[index_of(split)], images = std::min(size, kImages);
+  const int64_t size = set.info().sizes[index_of(split)], images = std::min(size, most);
   const SampleOrder image_order(size, 0, Split::train);
   // Means of each image and channel, so that the threads do not change the sums.
   std::vector<double> means(images * channels);
   std::vector<double> squares(images * channels);
-  at::parallel_for(0, images, 16, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const Picture picture = set.open(split, image_order(i));
-      const SampleOrder row_order(picture.rows(), 0, Split::train);
-      const int64_t rows =
-          std::min(picture.rows(), ceil_div(kValuesPerImage, picture.row_values()));
-      const double weight = 1 / static_cast<double>(rows * picture.extent[2]);
-      std::vector<float> values(picture.row_values());
-      for (int64_t row = 0; row < rows; ++row) {
-        picture.read(row_order(i * rows + row), 0, picture.extent[2], values.data());
-        require_finite(values, set, split, image_order(i));
-        for (int64_t j = 0; j < std::ssize(values); ++j) {
-          means[i * channels + j % channels] += weight * values[j];
-          squares[i * channels + j % channels] += weight * values[j] * values[j];
-        }
+  std::vector<std::string> errors(images);
+  std::vector<Extremes> extremes(set.info().bounded ? 0 : channels);
+  std::mutex mutex;
+  const auto measure = [&](int64_t i, std::vector<Extremes>& seen) {
+    const int64_t item = image_order(i);
+    const Picture picture = set.open(split, item);
+    const SampleOrder row_order(picture.rows(), 0, Split::train);
+    const int64_t length = picture.row_values();
+    const int64_t rows = std::min(picture.rows(), ceil_div(kValuesPerImage, length));
+    const double weight = 1 / static_cast<double>(rows * picture.extent[2]);
+    std::vector<float> values(rows * length);
+    for (int64_t row = 0; row < rows; ++row) {
+      picture.read(row_order(i * rows + row), 0, picture.extent[2], &values[row * length]);
+    }
+    require_finite(values, set, split, item);
+    for (int64_t j = 0; j < std::ssize(values); ++j) {
+      means[i * channels + j % channels] += weight * values[j];
+      squares[i * channels + j % channels] += weight * values[j] * values[j];
+      if (!seen.empty()) {
+        seen[j % channels].add({values[j], item});
       }
+    }
+  };
+  at::parallel_for(0, images, 16, [&](int64_t begin, int64_t end) {
+    std::vector<Extremes> seen(extremes.size());
+    for (int64_t i = begin; i < end; ++i) {
+      try {
+        measure(i, seen);
+      } catch (const InputError& error) {
+        errors[i] = error.what();
+      }
+    }
+    const std::scoped_lock lock(mutex);
+    for (size_t channel = 0; channel < seen.size(); ++channel) {
+      extremes[channel].add_all(seen[channel]);
     }
   });
 
-  PixelMoments moments;
+  // A damaged image is the concern of whoever reads it as a sample.
+  std::erase(errors, "");
+  PixelMoments moments{.images = images - std::ssize(errors)};
+  if (!errors.empty()) {
+    require(moments.images > 0, errors[0]);
+    moments.damage =
+        concat(errors.size(), " of ", images, " sampled images cannot be used: ", errors[0],
+               "; `vitpar inspect` lists them");
+  }
   for (int64_t channel = 0; channel < channels; ++channel) {
     double mean = 0;
     double square = 0;
     for (int64_t i = 0; i < images; ++i) {
-      mean += means[i * channels + channel] / static_cast<double>(images);
-      square += squares[i * channels + channel] / static_cast<double>(images);
+      mean += means[i * channels + channel] / static_cast<double>(moments.images);
+      square += squares[i * channels + channel] / static_cast<double>(moments.images);
     }
     const double variance = square - mean * mean;
     moments.mean.push_back(mean);
     moments.stddev.push_back(variance <= 1e-10 * square ? 1 : std::sqrt(variance));  // if constant
+    const auto outlier = extremes.empty() ? std::nullopt : extremes[channel].outlier();
+    if (outlier && !moments.outlier_rules) {
+      moments.outlier =
+          concat(set.locate(split, outlier->far.item), " has the value ", outlier->far.value,
+                 ", where nearly all others lie between ", outlier->low, " and ", outlier->high,
+                 "; it looks like a fill value");
+      // The other values alone could not deviate by more than half of their range.
+      moments.outlier_rules = moments.stddev.back() > (outlier->high - outlier->low) / 2;
+    }
   }
   return moments;
 }
@@ -82,7 +176,7 @@ std::string verify_images(const ImageSet& set) {
   std::set<Extent> extents;
   std::string counts;
   for (const Split split : kSplits) {
-    std::vector<int64_t> by_class(info.classes);
+    std::vector<int64_t> by_class(std::max<int64_t>(info.classes, 1));
     at::parallel_for(0, info.sizes[index_of(split)], 16, [&](int64_t begin, int64_t end) {
       for (int64_t item = begin; item < end; ++item) {
         try {
@@ -94,7 +188,9 @@ std::string verify_images(const ImageSet& set) {
           }
           const std::scoped_lock lock(mutex);
           extents.insert(picture.extent);
-          ++by_class[set.label(split, item)];
+          if (const int64_t label = set.label(split, item); label >= 0) {
+            ++by_class[label];
+          }
         } catch (const InputError& error) {
           const std::scoped_lock lock(mutex);
           problems.insert(error.what());
@@ -102,8 +198,10 @@ std::string verify_images(const ImageSet& set) {
       }
     });
     if (const int64_t size = info.sizes[index_of(split)]; size > 0) {
-      counts += fmt::format("{:12}{} images, {} to {} in a class\n", name_of(split), size,
-                            std::ranges::min(by_class), std::ranges::max(by_class));
+      counts +=
+          fmt::format("{:12}{} images, {} to {} in a class\n",
+                      name_of(split == Split::valid && info.valid_is_test ? Split::test : split),
+                      size, std::ranges::min(by_class), std::ranges::max(by_class));
     }
   }
   const auto first_few = [](const auto& all) {

@@ -1,7 +1,9 @@
 #include "vitpar/data/images.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
-#include <cmath>
 #include <limits>
 #include <numeric>
 #include <string_view>
@@ -12,26 +14,40 @@
 #include "token_file.h"
 #include "vitpar/core/error.h"
 #include "vitpar/data/order.h"
+#include "vitpar/data/tokenizer.h"
 
 namespace vitpar::data {
 namespace {
 
-std::unique_ptr<ImageSet> open_stored_images(ImageOptions options) {
+// Null if there is no set in the folder.
+std::unique_ptr<ImageSet> find_stored_images(ImageOptions options) {
   for (const auto open : {open_image_arrays, open_class_folders}) {
     if (auto set = open(options)) {
       return set;
     }
   }
-  // An archive usually unpacks into one folder.
+  // An archive usually unpacks into one folder. Among loose images, the names spare a million
+  // stats.
   auto folders = list_folder(options.folder);
-  std::erase_if(folders, [](const auto& entry) { return !is_directory(entry); });
-  require(folders.size() == 1 && !is_symlink(folders[0]), options.folder,
-          " holds no images to train on; it needs class folders inside a folder named train, "
-          "train_images.npy with "
-          "train_labels.npy, IDX files such as train-images-idx3-ubyte, or the binary version of "
-          "CIFAR");
+  std::erase_if(folders, [](const auto& entry) {
+    return is_system_entry(entry) || has_sample_extension(entry) || !is_directory(entry);
+  });
+  if (folders.size() != 1 || is_symlink(folders[0])) {
+    return nullptr;
+  }
   options.folder = folders[0];
-  return open_stored_images(options);
+  return find_stored_images(options);
+}
+
+std::unique_ptr<ImageSet> open_stored_images(const ImageOptions& options) {
+  if (auto set = find_stored_images(options)) {
+    return set;
+  }
+  require(options.known_classes.has_value(), options.folder,
+          " holds no images to train on; it needs class folders inside a folder named train, "
+          "train_images.npy with train_labels.npy, IDX files such as train-images-idx3-ubyte, or "
+          "the binary version of CIFAR");
+  return open_loose_images(options);
 }
 
 std::unique_ptr<ImageSet> open_image_set(const ImageOptions& options) {
@@ -74,7 +90,8 @@ ImageGeometry resolve_geometry(const ImageSet::Info& set, const ImageOptions& op
   const std::string own = describe_image(set.extent, set.channels);
   require(options.channels.value_or(set.channels) == set.channels, "--num-channels ",
           options.channels.value_or(0), " contradicts the images of ", set.name, " (", own,
-          "); leave it out to use theirs");
+          "); they need a model with --num-channels ", set.channels);
+  require(set.size_question.empty(), set.size_question);
   require(!options.depth || set.extent.size() == 3, "--img-d ", options.depth.value_or(0),
           " is for volumes, but the images of ", set.name, " are ", own);
   const Extent stored = as_extent(set.extent);
@@ -102,65 +119,78 @@ ImageGeometry resolve_geometry(const ImageSet::Info& set, const ImageOptions& op
   return geometry;
 }
 
-// `given` for each channel, or `otherwise` if none is given.
-std::vector<double> per_channel(std::string_view flag, const std::vector<double>& given,
-                                const std::vector<double>& otherwise, bool bounded) {
-  if (given.empty()) {
-    return otherwise;
-  }
-  require(given.size() == 1 || given.size() == otherwise.size(), flag, " has ", given.size(),
-          " values; give one, or one for each of the images' channels (", otherwise.size(), ")");
-  for (const double value : given) {
-    require(!bounded || (value >= 0 && value <= 1), flag, " ", value,
-            " is not on the scale 0 to 1; divide a value for 0 to 255 by 255");
-  }
-  return given.size() == 1 ? std::vector<double>(otherwise.size(), given[0]) : given;
-}
-
-// Arrays keep their own values, which may be in another unit than the model has seen.
-void require_same_scale(const ImageSet& set, const std::vector<double>& mean,
-                        const std::vector<double>& stddev) {
-  constexpr double kFarOff = 10;
-  const PixelMoments own = measure_pixels(set);
-  for (size_t i = 0; i < mean.size(); ++i) {
-    const bool is_constant = own.stddev[i] == 1;
-    require(std::abs(own.mean[i] - mean[i]) < kFarOff * stddev[i] &&
-                (is_constant || std::abs(std::log(own.stddev[i] / stddev[i])) < std::log(kFarOff)),
-            "the model knows values of mean ", mean[i], " and deviation ", stddev[i],
-            ", but those of ", set.info().name, " have ", own.mean[i], " and ", own.stddev[i],
-            "; give --data-mean and --data-std on their scale, such as --data-mean ",
-            c10::Join(" ", own.mean), " --data-std ", c10::Join(" ", own.stddev));
-  }
+// Names may hold any bytes.
+std::vector<std::string> printable_lines(std::vector<std::string> lines) {
+  std::ranges::transform(lines, lines.begin(), printable);
+  return lines;
 }
 
 }  // namespace
+
+uint64_t sampled_fingerprint(int64_t count, const std::function<int64_t(int64_t)>& label,
+                             const std::function<std::string(int64_t)>& content) {
+  if (count == 0) {
+    return 0;
+  }
+  const SampleOrder spread(count, 0, Split::train);
+  uint64_t hash = scramble(count);
+  for (int64_t i = 0; i < 1024; ++i) {
+    hash = scramble(hash + label(spread(i)));
+  }
+  for (int64_t i = 0; i < 8; ++i) {
+    hash = fingerprint_of(content(spread(i)), hash);
+  }
+  return hash;
+}
+
+uint64_t ImageSet::fingerprint() const {
+  const auto middle_row = [&](int64_t item) {
+    const Picture picture = open(Split::train, item);
+    std::vector<float> row(picture.row_values());
+    picture.read(picture.extent[0] / 2 * picture.extent[1] + picture.extent[1] / 2, 0,
+                 picture.extent[2], row.data());
+    return std::string(bytes_of<float>(row));
+  };
+  return sampled_fingerprint(
+      info_.sizes[0], [&](int64_t item) { return label(Split::train, item); }, middle_row);
+}
+
+// The default fingerprint is the one that format 1 has.
+std::optional<std::vector<std::string>> ImageSet::changes_since_format_1(uint64_t stored) const {
+  return stored == ImageSet::fingerprint() ? std::optional(std::vector<std::string>())
+                                           : std::nullopt;
+}
 
 ImageData::ImageData(const ImageOptions& options)
     : options_(options),
       set_(open_image_set(options)),
       geometry_(resolve_geometry(set_->info(), options)) {
-  PixelMoments moments{std::vector<double>(geometry_.channels, 0),
-                       std::vector<double>(geometry_.channels, 1)};
-  if (!options.mock && size(Split::train) > 0 && (options.mean.empty() || options.stddev.empty())) {
-    moments = measure_pixels(*set_);
-  }
-  const std::string whose = options.checks_scale ? "the trained model's " : "";
-  const bool bounded = set_->info().bounded;
-  mean_ = per_channel(whose + "--data-mean", options.mean, moments.mean, bounded);
-  stddev_ = per_channel(whose + "--data-std", options.stddev, moments.stddev, bounded);
-  require(std::ranges::min(stddev_) > 0, "--data-std must be positive");
-  if (options.checks_scale && !options.mock && !bounded) {
-    require_same_scale(*set_, mean_, stddev_);
-  }
+  Normalisation chosen = choose_normalisation(*set_, options);
+  mean_ = std::move(chosen.mean);
+  stddev_ = std::move(chosen.stddev);
+  scale_notes_ = std::move(chosen.notes);
 }
 
 int64_t ImageData::size(Split split) const { return set_->info().sizes[index_of(split)]; }
 
-Split ImageData::part_of(Split split) const { return split; }
+Split ImageData::part_of(Split split) const {
+  return split == Split::valid && set_->info().valid_is_test ? Split::test : split;
+}
+
 bool ImageData::has_raw_values() const { return !set_->info().bounded; }
-std::vector<std::string> ImageData::notes() const { return {}; }
-std::optional<std::vector<std::string>> ImageData::changes_since_format_1(uint64_t stored) const {
-  return stored == fingerprint() ? std::optional(std::vector<std::string>()) : std::nullopt;
+
+std::vector<std::string> ImageData::notes() const {
+  const ImageSet::Info& info = set_->info();
+  const bool is_fitted = info.extent != geometry_.extent;
+  std::vector<std::string> lines{fmt::format(
+      "{} of {}; mean {:.4g}, deviation {:.4g}, {}{}",
+      info.extent.size() == 3 ? "volumes" : "images",
+      describe_image(geometry_.extent, geometry_.channels), fmt::join(mean_, " "),
+      fmt::join(stddev_, " "), info.bounded ? "on the scale 0 to 1" : "in the data's own unit",
+      is_fitted ? fmt::format("; fitted from {}", fmt::join(info.extent, " x ")) : "")};
+  lines.insert(lines.end(), info.notes.begin(), info.notes.end());
+  lines.insert(lines.end(), scale_notes_.begin(), scale_notes_.end());
+  return printable_lines(lines);
 }
 
 int64_t ImageData::item_of(Split split, int64_t sample) const {
@@ -178,38 +208,26 @@ int64_t ImageData::label(Split split, int64_t sample) const {
 
 const std::vector<std::string>& ImageData::class_names() const { return set_->info().class_names; }
 
-uint64_t ImageData::fingerprint() const {
-  const int64_t count = size(Split::train);
-  if (count == 0) {
-    return 0;
-  }
-  const SampleOrder spread(count, 0, Split::train);
-  uint64_t hash = scramble(count);
-  for (int64_t i = 0; i < 1024; ++i) {
-    hash = scramble(hash + set_->label(Split::train, spread(i)));
-  }
-  for (int64_t i = 0; i < 8; ++i) {
-    if (!class_names()
-             .empty()) {  // the file's bytes, since another JPEG library may round other pixels
-      const MappedFile file(set_->locate(Split::train, spread(i)));
-      hash = fingerprint_of(file.bytes().substr(file.bytes().size() / 2, 4096), hash);
-      continue;
-    }
-    const Picture picture = set_->open(Split::train, spread(i));
-    std::vector<float> row(picture.row_values());
-    picture.read(picture.extent[0] / 2 * picture.extent[1] + picture.extent[1] / 2, 0,
-                 picture.extent[2], row.data());
-    hash = fingerprint_of(bytes_of<float>(row), hash);
-  }
-  return hash;
+uint64_t ImageData::fingerprint() const { return size(Split::train) > 0 ? set_->fingerprint() : 0; }
+
+std::optional<std::vector<std::string>> ImageData::changes_since_format_1(
+    uint64_t fingerprint) const {
+  const auto lines = set_->changes_since_format_1(fingerprint);
+  return lines ? std::optional(printable_lines(*lines)) : std::nullopt;
 }
 
 std::string describe_images(const ImageOptions& options) {
   const auto set = open_stored_images(options);
-  const std::string text = verify_images(*set);
-  const PixelMoments moments = measure_pixels(*set);
-  return concat(text, "mean        ", c10::Join(" ", moments.mean), "\nstd         ",
-                c10::Join(" ", moments.stddev), "\n");
+  std::string text = verify_images(*set);
+  const PixelMoments moments = measure_pixels(*set, first_split(*set));
+  text += concat("mean        ", c10::Join(" ", moments.mean), "\nstd         ",
+                 c10::Join(" ", moments.stddev), "\n");
+  std::vector<std::string> notes = set->info().notes;
+  std::ranges::copy(doubts_about_scale(*set, moments), std::back_inserter(notes));
+  for (const std::string& note : printable_lines(notes)) {
+    text += "note        " + note + "\n";
+  }
+  return text;
 }
 
 }  // namespace vitpar::data

@@ -1,11 +1,12 @@
 #include <ATen/ops/from_blob.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstring>
 #include <map>
 
 #include "files.h"
-#include "picture.h"
+#include "image_arrays.h"
 #include "vitpar/core/error.h"
 #include "vitpar/data/tokenizer.h"
 
@@ -20,20 +21,39 @@ std::string_view npy_value(const std::string& path, std::string_view header, std
   return header.substr(0, header.find_first_of(header.starts_with('(') ? ")" : ",}"));
 }
 
+// `name` is as '<f4', with its quotes. A bool is the number 0 or 1, and no pixel's byte.
 at::ScalarType npy_type(const std::string& path, std::string_view name) {
-  const std::map<std::string_view, at::ScalarType> types{
-      {"'|u1'", at::kByte},   {"'|i1'", at::kChar},  {"'<i2'", at::kShort}, {"'<u2'", at::kUInt16},
-      {"'<u4'", at::kUInt32}, {"'<i4'", at::kInt},   {"'<i8'", at::kLong},  {"'<f2'", at::kHalf},
-      {"'<f4'", at::kFloat},  {"'<f8'", at::kDouble}};
-  require(types.contains(name), path, " holds values of type ",
+  static const std::map<std::string_view, at::ScalarType> kTypes{
+      {"b1'", at::kChar},  {"u1'", at::kByte},   {"i1'", at::kChar},  {"u2'", at::kUInt16},
+      {"i2'", at::kShort}, {"u4'", at::kUInt32}, {"i4'", at::kInt},   {"u8'", at::kLong},
+      {"i8'", at::kLong},  {"f2'", at::kHalf},   {"f4'", at::kFloat}, {"f8'", at::kDouble}};
+  const bool has_order = name.starts_with("'<") || name.starts_with("'>") ||
+                         (name.starts_with("'|") && name.ends_with("1'"));
+  require(has_order && kTypes.contains(name.substr(2)), path, " holds values of type ",
           printable(std::string(name.substr(0, 20))),
-          "; save it as little-endian integers or floats, as with astype('<f4')");
-  return types.at(name);
+          "; save it as bools, integers or floats, as with astype('f4')");
+  return kTypes.at(name.substr(2));
 }
 
 }  // namespace
 
-at::Tensor map_npy(const std::string& path) {
+at::Tensor StoredArray::native(const at::Tensor& part) const {
+  if (!big_endian) {
+    return part;
+  }
+  // The bytes are copied as integers, since in this order they may look like any NaN.
+  const int64_t size = part.element_size();
+  const at::ScalarType integer = size == 2 ? at::kShort : size == 4 ? at::kInt : at::kLong;
+  const at::Tensor copy = part.view(integer).clone(at::MemoryFormat::Contiguous);
+  auto* bytes = static_cast<char*>(copy.data_ptr());
+  for (size_t at = 0, end = copy.nbytes(); at < end; at += size) {
+    std::reverse(bytes + at, bytes + at + size);
+  }
+  return copy.view(part.scalar_type());
+}
+
+StoredArray open_npy(const std::string& path) {
+  constexpr size_t kMostAxes = 8;
   const auto file = std::make_shared<MappedFile>(path);
   std::string_view bytes = file->bytes();
   require(bytes.starts_with("\x93NUMPY") && bytes.size() >= 12 && bytes[6] >= 1 && bytes[6] <= 3,
@@ -46,7 +66,8 @@ at::Tensor map_npy(const std::string& path) {
   const std::string_view header = bytes.substr(8 + length_bytes, length);
   bytes.remove_prefix(start);
 
-  const auto type = npy_type(path, npy_value(path, header, "descr"));
+  const auto type_name = npy_value(path, header, "descr");
+  const auto type = npy_type(path, type_name);
   const auto order = npy_value(path, header, "fortran_order");
   std::string_view sizes = npy_value(path, header, "shape");
   require((order == "True" || order == "False") && sizes.starts_with('('), path,
@@ -54,6 +75,7 @@ at::Tensor map_npy(const std::string& path) {
   std::vector<int64_t> shape;
   auto total = static_cast<int64_t>(c10::elementSize(type));
   for (size_t at = 0; (at = sizes.find_first_not_of("(, L")) != std::string_view::npos;) {
+    require(shape.size() < kMostAxes, path, " has more than ", kMostAxes, " axes");
     int64_t size = 0;
     const auto* end = std::from_chars(&sizes[at], sizes.data() + sizes.size(), size).ptr;
     require(size > 0 && !__builtin_mul_overflow(total, size, &total), path,
@@ -69,8 +91,9 @@ at::Tensor map_npy(const std::string& path) {
     const int64_t axis = order == "True" ? i : std::ssize(shape) - 1 - i;
     strides[axis] = std::exchange(stride, stride * shape[axis]);
   }
-  return at::from_blob(
-      const_cast<char*>(bytes.data()), shape, strides, [file](void* /*data*/) {}, type);
+  return {at::from_blob(
+              const_cast<char*>(bytes.data()), shape, strides, [file](void* /*data*/) {}, type),
+          type_name[1] == '>' && c10::elementSize(type) > 1};
 }
 
 }  // namespace vitpar::data

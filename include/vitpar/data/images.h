@@ -44,16 +44,22 @@ struct ImageOptions {
   uint64_t seed = 1234;
   Augment augment = Augment::none;
   bool pinned = false;  // whether batches are made in pinned memory, for a GPU
-  // A trained model's classes. Class folders take their numbers from these, if all have one of the
-  // names. The images of a folder with no train part are the valid part, labelled where theirs has.
+  // A trained model's classes, from which class folders take their numbers as by `match_classes`.
+  // A folder that matches none is an error. The images of a folder with no train part are the valid
+  // part, and have a label where their own folder matches.
   std::optional<std::vector<std::string>> known_classes;
   // Whether as many folders, with none of those names, stand for the classes in their order.
   bool classes_may_be_renamed = false;
   Fit fit;
+  // Whether `mean` and `stddev` are a checkpoint's, which may lie outside 0 to 1.
+  bool normalisation_is_stored = false;
+  bool upright = true;      // whether files are turned as their EXIF orientation says
+  bool over_white = false;  // whether transparency is laid over white; otherwise it is dropped
 };
 
 // For each of the class folders' names, the number of that class among a model's `known` ones, or
-// -1 for a new class. `may_be_renamed` is as `ImageOptions::classes_may_be_renamed`.
+// -1 for a new class. Names match whatever their Unicode form. If none matches, names that are all
+// numbers are the classes' numbers. `may_be_renamed` is as `ImageOptions::classes_may_be_renamed`.
 std::vector<int64_t> match_classes(const std::vector<std::string>& names,
                                    const std::vector<std::string>& known, bool may_be_renamed);
 
@@ -119,10 +125,11 @@ class ImageData {
   int64_t item_of(Split split, int64_t sample) const;
   std::string locate(Split split, int64_t sample) const;
   int64_t label(Split split, int64_t sample) const;
-  // Of the folders, if the classes have those.
+  // Of the folders, if the classes have those, or else the known classes that those matched. They
+  // are valid UTF-8.
   const std::vector<std::string>& class_names() const;
-  // Differs between sets that give other train samples, wherever they are. It covers a spread of
-  // the labels and the pixels.
+  // Differs between sets that give other train samples, wherever they are. It covers every
+  // label and file name, and as many sizes and contents as are cheap to read.
   uint64_t fingerprint() const;
   // Of a run whose checkpoint has format 1, and so an older fingerprint. Nothing if these are not
   // its data; otherwise a line for each way in which they are now read differently.
@@ -137,6 +144,7 @@ class ImageData {
   ImageGeometry geometry_;
   std::vector<double> mean_;
   std::vector<double> stddev_;
+  std::vector<std::string> scale_notes_;
 };
 
 // Takes the patches of `read_compact`, on `device`, and returns those of `read`.

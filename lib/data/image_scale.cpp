@@ -1,0 +1,158 @@
+// The mean and the deviation that normalise a set, and whether they suit all of it.
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cmath>
+
+#include "image_set.h"
+#include "vitpar/core/error.h"
+
+namespace vitpar::data {
+namespace {
+
+constexpr double kFarOff = 10;
+
+// `given` for each channel, or `otherwise` if none is given.
+std::vector<double> per_channel(std::string_view flag, const std::vector<double>& given,
+                                const std::vector<double>& otherwise, bool checks_range) {
+  if (given.empty()) {
+    return otherwise;
+  }
+  require(given.size() == 1 || given.size() == otherwise.size(), flag, " has ", given.size(),
+          " values; give one, or one for each of the images' channels (", otherwise.size(), ")");
+  for (const double value : given) {
+    require(!checks_range || (value >= 0 && value <= 1), flag, " ", value,
+            " is not on the scale 0 to 1; divide a value for 0 to 255 by 255");
+  }
+  return given.size() == 1 ? std::vector<double>(otherwise.size(), given[0]) : given;
+}
+
+// The first channel in which `own` is far from the mean and the deviation.
+std::optional<size_t> channel_far_off(const PixelMoments& own, const std::vector<double>& mean,
+                                      const std::vector<double>& stddev) {
+  for (size_t i = 0; i < mean.size(); ++i) {
+    const bool is_constant = own.stddev[i] == 1;
+    if (std::abs(own.mean[i] - mean[i]) >= kFarOff * stddev[i] ||
+        (!is_constant && std::abs(std::log(own.stddev[i] / stddev[i])) >= std::log(kFarOff))) {
+      return i;
+    }
+  }
+  return std::nullopt;
+}
+
+std::string as_scale_flags(const PixelMoments& moments) {
+  return concat("--data-mean ", c10::Join(" ", moments.mean), " --data-std ",
+                c10::Join(" ", moments.stddev));
+}
+
+// A line for each later part whose values are far from those of the first.
+std::vector<std::string> parts_on_other_scales(const ImageSet& set, const PixelMoments& own) {
+  constexpr int64_t kImagesToCompare = 256;
+  const ImageSet::Info& info = set.info();
+  std::vector<std::string> lines;
+  for (const Split split : {Split::valid, Split::test}) {
+    if (split == first_split(set) || info.sizes[index_of(split)] == 0 || own.outlier_rules) {
+      continue;
+    }
+    PixelMoments other;
+    try {
+      other = measure_pixels(set, split, kImagesToCompare);
+    } catch (const InputError&) {
+      continue;  // damage is reported when a sample is read
+    }
+    // A constant channel has no deviation to compare with.
+    std::vector<double> stddev = own.stddev;
+    for (size_t i = 0; i < stddev.size(); ++i) {
+      stddev[i] = stddev[i] == 1 ? other.stddev[i] : stddev[i];
+    }
+    if (const auto i = channel_far_off(other, own.mean, stddev)) {
+      lines.push_back(fmt::format(
+          "the {} part of {} is on another scale than the {} part: its values have the mean {:.4g} "
+          "and the deviation {:.4g}, against {:.4g} and {:.4g}{}",
+          name_of(info.valid_is_test ? Split::test : split), info.name, name_of(first_split(set)),
+          other.mean[*i], other.stddev[*i], own.mean[*i], own.stddev[*i],
+          other.outlier.empty() ? "" : ". " + other.outlier));
+    }
+  }
+  return lines;
+}
+
+// Arrays keep their own values, which may be in another unit than the model has seen.
+void require_same_scale(const ImageSet& set, const PixelMoments& own, const Normalisation& model) {
+  if (const auto i = channel_far_off(own, model.mean, model.stddev)) {
+    throw InputError(concat(
+        "the model knows values of mean ", model.mean[*i], " and deviation ", model.stddev[*i],
+        ", but those of ", set.info().name, " have ", own.mean[*i], " and ", own.stddev[*i],
+        "; give --data-mean and --data-std on their scale, such as ", as_scale_flags(own)));
+  }
+}
+
+// An image processor's values may lie somewhat outside 0 to 1. These are of another unit.
+bool is_beyond_pixels(const Normalisation& model) {
+  const auto is_large = [](double value) { return std::abs(value) > kFarOff; };
+  return std::ranges::any_of(model.mean, is_large) || std::ranges::any_of(model.stddev, is_large);
+}
+
+}  // namespace
+
+std::vector<std::string> doubts_about_scale(const ImageSet& set, const PixelMoments& own) {
+  std::vector<std::string> lines = parts_on_other_scales(set, own);
+  if (!own.outlier.empty()) {
+    lines.insert(lines.begin(), own.outlier);
+  }
+  return lines;
+}
+
+Normalisation choose_normalisation(const ImageSet& set, const ImageOptions& options) {
+  const ImageSet::Info& info = set.info();
+  const bool infers = info.sizes[0] > 0 && (options.mean.empty() || options.stddev.empty());
+  const bool measures = !options.mock && (infers || !info.bounded);
+  PixelMoments own{std::vector<double>(info.channels, 0), std::vector<double>(info.channels, 1)};
+  PixelMoments defaults = own;
+  // With values that the user gave, nothing depends on the measure, not even that it succeeds.
+  const bool relies = infers || options.checks_scale;
+  if (measures) {
+    try {
+      own = measure_pixels(set, first_split(set));
+    } catch (const InputError&) {
+      if (relies) {
+        throw;
+      }
+    }
+    defaults = infers ? own : defaults;
+  }
+  const std::string whose = options.checks_scale ? "the trained model's " : "";
+  const bool checks_range =
+      info.bounded && !options.checks_scale && !options.normalisation_is_stored;
+  Normalisation chosen{
+      per_channel(whose + "--data-mean", options.mean, defaults.mean, checks_range),
+      per_channel(whose + "--data-std", options.stddev, defaults.stddev, checks_range)};
+  require(std::ranges::min(chosen.stddev) > 0, "--data-std must be positive");
+  if (options.checks_scale && info.bounded && !options.normalisation_is_stored &&
+      is_beyond_pixels(chosen)) {
+    require_same_scale(set, measure_pixels(set, first_split(set)), chosen);
+  }
+  if (own.images == 0 || options.shapes) {
+    return chosen;
+  }
+
+  chosen.notes = doubts_about_scale(set, own);
+  if (relies && !info.bounded) {
+    require(!own.outlier_rules, own.outlier,
+            ", and decides the deviation. Replace it, or give --data-mean and --data-std");
+    if (options.checks_scale) {
+      require_same_scale(set, own, chosen);
+    }
+    if (chosen.notes.size() > (own.outlier.empty() ? 0 : 1)) {
+      throw InputError(chosen.notes.back() + ". Convert it, or if that is meant, give " +
+                       as_scale_flags(own));
+    }
+  }
+  if (!own.damage.empty()) {
+    chosen.notes.push_back(own.damage);
+  }
+  return chosen;
+}
+
+}  // namespace vitpar::data
