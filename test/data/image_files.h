@@ -30,6 +30,32 @@ inline std::string npy_bytes(const at::Tensor& values, const std::string& type,
          std::string(static_cast<const char*>(stored.const_data_ptr()), stored.nbytes());
 }
 
+// The low `size` bytes of a number.
+inline std::string packed(uint64_t number, int size, bool big_endian = false) {
+  std::string bytes;
+  for (int i = 0; i < size; ++i) {
+    bytes += static_cast<char>(number >> (8 * (big_endian ? size - 1 - i : i)));
+  }
+  return bytes;
+}
+
+// An EXIF block with one entry.
+inline std::string exif_bytes(int orientation, bool big_endian = false) {
+  const auto field = [&](int number, int size) { return packed(number, size, big_endian); };
+  return (big_endian ? "MM" : "II") + field(42, 2) + field(8, 4) + field(1, 2) + field(274, 2) +
+         field(3, 2) + field(1, 4) + field(orientation, 2) + field(0, 6);
+}
+
+// A JPEG with the segment that holds EXIF or XMP.
+inline std::string with_app1(const std::string& jpeg, const std::string& content) {
+  return jpeg.substr(0, 2) + "\xFF\xE1" + packed(content.size() + 2, 2, true) + content +
+         jpeg.substr(2);
+}
+
+inline std::string with_orientation(const std::string& jpeg, int orientation) {
+  return with_app1(jpeg, std::string("Exif\0\0", 6) + exif_bytes(orientation, orientation % 2));
+}
+
 // pixels: bytes [height, width, 1 to 4]
 inline std::string png_bytes(const at::Tensor& pixels) {
   png_image image{.version = PNG_IMAGE_VERSION,

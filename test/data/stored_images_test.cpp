@@ -65,7 +65,7 @@ TEST_CASE("Arrays of each type, order and shape read as they were saved", "[data
   folders.write("train/a/0.npy", npy_bytes(values[0].to(type), name, fortran));
   folders.write("train/b/0.NPY", npy_bytes(values[1].to(type), name, fortran));
   for (const auto* scratch : {&arrays, &folders}) {
-    const ImageData data = open_raw(*scratch, {.patch_size = 2});
+    const ImageData data = open_raw(*scratch, {.channels = channels, .patch_size = 2});
     CHECK(data.geometry().extent.size() == axes);
     const auto planes =
         (channels == 1 ? values.unsqueeze(1) : values.movedim(-1, 1)).to(at::kFloat);
@@ -83,8 +83,8 @@ TEST_CASE("Ambiguous and unusable arrays are refused", "[data]") {
   CHECK_THAT(set_refusal(scratch), says("train_images.npy, image") && says("NaN"));
   scratch.write("train_labels.npy", npy_bytes(at::tensor({0, -1}, at::kInt), "<i4"));
   CHECK_THAT(set_refusal(scratch), says("label 1 is -1"));
-  write_arrays(scratch, at::zeros({2, 4, 4}), ">f4");
-  CHECK_THAT(set_refusal(scratch), says("'>f4'"));
+  write_arrays(scratch, at::zeros({2, 4, 4}), "<c8");
+  CHECK_THAT(set_refusal(scratch), says("'<c8'"));
 }
 
 TEST_CASE("A truncated or altered .npy or PNG file is refused, or reads as before", "[data]") {
@@ -124,7 +124,7 @@ TEST_CASE("Class folders take any mix of images, and pass over strays", "[data]"
     scratch.write(stray, "stray");
   }
   CHECK(open_raw(scratch).geometry().extent == std::vector<int64_t>{224, 224});
-  const ImageData data = open_raw(scratch, {.height = 4, .patch_size = 1});
+  const ImageData data = open_raw(scratch, {.height = 4, .patch_size = 1, .over_white = true});
   CHECK(data.class_names() == std::vector<std::string>{"a", "b", "c"});
   CHECK(at::allclose(by_label(data),
                      at::tensor({1.F, 0.F, .2F, .4F, .4F, .4F, .8F, .8F, 1.F}).view({3, 1, 3}), 0,
@@ -137,8 +137,8 @@ TEST_CASE("Class folders take any mix of images, and pass over strays", "[data]"
              says("1 of the images") && says("broken.jpg"));
   scratch.write("set/val/d/z.png", plain({0}, 4, 4));
   CHECK_THAT(set_refusal(scratch), says("val/d is a class that the train split does not have"));
-  scratch.write("set/Train/a/photo.webp", "");
-  CHECK_THAT(set_refusal(scratch), says("photo.webp is not supported"));
+  scratch.write("set/Train/a/photo.heic", "");
+  CHECK_THAT(set_refusal(scratch), says("1 of the 4 images") && says("photo.heic"));
 }
 
 TEST_CASE("CIFAR's batches have their labels first and a plane for each colour", "[data]") {
