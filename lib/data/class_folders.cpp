@@ -187,7 +187,8 @@ class ClassFolders final : public ImageSet {
         names.push_back(entry.filename());
         continue;
       }
-      require(!finder_.is_sample(entry), entry.native(), " is in no class folder; ",
+      require(finder_.classify(entry) != SampleFinder::Kind::sample, entry.native(),
+              " is in no class folder; ",
               split == Split::train ? "move it into one"
                                     : "move it into one, or rename a split that has no labels");
     }

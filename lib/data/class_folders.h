@@ -32,8 +32,10 @@ bool is_npy_file(const std::string& path);
 // Finds the samples among a set's files, and keeps count of the rest.
 class SampleFinder {
  public:
+  enum class Kind : uint8_t { sample, folder, passed_over };
+
   // Throws if a file with another name than an image's is a link to nothing.
-  bool is_sample(const std::filesystem::path& path);
+  Kind classify(const std::filesystem::path& path);
   // The folder's entries, without those that file servers and operating systems put there.
   std::vector<std::filesystem::path> list(const std::filesystem::path& folder);
   // Appends the samples at any depth of `folder`.

@@ -63,10 +63,10 @@ class Extremes {
     // Data with many values may have a few different fill values, at either end.
     const bool has_many = kept_.size() == 2 * kEachEnd;
     const size_t own_end = has_many ? 3 : 1, other_end = has_many ? 3 : 0;
+    if (kept_.size() < 3) {
+      return std::nullopt;
+    }
     for (const bool is_high : {true, false}) {
-      if (kept_.size() < 3) {
-        break;
-      }
       const Sighting far = is_high ? kept_.back() : kept_.front();
       const double low = kept_[is_high ? other_end : own_end].value;
       const double high = kept_[kept_.size() - 1 - (is_high ? own_end : other_end)].value;

@@ -91,11 +91,11 @@ void SampleFinder::Tally::add(const std::filesystem::path& path) {
   }
 }
 
-bool SampleFinder::is_sample(const std::filesystem::path& path) {
+SampleFinder::Kind SampleFinder::classify(const std::filesystem::path& path) {
   // The name decides first, because a million calls of open would take minutes on a cluster.
   const std::string extension = lower_case(path.extension());
   if (is_sample_extension(extension)) {
-    return true;
+    return Kind::sample;
   }
   std::string opening;
   if (extension.empty() || useful_.contains(extension) || misses_[extension] < kMissesToTrustName) {
@@ -104,7 +104,7 @@ bool SampleFinder::is_sample(const std::filesystem::path& path) {
     require(exists(status), path.native(), " is a link to nothing, or cannot be reached");
     if (is_directory(status)) {
       useful_.insert(extension);
-      return false;
+      return Kind::folder;
     }
     if (is_regular_file(status)) {
       opening.resize(kOpeningBytes);
@@ -112,7 +112,7 @@ bool SampleFinder::is_sample(const std::filesystem::path& path) {
     }
     if (format_of(opening) != nullptr && (!is_camera_raw(extension) || has_readable_header(path))) {
       useful_.insert(extension);
-      return true;
+      return Kind::sample;
     }
   }
   ++misses_[extension];
@@ -122,7 +122,7 @@ bool SampleFinder::is_sample(const std::filesystem::path& path) {
   } else {
     other_files_.add(path);
   }
-  return false;
+  return Kind::passed_over;
 }
 
 std::vector<std::filesystem::path> SampleFinder::list(const std::filesystem::path& folder) {
@@ -141,8 +141,8 @@ void SampleFinder::add_files(std::vector<SampleFile>& files, const std::filesyst
                              int64_t label, int depth) {
   require(depth < kDeepestFolder, folder.native(), " is too deep; is there a loop of links?");
   for (const auto& entry : list(folder)) {
-    const int64_t passed_over = unread_images_.count + other_files_.count;
-    if (is_sample(entry)) {
+    const Kind kind = classify(entry);
+    if (kind == Kind::sample) {
       if (first_sample_.empty()) {
         first_sample_ = entry;
       }
@@ -150,7 +150,7 @@ void SampleFinder::add_files(std::vector<SampleFile>& files, const std::filesyst
               "a set holds either .npy files or images, but this one has ", first_sample_, " and ",
               entry.native());
       files.push_back({entry, label});
-    } else if (passed_over == unread_images_.count + other_files_.count) {  // so it is a folder
+    } else if (kind == Kind::folder) {
       add_files(files, entry, label, depth + 1);
     }
   }
