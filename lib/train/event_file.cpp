@@ -2,13 +2,11 @@
 // that scalars need are encoded here, which spares users a protobuf that must match LibTorch's.
 #include "event_file.h"
 
-#include <unistd.h>
-
 #include <array>
 #include <bit>
 #include <chrono>
 
-#include "vitpar/core/error.h"
+#include "log_line.h"
 
 namespace vitpar::train {
 namespace {
@@ -57,11 +55,8 @@ double seconds_since_1970() {
 
 }  // namespace
 
-// TensorBoard reads a folder's files in the order of their names.
-EventFile::EventFile(const std::filesystem::path& folder, int64_t iteration)
-    : file_("--tensorboard-dir",
-            folder / concat("events.out.tfevents.", std::to_string(seconds_since_1970()), ".",
-                            getpid())) {
+EventFile::EventFile(const std::filesystem::path& path, int64_t iteration)
+    : file_("--tensorboard-dir", path) {
   write_event(0, field(3, std::string("brain.Event:2")));
   write_event(iteration + 1,
               field(7, field(1, uint64_t{1})));  // a SessionLog whose status is START
@@ -79,10 +74,10 @@ void EventFile::write(const StepRecord& record) {
 }
 
 void EventFile::write(const EvalRecord& record) {
-  const std::string split = record.split == "valid" ? "validation" : record.split;
-  std::vector<std::pair<std::string, double>> values{{"lm loss " + split, record.loss}};
+  const std::string part = long_name(record.part);
+  std::vector<std::pair<std::string, double>> values{{"lm loss " + part, record.loss}};
   if (record.accuracy) {
-    values.emplace_back("accuracy " + split, *record.accuracy);
+    values.emplace_back("accuracy " + part, *record.accuracy);
   }
   write_scalars(record.iteration, values);
 }

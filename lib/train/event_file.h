@@ -8,11 +8,11 @@
 
 namespace vitpar::train {
 
-// A new file of TensorBoard's events in a folder, with Megatron-LM's tags.
+// A new file of TensorBoard's events, with Megatron-LM's tags.
 class EventFile {
  public:
   // TensorBoard then hides what earlier files of the folder have after that iteration.
-  EventFile(const std::filesystem::path& folder, int64_t iteration);
+  EventFile(const std::filesystem::path& path, int64_t iteration);
 
   void write(const StepRecord& record);
   void write(const EvalRecord& record);

@@ -45,13 +45,24 @@ std::string log_line(const LogInterval& interval, const ReporterOptions& options
   return line;
 }
 
+// What is vitpar's own comes last, where it moves no field that a script looks for.
 std::string log_line(const EvalRecord& record) {
-  const std::string line = fmt::format("{} loss at iteration {} | lm loss value: {:.6E} |",
-                                       record.split == "valid" ? "validation" : record.split,
-                                       record.iteration, record.loss);
-  return record.accuracy
-             ? line + fmt::format(" accuracy: {:.4f} |", *record.accuracy)
-             : line + fmt::format(" lm loss PPL: {:.6E} |", std::exp(std::min(record.loss, 20.0)));
+  std::string line =
+      fmt::format("{} loss at iteration {} |", long_name(record.split), record.iteration);
+  if (has_score(record)) {
+    line += fmt::format(" lm loss value: {:.6E} |", record.loss);
+    line += record.accuracy
+                ? fmt::format(" accuracy: {:.4f} |", *record.accuracy)
+                : fmt::format(" lm loss PPL: {:.6E} |", std::exp(std::min(record.loss, 20.0)));
+  } else {
+    line += " none, since no sample has a target |";
+  }
+  line += fmt::format(" scored part: {} |", record.part);
+  if (record.samples > 0) {
+    line +=
+        fmt::format(" scored samples: {} | scored targets: {} |", record.samples, record.targets);
+  }
+  return line;
 }
 
 }  // namespace vitpar::train

@@ -47,6 +47,16 @@ class LogInterval {
   double teraflops_ = 0;
 };
 
+// A record without counts is that of a trainer that keeps none.
+inline bool has_score(const EvalRecord& record) {
+  return record.samples == 0 || record.targets > 0;
+}
+
+// What logs call a split, or a part of the data.
+inline std::string long_name(const std::string& part) {
+  return part == "valid" ? "validation" : part;
+}
+
 // Megatron-LM's lines, which existing scripts parse.
 std::string log_line(const LogInterval& interval, const ReporterOptions& options);
 std::string log_line(const EvalRecord& record);

@@ -5,6 +5,7 @@
 #include <array>
 #include <fstream>
 
+#include "log_line.h"
 #include "vitpar/core/error.h"
 
 namespace vitpar::train {
@@ -103,9 +104,18 @@ void MetricsFile::write(const StepRecord& record) {
 }
 
 void MetricsFile::write(const EvalRecord& record) {
-  MetricsRow row{{"split", record.split}, {"iteration", record.iteration}, {"loss", record.loss}};
+  const auto score = [&](double value) {
+    return has_score(record) ? MetricsRow(value) : MetricsRow();
+  };
+  MetricsRow row{
+      {"split", record.split}, {"iteration", record.iteration}, {"loss", score(record.loss)}};
   if (record.accuracy) {
-    row["accuracy"] = *record.accuracy;
+    row["accuracy"] = score(*record.accuracy);
+  }
+  row["part"] = record.part;
+  if (record.samples > 0) {
+    row["samples"] = record.samples;
+    row["targets"] = record.targets;
   }
   file_.write(line_of(row, run_));
 }

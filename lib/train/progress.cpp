@@ -161,10 +161,19 @@ std::string terminal_line(const LogInterval& interval, const ReporterOptions& op
 }
 
 std::string terminal_line(const EvalRecord& record, const ReporterOptions& options) {
-  const std::string line =
-      fmt::format("{}  {} loss {:.4f}", iteration_text(record.iteration, options),
-                  record.split == "valid" ? "validation" : record.split, record.loss);
-  return record.accuracy ? fmt::format("{}  accuracy {:.2f}%", line, *record.accuracy * 100) : line;
+  std::string line = fmt::format("{}  {} loss ", iteration_text(record.iteration, options),
+                                 long_name(record.part));
+  line += has_score(record) ? fmt::format("{:.4f}", record.loss) : "unknown";
+  if (record.accuracy && has_score(record)) {
+    line += fmt::format("  accuracy {:.2f}%", *record.accuracy * 100);
+  }
+  if (record.samples > 0) {
+    line += fmt::format("  on {} sample{}", record.samples, record.samples == 1 ? "" : "s");
+  }
+  if (record.targets != record.samples) {
+    line += fmt::format(" with {} target{}", record.targets, record.targets == 1 ? "" : "s");
+  }
+  return line;
 }
 
 }  // namespace vitpar::train

@@ -1,6 +1,11 @@
 #include "vitpar/train/report.h"
 
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
 #include "event_file.h"
+#include "event_folder.h"
 #include "log_line.h"
 #include "metrics_file.h"
 #include "progress.h"
@@ -14,6 +19,23 @@ struct Reporter::State {
   std::optional<ProgressBar> bar;
   std::optional<MetricsFile> metrics;
   std::optional<EventFile> events;
+  bool out_has_failed = false;
+
+  template <typename Write>
+  void print(const Write& write) {
+    if (out_has_failed) {
+      return;
+    }
+    errno = 0;
+    write();
+    const int cause = errno;
+    out_has_failed = options.out->fail();
+    if (out_has_failed) {
+      throw Error(concat("cannot write the log to ",
+                         options.out == &std::cout ? "standard output" : "its stream",
+                         cause != 0 ? ": " + std::generic_category().message(cause) : ""));
+    }
+  }
 };
 
 Reporter::Reporter(const ReporterOptions& options) : state_(std::make_unique<State>()) {
@@ -26,14 +48,19 @@ Reporter::Reporter(const ReporterOptions& options) : state_(std::make_unique<Sta
   if (options.terminal) {
     state_->bar.emplace(options);
   }
-  if (!options.tensorboard_dir.empty()) {
-    state_->events.emplace(options.tensorboard_dir,
-                           options.only_adds ? INT32_MAX : options.resumed_iteration.value_or(0));
-  }
   if (!options.metrics_file.empty()) {
     const MetricsFile& metrics = state_->metrics.emplace(options);
     if (!metrics.earlier_run().empty()) {
       note("an earlier run's metrics are kept in " + metrics.earlier_run().string());
+    }
+  }
+  if (!options.tensorboard_dir.empty()) {
+    const auto path = place_event_file(options);
+    state_->events.emplace(path,
+                           options.only_adds ? INT32_MAX : options.resumed_iteration.value_or(0));
+    if (!equivalent(path.parent_path(), options.tensorboard_dir)) {
+      note(concat("this run's events go to ", path.parent_path().string(),
+                  ", so that TensorBoard still shows the earlier ones"));
     }
   }
 }
@@ -41,26 +68,26 @@ Reporter::Reporter(const ReporterOptions& options) : state_(std::make_unique<Sta
 Reporter::~Reporter() = default;
 
 void Reporter::step(const StepRecord& record) {
-  auto& [options, interval, bar, metrics, events] = *state_;
-  if (events) {
-    events->write(record);
+  State& state = *state_;
+  if (state.events) {
+    state.events->write(record);
   }
-  if (metrics) {
-    metrics->write(record);
+  if (state.metrics) {
+    state.metrics->write(record);
   }
-  if (bar) {
-    bar->update(record);
+  if (state.bar) {
+    state.print([&] { state.bar->update(record); });
   }
-  interval.add(record);
-  if (record.iteration % options.log_interval == 0 ||
-      record.iteration == options.total_iterations || record.stop) {
-    note(bar ? terminal_line(interval, options) : log_line(interval, options));
-    interval = {};
+  state.interval.add(record);
+  if (record.iteration % state.options.log_interval == 0 ||
+      record.iteration == state.options.total_iterations || record.stop) {
+    const LogInterval interval = std::exchange(state.interval, {});
+    note(state.bar ? terminal_line(interval, state.options) : log_line(interval, state.options));
   }
 }
 
 void Reporter::evaluation(const EvalRecord& record) {
-  if (state_->events) {
+  if (state_->events && has_score(record)) {
     state_->events->write(record);
   }
   if (state_->metrics) {
@@ -70,11 +97,13 @@ void Reporter::evaluation(const EvalRecord& record) {
 }
 
 void Reporter::note(std::string_view text) {
-  if (state_->bar) {
-    state_->bar->print_above(text);
-  } else {
-    *state_->options.out << concat(text, "\n") << std::flush;
-  }
+  state_->print([&] {
+    if (state_->bar) {
+      state_->bar->print_above(text);
+    } else {
+      *state_->options.out << concat(text, "\n") << std::flush;
+    }
+  });
 }
 
 }  // namespace vitpar::train

@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import sys
 
 import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
 from wandb.proto.wandb_internal_pb2 import Record
 
 from jobs import gpt, started
@@ -18,8 +20,10 @@ def test_tensorboard_reads_the_values_of_a_resumed_run(tmp_path):
         "--tensorboard-dir", tmp_path / "events", "--metrics-file", metrics, "--eval-iters", 1
     )
     run(*command, "--save", folder, "--exit-interval", 2)
-    run(*command, "--load", folder, "--exit-interval", 4)  # as a job that is killed before it saves
-    run(*command, "--load", folder)
+    command = [*command, "--save", folder, "--load", folder]
+    run(*command, "--exit-interval", 4)
+    shutil.rmtree(folder / "iter_0000004")  # as a job that is killed before it saves
+    run(*command)
 
     events = EventAccumulator(str(tmp_path / "events")).Reload()
     for tag, split, key in [
@@ -34,6 +38,23 @@ def test_tensorboard_reads_the_values_of_a_resumed_run(tmp_path):
         ]
         assert [(event.step, event.value) for event in events.Scalars(tag)] == expected
     assert len(events.Scalars("lm loss")) == 5
+
+
+def test_tensorboard_shows_every_run_of_a_folder(tmp_path):
+    def losses(name, *flags):
+        metrics = tmp_path / f"{name}.jsonl"
+        run(*gpt("--tensorboard-dir", tmp_path / "events", "--metrics-file", metrics, *flags))
+        return [np.float32(row["loss"]) for row in metrics_rows(metrics, "train")]
+
+    start = losses("first", "--save", tmp_path / "a", "--exit-interval", 2)
+    second = losses("second", "--seed", 5)
+    first = losses("first", "--save", tmp_path / "a", "--load", tmp_path / "a")
+    branch = losses("branch", "--load", tmp_path / "a/iter_0000002", "--weight-decay", 10)
+
+    runs = EventMultiplexer().AddRunsFromDirectory(str(tmp_path / "events")).Reload()
+    shown = {name: [event.value for event in runs.Scalars(name, "lm loss")] for name in runs.Runs()}
+    assert shown == {".": first, "run-2": second, "run-3": start + branch}
+    assert len(first) == len(second) == len(start + branch) == 5
 
 
 def history_of(path):

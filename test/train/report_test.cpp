@@ -9,6 +9,7 @@
 #include <cmath>
 #include <fstream>
 #include <limits>
+#include <map>
 #include <sstream>
 #include <thread>
 #include <vector>
@@ -80,7 +81,7 @@ TEST_CASE_METHOD(ReportFixture, "a log gets Megatron-LM's line each interval and
   for (int iteration = 1; iteration <= 5; ++iteration) {
     reporter.step(step_record(iteration, iteration));
   }
-  reporter.evaluation({.iteration = 5, .loss = 1});
+  reporter.evaluation({.iteration = 5, .loss = 1, .part = "test", .samples = 3, .targets = 24});
   reporter.evaluation({.split = "test", .iteration = 5, .loss = 1, .accuracy = 0.875});
   const auto lines = read_lines(std::istringstream(out.str()));
   REQUIRE(lines.size() == 5);
@@ -94,10 +95,12 @@ TEST_CASE_METHOD(ReportFixture, "a log gets Megatron-LM's line each interval and
           "loss: 3.500000E+00 | loss scale: 1.0 | grad norm: 1.500 | number of skipped "
           "iterations:   0 | number of nan iterations:   0 |"));
   CHECK_THAT(lines[2], ContainsSubstring("lm loss: 5.000000E+00"));
-  CHECK(
-      lines[3] ==
-      "validation loss at iteration 5 | lm loss value: 1.000000E+00 | lm loss PPL: 2.718282E+00 |");
-  CHECK(lines[4] == "test loss at iteration 5 | lm loss value: 1.000000E+00 | accuracy: 0.8750 |");
+  CHECK(lines[3] ==
+        "validation loss at iteration 5 | lm loss value: 1.000000E+00 | lm loss PPL: 2.718282E+00 "
+        "| scored part: test | scored samples: 3 | scored targets: 24 |");
+  CHECK(lines[4] ==
+        "test loss at iteration 5 | lm loss value: 1.000000E+00 | accuracy: 0.8750 | scored part: "
+        "test |");
 }
 
 TEST_CASE_METHOD(ReportFixture, "skipped steps are counted but not averaged", "[train]") {
@@ -190,8 +193,8 @@ TEST_CASE_METHOD(ReportFixture, "each metrics row is in the file at once", "[tra
             R"("loss_scale":1.0,"skipped":false,"consumed_samples":12,"step_seconds":0.5,)"
             R"("samples_per_second":24.0,"tokens_per_second":15360.0,"tflops_per_rank":2.5,)"
             R"("peak_memory_bytes":5000000000,"data_seconds":0.0})",
-            R"({"split":"valid","iteration":1,"loss":null})",
-            R"({"split":"test","iteration":1,"loss":null,"accuracy":0.5})"});
+            R"({"split":"valid","iteration":1,"loss":null,"part":"valid"})",
+            R"({"split":"test","iteration":1,"loss":null,"accuracy":0.5,"part":"test"})"});
 }
 
 TEST_CASE_METHOD(ReportFixture, "metrics read back exactly", "[train]") {
@@ -207,7 +210,7 @@ TEST_CASE_METHOD(ReportFixture, "metrics read back exactly", "[train]") {
   const auto written = rows();
   REQUIRE(written.size() == 200);
   for (uint64_t i = 0; i < 200; ++i) {
-    REQUIRE(std::stod(written[i].substr(written[i].rfind(':') + 1)) == loss(i));
+    REQUIRE(std::stod(written[i].substr(written[i].find("loss") + 6)) == loss(i));
   }
 }
 
@@ -256,6 +259,75 @@ TEST_CASE_METHOD(ReportFixture, "a failed write of metrics is an error", "[train
   Reporter reporter(options);
   CHECK_THROWS_WITH(reporter.step(step_record(1, 1)),
                     ContainsSubstring("cannot write --metrics-file /dev/full"));
+}
+
+TEST_CASE_METHOD(ReportFixture, "an evaluation says which part it scored, and how much",
+                 "[train]") {
+  options.terminal = true;
+  options.metrics_file = scratch / "metrics.jsonl";
+  Reporter reporter(options);
+  reporter.evaluation({.loss = 2, .accuracy = 0.5, .part = "test", .samples = 4, .targets = 4});
+  reporter.evaluation({.loss = 2, .samples = 4, .targets = 30});
+  reporter.evaluation({.samples = 4});
+  CHECK(screen() ==
+        std::vector<std::string>{"0/5  test loss 2.0000  accuracy 50.00%  on 4 samples",
+                                 "0/5  validation loss 2.0000  on 4 samples with 30 targets",
+                                 "0/5  validation loss unknown  on 4 samples with 0 targets"});
+  CHECK(rows().at(0) == R"({"split":"valid","iteration":0,"loss":2.0,"accuracy":0.5,)"
+                        R"("part":"test","samples":4,"targets":4})");
+  CHECK_THAT(rows().at(2), ContainsSubstring(R"("loss":null)"));
+}
+
+TEST_CASE_METHOD(ReportFixture, "a failed write of the log is an error, once", "[train]") {
+  for (const bool terminal : {false, true}) {
+    std::ofstream full("/dev/full", std::ios::in);
+    if (!full) {
+      SKIP("there is no /dev/full");
+    }
+    options.out = &full;
+    options.terminal = terminal;
+    options.metrics_file = scratch / concat(terminal, ".jsonl");
+    Reporter reporter(options);
+    CHECK_THROWS_WITH(reporter.step(step_record(2, 1)), ContainsSubstring("No space left"));
+    CHECK_NOTHROW(reporter.note("saved"));
+    CHECK_NOTHROW(reporter.step(step_record(4, 1)));
+    CHECK(rows().size() == 2);
+  }
+}
+
+TEST_CASE_METHOD(ReportFixture, "each run has a folder of events, and keeps it", "[train]") {
+  using Files = std::map<std::string, int>;
+  const auto job = [&](const std::string& run, const std::string& resumed_run = "") {
+    options.run = run;
+    options.resumed_run = resumed_run;
+    options.resumed_iteration = resumed_run.empty() ? std::nullopt : std::optional(1);
+    Reporter(options).step(step_record(2, 1));
+    Files files;
+    for (const auto& file : std::filesystem::recursive_directory_iterator(scratch.path())) {
+      if (file.is_regular_file()) {
+        ++files[file.path().parent_path().lexically_relative(scratch.path())];
+      }
+    }
+    return files;
+  };
+  options.tensorboard_dir = scratch.path();
+  scratch.write("events.out.tfevents.1000000000.000000.7", "");  // as earlier versions named them
+  CHECK(job("a", "a") == Files{{".", 2}});
+  CHECK(job("b") == Files{{".", 2}, {"run-2", 1}});
+  CHECK_THAT(out.str(), ContainsSubstring("run-2, so that"));
+  CHECK(job("b", "b") == Files{{".", 2}, {"run-2", 2}});
+  CHECK(job("a", "a") == Files{{".", 3}, {"run-2", 2}});
+  CHECK(job("branch", "b") == Files{{".", 3}, {"run-2", 2}, {"run-3", 3}});
+  CHECK(job("b", "b") == Files{{".", 3}, {"run-2", 3}, {"run-3", 3}});
+  options.only_adds = true;
+  CHECK(job("c").at("evaluation-2") == 1);
+  options.total_iterations = 9;
+  CHECK(job("d").at("evaluation-2") == 2);
+  CHECK(job("e").at("evaluation-3") == 1);
+
+  options.only_adds = false;
+  options.tensorboard_dir = scratch.write("other/events.out.tfevents.1.host.7.0", "").parent_path();
+  CHECK(job("a", "a").at("other/run-2") == 1);
 }
 
 }  // namespace vitpar::train

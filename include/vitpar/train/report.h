@@ -38,7 +38,7 @@ struct EvalRecord {
   std::optional<double> accuracy;  // between 0 and 1, for a classifier
   std::string part = split;        // what the data call it: "test" where that stands in for valid
   int64_t samples = 0;             // those that were scored
-  int64_t targets = 0;             // their tokens or labels
+  int64_t targets = 0;             // their tokens or labels; with none, there is no loss to report
 };
 
 struct ReporterOptions {
@@ -66,17 +66,17 @@ bool stdout_is_terminal();
 class Reporter {
  public:
   // Throws an InputError if the metrics file cannot be written, or if its path holds some other
-  // file. An earlier run's metrics are moved to a numbered name.
+  // file. An earlier run's metrics are moved to a numbered name, and its events stay as they are.
   explicit Reporter(const ReporterOptions& options);
   // Erases the bar, so that what is printed next starts on a clean line.
   ~Reporter();
   Reporter(const Reporter&) = delete;
   Reporter& operator=(const Reporter&) = delete;
 
-  // These two throw an Error if their row cannot be written.
+  // These three throw an Error if a row or a line cannot be written. After `out` has failed once,
+  // lines are dropped without one, so that a run can still be brought to its end.
   void step(const StepRecord& record);
   void evaluation(const EvalRecord& record);
-
   // Prints `text` and a newline, above the bar if there is one.
   void note(std::string_view text);
 
