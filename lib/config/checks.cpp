@@ -7,6 +7,7 @@
 #include <array>
 
 #include "rule.h"
+#include "vitpar/config/values.h"
 #include "vitpar/data/split.h"
 
 namespace vitpar::config {
@@ -47,10 +48,12 @@ void required_options_are_set(Check& c) {
     }
   }
   if (!missing.empty()) {
+    // A preset would bring a model of its own.
+    const bool has_model = c.settings.preset || c.settings.num_layers;
     c.fail("missing {}; give {}{}", fmt::join(missing, ", "), missing.size() == 1 ? "it" : "them",
-           c.settings.preset ? ""
-                             : concat(", or start from a preset such as --preset ",
-                                      c.is_gpt() ? "gpt" : "vit", "-tiny"));
+           has_model ? ""
+                     : concat(", or start from a preset such as --preset ",
+                              c.is_gpt() ? "gpt" : "vit", "-tiny"));
   }
 }
 
@@ -67,9 +70,11 @@ void data_is_named(Check& c) {
 void split_paths_include_training(Check& c) {
   for (const std::string_view name : {"valid-data-path", "test-data-path"}) {
     if (c.is_set(name) && c.settings.skip_train && c.is_set("data-path")) {
-      c.fail("--{} and {} both name what to evaluate; keep one", name, c.flag("data-path"));
+      c.fail("{} and {} both name what to evaluate; {}", c.flag(name), c.flag("data-path"),
+             c.way_to_keep_one({name, "data-path"}));
     } else if (c.is_set(name) && !c.settings.skip_train && !c.is_set("train-data-path")) {
-      c.fail("--{} needs --train-data-path, in place of --data-path", name);
+      c.fail("{} needs --train-data-path{}", c.flag(name),
+             c.is_set("data-path") ? ", in place of " + c.flag("data-path") : "");
     }
   }
 }
@@ -84,21 +89,27 @@ void images_have_one_folder(Check& c) {
 void tokenizer_files_have_a_type(Check& c) {
   for (const std::string_view name : {"vocab-file", "merge-file", "tokenizer-model"}) {
     if (c.is_set(name) && !c.settings.tokenizer_type) {
-      c.fail("{} needs a --tokenizer-type", c.flag(name));
+      c.fail(
+          "{} needs a --tokenizer-type: HFTokenizer for a tokenizer.json or its folder, "
+          "GPT2BPETokenizer for vocab.json and merges.txt, or GPTSentencePieceTokenizer",
+          c.flag(name));
+      return;
     }
   }
 }
 
 void alternatives_exclude_each_other(Check& c) {
   for (const auto& group : alternatives()) {
-    std::vector<std::string> chosen;
+    std::vector<std::string_view> chosen;
+    std::vector<std::string> flags;
     for (const std::string_view name : group) {
       if (c.is_set(name)) {
-        chosen.push_back(c.flag(name));
+        chosen.push_back(name);
+        flags.push_back(c.flag(name));
       }
     }
     if (chosen.size() > 1) {
-      c.fail("{} exclude each other; give only one", fmt::join(chosen, " and "));
+      c.fail("{} exclude each other; {}", fmt::join(flags, " and "), c.way_to_keep_one(chosen));
     }
   }
 }
@@ -114,14 +125,16 @@ void saving_has_a_folder(Check& c) {
 void weights_have_a_source(Check& c) {
   for (const std::string_view name : {"finetune", "skip-train"}) {
     if (c.is_set(name) && !c.settings.load && !c.settings.pretrained_checkpoint) {
-      c.fail("{} needs --load DIR or --pretrained-checkpoint DIR", c.flag(name));
+      c.fail("{} needs --load DIR or --pretrained-checkpoint DIR; give one{}", c.flag(name),
+             c.or_drop(name));
     }
   }
 }
 
 void nccl_has_a_gpu(Check& c) {
   if (c.settings.distributed_backend == "nccl" && c.settings.device == "cpu") {
-    c.fail("--distributed-backend nccl cannot run on --device cpu; use gloo, or --device cuda");
+    c.fail("{} cannot run on {}; use gloo, or --device cuda", c.flag("distributed-backend"),
+           c.flag("device"));
   }
 }
 
@@ -143,15 +156,24 @@ void query_groups_divide_heads(Check& c) {
 }
 
 void positions_cover_sequence(Check& c) {
-  if (c.resolved.max_position_embeddings < c.settings.seq_length.value_or(0)) {
-    c.fail("{} is below {}; raise it, or leave it out", c.flag("max-position-embeddings"),
-           c.flag("seq-length"));
+  const int64_t positions = c.resolved.max_position_embeddings;
+  const int64_t tokens = c.settings.seq_length.value_or(0);
+  if (positions >= tokens) {
+    return;
   }
+  const bool has_stored_table = is_from_checkpoint(c.settings, "max-position-embeddings") &&
+                                c.settings.position_embedding_type == "learned_absolute";
+  c.fail("{} is below {}; {}", c.flag("max-position-embeddings"), c.flag("seq-length"),
+         has_stored_table
+             ? concat("the model has no more positions, so give at most --seq-length ", positions)
+             : concat("give --max-position-embeddings ", tokens,
+                      c.or_drop("max-position-embeddings")));
 }
 
 void rope_is_for_gpt(Check& c) {
   if (!c.is_gpt() && c.settings.position_embedding_type == "rope") {
-    c.fail("--position-embedding-type rope is for GPT only; use learned_absolute or sinusoidal");
+    c.fail("{} is for GPT only; use learned_absolute or sinusoidal",
+           c.flag("position-embedding-type"));
   }
 }
 
@@ -160,8 +182,9 @@ void rotary_options_have_rope(Check& c) {
     const Option& option = option_named(name);
     if (c.settings.position_embedding_type != "rope" && option.is_from_user(c.settings) &&
         !option.has_default_value(c.settings)) {
-      c.fail("{} cannot take effect with {}; use rope, or leave it out", c.flag(name),
-             c.flag("position-embedding-type"));
+      const bool is_fixed = is_from_checkpoint(c.settings, "position-embedding-type");
+      c.fail("{} cannot take effect with {}; {}{}", c.flag(name), c.flag("position-embedding-type"),
+             is_fixed ? "" : "use rope, or ", way_to_drop(c.settings, name));
     }
   }
 }
@@ -184,10 +207,12 @@ void rope_rotates_pairs(Check& c) {
   }
 }
 
+// Real data may bring a tokenizer of their own, and are checked once they are open.
 void documents_have_an_end_token(Check& c) {
   for (const std::string_view name :
        {"eod-mask-loss", "reset-attention-mask", "reset-position-ids"}) {
-    if (c.is_set(name) && !c.settings.eod_id && !c.settings.tokenizer_type) {
+    if (c.is_set(name) && c.settings.mock_data && !c.settings.eod_id &&
+        !c.settings.tokenizer_type) {
       c.fail("{} needs --eod-id, the token that ends a document, or a --tokenizer-type",
              c.flag(name));
     }
@@ -237,14 +262,16 @@ void run_has_an_iteration(Check& c) {
 }
 
 void loss_scale_starts_above_its_minimum(Check& c) {
-  if (!c.settings.loss_scale && c.settings.min_loss_scale > c.settings.initial_loss_scale) {
-    c.fail("{} is above {}; lower it", c.flag("min-loss-scale"), c.flag("initial-loss-scale"));
+  if (c.settings.fp16 && !c.settings.loss_scale &&
+      c.settings.min_loss_scale > c.settings.initial_loss_scale) {
+    c.fail("{} is above {}; give a lower --min-loss-scale", c.flag("min-loss-scale"),
+           c.flag("initial-loss-scale"));
   }
 }
 
 void rate_does_not_rise(Check& c) {
   if (c.settings.lr && c.settings.min_lr > c.settings.lr) {
-    c.fail("{} is above {}; lower it", c.flag("min-lr"), c.flag("lr"));
+    c.fail("{} is above {}; give a lower --min-lr", c.flag("min-lr"), c.flag("lr"));
   }
 }
 
@@ -255,16 +282,18 @@ void warmup_ends_before_decay(Check& c) {
         *std::find_if(names.begin(), names.end() - 1, [&](auto name) { return c.is_set(name); }));
   };
   if (r.lr_decay_samples > 0 && r.lr_warmup_samples >= r.lr_decay_samples) {
-    c.fail("{} does not end before {} ({} samples against {}); shorten the warm-up",
-           first_set({"lr-warmup-iters", "lr-warmup-samples"}),
-           first_set({"lr-decay-iters", "lr-decay-samples", "train-iters", "train-samples"}),
-           r.lr_warmup_samples, r.lr_decay_samples);
+    c.fail(
+        "{} does not end before {} ({} samples against {}); give a shorter warm-up, such as "
+        "--lr-warmup-fraction 0.1",
+        first_set({"lr-warmup-iters", "lr-warmup-samples"}),
+        first_set({"lr-decay-iters", "lr-decay-samples", "train-iters", "train-samples"}),
+        r.lr_warmup_samples, r.lr_decay_samples);
   }
 }
 
 void warmup_starts_below_the_peak(Check& c) {
   if (c.settings.lr && c.settings.lr_warmup_init > c.settings.lr) {
-    c.fail("{} is above {}; lower it", c.flag("lr-warmup-init"), c.flag("lr"));
+    c.fail("{} is above {}; give a lower --lr-warmup-init", c.flag("lr-warmup-init"), c.flag("lr"));
   }
 }
 
@@ -282,8 +311,8 @@ void profile_is_within_the_run(Check& c) {
            c.flag("profile-step-end"));
   } else if (s.profile && c.resolved.train_iters > 0 &&
              s.profile_step_start >= c.resolved.train_iters) {
-    c.fail("{} is not before the run's end at {}; lower it", c.flag("profile-step-start"),
-           c.resolved.train_iters);
+    c.fail("{} is not before the run's end at {}; give a lower --profile-step-start",
+           c.flag("profile-step-start"), c.resolved.train_iters);
   }
 }
 
@@ -305,7 +334,7 @@ std::span<const Rule> run_rules() {
       VITPAR_RULE(images_have_one_folder),
       VITPAR_RULE(tokenizer_files_have_a_type),
       VITPAR_RULE(alternatives_exclude_each_other),
-      VITPAR_RULE(saving_has_a_folder),
+      VITPAR_TRAINING_RULE(saving_has_a_folder),
       VITPAR_RULE(weights_have_a_source),
       VITPAR_RULE(nccl_has_a_gpu),
       VITPAR_RULE(heads_divide_hidden_size),
@@ -319,13 +348,13 @@ std::span<const Rule> run_rules() {
       VITPAR_RULE(split_is_readable),
       VITPAR_RULE(patches_tile_the_image),
       VITPAR_RULE(statistics_match_channels),
-      VITPAR_RULE(run_has_an_iteration),
-      VITPAR_RULE(loss_scale_starts_above_its_minimum),
-      VITPAR_RULE(rate_does_not_rise),
-      VITPAR_RULE(warmup_ends_before_decay),
-      VITPAR_RULE(warmup_starts_below_the_peak),
+      VITPAR_TRAINING_RULE(run_has_an_iteration),
+      VITPAR_TRAINING_RULE(loss_scale_starts_above_its_minimum),
+      VITPAR_TRAINING_RULE(rate_does_not_rise),
+      VITPAR_TRAINING_RULE(warmup_ends_before_decay),
+      VITPAR_TRAINING_RULE(warmup_starts_below_the_peak),
       VITPAR_RULE(world_size_is_only_planned),
-      VITPAR_RULE(profile_is_within_the_run),
+      VITPAR_TRAINING_RULE(profile_is_within_the_run),
       VITPAR_RULE(profiled_ranks_exist),
   };
   return kRules;

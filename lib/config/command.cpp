@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <filesystem>
 #include <sstream>
 
 #include "flags.h"
@@ -99,24 +98,6 @@ std::vector<cxxopts::KeyValue> read_flags(const std::vector<std::string>& folded
   }
 }
 
-// No shell sees a file's values, or the ~ of --flag=~/path. Saving would make folders of such
-// names.
-void require_expanded(const Option& option, const Settings& settings) {
-  for (const std::string& word : option.words(settings)) {
-    std::filesystem::path leading;
-    for (const std::string part : std::filesystem::path(word)) {
-      const bool is_for_shell =
-          (leading.empty() && part.starts_with('~')) || part.find('$') != std::string::npos;
-      std::error_code ignored;
-      leading /= part;
-      require(!is_for_shell || exists(leading, ignored),
-              Entry{.place = option.origin(settings).place}.at_place(
-                  concat("--", option.name, " ", word, ": there is no ", leading.string(),
-                         ", and vitpar expands neither ~ nor variables; spell the path out")));
-    }
-  }
-}
-
 }  // namespace
 
 Command parse(Program program, const std::vector<std::string>& args) {
@@ -152,11 +133,19 @@ Command parse(Program program, const std::vector<std::string>& args) {
   if (settings.list_presets) {
     return {Command::Action::print, settings, presets_text(program)};
   }
+  // What is wrong with such a path is said below, with the other paths.
+  const auto has_files = [&](std::string_view name) {
+    std::vector<std::string> doubts;
+    collect_problem(doubts, [&] { require_plain_paths(settings, name); });
+    return doubts.empty() && option_named(name).is_set(settings);
+  };
   // A benchmark overrides the files, unless it is they that ask for it.
   apply_benchmark(settings);
-  fill_in(settings, read_config(settings, problems));
+  if (has_files("config")) {
+    fill_in(settings, read_config(settings, problems));
+  }
   apply_benchmark(settings);
-  if (!settings.neox_config.empty()) {
+  if (has_files("neox-config")) {
     fill_in(settings, read_neox_config(settings, problems));
   }
   if (const auto preset = settings.preset) {
@@ -164,7 +153,7 @@ Command parse(Program program, const std::vector<std::string>& args) {
   }
   for (const Option& option : all_options()) {
     if (option.is_path()) {
-      collect_problem(problems, [&] { require_expanded(option, settings); });
+      collect_problem(problems, [&] { require_plain_paths(settings, option.name); });
     }
   }
   throw_if_any(problems);

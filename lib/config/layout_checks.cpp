@@ -3,6 +3,7 @@
 
 #include "checks.h"
 #include "rule.h"
+#include "vitpar/config/values.h"
 
 namespace vitpar::config {
 
@@ -36,10 +37,11 @@ void degrees_divide_the_world(Check& c) {
   if (c.resolved.world_size % replica != 0) {
     c.fail(
         "a job of {} rank{} is not a multiple of {} pipeline x {} tensor x {} Ulysses x {} ring "
-        "ranks; {}",
+        "ranks; {}{}",
         c.resolved.world_size, c.resolved.world_size == 1 ? "" : "s",
         s.pipeline_model_parallel_size, s.tensor_model_parallel_size, s.ulysses_size,
-        c.resolved.ring_size, nearest_multiples(c.resolved.world_size, replica));
+        c.resolved.ring_size, nearest_multiples(c.resolved.world_size, replica),
+        c.resolved.world_size == 1 ? concat(", which --nproc ", replica, " starts") : "");
   }
 }
 
@@ -76,14 +78,23 @@ void ranks_share_the_global_batch(Check& c) {
   const bool by_micro = micro.is_set(c.settings) && !micro.is_from_preset(c.settings);
   const auto factor =
       by_micro ? c.settings.micro_batch_size : c.settings.gradient_accumulation_steps;
-  const std::string named = c.flag(by_micro ? "micro-batch-size" : "gradient-accumulation-steps");
+  const char* chosen = by_micro ? "micro-batch-size" : "gradient-accumulation-steps";
   if (const int64_t step = factor.value_or(1) * ranks; global > kLargestSize) {
-    c.fail("{} x {} data-parallel ranks is a global batch above {}; lower it", named, ranks,
-           kLargestSize);
+    c.fail("{} x {} data-parallel ranks is a global batch above {}; give a smaller one",
+           c.flag(chosen), ranks, kLargestSize);
   } else if (global % step != 0) {
+    // Another global batch is another run, which matters most to one that has begun.
+    const bool has_begun = is_from_checkpoint(c.settings, "global-batch-size");
+    std::string advice = nearest_multiples(global, step);
+    if (global % ranks == 0) {
+      const std::string same_run = concat("give a --", chosen, " that divides ", global / ranks);
+      advice = has_begun ? same_run : concat(advice, ", or ", same_run);
+    } else if (has_begun) {
+      advice = concat("the run stays the same on ", divisors_of(global),
+                      " data-parallel ranks; for another --global-batch-size, ", advice);
+    }
     c.fail("{} is not a multiple of {}{} data-parallel rank{}; {}", c.flag("global-batch-size"),
-           factor ? named + " x " : "", ranks, ranks == 1 ? "" : "s",
-           nearest_multiples(global, step));
+           factor ? c.flag(chosen) + " x " : "", ranks, ranks == 1 ? "" : "s", advice);
   }
 }
 
@@ -93,9 +104,10 @@ void batch_sizes_agree(Check& c) {
   if (steps && r.microbatches != steps &&
       r.micro_batch_size * r.microbatches * r.data_parallel_size == r.global_batch_size &&
       r.global_batch_size > 0) {
-    c.fail("{} is not {} x {} x {} data-parallel; leave one of the three out, and it follows",
+    c.fail("{} is not {} x {} x {} data-parallel; give --gradient-accumulation-steps {}{}",
            c.flag("global-batch-size"), c.flag("micro-batch-size"),
-           c.flag("gradient-accumulation-steps"), r.data_parallel_size);
+           c.flag("gradient-accumulation-steps"), r.data_parallel_size, r.microbatches,
+           c.or_drop("gradient-accumulation-steps"));
   }
 }
 
@@ -119,7 +131,8 @@ void shard_groups_divide_the_replicas(Check& c) {
 
 void distributed_optimizer_is_sharded(Check& c) {
   if (c.settings.use_distributed_optimizer && c.resolved.zero_stage == 0) {
-    c.fail("--use-distributed-optimizer contradicts {}; give only one", c.flag("zero-stage"));
+    c.fail("{} contradicts {}; {}", c.flag("use-distributed-optimizer"), c.flag("zero-stage"),
+           c.way_to_keep_one({"use-distributed-optimizer", "zero-stage"}));
   }
 }
 
@@ -127,11 +140,13 @@ void one_schedule_is_named(Check& c) {
   const Settings& s = c.settings;
   const std::string asked = s.pipeline_schedule.value_or(implied_schedule(s));
   if (s.zero_bubble_v_schedule && asked != implied_schedule(s)) {
-    c.fail("--zero-bubble-v-schedule means {}, not {}; give only one", implied_schedule(s),
-           c.flag("pipeline-schedule"));
+    c.fail("{} means {}, not {}; {}", c.flag("zero-bubble-v-schedule"), implied_schedule(s),
+           c.flag("pipeline-schedule"),
+           c.way_to_keep_one({"zero-bubble-v-schedule", "pipeline-schedule"}));
   } else if (s.enable_zero_bubble && !schedule::splits_backward(schedule::kind_named(asked))) {
-    c.fail("--enable-zero-bubble contradicts {}, which has no W passes; give only one",
-           c.flag("pipeline-schedule"));
+    c.fail("{} contradicts {}, which has no W passes; {}", c.flag("enable-zero-bubble"),
+           c.flag("pipeline-schedule"),
+           c.way_to_keep_one({"enable-zero-bubble", "pipeline-schedule"}));
   }
 }
 
@@ -178,15 +193,15 @@ std::span<const Rule> layout_rules() {
       VITPAR_RULE(degrees_divide_the_world),
       VITPAR_RULE(tensor_ranks_divide_heads),
       VITPAR_RULE(every_rank_has_a_token),
-      VITPAR_RULE(ranks_share_the_global_batch),
-      VITPAR_RULE(batch_sizes_agree),
-      VITPAR_RULE(schedule_is_of_bounded_size),
+      VITPAR_TRAINING_RULE(ranks_share_the_global_batch),
+      VITPAR_TRAINING_RULE(batch_sizes_agree),
+      VITPAR_TRAINING_RULE(schedule_is_of_bounded_size),
       VITPAR_RULE(shard_groups_divide_the_replicas),
       VITPAR_RULE(distributed_optimizer_is_sharded),
       VITPAR_RULE(one_schedule_is_named),
       VITPAR_RULE(layers_fill_the_stages),
       VITPAR_RULE(pending_backward_is_a_count),
-      VITPAR_RULE(timers_start_before_they_end),
+      VITPAR_TRAINING_RULE(timers_start_before_they_end),
   };
   return kRules;
 }

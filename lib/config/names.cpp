@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <set>
 
 #include "schema.h"
@@ -19,17 +18,27 @@ const std::set<std::string> kTuningFlags{"accumulate-allreduce-grads-in-fp32",
                                          "async-save",
                                          "attention-backend",
                                          "attention-softmax-in-fp32",
+                                         "auto-detect-ckpt-format",
+                                         "calculate-per-token-loss",
                                          "ckpt-format",
+                                         "cross-entropy-fusion-impl",
                                          "cross-entropy-loss-fusion",
                                          "data-impl",
+                                         "dist-ckpt-strictness",
                                          "distribute-saved-activations",
                                          "empty-unused-memory-level",
                                          "enable-optimizer-post-validation",
                                          "exit-signal-handler",
                                          "local-rank",
                                          "log-memory-to-tensorboard",
+                                         "log-num-zeros-in-grad",
+                                         "log-params-norm",
+                                         "log-progress",
                                          "log-timers-to-tensorboard",
                                          "log-validation-ppl-to-tensorboard",
+                                         "log-world-size-to-tensorboard",
+                                         "manual-gc",
+                                         "manual-gc-interval",
                                          "no-async-tensor-model-parallel-allreduce",
                                          "no-barrier-with-level-1-timing",
                                          "no-bias-dropout-fusion",
@@ -39,10 +48,13 @@ const std::set<std::string> kTuningFlags{"accumulate-allreduce-grads-in-fp32",
                                          "no-gradient-accumulation-fusion",
                                          "no-load-rng",
                                          "no-masked-softmax-fusion",
+                                         "no-mmap-bin-files",
+                                         "no-one-logger",
                                          "no-overlap-p2p-communication",
                                          "no-persist-layer-norm",
                                          "no-rope-fusion",
                                          "no-save-rng",
+                                         "num-dataset-builder-threads",
                                          "overlap-grad-reduce",
                                          "overlap-param-gather",
                                          "recompute-method",
@@ -50,9 +62,12 @@ const std::set<std::string> kTuningFlags{"accumulate-allreduce-grads-in-fp32",
                                          "tensorboard-log-interval",
                                          "tensorboard-queue-size",
                                          "timing-log-level",
+                                         "timing-log-option",
                                          "tp-comm-overlap",
                                          "transformer-impl",
+                                         "use-checkpoint-args",
                                          "use-cpu-initialization",
+                                         "use-dist-ckpt",
                                          "use-flash-attn",
                                          "use-flash-attn-v2",
                                          "use-legacy-models",
@@ -77,6 +92,18 @@ struct Unsupported {
 
 const std::vector<Unsupported> kUnsupportedFlags{
     {{"batch-size"}, "use --micro-batch-size or --global-batch-size"},
+    {{"learning-rate", "max-lr"}, "use --lr"},
+    {{"epochs", "num-epochs", "num-train-epochs", "max-steps", "max-iters", "steps"},
+     "use --train-iters or --train-samples"},
+    {{"dropout"}, "use --hidden-dropout and --attention-dropout"},
+    {{"patch-size"}, "use --patch-dim"},
+    {{"resume", "resume-from-checkpoint"}, "use --load DIR"},
+    {{"output-dir", "out-dir", "save-dir"}, "use --save DIR"},
+    {{"fp32"}, "a run is in fp32 unless it has --bf16, --fp16 or --fp64"},
+    {{"full-validation"}, "use --eval-iters -1"},
+    {{"non-persistent-save-interval"}, "see --save-interval-mins"},
+    {{"window-size"}, "attention has no sliding window"},
+    {{"use-rope-scaling", "rotary-seq-len-interpolation-factor"}, "rope is not scaled"},
     {{"warmup"}, "use --lr-warmup-fraction"},
     {{"model-parallel-size"}, "use --tensor-model-parallel-size"},
     {{"checkpoint-activations"}, "use --recompute-granularity full"},
@@ -101,19 +128,6 @@ const std::vector<Unsupported> kUnsupportedFlags{
     {{"deepspeed", "deepspeed-config", "deepspeed_config"}, "see --zero-stage and --config"},
     {{"wandb-project", "wandb-exp-name"}, "examples/follow_wandb.py uploads a --metrics-file"}};
 
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), size_t{0});
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const size_t substituted = diagonal + (letter == b[j - 1] ? 0 : 1);
-      diagonal = std::exchange(row[j], std::min({substituted, row[j] + 1, row[j - 1] + 1}));
-    }
-  }
-  return row.back();
-}
-
 std::string refusal(const Entry& entry, Program program) {
   if (const Option* option = find_option(entry.name)) {
     return fmt::format("{} is a flag of {}, not of {}", entry.typed,
@@ -126,31 +140,23 @@ std::string refusal(const Entry& entry, Program program) {
     }
   }
   const bool is_flag = entry.place.empty();
-  const std::string last = entry.name.substr(entry.name.rfind('.') + 1);
-  const std::string nearest =
-      nearest_name(last.substr(std::min(last.find_first_not_of('-'), last.size())), names);
+  const auto nearest = nearest_names(entry.name.substr(entry.name.rfind('.') + 1), names);
+  const std::string dashes = is_flag ? "--" : "";
+  const bool is_nested = !is_flag && entry.name.find('.') != std::string::npos;
   return concat(
       "unknown ", is_flag ? "flag " : "key ", entry.typed,
-      nearest.empty() ? "; --help lists the flags"
-                      : concat("; did you mean ", is_flag ? "--" : "", nearest, "?"),
+      nearest.empty()
+          ? "; --help lists the flags"
+          : fmt::format("; did you mean {}{}?", dashes, fmt::join(nearest, " or " + dashes)),
+      is_nested ? " (keys are not nested)" : "",
       !is_flag && is_neox_key(entry.name) ? " (GPT-NeoX's files go to --neox-config)" : "");
 }
 
 }  // namespace
 
-std::string nearest_name(std::string_view typed, std::vector<std::string> names) {
-  typed = typed.substr(0, 100);
-  std::erase_if(names, [&](std::string_view name) {
-    const bool abbreviated = typed.size() >= 3 && name.find(typed) != std::string_view::npos;
-    return !abbreviated && edit_distance(typed, name) > (typed.size() + 2) / 3;
-  });
-  const auto nearest = std::ranges::min_element(
-      names, {}, [&](std::string_view name) { return edit_distance(typed, name); });
-  return nearest == names.end() ? "" : *nearest;
-}
-
 std::optional<Entry> in_own_terms(Entry entry, Settings& layer) {
-  const bool is_off = entry.words.size() == 1 && read_switch(entry.words[0]) == false;
+  const bool is_off =
+      entry.is_null || (entry.words.size() == 1 && read_switch(entry.words[0]) == false);
   if (option_named("num-layers").is_for(layer.program)) {
     if (kTuningFlags.contains(entry.name)) {
       layer.ignored.push_back(entry.typed);
@@ -158,7 +164,9 @@ std::optional<Entry> in_own_terms(Entry entry, Settings& layer) {
     }
     for (const auto& [names, advice, harmless] : kUnsupportedFlags) {
       if (std::ranges::count(names, entry.name) > 0) {
-        require(harmless == "false" ? is_off : entry.words == std::vector{std::string(harmless)},
+        require(entry.is_null || harmless == "false"
+                    ? is_off
+                    : entry.words == std::vector{std::string(harmless)},
                 entry.at_place(concat(entry.typed, " is not supported; ", advice)));
         return std::nullopt;
       }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 
 #include "../data/files.h"
 #include "neox_keys.h"
@@ -14,9 +15,25 @@
 namespace vitpar::config {
 namespace {
 
+bool is_prefix(std::string_view pattern) {
+  return pattern.ends_with('.') || pattern.ends_with('-');
+}
+
 bool matches(std::string_view name, std::string_view pattern) {
-  return pattern.ends_with('.') || pattern.ends_with('-') ? name.starts_with(pattern)
-                                                          : name == pattern;
+  return is_prefix(pattern) ? name.starts_with(pattern) : name == pattern;
+}
+
+// Whether the file maps tokens to ids, as GPT-2's vocab.json does. A tokenizer.json starts with a
+// key whose value is no number.
+bool is_bare_vocabulary(const std::string& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) {
+    return false;
+  }
+  const std::string start = data::GzipReader(path).read(4096);
+  const size_t key_end = data::end_of_string(start, std::min(start.find('"'), start.size()));
+  const size_t value = start.find_first_not_of(": \t\r\n", key_end + 1);
+  return value != std::string::npos && start[value] >= '0' && start[value] <= '9';
 }
 
 class NeoxTranslation {
@@ -38,7 +55,9 @@ class NeoxTranslation {
       }
     }
     for (const auto& [name, entry] : keys_) {
-      collect_problem(problems, [&, &entry = entry] { sort_out(entry); });
+      if (problems.size() <= kMostProblems) {
+        collect_problem(problems, [&, &entry = entry] { sort_out(entry); });
+      }
     }
     for (const auto part : {&NeoxTranslation::layout, &NeoxTranslation::attention,
                             &NeoxTranslation::norms_and_positions, &NeoxTranslation::mlp,
@@ -73,7 +92,8 @@ class NeoxTranslation {
       for (const auto& [name, option] : neox::kCopied) {
         names.push_back(name);
       }
-      std::string nearest = nearest_name(entry.name, names);
+      std::erase_if(names, [](const std::string& name) { return is_prefix(name); });
+      std::string nearest = fmt::format("{}", fmt::join(nearest_names(entry.name, names), " or "));
       std::ranges::replace(nearest, '-', '_');
       throw InputError(entry.at_place(
           concat("unknown or unsupported GPT-NeoX key ", entry.typed,
@@ -100,6 +120,13 @@ class NeoxTranslation {
     set(option, key, std::vector{fmt::format("{}", value)});
   }
 
+  // The first of these that the files have, for a value that any of them may decide.
+  std::string first_given(const std::vector<std::string>& keys) const {
+    const auto found =
+        std::ranges::find_if(keys, [&](const std::string& key) { return keys_.contains(key); });
+    return found == keys.end() ? "" : *found;
+  }
+
   void copy(const std::string& option, const std::string& key, bool applies = true) {
     if (keys_.contains(key) && applies) {
       set(option, key, keys_[key].words);
@@ -114,11 +141,16 @@ class NeoxTranslation {
                                               fmt::join(entry.words, " "), what)));
   }
 
+  const std::string& only_word(const std::string& key) {
+    expect(keys_[key].words.size() == 1, key, "one value");
+    return keys_[key].words[0];
+  }
+
   bool is_on(const std::string& key, bool otherwise = false) {
     if (!keys_.contains(key)) {
       return otherwise;
     }
-    expect(read_switch(keys_[key].words[0]).has_value(), key, "true or false");
+    expect(read_switch(only_word(key)).has_value(), key, "true or false");
     return *read_switch(keys_[key].words[0]);
   }
 
@@ -126,7 +158,7 @@ class NeoxTranslation {
     if (!keys_.contains(key)) {
       return otherwise;
     }
-    const double value = read_number(keys_[key].words[0]).value_or(-1);
+    const double value = read_number(only_word(key)).value_or(-1);
     expect(value >= 0 && value <= kLargestSize && (!whole || value == std::floor(value)), key,
            concat("a ", whole ? "whole " : "", "number from 0 to ", kLargestSize));
     return value;
@@ -138,7 +170,7 @@ class NeoxTranslation {
     }
     std::vector<std::string> names;
     for (const auto& [name, meaning] : choices) {
-      if (data::lower_case(name) == data::lower_case(keys_[key].words[0])) {
+      if (data::lower_case(name) == data::lower_case(only_word(key))) {
         return meaning;
       }
       names.push_back(name);
@@ -209,7 +241,7 @@ class NeoxTranslation {
     if (activation == "swiglu") {
       set("swiglu", "activation", true);
     } else {
-      set("activation", "activation", activation);
+      set("activation", first_given({"activation", "bias-gelu-fusion"}), activation);
     }
     if (keys_.contains("expansion-factor")) {
       expect(!keys_.contains("intermediate-size"), "expansion-factor", "it or intermediate_size");
@@ -221,7 +253,8 @@ class NeoxTranslation {
     const auto multiple = std::max<int64_t>(std::llround(number("mlp-multiple-of", 1)), 1);
     if (hidden > 0) {
       // A gated MLP's three matrices share what two would have had, and two are side by side.
-      set("ffn-hidden-size", "intermediate-size", round_up(s.swiglu ? size / 3 : size, multiple));
+      set("ffn-hidden-size", first_given({"intermediate-size", "expansion-factor"}),
+          round_up(s.swiglu ? size / 3 : size, multiple));
     }
   }
 
@@ -238,7 +271,8 @@ class NeoxTranslation {
         {"scaled", s.init_method_std / std::sqrt(2 * layers)},
         {"small", std::sqrt(2 / (5 * hidden))},
         {"wang", 2 / (layers * std::sqrt(hidden))}};
-    set("init-method-std", "init-method", deviations.at(choose("init-method", "normal", methods)));
+    set("init-method-std", first_given({"init-method", "init-method-std"}),
+        deviations.at(choose("init-method", "normal", methods)));
     set("output-init-std", "output-layer-init-method",
         deviations.at(choose("output-layer-init-method", "scaled_normal", methods)));
   }
@@ -268,6 +302,9 @@ class NeoxTranslation {
     }
     if (type == "fp16" || type == "bf16") {
       set(type, source, true);
+    } else if (type == "fp32") {  // or else a resumed run would keep its checkpoint's
+      set("fp16", source, false);
+      set("bf16", source, false);
     }
     if (const double fixed = number("fp16.loss-scale", 0, /*whole=*/false); fixed > 0) {
       set("loss-scale", "fp16.loss-scale", fixed);
@@ -283,15 +320,27 @@ class NeoxTranslation {
     copy("keep-last", "keep-last-n-checkpoints", saves);
   }
 
+  bool names_gpt2_files() {
+    const std::string own = keys_.contains("vocab-file") ? only_word("vocab-file") : "";
+    return (above_.merge_file || keys_.contains("merge-file")) && !above_.tokenizer_model &&
+           is_bare_vocabulary(above_.vocab_file.value_or(own));
+  }
+
   void tokenizer() {
-    const std::string type = choose("tokenizer-type", "GPT2BPETokenizer",
-                                    {{"GPT2BPETokenizer", "GPT2BPETokenizer"},
-                                     {"HFTokenizer", "HFTokenizer"},
-                                     {"SPMTokenizer", "GPTSentencePieceTokenizer"}});
+    std::string type = choose("tokenizer-type", "GPT2BPETokenizer",
+                              {{"GPT2BPETokenizer", "GPT2BPETokenizer"},
+                               {"HFTokenizer", "HFTokenizer"},
+                               {"SPMTokenizer", "GPTSentencePieceTokenizer"}});
     const bool has_file =
         keys_.contains("vocab-file") || above_.vocab_file || above_.tokenizer_model;
     const bool needs_none = above_.mock_data || (above_.vocab_size && !has_file);
     const bool applies = !above_.tokenizer_type && !needs_none;
+    if (applies && type == "HFTokenizer" && names_gpt2_files()) {
+      // Pythia's files name the type, and local_setup.yml the files of another.
+      type = "GPT2BPETokenizer";
+      layer_.ignored.push_back(keys_["tokenizer-type"].typed +
+                               " (the tokenizer's files are GPT-2's kind, and are read as such)");
+    }
     if (applies) {
       set("tokenizer-type", "tokenizer-type", type);
     } else {
@@ -299,7 +348,7 @@ class NeoxTranslation {
     }
     const bool keeps_files = applies || above_.tokenizer_type == type;
     copy(type == "GPTSentencePieceTokenizer" ? "tokenizer-model" : "vocab-file", "vocab-file",
-         keeps_files);
+         keeps_files && !above_.vocab_file);
     copy("merge-file", "merge-file", keeps_files);
   }
 

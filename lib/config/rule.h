@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "schema.h"
+#include "vitpar/config/command.h"
 #include "vitpar/config/resolve.h"
 
 namespace vitpar::config {
@@ -23,16 +24,10 @@ struct Check {
   bool is_set(std::string_view name) const { return option_named(name).is_set(settings); }
 
   // Such as "--hidden-size 128 (from the preset)".
-  std::string flag(std::string_view name) const {
-    const Option& option = option_named(name);
-    const Origin origin = option.origin(settings);
-    const char* source = origin.kind == Origin::checkpoint ? "the checkpoint" : "the preset";
-    const std::string from = origin.kind == Origin::user || !origin.place.empty()
-                                 ? origin.place
-                                 : concat("from ", source);
-    return fmt::format("--{}{}{}", name, option.is_switch() ? "" : " " + option.value(settings),
-                       from.empty() ? "" : " (" + from + ")");
-  }
+  std::string flag(std::string_view name) const { return as_flag(settings, name); }
+  // Advice that suits where the values came from. The first is empty if there is none.
+  std::string or_drop(std::string_view name) const;
+  std::string way_to_keep_one(const std::vector<std::string_view>& names) const;
 
   template <typename... Args>
   void fail(fmt::format_string<Args...> message, Args&&... args) {
@@ -50,6 +45,16 @@ struct Rule {
 };
 #define VITPAR_RULE(name) \
   Rule { #name, name }
+// One that an evaluation need not keep.
+#define VITPAR_TRAINING_RULE(name) \
+  Rule { #name, while_training<name> }
+
+template <void (*apply)(Check&)>
+void while_training(Check& c) {
+  if (!c.settings.skip_train) {
+    apply(c);
+  }
+}
 
 // On the run and the model, and on how ranks share the model and the batch.
 std::span<const Rule> run_rules();

@@ -19,7 +19,13 @@ bool is_same_value(const std::string& a, const std::string& b) {
 
 bool is_overridden(const Option& option, const Settings& above) {
   const auto is_set = [&](std::string_view name) { return option_named(name).is_set(above); };
+  // A run's own file may be used to train it on other data, or to evaluate it on others.
+  const bool is_held_out = option.name == "valid-data-path" || option.name == "test-data-path";
+  const bool is_all_data = option.name == "data-path" || option.name == "mock-data";
   return above.origins.contains(option.name) ||
+         (is_held_out && (is_set("data-path") || is_set("mock-data"))) ||
+         (is_all_data && above.skip_train &&
+          (is_set("valid-data-path") || is_set("test-data-path"))) ||
          std::ranges::any_of(alternatives(), [&](const auto& group) {
            return std::ranges::count(group, option.name) > 0 && std::ranges::any_of(group, is_set);
          });
@@ -28,7 +34,7 @@ bool is_overridden(const Option& option, const Settings& above) {
 void require_not_neox(const std::string& path, const std::vector<Entry>& entries) {
   std::vector<std::string> keys;
   for (const Entry& entry : entries) {
-    if (find_option(entry.name) == nullptr && is_neox_key(entry.name)) {
+    if (keys.size() < 2 && find_option(entry.name) == nullptr && is_neox_key(entry.name)) {
       keys.push_back(entry.typed);
     }
   }
@@ -50,7 +56,8 @@ std::vector<Entry> without_repeats(const std::vector<Entry>& entries,
     const Entry& first = *known->second;
     if (is_new) {
       kept.push_back(entry);
-    } else if (!std::ranges::equal(first.words, entry.words, is_same_value)) {
+    } else if (problems.size() <= kMostProblems &&
+               !std::ranges::equal(first.words, entry.words, is_same_value)) {
       problems.push_back(fmt::format("{} is {} at {} and {} at {}; keep one", entry.typed,
                                      fmt::join(first.words, " "), first.place,
                                      fmt::join(entry.words, " "), entry.place));
@@ -95,13 +102,19 @@ Settings read_config(const Settings& above, std::vector<std::string>& problems) 
     collect_problem(problems, [&] {
       const auto entries = read_entries(path);
       require_not_neox(path, entries);
+      if (entries.empty()) {
+        layer.ignored.push_back(path + " (it has no settings)");
+      }
       for (const Entry& entry : entries) {
+        if (problems.size() > kMostProblems) {
+          break;
+        }
         collect_problem(problems, [&] {
-          require(entry.name != "config",
+          require(entry.name != "config" || entry.words.empty(),
                   entry.at_place("a file cannot include another; give both to --config"));
           require(entry.words != std::vector<std::string>{"None"},
-                  entry.at_place(entry.typed + " is None; leave the key out instead"));
-          if (const auto known = in_own_terms(entry, layer)) {
+                  entry.at_place(entry.typed + " is None; write null, or leave the key out"));
+          if (const auto known = in_own_terms(entry, layer); known && !entry.is_null) {
             own.push_back(*known);
           }
         });

@@ -11,12 +11,16 @@
 
 namespace vitpar::config {
 
+// No more are listed, and a file is not searched for many more.
+inline constexpr size_t kMostProblems = 20;
+
 // A flag or a key, with its value.
 struct Entry {
   std::string typed;               // such as "--num-layers" or "fp16.loss_scale"
   std::string name;                // with dashes between its words only
-  std::vector<std::string> words;  // none for YAML's null
+  std::vector<std::string> words;  // none if the value is missing
   std::string place;               // such as "run.yaml:12"; empty for a flag
+  bool is_null = false;            // whether it says null, as programs write for "not set"
 
   std::string at_place(std::string_view message) const {
     return (place.empty() ? "" : place + ": ") + std::string(message);
@@ -35,8 +39,12 @@ std::vector<Entry> without_repeats(const std::vector<Entry>& entries,
 // which the layer then notes. Throws if it is unknown or unsupported.
 std::optional<Entry> in_own_terms(Entry entry, Settings& layer);
 
-// The name that `typed` misspells or abbreviates; empty if none is close.
-std::string nearest_name(std::string_view typed, std::vector<std::string> names);
+// The few names that `typed` may misspell or abbreviate; none unless one is plausible.
+std::vector<std::string> nearest_names(std::string_view typed,
+                                       const std::vector<std::string>& names);
+
+// Refuses a URL, and what a shell or a slip has left in the option's paths, unless they exist.
+void require_plain_paths(const Settings& settings, std::string_view name);
 
 // Sets the option that the entry names.
 void take(const Entry& entry, Settings& layer, Origin::Kind kind = Origin::user);

@@ -10,6 +10,7 @@
 #include "schema.h"
 #include "sources.h"
 #include "vitpar/config/values.h"
+#include "yaml_text.h"
 
 namespace vitpar::config {
 namespace {
@@ -19,64 +20,58 @@ constexpr size_t kLargestSettingsFile = size_t{4} << 20;
 // YAML's aliases can make a tree of any size, or a loop, from a few lines.
 class Flattener {
  public:
-  explicit Flattener(const std::string& path) : path_(path) {}
+  explicit Flattener(const YamlText& text) : text_(text) {}
 
   void add_mapping(const YAML::Node& mapping, const std::string& prefix, int depth) {
     for (const auto& item : mapping) {
-      const std::string place = concat(path_, ":", item.first.Mark().line + 1);
-      require(item.first.IsScalar(), place, ": a key must be a name");
-      Entry entry{.typed = prefix + item.first.Scalar(), .place = place};
+      const YAML::Node& key = item.first;
+      const YAML::Node& value = item.second;
+      text_.check_key(key, value);
+      Entry entry{.typed = prefix + key.Scalar(), .place = text_.place(key)};
       entry.name = entry.typed.substr(entry.typed.starts_with("--") ? 2 : 0);
       std::ranges::replace(entry.name, '_', '-');
       visit(entry, depth);
-      if (item.second.IsMap()) {
-        add_mapping(item.second, entry.typed + ".", depth + 1);
-      } else {
-        add_words(item.second, entry, depth);
-        entries.push_back(entry);
+      require(value.IsScalar() || value.IsNull() || !takes_prose(entry), entry.place, ": ",
+              entry.typed, " takes a text; put it in quotes if it starts with a bracket or a dash");
+      if (value.IsMap() && value.size() > 0) {
+        text_.check_tag(value, entry);
+        add_mapping(value, entry.typed + ".", depth + 1);
+        continue;
       }
+      if (value.IsScalar() || value.IsSequence()) {
+        add_words(value, key, entry, depth);
+      }
+      entry.is_null = text_.spells_null(value);
+      entries.push_back(std::move(entry));
     }
   }
 
   std::vector<Entry> entries;
 
  private:
-  void add_words(const YAML::Node& node, Entry& entry, int depth) {
+  void add_words(const YAML::Node& node, const YAML::Node& key, Entry& entry, int depth) {
     visit(entry, depth);
-    require(!node.IsMap(), entry.at_place(entry.typed + " has a mapping inside its list"));
+    require(!node.IsMap(), entry.place, ": ", entry.typed, " has a mapping inside its list");
+    require(!node.IsNull(), entry.place, ": ", entry.typed, " has an empty item in its list");
+    text_.check_tag(node, entry);
     if (node.IsScalar()) {
-      entry.words.push_back(node.Scalar());
+      entry.words.push_back(text_.word_of(node, entry, key));
       bytes_ += node.Scalar().size();
     }
     for (size_t i = 0; node.IsSequence() && i < node.size(); ++i) {
-      add_words(node[i], entry, depth + 1);
+      add_words(node[i], key, entry, depth + 1);
     }
   }
 
   void visit(const Entry& entry, int depth) {
-    bytes_ += entry.typed.size() + 1;
+    bytes_ += entry.typed.size() + sizeof(std::string);
     require(depth < 8 && bytes_ < 4 * kLargestSettingsFile, entry.place,
             ": the value is nested too deeply, or repeats too much, to be a setting");
   }
 
-  const std::string& path_;
+  const YamlText& text_;
   size_t bytes_ = 0;
 };
-
-// Editors allow these in JSON. They become spaces, so that lines keep their numbers.
-void blank_slash_comments(std::string& text) {
-  for (size_t at = 0; (at = text.find_first_of("\"/", at)) != std::string::npos; ++at) {
-    if (text[at] == '"') {
-      at = data::end_of_string(text, at);
-    } else if (const bool block = text.compare(at, 2, "/*") == 0;
-               block || text.compare(at, 2, "//") == 0) {
-      const size_t end = std::min(text.find(block ? "*/" : "\n", at + 2), text.size());
-      std::replace_if(
-          &text[at], &text[std::min(end + (block ? 2 : 0), text.size())],
-          [](char letter) { return letter != '\n'; }, ' ');
-    }
-  }
-}
 
 std::string as_yaml(const Option& option, const std::string& word) {
   YAML::Emitter out;
@@ -93,16 +88,9 @@ bool is_stated(const Settings& settings, const Option& option) {
 }  // namespace
 
 std::vector<Entry> parse_entries(const std::string& text, const std::string& path) {
-  Flattener flattener(path);
-  try {
-    for (const YAML::Node& document : YAML::LoadAll(text)) {
-      require(document.IsMap() || document.IsNull(), path, ":", document.Mark().line + 1,
-              ": expected settings such as `num-layers: 4`, with a space after the colon");
-      flattener.add_mapping(document, "", 0);
-    }
-  } catch (const YAML::Exception& error) {
-    throw InputError(concat(path, ":", error.mark.line + 1, ": not YAML or JSON: ", error.msg));
-  }
+  const YamlText yaml(text, path);
+  Flattener flattener(yaml);
+  flattener.add_mapping(yaml.load(), "", 0);
   return flattener.entries;
 }
 
@@ -114,10 +102,8 @@ std::vector<Entry> read_entries(const std::string& path) {
   while (reader.read(text)) {
     require(text.size() <= kLargestSettingsFile, path, " has over 4 MiB; is it a settings file?");
   }
-  if (data::lower_case(path).ends_with(".json")) {
-    blank_slash_comments(text);
-  }
-  return parse_entries(text, path);
+  const bool is_json = data::lower_case(path).ends_with(".json");
+  return parse_entries(is_json ? json_as_yaml(text, path) : text, path);
 }
 
 std::string to_yaml(const Settings& settings) {

@@ -1,8 +1,11 @@
 """GPT-NeoX's published files, and the size of a dry run."""
 
+import json
 import math
+import pathlib
 
 import pytest
+import tokenizers
 import torch
 import transformers
 
@@ -70,6 +73,28 @@ def test_it_trains_when_shrunk(model, tmp_path):
     rows = metrics_rows(metrics, "train")
     assert len(rows) == 4
     assert rows[-1]["loss"] == pytest.approx(math.log(100), abs=0.5)
+
+
+def test_pythia_trains_with_the_files_that_local_setup_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    texts = [f"the model reads document {number} of many" for number in range(2000)]
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator(texts, vocab_size=300, special_tokens=["<|endoftext|>"])
+    pathlib.Path("data/enwik8").mkdir(parents=True)
+    vocabulary, merges = tokenizer.save_model("data", "gpt2")
+    pathlib.Path("a.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in texts))
+    files = ["--vocab-file", vocabulary, "--merge-file", merges]
+    flags = "--input a.jsonl --output-prefix data/enwik8/enwik8 --tokenizer-type GPT2BPETokenizer"
+    run(built("bin/vitpar"), "preprocess", *flags.split(), *files)
+
+    folder = need_data("neox-configs")
+    configs = [folder / "pythia-70M.yml", folder / "local_setup.yml"]
+    shrunk = "--hidden-size 64 --seq-length 8 --micro-batch-size 2 --train-iters 2 --device cpu"
+    run(
+        built("bin/pretrain_gpt"), "--neox-config", *configs, *shrunk.split(), "--metrics-file", "m"
+    )
+    loss = metrics_rows(tmp_path / "m", "train")[0]["loss"]
+    assert loss == pytest.approx(math.log(tokenizer.get_vocab_size()), abs=0.7)
 
 
 def test_config_points_to_the_right_flag():

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "vitpar/config/settings.h"
@@ -25,6 +26,12 @@ struct Command {
 // defaults. Throws one InputError for all unknown names and bad values. `resolve` checks the
 // settings against each other.
 Command parse(Program program, const std::vector<std::string>& args);
+
+// For messages: an option with its value and its origin, such as "--lr 0.1 (run.yaml:3)".
+std::string as_flag(const Settings& settings, std::string_view name);
+// How to take that value back, such as "leave out --lr". Empty where the user cannot, as for a
+// number that came from a preset or a checkpoint.
+std::string way_to_drop(const Settings& settings, std::string_view name);
 
 // The width of standard output now, if it is a terminal.
 int terminal_columns(int otherwise);

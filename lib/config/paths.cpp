@@ -1,0 +1,75 @@
+// Paths that cannot be what was meant. Saving would make folders of such names.
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <filesystem>
+
+#include "schema.h"
+#include "sources.h"
+
+namespace vitpar::config {
+namespace {
+
+bool is_url(std::string_view word) {
+  const std::string_view scheme = word.substr(0, word.find("://"));
+  return !scheme.empty() && scheme.size() < word.size() &&
+         std::ranges::all_of(
+             scheme,
+             [](unsigned char letter) {
+               return std::isalnum(letter) != 0 || letter == '+' || letter == '-';
+             });
+}
+
+// Whether it has what pasting, a missing quote or a slip of syntax leaves behind.
+bool has_stray_letter(std::string_view name) {
+  constexpr std::array<std::string_view, 11> kAtEitherEnd{
+      " ", "\"", "'", "`", "\u00A0", "\u200B", "\uFEFF", "\u2018", "\u2019", "\u201C", "\u201D"};
+  return name.ends_with(',') || name.ends_with(';') ||
+         std::ranges::any_of(name, [](unsigned char letter) { return letter < ' '; }) ||
+         std::ranges::any_of(kAtEitherEnd, [&](std::string_view stray) {
+           return name.starts_with(stray) || name.ends_with(stray);
+         });
+}
+
+// Empty for a path that can be taken as it is.
+std::string doubt_about(const std::string& word) {
+  const auto is_there = [](const std::filesystem::path& path) {
+    std::error_code ignored;
+    return exists(path, ignored) || std::filesystem::exists(path.string() + ".idx", ignored);
+  };
+  if (is_url(word) && !is_there(word)) {
+    return "vitpar reads and writes local files only; give a local path, or one where that store "
+           "is mounted";
+  }
+  std::filesystem::path leading;
+  for (const std::string part : std::filesystem::path(word)) {
+    // No shell sees a file's values, or the ~ of --flag=~/path.
+    const bool is_for_shell =
+        (leading.empty() && part.starts_with('~')) || part.find('$') != std::string::npos;
+    leading /= part;
+    if (is_for_shell && !is_there(leading)) {
+      return concat("there is no ", leading.string(),
+                    ", and vitpar expands neither ~ nor variables; spell the path out");
+    }
+    if (has_stray_letter(part) && !is_there(leading)) {
+      return concat("<", part,
+                    "> has a stray space, quote, comma or control character; remove that, or if "
+                    "the name is meant, make it first");
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+void require_plain_paths(const Settings& settings, std::string_view name) {
+  const Option& option = option_named(name);
+  for (const std::string& word : option.words(settings)) {
+    if (const std::string doubt = doubt_about(word); !doubt.empty()) {
+      throw InputError(Entry{.place = option.origin(settings).place}.at_place(
+          concat("--", name, " ", word, ": ", doubt)));
+    }
+  }
+}
+
+}  // namespace vitpar::config

@@ -1,0 +1,379 @@
+#include "yaml_text.h"
+
+#include <fmt/format.h>
+#include <yaml-cpp/depthguard.h>
+#include <yaml-cpp/eventhandler.h>
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+#include <sstream>
+#include <utility>
+
+#include "../data/files.h"
+#include "schema.h"
+
+namespace vitpar::config {
+namespace {
+
+constexpr std::string_view kBlanks = " \t\n";
+constexpr size_t kNowhere = std::string_view::npos;
+// yaml-cpp holds some hundred bytes for each item within brackets before it looks at the first.
+constexpr int64_t kMostYamlItems = 1 << 18;
+
+std::string_view from_place(std::string_view text, size_t at) {
+  return text.substr(std::min(at, text.size()));
+}
+
+int line_at(std::string_view text, size_t at) {
+  return 1 + static_cast<int>(std::ranges::count(text.substr(0, at), '\n'));
+}
+
+bool is_decimal_digit(char letter) { return letter >= '0' && letter <= '9'; }
+
+// The place of the quote that ends the string which starts at `quote`, or the text's size.
+size_t closing_quote(std::string_view text, size_t quote) {
+  if (text[quote] == '"') {
+    return data::end_of_string(text, quote);
+  }
+  size_t at = text.find('\'', quote + 1);
+  while (at != kNowhere && text.substr(at).starts_with("''")) {
+    at = text.find('\'', at + 2);
+  }
+  return std::min(at, text.size());
+}
+
+// The first line on which a key or a value opens a quote and does not close it; 0 for none.
+int first_open_quote(const std::string& text) {
+  std::istringstream lines(text);
+  int number = 1;
+  for (std::string line; std::getline(lines, line); ++number) {
+    char before = ',';  // the last letter that is not blank
+    for (size_t at = 0; at < line.size() && line[at] != '#'; ++at) {
+      if ((line[at] == '"' || line[at] == '\'') &&
+          std::string_view(":,[{-").find(before) != kNowhere) {
+        at = closing_quote(line, at);
+        if (at == line.size()) {
+          return number;
+        }
+      }
+      before = line[at] == ' ' || line[at] == '\t' ? before : line[at];
+    }
+  }
+  return 0;
+}
+
+// Whether a line of a text that goes on from above starts as a setting would.
+bool starts_like_a_setting(std::string_view line) {
+  line = from_place(line, line.find_first_not_of(" \t\"'"));
+  const bool has_dashes = line.starts_with("--");
+  line.remove_prefix(has_dashes ? 2 : 0);
+  std::string name(line.substr(0, line.find_first_of(" :=\"'")));
+  line = from_place(line, line.find_first_not_of(" \"'", name.size()));
+  std::ranges::replace(name, '_', '-');
+  return find_option(name) != nullptr &&
+         (has_dashes || line.starts_with(':') || line.starts_with('='));
+}
+
+// YAML's writers wrap a long text, and indent the rest beyond its key.
+bool is_wrapped_text(std::string_view source, int key_column) {
+  std::istringstream lines{std::string(from_place(source, source.find('\n')))};
+  for (std::string line; std::getline(lines, line);) {
+    const size_t indent = line.find_first_not_of(" \t");
+    const bool only_closes = indent + 1 == line.size() && line.back() == source[0];
+    if (indent != kNowhere && !only_closes &&
+        (std::cmp_less_equal(indent, key_column) || starts_like_a_setting(line))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// Lets one mapping through, with any empty documents around it. yaml-cpp starts a new document
+// at whatever follows the last, and where it can make nothing of that, does so for ever.
+class DocumentGuard final : public YAML::EventHandler {
+ public:
+  explicit DocumentGuard(std::string_view text) : text_(text) {}
+
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    const bool has_moved = mark.pos > start_.pos;
+    start_ = mark;
+    awaits_root_ = true;
+    const std::string_view rest = from_place(text_, mark.pos);
+    is_marked_ = has_moved && (rest.starts_with("---") || rest.starts_with("..."));
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark& /*mark*/, YAML::anchor_t /*anchor*/) override {
+    if (!is_marked_) {
+      see(start_, /*is_mapping=*/false);
+    }
+    awaits_root_ = false;
+  }
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t /*anchor*/) override { see(mark, false); }
+  void OnScalar(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
+                const std::string& /*value*/) override {
+    see(mark, false);
+  }
+  void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/,
+                       YAML::anchor_t /*anchor*/, YAML::EmitterStyle::value /*style*/) override {
+    see(mark, false);
+  }
+  void OnSequenceEnd() override {}
+  void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
+                  YAML::EmitterStyle::value /*style*/) override {
+    see(mark, true);
+  }
+  void OnMapEnd() override {}
+
+ private:
+  void see(const YAML::Mark& mark, bool is_mapping) {
+    if (!std::exchange(awaits_root_, false)) {
+      return;
+    }
+    if (std::exchange(has_settings_, true)) {
+      throw YAML::ParserException(
+          mark, is_marked_ ? "a second document starts here; give each a file of its own"
+                           : "there is more after the end of the settings; remove it, or mend "
+                             "the brackets or the indents above it");
+    }
+    if (!is_mapping) {
+      throw YAML::ParserException(
+          mark, "expected settings such as `num-layers: 4`, with a space after the colon");
+    }
+  }
+
+  std::string_view text_;
+  YAML::Mark start_ = YAML::Mark::null_mark();
+  bool awaits_root_ = false;
+  bool is_marked_ = false;  // whether the document starts with --- or ...
+  bool has_settings_ = false;
+};
+
+// What usually causes one of yaml-cpp's errors.
+std::string usual_cause(const std::string& error) {
+  if (error == YAML::ErrorMsg::END_OF_MAP_FLOW || error == YAML::ErrorMsg::END_OF_SEQ_FLOW) {
+    return "; is a comma or a closing bracket missing before this?";
+  }
+  if (error == YAML::ErrorMsg::MAP_VALUE || error == YAML::ErrorMsg::END_OF_MAP) {
+    return "; check the indent and the colon of this line and the one before, and put a value "
+           "in quotes if it has a colon, a bracket or a quote";
+  }
+  return error.starts_with(YAML::ErrorMsg::INVALID_ESCAPE) ? "; a backslash is written \\\\" : "";
+}
+
+// JSON spells a letter beyond U+FFFF as two escapes, which YAML takes for two wrong ones.
+void append_joining_surrogates(std::string_view string, std::string& text) {
+  const auto escape_at = [&](size_t at) {
+    unsigned code = 0;
+    if (const auto rest = from_place(string, at); rest.starts_with("\\u") && rest.size() >= 6) {
+      std::from_chars(rest.data() + 2, rest.data() + 6, code, 16);
+    }
+    return code;
+  };
+  for (size_t at = 0; at < string.size();) {
+    if (escape_at(at) >> 10 == 0xD800 >> 10 && escape_at(at + 6) >> 10 == 0xDC00 >> 10) {
+      text += fmt::format("\\U{:08X}",
+                          0x10000 + (escape_at(at) % 1024 * 1024) + (escape_at(at + 6) % 1024));
+      at += 12;
+    } else {
+      const size_t size = string[at] == '\\' ? 2 : 1;
+      text += string.substr(at, size);
+      at += size;
+    }
+  }
+}
+
+}  // namespace
+
+bool takes_prose(const Entry& entry) {
+  const Option* option = find_option(entry.name);
+  return option != nullptr && option->values.placeholder == "TEXT";
+}
+
+std::string json_as_yaml(std::string_view json, const std::string& path) {
+  std::string text;
+  for (size_t at = 0, end = 0; at < json.size(); at = end) {
+    const std::string_view rest = json.substr(at);
+    const bool stands_alone =
+        text.empty() || std::string_view(" \t\n,{}[]\"").find(text.back()) != kNowhere ||
+        is_decimal_digit(text.back()) || text.ends_with("true") || text.ends_with("false");
+    if (rest.starts_with('"')) {
+      end = data::end_of_string(json, at) + 1;
+      append_joining_surrogates(json.substr(at, end - at), text);
+    } else if (rest.starts_with("//") && stands_alone) {
+      end = json.find('\n', at);
+    } else if (rest.starts_with("/*") && stands_alone) {
+      end = json.find("*/", at + 2);
+      if (end == kNowhere) {
+        throw InputError(concat(path, ":", line_at(json, at), ": this comment has no */"));
+      }
+      text += std::string(line_at(rest, end - at) - 1, '\n') + " ";
+      end += 2;
+    } else {
+      text += json[at];
+      end = at + 1;
+    }
+  }
+  return text;
+}
+
+YamlText::YamlText(std::string text, std::string path)
+    : text_(std::move(text)), path_(std::move(path)) {
+  // yaml-cpp would pass over this mark without counting its bytes.
+  text_.replace(0, text_.starts_with("\xEF\xBB\xBF") ? 3 : 0, "");
+  // It takes one of these for the end of the file, and another for a sign of UTF-16.
+  const auto control = std::ranges::find_if(
+      text_, [](unsigned char letter) { return letter < ' ' && letter != '\t' && letter != '\n'; });
+  if (control != text_.end()) {
+    throw InputError(fmt::format("{}:{}: the control character 0x{:02X} has no place in settings",
+                                 path_, line_at(text_, control - text_.begin()), int{*control}));
+  }
+  const auto items = std::ranges::count_if(
+      text_, [](char letter) { return letter == ',' || letter == '[' || letter == '{'; });
+  require(items <= kMostYamlItems, path_, " has ", items,
+          " commas and brackets; is it a settings file?");
+}
+
+void YamlText::refuse_syntax(int line, const std::string& cause) const {
+  // Text that was pasted from a page brings these along, and they make their trouble further down.
+  for (const auto& [mark, advice] :
+       {std::pair{"```", "remove the ``` of Markdown"},
+        {"\u00A0", "there is a no-break space on this line; type an ordinary one"}}) {
+    const size_t at = text_.find(mark);
+    require(at == kNowhere || line_at(text_, at) > line, path_, ":", line_at(text_, at), ": ",
+            advice, " (at line ", line, ": ", cause, ")");
+  }
+  // So does such a quote.
+  const int quote = first_open_quote(text_);
+  require(quote == 0 || quote > line, path_, ":", quote,
+          ": a quote is not closed on this line (at line ", line, ": ", cause, ")");
+  throw InputError(
+      concat(path_, ":", line, ": not YAML or JSON settings: ", cause, usual_cause(cause)));
+}
+
+YAML::Node YamlText::load() const {
+  try {
+    std::istringstream stream(text_);
+    YAML::Parser parser(stream);
+    DocumentGuard guard(text_);
+    while (parser.HandleNextDocument(guard)) {
+    }
+    const auto documents = YAML::LoadAll(text_);
+    const auto mapping = std::ranges::find_if(documents, &YAML::Node::IsMap);
+    return mapping == documents.end() ? YAML::Node() : *mapping;
+  } catch (const YAML::DeepRecursion& error) {
+    refuse_syntax(error.mark.line + 1, "the value is nested too deeply to be a setting");
+  } catch (const YAML::Exception& error) {
+    refuse_syntax(std::max(error.mark.line, 0) + 1, error.msg);
+  }
+}
+
+std::string YamlText::place(const YAML::Node& node) const {
+  return fmt::format("{}:{}", path_, node.Mark().line + 1);
+}
+
+bool YamlText::spells_null(const YAML::Node& node) const {
+  // A value that is missing bears the mark of whatever follows it.
+  const std::string_view rest = from_place(text_, node.Mark().pos);
+  return node.IsNull() &&
+         data::lower_case(std::string(rest.substr(0, rest.find_first_of(" \t\n,}")))) == "null";
+}
+
+// With its quotes, and without an anchor or a tag. Empty for a text under | or >.
+std::string_view YamlText::source_of(const YAML::Node& scalar) const {
+  std::string_view rest = from_place(text_, scalar.Mark().pos);
+  while (rest.starts_with('&') || rest.starts_with('!') || rest.starts_with('#')) {
+    rest = from_place(rest, rest.find_first_of(rest[0] == '#' ? "\n" : kBlanks));
+    rest = from_place(rest, rest.find_first_not_of(kBlanks));
+  }
+  if (rest.starts_with('"') || rest.starts_with('\'')) {
+    return rest.substr(0, closing_quote(rest, 0) + 1);
+  }
+  // Without quotes, only blanks differ between the source and the value.
+  const auto is_solid = [](char letter) { return kBlanks.find(letter) == kNowhere; };
+  const bool is_block = rest.starts_with('|') || rest.starts_with('>');
+  size_t size = 0;
+  for (auto left = is_block ? 0 : std::ranges::count_if(scalar.Scalar(), is_solid);
+       left > 0 && size < rest.size(); ++size) {
+    left -= is_solid(rest[size]) ? 1 : 0;
+  }
+  return rest.substr(0, size);
+}
+
+void YamlText::check_key(const YAML::Node& key, const YAML::Node& value) const {
+  // Within braces, what stands between two commas is a key even without a colon.
+  const std::string_view source = source_of(key);
+  const std::string_view after = from_place(text_, source.data() + source.size() - text_.data());
+  if (value.IsNull() && !from_place(after, after.find_first_not_of(kBlanks)).starts_with(':')) {
+    require(!key.IsScalar() || !read_number(key.Scalar()), place(key), ": ", key.Scalar(),
+            " has no key, since a comma ends a value; write numbers without commas, and "
+            "lists within [ ]");
+    refuse_syntax(key.Mark().line + 1,
+                  "expected `key: value`, with a space after the colon, and with quotes around a "
+                  "value that has a comma");
+  }
+  require(key.IsScalar(), place(key), ": a key must be a name");
+  if (source.find('\n') != kNowhere) {
+    refuse_syntax(key.Mark().line + 1, "a key runs on into the next line");
+  }
+}
+
+void YamlText::check_tag(const YAML::Node& node, const Entry& entry) const {
+  static const std::set<std::string_view> kPlainTags{"!!str", "!!int", "!!float",       "!!bool",
+                                                     "!!seq", "!!map", "!!python/tuple"};
+  std::string_view rest = from_place(text_, node.Mark().pos);
+  if (rest.starts_with('&')) {
+    rest = from_place(rest, rest.find_first_not_of(kBlanks, rest.find_first_of(kBlanks)));
+  }
+  const std::string_view tag =
+      rest.substr(0, rest.starts_with('!') ? rest.find_first_of(kBlanks) : 0);
+  require(tag.empty() || kPlainTags.contains(tag), entry.place, ": ", entry.typed,
+          " has the YAML tag ", tag,
+          ", which vitpar does not follow; if that is a part of the value, put it in quotes");
+}
+
+std::string YamlText::word_of(const YAML::Node& scalar, const Entry& entry,
+                              const YAML::Node& key) const {
+  const std::string_view source = source_of(scalar);
+  if (source.empty()) {
+    return scalar.Scalar();
+  }
+  const size_t begin = source.data() - text_.data();
+  const bool is_quoted = source[0] == '"' || source[0] == '\'';
+  const auto refuse = [&](const auto&... cause) {
+    throw InputError(concat(path_, ":", line_at(text_, begin), ": ", cause...));
+  };
+  const Option* option = find_option(entry.name);
+  const bool is_prose = takes_prose(entry);
+  if (is_quoted && closing_quote(source, 0) == source.size()) {
+    refuse("the quote in the value of ", entry.typed, " is never closed; if it is a part of the ",
+           "value, put all of that in quotes of the other kind");
+  }
+  if (source.find('\n') != kNowhere && !(is_prose && is_wrapped_text(source, key.Mark().column))) {
+    refuse("the value of ", entry.typed, " runs on to line ", line_at(text_, begin + source.size()),
+           is_quoted ? "; close its quote on this line" : "; mend the indent, or a missing comma",
+           is_prose ? ", or write a text of several lines under |" : "");
+  }
+  if (is_prose && from_place(text_, scalar.Mark().pos).starts_with('&')) {
+    refuse("YAML takes the first word of ", entry.typed, " for an anchor; put the text in quotes");
+  }
+  if (is_quoted) {
+    return scalar.Scalar();
+  }
+  // A comment has a space after its sign as a rule, where "issue #5" and "run #2" have none.
+  const std::string_view after = from_place(text_, begin + source.size());
+  if (after.starts_with(" #") && after.size() > 2 &&
+      (is_prose ? kBlanks.find(after[2]) == kNowhere
+                : option != nullptr && option->is_path() && is_decimal_digit(after[2]))) {
+    refuse("the value of ", entry.typed, " ends at its #; put it in quotes, or a space after ",
+           "the # of a comment");
+  }
+  if (begin >= 2 && text_[begin - 1] == ',' && is_decimal_digit(text_[begin - 2]) &&
+      source.size() == 3 && source[0] == '0' && std::ranges::all_of(source, is_decimal_digit)) {
+    refuse("a comma cuts a number of ", entry.typed, " in two; write 1000 or 1_000 for 1,000");
+  }
+  // yaml-cpp leaves the tabs before a comment in the value.
+  return scalar.Scalar().substr(0, scalar.Scalar().find_last_not_of(kBlanks) + 1);
+}
+
+}  // namespace vitpar::config
