@@ -190,6 +190,9 @@ inline std::string sentencepiece_model(char kind) {
 }
 
 inline void put_arrays() {
+  const auto header = [](const std::string& type, const std::string& shape) {
+    return "{'descr': '" + type + "', 'fortran_order': False, 'shape': (" + shape + "), }";
+  };
   const Random random(1, "pixels");
   for (const std::string part : {"train", "valid"}) {
     std::string bytes, floats, labels;
@@ -198,9 +201,6 @@ inline void put_arrays() {
       floats += i % 3 == 0 ? bytes_of(static_cast<float>(random.uniform(0, i))) : "";
       labels += i < 4 ? bytes_of<int64_t>(i % 2) : "";
     }
-    const auto header = [](const std::string& type, const std::string& shape) {
-      return "{'descr': '" + type + "', 'fortran_order': False, 'shape': (" + shape + "), }";
-    };
     put("images/" + part + "_images.npy", npy_file(header("|u1", "4, 8, 8, 3"), bytes));
     put("floats/" + part + "_images.npy", npy_file(header("<f4", "4, 8, 8"), floats));
     for (const std::string folder : {"images/", "floats/"}) {
