@@ -1,8 +1,5 @@
 #include "schema.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "vitpar/core/error.h"
@@ -129,16 +126,6 @@ const std::vector<std::vector<std::string_view>>& alternatives() {
       {"override-opt-param-scheduler", "use-checkpoint-opt-param-scheduler"},
   };
   return kGroups;
-}
-
-void throw_if_any(const std::vector<std::string>& problems) {
-  if (problems.size() == 1) {
-    throw InputError(problems.front());
-  }
-  if (!problems.empty()) {
-    throw InputError(fmt::format("the settings have {} problems:\n  - {}", problems.size(),
-                                 fmt::join(problems, "\n  - ")));
-  }
 }
 
 }  // namespace vitpar::config
