@@ -5,11 +5,10 @@
 #include <fmt/ranges.h>
 
 #include <charconv>
-#include <mutex>
-#include <set>
 
 #include "../data/files.h"
 #include "manifest.h"
+#include "stored_pieces.h"
 
 namespace vitpar::checkpoint {
 namespace {
@@ -51,8 +50,15 @@ std::vector<std::filesystem::path> list_checkpoints(const std::filesystem::path&
   refuse_foreign(folder, entries);
   std::erase_if(entries, [](const auto& entry) { return iteration_of(entry) < 0; });
   std::ranges::sort(entries, {}, iteration_of);
-  if (!entries.empty()) {
-    refuse_foreign(entries.back(), data::list_folder(entries.back()));
+  try {
+    if (!entries.empty()) {
+      refuse_foreign(entries.back(), data::list_folder(entries.back()));
+    }
+  } catch (const InputError&) {
+    if (exists(symlink_status(entries.back(), error))) {
+      throw;
+    }
+    return list_checkpoints(folder);  // a live run has pruned it meanwhile
   }
   return entries;
 }
@@ -70,98 +76,54 @@ std::optional<std::filesystem::path> find_checkpoint(const std::filesystem::path
 
 struct Checkpoint::State {
   std::filesystem::path path;
-  nlohmann::json manifest;
   Info info;
   std::map<std::string, Entry> tensors;
-  std::mutex mutex;
-  std::set<std::string> sound_files;
+  std::optional<StoredPieces> pieces;
 
-  std::filesystem::path checked_file(const std::string& name) {
-    auto file = path / std::filesystem::path(name).filename();
-    const std::scoped_lock lock(mutex);
-    if (!sound_files.contains(name)) {
-      const auto& entry = manifest.at("files").at(name);
-      const auto header = read_bytes(file, 0, entry.at("header_bytes"));
-      require(entry.at("bytes") == file_size(file), file.string(), " is damaged: it has ",
-              file_size(file), " bytes, and was written with ", entry.at("bytes"));
-      require(entry.at("crc32") == checksum(view_bytes(header)), file.string(),
-              " is damaged: its header does not match its checksum");
-      sound_files.insert(name);
+  void open(const std::filesystem::path& folder) {
+    path = folder;
+    try {
+      const auto manifest = read_manifest(folder);
+      pieces.emplace(folder, manifest);
+      info = read_info(folder, manifest);
+    } catch (const nlohmann::json::exception& cause) {
+      throw InputError(
+          concat("cannot use ", (folder / kManifestName).string(), ": ", cause.what()));
     }
-    return file;
-  }
-
-  // The stored piece's `rows`.
-  at::Tensor read_rows(const nlohmann::json& piece, at::ScalarType type, Span rows) {
-    const auto file = checked_file(piece.at("file"));
-    LazyTensor box{piece.at("key"), piece.at("shape"), type};
-    const int64_t size = box.bytes();
-    const int64_t row_bytes =
-        box.shape.empty() ? size : size / std::exchange(box.shape[0], rows.size());
-    const Span wanted{rows.begin * row_bytes, rows.end * row_bytes};
-    const Span blocks{wanted.begin / kBlockBytes * kBlockBytes,
-                      std::min(round_up(wanted.end, kBlockBytes), size)};
-    const auto bytes =
-        read_bytes(file, piece.at("start").get<int64_t>() + blocks.begin, blocks.size());
-    for (int64_t at = 0; at < blocks.size(); at += kBlockBytes) {
-      require(piece.at("crc32").at((blocks.begin + at) / kBlockBytes) ==
-                  checksum(view_bytes(bytes).substr(at, kBlockBytes)),
-              file.string(), " is damaged: ", box.name, " does not match its checksum");
+    for (const auto& [name, tensor] : pieces->tensors()) {
+      tensors[name] = {tensor.shape, tensor.type};
     }
-    return narrow(bytes, 0, wanted.shifted(-blocks.begin)).view(type).view(box.shape);
-  }
-
-  void fill(const Slice& slice) {
-    const auto entry = tensors.find(slice.name);
-    require(entry != tensors.end(), "the checkpoint ", path.string(), " has no ", slice.name);
-    require(entry->second.shape == slice.shape, slice.name, " has the shape ",
-            at::IntArrayRef(slice.shape), " here, but ", at::IntArrayRef(entry->second.shape),
-            " in ", path.string());
-    const auto covered = at::zeros(slice.values.sizes(), at::kBool);
-    for (const auto& piece : manifest.at("tensors").at(slice.name).at("pieces")) {
-      std::vector<Span> common;
-      common.reserve(slice.shape.size());
-      for (size_t dim = 0; dim < slice.shape.size(); ++dim) {
-        common.push_back(intersect(
-            Span{0, piece.at("shape").at(dim)}.shifted(piece.at("offset").at(dim)),
-            Span{0, slice.values.size(static_cast<int64_t>(dim))}.shifted(slice.offset[dim])));
-      }
-      if (std::ranges::any_of(common, &Span::empty)) {
-        continue;
-      }
-      const auto in_piece = [&](size_t dim) {
-        return common[dim].shifted(-piece.at("offset").at(dim).get<int64_t>());
-      };
-      auto source = read_rows(piece, entry->second.type, common.empty() ? Span{0, 1} : in_piece(0));
-      auto target = slice.values;
-      auto mark = covered;
-      for (int64_t dim = 0; dim < target.dim(); ++dim) {
-        source = dim == 0 ? source : narrow(source, dim, in_piece(dim));
-        target = narrow(target, dim, common[dim].shifted(-slice.offset[dim]));
-        mark = narrow(mark, dim, common[dim].shifted(-slice.offset[dim]));
-      }
-      target.copy_(source);
-      mark.fill_(true);
-    }
-    require(covered.all().item<bool>(), (path / kManifestName).string(),
-            " lists no piece for a part of ", slice.name);
   }
 };
 
-Checkpoint::Checkpoint(const std::filesystem::path& path) : state_(std::make_shared<State>()) {
-  const auto found = find_checkpoint(path);
-  require(found.has_value(), "there is no checkpoint in ", path.string());
-  state_->path = *found;
-  state_->manifest = read_manifest(*found);
-  try {
-    state_->info = read_info(*found, state_->manifest);
-    for (const auto& [name, tensor] : state_->manifest.at("tensors").items()) {
-      state_->tensors[name] = {tensor.at("shape"), type_named(tensor.at("dtype"))};
+// Pruning takes the manifest first. So if that is still there, the files were opened in time.
+Checkpoint::Checkpoint(const std::filesystem::path& path) {
+  for (auto found = find_checkpoint(path);;) {
+    require(found.has_value(), "there is no checkpoint in ", path.string());
+    const auto is_superseded = [&] {
+      std::error_code ignored;
+      if (exists(*found / kManifestName, ignored)) {
+        return false;
+      }
+      const auto tried = std::exchange(found, find_checkpoint(path));
+      return tried != found;
+    };
+    state_ = std::make_shared<State>();
+    try {
+      state_->open(*found);
+    } catch (const InputError&) {
+      if (!is_superseded()) {
+        throw;
+      }
+      continue;
     }
-  } catch (const nlohmann::json::exception& cause) {
-    throw InputError(concat("cannot use ", (*found / kManifestName).string(), ": ", cause.what()));
+    if (!is_superseded()) {
+      return;
+    }
   }
 }
+
+void Checkpoint::close_files() const { state_->pieces->close_files(); }
 
 const std::filesystem::path& Checkpoint::path() const { return state_->path; }
 const Info& Checkpoint::info() const { return state_->info; }
@@ -172,17 +134,11 @@ const std::map<std::string, Checkpoint::Entry>& Checkpoint::tensors() const {
 void Checkpoint::read(const std::vector<Slice>& slices) const {
   const at::NoGradGuard no_grad;
   for (const Slice& slice : slices) {
-    state_->fill(slice);
+    state_->pieces->fill(slice);
   }
 }
 
-at::Tensor Checkpoint::read(const std::string& name) const {
-  require(tensors().contains(name), "the checkpoint ", path().string(), " has no ", name);
-  const auto& [shape, type] = tensors().at(name);
-  const Slice whole{name, shape, std::vector<int64_t>(shape.size()), at::empty(shape, type)};
-  state_->fill(whole);
-  return whole.values;
-}
+at::Tensor Checkpoint::read(const std::string& name) const { return state_->pieces->read(name); }
 
 void Checkpoint::restore(optim::AdamW& optimizer) const {
   require(info().optimizer.has_value(), path().string(), " holds weights alone");
@@ -199,15 +155,42 @@ void Checkpoint::restore_weights(optim::AdamW& optimizer, const std::string& ski
   });
 }
 
+void Checkpoint::restore_for_classes(optim::AdamW& optimizer,
+                                     const std::vector<int64_t>& head_rows) const {
+  if (head_rows.empty()) {
+    restore_weights(optimizer, "head");
+    return;
+  }
+  optimizer.load([&](const auto& parts) {
+    for (const Slice& slice : slices_of(parts, /*with_moments=*/false)) {
+      if (!slice.name.starts_with("head.")) {
+        state_->pieces->fill(slice);
+        continue;
+      }
+      auto stored = read(slice.name);
+      require(std::ssize(head_rows) == slice.shape[0] && stored.dim() > 0 &&
+                  stored.sizes().slice(1) == at::IntArrayRef(slice.shape).slice(1) &&
+                  std::ranges::max(head_rows) < stored.size(0),
+              slice.name, " has the shape ", stored.sizes(), " in ", path().string(),
+              ", which does not give ", head_rows.size(), " rows for the shape ",
+              at::IntArrayRef(slice.shape));
+      for (int64_t dim = 1; dim < stored.dim(); ++dim) {
+        stored = stored.narrow(dim, slice.offset[dim], slice.values.size(dim));
+      }
+      for (int64_t row = 0; row < slice.values.size(0); ++row) {
+        if (const int64_t source = head_rows[slice.offset[0] + row]; source >= 0) {
+          slice.values[row].copy_(stored[source]);
+        }
+      }
+    }
+  });
+}
+
 std::string Checkpoint::verify() const {
   int64_t parameters = 0;
   for (const auto& [name, entry] : tensors()) {
     const int64_t elements = read(name).numel();
     parameters += name.starts_with("optimizer/") ? 0 : elements;
-  }
-  int64_t bytes = 0;
-  for (const auto& file : state_->manifest.at("files")) {
-    bytes += file.at("bytes").get<int64_t>();
   }
   std::string model;
   for (const char* name : {"num-layers", "hidden-size", "num-attention-heads", "seq-length",
@@ -223,8 +206,8 @@ std::string Checkpoint::verify() const {
       path().string(), info().format, model.empty() ? " not described" : model, parameters,
       info().iteration, info().consumed_samples,
       info().optimizer ? concat("AdamW, after ", info().optimizer->steps, " updates") : "none",
-      info().tokenizer ? info().tokenizer->info().type : "none",
-      state_->manifest.at("files").size(), bytes));
+      info().tokenizer ? info().tokenizer->info().type : "none", state_->pieces->file_count(),
+      state_->pieces->file_bytes()));
 }
 
 }  // namespace vitpar::checkpoint

@@ -9,8 +9,10 @@
 #include <thread>
 
 #include "../data/files.h"
+#include "../dist/awake_time.h"
 #include "host_buffer.h"
 #include "manifest.h"
+#include "pruner.h"
 #include "vitpar/checkpoint/checkpoint.h"
 
 namespace vitpar::checkpoint {
@@ -21,6 +23,13 @@ using namespace std::chrono_literals;
 // Each job writes in a hidden folder of its own, and first removes those of others. So where the
 // file system has no locks, the older of two jobs fails at its next save.
 constexpr std::string_view kStagingPrefix = ".saving-";
+
+bool is_staging_folder(const std::filesystem::directory_entry& entry) {
+  const std::string name = entry.path().filename();
+  return name.starts_with(kStagingPrefix) && name.size() > kStagingPrefix.size() &&
+         name.find_first_not_of("0123456789", kStagingPrefix.size()) == std::string::npos &&
+         entry.is_directory();
+}
 
 std::vector<LazyPiece> snapshot(std::vector<Slice> slices, HostBuffer& buffer) {
   std::erase_if(slices, [](const Slice& slice) { return slice.values.numel() == 0; });
@@ -47,7 +56,10 @@ struct Saver::State {
   std::filesystem::path staging;
   std::vector<std::filesystem::path> published;
   std::atomic<bool> closing = false;
-  HostBuffer buffer;  // which `writing` reads
+  bool prunes = true;
+  // `writing` uses these two.
+  Pruner pruner;
+  HostBuffer buffer;
   std::future<void> writing;
   int64_t iteration = -1;  // of the last save
 
@@ -62,7 +74,7 @@ struct Saver::State {
     }
     refuse_another_run(options);
     for (const auto& entry : std::filesystem::directory_iterator(options.folder)) {
-      if (entry.path().filename().native().starts_with(kStagingPrefix)) {
+      if (is_staging_folder(entry)) {
         std::error_code ignored;  // a rank of a killed job may still be writing
         remove_all(entry.path(), ignored);
       }
@@ -71,7 +83,7 @@ struct Saver::State {
   }
 
   // The ranks meet through files, so that this thread needs no communicator.
-  void write(std::vector<LazyPiece> pieces, const Info& info) {
+  void write(std::vector<LazyPiece> pieces, const Info& info, bool then_prune) {
     const auto draft = staging / folder_name(info.iteration);
     const auto note_of = [&](int rank) {
       return staging / concat(info.iteration, ".", rank, ".json");
@@ -86,10 +98,10 @@ struct Saver::State {
       data::write_file(note_of(world.rank()), parts[0].dump());
       return;
     }
-    const auto deadline = std::chrono::steady_clock::now() + options.timeout;
+    dist::AwakeTime waited;
     for (int rank = 1; rank < world.size(); ++rank) {
       while (!exists(note_of(rank))) {
-        require(!closing && std::chrono::steady_clock::now() < deadline, "rank ", rank,
+        require(!closing && waited.read() < options.timeout, "rank ", rank,
                 " did not write its part in time");
         std::this_thread::sleep_for(2ms);
       }
@@ -99,22 +111,8 @@ struct Saver::State {
     write_manifest(draft, info, parts);
     rename(draft, options.folder / draft.filename());
     data::sync_folder(options.folder);
-    prune(options.folder / draft.filename());
-  }
-
-  // One that is being removed is first moved out of sight.
-  void prune(const std::filesystem::path& newest) const {
-    auto all = list_checkpoints(options.folder);
-    // One that was renamed by hand may seem later.
-    all.erase(std::ranges::find(all, newest.filename(), &std::filesystem::path::filename),
-              all.end());
-    all.push_back(newest);
-    for (const int64_t spared : options.spared) {
-      std::erase_if(all, [&](const auto& path) { return path.filename() == folder_name(spared); });
-    }
-    for (int64_t i = 0; i < std::ssize(all) - options.keep_last.value_or(INT32_MAX); ++i) {
-      rename(all[i], staging / "pruned");
-      remove_all(staging / "pruned");
+    if (then_prune) {
+      pruner.prune(options, info, staging);
     }
   }
 
@@ -178,7 +176,7 @@ void Saver::save(const std::vector<Slice>& slices, const Info& info) {
           " does not follow ", state_->iteration);
   state_->iteration = info.iteration;
   state_->writing = std::async(std::launch::async, &State::write, state_.get(),
-                               snapshot(slices, state_->buffer), info);
+                               snapshot(slices, state_->buffer), info, state_->prunes);
 }
 
 void Saver::save(optim::AdamW& optimizer, Info info, const std::vector<Slice>& more) {
@@ -187,6 +185,8 @@ void Saver::save(optim::AdamW& optimizer, Info info, const std::vector<Slice>& m
   info.optimizer = optimizer.progress();
   save(slices, info);
 }
+
+void Saver::stop_pruning() { state_->prunes = false; }
 
 std::vector<std::filesystem::path> Saver::poll() {
   if (state_->writing.valid() && state_->writing.wait_for(0s) == std::future_status::ready) {
@@ -202,8 +202,12 @@ std::vector<std::filesystem::path> Saver::wait() {
 }
 
 void refuse_another_run(const SaverOptions& options) {
-  const auto latest = find_checkpoint(options.folder);
   const std::string folder = options.folder;
+  const size_t colon = folder.find("://");
+  require(colon == std::string::npos || folder.find('/') < colon, "--save ", folder,
+          " is a URL, and vitpar writes only to a file system; name a folder, on a mount of that "
+          "store if need be");
+  const auto latest = find_checkpoint(options.folder);
   require(latest != options.folder, "--save ", folder, " is one checkpoint; name the run's folder");
   require(!latest || (options.resumed && equivalent(*latest, *options.resumed)), "--save ", folder,
           " already holds ", latest.value_or("").filename().string(),

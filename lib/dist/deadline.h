@@ -10,6 +10,8 @@
 #include <thread>
 #include <type_traits>
 
+#include "awake_time.h"
+
 namespace vitpar::dist {
 
 // Runs `step` on a thread of its own, with the caller's stream on `device`, and returns its result
@@ -32,9 +34,11 @@ auto run_within(std::chrono::milliseconds timeout, c10::Device device, Step step
   });
   auto result = task.get_future();
   std::thread thread(std::move(task));
-  if (result.wait_for(timeout) == std::future_status::timeout) {
-    thread.detach();
-    return std::optional<Result>();
+  for (AwakeTime waited; result.wait_for(AwakeTime::kPeriod) == std::future_status::timeout;) {
+    if (waited.read() >= timeout) {
+      thread.detach();
+      return std::optional<Result>();
+    }
   }
   thread.join();
   return std::optional<Result>(result.get());

@@ -50,7 +50,11 @@ std::string name_of_members(const std::vector<int>& ranks) {
 class World::Connector : public std::enable_shared_from_this<Connector> {
  public:
   Connector(Job job, at::Device device, const WorldOptions& options)
-      : job_(std::move(job)), device_(device), observer_(options.observer), open_(options.connect) {
+      : job_(std::move(job)),
+        device_(device),
+        observer_(options.observer),
+        open_(options.connect),
+        lifts_deadline_(options.observer_keeps_deadline) {
     // A second World over the same store must not read the first one's keys.
     generation_ = job_.store->add(concat("worlds/", job_.rank), 1);
     if (open_) {
@@ -104,6 +108,9 @@ class World::Connector : public std::enable_shared_from_this<Connector> {
       const auto step = [self = shared_from_this(), connection] { return self->open_(connection); };
       if (auto backend = run_within(patience, device_, step)) {
         require(backend->defined(), "WorldOptions::connect returned no back end");
+        if (lifts_deadline_) {
+          (*backend)->setTimeout(std::chrono::days(365));
+        }
         return std::move(*backend);
       }
     } catch (const InputError&) {
@@ -136,6 +143,7 @@ class World::Connector : public std::enable_shared_from_this<Connector> {
   at::Device device_;
   Observer observer_;
   decltype(WorldOptions::connect) open_;
+  bool lifts_deadline_;
   Transport transport_ = Transport::gloo;
   int64_t generation_ = 0;
   std::deque<Communicator> communicators_;  // in the order in which they were made

@@ -78,10 +78,10 @@ void AdamW::adopt_outside_changes(const Bucket& bucket, Weights& weights) {
 }
 
 StepResult AdamW::step(const at::Tensor& loss, std::optional<int64_t> count,
-                       const at::Tensor& tallies) {
+                       const at::Tensor& tallies, std::optional<bool> veto) {
   RECORD_USER_SCOPE("reduce, clip and update");
   const at::NoGradGuard no_grad;
-  const auto [result, factor] = gradients_.finish_buckets(loss, count, tallies);
+  const auto [result, factor] = gradients_.finish_buckets(loss, count, tallies, veto);
   if (result.skipped) {
     return result;
   }

@@ -89,7 +89,7 @@ class Gradients::State : public std::enable_shared_from_this<State> {
   }
 
   std::pair<StepResult, double> finish(const at::Tensor& loss, std::optional<int64_t> count,
-                                       const at::Tensor& tallies) {
+                                       const at::Tensor& tallies, std::optional<bool> veto) {
     require(open_, "this step is finished already; start the next with clear() or zero_grad()");
     if (tallies.defined()) {
       require(tallies.dim() == 1, "the tallies must be a vector; got the shape ", tallies.sizes());
@@ -102,17 +102,26 @@ class Gradients::State : public std::enable_shared_from_this<State> {
     sums->finish();
     ties_.add_up();
 
-    const auto totals = measure(loss, count.value_or(0), tallies);
+    auto own = tallies.defined() ? tallies.detach().to(at::kDouble) : at::zeros({0}, at::kDouble);
+    const int64_t asked = own.numel();
+    if (veto) {
+      own = at::cat({own, at::full({1}, *veto ? 1 : 0, own.options())});
+    }
+    const auto totals = measure(loss, count.value_or(0), own);
     const double targets = std::max(totals[2].item<double>(), 1.0);
     const double divisor = targets * loss_scale();
     StepResult result{totals[0].item<double>() / targets,
                       std::sqrt(totals[1].item<double>()) / divisor};
-    result.tallies = totals.slice(0, 3);
+    result.tallies = totals.narrow(0, 3, asked);
+    if (veto && totals[-1].item<double>() > 0) {
+      result.skipped = result.vetoed = true;
+      return {result, 1};
+    }
     result.skipped = !std::isfinite(result.loss) || !std::isfinite(result.grad_norm);
     if (scale_) {
       scale_->update(result.skipped);
     } else if (result.skipped) {
-      throw Error(
+      throw NotFinite(
           concat("the loss is ", result.loss, " and the gradient norm ", result.grad_norm,
                  "; the weights were not updated. A lower learning rate may help",
                  std::ranges::any_of(sums->buckets,
@@ -190,8 +199,8 @@ class Gradients::State : public std::enable_shared_from_this<State> {
                               ? loss.detach().reshape({}).to(squares.options())
                               : at::zeros_like(squares);
     auto totals = at::stack({own_loss, squares, at::full_like(squares, reports ? count : 0)});
-    if (tallies.defined()) {
-      totals = at::cat({totals, upload(tallies.detach().to(at::kDouble), mesh_.device())});
+    if (tallies.numel() > 0) {
+      totals = at::cat({totals, upload(tallies, mesh_.device())});
     }
     mesh_.world().all_reduce(totals).wait();
     return totals.cpu();
@@ -227,13 +236,14 @@ void Gradients::clear(int64_t backward_passes) { state_->clear(backward_passes);
 
 std::pair<StepResult, double> Gradients::finish_buckets(const at::Tensor& loss,
                                                         std::optional<int64_t> count,
-                                                        const at::Tensor& tallies) {
-  return state_->finish(loss, count, tallies);
+                                                        const at::Tensor& tallies,
+                                                        std::optional<bool> veto) {
+  return state_->finish(loss, count, tallies, veto);
 }
 
 StepResult Gradients::finish(const at::Tensor& loss, std::optional<int64_t> count,
-                             const at::Tensor& tallies) {
-  const auto [result, factor] = finish_buckets(loss, count, tallies);
+                             const at::Tensor& tallies, std::optional<bool> veto) {
+  const auto [result, factor] = finish_buckets(loss, count, tallies, veto);
   for (const Bucket& bucket : buckets()) {
     if (factor != 1) {
       bucket.gradient.mul_(factor);

@@ -18,6 +18,7 @@
 
 #include "failure.h"
 #include "machine.h"
+#include "stop_signals.h"
 #include "vitpar/core/error.h"
 #include "vitpar/dist/launchers.h"
 
@@ -60,8 +61,11 @@ class LocalJob {
     }
     folder_ = pattern;
     sigemptyset(&signals_);
-    for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1}) {
-      sigaddset(&signals_, number);
+    sigaddset(&signals_, SIGCHLD);
+    for (const int number : kStopSignals) {
+      if (number != SIGPIPE && !is_left_ignored(number)) {
+        sigaddset(&signals_, number);
+      }
     }
     pthread_sigmask(SIG_BLOCK, &signals_, &outer_mask_);
   }
@@ -116,6 +120,9 @@ class LocalJob {
       const timespec patience{.tv_sec = 0, .tv_nsec = 100'000'000};
       if (const int number = sigtimedwait(&signals_, nullptr, &patience);
           number > 0 && number != SIGCHLD) {
+        if (number == SIGINT && is_second_interrupt()) {
+          return -SIGINT;
+        }
         passed_on = number;
         signal_all(number);
       }
@@ -127,7 +134,9 @@ class LocalJob {
         running_.erase(process);
         if (WIFSIGNALED(status)) {
           const int number = WTERMSIG(status);
-          return number == passed_on || number == SIGPIPE
+          const bool is_users =
+              std::ranges::count(kStopSignals, number) > 0 && !is_planned_stop(number);
+          return number == passed_on || is_users
                      ? -number
                      : report_failure(killed(rank, number, advice), job);
         }
@@ -193,10 +202,8 @@ int launch_local(int ranks, const std::vector<std::string>& command,
   require(outer.size == 1, "--nproc starts a whole job on this machine, but ", outer.launcher,
           " says that this is already one of ", outer.size, " processes; leave out --nproc");
   const int status = run_local_job(ranks, command, memory_advice);
-  if (status < 0) {
-    raise(-status);  // so that a shell sees the job end as one process would
-  }
-  return status < 0 ? 128 - status : status;
+  // A shell is to see the job end as one process would.
+  return status < 0 ? die_by_signal(-status) : status;
 }
 
 }  // namespace vitpar::train

@@ -40,7 +40,9 @@ class Predictions {
                                  {"image", images_.locate(split, sample)},
                                  {"prediction", best},
                                  {"probability", guesses[sample][1].item<double>()}};
-      if (best < std::ssize(names_)) {
+      if (best < 0) {  // it could not be read
+        row["prediction"] = row["probability"] = nullptr;
+      } else if (best < std::ssize(names_)) {
         row["class"] = names_[best];
       }
       if (images_.label(split, sample) >= 0) {

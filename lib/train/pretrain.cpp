@@ -1,16 +1,15 @@
 #include "vitpar/train/pretrain.h"
 
-#include <ATen/Parallel.h>
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
-#include "../data/files.h"
 #include "agreement.h"
 #include "describe.h"
+#include "ending.h"
+#include "introduction.h"
 #include "monitor.h"
 #include "predictions.h"
 #include "results.h"
-#include "vitpar/dist/device.h"
+#include "run_folder.h"
 #include "vitpar/schedule/simulate.h"
 
 namespace vitpar::train {
@@ -23,12 +22,18 @@ class Loop {
  public:
   Loop(const config::Settings& settings, const dist::World& world, const PretrainOptions& options)
       : options_(options),
+        ending_(options),
         monitor_(settings, world),
         trainer_(settings, monitor_.world(),
-                 {.overlap_weight_gather = true, .ranks_per_node = options.ranks_per_node}) {
+                 {.overlap_weight_gather = true,
+                  .ranks_per_node = options.ranks_per_node,
+                  .wants_to_stop = [this] { return wants_to_stop(); }}) {
     const auto& resolved = trainer_.resolved();
     if (world.rank() > 0) {
       return;
+    }
+    if (saves()) {
+      folder_.refuse_foreign_marker();
     }
     if (settings.predictions_file) {
       predictions_.emplace(*settings.predictions_file, trainer_);
@@ -49,154 +54,128 @@ class Loop {
         .tensorboard_dir = settings.tensorboard_dir.value_or(""),
         .terminal = stdout_is_terminal(),
         .show_samples = settings.program == config::Program::vit});
-    for (const auto* lines : {&options.notes, &resolved.notes}) {
-      for (const auto& line : *lines) {
-        note(line);
-      }
-    }
-    introduce();
+    note_all(options.notes);
+    note_all(resolved.notes);
+    note_all(introduce_job(trainer_, needs_, options.ranks_per_node));
   }
 
-  void run() {
-    const bool was_finished = trainer_.saver() != nullptr && iteration() >= last_ &&
-                              exists(marker()) && !settings_.predictions_file;
+  PretrainResult run() {
+    const bool was_finished =
+        saves() && iteration() >= last_ && folder_.is_finished() && !settings_.predictions_file;
     trainer_.mesh().world().barrier();
     if (was_finished) {
       note("the run is complete already");
-      return;
+      return {.finished = true};
     }
-    if (reporter_ && trainer_.saver() != nullptr) {
-      remove(marker());
-      data::write_file(marker().replace_filename("settings.yaml"), config::to_yaml(settings_));
+    if (reporter_ && saves()) {
+      note(folder_.begin(settings_));
     }
     if (options_.on_start) {
       options_.on_start();
     }
-    save_if_due();
-    bool stopped = false;
-    while (iteration() < last_ && !stopped) {
-      stopped = step();
-    }
-
-    note(monitor_.finish());
-    if (results_) {
-      note(results_->finish());
-    }
-
-    const bool finished = iteration() >= last_;
-    if (trainer_.saver() != nullptr) {
-      trainer_.save();
+    const bool finished = train_or_rescue();
+    wait_for_saves();
+    const Ending::Cause cause = ending_.agree(trainer_.mesh().world());
+    if (!cause.failure.empty()) {
+      throw Error(concat(cause.failure, what_is_kept(trainer_), how_to_resume(trainer_)));
     }
     if (finished) {
-      finish();
-    }
-    if (options_.on_end) {
-      options_.on_end();
-    }
-    if (trainer_.saver() != nullptr) {
-      report_saves(trainer_.saver()->wait());
-      if (reporter_ && finished) {
-        data::write_file(marker(), concat(iteration(), "\n"));
+      if (reporter_ && saves()) {
+        folder_.finish(iteration());
       }
+    } else if (reporter_) {
+      tell_of_stop(cause.signal);
     }
-    if (!finished) {
-      note(concat("stopped after iteration ", iteration(), " of ", last_,
-                  trainer_.saver() != nullptr ? "" : "; without --save, nothing is kept"));
-    }
+    return {finished, cause.signal};
   }
 
  private:
   int64_t iteration() const { return trainer_.progress().iteration; }
-  std::filesystem::path marker() const {
-    return std::filesystem::path(settings_.save.value_or("")) / "finished";
-  }
+  bool saves() { return trainer_.saver() != nullptr; }
 
   void note(const std::string& text) {
     if (reporter_ && !text.empty()) {
-      reporter_->note(text);
+      ending_.try_output([&] { reporter_->note(text); });
     }
   }
 
-  void introduce() {
-    const auto& resolved = trainer_.resolved();
-    const auto& world = trainer_.mesh().world();
-    const int64_t samples = trainer_.task().epoch_size(Split::train);
-    note(
-        describe_run(settings_, resolved, needs_, samples,
-                     concat(" on ", c10::DeviceTypeName(world.device().type(), /*lower_case=*/true),
-                            world.size() > 1 ? " over " + world.backend() : "",
-                            ", threads per rank: ", at::get_num_threads())));
-    if (const Start& start = trainer_.start(); start.resumes) {
-      note(concat("resuming from ", start.checkpoint->path().string(), " after iteration ",
-                  iteration()));
-    } else if (start.checkpoint) {
-      note(concat("starting from the weights of ", start.checkpoint->path().string(),
-                  needs_new_head(start, trainer_.progress()) ? ", with a new head" : ""));
-    }
-    if (trainer_.mesh().pipeline().size() > 1) {
-      note(describe_pipeline(resolved, needs_, needs_.idle_share) + " from FLOPs");
-    }
-    if (settings_.skip_train) {
-      introduce_evaluation();
-      return;
-    }
-    note(fmt::format("{:.3g} FLOPs per iteration, and about {} of tensors per rank", needs_.flops,
-                     in_bytes(needs_.most_memory().total())));
-    if (settings_.log_flops) {
-      note(describe_modules(settings_, resolved, needs_));
-    }
-    if (trainer_.task().images() != nullptr && settings_.eval_iters != 0 &&
-        trainer_.task().size(Split::valid) == 0) {
-      note("the data have no part named valid, val or test, so there is no evaluation");
-    }
-    const int sharing = world.device().is_cpu() ? std::max(options_.ranks_per_node, 1) : 1;
-    const auto bytes = static_cast<double>(dist::device_info(world.device()).memory_bytes);
-    for (const auto& line :
-         advise(settings_, resolved, needs_, {options_.ranks_per_node, bytes / sharing, samples})) {
+  void note_all(const std::vector<std::string>& lines) {
+    for (const std::string& line : lines) {
       note(line);
     }
   }
 
-  void introduce_evaluation() {
-    const config::Settings& s = settings_;
-    const Task& task = trainer_.task();
-    const auto& classes = trainer_.progress().class_names;
-    if (!classes.empty() && classes != trainer_.start().checkpoint->info().class_names) {
-      note("the model's classes have other names, so the folders stand for them in their order");
-    }
-    const int64_t size = task.size(Split::valid);
-    if (task.images() == nullptr && !s.data_path.empty()) {
-      note(fmt::format("evaluating on the shares that --split {} holds out of {}", s.split,
-                       fmt::join(s.data_path, " ")));
-    } else if (task.images() != nullptr && !s.data_path.empty() && size > 0) {
-      const int64_t labelled = task.count_targets(Split::valid, {0, size});
-      note(concat(s.data_path[0], " has ", size, " valid images",
-                  labelled == size ? ""
-                                   : concat("; only the ", labelled,
-                                            " in a folder with a class's name are scored")));
+  // After a failure, a file may end in half a row, and gets no more.
+  void report(const std::function<void()>& write) {
+    note_all(trainer_.take_notes());
+    if (reporter_ && !ending_.has_failed()) {
+      ending_.try_output(write);
     }
   }
 
-  bool wants_to_stop_after_step() const {
+  // The time limit spares the last evaluation, or a run might never get through it.
+  bool wants_to_stop() const {
     const std::chrono::duration<double, std::ratio<60>> minutes =
         std::chrono::steady_clock::now() - options_.started;
-    return (options_.wants_to_stop && options_.wants_to_stop()) ||
-           (settings_.exit_interval && (iteration() + 1) % *settings_.exit_interval == 0) ||
-           minutes.count() >= settings_.exit_duration_in_mins.value_or(INFINITY);
+    return ending_.is_asked() ||
+           (iteration() < last_ &&
+            minutes.count() >= settings_.exit_duration_in_mins.value_or(INFINITY));
+  }
+
+  // Returns whether the run has reached its end. Where it fails with its state whole, it saves.
+  bool train_or_rescue() {
+    try {
+      return train();
+    } catch (const Stopped&) {
+      return false;  // in the last evaluation, which follows the last save
+    } catch (const optim::NotFinite& cause) {
+      throw Error(cause.what() + rescue());
+    } catch (const BadData& cause) {
+      throw InputError(cause.what() + rescue());
+    } catch (const std::exception&) {
+      // Other ranks would be in the middle of an operation, and could not save their parts.
+      if (saves() && trainer_.mesh().world().size() == 1 && trainer_.is_whole()) {
+        rescue();
+      }
+      throw;
+    }
+  }
+
+  bool train() {
+    save_if_due();
+    for (bool stops = false; iteration() < last_ && !stops;) {
+      stops = step();
+    }
+    note(monitor_.finish());
+    if (results_) {
+      ending_.try_output([&] { note(results_->finish()); });
+    }
+    if (saves()) {
+      trainer_.save();
+    }
+    if (iteration() < last_) {
+      return false;
+    }
+    require_an_update(trainer_);
+    finish();
+    return true;
   }
 
   // Returns whether the job has agreed to stop.
   bool step() {
     monitor_.before_step(iteration());
-    const auto record = trainer_.step(wants_to_stop_after_step());
-    if (reporter_) {
-      reporter_->step(record);
-    }
-    if (results_) {
+    const auto interval = settings_.exit_interval;
+    const auto record = trainer_.step(interval && (iteration() + 1) % *interval == 0);
+    const bool is_last = iteration() == last_ || record.stop;
+    const bool was_passed_over = std::ranges::count(settings_.iterations_to_skip, iteration()) > 0;
+    report([&] { reporter_->step(record); });
+    if (results_ && !was_passed_over) {
       results_->add(record);
     }
-    note(monitor_.after_step(iteration(), iteration() == last_ || record.stop));
-    if (record.skipped) {
+    ending_.try_output([&] { note(monitor_.after_step(iteration(), is_last)); });
+    if (was_passed_over) {
+      note(concat("iteration ", iteration(), " was skipped, as --iterations-to-skip asks"));
+    } else if (record.skipped) {
       note(fmt::format(
           "iteration {} overflowed at the loss scale {:g} and was skipped; the scale is now {:g}",
           iteration(), record.loss_scale, trainer_.optimizer().loss_scale()));
@@ -206,22 +185,28 @@ class Loop {
       const double idle = simulate(plan.schedule(), plan.request().costs).idle_share;
       note(describe_pipeline(trainer_.resolved(), needs_, idle) + " from measured times");
     }
-    if (iteration() % settings_.eval_interval == 0 && iteration() < last_) {
-      evaluate(Split::valid);
+    save_if_due(is_last);
+    try {
+      if (iteration() % settings_.eval_interval == 0 && iteration() < last_) {
+        evaluate(Split::valid);
+      }
+    } catch (const Stopped&) {
+      return true;
     }
-    save_if_due();
     return record.stop;
   }
 
-  void save_if_due() {
-    if (trainer_.saver() == nullptr) {
+  void save_if_due(bool is_last = false) {
+    if (!saves()) {
       return;
     }
     const auto interval = settings_.save_interval;
-    if ((interval && iteration() % *interval == 0 &&
-         iteration() > trainer_.start().progress.iteration) ||
-        std::ranges::count(settings_.extra_save_iters, iteration()) > 0) {
-      trainer_.save();
+    const bool is_asked = is_last ||
+                          (interval && iteration() % *interval == 0 &&
+                           iteration() > trainer_.start().progress.iteration) ||
+                          std::ranges::count(settings_.extra_save_iters, iteration()) > 0;
+    if (is_asked || trainer_.is_clock_due()) {
+      trainer_.save(/*by_clock=*/!is_asked);
     }
     report_saves(trainer_.saver()->poll());
   }
@@ -232,36 +217,76 @@ class Loop {
     }
   }
 
-  void evaluate(Split split) {
-    const Task& task = trainer_.task();
-    const bool has_targets =
-        task.size(split) > 0 &&
-        (task.images() == nullptr || task.count_targets(split, {0, task.size(split)}) > 0);
-    if (settings_.eval_iters != 0 && has_targets) {
-      const auto record = trainer_.evaluate(split);
-      if (reporter_) {
-        reporter_->evaluation(record);
-      }
+  void wait_for_saves() {
+    if (options_.on_end) {
+      options_.on_end();
+    }
+    if (saves()) {
+      report_saves(trainer_.saver()->wait());
     }
   }
 
+  // Saves after a failure, and returns the sentence that says so.
+  std::string rescue() {
+    try {
+      if (saves() && iteration() > trainer_.start().progress.iteration) {
+        trainer_.saver()->stop_pruning();
+        trainer_.save();
+      }
+      wait_for_saves();
+      return what_is_kept(trainer_);
+    } catch (const std::exception& cause) {
+      return concat(". The run could not be saved: ", cause.what());
+    }
+  }
+
+  void tell_of_stop(int signal) {
+    const std::string text = describe_stop(trainer_, signal, ending_.is_asked());
+    note(text);
+    if (!std::cout) {
+      std::cerr << text + "\n";
+    }
+  }
+
+  // Returns whether it has a score.
+  bool evaluate(Split split) {
+    const Task& task = trainer_.task();
+    if (settings_.eval_iters == 0 || task.size(split) == 0 ||
+        (task.images() != nullptr && task.count_targets(split, {0, task.size(split)}) == 0)) {
+      return false;
+    }
+    const auto record = trainer_.evaluate(split);
+    report([&] {
+      if (record.targets > 0) {
+        reporter_->evaluation(record);
+      } else {
+        note(concat("the ", record.samples, " ", record.part,
+                    " samples that were read have no target, so there is no score"));
+      }
+    });
+    return record.targets > 0;
+  }
+
   void finish() {
+    bool has_score = false;
     for (const Split split : {Split::valid, Split::test}) {
-      evaluate(split);
+      has_score |= evaluate(split);
       if (settings_.predictions_file && trainer_.task().size(split) > 0) {
         const auto guesses = trainer_.predict(split);
-        if (predictions_) {
-          predictions_->write(split, guesses);
-        }
+        report([&] { predictions_->write(split, guesses); });
       }
     }
     if (predictions_) {
-      predictions_->commit();
-      note("wrote " + settings_.predictions_file.value_or(""));
+      report([&] {
+        predictions_->commit();
+        note("wrote " + *settings_.predictions_file);
+      });
     }
-    if (const auto text = trainer_.task().showcase(); !text.empty()) {
-      note(text);
+    if (settings_.skip_train && !has_score && !settings_.predictions_file &&
+        settings_.sample_tokens == 0) {
+      throw BadData("--skip-train has nothing to evaluate: no held-out sample has a target");
     }
+    note(trainer_.task().showcase());
   }
 
   // The size of the buckets depends on the back end, which the settings may leave open.
@@ -272,9 +297,11 @@ class Loop {
   }
 
   const PretrainOptions& options_;
+  Ending ending_;
   Monitor monitor_;
   Trainer trainer_;
   const config::Settings& settings_ = trainer_.settings();
+  RunFolder folder_{settings_.save.value_or("")};
   Estimate needs_ =
       estimate(settings_with_backend(), trainer_.resolved(), &trainer_.plan().schedule());
   int64_t last_ = settings_.skip_train ? iteration() : trainer_.resolved().train_iters;
@@ -286,11 +313,11 @@ class Loop {
 
 }  // namespace
 
-void pretrain(const config::Settings& settings, const dist::World& world,
-              const PretrainOptions& options) {
+PretrainResult pretrain(const config::Settings& settings, const dist::World& world,
+                        const PretrainOptions& options) {
   PretrainOptions noted = options;
   noted.notes.push_back(agreed_kernels(settings, world));
-  Loop(settings, world, noted).run();
+  return Loop(settings, world, noted).run();
 }
 
 }  // namespace vitpar::train

@@ -15,6 +15,8 @@
 #include "commands.h"
 #include "failure.h"
 #include "machine.h"
+#include "mapped_files.h"
+#include "stop_signals.h"
 #include "translate.h"
 #include "vitpar/config/command.h"
 #include "vitpar/config/schedule_command.h"
@@ -121,8 +123,9 @@ std::string explain(const Verdict& verdict) {
                       "selftest checks them");
 }
 
-// One rank of a program that runs as a job: a trainer or the self-test.
-int job_main(config::Program program, const std::vector<std::string>& args) {
+// One rank of a program that runs as a job: a trainer or the self-test. Returns the exit status,
+// or minus the signal by which the process is to end.
+int run_rank_of_job(config::Program program, const std::vector<std::string>& args) {
   // These outlive the try block: a failure is reported before the peers lose this rank.
   std::optional<config::Settings> settings;
   std::optional<dist::Job> job;
@@ -143,7 +146,8 @@ int job_main(config::Program program, const std::vector<std::string>& args) {
     if (settings->nproc.value_or(1) > 1 && !is_local_rank) {
       return start_ranks(*settings, args);
     }
-    const StopSignals warning({SIGUSR1});
+    note_early_signals();
+    MappedFiles::survive_bus_errors();
     job.emplace();
     job = quietly([&] { return dist::find_job(job_options(*settings)); });
     require(settings->nproc.value_or(job->size) == job->size, "--nproc ",
@@ -152,7 +156,8 @@ int job_main(config::Program program, const std::vector<std::string>& args) {
     prepare_determinism(*settings);
     auto connection = world_options(*settings);
     connection.observer = [&](dist::Operation& operation) { watch->note(operation); };
-    watch.emplace(*job);
+    connection.observer_keeps_deadline = program != config::Program::selftest;
+    watch.emplace(*job, connection.observer_keeps_deadline);
     world = quietly([&] { return dist::World(*job, connection); });
 
     options.notes = prepare_process(*settings, *job, world->device());
@@ -160,6 +165,7 @@ int job_main(config::Program program, const std::vector<std::string>& args) {
       options.notes.push_back(place.note);
     }
 
+    int fatal_signal = 0;
     std::string failure;  // of a check that has run to its end
     if (program == config::Program::selftest) {
       watch->expect_operations(world->all().backend() == "nccl");
@@ -174,16 +180,20 @@ int job_main(config::Program program, const std::vector<std::string>& args) {
       std::cout << verdict.report << std::flush;
       failure = verdict.kept ? "" : explain(verdict);
     } else {
-      // Until training starts there is nothing to save, and SIGTERM may end the process.
-      std::optional<StopSignals> termination;
       options.ranks_per_node = job->local_size;
-      options.wants_to_stop = [&] { return warning.received() != 0; };
+      options.stop_signal = noted_stop_signal;
       options.on_start = [&] {
-        termination.emplace(std::vector{SIGTERM});
+        // Until now there was nothing to save, and a signal could end the process.
+        note_stop_signals(
+            /*counts_interrupts=*/!is_local_rank,
+            /*tells_of_interrupt=*/job->rank == 0 && settings->save && !settings->skip_train);
         watch->expect_operations(world->all().backend() == "nccl");
       };
       options.on_end = [&] { watch->expect_operations(false); };
-      pretrain(*settings, *world, options);
+      const auto [finished, signal] = pretrain(*settings, *world, options);
+      // An evaluation cannot be resumed, so one that was stopped must not pass for a success.
+      const bool succeeds = is_planned_stop(signal) && (finished || !settings->skip_train);
+      fatal_signal = succeeds ? 0 : signal;
     }
     // Rank 0 may serve the job's store, and no rank may close while another still reads from it.
     watch->stop();
@@ -191,7 +201,7 @@ int job_main(config::Program program, const std::vector<std::string>& args) {
     if (!failure.empty()) {
       throw Error(failure);
     }
-    return 0;
+    return -fatal_signal;
   } catch (const std::exception& error) {
     const Error no_memory(concat("rank ", job ? job->rank : 0, " is out of memory; ",
                                  memory_advice(settings.value_or(config::Settings{}))));
@@ -203,6 +213,11 @@ int job_main(config::Program program, const std::vector<std::string>& args) {
     }
     return status;
   }
+}
+
+int job_main(config::Program program, const std::vector<std::string>& args) {
+  const int status = run_rank_of_job(program, args);
+  return status < 0 ? die_by_signal(-status) : status;
 }
 
 }  // namespace

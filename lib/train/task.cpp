@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "mapped_files.h"
 #include "sample_text.h"
 #include "translate.h"
 #include "vitpar/data/images.h"
@@ -12,11 +13,19 @@ namespace {
 
 using data::Split;
 
+// An index that has been rewritten could send a read anywhere.
+void require_unchanged(const std::shared_ptr<MappedFiles>& files) {
+  if (const auto change = files ? files->find_change() : std::nullopt) {
+    throw InputError(*change);
+  }
+}
+
 class GptTask : public Task {
  public:
   GptTask(const Input& input, const config::Resolved& resolved, const dist::Mesh& mesh)
       : settings_(input.settings),
         data_(*input.tokens),
+        files_(input.mapped_files),
         eod_(input.eod),
         costs_(model_costs(settings_, resolved)),
         stages_(model_stages(settings_, resolved, costs_)),
@@ -32,21 +41,23 @@ class GptTask : public Task {
   int64_t size(Split split) const override { return data_.size(split); }
 
   int64_t count_targets(Split split, Span samples) const override {
-    if (!settings_.eod_mask_loss) {
+    if (!settings_.eod_mask_loss && split == Split::train) {
       return samples.size() * layout_.tokens();
     }
     return read_whole(split, samples).targets.ne(ops::kIgnoreTarget).sum().item<int64_t>();
   }
 
   Batch read(Split split, Span samples) const override {
-    const Batch whole = read_whole(split, samples);
-    Batch batch{layout_.shard(whole.inputs), layout_.shard(whole.targets)};
-    if (settings_.reset_attention_mask || settings_.reset_position_ids) {
-      // An end-of-document token is the last of its document.
-      const auto ends = whole.inputs.eq(eod_).to(at::kLong);
-      batch.documents = ends.cumsum(1) - ends;
-    }
-    return batch;
+    return own_part(read_whole(split, samples));
+  }
+
+  Batch read_alone(Split split, int64_t sample) const override {
+    return read(split, {sample, sample + 1});
+  }
+
+  Batch blank() const override {
+    const auto zeros = at::zeros({1, layout_.tokens()}, at::kLong);
+    return own_part({zeros, at::full_like(zeros, ops::kIgnoreTarget)});
   }
 
   at::Tensor forward(int stage, const at::Tensor& x, const ops::Microbatch& microbatch) override {
@@ -72,9 +83,25 @@ class GptTask : public Task {
   }
 
  private:
+  Batch own_part(const Batch& whole) const {
+    Batch batch{layout_.shard(whole.inputs), layout_.shard(whole.targets)};
+    if (settings_.reset_attention_mask || settings_.reset_position_ids) {
+      // An end-of-document token is the last of its document.
+      const auto ends = whole.inputs.eq(eod_).to(at::kLong);
+      batch.documents = ends.cumsum(1) - ends;
+    }
+    return batch;
+  }
+
   Batch read_whole(Split split, Span samples) const {
+    require_unchanged(files_);
     const auto tokens = data_.read(split, samples.begin, samples.size());
     Batch batch{tokens.narrow(1, 0, layout_.tokens()), tokens.narrow(1, 1, layout_.tokens())};
+    if (split != Split::train) {
+      // A short last sample is padded with -1. Attention is causal, so no real token sees that.
+      batch.inputs = batch.inputs.clamp_min(0);
+      batch.targets = batch.targets.masked_fill(batch.targets.lt(0), ops::kIgnoreTarget);
+    }
     if (settings_.eod_mask_loss) {
       // What follows the end of a document cannot be predicted.
       batch.targets = batch.targets.masked_fill(batch.inputs.eq(eod_), ops::kIgnoreTarget);
@@ -84,6 +111,7 @@ class GptTask : public Task {
 
   config::Settings settings_;
   data::TokenData data_;
+  std::shared_ptr<MappedFiles> files_;
   int64_t eod_;
   models::Costs costs_;
   nn::Stages stages_;
@@ -95,6 +123,7 @@ class VitTask : public Task {
  public:
   VitTask(const Input& input, const config::Resolved& resolved, const dist::Mesh& mesh)
       : data_(*input.images),
+        files_(input.mapped_files),
         normalise_(data_, mesh.device()),
         costs_(model_costs(input.settings, resolved)),
         stages_(model_stages(input.settings, resolved, costs_)),
@@ -117,13 +146,24 @@ class VitTask : public Task {
   }
 
   Batch read(Split split, Span samples) const override {
-    const dist::Mesh& mesh = layout().mesh();
-    const auto patches = stages_.is_on(0, mesh) ? model_.local_patches() : std::vector<Span>();
+    require_unchanged(files_);
+    const auto patches = own_patches();
     // A CPU's workers normalise as they go, which costs the training threads nothing.
-    const auto images = mesh.device().is_cpu()
+    const auto images = layout().mesh().device().is_cpu()
                             ? data_.read(split, samples.begin, samples.size(), patches)
                             : data_.read_compact(split, samples.begin, samples.size(), patches);
     return {images.patches, images.labels};
+  }
+
+  Batch read_alone(Split split, int64_t sample) const override {
+    require_unchanged(files_);
+    const auto images = data_.read(split, sample, 1, own_patches());
+    return {images.patches, images.labels};
+  }
+
+  Batch blank() const override {
+    return {at::zeros({1, total_size(own_patches()), data_.geometry().patch_elements}, at::kFloat),
+            at::full({1}, ops::kIgnoreTarget, at::kLong)};
   }
 
   at::Tensor forward(int stage, const at::Tensor& x, const ops::Microbatch& microbatch) override {
@@ -142,7 +182,12 @@ class VitTask : public Task {
   }
 
  private:
+  std::vector<Span> own_patches() const {
+    return stages_.is_on(0, layout().mesh()) ? model_.local_patches() : std::vector<Span>();
+  }
+
   data::ImageData data_;
+  std::shared_ptr<MappedFiles> files_;
   data::PixelNormaliser normalise_;
   models::Costs costs_;
   nn::Stages stages_;

@@ -11,14 +11,13 @@
 
 #include "agreement.h"
 #include "machine.h"
+#include "mapped_files.h"
 #include "translate.h"
 
 namespace vitpar::train {
 
 namespace {
 
-// Between two drainings of the pipeline.
-constexpr int64_t kEvaluationMicrobatches = 256;
 // This many decode more images than a GPU can use.
 constexpr int kMostDefaultWorkers = 32;
 // Each worker holds a microbatch in pinned memory, which LibTorch never returns.
@@ -28,6 +27,13 @@ std::optional<checkpoint::Saver> claim_folder(const Start& start, const dist::Wo
   const auto options = saver_options(start);
   return options ? std::optional<checkpoint::Saver>(std::in_place, *options, world.all())
                  : std::nullopt;
+}
+
+Input watched_input(const Start& start, const dist::World& world) {
+  const std::string before = MappedFiles::list();
+  Input input = agreed_input(start, world);
+  input.mapped_files = std::make_shared<MappedFiles>(before);
+  return input;
 }
 
 // A run that saves elsewhere or nowhere branches off, and so does a copy of its folder. Only rank
@@ -47,51 +53,64 @@ Trainer::Trainer(const config::Settings& settings, const dist::World& world,
                  const TrainerOptions& options)
     : start_(agreed_start(settings, world)),
       saver_(claim_folder(start_, world)),
-      input_(agreed_input(start_, world)),
+      input_(watched_input(start_, world)),
       mesh_(world, mesh_shape(settings_, resolved_)),
       task_(make_task(input_, resolved_, mesh_)),
       optimizer_(task_->model().named_parameters(), mesh_,
                  adamw_options(settings_, resolved_, options.overlap_weight_gather)),
       plan_(mesh_, plan_options(input_.settings, resolved_, *task_)),
       workers_(choose_workers(options.ranks_per_node)),
-      feed_(*task_, {.samples =
-                         [this](int64_t index) {
-                           return microbatch_of(batch_of(index / resolved_.microbatches),
-                                                index % resolved_.microbatches);
-                         },
-                     .microbatches = resolved_.train_iters * resolved_.microbatches,
-                     .workers = workers_,
-                     .uploads = uploads_}),
+      feed_(*task_, train_feed(resolved_.train_iters)),
       target_counts_(
           [this](int64_t index) {
-            return task_->count_targets(data::Split::train, batch_of(index));
+            return count_readable(*task_, data::Split::train, batch_of(index), {});
           },
-          resolved_.train_iters, settings.eod_mask_loss ? std::min(workers_, 1) : 0),
-      progress_(input_.info) {
+          resolved_.train_iters, settings_.eod_mask_loss ? std::min(workers_, 1) : 0),
+      progress_(input_.info),
+      wants_to_stop_(options.wants_to_stop) {
   if (start_.checkpoint) {
     take_checkpoint();
   }
   progress_.run = name_of_run(start_, saved_iteration_ >= 0);
+  last_save_ = std::chrono::steady_clock::now();
 }
 
 void Trainer::take_checkpoint() {
   const checkpoint::Checkpoint& checkpoint = *start_.checkpoint;
-  require_same_data(start_, progress_);
   if (start_.resumes) {
     checkpoint.restore(optimizer_);
+  } else if (input_.head_rows) {
+    checkpoint.restore_for_classes(optimizer_, *input_.head_rows);
   } else {
-    checkpoint.restore_weights(optimizer_, needs_new_head(start_, progress_) ? "head" : "");
+    checkpoint.restore_weights(optimizer_);
   }
-  if (settings_.save && checkpoint::find_checkpoint(*settings_.save)) {
+  checkpoint.close_files();
+  if (saver_ && checkpoint::find_checkpoint(*settings_.save)) {
     saved_iteration_ = progress_.iteration;
   }
 }
 
-void Trainer::save() {
+void Trainer::save(bool by_clock) {
   require(saver_.has_value(), "Trainer::save needs --save");
-  if (std::exchange(saved_iteration_, progress_.iteration) != progress_.iteration) {
+  if (!is_saved()) {
+    progress_.by_clock = by_clock;
     saver_->save(optimizer_, progress_);
+    saved_iteration_ = progress_.iteration;
+    last_save_ = std::chrono::steady_clock::now();
+    is_clock_due_ = false;
   }
+}
+
+Feed::Options Trainer::train_feed(int64_t iterations, const BadSamples& left_out) const {
+  return {.samples =
+              [this](int64_t index) {
+                return microbatch_of(batch_of(index / resolved_.microbatches),
+                                     index % resolved_.microbatches);
+              },
+          .microbatches = iterations * resolved_.microbatches,
+          .workers = workers_,
+          .uploads = uploads_,
+          .left_out = left_out};
 }
 
 int Trainer::choose_workers(int ranks_per_node) const {
@@ -123,7 +142,8 @@ Span Trainer::microbatch_of(Span samples, int64_t index) const {
   return intersect(own, Span{0, size}.shifted(own.begin + index * size));
 }
 
-Sums Trainer::run(pipeline::Executor& executor, Feed& feed, int64_t first, double scale) {
+Sums Trainer::run(pipeline::Executor& executor, Feed& feed, int64_t first, double scale,
+                  BadSamples& bad) {
   const auto device = mesh_.device();
   const auto samples_of = [&](const pipeline::Call& call) {
     return feed.samples(first + call.microbatch);
@@ -132,6 +152,7 @@ Sums Trainer::run(pipeline::Executor& executor, Feed& feed, int64_t first, doubl
   const auto batch_for = [&](const pipeline::Call& call) -> Batch& {
     while (std::ssize(batches) <= call.microbatch) {
       batches.push_back(feed.take(first + std::ssize(batches)));
+      bad.merge(batches.back().bad);
     }
     return batches[call.microbatch];
   };
@@ -188,125 +209,6 @@ Sums Trainer::run(pipeline::Executor& executor, Feed& feed, int64_t first, doubl
           }};
   const auto loss = executor.run(model, scale).sum;
   return {loss, correct, guesses.empty() ? at::Tensor() : at::cat(guesses)};
-}
-
-StepRecord Trainer::step(bool wants_to_stop) {
-  const auto start = std::chrono::steady_clock::now();
-  const int64_t batch = resolved_.global_batch_size;
-  require(progress_.iteration < resolved_.train_iters, "the run has only ", resolved_.train_iters,
-          " iterations");
-  const Span samples = batch_of(progress_.iteration);
-  const auto targets =
-      static_cast<double>(std::max<int64_t>(target_counts_.take(progress_.iteration), 1));
-
-  if (!task_->model().is_training()) {
-    task_->model().train();
-  }
-  optimizer_.zero_grad(resolved_.microbatches);
-  const double loss_scale = optimizer_.loss_scale();
-  const auto loss = run(plan_.executor(), feed_, progress_.iteration * resolved_.microbatches,
-                        loss_scale / targets)
-                        .loss;
-
-  // The optimizer's all-reduce only adds, so each rank's peak memory has an element of its own. The
-  // last element counts the ranks that want to stop.
-  const int ranks = mesh_.world().size();
-  const auto tallies = at::zeros({ranks + 1}, at::kDouble);
-  tallies[mesh_.world().rank()] = peak_memory_bytes(mesh_.device());
-  tallies[ranks] = wants_to_stop ? 1 : 0;
-
-  const double lr = progress_.schedule(progress_.updated_samples);
-  optimizer_.set_lr(lr);
-  const auto result = optimizer_.step(loss / targets, {}, tallies);
-  progress_.updated_samples += result.skipped ? 0 : batch;
-  progress_.consumed_samples = samples.end;
-
-  const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-  const double rate = static_cast<double>(batch) / seconds.count();
-  StepRecord record{
-      .iteration = ++progress_.iteration,
-      .loss = result.loss,
-      .grad_norm = result.grad_norm,
-      .lr = lr,
-      .loss_scale = loss_scale,
-      .skipped = result.skipped,
-      .consumed_samples = samples.end,
-      .step_seconds = seconds.count(),
-      .data_seconds = feed_.seconds_waited(),
-      .samples_per_second = rate,
-      .tokens_per_second = rate * static_cast<double>(task_->layout().tokens()),
-      .tflops_per_rank = rate * task_->costs().training_flops() / mesh_.world().size() / 1e12,
-      .peak_memory_bytes = result.tallies.slice(0, 0, ranks).max().item<int64_t>(),
-      .stop = result.tallies[ranks].item<double>() > 0};
-  record.replanned = plan_.after_step();
-  if (mesh_.pipeline().size() > 1 &&
-      (progress_.iteration % settings_.log_interval == 0 ||
-       progress_.iteration == resolved_.train_iters || record.stop)) {
-    const auto idle = plan_.idle_share();
-    record.idle_share = idle.measured;
-    record.simulated_idle_share = idle.simulated;
-  }
-  return record;
-}
-
-Sums Trainer::run_forward(data::Split split, int64_t count) {
-  require(count > 0, "there are no ", data::name_of(split), " samples to evaluate");
-  const at::NoGradGuard no_grad;
-  task_->model().eval();
-  const auto numbers = at::TensorOptions(at::kDouble).device(mesh_.device());
-  // The loss and the correct guesses, then a classifier's guess for each sample.
-  const auto totals = at::zeros({1 + (task_->images() != nullptr ? count : 0), 2}, numbers);
-  const int64_t total = ceil_div(ceil_div(count, mesh_.data().size()), resolved_.micro_batch_size);
-  Feed feed(*task_, {split, [&](int64_t index) { return microbatch_of({0, count}, index); }, total,
-                     workers_, uploads_});
-  std::optional<pipeline::Executor> executor;
-  for (int64_t done = 0; done < total; done += kEvaluationMicrobatches) {
-    const auto microbatches = static_cast<int>(std::min(total - done, kEvaluationMicrobatches));
-    if (!executor || executor->schedule().microbatches != microbatches) {
-      executor.emplace(mesh_,
-                       with_vocabulary(schedule::forward_only(task_->stages().ranks, microbatches),
-                                       resolved_.vocabulary));
-    }
-    const Sums sums = run(*executor, feed, done);
-    totals[0].add_(at::stack({sums.loss, sums.correct}));
-    if (sums.guesses.defined() && mesh_.sequence().rank() == 0) {
-      const Span own =
-          intersect(vitpar::split(count, mesh_.data().size(), mesh_.data().rank()),
-                    Span{0, sums.guesses.size(0)}.shifted(microbatch_of({0, count}, done).begin));
-      totals.slice(0, 1 + own.begin, 1 + own.end).copy_(sums.guesses.narrow(0, 0, own.size()));
-    }
-  }
-  mesh_.replicas().all_reduce(totals).wait();
-  mesh_.pipeline().all_reduce(totals).wait();
-  const auto all = totals.cpu();
-  return {all[0][0], all[0][1], all.slice(0, 1)};
-}
-
-at::Tensor Trainer::predict(data::Split split) {
-  return run_forward(split, task_->size(split)).guesses;
-}
-
-EvalRecord Trainer::evaluate(data::Split split) {
-  const int64_t batch = resolved_.global_batch_size;
-  const int64_t size = task_->size(split);
-  const int64_t count =
-      settings_.eval_iters < 0 ? size : std::min(size, settings_.eval_iters * batch);
-  const Sums sums = run_forward(split, count);
-  int64_t targets = 0;
-  for (int64_t first = 0; first < count; first += batch) {
-    targets += task_->count_targets(split, {first, std::min(first + batch, count)});
-  }
-  const auto mean = [&](const at::Tensor& sum) {
-    return sum.item<double>() / static_cast<double>(std::max<int64_t>(targets, 1));
-  };
-  return {.split = std::string(data::name_of(split)),
-          .iteration = progress_.iteration,
-          .loss = mean(sums.loss),
-          .accuracy = task_->images() != nullptr ? std::optional(mean(sums.correct)) : std::nullopt,
-          .part = std::string(
-              data::name_of(task_->images() != nullptr ? task_->images()->part_of(split) : split)),
-          .samples = count,
-          .targets = targets};
 }
 
 }  // namespace vitpar::train

@@ -3,24 +3,24 @@
 #include <atomic>
 #include <map>
 
+#include "../dist/awake_time.h"
 #include "failure.h"
 #include "vitpar/dist/group.h"
 
 namespace vitpar::train {
 
-// The thread shares this and is never joined: a store whose host is gone may not answer at all.
+// The threads share this and are never joined: a store whose host is gone may not answer at all.
 struct Watch::State {
-  using Clock = std::chrono::steady_clock;
-
   dist::Job job;
+  bool keeps_deadline = false;
+  std::atomic<bool> closed = false;
   std::atomic<bool> stopped = false;
   std::atomic<bool> expects_operations = false;
-  std::atomic<int> waits = 0;
   std::mutex polling;
   std::mutex mutex;  // of the rest
   std::string last_operation;
-  Clock::time_point last_issued = Clock::now();
-  int64_t issued = 0;
+  int64_t events = 0;                         // an operation is issued, or a wait begins or ends
+  std::map<int64_t, std::string> waits;       // of the host, as an error would name them
   std::map<int64_t, std::string> unfinished;  // of the queued operations, by their number
 
   void run() {
@@ -40,10 +40,32 @@ struct Watch::State {
       } catch (const std::exception&) {
         end(dist::CommunicationError(concat("rank ", job.rank, " lost the job ", position())));
       }
+    }
+  }
+
+  // On a thread of its own, as a store that does not answer holds up the other.
+  void keep_deadlines() {
+    dist::AwakeTime silence;
+    for (int64_t seen = -1; std::this_thread::sleep_for(dist::AwakeTime::kPeriod), !closed;) {
+      std::unique_lock lock(mutex);
+      if (std::exchange(seen, events) != events) {
+        silence = {};
+      }
+      const auto time = silence.read();
+      const bool host_is_late = keeps_deadline && !waits.empty() && time > job.timeout;
       // An operation that cannot connect throws at the timeout, and its error has the advice.
-      if (expects_operations && is_silent(job.timeout + std::chrono::seconds(2))) {
-        end(dist::CommunicationError(
-            concat("rank ", job.rank, " made no progress within the timeout ", position())));
+      const bool device_is_late = (expects_operations || (keeps_deadline && !unfinished.empty())) &&
+                                  time > job.timeout + std::chrono::seconds(2);
+      if (host_is_late || device_is_late) {
+        const dist::Job own = job;
+        const std::string failed = host_is_late && unfinished.empty() ? waits.begin()->second : "";
+        lock.unlock();
+        std::_Exit(report_failure(
+            dist::CommunicationError(
+                failed.empty()
+                    ? concat("rank ", own.rank, " made no progress within the timeout ", position())
+                    : failed + ": it did not end within --distributed-timeout-minutes"),
+            own));
       }
     }
   }
@@ -58,12 +80,7 @@ struct Watch::State {
 
   bool is_waiting() {
     const std::scoped_lock lock(mutex);
-    return waits > 0 || !unfinished.empty();
-  }
-
-  bool is_silent(std::chrono::milliseconds time) {
-    const std::scoped_lock lock(mutex);
-    return Clock::now() - last_issued > time;
+    return !waits.empty() || !unfinished.empty();
   }
 
   void end(const std::exception& error) const {
@@ -73,19 +90,36 @@ struct Watch::State {
   }
 };
 
-Watch::Watch(dist::Job job) : state_(std::make_shared<State>(std::move(job))) {
+Watch::Watch(dist::Job job, bool keeps_deadline)
+    : state_(std::make_shared<State>(std::move(job), keeps_deadline)) {
   if (state_->job.store) {
     std::thread([state = state_] { state->run(); }).detach();
+    std::thread([state = state_] { state->keep_deadlines(); }).detach();
   }
+}
+
+Watch::~Watch() {
+  state_->closed = true;
+  stop();
 }
 
 void Watch::note(dist::Operation& operation) {
   const std::scoped_lock lock(state_->mutex);
   state_->last_operation = concat(operation.name, " in the ", operation.group, " group");
-  state_->last_issued = State::Clock::now();
-  operation.on_wait.emplace_back([state = state_](bool ends) { state->waits += ends ? -1 : 1; });
+  const int64_t number = state_->events++;
+  operation.on_wait.emplace_back([state = state_, number,
+                                  failure = operation.name + " failed on rank " +
+                                            std::to_string(state_->job.rank) + " in the " +
+                                            operation.group + " group"](bool ends) {
+    const std::scoped_lock waiting(state->mutex);
+    ++state->events;
+    if (ends) {
+      state->waits.erase(number);
+    } else {
+      state->waits[number] = failure;
+    }
+  });
   if (operation.is_queued) {
-    const int64_t number = state_->issued++;
     state_->unfinished[number] = state_->last_operation;
     operation.on_done.emplace_back([state = state_, number] {
       const std::scoped_lock done(state->mutex);
@@ -98,7 +132,7 @@ std::string Watch::position() const { return state_->position(); }
 
 void Watch::expect_operations(bool on) {
   const std::scoped_lock lock(state_->mutex);
-  state_->last_issued = State::Clock::now();
+  ++state_->events;
   state_->expects_operations = on;
 }
 
@@ -106,6 +140,7 @@ void Watch::stop() {
   state_->stopped = true;
   for (int attempt = 0; attempt < 100; ++attempt) {
     if (const std::unique_lock lock(state_->polling, std::try_to_lock); lock) {
+      const std::scoped_lock copying(state_->mutex);
       state_->job.store.reset();  // so that the thread does not keep its server alive
       return;
     }

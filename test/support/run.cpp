@@ -94,7 +94,8 @@ Run record_run(config::Program program, const std::vector<std::string>& flags, i
   for (const auto& run : runs) {
     require(std::ranges::equal(run.steps, runs[0].steps,
                                [](const auto& a, const auto& b) {
-                                 return a.loss == b.loss &&
+                                 return (a.loss == b.loss ||
+                                         (std::isnan(a.loss) && std::isnan(b.loss))) &&
                                         (a.skipped || a.grad_norm == b.grad_norm);
                                }) &&
                 run.evaluation.loss == runs[0].evaluation.loss,

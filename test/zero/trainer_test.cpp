@@ -24,8 +24,9 @@ TEST_CASE("one all-reduce gives the norm, the peak memory and the wish to stop",
     CHECK((first.peak_memory_bytes > 0 && second.peak_memory_bytes > 0));
     REQUIRE(operations.size() == 2);
     CHECK(operations[0].group == "gradient");
-    // The loss, the norm and the count, then each rank's memory and the wish.
-    CHECK((operations[1].group == "world" && operations[1].bytes == int64_t{8} * (3 + 3 + 1)));
+    // The loss, the norm and the count, then each rank's memory, the wishes to stop and to save,
+    // and the veto.
+    CHECK((operations[1].group == "world" && operations[1].bytes == int64_t{8} * (3 + 3 + 3)));
   }
 }
 

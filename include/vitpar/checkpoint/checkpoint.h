@@ -23,8 +23,11 @@ class Checkpoint {
     at::ScalarType type = at::kFloat;
   };
 
-  // `path` is as for `find_checkpoint`.
+  // `path` is as for `find_checkpoint`. It opens the files at once, so that they can still be read
+  // after a live run has pruned them.
   explicit Checkpoint(const std::filesystem::path& path);
+  // Lets go of them, for all copies, so that pruning frees their space. Later reads open them anew.
+  void close_files() const;
 
   const std::filesystem::path& path() const;
   const Info& info() const;
@@ -39,6 +42,9 @@ class Checkpoint {
   void restore(optim::AdamW& optimizer) const;
   // The weights alone, but for those whose names start with `skipped`, if that is not empty.
   void restore_weights(optim::AdamW& optimizer, const std::string& skipped = "") const;
+  // A ViT's weights, for other classes. `head_rows[i]` is the stored classifier's row for class i,
+  // or -1 if the class keeps its initial row. With no rows at all, the whole head stays as it is.
+  void restore_for_classes(optim::AdamW& optimizer, const std::vector<int64_t>& head_rows) const;
 
   // Reads all of it, and says what it holds.
   std::string verify() const;

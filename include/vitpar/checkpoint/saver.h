@@ -11,13 +11,17 @@ struct SaverOptions {
   std::filesystem::path folder;  // on a file system that all ranks share
   // The checkpoint that this run goes on from. If the folder has any, this must be its latest.
   std::optional<std::filesystem::path> resumed;
-  std::optional<int64_t> keep_last;                           // default: all
+  std::optional<int64_t> keep_last;  // of those not by the clock; default: all
   std::chrono::milliseconds timeout = dist::kDefaultTimeout;  // for the other ranks' files
   std::vector<int64_t> spared;  // iterations that `keep_last` neither counts nor removes
 };
 
 // Writes a run's checkpoints while it trains, and keeps other jobs out of their folder. Each
 // appears whole, by one rename. Every rank makes the same calls.
+//
+// Once a checkpoint is in place, older ones may go: those that `Info::by_clock` marks, if the new
+// one has that mark too or `keep_last` is set, and those beyond `keep_last`, if it has not.
+// Imported weights stay, and so does every file that no manifest lists.
 class Saver {
  public:
   // Throws an InputError if the folder cannot be written, is another run's or is in use.
@@ -33,6 +37,9 @@ class Saver {
   // The same with an optimizer's weights and state, and `more`, such as buffers or frozen weights.
   void save(optim::AdamW& optimizer, Info info, const std::vector<Slice>& more = {});
 
+  // Later saves remove nothing, as befits a run that may have gone wrong some time ago.
+  void stop_pruning();
+
   // Throws what went wrong in writing, if anything has. On rank 0 it returns the checkpoints that
   // have appeared since the last call.
   std::vector<std::filesystem::path> poll();
@@ -44,7 +51,8 @@ class Saver {
   std::unique_ptr<State> state_;
 };
 
-// Throws if the folder holds checkpoints that the run does not go on from, as a `Saver` would.
+// Throws if the folder holds checkpoints that the run does not go on from, or is a URL, as a
+// `Saver` would.
 void refuse_another_run(const SaverOptions& options);
 
 }  // namespace vitpar::checkpoint

@@ -24,6 +24,9 @@ struct WorldOptions {
   // Makes each communicator, for a back end of the caller's own. It is called on another thread,
   // which is left behind at the job's timeout. `transport` then only chooses an error's advice.
   std::function<c10::intrusive_ptr<c10d::Backend>(const Connection&)> connect;
+  // Whether the observer ends a wait that lasts too long. The back ends then get no deadline for
+  // their operations: theirs runs on while a job is suspended, and would end it as it wakes.
+  bool observer_keeps_deadline = false;
 };
 
 // All the ranks of a job, connected. Copies share the connections. Those close together, the newest

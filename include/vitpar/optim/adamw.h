@@ -60,7 +60,7 @@ class AdamW {
 
   // Reduces, clips and updates. The arguments are those of `Gradients::finish`.
   StepResult step(const at::Tensor& loss = {}, std::optional<int64_t> count = {},
-                  const at::Tensor& tallies = {});
+                  const at::Tensor& tallies = {}, std::optional<bool> veto = {});
 
   // Makes every weight the last step's. Only `overlap_weight_gather` leaves any to wait for.
   void wait_for_weights();

@@ -43,6 +43,7 @@ struct StepResult {
   double grad_norm = 0;  // before clipping
   bool skipped = false;  // the scaled gradients overflowed on some rank, so nobody may update
   at::Tensor tallies;    // the sum of what all the ranks passed in, in fp64 on the host
+  bool vetoed = false;   // some rank has called the step off, so it is skipped too
 };
 
 // Data parallelism for any module and any optimizer: the parameters' gradients in flat buckets
@@ -67,16 +68,19 @@ class Gradients {
 
   // Completes the sums and clips them. `loss` is this rank's share of the step's loss, if that is
   // wanted, and the same on each tensor rank. This is the step's one wait for the device. If the
-  // loss or the norm is not finite, every rank throws or, with a loss scale, skips. Each `.grad()`
-  // is then the gradient, unscaled and rounded to its parameter's type.
+  // loss or the norm is not finite, every rank throws `NotFinite` or, with a loss scale, skips.
+  // Each `.grad()` is then the gradient, unscaled and rounded to its parameter's type.
   //
   // A caller that does not know the global count of targets before backward leaves its losses
   // undivided and passes its share of the count here. Gradients and loss are divided by the total.
   //
   // `tallies` is a vector of the caller's own numbers, as long on every rank. It is summed over the
   // world in the norm's all-reduce, which saves the caller a collective and a wait.
+  //
+  // `veto` travels with them, and is set on every rank or on none. If it is true on any, as where
+  // a batch could not be read, all skip the step whatever its numbers, and the loss scale stays.
   StepResult finish(const at::Tensor& loss = {}, std::optional<int64_t> count = {},
-                    const at::Tensor& tallies = {});
+                    const at::Tensor& tallies = {}, std::optional<bool> veto = {});
 
   // What to multiply each loss by before backward: 1, unless the options have a loss scale.
   double loss_scale() const;
@@ -92,7 +96,7 @@ class Gradients {
             const GradientOptions& options, int zero_stage, bool overlap_weight_gather);
   // Also returns the factor that unscales and clips the buckets, which it leaves to the caller.
   std::pair<StepResult, double> finish_buckets(const at::Tensor& loss, std::optional<int64_t> count,
-                                               const at::Tensor& tallies);
+                                               const at::Tensor& tallies, std::optional<bool> veto);
   std::optional<LossScale>& scaler() const;
 
   std::shared_ptr<State> state_;

@@ -9,6 +9,13 @@
 
 namespace vitpar::optim {
 
+// A step that can neither be taken nor skipped. Every rank throws it, and the weights and the
+// optimizer's state are still those of the step before.
+class NotFinite : public Error {
+ public:
+  using Error::Error;
+};
+
 struct LossScaleOptions {
   double initial = 65536;
   bool dynamic = true;
@@ -54,12 +61,12 @@ class LossScale {
     if (!options_.dynamic) {
       return;
     }
+    if (overflowed && patience_ <= 1 && value_ <= options_.minimum) {
+      throw NotFinite(concat("the loss or the gradients overflow even at the least loss scale, ",
+                             value_, "; a lower learning rate or bf16 may help"));
+    }
     clean_steps_ = overflowed ? 0 : clean_steps_ + 1;
     if (overflowed && --patience_ <= 0) {
-      if (value_ <= options_.minimum) {
-        throw Error(concat("the loss or the gradients overflow even at the least loss scale, ",
-                           value_, "; a lower learning rate or bf16 may help"));
-      }
       value_ = std::max(value_ / 2, options_.minimum);
     } else if (clean_steps_ >= options_.window) {
       value_ *= 2;

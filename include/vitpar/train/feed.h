@@ -1,6 +1,5 @@
 #pragma once
 
-#include <ATen/ops/full_like.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
@@ -33,19 +32,17 @@ class Feed {
     int workers = 0;
     // If there is one, inputs and targets come on its device, and are copied while that computes.
     std::optional<c10::Stream> uploads;
+    BadSamples left_out;  // as for `read_readable`
   };
 
   Feed(const Task& task, const Options& options)
       : samples_(options.samples),
         uploads_(options.uploads),
         ahead_(
-            [this, &task, split = options.split](int64_t microbatch) {
+            [this, &task, split = options.split, left_out = options.left_out](int64_t microbatch) {
               const c10::DeviceGuard pins_for(task.layout().mesh().device());
-              Batch batch = task.read(split, samples(microbatch));
-              if (samples_(microbatch).empty()) {
-                batch.targets = at::full_like(batch.targets, ops::kIgnoreTarget);
-              }
-              return batch;
+              const Span own = samples_(microbatch);
+              return own.empty() ? task.blank() : read_readable(task, split, own, left_out);
             },
             options.microbatches, options.workers) {}
 

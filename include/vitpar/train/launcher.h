@@ -11,7 +11,8 @@ namespace vitpar::train {
 //
 // Returns the exit status: 0, or that of the first rank to fail, which ends the others. No rank
 // outlives the caller. For a program's `main`: while it runs it takes the termination signals, and
-// passes them on. `memory_advice` is printed if a rank may have run out of memory.
+// passes them on. A second Ctrl-C kills the ranks. `memory_advice` is printed if a rank may have
+// run out of memory.
 int launch_local(int ranks, const std::vector<std::string>& command,
                  const std::string& memory_advice = "");
 

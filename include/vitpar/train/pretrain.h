@@ -13,15 +13,24 @@ namespace vitpar::train {
 struct PretrainOptions {
   std::vector<std::string> notes;  // to print first
   int ranks_per_node = 0;          // for advice, and to share the cores; 0 if unknown
-  // Asked before each update. If it holds on any rank, all save and stop after that update.
+  // Asked in each update and evaluation. If it holds on any rank, all finish that update or drop
+  // that evaluation, and save and stop.
   std::function<bool()> wants_to_stop;
+  std::function<int()> stop_signal;  // the same, for the number of a signal that asks for it, or 0
   std::function<void()> on_start, on_end;  // before the first update, and after the last evaluation
   std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
 };
 
+// The same on every rank.
+struct PretrainResult {
+  bool finished = false;  // trained and evaluated to the end
+  int signal = 0;         // that any rank's `stop_signal` gave
+};
+
 // The whole run on one rank of `world`: training, evaluation, checkpoints and, on rank 0, the
-// output.
-void pretrain(const config::Settings& settings, const dist::World& world,
-              const PretrainOptions& options = {});
+// output. After bad data, a step that is not finite or output that cannot be written, every rank
+// saves the last good update and then throws.
+PretrainResult pretrain(const config::Settings& settings, const dist::World& world,
+                        const PretrainOptions& options = {});
 
 }  // namespace vitpar::train

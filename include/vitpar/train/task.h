@@ -3,6 +3,7 @@
 #include <torch/nn/module.h>
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -16,11 +17,15 @@
 
 namespace vitpar::train {
 
+// Why each of these global samples cannot be read.
+using BadSamples = std::map<int64_t, std::string>;
+
 // This rank's part of some samples.
 struct Batch {
   at::Tensor inputs;  // may be empty on a pipeline rank that has no use for them
   at::Tensor targets;
   at::Tensor documents;  // as in `ops::Microbatch`, if the model is told of them
+  BadSamples bad;        // those that turned out unreadable, and have blanks in their places
 };
 
 // Sums over this rank's targets.
@@ -45,8 +50,11 @@ class Task {
   virtual int64_t size(data::Split split) const { return epoch_size(split); }
   // The valid targets of these global samples, wherever they are held.
   virtual int64_t count_targets(data::Split split, Span samples) const = 0;
-  // On the host. Any thread may call these two.
+  // On the host. Any thread may call that and these three, and bad data throw an InputError.
   virtual Batch read(data::Split split, Span samples) const = 0;
+  // One sample, and a stand-in for one that has no target. Any of these can be concatenated.
+  virtual Batch read_alone(data::Split split, int64_t sample) const = 0;
+  virtual Batch blank() const = 0;
   // One of this rank's stages. The first takes a batch's inputs.
   virtual at::Tensor forward(int stage, const at::Tensor& x, const ops::Microbatch& microbatch) = 0;
   // Of the last stage's output.
@@ -64,5 +72,16 @@ class Task {
 
 std::unique_ptr<Task> make_task(const Input& input, const config::Resolved& resolved,
                                 const dist::Mesh& mesh);
+
+struct TargetCount {
+  int64_t targets = 0;
+  BadSamples bad;
+};
+
+// `Task::read` and `Task::count_targets` with blanks for the samples that are `left_out`, and for
+// any others that cannot be read, which the result lists.
+Batch read_readable(const Task& task, data::Split split, Span samples, const BadSamples& left_out);
+TargetCount count_readable(const Task& task, data::Split split, Span samples,
+                           const BadSamples& left_out);
 
 }  // namespace vitpar::train
