@@ -107,7 +107,7 @@ class Group::Call {
       call.guarded([&] {
         for (const auto& work : call.works_) {
           if (work) {
-            work->wait();
+            work->wait(call.link_->communicator->wait_limit);
           }
         }
       });

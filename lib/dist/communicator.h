@@ -44,11 +44,20 @@ class Communicator {
     return routes_.size() > known;
   }
 
+  // Lets operations take any time. Gloo's transfers keep the timeout that it connected with, unless
+  // each wait names another. NCCL's wait must name none, or it would block the host.
+  void lift_deadline() {
+    constexpr std::chrono::days kNever(365);
+    backend->setTimeout(kNever);
+    wait_limit = is_gloo ? kNever : kNoTimeout;
+  }
+
   const c10::intrusive_ptr<c10d::Backend> backend;
   const std::chrono::milliseconds timeout;
   const bool is_gloo;
   const bool is_nccl;
   bool is_stuck = false;  // a call that never returned is still inside the back end
+  std::chrono::milliseconds wait_limit = kNoTimeout;  // which stands for the back end's own
 
  private:
   using Route = std::tuple<std::string, int, int, uint64_t>;

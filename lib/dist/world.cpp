@@ -91,6 +91,9 @@ class World::Connector : public std::enable_shared_from_this<Connector> {
                 .timeout = job_.timeout,
                 .traffic = traffic});
       by_name_[name] = &communicators_.emplace_back(std::move(backend), job_.timeout);
+      if (lifts_deadline_) {
+        by_name_[name]->lift_deadline();
+      }
     }
     // A group shares in this whole object, so that no communicator closes out of turn.
     const std::shared_ptr<Communicator> communicator(shared_from_this(), by_name_.at(name));
@@ -108,9 +111,6 @@ class World::Connector : public std::enable_shared_from_this<Connector> {
       const auto step = [self = shared_from_this(), connection] { return self->open_(connection); };
       if (auto backend = run_within(patience, device_, step)) {
         require(backend->defined(), "WorldOptions::connect returned no back end");
-        if (lifts_deadline_) {
-          (*backend)->setTimeout(std::chrono::days(365));
-        }
         return std::move(*backend);
       }
     } catch (const InputError&) {

@@ -21,6 +21,7 @@ void Ending::try_output(const std::function<void()>& write) {
     throw;
   } catch (const std::exception& cause) {
     failure_ = has_failed() ? failure_ : cause.what();
+    has_broken_file_ = has_broken_file_ || std::cout.good();
   }
 }
 

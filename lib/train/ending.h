@@ -21,7 +21,8 @@ class Ending {
 
   // Runs `write`. If it throws, the run is to end with that error once it has been saved.
   void try_output(const std::function<void()>& write);
-  bool has_failed() const { return !failure_.empty(); }
+  // Whether that was a file's fault, and not standard output's.
+  bool has_broken_file() const { return has_broken_file_; }
 
   // On this rank.
   bool is_asked() const;
@@ -29,10 +30,12 @@ class Ending {
   Cause agree(const dist::Group& ranks) const;
 
  private:
+  bool has_failed() const { return !failure_.empty(); }
   int own_signal() const { return options_.stop_signal ? options_.stop_signal() : 0; }
 
   const PretrainOptions& options_;
   std::string failure_;
+  bool has_broken_file_ = false;
 };
 
 // These two follow an ending's cause, once the saves have appeared. Each starts with its

@@ -108,7 +108,7 @@ class Loop {
   // After a failure, a file may end in half a row, and gets no more.
   void report(const std::function<void()>& write) {
     note_all(trainer_.take_notes());
-    if (reporter_ && !ending_.has_failed()) {
+    if (reporter_ && !ending_.has_broken_file()) {
       ending_.try_output(write);
     }
   }

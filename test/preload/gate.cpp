@@ -70,7 +70,9 @@ extern "C" int open(const char* path, int flags, ...) {
   return openat(AT_FDCWD, path, flags, mode);
 }
 
-// What a file stream calls.
+// A file stream calls one of these two.
+extern "C" FILE* fopen(const char* path, const char* mode) { return fopen64(path, mode); }
+
 extern "C" FILE* fopen64(const char* path, const char* mode) {
   pass_gate(path);
   return reinterpret_cast<decltype(&fopen64)>(dlsym(RTLD_NEXT, "fopen64"))(path, mode);

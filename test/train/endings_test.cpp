@@ -228,7 +228,7 @@ TEST_CASE("a job that is suspended for longer than its timeout goes on", "[train
   run.signal_all(SIGCONT);
   run.mark_gate("open");
   CHECK(job.wait() == 0);
-  CHECK(job.errors().empty());
+  CHECK_THAT(job.errors(), Catch::Matchers::Equals(""));
   CHECK(run.saved_iteration() == 9);
 }
 
