@@ -17,6 +17,12 @@ target_compile_definitions(vitpar_test_options INTERFACE
   VITPAR_WRONG_KERNEL_LIBRARY="${CMAKE_CURRENT_BINARY_DIR}/libvitpar_wrong_kernel.so")
 add_dependencies(vitpar_tests vitpar_wrong_kernel)
 
+# What the tests of endings preload, to hold a job at a chosen phase.
+add_library(vitpar_gate MODULE preload/gate.cpp)
+target_compile_features(vitpar_gate PRIVATE cxx_std_20)
+target_link_libraries(vitpar_gate PRIVATE vitpar_options ${CMAKE_DL_LIBS})
+add_dependencies(vitpar_tests vitpar_gate)
+
 # The CUDA kernels' source, as plain C++ over stand-ins for CUDA's headers. A load or store that a
 # GPU would refuse as misaligned traps. The fortified longjmp cannot go to another fiber's stack.
 add_library(vitpar_emulation STATIC emulation/grid.cpp emulation/kernels.cpp)
