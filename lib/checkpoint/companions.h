@@ -10,13 +10,22 @@
 
 namespace vitpar::checkpoint {
 
-inline nlohmann::json read_json(const std::filesystem::path& path) {
-  return data::parse_json(path, data::read_file(path));
-}
+// JSON as Python reads and writes it, with NaN and Infinity.
+nlohmann::json read_json(const std::filesystem::path& path);
+std::string json_text(const nlohmann::json& json);
 
-inline std::string json_text(const nlohmann::json& json) {
-  return json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
-}
+// The same for a file that must hold one object, of at most 32 MiB.
+nlohmann::json read_json_object(const std::filesystem::path& path);
+
+// A value as a message quotes it: on one line, and cut if it is long.
+std::string quote_json(const nlohmann::json& value);
+
+// Such as "a, b, c and 4 more".
+std::string first_few_names(const std::vector<std::string>& names);
+
+// Adds the folder's small files to `files`, but for its weights and its config. Like the two below,
+// it returns what the user should know.
+std::string import_companions(const std::filesystem::path& folder, Companions& files);
 
 // These two complete the settings and `info`, which has the folder's companions already. They
 // return what the user should know, as clauses that each start with "; ".

@@ -1,5 +1,6 @@
 #include <ATen/ATen.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "companions.h"
 #include "families.h"
@@ -7,6 +8,7 @@
 #include "safetensors.h"
 #include "vitpar/checkpoint/checkpoint.h"
 #include "vitpar/checkpoint/convert.h"
+#include "vitpar/config/resolve.h"
 #include "vitpar/ops/positions.h"
 
 namespace vitpar::checkpoint {
@@ -57,6 +59,38 @@ at::Tensor their_tensor(const Checkpoint& checkpoint, const Mapping& mapping,
   return theirs;
 }
 
+// The narrowest type that holds all of these weights, but never fp64.
+at::ScalarType exported_type(const Checkpoint& checkpoint, const std::vector<std::string>& names,
+                             at::ScalarType otherwise) {
+  std::optional<at::ScalarType> widest;
+  for (const std::string& name : names) {
+    if (const auto found = checkpoint.tensors().find(name); found != checkpoint.tensors().end()) {
+      widest = c10::promoteTypes(widest.value_or(found->second.type), found->second.type);
+    }
+  }
+  return widest == at::kDouble ? at::kFloat : widest.value_or(otherwise);
+}
+
+// transformers computes in the type that the config names. The source's choice stands until a run
+// has made other weights.
+void name_exported_type(const Info& info, at::ScalarType type, nlohmann::json& config) {
+  auto& named = config["dtype"];
+  named = named.is_null() ? config.value("torch_dtype", nlohmann::json()) : named;
+  if (named.is_null() || info.optimizer) {
+    named = type == at::kHalf ? "float16" : type == at::kBFloat16 ? "bfloat16" : "float32";
+  }
+  config.erase("torch_dtype");
+}
+
+nlohmann::json source_config_of(const Info& info) {
+  const auto found = info.companions.find("config.json");
+  auto config = found == info.companions.end()
+                    ? nlohmann::json::object()
+                    : data::parse_json("the source's config.json", found->second);
+  require(config.is_object(), "the source's config.json is not a JSON object");
+  return config;
+}
+
 }  // namespace
 
 std::string export_model(const std::filesystem::path& input, const std::filesystem::path& output) {
@@ -64,28 +98,43 @@ std::string export_model(const std::filesystem::path& input, const std::filesyst
   const Info& info = checkpoint.info();
   require(info.settings.contains("num-layers"), checkpoint.path().string(),
           " does not describe its model; --to safetensors takes any");
-  const auto settings = config::settings_from(info.program, info.settings);
-  const Family& family = family_for(settings);
-  const auto stored = checkpoint.tensors().at("transformer.final_norm.weight").type;
-  const auto type = stored == at::kDouble ? at::kFloat : stored;
-  std::vector<LazyTensor> tensors;
-  for (const Mapping& mapping : mappings_of(family, settings)) {
-    tensors.push_back({mapping.theirs, mapping.their_shape, type,
-                       [&, mapping] { return their_tensor(checkpoint, mapping, settings, type); }});
+  const auto stored = config::settings_from(info.program, info.settings);
+  const auto settings = config::pinned(stored, config::derive(stored, 1));
+  auto config = source_config_of(info);
+  const Family& family = family_for(settings, config.empty() ? nullptr : &family_of(config));
+  config = config_from(family, settings, config);
+
+  const auto mappings = mappings_of(family, settings);
+  std::vector<std::string> weights;
+  for (const Mapping& mapping : mappings) {
+    weights.insert(weights.end(), mapping.ours.begin(), mapping.ours.end());
   }
+  const auto widest = exported_type(checkpoint, weights, at::kFloat);
+  name_exported_type(info, widest, config);
+  std::vector<LazyTensor> tensors;
+  for (const Mapping& mapping : mappings) {
+    const auto type = exported_type(checkpoint, mapping.ours, widest);
+    tensors.push_back({mapping.theirs, mapping.their_shape, type,
+                       [&, type] { return their_tensor(checkpoint, mapping, settings, type); }});
+  }
+
+  Companions files = info.companions;
+  (family.program == config::Program::gpt ? export_tokenizer : export_image_settings)(
+      info, settings, config, files);
+  files["config.json"] = json_text(config);
   write_new_folder(output, [&](const std::filesystem::path& draft) {
-    auto config = config_from(family, settings);
-    Companions files = info.companions;
-    (family.program == config::Program::gpt ? export_tokenizer : export_image_settings)(
-        info, settings, config, files);
-    files["config.json"] = json_text(config);
     for (const auto& [name, bytes] : files) {
       data::write_file(draft / name, bytes);
     }
     write_shards(draft, tensors);
   });
-  return concat("exported ", checkpoint.path().string(), " as ", family.name, " to ",
-                output.string());
+  std::string report =
+      concat("exported ", checkpoint.path().string(), " as ", family.name, " to ", output.string());
+  if (const auto lost = recipe_left_out(family, settings); !lost.empty()) {
+    report += fmt::format("; its config has no place for {}, which matters only to more training",
+                          fmt::join(lost, " and "));
+  }
+  return report;
 }
 
 std::string export_weights(const std::filesystem::path& input,

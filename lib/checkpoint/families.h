@@ -23,6 +23,7 @@ struct Naming {
   std::string theirs;
   std::vector<std::string> ours;
   Form form = Form::plain;
+  std::string newer;  // its name inside transformers 5, which a file may have too
 };
 
 struct Family {
@@ -31,6 +32,13 @@ struct Family {
     std::string ours;       // an option; empty if vitpar has only the value `absent`
     nlohmann::json absent;  // what they assume without it; null for nothing
     bool negated = false;
+    std::string alias;  // another spelling, which wins
+  };
+
+  // A key that, if false, leaves out tensors which vitpar's model always has.
+  struct Omission {
+    std::string key;
+    std::vector<std::string> endings;  // of our names
   };
 
   std::string name;
@@ -40,19 +48,37 @@ struct Family {
   // the first.
   std::map<std::string, std::vector<std::string>> fixed;
   std::vector<Key> keys;
-  std::string activation_key;
+  Omission omission;
+  std::string activation_key, usual_activation;
+  // A key for a width that vitpar derives: that of a head, and that of the embedding.
+  std::string head_width_key, embedding_width_key;
   std::string prefix;  // of the body's tensors; a folder may lack it
-  // Modules, with # for a layer's number. Each has a weight, and a bias if the model has one.
+  // Modules, with # for a layer's number. Each has a weight, and a bias if the model has one. A
+  // GPT's embedding comes first.
   std::vector<Naming> modules;
-  std::string head;
+  std::string head, newer_head;
+
+  const Key* key_for(std::string_view option) const;  // null if it has none
 };
 
 const std::vector<Family>& all_families();
 
-// Throw an InputError for what vitpar cannot express, or no family can.
+// These two read a config.json, and throw an InputError that names the key which vitpar cannot
+// follow.
+const Family& family_of(const nlohmann::json& config);
 config::Settings settings_from(const Family& family, nlohmann::json config);
-const Family& family_for(const config::Settings& settings);
-nlohmann::json config_from(const Family& family, const config::Settings& settings);
+
+// The family that can express each option of the architecture; `source` if that can.
+// Throws an InputError that names the options if there is none. The settings are pinned.
+const Family& family_for(const config::Settings& settings, const Family* source = nullptr);
+
+// `config` is the source's, if there was one. Its keys stay unless the settings replace them.
+nlohmann::json config_from(const Family& family, const config::Settings& settings,
+                           nlohmann::json config = nlohmann::json::object());
+
+// The options that stay with a model without changing what it computes, such as dropout, whose
+// values that config cannot hold. Each is spelled as a flag with its value.
+std::vector<std::string> recipe_left_out(const Family& family, const config::Settings& settings);
 
 // One of their tensors, and the shapes of ours in it.
 struct Mapping : Naming {

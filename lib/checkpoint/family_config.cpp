@@ -1,127 +1,209 @@
 // A family's config.json, to and from settings.
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
+#include <cmath>
 
+#include "companions.h"
 #include "families.h"
 #include "vitpar/config/resolve.h"
 #include "vitpar/config/values.h"
-#include "vitpar/core/error.h"
 
 namespace vitpar::checkpoint {
 namespace {
 
-// Theirs and ours. Export takes the first that fits.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kActivations{
+// Theirs and ours. Export takes the first that fits. Our SiLU is always gated.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kActivations{
     {{"gelu", "gelu"},
+     {"gelu_python", "gelu"},
      {"gelu_new", "gelu-tanh"},
      {"gelu_pytorch_tanh", "gelu-tanh"},
+     {"gelu_python_tanh", "gelu-tanh"},
+     {"gelu_accurate", "gelu-tanh"},
      {"gelu_fast", "gelu-tanh"},
-     {"relu", "relu"}}};
+     {"relu", "relu"},
+     {"silu", "swiglu"},
+     {"swish", "swiglu"}}};
 
-// transformers 5 has moved these into one object.
-void flatten_rope(nlohmann::json& config) {
-  const auto rope = config.value("rope_parameters", nlohmann::json());
-  if (rope.is_object()) {
-    config["rope_theta"] = config["rotary_emb_base"] = rope.value("rope_theta", 10000.0);
-    config["rotary_pct"] = rope.value("partial_rotary_factor", config.value("rotary_pct", 0.25));
-    config["rope_scaling"] =
-        rope.value("rope_type", "default") == "default" ? nlohmann::json() : rope;
-  }
+// Other spellings of what export writes, and keys that point at the source's own files.
+constexpr std::array kStaleConfigKeys{"rope_parameters",       "rope_scaling",        "rope_theta",
+                                      "partial_rotary_factor", "rotary_emb_base",     "rotary_pct",
+                                      "transformers_weights",  "configuration_files", "auto_map",
+                                      "_name_or_path",         "name_or_path"};
+
+// Empty if vitpar has none like it.
+std::string_view our_activation(const nlohmann::json& name) {
+  const auto* found = std::ranges::find_if(kActivations, [&](auto pair) {
+    return name.is_string() && name.get_ref<const std::string&>() == pair.first;
+  });
+  return found == kActivations.end() ? "" : found->second;
 }
 
-bool has_key_for(const Family& family, const std::string& option) {
-  return std::ranges::count(family.keys, option, &Family::Key::ours) > 0;
+nlohmann::json config_value(const nlohmann::json& config, const std::string& key,
+                            const nlohmann::json& absent = {}) {
+  const auto found = config.find(key);
+  return key.empty() || found == config.end() || found->is_null() ? absent : *found;
 }
 
-std::vector<std::string> obstacles(const Family& family, const config::Settings& settings) {
-  auto values = config::values_of(settings);
-  std::vector<std::string> found;
-  for (const auto& [name, allowed] : family.fixed) {
-    const auto& own = values[name];
-    if (!own.empty() && std::ranges::count(allowed, own[0]) == 0) {
-      found.push_back(own[0] == "false" ? "the lack of --" + name
-                                        : concat("--", name, own[0] == "true" ? "" : " " + own[0]));
+// Moves what transformers 5 keeps in one object to the older keys. A rope_scaling that is not empty
+// replaces all of rope_parameters, and the older keys fill only what that object lacks.
+void flatten_rope(const Family& family, nlohmann::json& config) {
+  const char* name = config["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling";
+  const auto rope = config_value(config, name, nlohmann::json::object());
+  require(rope.is_object() && std::ranges::none_of(rope, &nlohmann::json::is_object), name, " is ",
+          quote_json(rope), ", and must be one object for all layers");
+  const auto type = config_value(rope, "rope_type", config_value(rope, "type", "default"));
+  require(type == "default" || (type == "linear" && config_value(rope, "factor") == 1), name,
+          " asks for rope of the type ", quote_json(type), ", and vitpar has only unscaled rope");
+  for (const auto& [inner, option] :
+       {std::pair{"rope_theta", "rotary-base"}, {"partial_rotary_factor", "rotary-percent"}}) {
+    if (const auto* key = family.key_for(option); key != nullptr && rope.contains(inner)) {
+      config[key->theirs] = rope[inner];
     }
   }
-  if (settings.num_query_groups != settings.num_attention_heads &&
-      !has_key_for(family, "num-query-groups")) {
-    found.push_back(concat("--num-query-groups ", settings.num_query_groups.value_or(0)));
+}
+
+// One number stands for both sides.
+std::array<nlohmann::json, 2> config_sides(const nlohmann::json& config, const char* key,
+                                           int absent) {
+  const auto size = config_value(config, key, absent);
+  require(size.is_number() || (size.is_array() && size.size() == 2), key, " is ", quote_json(size),
+          ", and must be one number or two");
+  return {size.front(), size.back()};
+}
+
+void take_config_number(const std::string& key, const nlohmann::json& value,
+                        const std::string& option, config::Settings& settings) {
+  require(value.is_number() && std::isfinite(value.get<double>()), key, " is ", quote_json(value),
+          ", and must be a finite number");
+  try {
+    config::set_value(settings, option, {value.dump()});
+  } catch (const InputError& cause) {
+    throw InputError(concat(key, " is ", quote_json(value), ", but ", cause.what()));
   }
-  return found;
+}
+
+void take_config_key(const Family::Key& key, const nlohmann::json& config,
+                     config::Settings& settings) {
+  const std::string& name = config_value(config, key.alias).is_null() ? key.theirs : key.alias;
+  const auto value = config_value(config, name, key.absent);
+  if (key.ours.empty()) {
+    require(value == key.absent, name, " is ", quote_json(value), ", and only ", key.absent,
+            " is supported");
+  } else if (key.absent.is_boolean()) {
+    require(value.is_boolean(), name, " is ", quote_json(value), ", and must be true or false");
+    config::set_value(settings, key.ours, {value.get<bool>() != key.negated ? "true" : "false"});
+  } else if (!value.is_null()) {
+    take_config_number(name, value, key.ours, settings);
+  }
+}
+
+void take_config_activation(const Family& family, const nlohmann::json& config,
+                            config::Settings& settings) {
+  const auto name = config_value(config, family.activation_key, family.usual_activation);
+  const std::string_view ours = our_activation(name);
+  require(!ours.empty() && (ours == "swiglu") == settings.swiglu, family.activation_key, " is ",
+          quote_json(name), ", and vitpar's ",
+          settings.swiglu ? "gated MLP has only SiLU" : "plain MLP has only GELU and ReLU");
+  if (!settings.swiglu) {
+    settings.activation = ours;
+  }
+}
+
+// Asked to rotate an odd number of channels, transformers rotates one more, but spaces the
+// wavelengths for the odd number. Another base gives the same angles.
+void respell_odd_rope(config::Settings& settings, int64_t head_width) {
+  const auto width = static_cast<double>(head_width);
+  const double rotated = std::floor(width * settings.rotary_percent);
+  if (std::fmod(rotated, 2) == 1 && rotated < width) {
+    settings.rotary_base = std::pow(settings.rotary_base, (rotated + 1) / rotated);
+    settings.rotary_percent = std::min((rotated + 1.5) / width, 1.0);
+  }
+}
+
+// A model that no run would accept is refused now, by the trainer's own rules.
+void require_trainable_model(config::Settings settings) {
+  settings.mock_data = true;
+  settings.lr = 1;
+  settings.train_iters = settings.global_batch_size = 1;
+  if (const auto violations = config::check(settings, 1); !violations.empty()) {
+    throw InputError("its sizes mean a model where " + violations[0].message);
+  }
 }
 
 }  // namespace
 
+const Family& family_of(const nlohmann::json& config) {
+  const auto type = config_value(config, "model_type");
+  std::string known;
+  for (const Family& family : all_families()) {
+    if (type == family.model_type) {
+      return family;
+    }
+    known += (known.empty() ? "" : ", ") + family.model_type;
+  }
+  throw InputError(concat(
+      type.is_null() ? "its config has no model_type" : "its model_type is " + quote_json(type),
+      ", and those supported are ", known));
+}
+
 config::Settings settings_from(const Family& family, nlohmann::json config) {
-  flatten_rope(config);
+  require(config["quantization_config"].empty(),
+          "it has a quantization_config, and vitpar has no quantized arithmetic; import the model "
+          "that it was made from");
+  require(config["per_layer_config"].empty(),
+          "it has a per_layer_config, and vitpar's layers are all alike");
   config::Settings settings{.program = family.program, .hidden_dropout = 0, .attention_dropout = 0};
   for (const auto& [name, allowed] : family.fixed) {
     if (!allowed.empty()) {
       config::set_value(settings, name, {allowed[0]});
     }
   }
-  for (const auto& key : family.keys) {
-    const auto value = config.value(key.theirs, key.absent);
-    require(!key.ours.empty() || value == key.absent, key.theirs, " is ", value, ", and only ",
-            key.absent, " is supported");
-    if (!key.ours.empty() && !value.is_null()) {
-      config::set_value(settings, key.ours,
-                        {(key.negated ? nlohmann::json(!value.get<bool>()) : value).dump()});
-    }
-  }
-  if (config.contains(family.activation_key)) {
-    const std::string name = config[family.activation_key];
-    const auto* found =
-        std::ranges::find_if(kActivations, [&](auto pair) { return pair.first == name; });
-    require(found != kActivations.end(), "the activation ", name, " is not supported");
-    settings.activation = found->second;
-  }
-  require(settings.num_layers && settings.hidden_size && settings.num_attention_heads &&
-              (settings.vocab_size || family.program == config::Program::vit),
-          "it lacks the model's sizes");
-  for (const auto& [key, usual] :
-       {std::pair{"head_dim", *settings.hidden_size / *settings.num_attention_heads},
-        {"word_embed_proj_dim", *settings.hidden_size}}) {
-    require(config[key].is_null() || config[key] == usual, key, " is ", config[key], ", and only ",
-            usual, " is supported");
+  if (family.key_for("rotary-base") != nullptr) {
+    flatten_rope(family, config);
   }
   if (family.program == config::Program::vit) {
-    const auto size = config.value("image_size", nlohmann::json(224));
-    config::set_value(settings, "img-h", {size.front().dump()});
-    config::set_value(settings, "img-w", {size.back().dump()});
-    settings.disable_bias_attention = false;
-    require(config.value("qkv_bias", true), "qkv_bias is false, which is not supported");
+    const auto [height, width] = config_sides(config, "image_size", 224);
+    take_config_number("image_size", height, "img-h", settings);
+    take_config_number("image_size", width, "img-w", settings);
+    const auto patch = config_sides(config, "patch_size", 16);
+    require(patch[0] == patch[1], "patch_size is ", quote_json(config["patch_size"]),
+            ", and vitpar's patches are square");
+    config["patch_size"] = patch[0];
   }
+  for (const auto& key : family.keys) {
+    take_config_key(key, config, settings);
+  }
+  take_config_activation(family, config, settings);
+  const auto kept = config_value(config, family.omission.key, true);
+  require(kept.is_boolean(), family.omission.key, " is ", quote_json(kept),
+          ", and must be true or false");
+
+  const int64_t head_width = *settings.hidden_size / *settings.num_attention_heads;
+  for (const auto& [key, usual] : {std::pair{family.head_width_key, head_width},
+                                   {family.embedding_width_key, *settings.hidden_size}}) {
+    const auto width = config_value(config, key, usual);
+    require(width == usual, key, " is ", quote_json(width), ", and only ", usual,
+            ", which follows from hidden_size, is supported");
+  }
+  respell_odd_rope(settings, head_width);
   settings.seq_length = settings.max_position_embeddings;
+  require_trainable_model(settings);
   return config::pinned(settings, config::derive(settings, 1));
 }
 
-const Family& family_for(const config::Settings& settings) {
-  const Family* nearest = nullptr;
-  for (const Family& family : all_families()) {
-    if (family.program == settings.program &&
-        (nearest == nullptr ||
-         obstacles(family, settings).size() < obstacles(*nearest, settings).size())) {
-      nearest = &family;
-    }
+nlohmann::json config_from(const Family& family, const config::Settings& settings,
+                           nlohmann::json config) {
+  for (const char* key : kStaleConfigKeys) {
+    config.erase(key);
   }
-  require(nearest != nullptr, "this program has no model");
-  const auto found = obstacles(*nearest, settings);
-  require(found.empty(), fmt::format("this model fits no Hugging Face family. The nearest is {}, "
-                                     "but for {}. --to safetensors takes any model",
-                                     nearest->name, fmt::join(found, " and ")));
-  return *nearest;
-}
-
-nlohmann::json config_from(const Family& family, const config::Settings& settings) {
+  config.erase(family.omission.key);
+  config["model_type"] = family.model_type;
+  config["architectures"] = nlohmann::json::array({family.architecture});
   config::Settings spelled = settings;
   spelled.disable_bias_attention |= settings.disable_bias_linear;
   spelled.disable_bias_mlp |= settings.disable_bias_linear;
   auto values = config::values_of(spelled);
-  nlohmann::json config{{"model_type", family.model_type},
-                        {"architectures", {family.architecture}}};
   for (const auto& key : family.keys) {
+    config.erase(key.alias);
     if (!key.ours.empty() && !values[key.ours].empty()) {
       auto value = nlohmann::json::parse(values[key.ours][0]);
       // transformers refuses a whole number for some fractions.
@@ -131,14 +213,19 @@ nlohmann::json config_from(const Family& family, const config::Settings& setting
       config[key.theirs] = key.negated ? nlohmann::json(!value.get<bool>()) : value;
     }
   }
-  if (!family.activation_key.empty()) {
-    config[family.activation_key] = std::ranges::find_if(kActivations, [&](auto pair) {
-                                      return pair.second == settings.activation;
-                                    })->first;
+  const std::string activation = settings.swiglu ? "swiglu" : settings.activation;
+  if (our_activation(config[family.activation_key]) != activation) {
+    const auto* found =
+        std::ranges::find_if(kActivations, [&](auto pair) { return pair.second == activation; });
+    require(found != kActivations.end(), "transformers has no name for --activation ", activation);
+    config[family.activation_key] = found->first;
   }
   if (family.program == config::Program::vit) {
     const nlohmann::json sides{settings.img_h.value_or(0), settings.img_w.value_or(0)};
     config["image_size"] = sides[0] == sides[1] ? sides[0] : sides;
+    if (!settings.num_classes) {
+      config["architectures"][0] = "ViTModel";
+    }
   }
   return config;
 }

@@ -34,8 +34,7 @@ Shape weight_shape(const std::string& module, const config::Settings& s) {
 
 bool has_their_bias(const Family& family, const std::string& module, const config::Settings& s) {
   const auto is_off = [&](const char* option, bool value) {
-    return (value || s.disable_bias_linear) &&
-           std::ranges::count(family.keys, option, &Family::Key::ours) > 0;
+    return (value || s.disable_bias_linear) && family.key_for(option) != nullptr;
   };
   if (module.ends_with("norm")) {
     return s.normalization == "LayerNorm";
@@ -73,9 +72,10 @@ std::vector<Mapping> mappings_of(const Family& family, const config::Settings& s
   std::vector<Naming> modules = family.modules;
   for (Naming& module : modules) {
     module.theirs.insert(0, family.prefix);
+    module.newer.insert(0, module.newer.empty() ? "" : family.prefix);
   }
   if (settings.untie_embeddings_and_output_weights || settings.num_classes) {
-    modules.push_back({family.head, {"head"}});
+    modules.push_back({family.head, {"head"}, Form::plain, family.newer_head});
   }
   std::vector<Mapping> mappings;
   for (const Naming& module : modules) {
@@ -88,7 +88,8 @@ std::vector<Mapping> mappings_of(const Family& family, const config::Settings& s
       Mapping mapping{
           {numbered(module.theirs, i / kinds) + (module.form == Form::batched ? "" : suffix),
            {},
-           module.form}};
+           module.form,
+           module.newer.empty() ? "" : numbered(module.newer, i / kinds) + suffix}};
       for (const std::string& name : module.ours) {
         mapping.ours.push_back(numbered(name, i / kinds) + (name == "class_token" ? "" : suffix));
         const Shape shape = weight_shape(name, settings);

@@ -5,18 +5,24 @@
 #include <fstream>
 #include <numeric>
 
-#include "../data/files.h"
+#include "companions.h"
 #include "vitpar/core/error.h"
 #include "vitpar/core/span.h"
 
 namespace vitpar::checkpoint {
 namespace {
 
-constexpr std::array<std::pair<at::ScalarType, std::string_view>, 10> kTypeNames{
+constexpr std::array<std::pair<at::ScalarType, std::string_view>, 16> kTypeNames{
     {{at::kDouble, "F64"},
      {at::kFloat, "F32"},
      {at::kHalf, "F16"},
      {at::kBFloat16, "BF16"},
+     {at::kFloat8_e4m3fn, "F8_E4M3"},
+     {at::kFloat8_e5m2, "F8_E5M2"},
+     {at::kComplexFloat, "C64"},
+     {at::kUInt64, "U64"},
+     {at::kUInt32, "U32"},
+     {at::kUInt16, "U16"},
      {at::kLong, "I64"},
      {at::kInt, "I32"},
      {at::kShort, "I16"},
@@ -24,6 +30,19 @@ constexpr std::array<std::pair<at::ScalarType, std::string_view>, 10> kTypeNames
      {at::kByte, "U8"},
      {at::kBool, "BOOL"}}};
 constexpr int64_t kLargestHeader = 100'000'000;  // the format's own limit
+
+bool is_list_of_sizes(const nlohmann::json& list) {
+  return list.is_array() && list.size() <= kMostAxes &&
+         std::ranges::all_of(list, [](const nlohmann::json& size) {
+           return size.is_number_unsigned() && size.get<uint64_t>() <= uint64_t{INT64_MAX};
+         });
+}
+
+bool is_header_entry(const nlohmann::json& entry) {
+  return entry.contains("dtype") && entry.contains("shape") && entry.contains("data_offsets") &&
+         entry["dtype"].is_string() && is_list_of_sizes(entry["shape"]) &&
+         is_list_of_sizes(entry["data_offsets"]) && entry["data_offsets"].size() == 2;
+}
 
 }  // namespace
 
@@ -37,7 +56,7 @@ std::string type_name(at::ScalarType type) {
 at::ScalarType type_named(const std::string& name) {
   const auto* found =
       std::ranges::find_if(kTypeNames, [&](auto entry) { return entry.second == name; });
-  require(found != kTypeNames.end(), "the tensor type ", name, " is not supported");
+  require(found != kTypeNames.end(), "the tensor type ", quote_json(name), " is not supported");
   return found->first;
 }
 
@@ -104,25 +123,32 @@ std::vector<LazyTensor> list_safetensors(const std::filesystem::path& path) {
   const auto length = read_bytes(path, 0, 8).view(at::kLong).item<int64_t>();
   require(length > 0 && length <= kLargestHeader, path.string(),
           " is not a safetensors file; a clone without Git LFS has only a pointer there");
-  const auto table =
-      data::parse_json("the header of " + path.string(), view_bytes(read_bytes(path, 8, length)));
+  const std::string header = "the header of " + path.string();
+  const auto table = data::parse_json(header, view_bytes(read_bytes(path, 8, length)));
+  require(table.is_object(), header, " is not a table of tensors");
+  const int64_t room = static_cast<int64_t>(file_size(path)) - 8 - length;
+  int64_t taken = 0;
   std::vector<LazyTensor> tensors;
-  try {
-    for (const auto& [name, entry] : table.items()) {
-      if (name == "__metadata__") {
-        continue;
-      }
-      LazyTensor tensor{name, entry.at("shape"), type_named(entry.at("dtype"))};
-      const Span place{entry.at("data_offsets").at(0), entry.at("data_offsets").at(1)};
-      require(place.begin >= 0 && place.end >= place.begin && place.size() == tensor.bytes(), name,
-              " does not fill its place");
-      tensor.make = [path, place, length, type = tensor.type, shape = tensor.shape] {
-        return read_bytes(path, 8 + length + place.begin, place.size()).view(type).view(shape);
-      };
-      tensors.push_back(std::move(tensor));
+  for (const auto& [name, entry] : table.items()) {
+    if (name == "__metadata__") {
+      continue;
     }
-  } catch (const std::exception& cause) {
-    throw InputError(concat("cannot use ", path.string(), ": ", cause.what()));
+    if (!is_header_entry(entry)) {
+      throw InputError(concat(header, " must give ", quote_json(name),
+                              " a dtype, a shape and two data_offsets, but has ",
+                              quote_json(entry)));
+    }
+    LazyTensor tensor{name, entry["shape"], type_named(entry["dtype"])};
+    const Span place{entry["data_offsets"][0], entry["data_offsets"][1]};
+    require(place.end <= room, path.string(), " is cut short");
+    require(place.end >= place.begin && place.size() == tensor.bytes(), header, " gives ",
+            quote_json(name), " a place that does not fit its shape");
+    taken += place.size();
+    require(taken <= room, header, " has tensors that overlap");
+    tensor.make = [path, place, length, type = tensor.type, shape = tensor.shape] {
+      return read_bytes(path, 8 + length + place.begin, place.size()).view(type).view(shape);
+    };
+    tensors.push_back(std::move(tensor));
   }
   return tensors;
 }

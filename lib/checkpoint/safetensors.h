@@ -13,6 +13,9 @@ namespace vitpar::checkpoint {
 std::string type_name(at::ScalarType type);
 at::ScalarType type_named(const std::string& name);
 
+// Of a tensor in somebody else's file.
+inline constexpr size_t kMostAxes = 64;
+
 // A tensor that is made only when it is written.
 struct LazyTensor {
   std::string name;
