@@ -2,10 +2,12 @@
 
 import json
 import os
+import struct
 import subprocess
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 import sentencepiece
 import torch
@@ -13,7 +15,7 @@ import transformers
 from PIL import Image
 from safetensors.torch import load_file
 
-from programs import built, hub_file, run, shakespeare
+from programs import built, hub_file, metrics_rows, run, shakespeare
 
 TP = ["--tensor-model-parallel-size", 2]
 PP = ["--pipeline-model-parallel-size", 2]
@@ -40,30 +42,84 @@ def published(model, *names):
     return Path(paths[0]).parent
 
 
-def test_published_gpt2_gives_transformers_logits(tmp_path):
+def first_loss(folder, program, checkpoint, batch, *flags):
+    """Of a fine-tuning that names its data and its length, and leaves the rest to the defaults."""
+    length = ["--global-batch-size", batch, "--train-iters", 1, "--lr", 1e-5, "--eval-iters", 0]
+    metrics = folder / "metrics.jsonl"
+    start = ["--finetune", "--load", checkpoint, "--metrics-file", metrics]
+    run(built(f"bin/{program}"), *start, *length, *flags, timeout=300)
+    return metrics_rows(metrics, "train")[0]["loss"]
+
+
+def first_text_loss(folder, checkpoint, ids, *flags):
+    """The data are one document that fills one sample."""
+    count = ids.numel()
+    ids.numpy().astype("<i4").tofile(folder / "text.bin")
+    index = struct.pack("<QBQQiqqq", 1, 4, 1, 2, count, 0, 0, 1)
+    (folder / "text.idx").write_bytes(b"MMIDIDX\0\0" + index)
+    data = ["--train-data-path", folder / "text", "--seq-length", count - 1]
+    return first_loss(folder, "pretrain_gpt", checkpoint, 1, *data, *flags)
+
+
+@torch.no_grad()
+def test_published_gpt2_gives_transformers_logits_and_loss(tmp_path):
     source = published("openai-community/gpt2", "tokenizer.json")
     checkpoint = convert(source, tmp_path / "run", "vitpar")
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(source / "tokenizer.json"))
     model = transformers.AutoModelForCausalLM.from_pretrained(source)
     ids = tokenizer(TEXT, return_tensors="pt").input_ids
+    theirs = model(ids, labels=ids)
     for layout in ([], TP, PP):
-        assert (
-            our_logits(tmp_path, "gpt", checkpoint, ids, *layout) - model(ids).logits
-        ).abs().max() < 1e-3
+        ours = our_logits(tmp_path, "gpt", checkpoint, ids, *layout)
+        assert (ours - theirs.logits).abs().max() < 1e-3
+    no_dropout = "--hidden-dropout 0 --attention-dropout 0 --embedding-dropout 0".split()
+    loss = first_text_loss(tmp_path, checkpoint, ids, *no_dropout)
+    assert loss == pytest.approx(theirs.loss.item(), abs=1e-4)
     flags = ["--load", checkpoint, "--prompt", TEXT, "--temperature", 0, "--max-new-tokens", 8]
     expected = tokenizer.decode(model.generate(ids, max_new_tokens=8, do_sample=False)[0])
     assert run(built("bin/vitpar"), "generate", *flags).stdout == expected + "\n"
 
 
-def test_published_vit_gives_transformers_logits(tmp_path):
+@pytest.mark.parametrize("name", ["EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@torch.no_grad()
+def test_a_published_model_starts_fine_tuning_at_transformers_loss(tmp_path, name):
+    source = published(name, "tokenizer.json", "tokenizer_config.json")
+    checkpoint = convert(source, tmp_path / "run", "vitpar")
+    ids = transformers.AutoTokenizer.from_pretrained(source)(TEXT, return_tensors="pt").input_ids
+    model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    expected = model.train()(ids, labels=ids).loss.item()
+    assert first_text_loss(tmp_path, checkpoint, ids) == pytest.approx(expected, abs=1e-4)
+
+
+@torch.no_grad()
+def test_published_vit_gives_transformers_logits_and_loss(tmp_path):
     source = published("google/vit-base-patch16-224", "preprocessor_config.json")
     checkpoint = convert(source, tmp_path / "run", "vitpar")
-    images = torch.rand(1, 3, 224, 224, generator=torch.Generator().manual_seed(0)) * 2 - 1
-    expected = transformers.AutoModelForImageClassification.from_pretrained(source)(images).logits
+    pixels = np.random.default_rng(0).integers(256, size=(1, 224, 224, 3), dtype=np.uint8)
+    processor = transformers.AutoImageProcessor.from_pretrained(source)
+    images = processor(Image.fromarray(pixels[0]), return_tensors="pt").pixel_values
+    model = transformers.AutoModelForImageClassification.from_pretrained(source)
+    labels = torch.tensor([999])  # so that the data have the model's 1000 classes
+    theirs = model.train()(images, labels=labels)
     for layout in ([], TP, PP):
-        assert (
-            our_logits(tmp_path, "vit", checkpoint, images, *layout) - expected
-        ).abs().max() < 1e-3
+        ours = our_logits(tmp_path, "vit", checkpoint, images, *layout)
+        assert (ours - theirs.logits).abs().max() < 1e-3
+    (tmp_path / "data").mkdir()
+    np.save(tmp_path / "data/train_images.npy", pixels)
+    np.save(tmp_path / "data/train_labels.npy", labels.numpy())
+    loss = first_loss(tmp_path, "pretrain_vit", checkpoint, 1, "--data-path", tmp_path / "data")
+    assert loss == pytest.approx(theirs.loss.item(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "model_type"), [("facebook/dinov2-small", "dinov2"), ("google-t5/t5-small", "t5")]
+)
+def test_a_published_model_of_another_family_is_refused_by_name(tmp_path, name, model_type):
+    source = Path(hub_file(name, "config.json")).parent
+    flags = ["--input", source, "--output", tmp_path / "run", "--to", "vitpar"]
+    refused = run(built("bin/vitpar"), "convert", *flags, check=False)
+    assert (refused.returncode, f'model_type is "{model_type}"' in refused.stderr) == (2, True)
+    assert not list(tmp_path.iterdir())
 
 
 def sentencepiece_model(folder, kind):

@@ -1,0 +1,100 @@
+// probe_folders CASE...: in each of these folders, imports source/ to run/ and exports that to
+// exported/. If there is an in.pt, the model's logits for it go to logits.pt. The tokens of
+// texts.json and the patches of images/ go to result.json, with the reports or the error.
+
+#include <torch/csrc/jit/serialization/pickle.h>
+
+#include <fstream>
+#include <iostream>
+
+#include "../../lib/train/translate.h"
+#include "support/process.h"
+#include "support/ranks.h"
+#include "vitpar/checkpoint/checkpoint.h"
+#include "vitpar/checkpoint/convert.h"
+#include "vitpar/models/patchify.h"
+
+namespace vitpar {
+namespace {
+
+at::Tensor logits_of(const checkpoint::Checkpoint& checkpoint, const config::Settings& settings,
+                     const at::Tensor& input) {
+  const auto resolved = config::derive(settings, 1);
+  const dist::World world = test::alone();
+  const nn::Scope scope{.mesh = dist::Mesh(world)};
+  const auto load = [&](torch::nn::Module& model) {
+    model.eval();
+    checkpoint.read(checkpoint::slices_of(model.named_parameters()));
+  };
+  const at::NoGradGuard no_grad;
+  if (settings.program == config::Program::gpt) {
+    models::Gpt gpt(train::gpt_options(settings, resolved), scope);
+    load(gpt);
+    return gpt.forward(input, {gpt.layout(input.size(1))});
+  }
+  models::Vit vit(train::vit_options(settings, resolved), scope);
+  load(vit);
+  return vit.forward(models::patchify(input, settings.patch_dim), {vit.layout()});
+}
+
+// By the images' names.
+nlohmann::json patches_of(const std::filesystem::path& folder, const checkpoint::Info& info,
+                          const config::Settings& settings) {
+  auto options = train::image_options(settings);
+  options.folder = folder;
+  options.known_classes = info.class_names;
+  options.classes = settings.num_classes.value_or(1);
+  const data::ImageData images(options);
+  nlohmann::json patches;
+  for (int64_t i = 0; i < images.size(data::Split::valid); ++i) {
+    const auto values = images.read(data::Split::valid, i, 1).patches.contiguous();
+    const auto* first = values.const_data_ptr<float>();
+    const std::filesystem::path image = images.locate(data::Split::valid, i);
+    patches[image.filename().string()] = std::vector<float>(first, first + values.numel());
+  }
+  return patches;
+}
+
+void probe(const std::filesystem::path& folder, nlohmann::json& result) {
+  result["imported"] = checkpoint::import_model(folder / "source", folder / "run");
+  result["exported"] = checkpoint::export_model(folder / "run", folder / "exported");
+  const checkpoint::Checkpoint checkpoint(folder / "run");
+  const checkpoint::Info& info = checkpoint.info();
+  const auto settings = config::settings_from(info.program, info.settings);
+  result["settings"] = info.settings;
+  if (exists(folder / "in.pt")) {
+    const std::string stored = test::read_file(folder / "in.pt");
+    const auto input = torch::jit::pickle_load({stored.begin(), stored.end()}).toTensor();
+    const auto bytes = torch::jit::pickle_save(logits_of(checkpoint, settings, input));
+    std::ofstream(folder / "logits.pt", std::ios::binary).write(bytes.data(), std::ssize(bytes));
+  }
+  if (exists(folder / "texts.json") && info.tokenizer) {
+    for (const auto& text : nlohmann::json::parse(test::read_file(folder / "texts.json"))) {
+      result["tokens"].push_back(info.tokenizer->encode(text.get<std::string>()));
+    }
+  }
+  if (exists(folder / "images")) {
+    result["patches"] = patches_of(folder / "images", info, settings);
+  }
+}
+
+}  // namespace
+}  // namespace vitpar
+
+int main(int argc, char** argv) try {
+  for (int i = 1; i < argc; ++i) {
+    const std::filesystem::path folder = argv[i];
+    nlohmann::json result;
+    try {
+      vitpar::probe(folder, result);
+    } catch (const vitpar::InputError& error) {
+      result["refused"] = error.what();
+    }
+    std::ofstream(folder / "result.json")
+        << result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  }
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << "error: " << error.what() << '\n';
+  return 1;
+}
