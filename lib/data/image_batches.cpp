@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "augment.h"
+#include "fitting.h"
 #include "image_set.h"
 #include "vitpar/core/error.h"
 #include "vitpar/data/images.h"
@@ -53,20 +54,17 @@ std::vector<PixelRun> runs_of_patches(const ImageGeometry& geometry,
   return runs;
 }
 
-// The byte nearest to a value on the scale 0 to 1.
-int nearest_level(float value) { return static_cast<int>(value * 510 + 1) >> 1; }
-
 // Writes pictures as patches.
 class PatchWriter {
  public:
-  PatchWriter(const ImageData& images, const std::vector<Span>& patches)
+  PatchWriter(const ImageData& images, const std::vector<Span>& patches, double gain)
       : geometry_(images.geometry()),
         runs_(runs_of_patches(geometry_, patches)),
         width_(geometry_.patch_size * geometry_.channels),
         values_(geometry_.extent.back() * geometry_.channels) {
     for (int64_t j = 0; j < width_; ++j) {
-      shift_.push_back(static_cast<float>(images.mean()[j % geometry_.channels]));
-      scale_.push_back(static_cast<float>(1 / images.stddev()[j % geometry_.channels]));
+      shift_.push_back(static_cast<float>(images.mean()[j % geometry_.channels] / gain));
+      scale_.push_back(static_cast<float>(gain / images.stddev()[j % geometry_.channels]));
     }
   }
 
@@ -126,20 +124,46 @@ struct Shown {
   bool as_bytes = false;  // whether its values count as the nearest of a byte's levels
 };
 
+// The image at the model's size. A view, which resizes bilinearly and without rounding, lets a
+// decoder save work, so it serves wherever no level has to be Pillow's.
+Picture fitted(const ImageSet& set, Split split, int64_t item, const Extent& extent, const Fit& fit,
+               const std::vector<double>& padding, bool may_approximate) {
+  if (fit.filter == Fit::bilinear && (fit.mode == Fit::crop || (may_approximate && !fit.pads))) {
+    bool has_border = false;
+    const auto choose = [&](const Extent& stored) {
+      const auto box = fitted_box(stored, fit, extent);
+      has_border = !box;
+      return box ? *box : central_box(stored, extent);
+    };
+    if (Picture view = set.open_view(split, item, {extent, choose, may_approximate}); !has_border) {
+      return view;
+    }
+  }
+  return fit_picture(set.open(split, item), fit, extent, padding);
+}
+
 // An augmented image of bytes is rounded to bytes again. No other pixel is changed by that.
-Shown show(const ImageSet& set, Split split, int64_t item, const Extent& extent, Augment augment,
-           Draws draws) {
-  const auto choose = [&](const Extent& stored) {
-    return augment == Augment::full ? random_box(stored, extent, draws)
-                                    : central_box(stored, extent);
-  };
-  const Picture view = set.open_view(split, item, {extent, choose, augment != Augment::none});
+Shown show(const ImageSet& set, Split split, int64_t item, const Extent& extent, const Fit& fit,
+           const std::vector<double>& padding, Augment augment, Draws draws) {
+  if (augment == Augment::full) {
+    const auto choose = [&](const Extent& stored) { return random_box(stored, extent, draws); };
+    const Picture view = set.open_view(split, item, {extent, choose, true});
+    return {flip_and_distort(view, set.info().bounded, draws), view.from_bytes};
+  }
+  const Picture view = fitted(set, split, item, extent, fit, padding, augment != Augment::none);
   if (augment == Augment::none) {
     return {view, view.from_bytes && !view.blended};
   }
-  return {augment == Augment::full ? flip_and_distort(view, set.info().bounded, draws)
-                                   : move_and_flip(view, draws),
-          view.from_bytes};
+  // Other filters overshoot, which a byte cannot hold.
+  return {move_and_flip(view, draws),
+          view.from_bytes && (!view.blended || fit.filter == Fit::bilinear)};
+}
+
+// What a picture's values are multiplied by before the mean applies.
+double gain_of(const ImageOptions& options, const ImageSet& set) {
+  require(!options.fit.rescale || (!options.mean.empty() && !options.stddev.empty()),
+          "ImageData::read: fit.rescale needs a mean and a stddev on its scale");
+  return options.fit.rescale ? *options.fit.rescale * (set.info().bounded ? 255 : 1) : 1;
 }
 
 }  // namespace
@@ -147,7 +171,15 @@ Shown show(const ImageSet& set, Split split, int64_t item, const Extent& extent,
 ImageBatch ImageData::read_patches(Split split, int64_t first, int64_t count,
                                    const std::vector<Span>& patches, bool compact) const {
   require(count >= 0, "ImageData::read: the count ", count, " is negative");
-  PatchWriter writer(*this, patches);
+  const Fit& fit = options_.fit;
+  const double gain = gain_of(options_, *set_);
+  PatchWriter writer(*this, patches, gain);
+  compact = compact && gain == 1;       // which a `PixelNormaliser` takes for granted
+  std::vector<double> padding = mean_;  // as a picture has it, to become 0
+  std::ranges::transform(padding, padding.begin(), [gain](double mean) { return mean / gain; });
+  if (fit.reverses_channels) {
+    std::ranges::reverse(padding);
+  }
   const int64_t values = total_size(patches) * geometry_.patch_elements;
   const auto allocate = [&](at::ScalarType type) {
     return at::empty({count, total_size(patches), geometry_.patch_elements},
@@ -161,9 +193,12 @@ ImageBatch ImageData::read_patches(Split split, int64_t first, int64_t count,
     if (values == 0) {
       continue;
     }
-    const auto [picture, as_bytes] =
-        show(*set_, split, item, as_extent(geometry_.extent),
+    auto [picture, as_bytes] =
+        show(*set_, split, item, as_extent(geometry_.extent), fit, padding,
              split == Split::train ? options_.augment : Augment::none, {options_.seed, first + i});
+    if (fit.reverses_channels) {
+      picture = with_reversed_channels(picture);
+    }
     if (compact && as_bytes) {
       writer.write_bytes(picture, batch.patches.data_ptr<uint8_t>() + i * values);
       continue;

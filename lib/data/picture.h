@@ -8,12 +8,17 @@
 #include <string>
 #include <vector>
 
+#include "vitpar/data/fit.h"
+
 namespace vitpar::data {
 
 using Extent = std::array<int64_t, 3>;  // depth, height and width; a flat image has the depth 1
 
 // What one of a byte's 255 steps is on the scale 0 to 1.
 inline constexpr float kLevel = 1.0F / 255;
+
+// The byte nearest to a value on the scale 0 to 1.
+inline int nearest_level(float value) { return static_cast<int>(value * 510 + 1) >> 1; }
 
 // An image or a volume, of which only the pixels that are asked for are read or made. One thread
 // at a time may read it.
@@ -43,9 +48,10 @@ struct Box {
 // The largest central part of `source` with the proportions of `extent`.
 Box central_box(const Extent& source, const Extent& extent);
 
-// The box at another size, by a triangle filter that widens where it shrinks, as Pillow's does.
-// That filter reads up to `filter_reach` pixels beyond the box.
-Picture resample(const Picture& picture, const Box& box, const Extent& extent);
+// The box at another size, by a filter that widens where it shrinks, as Pillow's does.
+// The bilinear one reads up to `filter_reach` pixels beyond the box.
+Picture resample(const Picture& picture, const Box& box, const Extent& extent,
+                 Fit::Filter filter = Fit::bilinear);
 inline double filter_reach(double size, int64_t count) {
   return std::max(size / static_cast<double>(count), 1.0);
 }

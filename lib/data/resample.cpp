@@ -7,6 +7,7 @@
 #include <numeric>
 #include <span>
 
+#include "filters.h"
 #include "picture.h"
 #include "vitpar/core/span.h"
 
@@ -25,9 +26,15 @@ Lanes lanes_at(const float* values) {
 // The source pixels of each output pixel along an axis, and their weights.
 class Taps {
  public:
-  Taps(const Box& box, size_t axis, const Extent& source, const Extent& extent) {
+  Taps(const Box& box, size_t axis, const Extent& source, const Extent& extent,
+       Fit::Filter filter) {
     const double step = box.size[axis] / static_cast<double>(extent[axis]);
-    const double reach = filter_reach(box.size[axis], extent[axis]);
+    // Some filters would sharpen an axis that is not resized at all.
+    if (filter != Fit::bilinear && step == 1 && box.begin[axis] == std::floor(box.begin[axis])) {
+      filter = Fit::nearest;
+    }
+    const double width = filter_reach(box.size[axis], extent[axis]);
+    const double reach = filter == Fit::nearest ? 0.5 : filter_support(filter) * width;
     most_ = static_cast<int64_t>(2 * reach) + 2;
     weights_.resize(extent[axis] * most_);
     for (int64_t i = 0; i < extent[axis]; ++i) {
@@ -37,8 +44,10 @@ class Taps {
       sources_.push_back({first, end});
       const std::span<float> own(&weights_[i * most_], end - first);
       for (int64_t j = first; j < end; ++j) {
-        const double distance = std::abs(static_cast<double>(j) + 0.5 - centre) / reach;
-        own[j - first] = static_cast<float>(std::max(1 - distance, 1e-9));
+        // No weight is 0, so neither is their sum.
+        const double weight =
+            filter_weight(filter, (static_cast<double>(j) + 0.5 - centre) / width);
+        own[j - first] = static_cast<float>(std::abs(weight) < 1e-9 ? 1e-9 : weight);
       }
       const float total = std::reduce(own.begin(), own.end());
       for (float& weight : own) {
@@ -187,7 +196,7 @@ Box central_box(const Extent& source, const Extent& extent) {
   return box;
 }
 
-Picture resample(const Picture& picture, const Box& box, const Extent& extent) {
+Picture resample(const Picture& picture, const Box& box, const Extent& extent, Fit::Filter filter) {
   if (picture.extent == extent && box.begin == Box().begin &&
       std::ranges::equal(box.size, extent)) {
     return picture;
@@ -196,7 +205,7 @@ Picture resample(const Picture& picture, const Box& box, const Extent& extent) {
   Picture result = picture;
   for (size_t axis = picture.extent[0] > 1 || extent[0] > 1 ? 0 : 1; axis < 3; ++axis) {
     Picture source = result;
-    Taps taps(box, axis, picture.extent, extent);
+    Taps taps(box, axis, picture.extent, extent, filter);
     result.extent[axis] = extent[axis];
     if (axis < 2) {
       result.read = RowFilter(std::move(source), axis, std::move(taps), result.extent[1]);

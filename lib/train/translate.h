@@ -7,6 +7,7 @@
 #include <map>
 #include <string>
 
+#include "../checkpoint/fit_settings.h"
 #include "vitpar/config/resolve.h"
 #include "vitpar/data/images.h"
 #include "vitpar/data/tokens.h"
@@ -231,7 +232,8 @@ inline data::ImageOptions image_options(const config::Settings& settings,
           .patch_size = settings.patch_dim,
           .seed = static_cast<uint64_t>(settings.seed),
           .augment = augments.at(settings.augment),
-          .pinned = !device.is_cpu()};
+          .pinned = !device.is_cpu(),
+          .fit = checkpoint::fit_of(settings)};
 }
 
 inline optim::AdamWOptions adamw_options(const config::Settings& settings,

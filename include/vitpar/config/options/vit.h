@@ -4,14 +4,34 @@
 // clang-format off
 VITPAR_TOPIC("ViT")
 VITPAR_OPTION(img_h, std::optional<int64_t>, {}, architecture, vit, at_least(1),
-              "Image height; other sizes are resized and cropped. Default: from the data.")
+              "Image height; --img-resize fits other sizes to it. Default: from the data.")
 VITPAR_OPTION(img_w, std::optional<int64_t>, {}, architecture, vit, at_least(1),
               "Image width. Default: from the data.")
 VITPAR_OPTION(img_d, std::optional<int64_t>, {}, architecture, vit, at_least(1),
               "A third axis, for volumes. Default: from the data.")
 VITPAR_OPTION(img_resize, std::string, "crop", architecture.adaptable(), vit,
-              one_of({"crop", "squash"}),
-              "How an image of another shape gets the model's.")
+              one_of({"crop", "squash", "shortest-edge", "within", "none"}),
+              "How an image gets the model's size. crop resizes its largest central part. The "
+              "others resize all of it as transformers does, and then take the centre.")
+VITPAR_OPTION(img_resize_to, std::vector<int64_t>, {}, architecture.adaptable(), vit,
+              between(1, 1 << 20),
+              "A height and a width for squash and within; for shortest-edge, that edge and "
+              "perhaps a limit for the longest. Default: the model's size.")
+VITPAR_OPTION(img_resample, std::string, "bilinear", architecture.adaptable(), vit,
+              one_of({"nearest", "lanczos", "bilinear", "bicubic", "box", "hamming", "mks2013",
+                      "mks2021"}),
+              "The filter that resizes, as in Pillow.")
+VITPAR_OPTION(img_crop, std::vector<int64_t>, {}, architecture.adaptable(), vit,
+              between(1, 1 << 20),
+              "The height and width of a centre that is cut from the resized image first.")
+VITPAR_OPTION(img_pad, bool, false, architecture.adaptable(), vit, {},
+              "Fill a resized image that is too small with the mean, below and to the right, and "
+              "do not centre it on black.")
+VITPAR_OPTION(img_bgr, bool, false, architecture.adaptable(), vit, {},
+              "Reverse the order of the channels, before --data-mean applies.")
+VITPAR_OPTION(img_rescale, std::optional<double>, {}, architecture.adaptable(), vit, above(0),
+              "Multiplies the stored values before --data-mean applies. Default: 1/255 for images "
+              "and bytes, and 1 for other arrays.")
 VITPAR_OPTION(num_channels, std::optional<int64_t>, {}, architecture, vit, at_least(1),
               "Channels per pixel. Default: from the data.")
 VITPAR_OPTION(num_classes, std::optional<int64_t>, {}, architecture.of_task(), vit, at_least(1),
