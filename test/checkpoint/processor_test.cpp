@@ -1,6 +1,7 @@
 // A ViT's image processor and class names, on import and export. test/interop has the pixels.
 
 #include <nlohmann/json.hpp>
+#include <zlib.h>
 
 #include "support/commands.h"
 #include "support/resave.h"
@@ -56,7 +57,11 @@ class ProcessorFolder {
     const auto manifest = checkpoint::Checkpoint(changed).path() / "manifest.json";
     auto content = json_at(manifest);
     content["format"] = format;
-    scratch_.write(manifest, content.dump());
+    content.erase("crc32");
+    std::string body = content.dump();
+    body.pop_back();
+    const auto sum = crc32_z(0, reinterpret_cast<const Bytef*>(body.data()), body.size());
+    scratch_.write(manifest, concat(body, ",\n\"crc32\": ", sum, "}\n"));
     checkpoint::export_model(changed, exported);
     return exported;
   }

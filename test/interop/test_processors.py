@@ -118,7 +118,8 @@ def test_a_model_of_arrays_is_exported_with_its_pixels(tmp_path, shape, dtype, f
     folders = ["--input", tmp_path / "run", "--output", tmp_path / "hf"]
     run(built("bin/vitpar"), "convert", *folders, "--to", "hf")
     ours = read_data(tmp_path, "vit", *flags)[0].flatten()
-    assert (ours - their_patches(tmp_path / "hf", array, 1)).abs().max() <= PIXEL_TOLERANCE
+    theirs = their_patches(tmp_path / "hf", np.atleast_3d(array), 1)
+    assert (ours - theirs).abs().max() <= PIXEL_TOLERANCE
 
 
 @torch.no_grad()
