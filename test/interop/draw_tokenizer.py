@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import io
 import json
 import random
 from pathlib import Path
@@ -81,8 +82,13 @@ def sequence(key, steps):
 
 @functools.cache
 def character_map():
-    rules = sentencepiece.SentencePieceNormalizer(rule_name="nmt_nfkc").serialized_model_proto()
-    return sentencepiece_model_pb2.ModelProto.FromString(rules).normalizer_spec.precompiled_charsmap
+    """SentencePiece's default normalization, which its trainer writes into each model."""
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(WORDS), model_writer=model, model_type="char", minloglevel=2
+    )
+    proto = sentencepiece_model_pb2.ModelProto.FromString(model.getvalue())
+    return proto.normalizer_spec.precompiled_charsmap
 
 
 def draw_normalizers(rng):
