@@ -5,7 +5,11 @@
 #include <fmt/ranges.h>
 #include <zlib.h>
 
+#include <set>
+
 #include "../data/files.h"
+#include "../data/json_fields.h"
+#include "../data/tokenizers.h"
 
 namespace vitpar::optim {
 
@@ -79,6 +83,70 @@ void require_whole(const nlohmann::json& tensors) {
   }
 }
 
+// Export writes a companion under this name, so it must not lead out of a folder.
+const std::string& checked_companion_name(const std::string& name) {
+  const std::filesystem::path path(name);
+  require(path.is_relative() && path.has_filename() && name.find('\0') == std::string::npos &&
+              std::ranges::count(path, std::filesystem::path("..")) == 0,
+          "it lists the companion '", data::printable(name), "', which is not a file's name");
+  return name;
+}
+
+void read_tokenizer(const std::filesystem::path& folder, const nlohmann::json& entry, Info& info) {
+  const auto type = data::json_field<std::string>(entry, "type");
+  std::string path = folder / kManifestName;
+  std::string file;
+  if (type == "HFTokenizer" || type == "GPTSentencePieceTokenizer") {
+    path = folder / std::filesystem::path(data::json_field<std::string>(entry, "file")).filename();
+    file = read_checked(path, data::json_member(entry, "crc32"));
+  }
+  info.settings["tokenizer-type"] = {type};
+  info.settings["tokenizer-model"] = {file.empty() ? "" : path};
+  info.tokenizer = data::reopen_tokenizer(type, path, std::move(file));
+}
+
+Info info_of(const std::filesystem::path& folder, const nlohmann::json& manifest) {
+  using data::json_field;
+  const auto program = json_field<std::string>(manifest, "program");
+  require(program == "gpt" || program == "vit", "its program is neither gpt nor vit");
+  Info info{.run = json_field<std::string>(manifest, "run", ""),
+            .iteration = count_field(manifest, "iteration"),
+            .consumed_samples = count_field(manifest, "consumed_samples"),
+            .updated_samples = count_field(manifest, "updated_samples"),
+            .planned_samples = count_field(manifest, "planned_samples"),
+            .schedule = json_field<optim::LrSchedule>(manifest, "schedule"),
+            .program = program == "gpt" ? config::Program::gpt : config::Program::vit,
+            .settings = json_field<config::Values>(manifest, "settings"),
+            .data_fingerprint = json_field<std::string>(manifest, "data_fingerprint"),
+            .class_names = json_field<std::vector<std::string>>(manifest, "class_names"),
+            .special_tokens = json_field<std::string>(manifest, "special_tokens", ""),
+            .raw_values = json_field(manifest, "raw_values", false),
+            .bad_samples = count_field(manifest, "bad_samples", 0),
+            .by_clock = json_field(manifest, "by_clock", false),
+            .format = json_field<int>(manifest, "format")};
+  if (!info.special_tokens.empty()) {
+    const auto kept = data::parse_json("its special_tokens", info.special_tokens);
+    require(kept.is_object(), "its special_tokens is not an object");
+    for (const char* key : {"config", "tokenizer", "generation"}) {
+      require(!kept.contains(key) || kept[key].is_object(), "its special_tokens has a wrong ", key);
+    }
+  }
+  for (const auto& [name, sum] : data::json_object(manifest, "companions").items()) {
+    info.companions[name] =
+        read_checked(folder / kCompanionFolder / checked_companion_name(name), sum);
+  }
+  if (const auto& optimizer = data::json_member(manifest, "optimizer"); !optimizer.is_null()) {
+    info.optimizer = {.steps = count_field(optimizer, "steps")};
+    if (optimizer.contains("loss_scale")) {
+      info.optimizer->loss_scale = json_field<optim::LossScaleState>(optimizer, "loss_scale");
+    }
+  }
+  if (const auto& tokenizer = data::json_member(manifest, "tokenizer"); !tokenizer.is_null()) {
+    read_tokenizer(folder, tokenizer, info);
+  }
+  return info;
+}
+
 }  // namespace
 
 uint32_t checksum(std::string_view bytes) {
@@ -149,11 +217,15 @@ void write_manifest(const std::filesystem::path& folder, const Info& info,
       manifest["tokenizer"].update({{"file", name}, {"crc32", checksum(tokenizer.file)}});
     }
   }
+  std::set<std::filesystem::path> companion_folders;
   for (const auto& [name, bytes] : info.companions) {
-    create_directory(folder / kCompanionFolder);
-    data::write_file(folder / kCompanionFolder / name, bytes);
+    const auto path = folder / kCompanionFolder / name;
+    create_directories(path.parent_path());
+    data::write_file(path, bytes);
+    companion_folders.insert({path.parent_path(), folder / kCompanionFolder});
     manifest["companions"][name] = checksum(bytes);
   }
+  std::ranges::for_each(companion_folders, data::sync_folder);
   std::string body = manifest.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   body.pop_back();
   data::write_file(folder / kManifestName, with_checksum(body));
@@ -166,52 +238,12 @@ nlohmann::json read_manifest(const std::filesystem::path& folder) {
   require(text == with_checksum(std::string_view(text).substr(0, text.rfind(kChecksumKey))), path,
           " is damaged: it does not match its checksum");
   auto manifest = data::parse_json(path, text);
-  const int format = manifest.value("format", 0);
-  require(format >= 1 && format <= kFormat, path, " has format ", format,
-          ", and this vitpar reads formats up to ", kFormat, "; use a later version");
+  data::reading_file(path, [&] { check_manifest(manifest); });
   return manifest;
 }
 
 Info read_info(const std::filesystem::path& folder, const nlohmann::json& manifest) {
-  Info info{
-      .run = manifest.value("run", ""),
-      .iteration = manifest.at("iteration"),
-      .consumed_samples = manifest.at("consumed_samples"),
-      .updated_samples = manifest.at("updated_samples"),
-      .planned_samples = manifest.at("planned_samples"),
-      .schedule = manifest.at("schedule"),
-      .program = manifest.at("program") == "gpt" ? config::Program::gpt : config::Program::vit,
-      .settings = manifest.at("settings"),
-      .data_fingerprint = manifest.at("data_fingerprint"),
-      .class_names = manifest.at("class_names"),
-      .special_tokens = manifest.value("special_tokens", ""),
-      .raw_values = manifest.value("raw_values", false),
-      .bad_samples = manifest.value("bad_samples", int64_t{0}),
-      .by_clock = manifest.value("by_clock", false),
-      .format = manifest.at("format")};
-  const auto companions = manifest.value("companions", nlohmann::json::object());
-  for (const auto& [key, sum] : companions.items()) {
-    const auto name = std::filesystem::path(key).filename();
-    info.companions[name] = read_checked(folder / kCompanionFolder / name, sum);
-  }
-  if (const auto optimizer = manifest.find("optimizer"); optimizer != manifest.end()) {
-    info.optimizer = {.steps = optimizer->at("steps")};
-    if (optimizer->contains("loss_scale")) {
-      info.optimizer->loss_scale = optimizer->at("loss_scale").get<optim::LossScaleState>();
-    }
-  }
-  if (const auto tokenizer = manifest.find("tokenizer"); tokenizer != manifest.end()) {
-    data::TokenizerOptions options{.type = tokenizer->at("type")};
-    if (tokenizer->contains("file")) {
-      options.model =
-          folder / std::filesystem::path(tokenizer->at("file").get<std::string>()).filename();
-      read_checked(options.model, tokenizer->at("crc32"));
-    }
-    info.tokenizer = data::Tokenizer::open(options);
-    info.settings["tokenizer-type"] = {options.type};
-    info.settings["tokenizer-model"] = {options.model};
-  }
-  return info;
+  return data::reading_file(folder / kManifestName, [&] { return info_of(folder, manifest); });
 }
 
 }  // namespace vitpar::checkpoint

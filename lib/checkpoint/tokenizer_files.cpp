@@ -1,113 +1,173 @@
 // The tokenizer and the generation settings of a Hugging Face folder.
 
+#include "../data/json_fields.h"
+#include "../data/tokenizer_folder.h"
+#include "../data/tokenizers.h"
 #include "companions.h"
 
 namespace vitpar::checkpoint {
 namespace {
 
-// Training has no use for these, but the model would stop in the wrong place without them.
-nlohmann::json special_tokens_of(const std::filesystem::path& folder, const nlohmann::json& config,
-                                 int64_t vocabulary) {
+constexpr const char* kTokenizerOptionsName = "tokenizer_config.json";
+constexpr const char* kGenerationName = "generation_config.json";
+
+// What transformers would make of these files.
+std::shared_ptr<const data::Tokenizer> tokenizer_among(Companions files,
+                                                       const nlohmann::json& config) {
+  files["config.json"] = config.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return data::open_tokenizer_folder(data::TokenizerFolder(std::move(files)));
+}
+
+nlohmann::json object_among(const Companions& files, const std::string& name) {
+  const auto found = files.find(name);
+  return data::TokenizerFolder(found == files.end() ? Companions() : Companions{*found})
+      .read_object(name);
+}
+
+void set_key_among(Companions& files, const std::string& name, const char* key,
+                   const nlohmann::json& value) {
+  auto object = object_among(files, name);
+  object[key] = value;
+  files[name] = json_text(object);
+}
+
+// Writes a tokenizer.json, with a class that takes it as it is. `inherited` has the last word on
+// the options.
+void write_plain_tokenizer(const data::Tokenizer& tokenizer, std::optional<int64_t> eod,
+                           const config::Settings& settings, const nlohmann::json& inherited,
+                           Companions& files) {
+  const auto& [type, file] = std::tie(tokenizer.info().type, tokenizer.info().file);
+  std::erase_if(files, [](const auto& entry) { return data::is_tokenizer_file(entry.first); });
+  files["tokenizer.json"] = tokenizer.to_json();
+  if (type == "GPTSentencePieceTokenizer") {
+    files["tokenizer.model"] = file;
+  }
+  nlohmann::json options{{"tokenizer_class", "PreTrainedTokenizerFast"},
+                         {"clean_up_tokenization_spaces", false},
+                         {"model_input_names", {"input_ids", "attention_mask"}},
+                         {"model_max_length", settings.max_position_embeddings.value_or(0)}};
+  const auto stored = type == "HFTokenizer" ? data::parse_json(type, file) : nlohmann::json();
+  const auto& facts = data::json_member(data::json_member(stored, "model"), data::kFolderFacts);
+  if (data::json_field(facts, "split_special_tokens", false)) {
+    options["split_special_tokens"] = true;
+  }
+  // transformers adds a named token, so an ordinary one would split the words that it is part of.
+  const bool is_added = std::ranges::any_of(
+      data::json_list(stored, "added_tokens"),
+      [&](const nlohmann::json& token) { return eod && token.at("id") == *eod; });
+  if (eod && !tokenizer.name_of(*eod).empty() && type != "Byte" && (is_added || facts.is_null())) {
+    options["eos_token"] = tokenizer.name_of(*eod);
+  }
+  options.update(inherited);
+  files[kTokenizerOptionsName] = json_text(options);
+}
+
+// The source's chat template, and those of its named tokens that the new tokenizer has added too.
+nlohmann::json options_that_last(const Companions& files, const data::Tokenizer& tokenizer) {
+  auto options = object_among(files, "special_tokens_map.json");
+  options.update(object_among(files, kTokenizerOptionsName));
+  const auto file = data::parse_json("the tokenizer", tokenizer.to_json());
   auto kept = nlohmann::json::object();
-  const auto is_token = [&](const auto& id) { return id.is_number_unsigned() && id < vocabulary; };
-  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-    // One id, or a list.
-    if (const auto ids = config.value(key, nlohmann::json());
-        !ids.empty() && std::ranges::all_of(ids, is_token)) {
-      kept["config"][key] = ids;
+  for (const auto& [key, value] : options.items()) {
+    const auto& content = value.contains("content") ? value["content"] : value;
+    const bool is_added = std::ranges::any_of(
+        data::json_list(file, "added_tokens"),
+        [&](const nlohmann::json& token) { return token.at("content") == content; });
+    if (key == "chat_template" || (key.ends_with("_token") && key != "eos_token" && is_added)) {
+      kept[key] = content;
     }
-  }
-  for (const char* name : {"special_tokens_map.json", "tokenizer_config.json"}) {
-    const auto file = exists(folder / name) ? read_json(folder / name) : nlohmann::json();
-    for (const char* key : {"bos_token", "eos_token", "pad_token", "unk_token", "chat_template"}) {
-      if (file.contains(key) && !file[key].is_null()) {
-        kept["tokenizer"][key] = file[key].contains("content") ? file[key]["content"] : file[key];
-      }
-    }
-  }
-  if (const auto path = folder / "generation_config.json"; exists(path)) {
-    kept["generation"] = read_json(path);
-  }
-  if (const auto path = folder / "chat_template.jinja"; exists(path)) {
-    kept["tokenizer"]["chat_template"] = data::read_file(path);
   }
   return kept;
 }
 
-}  // namespace
-
-std::string import_tokenizer(const std::filesystem::path& folder, const nlohmann::json& config,
-                             config::Settings& settings, Info& info) {
-  info.special_tokens = special_tokens_of(folder, config, settings.vocab_size.value_or(0)).dump();
-  const std::vector<std::pair<data::TokenizerOptions, std::string>> candidates{
-      {{"GPTSentencePieceTokenizer"}, "tokenizer.model"},
-      {{"GPTSentencePieceTokenizer"}, "spiece.model"},
-      {{"HFTokenizer"}, "tokenizer.json"},
-      {{"GPT2BPETokenizer", folder / "vocab.json", folder / "merges.txt"}, "merges.txt"}};
-  std::string problem = "it has no tokenizer";
-  for (auto [options, name] : candidates) {
-    try {
-      if (options.model = folder / name; exists(folder / name)) {
-        info.tokenizer = data::Tokenizer::open(options);
-        return "";
-      }
-    } catch (const InputError& error) {
-      problem = error.what();
-    }
+// Names another end token in the source's own files, if that changes the ids of no text.
+bool rename_end_token(const data::Tokenizer& tokenizer, int64_t eod, const nlohmann::json& config,
+                      Companions& files) {
+  Companions changed = files;
+  set_key_among(changed, kTokenizerOptionsName, "eos_token", tokenizer.name_of(eod));
+  if (changed.contains("special_tokens_map.json")) {
+    set_key_among(changed, "special_tokens_map.json", "eos_token", tokenizer.name_of(eod));
   }
-  return concat("; ", problem, ", so train it on token files");
+  const auto result = tokenizer_among(changed, config);
+  if (result->info().eod != eod || result->to_json() != tokenizer.to_json()) {
+    return false;
+  }
+  files = std::move(changed);
+  return true;
 }
 
-void export_tokenizer(const Info& info, const config::Settings& settings, nlohmann::json& config,
-                      Companions& files) {
+void export_over_source(const Info& info, std::optional<int64_t> eod,
+                        const config::Settings& settings, nlohmann::json& config,
+                        Companions& files) {
+  const auto source = tokenizer_among(files, config);
+  const bool has_end = !data::json_member(config, "eos_token_id").is_null();
+  const bool ends_anew = eod && (source ? eod != source->info().eod : settings.eod_id || !has_end);
+  if (ends_anew) {
+    config["eos_token_id"] = *eod;
+    if (files.contains(kGenerationName)) {
+      set_key_among(files, kGenerationName, "eos_token_id", *eod);
+    }
+  }
+  if (!info.tokenizer) {
+    return;
+  }
+  const bool is_the_same = source && source->info().file == info.tokenizer->info().file;
+  if (!is_the_same || (ends_anew && !rename_end_token(*source, *eod, config, files))) {
+    write_plain_tokenizer(*info.tokenizer, eod, settings, options_that_last(files, *info.tokenizer),
+                          files);
+  }
+}
+
+// For a model that vitpar has trained from the start, or imported into format 1.
+void export_without_source(const Info& info, std::optional<int64_t> eod,
+                           const config::Settings& settings, nlohmann::json& config,
+                           Companions& files) {
   // Left out, these would be the family's own, which may lie outside this vocabulary.
   config["bos_token_id"] = config["eos_token_id"] = config["pad_token_id"] = nullptr;
-  const auto eod =
-      settings.eod_id || !info.tokenizer ? settings.eod_id : info.tokenizer->info().eod;
   if (eod) {
     config["bos_token_id"] = config["eos_token_id"] = *eod;
   }
-  auto imported = nlohmann::json::parse(info.special_tokens.empty() ? "{}" : info.special_tokens);
+  auto imported =
+      data::parse_json("special_tokens", info.special_tokens.empty() ? "{}" : info.special_tokens);
   for (auto& file : imported) {
     if (settings.eod_id && file.is_object()) {  // the run taught it another end
       file.erase("eos_token");
       file.erase("eos_token_id");
     }
   }
-  config.update(imported.value("config", nlohmann::json::object()));
+  config.update(data::json_object(imported, "config"));
   if (imported.contains("generation")) {
     imported["generation"].emplace("eos_token_id", config["eos_token_id"]);
-    files["generation_config.json"] = json_text(imported["generation"]);
+    files[kGenerationName] = json_text(imported["generation"]);
   }
+  if (info.tokenizer) {
+    write_plain_tokenizer(*info.tokenizer, eod, settings, data::json_object(imported, "tokenizer"),
+                          files);
+  }
+}
+
+}  // namespace
+
+std::string import_tokenizer(const std::filesystem::path& folder, const nlohmann::json& /*config*/,
+                             config::Settings& settings, Info& info) {
+  info.tokenizer = data::open_tokenizer_folder(data::TokenizerFolder(folder));
   if (!info.tokenizer) {
-    return;
+    return "; it has no tokenizer, so train it on token files";
   }
-  const std::string text = info.tokenizer->to_json();
-  files["tokenizer.json"] = text;
-  if (info.tokenizer->info().type == "GPTSentencePieceTokenizer") {
-    files["tokenizer.model"] = info.tokenizer->info().file;
-  }
-  nlohmann::json options{{"tokenizer_class", "PreTrainedTokenizerFast"},
-                         {"clean_up_tokenization_spaces", false},
-                         {"model_input_names", {"input_ids", "attention_mask"}},
-                         {"model_max_length", settings.max_position_embeddings.value_or(0)}};
-  const auto file = nlohmann::json::parse(text);
-  for (const auto& [key, value] : file["model"]["vocab"].items()) {
-    // A unigram model has a list of pieces with their scores.
-    if (eod && (value.is_array() ? key == std::to_string(*eod) : value == *eod)) {
-      options["eos_token"] = value.is_array() ? value[0] : nlohmann::json(key);
-    }
-  }
-  for (const auto& token : file.value("added_tokens", nlohmann::json::array())) {
-    if (eod && token["id"] == *eod) {
-      options["eos_token"] = token["content"];
-    }
-  }
-  if (info.tokenizer->info().type == "Byte") {
-    options.erase("eos_token");  // its name is an ordinary letter, which must stay one
-  }
-  options.update(imported.value("tokenizer", nlohmann::json::object()));
-  files["tokenizer_config.json"] = json_text(options);
+  const int64_t size = info.tokenizer->info().vocab_size;
+  const int64_t rows = settings.vocab_size.value_or(size);
+  return size <= rows ? ""
+                      : concat("; its tokenizer has ", size, " ids and its model only ", rows,
+                               ", so a text must not hold the tokens from '",
+                               data::printable(info.tokenizer->name_of(rows)), "' on");
+}
+
+void export_tokenizer(const Info& info, const config::Settings& settings, nlohmann::json& config,
+                      Companions& files) {
+  const auto eod =
+      settings.eod_id || !info.tokenizer ? settings.eod_id : info.tokenizer->info().eod;
+  (files.contains("config.json") ? export_over_source : export_without_source)(info, eod, settings,
+                                                                               config, files);
 }
 
 }  // namespace vitpar::checkpoint

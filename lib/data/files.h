@@ -35,7 +35,10 @@ class MappedFile {
 // A regular file's bytes. It is not mapped, since unmapping interrupts the process's other threads.
 std::string read_file(const std::string& path);
 
-nlohmann::json parse_json(const std::string& path, std::string_view text);
+// Also takes what Python writes and JSON lacks: NaN, Infinity, and half of a surrogate pair, which
+// becomes the letter `half_pair`.
+nlohmann::json parse_json(const std::string& path, std::string_view text,
+                          char16_t half_pair = 0xFFFD);
 
 // The place of the quote that ends the JSON string which starts at `quote`, or the text's size.
 inline size_t end_of_string(std::string_view text, size_t quote) {

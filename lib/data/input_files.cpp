@@ -1,11 +1,11 @@
 #include <fcntl.h>
-#include <nlohmann/json.hpp>
 #include <sys/mman.h>
 #include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <fstream>
+#include <utility>
 
 #include "files.h"
 #include "vitpar/core/error.h"
@@ -55,20 +55,6 @@ MappedFile::MappedFile(const std::string& path) : size_(size_of_regular_file(pat
 MappedFile::~MappedFile() {
   if (address_ != nullptr) {
     ::munmap(address_, size_);
-  }
-}
-
-nlohmann::json parse_json(const std::string& path, std::string_view text) {
-  try {
-    return nlohmann::json::parse(text);
-  } catch (const nlohmann::json::exception& cause) {
-    // The rest of the message quotes the input, at any length.
-    const std::string_view message = cause.what();
-    const bool is_one_line = text.find('\n') == std::string_view::npos;
-    const size_t column = is_one_line ? message.find("column") : std::string_view::npos;
-    const size_t begin = column != std::string_view::npos ? column : message.find(']') + 2;
-    throw InputError(
-        concat(path, " is not JSON: ", message.substr(begin, message.find("; last read") - begin)));
   }
 }
 

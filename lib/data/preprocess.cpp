@@ -3,12 +3,16 @@
 #include <nlohmann/json.hpp>
 
 #include <deque>
+#include <future>
 #include <list>
+#include <numeric>
 #include <set>
+#include <thread>
 
 #include "files.h"
 #include "indexed_file.h"
 #include "token_file.h"
+#include "tokenizers.h"
 #include "unicode.h"
 #include "vitpar/core/error.h"
 #include "vitpar/data/ahead.h"
@@ -32,19 +36,6 @@ struct EncodedChunk {
   Tokenizer::Ids ids;
   std::vector<size_t> ends;  // of documents, among the ids
 };
-
-// Python writes NaN and Infinity, which JSON lacks. They can only be in keys that hold no text.
-std::string with_finite_numbers(std::string line) {
-  for (size_t at = 0; (at = line.find_first_of("\"NI", at)) != std::string::npos; ++at) {
-    for (const std::string_view word : {"NaN", "Infinity"}) {
-      if (line.compare(at, word.size(), word) == 0) {
-        line.replace(at, word.size(), word.size(), '1');
-      }
-    }
-    at = line[at] == '"' ? end_of_string(line, at) : at;
-  }
-  return line;
-}
 
 class ChunkEncoder {
  public:
@@ -79,10 +70,7 @@ class ChunkEncoder {
             " is not UTF-8; convert the file, as with iconv");
     require(!line.starts_with('['), place,
             " holds array data; JSON Lines has one object on each line, as from jq -c '.[]'");
-    auto object = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (object.is_discarded()) {
-      object = parse_json(place + ",", with_finite_numbers(std::string(line)));
-    }
+    const auto object = parse_json(place + ",", line);
     require(object.is_object(), place, " holds ", object.type_name(),
             " data; JSON Lines has one object on each line");
     for (size_t i = 0; i < keys_.size(); ++i) {
@@ -95,7 +83,14 @@ class ChunkEncoder {
       }
       require(value->is_string(), place, ": \"", keys_[i], "\" holds ", value->type_name(),
               " data, where a string is needed");
-      tokenizer_.append(value->get_ref<const std::string&>(), results[i].ids);
+      const auto& text = value->get_ref<const std::string&>();
+      // Half of a pair reads as U+FFFD, but so does that letter itself.
+      require(text.find("\uFFFD") == std::string::npos ||
+                  parse_json(place, line, /*half_pair=*/'?').value(keys_[i], "") == text,
+              place, ": \"", keys_[i],
+              "\" holds half of a surrogate pair, such as a lone \\ud83d, which is no letter; "
+              "jq -c . replaces those");
+      tokenizer_.append(text, results[i].ids);
       results[i].ends.push_back(results[i].ids.size());
     }
   }
@@ -146,10 +141,43 @@ class DocumentWriter {
   bool is_open_ = false;
 };
 
+// Opening or reading a pipe can wait for ever, and cannot be interrupted. So both run on a thread
+// that is left behind if `meanwhile`, which is called as long as they wait, throws.
+class PatientReader {
+ public:
+  PatientReader(std::string path, std::function<void()> meanwhile)
+      : path_(std::move(path)), meanwhile_(std::move(meanwhile)) {}
+
+  bool read(std::string& text) {
+    std::packaged_task<std::optional<std::string>()> task([reader = reader_, path = path_] {
+      std::string part;
+      const bool more = (*reader ? **reader : reader->emplace(path)).read(part);
+      return more ? std::optional(std::move(part)) : std::nullopt;
+    });
+    auto result = task.get_future();
+    std::thread(std::move(task)).detach();
+    while (result.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
+      meanwhile_();
+    }
+    const auto part = result.get();
+    text += part.value_or("");
+    return part.has_value();
+  }
+
+  int64_t bytes_consumed() const { return (*reader_)->bytes_consumed(); }
+
+ private:
+  std::string path_;
+  std::function<void()> meanwhile_;
+  std::shared_ptr<std::optional<TextReader>> reader_ =
+      std::make_shared<std::optional<TextReader>>();
+};
+
 // Calls `visit(chunk, bytes read so far)`.
 template <typename Visit>
-void for_each_chunk(const std::string& path, const Tokenizer& tokenizer, const Visit& visit) {
-  TextReader reader(path);
+void for_each_chunk(const std::string& path, const Tokenizer& tokenizer,
+                    const std::function<void()>& while_waiting, const Visit& visit) {
+  PatientReader reader(path, while_waiting);
   std::string text;
   bool more = reader.read(text);
   const bool is_json = is_json_lines(path, text);
@@ -212,6 +240,11 @@ std::vector<std::string> preprocess(const Tokenizer& tokenizer, const Preprocess
   const ChunkEncoder encoder(tokenizer, options);
   std::deque<std::future<std::vector<EncodedChunk>>> pending;
   Workers workers(options.workers);
+  const auto tell = [&] {
+    if (report) {
+      report(progress);
+    }
+  };
   const auto write_until = [&](size_t left) {
     for (; pending.size() > left; pending.pop_front()) {
       const auto results = pending.front().get();
@@ -221,14 +254,12 @@ std::vector<std::string> preprocess(const Tokenizer& tokenizer, const Preprocess
         progress.documents += writer.file().documents();
         progress.tokens += writer.file().tokens();
       }
-      if (report) {
-        report(progress);
-      }
+      tell();
     }
   };
   for (size_t input = 0; input < sizes.size(); ++input) {
     const int64_t before = progress.bytes_read;
-    for_each_chunk(options.inputs[input], tokenizer, [&](InputChunk chunk, int64_t consumed) {
+    for_each_chunk(options.inputs[input], tokenizer, tell, [&](InputChunk chunk, int64_t consumed) {
       pending.push_back(workers.start([&, own = std::move(chunk)] { return encoder(own); }));
       progress.bytes_read = before + consumed;
       write_until(size_t{3} * options.workers);
@@ -240,6 +271,9 @@ std::vector<std::string> preprocess(const Tokenizer& tokenizer, const Preprocess
   }
   for (DocumentWriter& writer : writers) {
     writer.file().commit();
+  }
+  for (const std::string& prefix : prefixes) {
+    record_tokenizer(prefix, tokenizer, options.eod);
   }
   return prefixes;
 }

@@ -1,9 +1,11 @@
 #include "vitpar/data/tokenizer.h"
 
 #include <filesystem>
+#include <iterator>
 #include <sstream>
 
 #include "files.h"
+#include "tokenizer_folder.h"
 #include "tokenizers.h"
 #include "unicode.h"
 #include "vitpar/core/error.h"
@@ -14,7 +16,9 @@ namespace {
 class ByteTokenizer final : public Tokenizer {
  public:
   // No text holds a zero byte, so that can end a document.
-  ByteTokenizer() { info_ = {.type = "Byte", .vocab_size = 256, .eod = 0}; }
+  ByteTokenizer() {
+    info_ = {.type = "Byte", .vocab_size = 256, .eod = 0, .least_vocab_size = 256};
+  }
 
   void append(std::string_view text, Ids& ids) const override {
     const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
@@ -31,6 +35,10 @@ class ByteTokenizer final : public Tokenizer {
     return text;
   }
 
+  std::string name_of(int64_t id) const override {
+    return id >= 0 && id < info_.vocab_size ? byte_letters()[id] : "";
+  }
+
   std::string to_json() const override {
     nlohmann::json vocabulary;
     for (const std::string& letter : byte_letters()) {
@@ -44,12 +52,26 @@ class ByteTokenizer final : public Tokenizer {
 std::shared_ptr<const Tokenizer> open_gpt2(const TokenizerOptions& options) {
   require(!options.vocab_file.empty() && !options.merge_file.empty(),
           "--tokenizer-type GPT2BPETokenizer needs --vocab-file and --merge-file");
-  const auto vocabulary = parse_json(options.vocab_file, read_file(options.vocab_file));
-  require(vocabulary.is_object() && !vocabulary.empty() && vocabulary.front().is_number(),
-          options.vocab_file,
+  const auto vocabulary = parse_vocabulary(options.vocab_file, read_file(options.vocab_file));
+  const auto merges = parse_merges(options.merge_file, TextReader(options.merge_file).read_all(),
+                                   options.vocab_file, vocabulary);
+  require(!merges.empty(), options.merge_file, " has no merges");
+  return open_json_tokenizer(options.vocab_file, gpt2_json(vocabulary, merges));
+}
+
+}  // namespace
+
+nlohmann::json parse_vocabulary(const std::string& path, std::string_view text) {
+  auto vocabulary = parse_json(path, text);
+  require(vocabulary.is_object() && !vocabulary.empty() && vocabulary.front().is_number(), path,
           " does not map tokens to ids; a tokenizer.json needs --tokenizer-type HFTokenizer");
+  return vocabulary;
+}
+
+nlohmann::json parse_merges(const std::string& path, const std::string& text,
+                            const std::string& vocabulary_path, const nlohmann::json& vocabulary) {
   auto merges = nlohmann::json::array();
-  std::istringstream lines(TextReader(options.merge_file).read_all());
+  std::istringstream lines(text);
   int number = 0;
   for (std::string line; std::getline(lines, line);) {
     std::istringstream stream(line);
@@ -58,16 +80,12 @@ std::shared_ptr<const Tokenizer> open_gpt2(const TokenizerOptions& options) {
     if (!words.empty() && !line.starts_with("#version")) {
       require(words.size() == 2 && vocabulary.contains(words[0]) && vocabulary.contains(words[1]) &&
                   vocabulary.contains(words[0] + words[1]),
-              options.merge_file, ", line ", number, ": this is not a merge of two tokens of ",
-              options.vocab_file);
+              path, ", line ", number, ": this is not a merge of two tokens of ", vocabulary_path);
       merges.push_back(words[0] + " " + words[1]);
     }
   }
-  require(!merges.empty(), options.merge_file, " has no merges");
-  return open_byte_level_bpe(options.vocab_file, gpt2_json(vocabulary, merges));
+  return merges;
 }
-
-}  // namespace
 
 const std::array<std::string, 256>& byte_letters() {
   static const auto kLetters = [] {
@@ -80,6 +98,35 @@ const std::array<std::string, 256>& byte_letters() {
     return letters;
   }();
   return kLetters;
+}
+
+std::string to_byte_letters(std::string_view bytes) {
+  std::string letters;
+  for (const uint8_t byte : bytes) {
+    letters += byte_letters()[byte];
+  }
+  return letters;
+}
+
+std::optional<std::string> from_byte_letters(std::string_view letters) {
+  static const auto kBytes = [] {
+    std::array<int, 512> bytes{};
+    bytes.fill(-1);
+    for (int byte = 0; byte < 256; ++byte) {
+      bytes[first_letter(byte_letters()[byte]).code] = byte;
+    }
+    return bytes;
+  }();
+  std::string bytes;
+  while (!letters.empty()) {
+    const auto [code, size] = first_letter(letters);
+    if (code < 0 || code >= std::ssize(kBytes) || kBytes[code] < 0) {
+      return std::nullopt;
+    }
+    bytes += static_cast<char>(kBytes[code]);
+    letters.remove_prefix(size);
+  }
+  return bytes;
 }
 
 std::string gpt2_json(const nlohmann::json& vocabulary, const nlohmann::json& merges) {
@@ -102,16 +149,43 @@ std::shared_ptr<const Tokenizer> Tokenizer::open(const TokenizerOptions& options
   if (options.type == "GPT2BPETokenizer") {
     return open_gpt2(options);
   }
-  std::string path = options.model.empty() ? options.vocab_file : options.model;
+  const std::filesystem::path path = options.model.empty() ? options.vocab_file : options.model;
   require(options.type == "HFTokenizer" || options.type == "GPTSentencePieceTokenizer",
           "there is no tokenizer type ", options.type);
   require(!path.empty(), "--tokenizer-type ", options.type, " needs --tokenizer-model");
   if (options.type != "HFTokenizer") {
-    return open_sentencepiece(path);
+    return open_sentencepiece(path, read_file(path));
   }
   std::error_code ignored;
-  path += std::filesystem::is_directory(path, ignored) ? "/tokenizer.json" : "";
-  return open_byte_level_bpe(path, read_file(path));
+  if (!is_directory(path, ignored)) {
+    return open_lone_json(path);
+  }
+  auto tokenizer = open_tokenizer_folder(TokenizerFolder(path));
+  require(tokenizer != nullptr, path.string(),
+          " has no tokenizer.json, tokenizer.model, spiece.model, vocab.json or vocab.txt");
+  return tokenizer;
+}
+
+std::shared_ptr<const Tokenizer> reopen_tokenizer(const std::string& type, const std::string& path,
+                                                  std::string file) {
+  if (type == "HFTokenizer") {
+    return open_json_tokenizer(path, std::move(file));
+  }
+  if (type == "GPTSentencePieceTokenizer") {
+    return open_sentencepiece(path, std::move(file));
+  }
+  require(type == "Byte", path, " names the tokenizer type '", printable(type.substr(0, 80)),
+          "', which this vitpar does not know");
+  return Tokenizer::open();
+}
+
+std::optional<int64_t> first_differing_id(const Tokenizer& one, const Tokenizer& other) {
+  for (int64_t id = 0; id < std::min(one.info().vocab_size, other.info().vocab_size); ++id) {
+    if (one.name_of(id) != other.name_of(id)) {
+      return id;
+    }
+  }
+  return std::nullopt;
 }
 
 std::string printable(const std::string& bytes) {
@@ -124,10 +198,6 @@ std::string printable(const std::string& bytes) {
     rest.remove_prefix(size);
   }
   return text;
-}
-
-std::shared_ptr<const Tokenizer> recorded_tokenizer(const std::string& /*prefix*/) {
-  return nullptr;
 }
 
 }  // namespace vitpar::data

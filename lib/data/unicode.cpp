@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <utility>
 
 #include "vitpar/core/error.h"
 
@@ -23,13 +24,23 @@ std::string pcre2_message(int code) {
   return reinterpret_cast<const char*>(text.data());
 }
 
-// PCRE2's own \s also matches U+180E, which Unicode no longer counts as white space.
-std::string with_unicode_spaces(const std::string& expression) {
+// PCRE2's own \s also matches U+180E, which Unicode no longer counts as white space, and its \w
+// depends on its version.
+std::string with_unicode_classes(const std::string& expression) {
+  const std::string word = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc})";
+  const std::string latin_numbers = R"(\xB2\xB3\xB9\xBC-\xBE)";  // Oniguruma's, outside brackets
   std::string result;
+  bool in_brackets = false;
   for (size_t i = 0; i < expression.size(); ++i) {
     const std::string item = expression.substr(i, expression[i] == '\\' ? 2 : 1);
-    const bool is_space = item == "\\s" || item == "\\S";
-    result += is_space ? concat(item == "\\s" ? "\\p" : "\\P", "{White_Space}") : item;
+    in_brackets = item == "[" || (in_brackets && item != "]");
+    if (item == "\\s" || item == "\\S") {
+      result += item == "\\s" ? "\\p{White_Space}" : "\\P{White_Space}";
+    } else if (!in_brackets && (item == "\\w" || item == "\\W")) {
+      result += concat(item == "\\w" ? "[" : "[^", word, latin_numbers, "]");
+    } else {
+      result += item == "\\w" ? word : item;
+    }
     i += item.size() - 1;
   }
   return result;
@@ -63,19 +74,47 @@ std::string utf8_of(int32_t letter) {
   return {bytes.begin(), bytes.begin() + utf8proc_encode_char(letter, bytes.data())};
 }
 
-std::string to_nfc(std::string_view text) {
+size_t leading_space(std::string_view text) {
+  size_t size = 0;
+  while (size < text.size() && is_white_space(first_letter(text.substr(size)).code)) {
+    size += first_letter(text.substr(size)).size;
+  }
+  return size;
+}
+
+size_t trailing_space(std::string_view text) {
+  std::string_view rest = text;
+  while (!rest.empty() && is_white_space(last_letter(rest).code)) {
+    rest.remove_suffix(last_letter(rest).size);
+  }
+  return text.size() - rest.size();
+}
+
+std::string replace_every(std::string_view text, std::string_view old, std::string_view with) {
+  std::string result;
+  for (size_t at = 0; !old.empty() && (at = text.find(old)) != std::string_view::npos;) {
+    result.append(text.substr(0, at)).append(with);
+    text.remove_prefix(at + old.size());
+  }
+  return result.append(text);
+}
+
+std::string to_nfc(std::string_view text) { return to_normal_form(text, true, false); }
+
+std::string to_normal_form(std::string_view text, bool composed, bool compatible) {
   if (std::ranges::all_of(text, [](uint8_t byte) { return byte < 0x80; })) {
     return std::string(text);
   }
-  uint8_t* composed = nullptr;
-  const auto size =
-      utf8proc_map(as_unsigned(text), std::ssize(text), &composed,
-                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
-  const std::unique_ptr<uint8_t, void (*)(void*)> owner(composed, std::free);
+  const int options = UTF8PROC_STABLE | (composed ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
+                      (compatible ? UTF8PROC_COMPAT : 0);
+  uint8_t* result = nullptr;
+  const auto size = utf8proc_map(as_unsigned(text), std::ssize(text), &result,
+                                 static_cast<utf8proc_option_t>(options));
+  const std::unique_ptr<uint8_t, void (*)(void*)> owner(result, std::free);
   if (size < 0) {
     throw Error(concat("cannot normalise a text: ", utf8proc_errmsg(size)));
   }
-  return {composed, composed + size};
+  return {result, result + size};
 }
 
 size_t find_invalid_utf8(std::string_view text) {
@@ -98,45 +137,72 @@ void require_utf8(std::string_view text) {
 
 struct Pattern::Compiled {
   std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> code{nullptr, pcre2_code_free};
-  std::unique_ptr<pcre2_match_context, void (*)(pcre2_match_context*)> context{
-      pcre2_match_context_create(nullptr), pcre2_match_context_free};
 };
 
 Pattern::Pattern(const std::string& expression) {
-  const std::string source = with_unicode_spaces(expression);
+  const std::string source = with_unicode_classes(expression);
   const auto compiled = std::make_shared<Compiled>();
   int code = 0;
   size_t offset = 0;
-  compiled->code.reset(pcre2_compile(as_unsigned(source), source.size(), PCRE2_UTF | PCRE2_UCP,
-                                     &code, &offset, nullptr));
-  require(compiled->code != nullptr, "the pattern ", expression,
+  compiled->code.reset(pcre2_compile(
+      as_unsigned(source), source.size(),
+      PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &code, &offset, nullptr));
+  require(compiled->code != nullptr, "the pattern ", expression.substr(0, 400),
           " cannot be used: ", pcre2_message(code));
   pcre2_jit_compile(compiled->code.get(), PCRE2_JIT_COMPLETE);  // else it is interpreted
-  pcre2_set_match_limit(compiled->context.get(), UINT32_MAX);   // a long run of spaces takes steps
   compiled_ = compiled;
 }
 
+std::string escaped_for_pattern(std::string_view text) {
+  std::string expression;
+  for (const char letter : text) {
+    const bool has_meaning =
+        std::string_view(R"(\^$.|?*+()[]{})").find(letter) != std::string::npos;
+    expression.append(has_meaning ? 1 : 0, '\\').push_back(letter);
+  }
+  return expression;
+}
+
 void Pattern::split(std::string_view text,
-                    const std::function<void(std::string_view)>& visit) const {
+                    c10::function_ref<void(std::string_view, bool)> visit) const {
   const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  // A long run of spaces takes more steps than the default limit, which ends runaway patterns.
+  const std::unique_ptr<pcre2_match_context, void (*)(pcre2_match_context*)> context(
+      text.size() > 100'000 ? pcre2_match_context_create(nullptr) : nullptr,
+      pcre2_match_context_free);
+  if (context) {
+    pcre2_set_match_limit(context.get(), std::min<size_t>(100 * text.size(), UINT32_MAX));
+  }
   const size_t* bounds = pcre2_get_ovector_pointer(match.get());
-  for (size_t done = 0; done < text.size(); done = bounds[1]) {
-    const int status =
-        pcre2_match(compiled_->code.get(), as_unsigned(text), text.size(), done,
-                    PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), compiled_->context.get());
+  size_t done = 0;
+  bool has_matched = false;
+  for (size_t from = 0; from < text.size() || done < text.size();) {
+    const int status = pcre2_match(compiled_->code.get(), as_unsigned(text), text.size(), from,
+                                   PCRE2_NO_UTF_CHECK, match.get(), context.get());
     if (status == PCRE2_ERROR_NOMATCH) {
-      visit(text.substr(done));
+      visit(text.substr(done), false);
       return;
     }
     if (status < 0) {
       throw InputError("the tokenizer's pattern fails on this text: " + pcre2_message(status));
     }
-    if (bounds[0] > done) {
-      visit(text.substr(done, bounds[0] - done));
+    if (std::exchange(has_matched, true) && bounds[1] == done) {  // empty, where the last one ended
+      from += first_letter(text.substr(from)).size;
+      continue;
     }
-    visit(text.substr(bounds[0], bounds[1] - bounds[0]));
+    if (bounds[0] > done) {
+      visit(text.substr(done, bounds[0] - done), false);
+    }
+    visit(text.substr(bounds[0], bounds[1] - bounds[0]), true);
+    from = done = bounds[1];
   }
+}
+
+bool Pattern::occurs_in(std::string_view text) const {
+  bool found = false;
+  split(text, [&](std::string_view, bool is_match) { found = found || is_match; });
+  return found;
 }
 
 }  // namespace vitpar::data

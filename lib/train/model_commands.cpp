@@ -1,9 +1,11 @@
 // `vitpar convert` and `vitpar generate`.
 
+#include <chrono>
 #include <iostream>
 
 #include "agreement.h"
 #include "commands.h"
+#include "generation_plan.h"
 #include "machine.h"
 #include "sample_text.h"
 #include "translate.h"
@@ -11,6 +13,47 @@
 #include "vitpar/checkpoint/convert.h"
 
 namespace vitpar::train {
+namespace {
+
+// Whether the last token has completed one of the strings.
+bool completes_a_string(const data::Tokenizer& tokenizer, std::span<const int64_t> ids,
+                        const std::vector<std::string>& strings) {
+  return std::ranges::any_of(strings, [&](const std::string& string) {
+    const size_t before = tokenizer.decode(ids.first(ids.size() - 1)).size();
+    return tokenizer.decode(ids).find(
+               string, std::max(before + 1, string.size()) - string.size()) != std::string::npos;
+  });
+}
+
+std::string follow_plan(const models::Gpt& model, const data::Tokenizer& tokenizer,
+                        const GenerationPlan& plan, const config::Settings& settings,
+                        int64_t context) {
+  const std::string prompt = settings.prompt.value_or("");
+  const auto ids = encode_prompt(tokenizer, prompt, model.options().vocab_size, plan.start);
+  const auto started = std::chrono::steady_clock::now();
+  const auto is_end = [&](int64_t id) { return std::ranges::count(plan.ends, id) > 0; };
+  const auto adjust = [&](std::span<const int64_t> text, std::span<double> logits) {
+    plan.adjust(text, std::ssize(ids), logits);
+  };
+  const auto is_complete = [&](std::span<const int64_t> text) {
+    const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - started;
+    return is_end(text.back()) || completes_a_string(tokenizer, text, plan.stop_strings) ||
+           spent.count() > plan.max_seconds;
+  };
+  auto added = models::generate(model, ids,
+                                {.tokens = plan.tokens_after(std::ssize(ids)),
+                                 .context = context,
+                                 .temperature = plan.samples ? 1.0 : 0.0,
+                                 .seed = static_cast<uint64_t>(settings.seed),
+                                 .adjust = adjust,
+                                 .is_complete = is_complete});
+  if (is_end(added.back())) {
+    added.pop_back();
+  }
+  return continued_text(tokenizer, prompt, ids, added);
+}
+
+}  // namespace
 
 void convert_command(const config::Settings& settings) {
   require(settings.input.size() == 1 && settings.output && settings.to,
@@ -37,6 +80,8 @@ void generate_command(const config::Settings& settings) {
 
   auto stored = config::settings_from(info.program, info.settings);
   stored.recompute_granularity.reset();
+  const GenerationPlan plan = plan_generation(settings, info, stored, *tokenizer);
+  std::cerr << plan.notes;
   const dist::World world({}, world_options(settings));
   prepare_process(settings, {}, world.device());
   if (const std::string line = agreed_kernels(settings, world); !line.empty()) {
@@ -46,13 +91,7 @@ void generate_command(const config::Settings& settings) {
                     {.mesh = dist::Mesh(world), .dtype = compute_type(settings)});
   model.eval();
   checkpoint.read(checkpoint::slices_of(model.named_parameters()));
-  std::cout << continue_text(model, *tokenizer, settings.prompt.value_or(""),
-                             {.tokens = settings.max_new_tokens,
-                              .context = stored.seq_length.value_or(0),
-                              .temperature = settings.temperature,
-                              .top_k = settings.top_k,
-                              .stop = stored.eod_id ? stored.eod_id : tokenizer->info().eod,
-                              .seed = static_cast<uint64_t>(settings.seed)})
+  std::cout << follow_plan(model, *tokenizer, plan, settings, stored.seq_length.value_or(0))
             << '\n';
 }
 

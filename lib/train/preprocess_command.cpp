@@ -23,8 +23,12 @@ void preprocess_command(const config::Settings& settings) {
   const auto eod = settings.eod_id ? settings.eod_id : tokenizer->info().eod;
   require(eod || !settings.append_eod,
           "--append-eod needs --eod-id, since this tokenizer has no known end-of-document token");
+  if (settings.append_eod && settings.tokenizer_type != "Byte") {
+    std::cout << fmt::format("each document ends with the token {} ({})\n", *eod,
+                             data::printable(tokenizer->name_of(*eod)));
+  }
 
-  const StopSignals signals({SIGINT, SIGTERM});
+  const StopSignals signals({SIGINT, SIGTERM, SIGHUP});
   const auto start = std::chrono::steady_clock::now();
   const auto elapsed = [&] {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();

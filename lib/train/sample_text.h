@@ -7,26 +7,33 @@ namespace vitpar::train {
 
 // A prompt with no tokens of its own, such as white space to SentencePiece, starts a document.
 inline std::vector<int64_t> encode_prompt(const data::Tokenizer& tokenizer,
-                                          const std::string& prompt, int64_t vocab_size) {
+                                          const std::string& prompt, int64_t vocab_size,
+                                          std::optional<int64_t> start = {}) {
   data::Tokenizer::Ids ids = tokenizer.info().prefix;
   tokenizer.append(prompt, ids);
   if (ids.empty()) {
-    ids.push_back(static_cast<int32_t>(tokenizer.info().eod.value_or(0)));
+    ids.push_back(static_cast<int32_t>(start.value_or(tokenizer.info().eod.value_or(0))));
   }
   require(std::ranges::max(ids) < vocab_size, "the prompt has the token ", std::ranges::max(ids),
           ", which is not below the vocabulary size ", vocab_size);
   return {ids.begin(), ids.end()};
 }
 
-// The prompt and what the model adds to it. A young model emits any byte, so it is made printable.
+// The prompt and what the model has added to it. A young model emits any byte, so it is made
+// printable.
+inline std::string continued_text(const data::Tokenizer& tokenizer, const std::string& prompt,
+                                  std::vector<int64_t> ids, std::span<const int64_t> added) {
+  const size_t known = tokenizer.decode(ids).size();
+  ids.insert(ids.end(), added.begin(), added.end());
+  const std::string text = tokenizer.decode(ids);
+  return data::printable(prompt + text.substr(std::min(known, text.size())));
+}
+
 inline std::string continue_text(const models::Gpt& model, const data::Tokenizer& tokenizer,
                                  const std::string& prompt,
                                  const models::GenerateOptions& options) {
-  auto ids = encode_prompt(tokenizer, prompt, model.options().vocab_size);
-  const size_t known = tokenizer.decode(ids).size();
-  std::ranges::copy(models::generate(model, ids, options), std::back_inserter(ids));
-  const std::string text = tokenizer.decode(ids);
-  return data::printable(prompt + text.substr(std::min(known, text.size())));
+  const auto ids = encode_prompt(tokenizer, prompt, model.options().vocab_size);
+  return continued_text(tokenizer, prompt, ids, models::generate(model, ids, options));
 }
 
 }  // namespace vitpar::train

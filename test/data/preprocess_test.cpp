@@ -1,8 +1,13 @@
 #include "vitpar/data/preprocess.h"
 
 #include <catch2/generators/catch_generators.hpp>
+#include <fcntl.h>
 #include <nlohmann/json.hpp>
+#include <sys/stat.h>
+#include <unistd.h>
 #include <zlib.h>
+
+#include <csignal>
 
 #include "checks.h"
 #include "support/process.h"
@@ -79,12 +84,13 @@ TEST_CASE("A text decodes to itself, and keeps its ids where it is cut", "[data]
   CHECK(cuts > 50);
 }
 
-TEST_CASE("Other kinds of tokenizer are refused by name", "[data]") {
+TEST_CASE("What is wrong with a tokenizer.json is named", "[data]") {
   const auto [change, cause] = GENERATE(table<std::string, std::string>({
-      {R"({"model": {"type": "WordPiece"}})", "a WordPiece tokenizer"},
-      {R"({"pre_tokenizer": {"type": "Metaspace"}})", "Metaspace"},
-      {R"({"normalizer": {"type": "Lowercase"}})", "Lowercase"},
-      {R"({"model": {"dropout": 0.1}})", "dropout"},
+      {R"({"model": {"type": "Guess"}})", "model \"Guess\""},
+      {R"({"pre_tokenizer": {"type": "Metaspace"}})", "lacks the key replacement"},
+      {R"({"normalizer": {"type": 7}})", "type cannot be 7"},
+      {R"({"added_tokens": [{"id": 2000000000, "content": "x"}]})", "the id 2000000000"},
+      {R"({"model": 2746})", "not a tokenizer.json"},
       {R"({"model": {"merges": ["x y"]}})", "'xy'"},
       {R"({"model": {"vocab": {"ab": -1}}})", "the id -1"},
       {R"({"model": null})", "not a tokenizer.json"},
@@ -105,6 +111,11 @@ TEST_CASE("Files as people save them give the clean file's tokens", "[data]") {
   CHECK(clean.ends_with(std::string("o\0n\0e\0\0\0t\0\n\0w\0o\0 \0\xC3\0\xA9\0\0\0", 24)));
   CHECK(preprocessed("A.JSONL.GZ", gzipped(lines)) == clean);
   CHECK(preprocessed("part-00000", lines) == clean);
+  CHECK(preprocessed("a.jsonl", R"({"text": "one", "a": [NaN, -Infinity], "b": "\ud83d\\ud83d"})"
+                                "\n"
+                                R"({"\ude00": Infinity, "text": "t\nwo \u00e9"})") == clean);
+  CHECK(preprocessed("a.jsonl", R"({"text": "NaN \ud83d\ude42 \ufffd", "a": "\ud83d"})") ==
+        preprocessed("a.txt", "NaN 🙂 \uFFFD"));
   CHECK(preprocessed("a.jsonl.txt", lines) == clean);
   CHECK(preprocessed("a.json",
                      "\xEF\xBB\xBF{\"text\": \"one\"}\r\n\r\n  \r\n{\"text\": \"\"}\r\n{\"text\": "
@@ -149,6 +160,9 @@ TEST_CASE("A bad line is named, and the earlier output stays", "[data]") {
       {"[1]", "holds array"},
       {R"({"body": "a"})", "such as body"},
       {R"({"text": null})", "holds null"},
+      {R"({"text": "cut \ud83d"})", "half of a surrogate pair"},
+      {R"({"text": NaN})", "holds number"},
+      {"{\"a\": " + std::string(100'000, '['), "deep"},
       {"{\"text\": \"\xE9\"}", "not UTF-8"},
   }));
   const test::Scratch scratch;
@@ -165,6 +179,69 @@ TEST_CASE("A bad line is named, and the earlier output stays", "[data]") {
              says("in.jsonl, line 30001") && says(cause));
   CHECK(test::read_file(earlier) == "earlier");
   CHECK(std::ranges::distance(std::filesystem::directory_iterator(scratch / "out")) == 1);
+}
+
+TEST_CASE("A folder's own end token ends a document", "[data]") {
+  const test::Scratch scratch;
+  auto file = small_bpe();
+  file["added_tokens"] = {{{"id", 260}, {"content", "<|endoftext|>"}},
+                          {{"id", 261}, {"content", "<|im_end|>"}}};
+  const auto json = scratch.write("model/tokenizer.json", file.dump());
+  const auto eod_of = [](const std::string& path) {
+    return Tokenizer::open({"HFTokenizer", path})->info().eod;
+  };
+  CHECK(eod_of(json.parent_path()) == 260);
+  scratch.write("model/config.json", R"({"eos_token_id": [7, 260]})");
+  CHECK(eod_of(json.parent_path()) == 7);
+  scratch.write("model/tokenizer_config.json", R"({"eos_token": "<|im_end|>"})");
+  CHECK(eod_of(json.parent_path()) == 261);
+  CHECK(eod_of(json) == 261);
+  const auto kept = Tokenizer::open({"HFTokenizer", json.parent_path()})->info().file;
+  CHECK(eod_of(scratch.write("alone/tokenizer.json", kept)) == 261);
+}
+
+TEST_CASE("The tokenizer is recorded for the token files that it wrote", "[data]") {
+  const test::Scratch scratch;
+  const auto tokenizer = open_json(small_bpe());
+  const auto input = scratch.write("a.txt", "ab abab");
+  const std::string prefix =
+      preprocess(*tokenizer, {.inputs = {input}, .output_prefix = scratch / "a", .eod = 9}).at(0);
+  REQUIRE(recorded_tokenizer(prefix) != nullptr);
+  CHECK(recorded_tokenizer(prefix)->encode("abab") == Tokenizer::Ids{259});
+  CHECK(recorded_eod(prefix) == 9);
+  CHECK(first_differing_id(*tokenizer, *Tokenizer::open()) == std::nullopt);
+  CHECK(recorded_tokenizer(scratch / "none") == nullptr);
+
+  SECTION("another tool replaces the ids with as many others") {
+    std::string ids = test::read_file(prefix + ".bin");
+    ++ids[0];
+    scratch.write("a_text_document.bin", ids);
+    CHECK(recorded_tokenizer(prefix) == nullptr);
+  }
+  SECTION("the record is damaged") {
+    scratch.write("a_text_document.tokenizer", test::read_file(prefix + ".tokenizer") + " ");
+    CHECK_THAT(checks::refusal([&] { recorded_tokenizer(prefix); }), says(".tokenizer is damaged"));
+  }
+}
+
+TEST_CASE("A signal ends preprocess while it waits for a pipe", "[data]") {
+  const int signal_number = GENERATE(SIGTERM, SIGINT);
+  const test::Scratch scratch;
+  const std::string pipe = scratch / "pipe";
+  REQUIRE(::mkfifo(pipe.c_str(), 0600) == 0);
+  test::Process process({test::program("vitpar"), "preprocess", "--tokenizer-type", "Byte",
+                         "--input", pipe, "--output-prefix", scratch / "out/a"});
+  int writer = -1;
+  for (int tries = 0; writer < 0 && tries < 12'000; ++tries) {  // until it has a reader
+    ::usleep(10'000);
+    writer = ::open(pipe.c_str(), O_WRONLY | O_NONBLOCK);
+  }
+  REQUIRE(::write(writer, "some", 4) == 4);
+  ::kill(process.id(), signal_number);
+  CHECK(process.wait() == 1);
+  ::close(writer);
+  CHECK_THAT(process.errors(), says("stopped by a signal"));
+  CHECK(std::filesystem::is_empty(scratch / "out"));
 }
 
 TEST_CASE("Values made ahead arrive in any order, with their own errors", "[data]") {

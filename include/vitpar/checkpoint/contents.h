@@ -50,7 +50,7 @@ struct Info {
   std::string data_fingerprint;
   std::shared_ptr<const data::Tokenizer> tokenizer;
   std::vector<std::string> class_names;
-  std::string special_tokens;  // an imported model's, as JSON, for its export
+  std::string special_tokens;  // what format 1 kept in place of the companions, as JSON
   Companions companions;       // the files that stood beside an imported model's weights
   bool raw_values = false;     // whether a ViT reads an array's own values, and not 0 to 1
   int64_t bad_samples = 0;     // those left out so far because they could not be read

@@ -23,8 +23,9 @@ struct PreprocessProgress {
 };
 
 // Writes Megatron-LM's token files, in the order of the input and in constant memory, and returns
-// their prefixes. Empty documents are left out. `report` is called often. If it or anything else
-// throws, nothing has been written or replaced.
+// their prefixes. Empty documents are left out. The tokenizer is recorded in a file beside them.
+// `report` is called often, also while a pipe is silent. If it or anything else throws, nothing has
+// been written or replaced.
 std::vector<std::string> preprocess(
     const Tokenizer& tokenizer, const PreprocessOptions& options,
     const std::function<void(const PreprocessProgress&)>& report = {});

@@ -15,7 +15,7 @@ struct TokenizerOptions {
   std::string type = "Byte";
   std::string vocab_file;  // GPT-2's vocab.json, or a tokenizer.json
   std::string merge_file;  // GPT-2's merges.txt
-  std::string model;       // a SentencePiece model, or a tokenizer.json or its folder
+  std::string model;       // a SentencePiece model, a tokenizer.json or a Hugging Face folder
 };
 
 // Text to ids and back. Any thread may use it.
@@ -29,6 +29,8 @@ class Tokenizer {
     int64_t vocab_size = 0;
     std::optional<int64_t> eod;  // the token that ends a document
     Ids prefix, suffix;          // what it puts around every text
+    // The ids from here to `vocab_size` are of added tokens, which a model need not have rows for.
+    int64_t least_vocab_size = 0;
   };
 
   // Throws an InputError that names the file and the cause.
@@ -53,6 +55,8 @@ class Tokenizer {
   virtual size_t last_cut(std::string_view text) const = 0;
   // Not always UTF-8, since a token may end within a character. Unknown ids give nothing.
   virtual std::string decode(std::span<const int64_t> ids) const = 0;
+  // A token as the vocabulary spells it; empty for an unknown id.
+  virtual std::string name_of(int64_t id) const = 0;
   // The same tokenizer as Hugging Face's tokenizer.json.
   virtual std::string to_json() const = 0;
 
@@ -60,8 +64,14 @@ class Tokenizer {
   Info info_;
 };
 
-// The tokenizer that `preprocess` recorded beside the token files of this prefix; null for none.
+// The first id that both have and that stands for another token in each, if there is one.
+std::optional<int64_t> first_differing_id(const Tokenizer& one, const Tokenizer& other);
+
+// The tokenizer that `preprocess` recorded beside the token files of this prefix. Null if there is
+// no record, or if the files have been replaced since.
 std::shared_ptr<const Tokenizer> recorded_tokenizer(const std::string& prefix);
+// Likewise the token that it appended to each document.
+std::optional<int64_t> recorded_eod(const std::string& prefix);
 
 // The bytes as UTF-8 that a terminal shows and does not obey.
 std::string printable(const std::string& bytes);

@@ -32,11 +32,20 @@ VITPAR_TOPIC("Generation")
 VITPAR_OPTION(prompt, std::optional<std::string>, {}, output, generate, text("TEXT"),
               "The text to continue. Default: the start of a document.")
 VITPAR_OPTION(max_new_tokens, int64_t, 100, output, generate, at_least(1),
-              "Stop after this many, if the document has not ended.")
+              "Stop after this many, if the document has not ended. For this and the next five, an "
+              "imported model's generation settings replace the default.")
 VITPAR_OPTION(temperature, double, 1, output, generate, at_least(0),
               "Divides the logits; 0 takes the likeliest token.")
 VITPAR_OPTION(top_k, int64_t, 0, output, generate, at_least(0),
               "Draw among this many of the likeliest tokens; 0 for all.")
+VITPAR_OPTION(top_p, double, 1, output, generate, between(0, 1),
+              "Draw among the fewest likeliest tokens that have this much of the probability.")
+VITPAR_OPTION(min_p, double, 0, output, generate, between(0, 1),
+              "Draw among the tokens that have at least this share of the likeliest's probability.")
+VITPAR_OPTION(repetition_penalty, double, 1, output, generate, at_least(0),
+              "Above 1, makes the tokens that the text already has less likely.")
+VITPAR_OPTION(ignore_generation_keys, std::vector<std::string>, {}, output, generate, text("KEY"),
+              "Pass over these keys of an imported model's generation settings, such as num_beams.")
 
 VITPAR_TOPIC("Inspection")
 VITPAR_OPTION(path, std::vector<std::string>, {}, data, inspect, sources("PATH"),

@@ -1,0 +1,347 @@
+// What the files beside a vocabulary add to it: tokens, and those that go around a text. The order
+// of precedence is that of transformers 5.
+
+#include "tokenizer_folder.h"
+
+#include <set>
+
+#include "files.h"
+#include "stages.h"
+
+namespace vitpar::data {
+namespace {
+
+constexpr const char* kTokenizerConfig = "tokenizer_config.json";
+constexpr const char* kExtraTokens = "extra_special_tokens";
+constexpr const char* kOlderExtraTokens = "additional_special_tokens";
+constexpr std::array<std::string_view, 7> kTokenRoles{
+    "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"};
+
+// With every flag, as tokenizer.json has it.
+nlohmann::json flagged_token(const nlohmann::json& token, bool is_special) {
+  const nlohmann::json flags = token.is_string() ? nlohmann::json{{"special", true}} : token;
+  is_special = json_field(flags, "special", false) || is_special;
+  return {{"content", content_of_token(token)},
+          {"single_word", json_field(flags, "single_word", false)},
+          {"lstrip", json_field(flags, "lstrip", false)},
+          {"rstrip", json_field(flags, "rstrip", false)},
+          {"normalized", json_field(flags, "normalized", !is_special)},
+          {"special", is_special}};
+}
+
+// Throws unless it is a token, so that the message can name the file that it is in.
+const nlohmann::json& checked_token(const nlohmann::json& token) {
+  flagged_token(token, false);
+  return token;
+}
+
+// Moves the tokens under names such as "image_token" out of the options. New tokens are numbered in
+// the order of the file's `text`, which parsing has lost.
+void take_own_tokens(TokenizerArguments& arguments, const std::string& text) {
+  auto& options = arguments.options;
+  const auto take = [&](const nlohmann::json& object, const auto& is_wanted) {
+    std::multimap<size_t, nlohmann::json> by_place;
+    for (const auto& [key, value] : object.items()) {
+      if (is_wanted(key, value)) {
+        by_place.emplace(text.rfind('"' + key + '"'), checked_token(value));
+      }
+    }
+    for (const auto& [place, token] : by_place) {
+      arguments.own_tokens.push_back(token);
+    }
+  };
+  std::set<std::string> taken;
+  take(options, [&](const std::string& key, const nlohmann::json& value) {
+    return key.ends_with("_token") && std::ranges::count(kTokenRoles, key) == 0 &&
+           (value.is_string() || value.contains("content")) && taken.insert(key).second;
+  });
+  if (json_member(options, kExtraTokens).is_object()) {
+    take(options[kExtraTokens], [](const std::string&, const nlohmann::json&) { return true; });
+    taken.insert(kExtraTokens);
+  }
+  for (const std::string& key : taken) {
+    options.erase(key);
+  }
+}
+
+void check_token_options(const nlohmann::json& options) {
+  for (const std::string_view role : kTokenRoles) {
+    if (const auto& token = json_member(options, role); !token.is_null()) {
+      checked_token(token);
+    }
+  }
+  for (const char* key : {kExtraTokens, kOlderExtraTokens}) {
+    std::ranges::for_each(json_list(options, key), checked_token);
+  }
+  for (const char* key :
+       {"add_bos_token", "add_eos_token", "add_prefix_space", "legacy", "split_special_tokens"}) {
+    json_field(options, key, false);
+  }
+  json_field<std::string>(options, "tokenizer_class", "");
+}
+
+// special_tokens_map.json and added_tokens.json, which count only without added_tokens_decoder.
+void read_older_token_files(const TokenizerFolder& folder, TokenizerArguments& arguments) {
+  auto& options = arguments.options;
+  const std::string map = "special_tokens_map.json";
+  reading_file(folder.path_of(map), [&] {
+    const auto special = [](const nlohmann::json& token) {
+      return token.contains("content") ? flagged_token(token, true) : token;
+    };
+    const auto entries = folder.read_object(map);
+    for (const auto& [key, value] : entries.items()) {
+      if (!value.is_array()) {
+        options[key] = special(value);
+        continue;
+      }
+      auto list = key == kExtraTokens ? json_list(options, key) : nlohmann::json::array();
+      std::ranges::transform(value, std::back_inserter(list), special);
+      options[key] = list;
+    }
+    take_own_tokens(arguments, entries.empty() ? "" : folder.read(map));
+    check_token_options(options);
+  });
+
+  std::set<std::string> special;
+  for (const std::string_view role : kTokenRoles) {
+    if (const auto& token = json_member(options, role); !token.is_null()) {
+      special.insert(content_of_token(token));
+    }
+  }
+  std::ranges::transform(json_list(options, kExtraTokens), std::inserter(special, special.end()),
+                         content_of_token);
+  reading_file(folder.path_of("added_tokens.json"), [&] {
+    const auto entries = folder.read_object("added_tokens.json");
+    for (const auto& [content, id] : entries.items()) {
+      arguments.added_tokens[json_as<int32_t>(id, "id of a token")] =
+          flagged_token({{"content", content}}, special.contains(content));
+    }
+  });
+}
+
+TokenizerArguments read_tokenizer_arguments(const TokenizerFolder& folder) {
+  TokenizerArguments arguments{folder.read_object(kTokenizerConfig)};
+  auto& options = arguments.options;
+  reading_file(folder.path_of(kTokenizerConfig), [&] {
+    if (options.contains(kOlderExtraTokens) && json_member(options, kExtraTokens).empty()) {
+      options[kExtraTokens] = options[kOlderExtraTokens];
+      options.erase(kOlderExtraTokens);
+    }
+    take_own_tokens(arguments, options.empty() ? "" : folder.read(kTokenizerConfig));
+    check_token_options(options);
+    for (const auto& [id, token] : json_object(options, "added_tokens_decoder").items()) {
+      const auto number = nlohmann::json::parse(id, nullptr, /*allow_exceptions=*/false);
+      require(number.is_number_unsigned(), "a key of its added_tokens_decoder is not an id");
+      arguments.added_tokens[json_as<int32_t>(number, "id of a token")] = checked_token(token);
+    }
+  });
+  if (!options.contains("added_tokens_decoder")) {
+    read_older_token_files(folder, arguments);
+  }
+  return arguments;
+}
+
+// A folder may have a tokenizer.json for each version of transformers, such as tokenizer.4.0.json.
+std::string json_name_of(const nlohmann::json& options) {
+  std::string latest;
+  for (const auto& name : json_list(options, "fast_tokenizer_files")) {
+    const auto text = json_as<std::string>(name, "fast_tokenizer_files");
+    latest = is_tokenizer_file(text) && text < "tokenizer.6" ? std::max(latest, text) : latest;
+  }
+  return latest.empty() ? "tokenizer.json" : latest;
+}
+
+// Numbers added tokens as the `tokenizers` package does: whatever id a file states, a new token
+// gets the next one.
+class TokenNumbering {
+ public:
+  explicit TokenNumbering(const nlohmann::json& model)
+      : ids_(stages::vocabulary_of(model)), next_(std::ssize(json_member(model, "vocab"))) {}
+
+  int64_t size() const { return next_; }
+
+  void add(nlohmann::json token) {
+    const auto content = json_field<std::string>(token, "content");
+    if (!content.empty()) {
+      const int32_t id = ids_.try_emplace(content, static_cast<int32_t>(next_)).first->second;
+      next_ = std::max(next_, int64_t{id} + 1);
+      added_[id] = std::move(token);
+    }
+  }
+
+  std::optional<int32_t> id_of(const nlohmann::json& token) const {
+    const auto found = token.is_null() ? ids_.end() : ids_.find(content_of_token(token));
+    return found == ids_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  // Null unless a token with this content has been added.
+  nlohmann::json added(const nlohmann::json& token) const {
+    const auto found = added_.find(id_of(token).value_or(-1));
+    return found == added_.end() ? nlohmann::json() : found->second;
+  }
+
+  nlohmann::json list() const {
+    auto tokens = nlohmann::json::array();
+    for (const auto& [id, token] : added_) {
+      tokens.push_back(token);
+      tokens.back()["id"] = id;
+    }
+    return tokens;
+  }
+
+ private:
+  stages::Vocabulary ids_;
+  int64_t next_;
+  std::map<int32_t, nlohmann::json> added_;
+};
+
+void add_folder_tokens(const TokenizerArguments& arguments, TokenNumbering& numbering) {
+  std::vector<nlohmann::json> special;
+  for (const std::string_view role : kTokenRoles) {
+    if (const auto& token = json_member(arguments.options, role); !token.is_null()) {
+      special.push_back(token);
+    }
+  }
+  std::ranges::copy(arguments.own_tokens, std::back_inserter(special));
+  std::set<std::string> named;
+  std::ranges::transform(special, std::inserter(named, named.end()), content_of_token);
+  const char* extra = arguments.options.contains(kExtraTokens) ? kExtraTokens : kOlderExtraTokens;
+  std::ranges::copy(json_list(arguments.options, extra), std::back_inserter(special));
+
+  std::vector<nlohmann::json> fresh;
+  std::set<std::string> listed;
+  for (const auto& [id, token] : arguments.added_tokens) {
+    listed.insert(content_of_token(token));
+    if (numbering.added(token) != flagged_token(token, false)) {
+      fresh.push_back(token);
+    }
+  }
+  std::set<nlohmann::json> seen;
+  for (const auto& token : special) {
+    if (!listed.contains(content_of_token(token)) && numbering.added(token).is_null() &&
+        seen.insert(token.is_string() ? token : flagged_token(token, false)).second) {
+      fresh.push_back(token);
+    }
+  }
+  for (const auto& token : fresh) {
+    numbering.add(flagged_token(token, named.contains(content_of_token(token))));
+  }
+}
+
+// The post-processor that puts these tokens, which may be null, before and after a text.
+nlohmann::json template_of(const std::array<nlohmann::json, 2>& ends,
+                           const TokenNumbering& numbering) {
+  nlohmann::json step{{"type", "TemplateProcessing"}, {"special_tokens", nlohmann::json::object()}};
+  const auto around = [&](const char* text, int type) {
+    auto items = nlohmann::json::array();
+    items.push_back({{"Sequence", {{"id", text}, {"type_id", type}}}});
+    for (const bool is_start : {true, false}) {
+      const auto& token = ends[is_start ? 0 : 1];
+      if (const auto id = numbering.id_of(token)) {
+        const std::string name = content_of_token(token);
+        const nlohmann::json item{{"SpecialToken", {{"id", name}, {"type_id", type}}}};
+        items.insert(is_start ? items.begin() : items.end(), item);
+        step["special_tokens"][name] = {{"id", name},
+                                        {"ids", nlohmann::json::array({*id})},
+                                        {"tokens", nlohmann::json::array({name})}};
+      }
+    }
+    return items;
+  };
+  const auto single = around("A", 0);
+  auto pair = around("B", 1);
+  pair.insert(pair.begin(), single.begin(), single.end());
+  step.update({{"single", single}, {"pair", pair}});
+  return step;
+}
+
+// The folder's eos_token or, if it names none, the model's first end token.
+std::optional<int32_t> end_token_of(const TokenizerFolder& folder, const nlohmann::json& options,
+                                    const TokenNumbering& numbering) {
+  if (const auto id = numbering.id_of(json_member(options, "eos_token"))) {
+    return id;
+  }
+  const auto config = folder.read_object("config.json");
+  const auto& ids = json_member(config, "eos_token_id");
+  const auto& first = ids.empty() ? ids : ids.front();
+  return first.is_number_unsigned() && first < numbering.size()
+             ? std::optional(first.get<int32_t>())
+             : std::nullopt;
+}
+
+}  // namespace
+
+bool TokenizerFolder::has(const std::string& name) const {
+  std::error_code ignored;
+  return files_ ? files_->contains(name) : exists(path_ / name, ignored);
+}
+
+std::string TokenizerFolder::read(const std::string& name) const {
+  require(!files_ || files_->contains(name), "there is no ", name);
+  return files_ ? files_->at(name) : read_file(path_of(name));
+}
+
+nlohmann::json TokenizerFolder::read_object(const std::string& name) const {
+  auto object = has(name) ? parse_json(path_of(name), read(name)) : nlohmann::json::object();
+  require(object.is_object(), path_of(name), " holds ", object.type_name(),
+          " data, where an object is needed");
+  return object;
+}
+
+bool is_tokenizer_file(const std::string& name) {
+  const std::set<std::string> others{kTokenizerConfig,    "special_tokens_map.json",
+                                     "added_tokens.json", "spiece.model",
+                                     "tiktoken.model",    "vocab.json",
+                                     "merges.txt",        "vocab.txt"};
+  return (name.starts_with("tokenizer.") && name.find('/') == std::string::npos) ||
+         others.contains(name);
+}
+
+std::string content_of_token(const nlohmann::json& token) {
+  return token.is_string() ? token.get<std::string>() : json_field<std::string>(token, "content");
+}
+
+std::shared_ptr<const Tokenizer> open_tokenizer_folder(const TokenizerFolder& folder) {
+  TokenizerArguments arguments = read_tokenizer_arguments(folder);
+  auto& options = arguments.options;
+  const std::string json_name =
+      reading_file(folder.path_of(kTokenizerConfig), [&] { return json_name_of(options); });
+  std::string source;
+  auto file = build_by_class(folder, json_name, arguments, source);
+  if (file.is_null()) {
+    return nullptr;
+  }
+  const std::string text = reading_file(source, [&] {
+    TokenNumbering numbering(file["model"]);
+    for (const auto& token : json_list(file, "added_tokens")) {
+      numbering.add(flagged_token(token, false));
+    }
+    add_folder_tokens(arguments, numbering);
+    file["added_tokens"] = numbering.list();
+    if (arguments.around) {
+      file["post_processor"] = template_of(*arguments.around, numbering);
+    }
+    file["truncation"] = file["padding"] = nullptr;
+    file["model"][kFolderFacts] = {
+        {"eod", end_token_of(folder, options, numbering).value_or(-1)},
+        {"split_special_tokens", json_field(options, "split_special_tokens", false)}};
+    return file.dump();
+  });
+  return open_json_tokenizer(source, text);
+}
+
+std::shared_ptr<const Tokenizer> open_lone_json(const std::filesystem::path& path) {
+  auto tokenizer = open_json_tokenizer(path, read_file(path));
+  const auto options = read_tokenizer_arguments(TokenizerFolder(path.parent_path())).options;
+  const auto& token = json_member(options, "eos_token");
+  for (int64_t id = 0; !token.is_null() && id < tokenizer->info().vocab_size; ++id) {
+    if (id != tokenizer->info().eod && tokenizer->name_of(id) == content_of_token(token)) {
+      auto file = parse_json(path, tokenizer->info().file);
+      file["model"][kFolderFacts]["eod"] = id;
+      return open_json_tokenizer(path, file.dump());
+    }
+  }
+  return tokenizer;
+}
+
+}  // namespace vitpar::data

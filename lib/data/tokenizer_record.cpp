@@ -1,0 +1,91 @@
+// PREFIX.tokenizer says which tokenizer wrote PREFIX.idx and PREFIX.bin: a line of JSON, and then
+// the tokenizer's own file.
+
+#include <zlib.h>
+
+#include <fstream>
+
+#include "files.h"
+#include "json_fields.h"
+#include "tokenizers.h"
+
+namespace vitpar::data {
+namespace {
+
+uint32_t record_checksum(std::string_view bytes, uint32_t start = 0) {
+  return crc32_z(start, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
+// The size and a checksum of the whole of a small file, or of blocks spread over a large one.
+// Another tokenizer would change nearly every block. Times would not survive a copy.
+nlohmann::json token_file_signature(const std::string& path) {
+  constexpr int64_t kBlocks = 64;
+  std::ifstream file(path, std::ios::binary | std::ios::ate);
+  const int64_t size = file.tellg();
+  std::string block(size_t{1} << 16, '\0');
+  const int64_t stride = std::max(std::ssize(block), size / kBlocks);
+  uint32_t sum = 0;
+  for (int64_t at = 0; at < size && file; at += stride) {
+    file.seekg(at).read(block.data(), std::ssize(block));
+    sum = record_checksum(std::string_view(block).substr(0, file.gcount()), sum);
+  }
+  return {{"bytes", size}, {"crc32", sum}};
+}
+
+struct TokenizerRecord {
+  std::string path, type, file;
+  std::optional<int64_t> eod;
+};
+
+std::optional<TokenizerRecord> read_tokenizer_record(const std::string& prefix) {
+  const std::string path = prefix + ".tokenizer";
+  if (std::error_code ignored; !std::filesystem::exists(path, ignored)) {
+    return std::nullopt;
+  }
+  const std::string bytes = read_file(path);
+  const size_t end = std::min(bytes.find('\n'), bytes.size());
+  try {
+    const auto head = parse_json("its first line", std::string_view(bytes).substr(0, end));
+    if (json_field<nlohmann::json>(head, "idx") != token_file_signature(prefix + ".idx") ||
+        json_field<nlohmann::json>(head, "bin") != token_file_signature(prefix + ".bin")) {
+      return std::nullopt;
+    }
+    TokenizerRecord record{path, json_field<std::string>(head, "type"),
+                           bytes.substr(std::min(end + 1, bytes.size()))};
+    require(json_member(head, "crc32") == record_checksum(record.file),
+            "it does not match its checksum");
+    if (const auto eod = json_field<int64_t>(head, "eod", -1); eod >= 0) {
+      record.eod = eod;
+    }
+    return record;
+  } catch (const InputError& cause) {
+    throw InputError(
+        concat(path, " is damaged: ", cause.what(), "; delete it, and give --tokenizer-type"));
+  }
+}
+
+}  // namespace
+
+void record_tokenizer(const std::string& prefix, const Tokenizer& tokenizer,
+                      std::optional<int64_t> eod) {
+  nlohmann::json head{{"type", tokenizer.info().type},
+                      {"crc32", record_checksum(tokenizer.info().file)},
+                      {"idx", token_file_signature(prefix + ".idx")},
+                      {"bin", token_file_signature(prefix + ".bin")}};
+  if (eod) {
+    head["eod"] = *eod;
+  }
+  write_file(prefix + ".tokenizer", head.dump() + "\n" + tokenizer.info().file);
+}
+
+std::shared_ptr<const Tokenizer> recorded_tokenizer(const std::string& prefix) {
+  auto record = read_tokenizer_record(prefix);
+  return record ? reopen_tokenizer(record->type, record->path, std::move(record->file)) : nullptr;
+}
+
+std::optional<int64_t> recorded_eod(const std::string& prefix) {
+  const auto record = read_tokenizer_record(prefix);
+  return record ? record->eod : std::nullopt;
+}
+
+}  // namespace vitpar::data
