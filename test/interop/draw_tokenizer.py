@@ -318,6 +318,7 @@ def draw_generation(rng: random.Random, size: int) -> dict:
     def some(count):
         return rng.sample(range(size), min(count, size))
 
+    forced, *suppressed = some(size // 3)
     choices = {
         "bos_token_id": rng.randrange(size),
         "max_new_tokens": rng.randint(4, 9),
@@ -325,12 +326,12 @@ def draw_generation(rng: random.Random, size: int) -> dict:
         "min_length": rng.randint(1, 9),
         "repetition_penalty": rng.choice([0.7, 1.5, 3.0]),
         "no_repeat_ngram_size": rng.randint(1, 3),
-        "suppress_tokens": some(size // 3),
+        "suppress_tokens": suppressed,
         "begin_suppress_tokens": some(size // 3),
         "bad_words_ids": [some(rng.randint(1, 2)) for _ in range(size // 3)],
         "sequence_bias": [[some(rng.randint(1, 2)), rng.uniform(-2, 2)] for _ in range(size // 3)],
-        "forced_bos_token_id": rng.randrange(size),
-        "forced_eos_token_id": rng.randrange(size),
+        "forced_bos_token_id": forced,
+        "forced_eos_token_id": forced,
         "exponential_decay_length_penalty": [2, 1.5],
         "use_cache": False,
     }
