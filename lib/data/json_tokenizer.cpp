@@ -86,10 +86,9 @@ class JsonTokenizer final : public Tokenizer {
   std::string decode(std::span<const int64_t> ids) const override {
     std::vector<std::string> tokens;
     for (const int64_t id : ids) {
-      if (const auto found = names_.find(id); found != names_.end()) {
-        // An added token is its own text, and not the bytes that its letters stand for.
-        const bool is_text = decodes_bytes_ && !vocabulary_.contains(found->second);
-        tokens.push_back(is_text ? to_byte_letters(found->second) : found->second);
+      const auto& names = shown_names_.contains(id) ? shown_names_ : names_;
+      if (const auto found = names.find(id); found != names.end()) {
+        tokens.push_back(found->second);
       }
     }
     for (const Decoder& decoder : decoders_) {
@@ -161,12 +160,14 @@ class JsonTokenizer final : public Tokenizer {
         json_field(entry, "rstrip", false), json_field(entry, "single_word", false),
         spells_special && json_field(entry, "special", false)};
     note_token(token.id, content);
-    if (json_field(entry, "normalized", false)) {
-      std::string normalized;
-      normalized_tokens_.add(normalize({content}, normalized).text, token);
-    } else {
-      raw_tokens_.add(content, token);
-    }
+    std::string storage;
+    const bool is_normalized = json_field(entry, "normalized", false);
+    const std::string_view text = is_normalized ? normalize({content}, storage).text : content;
+    (is_normalized ? normalized_tokens_ : raw_tokens_).add(text, token);
+    // A new token is its own text, and not the bytes that its letters stand for.
+    shown_names_[token.id] = decodes_bytes_ && !vocabulary_.contains(content)
+                                 ? to_byte_letters(text)
+                                 : std::string(text);
     const bool has_gap = content.find_first_of(" \n") != std::string::npos &&
                          content.find_first_not_of(" \n\t\r") != std::string::npos;
     can_cut_ = can_cut_ && !has_gap && !token.strips_left && !token.strips_right && !token.is_word;
@@ -231,7 +232,8 @@ class JsonTokenizer final : public Tokenizer {
   }
 
   Vocabulary vocabulary_;
-  std::unordered_map<int64_t, std::string> names_;  // with those of the added tokens
+  std::unordered_map<int64_t, std::string> names_;        // with those of the added tokens
+  std::unordered_map<int64_t, std::string> shown_names_;  // what the decoders get for those
   AddedTokens raw_tokens_, normalized_tokens_;
   std::vector<Normalizer> normalizers_;
   std::vector<PreTokenizer> splits_;

@@ -89,7 +89,7 @@ class ChunkEncoder {
                   parse_json(place, line, /*half_pair=*/'?').value(keys_[i], "") == text,
               place, ": \"", keys_[i],
               "\" holds half of a surrogate pair, such as a lone \\ud83d, which is no letter; "
-              "jq -c . replaces those");
+              "remove it");
       tokenizer_.append(text, results[i].ids);
       results[i].ends.push_back(results[i].ids.size());
     }

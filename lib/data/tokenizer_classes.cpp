@@ -9,7 +9,7 @@
 #include "files.h"
 #include "sentencepiece_model.h"
 #include "stages.h"
-#include "tokenizer_folder.h"
+#include "tokenizer_arguments.h"
 
 namespace vitpar::data {
 namespace {
@@ -88,7 +88,7 @@ void reserve_tiktoken_ids(nlohmann::json& file, const TokenizerArguments& argume
     file["added_tokens"].push_back(added.contains(id) ? content_of_token(added.at(id))
                                                       : concat("<|reserved_token_", id, "|>"));
   }
-  std::ranges::transform(json_list(arguments.options, "extra_special_tokens"),
+  std::ranges::transform(json_list(arguments.options, kExtraTokens),
                          std::back_inserter(file["added_tokens"]), content_of_token);
 }
 
@@ -96,7 +96,7 @@ void reserve_tiktoken_ids(nlohmann::json& file, const TokenizerArguments& argume
 nlohmann::json from_sentencepiece(SentencePieceModel model, const std::string& model_type,
                                   TokenizerArguments& arguments) {
   auto& options = arguments.options;
-  auto& special = options["additional_special_tokens"] = nlohmann::json::array();
+  auto& special = options[kOlderExtraTokens] = nlohmann::json::array();
   for (const auto& piece : model.pieces) {
     const bool is_control = piece.kind == SentencePieceModel::kControl;
     if (is_control || (piece.kind == SentencePieceModel::kUserDefined && model_type == "BPE")) {
@@ -207,6 +207,7 @@ void apply_class_defaults(const nlohmann::json& entry, TokenizerArguments& argum
   }
   const auto& own = json_list(entry, "own_tokens");
   arguments.own_tokens.insert(arguments.own_tokens.begin(), own.begin(), own.end());
+  arguments.resets_special = entry.contains("resets_special");
 }
 
 void choose_tokens_around(const nlohmann::json& entry, TokenizerArguments& arguments) {
@@ -228,7 +229,7 @@ void choose_tokens_around(const nlohmann::json& entry, TokenizerArguments& argum
 void add_sentinel_tokens(nlohmann::json& options) {
   const int count = json_field<uint16_t>(options, "extra_ids", 0);
   for (int id = 0; id < count; ++id) {
-    options["additional_special_tokens"].push_back(concat("<extra_id_", id, ">"));
+    options[kOlderExtraTokens].push_back(concat("<extra_id_", id, ">"));
   }
 }
 

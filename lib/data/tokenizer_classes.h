@@ -26,6 +26,7 @@ inline constexpr const char* kTokenizerClasses = R"json({
 
 "Qwen2Tokenizer": {
   "model_types": ["qwen2", "qwen3"],
+  "resets_special": true,
   "defaults": {"unk_token": "<|endoftext|>", "eos_token": "<|endoftext|>",
                "pad_token": "<|endoftext|>", "add_prefix_space": false},
   "file": {"model": {"type": "BPE"}, "normalizer": {"type": "NFC"}, "decoder": "$byte_level",

@@ -1,5 +1,5 @@
-// What the files beside a vocabulary add to it: tokens, and those that go around a text. The order
-// of precedence is that of transformers 5.
+// Joins a folder's vocabulary, its added tokens and those that go around a text into one
+// tokenizer.json.
 
 #include "tokenizer_folder.h"
 
@@ -7,139 +7,10 @@
 
 #include "files.h"
 #include "stages.h"
+#include "tokenizer_arguments.h"
 
 namespace vitpar::data {
 namespace {
-
-constexpr const char* kTokenizerConfig = "tokenizer_config.json";
-constexpr const char* kExtraTokens = "extra_special_tokens";
-constexpr const char* kOlderExtraTokens = "additional_special_tokens";
-constexpr std::array<std::string_view, 7> kTokenRoles{
-    "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"};
-
-// With every flag, as tokenizer.json has it.
-nlohmann::json flagged_token(const nlohmann::json& token, bool is_special) {
-  const nlohmann::json flags = token.is_string() ? nlohmann::json{{"special", true}} : token;
-  is_special = json_field(flags, "special", false) || is_special;
-  return {{"content", content_of_token(token)},
-          {"single_word", json_field(flags, "single_word", false)},
-          {"lstrip", json_field(flags, "lstrip", false)},
-          {"rstrip", json_field(flags, "rstrip", false)},
-          {"normalized", json_field(flags, "normalized", !is_special)},
-          {"special", is_special}};
-}
-
-// Throws unless it is a token, so that the message can name the file that it is in.
-const nlohmann::json& checked_token(const nlohmann::json& token) {
-  flagged_token(token, false);
-  return token;
-}
-
-// Moves the tokens under names such as "image_token" out of the options. New tokens are numbered in
-// the order of the file's `text`, which parsing has lost.
-void take_own_tokens(TokenizerArguments& arguments, const std::string& text) {
-  auto& options = arguments.options;
-  const auto take = [&](const nlohmann::json& object, const auto& is_wanted) {
-    std::multimap<size_t, nlohmann::json> by_place;
-    for (const auto& [key, value] : object.items()) {
-      if (is_wanted(key, value)) {
-        by_place.emplace(text.rfind('"' + key + '"'), checked_token(value));
-      }
-    }
-    for (const auto& [place, token] : by_place) {
-      arguments.own_tokens.push_back(token);
-    }
-  };
-  std::set<std::string> taken;
-  take(options, [&](const std::string& key, const nlohmann::json& value) {
-    return key.ends_with("_token") && std::ranges::count(kTokenRoles, key) == 0 &&
-           (value.is_string() || value.contains("content")) && taken.insert(key).second;
-  });
-  if (json_member(options, kExtraTokens).is_object()) {
-    take(options[kExtraTokens], [](const std::string&, const nlohmann::json&) { return true; });
-    taken.insert(kExtraTokens);
-  }
-  for (const std::string& key : taken) {
-    options.erase(key);
-  }
-}
-
-void check_token_options(const nlohmann::json& options) {
-  for (const std::string_view role : kTokenRoles) {
-    if (const auto& token = json_member(options, role); !token.is_null()) {
-      checked_token(token);
-    }
-  }
-  for (const char* key : {kExtraTokens, kOlderExtraTokens}) {
-    std::ranges::for_each(json_list(options, key), checked_token);
-  }
-  for (const char* key :
-       {"add_bos_token", "add_eos_token", "add_prefix_space", "legacy", "split_special_tokens"}) {
-    json_field(options, key, false);
-  }
-  json_field<std::string>(options, "tokenizer_class", "");
-}
-
-// special_tokens_map.json and added_tokens.json, which count only without added_tokens_decoder.
-void read_older_token_files(const TokenizerFolder& folder, TokenizerArguments& arguments) {
-  auto& options = arguments.options;
-  const std::string map = "special_tokens_map.json";
-  reading_file(folder.path_of(map), [&] {
-    const auto special = [](const nlohmann::json& token) {
-      return token.contains("content") ? flagged_token(token, true) : token;
-    };
-    const auto entries = folder.read_object(map);
-    for (const auto& [key, value] : entries.items()) {
-      if (!value.is_array()) {
-        options[key] = special(value);
-        continue;
-      }
-      auto list = key == kExtraTokens ? json_list(options, key) : nlohmann::json::array();
-      std::ranges::transform(value, std::back_inserter(list), special);
-      options[key] = list;
-    }
-    take_own_tokens(arguments, entries.empty() ? "" : folder.read(map));
-    check_token_options(options);
-  });
-
-  std::set<std::string> special;
-  for (const std::string_view role : kTokenRoles) {
-    if (const auto& token = json_member(options, role); !token.is_null()) {
-      special.insert(content_of_token(token));
-    }
-  }
-  std::ranges::transform(json_list(options, kExtraTokens), std::inserter(special, special.end()),
-                         content_of_token);
-  reading_file(folder.path_of("added_tokens.json"), [&] {
-    const auto entries = folder.read_object("added_tokens.json");
-    for (const auto& [content, id] : entries.items()) {
-      arguments.added_tokens[json_as<int32_t>(id, "id of a token")] =
-          flagged_token({{"content", content}}, special.contains(content));
-    }
-  });
-}
-
-TokenizerArguments read_tokenizer_arguments(const TokenizerFolder& folder) {
-  TokenizerArguments arguments{folder.read_object(kTokenizerConfig)};
-  auto& options = arguments.options;
-  reading_file(folder.path_of(kTokenizerConfig), [&] {
-    if (options.contains(kOlderExtraTokens) && json_member(options, kExtraTokens).empty()) {
-      options[kExtraTokens] = options[kOlderExtraTokens];
-      options.erase(kOlderExtraTokens);
-    }
-    take_own_tokens(arguments, options.empty() ? "" : folder.read(kTokenizerConfig));
-    check_token_options(options);
-    for (const auto& [id, token] : json_object(options, "added_tokens_decoder").items()) {
-      const auto number = nlohmann::json::parse(id, nullptr, /*allow_exceptions=*/false);
-      require(number.is_number_unsigned(), "a key of its added_tokens_decoder is not an id");
-      arguments.added_tokens[json_as<int32_t>(number, "id of a token")] = checked_token(token);
-    }
-  });
-  if (!options.contains("added_tokens_decoder")) {
-    read_older_token_files(folder, arguments);
-  }
-  return arguments;
-}
 
 // A folder may have a tokenizer.json for each version of transformers, such as tokenizer.4.0.json.
 std::string json_name_of(const nlohmann::json& options) {
@@ -165,6 +36,7 @@ class TokenNumbering {
     if (!content.empty()) {
       const int32_t id = ids_.try_emplace(content, static_cast<int32_t>(next_)).first->second;
       next_ = std::max(next_, int64_t{id} + 1);
+      token["special"] = token["special"] == true || json_field(added_[id], "special", false);
       added_[id] = std::move(token);
     }
   }
@@ -174,10 +46,8 @@ class TokenNumbering {
     return found == ids_.end() ? std::nullopt : std::optional(found->second);
   }
 
-  // Null unless a token with this content has been added.
-  nlohmann::json added(const nlohmann::json& token) const {
-    const auto found = added_.find(id_of(token).value_or(-1));
-    return found == added_.end() ? nlohmann::json() : found->second;
+  bool has_added(const nlohmann::json& token) const {
+    return added_.contains(id_of(token).value_or(-1));
   }
 
   nlohmann::json list() const {
@@ -212,19 +82,20 @@ void add_folder_tokens(const TokenizerArguments& arguments, TokenNumbering& numb
   std::set<std::string> listed;
   for (const auto& [id, token] : arguments.added_tokens) {
     listed.insert(content_of_token(token));
-    if (numbering.added(token) != flagged_token(token, false)) {
-      fresh.push_back(token);
-    }
+    fresh.push_back(token);
   }
   std::set<nlohmann::json> seen;
   for (const auto& token : special) {
-    if (!listed.contains(content_of_token(token)) && numbering.added(token).is_null() &&
+    if (!listed.contains(content_of_token(token)) && !numbering.has_added(token) &&
         seen.insert(token.is_string() ? token : flagged_token(token, false)).second) {
       fresh.push_back(token);
     }
   }
   for (const auto& token : fresh) {
     numbering.add(flagged_token(token, named.contains(content_of_token(token))));
+  }
+  for (size_t i = 0; arguments.resets_special && i < special.size(); ++i) {
+    numbering.add(flagged_token(content_of_token(special[i]), true));
   }
 }
 
@@ -295,10 +166,6 @@ bool is_tokenizer_file(const std::string& name) {
                                      "merges.txt",        "vocab.txt"};
   return (name.starts_with("tokenizer.") && name.find('/') == std::string::npos) ||
          others.contains(name);
-}
-
-std::string content_of_token(const nlohmann::json& token) {
-  return token.is_string() ? token.get<std::string>() : json_field<std::string>(token, "content");
 }
 
 std::shared_ptr<const Tokenizer> open_tokenizer_folder(const TokenizerFolder& folder) {

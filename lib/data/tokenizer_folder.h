@@ -37,22 +37,4 @@ std::shared_ptr<const Tokenizer> open_tokenizer_folder(const TokenizerFolder& fo
 // A tokenizer.json as it stands. Only its end token is that of the files beside it.
 std::shared_ptr<const Tokenizer> open_lone_json(const std::filesystem::path& path);
 
-// What a folder passes to its tokenizer's class.
-struct TokenizerArguments {
-  nlohmann::json options;                  // those of tokenizer_config.json and the older files
-  std::vector<nlohmann::json> own_tokens;  // special tokens under names of the model's own
-  std::map<int64_t, nlohmann::json> added_tokens;
-  // The tokens that the class puts before and after each text, whatever the files say.
-  std::optional<std::array<nlohmann::json, 2>> around;
-};
-
-// The tokenizer.json that the class builds from the folder's vocabulary, before it adds tokens;
-// null if there is no vocabulary. It completes the options with the class's defaults. `source`
-// becomes the path of the vocabulary's file.
-nlohmann::json build_by_class(const TokenizerFolder& folder, const std::string& json_name,
-                              TokenizerArguments& arguments, std::string& source);
-
-// A special token is a string, or an object with flags.
-std::string content_of_token(const nlohmann::json& token);
-
 }  // namespace vitpar::data

@@ -140,7 +140,7 @@ struct Pattern::Compiled {
 };
 
 Pattern::Pattern(const std::string& expression) {
-  const std::string source = with_unicode_classes(expression);
+  const std::string source = "(*LF)" + with_unicode_classes(expression);
   const auto compiled = std::make_shared<Compiled>();
   int code = 0;
   size_t offset = 0;

@@ -278,7 +278,11 @@ def write_vocabulary(rng, folder):
     }
     write_json(folder / "tokenizer.json", file)
     plain = ["PreTrainedTokenizerFast", "TokenizersBackend"] * 2
-    return ids, added if flip(rng, 0.7) else draw_added(rng, ids), classes + plain
+    listed = added if flip(rng, 0.7) else draw_added(rng, ids)
+    normalized = {token["content"] for token in added.values() if token["normalized"]}
+    for token in listed.values():  # tokenizers never forgets a token's normalized text
+        token["normalized"] |= token["content"] in normalized
+    return ids, listed, classes + plain
 
 
 def write_options(rng, folder, added, classes):

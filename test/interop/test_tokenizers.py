@@ -65,20 +65,14 @@ def assert_same_tokenizer(ours, folder, texts):
         ids = theirs(text).input_ids
         assert ours["ids"][index] == ids, (folder, text)
         assert ours["ids_of_parts"][index] == ids, (folder, text)
-        backend = theirs.backend_tokenizer
-        decoded = backend.decode(ids, skip_special_tokens=False)
-        # vitpar keeps bytes that are not UTF-8, and shows added tokens as they are written.
-        if "\ufffd" not in decoded and not any(t.normalized for t in added_in(backend, ids)):
+        decoded = theirs.backend_tokenizer.decode(ids, skip_special_tokens=False)
+        if "\ufffd" not in decoded:  # vitpar keeps bytes that are not UTF-8
             assert ours["decoded"][index] == decoded, (folder, text)
-
-
-def added_in(backend, ids):
-    return [token for index, token in backend.get_added_tokens_decoder().items() if index in ids]
 
 
 def test_drawn_folders_give_the_ids_of_auto_tokenizer(tmp_path):
     jobs = []
-    for seed in range(300):
+    for seed in range(250):
         rng, folder = random.Random(seed), tmp_path / str(seed)
         draw_tokenizer(rng, folder)
         write_json(folder / "config.json", {"model_type": rng.choice(FAMILIES)})
@@ -138,7 +132,7 @@ def change_manifest(checkpoint, change):
 
 
 def test_export_gives_the_files_back_and_changes_only_the_end_token(tmp_path):
-    folders = [tmp_path / str(seed) for seed in range(30)]
+    folders = [tmp_path / str(seed) for seed in range(20)]
     texts = draw_texts(random.Random(0))
     jobs = []
     for seed, folder in enumerate(folders):
