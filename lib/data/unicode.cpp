@@ -137,6 +137,7 @@ void require_utf8(std::string_view text) {
 
 struct Pattern::Compiled {
   std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> code{nullptr, pcre2_code_free};
+  decltype(&pcre2_match) match = pcre2_match;  // which interprets the pattern
 };
 
 Pattern::Pattern(const std::string& expression) {
@@ -149,7 +150,9 @@ Pattern::Pattern(const std::string& expression) {
       PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &code, &offset, nullptr));
   require(compiled->code != nullptr, "the pattern ", expression.substr(0, 400),
           " cannot be used: ", pcre2_message(code));
-  pcre2_jit_compile(compiled->code.get(), PCRE2_JIT_COMPLETE);  // else it is interpreted
+  if (pcre2_jit_compile(compiled->code.get(), PCRE2_JIT_COMPLETE) == 0) {
+    compiled->match = pcre2_jit_match;
+  }
   compiled_ = compiled;
 }
 
@@ -178,8 +181,8 @@ void Pattern::split(std::string_view text,
   size_t done = 0;
   bool has_matched = false;
   for (size_t from = 0; from < text.size() || done < text.size();) {
-    const int status = pcre2_match(compiled_->code.get(), as_unsigned(text), text.size(), from,
-                                   PCRE2_NO_UTF_CHECK, match.get(), context.get());
+    const int status = compiled_->match(compiled_->code.get(), as_unsigned(text), text.size(), from,
+                                        PCRE2_NO_UTF_CHECK, match.get(), context.get());
     if (status == PCRE2_ERROR_NOMATCH) {
       visit(text.substr(done), false);
       return;
