@@ -233,7 +233,9 @@ inline data::ImageOptions image_options(const config::Settings& settings,
           .seed = static_cast<uint64_t>(settings.seed),
           .augment = augments.at(settings.augment),
           .pinned = !device.is_cpu(),
-          .fit = checkpoint::fit_of(settings)};
+          .fit = checkpoint::fit_of(settings),
+          .upright = settings.img_orientation == "exif",
+          .over_white = settings.img_alpha == "white"};
 }
 
 inline optim::AdamWOptions adamw_options(const config::Settings& settings,
