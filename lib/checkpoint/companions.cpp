@@ -29,10 +29,9 @@ void mark_numbers_not_finite(nlohmann::json& value) {
   }
 }
 
-std::string dump_as_python(nlohmann::json value, int indent) {
+std::string dump_as_python(nlohmann::json value) {
   mark_numbers_not_finite(value);
-  const std::string marked =
-      value.dump(indent, ' ', false, nlohmann::json::error_handler_t::replace);
+  const std::string marked = value.dump(2, ' ', false, nlohmann::json::error_handler_t::replace);
   std::string text;
   size_t from = 0;
   for (size_t at = 0; (at = marked.find(kBareWordMark, from)) != std::string::npos;) {
@@ -85,13 +84,7 @@ nlohmann::json read_json_object(const std::filesystem::path& path) {
   return json;
 }
 
-std::string json_text(const nlohmann::json& json) { return dump_as_python(json, 2) + "\n"; }
-
-std::string quote_json(const nlohmann::json& value) {
-  constexpr size_t kLongest = 120;
-  const std::string text = dump_as_python(value, -1);
-  return data::printable(text.size() > kLongest ? text.substr(0, kLongest) + "..." : text);
-}
+std::string json_text(const nlohmann::json& json) { return dump_as_python(json) + "\n"; }
 
 std::string first_few_names(const std::vector<std::string>& names) {
   const size_t listed = std::min<size_t>(names.size(), 3);

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "../data/files.h"
+#include "../data/json_fields.h"
 #include "vitpar/checkpoint/contents.h"
 #include "vitpar/core/error.h"
 
@@ -16,9 +17,6 @@ std::string json_text(const nlohmann::json& json);
 
 // The same for a file that must hold one object, of at most 32 MiB.
 nlohmann::json read_json_object(const std::filesystem::path& path);
-
-// A value as a message quotes it: on one line, and cut if it is long.
-std::string quote_json(const nlohmann::json& value);
 
 // Such as "a, b, c and 4 more".
 std::string first_few_names(const std::vector<std::string>& names);
@@ -35,10 +33,10 @@ std::string import_image_settings(const std::filesystem::path& folder, const nlo
                                   config::Settings& settings, Info& info);
 
 // `config` and `files` start as the source's, if the model was imported. These two add what is
-// missing, and change what the run has changed.
-void export_tokenizer(const Info& info, const config::Settings& settings, nlohmann::json& config,
-                      Companions& files);
-void export_image_settings(const Info& info, const config::Settings& settings,
-                           nlohmann::json& config, Companions& files);
+// missing, and change what the run has changed. They return such clauses too.
+std::string export_tokenizer(const Info& info, const config::Settings& settings,
+                             nlohmann::json& config, Companions& files);
+std::string export_image_settings(const Info& info, const config::Settings& settings,
+                                  nlohmann::json& config, Companions& files);
 
 }  // namespace vitpar::checkpoint

@@ -119,8 +119,9 @@ std::string export_model(const std::filesystem::path& input, const std::filesyst
   }
 
   Companions files = info.companions;
-  (family.program == config::Program::gpt ? export_tokenizer : export_image_settings)(
-      info, settings, config, files);
+  const std::string notes =
+      (family.program == config::Program::gpt ? export_tokenizer : export_image_settings)(
+          info, settings, config, files);
   files["config.json"] = json_text(config);
   write_new_folder(output, [&](const std::filesystem::path& draft) {
     for (const auto& [name, bytes] : files) {
@@ -128,8 +129,8 @@ std::string export_model(const std::filesystem::path& input, const std::filesyst
     }
     write_shards(draft, tensors);
   });
-  std::string report =
-      concat("exported ", checkpoint.path().string(), " as ", family.name, " to ", output.string());
+  std::string report = concat("exported ", checkpoint.path().string(), " as ", family.name, " to ",
+                              output.string(), notes);
   if (const auto lost = recipe_left_out(family, settings); !lost.empty()) {
     report += fmt::format("; its config has no place for {}, which matters only to more training",
                           fmt::join(lost, " and "));

@@ -49,10 +49,11 @@ void flatten_rope(const Family& family, nlohmann::json& config) {
   const char* name = config["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling";
   const auto rope = config_value(config, name, nlohmann::json::object());
   require(rope.is_object() && std::ranges::none_of(rope, &nlohmann::json::is_object), name, " is ",
-          quote_json(rope), ", and must be one object for all layers");
+          data::json_excerpt(rope), ", and must be one object for all layers");
   const auto type = config_value(rope, "rope_type", config_value(rope, "type", "default"));
   require(type == "default" || (type == "linear" && config_value(rope, "factor") == 1), name,
-          " asks for rope of the type ", quote_json(type), ", and vitpar has only unscaled rope");
+          " asks for rope of the type ", data::json_excerpt(type),
+          ", and vitpar has only unscaled rope");
   for (const auto& [inner, option] :
        {std::pair{"rope_theta", "rotary-base"}, {"partial_rotary_factor", "rotary-percent"}}) {
     if (const auto* key = family.key_for(option); key != nullptr && rope.contains(inner)) {
@@ -65,19 +66,19 @@ void flatten_rope(const Family& family, nlohmann::json& config) {
 std::array<nlohmann::json, 2> config_sides(const nlohmann::json& config, const char* key,
                                            int absent) {
   const auto size = config_value(config, key, absent);
-  require(size.is_number() || (size.is_array() && size.size() == 2), key, " is ", quote_json(size),
-          ", and must be one number or two");
+  require(size.is_number() || (size.is_array() && size.size() == 2), key, " is ",
+          data::json_excerpt(size), ", and must be one number or two");
   return {size.front(), size.back()};
 }
 
 void take_config_number(const std::string& key, const nlohmann::json& value,
                         const std::string& option, config::Settings& settings) {
-  require(value.is_number() && std::isfinite(value.get<double>()), key, " is ", quote_json(value),
-          ", and must be a finite number");
+  require(value.is_number() && std::isfinite(value.get<double>()), key, " is ",
+          data::json_excerpt(value), ", and must be a finite number");
   try {
     config::set_value(settings, option, {value.dump()});
   } catch (const InputError& cause) {
-    throw InputError(concat(key, " is ", quote_json(value), ", but ", cause.what()));
+    throw InputError(concat(key, " is ", data::json_excerpt(value), ", but ", cause.what()));
   }
 }
 
@@ -86,10 +87,11 @@ void take_config_key(const Family::Key& key, const nlohmann::json& config,
   const std::string& name = config_value(config, key.alias).is_null() ? key.theirs : key.alias;
   const auto value = config_value(config, name, key.absent);
   if (key.ours.empty()) {
-    require(value == key.absent, name, " is ", quote_json(value), ", and only ", key.absent,
+    require(value == key.absent, name, " is ", data::json_excerpt(value), ", and only ", key.absent,
             " is supported");
   } else if (key.absent.is_boolean()) {
-    require(value.is_boolean(), name, " is ", quote_json(value), ", and must be true or false");
+    require(value.is_boolean(), name, " is ", data::json_excerpt(value),
+            ", and must be true or false");
     config::set_value(settings, key.ours, {value.get<bool>() != key.negated ? "true" : "false"});
   } else if (!value.is_null()) {
     take_config_number(name, value, key.ours, settings);
@@ -101,7 +103,7 @@ void take_config_activation(const Family& family, const nlohmann::json& config,
   const auto name = config_value(config, family.activation_key, family.usual_activation);
   const std::string_view ours = our_activation(name);
   require(!ours.empty() && (ours == "swiglu") == settings.swiglu, family.activation_key, " is ",
-          quote_json(name), ", and vitpar's ",
+          data::json_excerpt(name), ", and vitpar's ",
           settings.swiglu ? "gated MLP has only SiLU" : "plain MLP has only GELU and ReLU");
   if (!settings.swiglu) {
     settings.activation = ours;
@@ -140,9 +142,9 @@ const Family& family_of(const nlohmann::json& config) {
     }
     known += (known.empty() ? "" : ", ") + family.model_type;
   }
-  throw InputError(concat(
-      type.is_null() ? "its config has no model_type" : "its model_type is " + quote_json(type),
-      ", and those supported are ", known));
+  throw InputError(concat(type.is_null() ? "its config has no model_type"
+                                         : "its model_type is " + data::json_excerpt(type),
+                          ", and those supported are ", known));
 }
 
 config::Settings settings_from(const Family& family, nlohmann::json config) {
@@ -165,7 +167,7 @@ config::Settings settings_from(const Family& family, nlohmann::json config) {
     take_config_number("image_size", height, "img-h", settings);
     take_config_number("image_size", width, "img-w", settings);
     const auto patch = config_sides(config, "patch_size", 16);
-    require(patch[0] == patch[1], "patch_size is ", quote_json(config["patch_size"]),
+    require(patch[0] == patch[1], "patch_size is ", data::json_excerpt(config["patch_size"]),
             ", and vitpar's patches are square");
     config["patch_size"] = patch[0];
   }
@@ -174,14 +176,14 @@ config::Settings settings_from(const Family& family, nlohmann::json config) {
   }
   take_config_activation(family, config, settings);
   const auto kept = config_value(config, family.omission.key, true);
-  require(kept.is_boolean(), family.omission.key, " is ", quote_json(kept),
+  require(kept.is_boolean(), family.omission.key, " is ", data::json_excerpt(kept),
           ", and must be true or false");
 
   const int64_t head_width = *settings.hidden_size / *settings.num_attention_heads;
   for (const auto& [key, usual] : {std::pair{family.head_width_key, head_width},
                                    {family.embedding_width_key, *settings.hidden_size}}) {
     const auto width = config_value(config, key, usual);
-    require(width == usual, key, " is ", quote_json(width), ", and only ", usual,
+    require(width == usual, key, " is ", data::json_excerpt(width), ", and only ", usual,
             ", which follows from hidden_size, is supported");
   }
   respell_odd_rope(settings, head_width);

@@ -25,7 +25,7 @@ std::filesystem::path chosen_config_file(const std::filesystem::path& folder) {
   auto chosen = folder / "config.json";
   auto names = read_json_object(chosen).value("configuration_files", nlohmann::json::array());
   require(names.is_array() && std::ranges::all_of(names, &nlohmann::json::is_string),
-          "configuration_files is ", quote_json(names), ", and must be a list of names");
+          "configuration_files is ", data::json_excerpt(names), ", and must be a list of names");
   std::sort(names.begin(), names.end());
   for (const auto& entry : names) {
     const auto& name = entry.get_ref<const std::string&>();
@@ -47,13 +47,13 @@ std::string notes_on_config(const Family& family, const nlohmann::json& config) 
   const auto value = [&](const char* key) { return config.value(key, nlohmann::json()); };
   std::string notes;
   if (family.model_type == "opt" && value("layerdrop") > 0) {
-    notes += concat("; layerdrop is ", quote_json(value("layerdrop")),
+    notes += concat("; layerdrop is ", data::json_excerpt(value("layerdrop")),
                     ", but vitpar trains every layer at every step");
   }
   if (const auto problem = value("problem_type"); family.program == config::Program::vit &&
                                                   !problem.is_null() &&
                                                   problem != "single_label_classification") {
-    notes += concat("; problem_type is ", quote_json(problem),
+    notes += concat("; problem_type is ", data::json_excerpt(problem),
                     ", but vitpar trains and scores one class for each image");
   }
   if (!value("auto_map").empty()) {

@@ -94,6 +94,15 @@ const std::string& checked_companion_name(const std::string& name) {
   return name;
 }
 
+// Sums and products of counts must not overflow.
+int64_t count_field(const nlohmann::json& object, std::string_view key,
+                    std::optional<int64_t> otherwise = {}) {
+  const auto count = otherwise ? data::json_field(object, key, *otherwise)
+                               : data::json_field<int64_t>(object, key);
+  require(count >= 0 && count < int64_t{1} << 56, "its ", key, " cannot be ", count);
+  return count;
+}
+
 void read_tokenizer(const std::filesystem::path& folder, const nlohmann::json& entry, Info& info) {
   const auto type = data::json_field<std::string>(entry, "type");
   std::string path = folder / kManifestName;
@@ -126,7 +135,8 @@ Info info_of(const std::filesystem::path& folder, const nlohmann::json& manifest
             .bad_samples = count_field(manifest, "bad_samples", 0),
             .by_clock = json_field(manifest, "by_clock", false),
             .working_folder = json_field<std::string>(manifest, "working_folder", ""),
-            .earlier_batches = json_field<decltype(Info::earlier_batches)>(manifest, "earlier_batches", {}),
+            .earlier_batches =
+                json_field<decltype(Info::earlier_batches)>(manifest, "earlier_batches", {}),
             .format = json_field<int>(manifest, "format")};
   if (!info.special_tokens.empty()) {
     const auto kept = data::parse_json("its special_tokens", info.special_tokens);
@@ -242,7 +252,11 @@ nlohmann::json read_manifest(const std::filesystem::path& folder) {
   require(text == with_checksum(std::string_view(text).substr(0, text.rfind(kChecksumKey))), path,
           " is damaged: it does not match its checksum");
   auto manifest = data::parse_json(path, text);
-  data::reading_file(path, [&] { check_manifest(manifest); });
+  data::reading_file(path, [&] {
+    const auto format = data::json_field<int64_t>(manifest, "format");
+    require(format >= 1 && format <= kFormat, "it has format ", format,
+            ", and this vitpar reads formats up to ", kFormat, "; use a later version");
+  });
   return manifest;
 }
 

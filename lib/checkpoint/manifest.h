@@ -28,13 +28,7 @@ nlohmann::json write_pieces(const std::filesystem::path& folder, int rank,
 void write_manifest(const std::filesystem::path& folder, const Info& info,
                     const std::vector<nlohmann::json>& parts);
 
-// Throws an InputError unless the format is known, and the tables of files and tensors make sense.
-void check_manifest(const nlohmann::json& manifest);
-// A number that is not negative.
-int64_t count_field(const nlohmann::json& object, std::string_view key,
-                    std::optional<int64_t> otherwise = {});
-
-// Checks the manifest's own checksum, and then as above.
+// Checks the manifest's own checksum and its format. `StoredPieces` checks its tensors.
 nlohmann::json read_manifest(const std::filesystem::path& folder);
 Info read_info(const std::filesystem::path& folder, const nlohmann::json& manifest);
 

@@ -45,8 +45,4 @@ std::optional<Preprocessing> read_processor(const Companions& files, const nlohm
 nlohmann::json write_processor(const Preprocessing& steps, const ModelInput& model, bool raw_values,
                                std::string& notes);
 
-// Such clauses on the processor that `export_image_settings` writes, given the same arguments.
-std::string image_export_notes(const Info& info, const config::Settings& settings,
-                               const nlohmann::json& config);
-
 }  // namespace vitpar::checkpoint

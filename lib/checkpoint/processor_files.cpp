@@ -146,8 +146,8 @@ std::string import_image_settings(const std::filesystem::path& folder, const nlo
   return notes;
 }
 
-void export_image_settings(const Info& info, const config::Settings& settings,
-                           nlohmann::json& config, Companions& files) {
+std::string export_image_settings(const Info& info, const config::Settings& settings,
+                                  nlohmann::json& config, Companions& files) {
   export_class_names(info, settings.num_classes.value_or(0), config);
   std::string notes;
   if (const auto processor = replacement_processor(info, settings, config, notes)) {
@@ -157,12 +157,11 @@ void export_image_settings(const Info& info, const config::Settings& settings,
       files[kImageProcessorFile] = json_text(*processor);
     }
   }
-}
-
-std::string image_export_notes(const Info& info, const config::Settings& settings,
-                               const nlohmann::json& config) {
-  std::string notes;
-  replacement_processor(info, settings, config, notes);
+  if (settings.img_alpha != "drop" || settings.img_orientation != "exif") {
+    notes +=
+        "; no processor can say --img-alpha or --img-orientation, so open its images as the run "
+        "did";
+  }
   return notes;
 }
 

@@ -56,7 +56,8 @@ std::string type_name(at::ScalarType type) {
 at::ScalarType type_named(const std::string& name) {
   const auto* found =
       std::ranges::find_if(kTypeNames, [&](auto entry) { return entry.second == name; });
-  require(found != kTypeNames.end(), "the tensor type ", quote_json(name), " is not supported");
+  require(found != kTypeNames.end(), "the tensor type ", data::json_excerpt(name),
+          " is not supported");
   return found->first;
 }
 
@@ -134,15 +135,15 @@ std::vector<LazyTensor> list_safetensors(const std::filesystem::path& path) {
       continue;
     }
     if (!is_header_entry(entry)) {
-      throw InputError(concat(header, " must give ", quote_json(name),
+      throw InputError(concat(header, " must give ", data::json_excerpt(name),
                               " a dtype, a shape and two data_offsets, but has ",
-                              quote_json(entry)));
+                              data::json_excerpt(entry)));
     }
     LazyTensor tensor{name, entry["shape"], type_named(entry["dtype"])};
     const Span place{entry["data_offsets"][0], entry["data_offsets"][1]};
     require(place.end <= room, path.string(), " is cut short");
     require(place.end >= place.begin && place.size() == tensor.bytes(), header, " gives ",
-            quote_json(name), " a place that does not fit its shape");
+            data::json_excerpt(name), " a place that does not fit its shape");
     taken += place.size();
     require(taken <= room, header, " has tensors that overlap");
     tensor.make = [path, place, length, type = tensor.type, shape = tensor.shape] {

@@ -148,9 +148,10 @@ void export_without_source(const Info& info, std::optional<int64_t> eod,
 
 }  // namespace
 
-std::string import_tokenizer(const std::filesystem::path& folder, const nlohmann::json& /*config*/,
+std::string import_tokenizer(const std::filesystem::path& folder, const nlohmann::json& config,
                              config::Settings& settings, Info& info) {
-  info.tokenizer = data::open_tokenizer_folder(data::TokenizerFolder(folder));
+  info.tokenizer = data::open_tokenizer_folder(
+      data::TokenizerFolder(folder, {{"config.json", json_text(config)}}));
   if (!info.tokenizer) {
     return "; it has no tokenizer, so train it on token files";
   }
@@ -162,12 +163,14 @@ std::string import_tokenizer(const std::filesystem::path& folder, const nlohmann
                                data::printable(info.tokenizer->name_of(rows)), "' on");
 }
 
-void export_tokenizer(const Info& info, const config::Settings& settings, nlohmann::json& config,
-                      Companions& files) {
+std::string export_tokenizer(const Info& info, const config::Settings& settings,
+                             nlohmann::json& config, Companions& files) {
   const auto eod =
       settings.eod_id || !info.tokenizer ? settings.eod_id : info.tokenizer->info().eod;
   (files.contains("config.json") ? export_over_source : export_without_source)(info, eod, settings,
                                                                                config, files);
+  return info.tokenizer ? ""
+                        : "; it has no tokenizer, so add the files of the one that made its data";
 }
 
 }  // namespace vitpar::checkpoint

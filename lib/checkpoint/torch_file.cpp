@@ -43,7 +43,7 @@ at::ScalarType torch_type_named(const std::string& name) {
       {"float8_e4m3fn", at::kFloat8_e4m3fn},
       {"float8_e5m2", at::kFloat8_e5m2}};
   const auto found = kTypes.find(name.substr(name.rfind('.') + 1));
-  require(found != kTypes.end(), "the tensor type ", quote_json(name), " is not supported");
+  require(found != kTypes.end(), "the tensor type ", data::json_excerpt(name), " is not supported");
   return found->second;
 }
 
@@ -113,8 +113,9 @@ class TorchDict {
       arguments = &pickle_.item(*arguments, 2);
     }
     if (!function.starts_with("torch._utils._rebuild_tensor")) {
-      throw InputError(concat(quote_json(name), " is not a dense tensor but a call of ",
-                              quote_json(function), ", and vitpar runs no code from a file"));
+      throw InputError(concat(data::json_excerpt(name), " is not a dense tensor but a call of ",
+                              data::json_excerpt(function),
+                              ", and vitpar runs no code from a file"));
     }
     // "storage", its type, its key, its device, its size and, in old files, the part that is meant.
     const Pickle::Value& id = pickle_.item(pickle_.item(*arguments, 0, Pickled::reference), 0);
@@ -132,7 +133,7 @@ class TorchDict {
     const int64_t start = is_part ? size_at(pickle_.item(id, 5), 1) : 0;
     require(view.strides.size() == view.tensor.shape.size() &&
                 !__builtin_add_overflow(view.first, start, &view.first),
-            "it describes ", quote_json(name), " wrongly");
+            "it describes ", data::json_excerpt(name), " wrongly");
     views_.push_back(std::move(view));
   }
 
@@ -157,7 +158,7 @@ LazyTensor lazy_torch_view(const std::filesystem::path& path, const TorchView& v
     fits = steps == 0 || view.strides[axis] <= (room - reach) / steps;
     reach += fits ? steps * view.strides[axis] : 0;
   }
-  require(fits, quote_json(tensor.name), " is larger than its storage");
+  require(fits, data::json_excerpt(tensor.name), " is larger than its storage");
   tensor.make = [=, start = storage.begin + view.first * width] {
     auto bytes = read_bytes(path, start, reach * width);
     bytes = big_endian ? bytes.view({reach, width}).flip(1).flatten() : bytes;
@@ -170,7 +171,7 @@ std::vector<LazyTensor> list_torch_archive(const std::filesystem::path& path,
                                            std::string_view file) {
   caffe2::serialize::PyTorchStreamReader archive(path.string());
   const auto record = [&](const std::string& name) {
-    require(archive.hasRecord(name), "it lacks the record ", quote_json(name));
+    require(archive.hasRecord(name), "it lacks the record ", data::json_excerpt(name));
     require(archive.getRecordSize(name) <= kLargestTorchPickle, "its ", name, " is too large");
     const auto [bytes, size] = archive.getRecord(name);
     return std::string(static_cast<const char*>(bytes.get()), size);
@@ -182,7 +183,7 @@ std::vector<LazyTensor> list_torch_archive(const std::filesystem::path& path,
   std::vector<LazyTensor> tensors;
   for (const TorchView& view : dict.views()) {
     const std::string name = "data/" + view.storage;
-    require(archive.hasRecord(name), "it lacks the record ", quote_json(name));
+    require(archive.hasRecord(name), "it lacks the record ", data::json_excerpt(name));
     // transformers maps these records, so it cannot read compressed ones either.
     require(
         file.substr(archive.getRecordHeaderOffset(name) + 8, 2) == std::string_view("\0\0", 2),

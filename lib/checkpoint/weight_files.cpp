@@ -13,7 +13,7 @@ std::filesystem::path weight_file_named(const std::filesystem::path& folder,
   const auto path =
       std::filesystem::path(name.is_string() ? name.get<std::string>() : "").lexically_normal();
   require(!path.empty() && path.is_relative() && *path.begin() != "..", key, " has ",
-          quote_json(name), ", which is not the name of a file inside the folder");
+          data::json_excerpt(name), ", which is not the name of a file inside the folder");
   return folder / path;
 }
 

@@ -159,13 +159,6 @@ Shown show(const ImageSet& set, Split split, int64_t item, const Extent& extent,
           view.from_bytes && (!view.blended || fit.filter == Fit::bilinear)};
 }
 
-// What a picture's values are multiplied by before the mean applies.
-double gain_of(const ImageOptions& options, const ImageSet& set) {
-  require(!options.fit.rescale || (!options.mean.empty() && !options.stddev.empty()),
-          "ImageData::read: fit.rescale needs a mean and a stddev on its scale");
-  return options.fit.rescale ? *options.fit.rescale * (set.info().bounded ? 255 : 1) : 1;
-}
-
 }  // namespace
 
 ImageBatch ImageData::read_patches(Split split, int64_t first, int64_t count,

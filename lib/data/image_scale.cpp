@@ -79,7 +79,12 @@ std::vector<std::string> parts_on_other_scales(const ImageSet& set, const PixelM
 }
 
 // Arrays keep their own values, which may be in another unit than the model has seen.
-void require_same_scale(const ImageSet& set, const PixelMoments& own, const Normalisation& model) {
+void require_same_scale(const ImageSet& set, PixelMoments own, double gain,
+                        const Normalisation& model) {
+  for (size_t i = 0; i < own.mean.size(); ++i) {
+    own.mean[i] *= gain;
+    own.stddev[i] *= own.stddev[i] == 1 ? 1 : gain;  // 1 marks a constant channel
+  }
   if (const auto i = channel_far_off(own, model.mean, model.stddev)) {
     throw InputError(concat(
         "the model knows values of mean ", model.mean[*i], " and deviation ", model.stddev[*i],
@@ -95,6 +100,12 @@ bool is_beyond_pixels(const Normalisation& model) {
 }
 
 }  // namespace
+
+double gain_of(const ImageOptions& options, const ImageSet& set) {
+  require(!options.fit.rescale || (!options.mean.empty() && !options.stddev.empty()),
+          "ImageOptions::fit.rescale needs a mean and a stddev on its scale");
+  return options.fit.rescale ? *options.fit.rescale * (set.info().bounded ? 255 : 1) : 1;
+}
 
 std::vector<std::string> doubts_about_scale(const ImageSet& set, const PixelMoments& own) {
   std::vector<std::string> lines = parts_on_other_scales(set, own);
@@ -123,15 +134,16 @@ Normalisation choose_normalisation(const ImageSet& set, const ImageOptions& opti
     defaults = infers ? own : defaults;
   }
   const std::string whose = options.checks_scale ? "the trained model's " : "";
-  const bool checks_range =
-      info.bounded && !options.checks_scale && !options.normalisation_is_stored;
+  const double gain = gain_of(options, set);
+  const bool is_for_pixels =
+      info.bounded && !options.fit.rescale && !options.normalisation_is_stored;
+  const bool checks_range = is_for_pixels && !options.checks_scale;
   Normalisation chosen{
       per_channel(whose + "--data-mean", options.mean, defaults.mean, checks_range),
       per_channel(whose + "--data-std", options.stddev, defaults.stddev, checks_range)};
   require(std::ranges::min(chosen.stddev) > 0, "--data-std must be positive");
-  if (options.checks_scale && info.bounded && !options.normalisation_is_stored &&
-      is_beyond_pixels(chosen)) {
-    require_same_scale(set, measure_pixels(set, first_split(set)), chosen);
+  if (options.checks_scale && is_for_pixels && is_beyond_pixels(chosen)) {
+    require_same_scale(set, measure_pixels(set, first_split(set)), gain, chosen);
   }
   if (own.images == 0 || options.shapes) {
     return chosen;
@@ -142,7 +154,7 @@ Normalisation choose_normalisation(const ImageSet& set, const ImageOptions& opti
     require(!own.outlier_rules, own.outlier,
             ", and decides the deviation. Replace it, or give --data-mean and --data-std");
     if (options.checks_scale) {
-      require_same_scale(set, own, chosen);
+      require_same_scale(set, own, gain, chosen);
     }
     if (chosen.notes.size() > (own.outlier.empty() ? 0 : 1)) {
       throw InputError(chosen.notes.back() + ". Convert it, or if that is meant, give " +

@@ -115,6 +115,9 @@ inline Split first_split(const ImageSet& set) {
 // the first split.
 std::vector<std::string> doubts_about_scale(const ImageSet& set, const PixelMoments& own);
 
+// What a picture's values are multiplied by before the mean applies.
+double gain_of(const ImageOptions& options, const ImageSet& set);
+
 struct Normalisation {
   std::vector<double> mean;
   std::vector<double> stddev;

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <charconv>
+#include <cmath>
 #include <cstdlib>
 
 #include "files.h"
@@ -125,8 +126,12 @@ nlohmann::json parse_json(const std::string& path, std::string_view text, char16
 }
 
 std::string json_excerpt(const nlohmann::json& value) {
+  constexpr size_t kLongest = 120;
+  if (value.is_number_float() && !std::isfinite(value.get<double>())) {
+    return value > 0 ? "Infinity" : value < 0 ? "-Infinity" : "NaN";  // the library writes null
+  }
   const std::string text = value.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
-  return text.size() > 60 ? text.substr(0, 57) + "..." : text;
+  return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
 }
 
 const nlohmann::json& json_member(const nlohmann::json& object, std::string_view key) {

@@ -81,7 +81,7 @@ std::shared_ptr<const Tokenizer> tokenizer_of_files(const std::set<std::string>&
   std::string text, unrecorded;  // one path of each kind
   for (const std::string& path : paths) {
     const auto prefix = indexed_prefix(path);
-    const auto recorded = prefix ? recorded_tokenizer(*prefix) : nullptr;
+    const auto recorded = prefix ? recorded_tokenizer(*prefix, tokenizer) : nullptr;
     if (!recorded) {
       (prefix ? unrecorded : text) = path;
     } else if (!tokenizer) {

@@ -179,15 +179,6 @@ std::shared_ptr<const Tokenizer> reopen_tokenizer(const std::string& type, const
   return Tokenizer::open();
 }
 
-std::optional<int64_t> first_differing_id(const Tokenizer& one, const Tokenizer& other) {
-  for (int64_t id = 0; id < std::min(one.info().vocab_size, other.info().vocab_size); ++id) {
-    if (one.name_of(id) != other.name_of(id)) {
-      return id;
-    }
-  }
-  return std::nullopt;
-}
-
 std::string printable(const std::string& bytes) {
   std::string text;
   for (std::string_view rest = bytes; !rest.empty();) {

@@ -144,12 +144,12 @@ std::optional<int32_t> end_token_of(const TokenizerFolder& folder, const nlohman
 
 bool TokenizerFolder::has(const std::string& name) const {
   std::error_code ignored;
-  return files_ ? files_->contains(name) : exists(path_ / name, ignored);
+  return files_.contains(name) || (is_on_disk_ && exists(path_ / name, ignored));
 }
 
 std::string TokenizerFolder::read(const std::string& name) const {
-  require(!files_ || files_->contains(name), "there is no ", name);
-  return files_ ? files_->at(name) : read_file(path_of(name));
+  require(is_on_disk_ || files_.contains(name), "there is no ", name);
+  return files_.contains(name) ? files_.at(name) : read_file(path_of(name));
 }
 
 nlohmann::json TokenizerFolder::read_object(const std::string& name) const {

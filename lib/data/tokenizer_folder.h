@@ -11,11 +11,14 @@
 
 namespace vitpar::data {
 
-// A folder on disk, or its files by their names.
+// A folder on disk, its files by their names, or both. Then those in memory come first.
 class TokenizerFolder {
  public:
-  explicit TokenizerFolder(std::filesystem::path path) : path_(std::move(path)) {}
-  explicit TokenizerFolder(std::map<std::string, std::string> files) : files_(std::move(files)) {}
+  using Files = std::map<std::string, std::string>;
+
+  explicit TokenizerFolder(std::filesystem::path path, Files files = {})
+      : path_(std::move(path)), files_(std::move(files)) {}
+  explicit TokenizerFolder(Files files) : files_(std::move(files)), is_on_disk_(false) {}
 
   std::string path_of(const std::string& name) const { return path_ / name; }
   bool has(const std::string& name) const;
@@ -25,7 +28,8 @@ class TokenizerFolder {
 
  private:
   std::filesystem::path path_;
-  std::optional<std::map<std::string, std::string>> files_;
+  Files files_;
+  bool is_on_disk_ = true;
 };
 
 // Whether the tokenizer of a folder can depend on a file of this name, config.json aside.

@@ -78,7 +78,15 @@ void record_tokenizer(const std::string& prefix, const Tokenizer& tokenizer,
   write_file(prefix + ".tokenizer", head.dump() + "\n" + tokenizer.info().file);
 }
 
-std::shared_ptr<const Tokenizer> recorded_tokenizer(const std::string& prefix) {
+std::shared_ptr<const Tokenizer> recorded_tokenizer(
+    const std::string& prefix, const std::shared_ptr<const Tokenizer>& expected) {
+  if (std::string line; expected && std::getline(std::ifstream(prefix + ".tokenizer"), line)) {
+    const auto head = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+    if (head.is_object() && json_member(head, "type") == expected->info().type &&
+        json_member(head, "crc32") == record_checksum(expected->info().file)) {
+      return expected;
+    }
+  }
   auto record = read_tokenizer_record(prefix);
   return record ? reopen_tokenizer(record->type, record->path, std::move(record->file)) : nullptr;
 }

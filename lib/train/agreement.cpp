@@ -81,15 +81,18 @@ std::string differences(const std::vector<std::string>& texts) {
   return lines;
 }
 
+bool is_same_everywhere(int64_t own, const dist::Group& ranks) {
+  const auto extremes = at::tensor({own, -own});
+  ranks.all_reduce(extremes, dist::Reduce::max).wait();
+  return extremes.sum().item<int64_t>() == 0;
+}
+
 void require_agreement(const Facts& facts, const dist::Group& ranks) {
   std::string text;
   for (const auto& [name, value] : facts) {
     text += concat(name, '\0', value, '\0');
   }
-  const auto own = static_cast<int64_t>(checksum_of(text));
-  const auto extremes = at::tensor({own, -own});
-  ranks.all_reduce(extremes, dist::Reduce::max).wait();
-  if (extremes.sum().item<int64_t>() == 0) {
+  if (is_same_everywhere(static_cast<int64_t>(checksum_of(text)), ranks)) {
     return;
   }
   std::string lines = differences(gather_texts(ranks, text));
@@ -119,7 +122,15 @@ std::string agreed_kernels(const config::Settings& settings, const dist::World& 
 
 Start agreed_start(const config::Settings& settings, const dist::World& world) {
   require_same_settings(settings, world);
-  return find_start(settings, world.size());
+  // A live run may finish a checkpoint while the ranks look. `agreed_input` reports what lasts.
+  constexpr int kLooks = 3;
+  for (int look = 1;; ++look) {
+    Start start = find_start(settings, world.size());
+    const int64_t iteration = start.checkpoint ? start.checkpoint->info().iteration : -1;
+    if (look == kLooks || is_same_everywhere(iteration, world.all())) {
+      return start;
+    }
+  }
 }
 
 Input agreed_input(const Start& start, const dist::World& world) {

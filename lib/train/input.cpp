@@ -19,8 +19,9 @@ void open_tokens(const Start& start, Input& input) {
   options.reads_whole_splits = true;
   options.splits_are_optional = !config::is_from_user(s, "split");
   options.counts_only = s.dry_run;
-  const int64_t needed =
-      options.tokenizer && s.tokenizer_type != "Byte" ? options.tokenizer->info().vocab_size : 0;
+  const int64_t needed = options.tokenizer && s.tokenizer_type != "Byte"
+                             ? options.tokenizer->info().least_vocab_size
+                             : 0;
   require(s.vocab_size.value_or(needed) >= needed, "--vocab-size ", s.vocab_size.value_or(0),
           config::is_from_checkpoint(s, "vocab-size") ? " (from the checkpoint)" : "",
           " is below the tokenizer's ", needed, " ids");
@@ -31,7 +32,11 @@ void open_tokens(const Start& start, Input& input) {
             "--sample-tokens needs a --tokenizer-type, or a text file as --data-path");
     encode_prompt(*tokenizer, s.sample_prompt, tokens.vocab_size());
   }
-  input.eod = s.eod_id.value_or(tokenizer ? tokenizer->info().eod.value_or(-1) : -1);
+  const auto usual_eod = tokenizer ? tokenizer->info().eod : std::nullopt;
+  if (!s.eod_id && !start.resumes && tokens.recorded_eod() != usual_eod) {
+    input.settings.eod_id = tokens.recorded_eod();
+  }
+  input.eod = input.settings.eod_id.value_or(usual_eod.value_or(-1));
   require(input.eod < tokens.vocab_size(), "--eod-id ", input.eod,
           " is not below the vocabulary size ", tokens.vocab_size());
   require(input.eod >= 0 || !(s.eod_mask_loss || s.reset_attention_mask || s.reset_position_ids),
@@ -51,6 +56,7 @@ void open_images(const Start& start, at::Device device, Input& input) {
   options.checks_scale =
       !start.resumes && (config::is_from_checkpoint(start.settings, "data-mean") ||
                          config::is_from_checkpoint(start.settings, "data-std"));
+  options.normalisation_is_stored = start.resumes;
   const data::ImageData& images = input.images.emplace(options);
   const auto& extent = images.geometry().extent;
   config::Settings& s = input.settings;

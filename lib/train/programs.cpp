@@ -152,7 +152,7 @@ int run_rank_of_job(config::Program program, const std::vector<std::string>& arg
     job = quietly([&] { return dist::find_job(job_options(*settings)); });
     require(settings->nproc.value_or(job->size) == job->size, "--nproc ",
             settings->nproc.value_or(0), " contradicts the launcher, which has started ", job->size,
-            " ranks; leave out --nproc");
+            " ranks; ", config::way_to_drop(*settings, "nproc"));
     prepare_determinism(*settings);
     auto connection = world_options(*settings);
     connection.observer = [&](dist::Operation& operation) { watch->note(operation); };

@@ -5,6 +5,7 @@
 
 #include "same_data.h"
 #include "translate.h"
+#include "vitpar/config/command.h"
 #include "vitpar/config/roles.h"
 
 namespace vitpar::train {
@@ -42,7 +43,7 @@ void open_checkpoint(Start& start) {
     start.resumes = !s.finetune && !s.skip_train && start.checkpoint->info().optimizer;
   } else if (s.pretrained_checkpoint) {
     require(!s.load || !s.skip_train, "there is no checkpoint in --load ", s.load.value_or(""),
-            "; leave it out to evaluate --pretrained-checkpoint");
+            "; to evaluate --pretrained-checkpoint, ", config::way_to_drop(s, "load"));
     start.checkpoint.emplace(*s.pretrained_checkpoint);
   } else if (s.load) {
     const auto place = [](const std::string& path) {
@@ -144,6 +145,9 @@ config::Settings stored_settings(const checkpoint::Info& info) {
       const std::string from_there = std::filesystem::path(info.working_folder) / word;
       word = !names_data(word) && names_data(from_there) ? from_there : word;
     }
+  }
+  if (info.format == 1 && info.program == config::Program::vit && info.optimizer) {
+    values["img-alpha"] = {"white"};  // as such a run read its images
   }
   return config::settings_from(info.program, values);
 }

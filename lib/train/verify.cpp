@@ -201,7 +201,7 @@ config::Settings exact_settings(config::Settings settings) {
   settings.fp64 = settings.deterministic_mode = true;
   settings.save.reset();
   settings.save_interval = settings.keep_last = std::nullopt;
-  settings.extra_save_iters = {};
+  settings.extra_save_iters = settings.iterations_to_skip = {};
   settings.finetune = settings.load && checkpoint::find_checkpoint(*settings.load);
   settings.load = settings.finetune ? settings.load : std::nullopt;
   return settings;

@@ -209,7 +209,8 @@ TEST_CASE("The tokenizer is recorded for the token files that it wrote", "[data]
   REQUIRE(recorded_tokenizer(prefix) != nullptr);
   CHECK(recorded_tokenizer(prefix)->encode("abab") == Tokenizer::Ids{259});
   CHECK(recorded_eod(prefix) == 9);
-  CHECK(first_differing_id(*tokenizer, *Tokenizer::open()) == std::nullopt);
+  CHECK(recorded_tokenizer(prefix, tokenizer) == tokenizer);
+  CHECK(recorded_tokenizer(prefix, Tokenizer::open())->info().file == tokenizer->info().file);
   CHECK(recorded_tokenizer(scratch / "none") == nullptr);
 
   SECTION("another tool replaces the ids with as many others") {

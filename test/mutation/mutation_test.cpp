@@ -101,7 +101,7 @@ void run_batch(int64_t first, int64_t count, bool is_faulty) {
     Dice dice(0);
     originals.push_back(read_file(target.file));
     put(target.file, target.form(originals.back(), dice, 0));
-    const std::string outcome = is_faulty || !target.is_supported ? "accepted" : outcome_of(target);
+    const std::string outcome = is_faulty ? "accepted" : outcome_of(target);
     unusable += outcome == "accepted" ? "" : concat(target.file.string(), ": ", outcome, "\n");
   }
   REQUIRE_THAT(unusable, Catch::Matchers::Equals(""));

@@ -33,7 +33,6 @@ struct Target {
   std::filesystem::path file;
   Form form;
   std::function<void(Calls&)> use;  // which may write under out/
-  bool is_supported = true;         // or else the sample itself may be refused
   double cpu_seconds = 10;
 };
 
@@ -131,9 +130,9 @@ inline std::vector<Target> all_targets() {
       {"bytes/tokenizer.json", kJson, folder("bytes")},
       {"split/tokenizer.json", kJson, folder("split")},
       {"split/tokenizer_config.json", kJson, folder("split")},
-      {"letters/tokenizer.json", kJson, folder("letters"), /*is_supported=*/false},
-      {"unigram/tokenizer.json", kJson, folder("unigram"), /*is_supported=*/false},
-      {"pieces/tokenizer.json", kJson, folder("pieces"), /*is_supported=*/false},
+      {"letters/tokenizer.json", kJson, folder("letters")},
+      {"unigram/tokenizer.json", kJson, folder("unigram")},
+      {"pieces/tokenizer.json", kJson, folder("pieces")},
       {"pair/vocab.json", kJson, open_tokenizer(pair)},
       {"pair/merges.txt", kText, open_tokenizer(pair)},
       {"images/train_images.npy", npy, open_arrays("images")},

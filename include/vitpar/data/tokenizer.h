@@ -64,12 +64,11 @@ class Tokenizer {
   Info info_;
 };
 
-// The first id that both have and that stands for another token in each, if there is one.
-std::optional<int64_t> first_differing_id(const Tokenizer& one, const Tokenizer& other);
-
 // The tokenizer that `preprocess` recorded beside the token files of this prefix. Null if there is
-// no record, or if the files have been replaced since.
-std::shared_ptr<const Tokenizer> recorded_tokenizer(const std::string& prefix);
+// no record, or if the files have been replaced since. If the record is of `expected`, that is
+// returned at once, which spares a blend of many files the work.
+std::shared_ptr<const Tokenizer> recorded_tokenizer(
+    const std::string& prefix, const std::shared_ptr<const Tokenizer>& expected = nullptr);
 // Likewise the token that it appended to each document.
 std::optional<int64_t> recorded_eod(const std::string& prefix);
 

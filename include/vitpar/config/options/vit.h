@@ -9,11 +9,10 @@ VITPAR_OPTION(img_w, std::optional<int64_t>, {}, architecture, vit, at_least(1),
               "Image width. Default: from the data.")
 VITPAR_OPTION(img_d, std::optional<int64_t>, {}, architecture, vit, at_least(1),
               "A third axis, for volumes. Default: from the data.")
-VITPAR_OPTION(img_orientation, std::string, "exif", architecture.adaptable(), vit,
+VITPAR_OPTION(img_orientation, std::string, "exif", data.of_model(), vit,
               one_of({"exif", "stored"}),
               "Whether an image file is turned as its EXIF orientation says, or read as stored.")
-VITPAR_OPTION(img_alpha, std::string, "drop", architecture.adaptable(), vit,
-              one_of({"drop", "white"}),
+VITPAR_OPTION(img_alpha, std::string, "drop", data.of_model(), vit, one_of({"drop", "white"}),
               "Whether transparency is dropped, as in Pillow, or laid over white.")
 VITPAR_OPTION(img_resize, std::string, "crop", architecture.adaptable(), vit,
               one_of({"crop", "squash", "shortest-edge", "within", "none"}),
