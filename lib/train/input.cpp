@@ -32,11 +32,11 @@ void open_tokens(const Start& start, Input& input) {
             "--sample-tokens needs a --tokenizer-type, or a text file as --data-path");
     encode_prompt(*tokenizer, s.sample_prompt, tokens.vocab_size());
   }
-  const auto usual_eod = tokenizer ? tokenizer->info().eod : std::nullopt;
-  if (!s.eod_id && !start.resumes && tokens.recorded_eod() != usual_eod) {
+  const int64_t usual_eod = tokenizer ? tokenizer->info().eod.value_or(-1) : -1;
+  if (!s.eod_id && !start.resumes && tokens.recorded_eod().value_or(usual_eod) != usual_eod) {
     input.settings.eod_id = tokens.recorded_eod();
   }
-  input.eod = input.settings.eod_id.value_or(usual_eod.value_or(-1));
+  input.eod = input.settings.eod_id.value_or(usual_eod);
   require(input.eod < tokens.vocab_size(), "--eod-id ", input.eod,
           " is not below the vocabulary size ", tokens.vocab_size());
   require(input.eod >= 0 || !(s.eod_mask_loss || s.reset_attention_mask || s.reset_position_ids),

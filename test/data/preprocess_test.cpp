@@ -162,7 +162,7 @@ TEST_CASE("A bad line is named, and the earlier output stays", "[data]") {
       {R"({"text": null})", "holds null"},
       {R"({"text": "cut \ud83d"})", "half of a surrogate pair"},
       {R"({"text": NaN})", "holds number"},
-      {"{\"a\": " + std::string(100'000, '['), "deep"},
+      {concat("{\"a\": ", std::string(100'000, '[')), "deep"},
       {"{\"text\": \"\xE9\"}", "not UTF-8"},
   }));
   const test::Scratch scratch;

@@ -44,7 +44,7 @@ std::vector<Target> faulty_targets() {
   return {{"text/a.txt", kText, [](Calls& /*calls*/) { throw InputError("as it should"); }},
           {"text/a.txt", kText, [](Calls& /*calls*/) { throw Error("at run time"); }},
           {"text/a.txt", kText, hoard},
-          {"text/a.txt", kText, spin, true, 0.05},
+          {"text/a.txt", kText, spin, 0.05},
           {"text/a.txt", kText, [](Calls& /*calls*/) { std::abort(); }}};
 }
 
