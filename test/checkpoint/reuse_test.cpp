@@ -100,7 +100,7 @@ TEST_CASE("--skip-train judges as the run did, or on a held-out file", "[checkpo
     REQUIRE(at != std::string::npos);
     return output.substr(at, output.find('|', at) - at);
   };
-  const std::string batches = " --global-batch-size 4 --eval-iters 2 ";
+  const std::string batches = " --global-batch-size 4 --micro-batch-size 4 --eval-iters 2 ";
   const std::string trained =
       verdict(output_of(concat("pretrain_gpt --preset gpt-tiny --num-layers 1 --hidden-size 16 "
                                "--seq-length 8 --train-iters 20 "

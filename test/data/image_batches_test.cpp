@@ -98,7 +98,8 @@ TEST_CASE("Compact batches are bytes where that loses nothing, and normalise to 
                         .stddev = {0.21, 0.23, 0.29},
                         .patch_size = 2,
                         .augment = augment,
-                        .pinned = !test::device().is_cpu()});
+                        .pinned = !test::device().is_cpu(),
+                        .over_white = true});
   const PixelNormaliser normalise(data, test::device());
   const std::vector<Span> patches{{9, 14}, {1, 3}};
   for (int64_t first = 0; first < 8; ++first) {

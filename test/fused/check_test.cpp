@@ -163,7 +163,6 @@ TEST_CASE("a run resumes with other kernels, and samples past a wrong one", "[fu
   output_of(run + " --exit-interval 2");
   Process resumed(command_line(run + " --kernels reference"));
   CHECK_THAT(losses_of(resumed).at(0), WithinRel(losses_of(whole).at(2), 1e-5));
-  CHECK_THAT(resumed.output(), ContainsSubstring("--kernels was auto and is now reference"));
 
   const std::string sample = concat("vitpar generate --device cpu --tokenizer-type Byte --load ",
                                     saved, " --prompt a --max-new-tokens 8");

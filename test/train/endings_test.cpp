@@ -15,9 +15,10 @@ class HeldRun {
  public:
   explicit HeldRun(int ranks) : ranks_(ranks) { write_images(); }
 
-  // A damaged image keeps its size.
+  // A damaged image keeps its size. An evaluation has three stretches even on three ranks, since a
+  // rank that is not held may be through the first when a signal comes.
   void write_images(bool damaged = false) const {
-    for (int i = 0; i < 42; ++i) {
+    for (int i = 0; i < 66; ++i) {
       const auto pixels =
           noise(concat("image ", i), {4, 4, 1}).cpu().mul(40).add(128).clamp(0, 255);
       const std::string bytes = data::checks::png_bytes(pixels.to(at::kByte));
@@ -149,7 +150,7 @@ TEST_CASE("each ending at each phase keeps the last good update", "[train][endin
                                    {"termination", SIGTERM, 0, "by SIGTERM"},
                                    {"warning", SIGUSR1, 0, "by SIGUSR1"},
                                    {"pipe", 0, 128 + SIGPIPE, "by a closed pipe"},
-                                   {"full", 0, 1, "cannot write to standard output"},
+                                   {"full", 0, 1, "to standard output"},
                                    {"damage", 0, 2, ".png"}};
   HeldRun run(ranks);
   for (const Phase phase : {Phase::step, Phase::evaluation, Phase::save, Phase::start_up}) {

@@ -17,7 +17,8 @@ std::vector<std::string> gpt_command(const std::string& flags) {
 TEST_CASE("the log and the metrics tell of a skipped update", "[zero]") {
   Process run(
       gpt_command("--fp16 --initial-loss-scale 1e12 --zero-stage 3 --metrics-file metrics.jsonl"));
-  REQUIRE(run.wait() == 0);
+  REQUIRE(run.wait() == 1);
+  CHECK_THAT(run.errors(), ContainsSubstring("all 3 iterations were skipped"));
   CHECK_THAT(run.output(), ContainsSubstring("in fp16") && ContainsSubstring("ZeRO 3 over 2") &&
                                ContainsSubstring("iteration 2 overflowed at the loss scale 1e+12 "
                                                  "and was skipped; the scale is now 5e+11"));
