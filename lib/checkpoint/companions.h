@@ -32,6 +32,10 @@ std::string import_tokenizer(const std::filesystem::path& folder, const nlohmann
 std::string import_image_settings(const std::filesystem::path& folder, const nlohmann::json& config,
                                   config::Settings& settings, Info& info);
 
+// A run that names another tokenizer's folder keeps its files, with its chat template, in place of
+// the source's.
+void adopt_tokenizer_files(const std::filesystem::path& folder, Companions& files);
+
 // `config` and `files` start as the source's, if the model was imported. These two add what is
 // missing, and change what the run has changed. They return such clauses too.
 std::string export_tokenizer(const Info& info, const config::Settings& settings,

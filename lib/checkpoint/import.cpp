@@ -30,6 +30,7 @@ std::filesystem::path chosen_config_file(const std::filesystem::path& folder) {
   for (const auto& entry : names) {
     const auto& name = entry.get_ref<const std::string&>();
     std::array<int, 3> version{};
+    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): six digits cannot overflow
     if (std::sscanf(name.c_str(), "config.%6d.%6d.%6d", &version[0], &version[1], &version[2]) <
         1) {
       continue;

@@ -50,6 +50,7 @@ nlohmann::json describe_info(const Info& info) {
                       {"class_names", info.class_names},
                       {"raw_values", info.raw_values},
                       {"bad_samples", info.bad_samples},
+                      {"data_changed_after", info.data_changed_after},
                       {"by_clock", info.by_clock},
                       {"working_folder", info.working_folder},
                       {"earlier_batches", info.earlier_batches}};
@@ -86,7 +87,7 @@ void require_whole(const nlohmann::json& tensors) {
 }
 
 // Export writes a companion under this name, so it must not lead out of a folder.
-const std::string& checked_companion_name(const std::string& name) {
+std::string checked_companion_name(const std::string& name) {
   const std::filesystem::path path(name);
   require(path.is_relative() && path.has_filename() && name.find('\0') == std::string::npos &&
               std::ranges::count(path, std::filesystem::path("..")) == 0,
@@ -132,7 +133,8 @@ Info info_of(const std::filesystem::path& folder, const nlohmann::json& manifest
             .class_names = json_field<std::vector<std::string>>(manifest, "class_names"),
             .special_tokens = json_field<std::string>(manifest, "special_tokens", ""),
             .raw_values = json_field(manifest, "raw_values", false),
-            .bad_samples = count_field(manifest, "bad_samples", 0),
+            .bad_samples = json_field<std::set<int64_t>>(manifest, "bad_samples", {}),
+            .data_changed_after = count_field(manifest, "data_changed_after", 0),
             .by_clock = json_field(manifest, "by_clock", false),
             .working_folder = json_field<std::string>(manifest, "working_folder", ""),
             .earlier_batches =

@@ -96,6 +96,17 @@ bool rename_end_token(const data::Tokenizer& tokenizer, int64_t eod, const nlohm
   return true;
 }
 
+// A chat model's list keeps its other end tokens.
+nlohmann::json with_end_token(const nlohmann::json& ends, int64_t eod) {
+  if (!ends.is_array()) {
+    return eod;
+  }
+  auto list = nlohmann::json::array({eod});
+  std::copy_if(ends.begin(), ends.end(), std::back_inserter(list),
+               [&](const auto& id) { return id != eod; });
+  return list;
+}
+
 void export_over_source(const Info& info, std::optional<int64_t> eod,
                         const config::Settings& settings, nlohmann::json& config,
                         Companions& files) {
@@ -103,9 +114,10 @@ void export_over_source(const Info& info, std::optional<int64_t> eod,
   const bool has_end = !data::json_member(config, "eos_token_id").is_null();
   const bool ends_anew = eod && (source ? eod != source->info().eod : settings.eod_id || !has_end);
   if (ends_anew) {
-    config["eos_token_id"] = *eod;
+    config["eos_token_id"] = with_end_token(config["eos_token_id"], *eod);
     if (files.contains(kGenerationName)) {
-      set_key_among(files, kGenerationName, "eos_token_id", *eod);
+      set_key_among(files, kGenerationName, "eos_token_id",
+                    with_end_token(object_among(files, kGenerationName)["eos_token_id"], *eod));
     }
   }
   if (!info.tokenizer) {
@@ -141,8 +153,9 @@ void export_without_source(const Info& info, std::optional<int64_t> eod,
     files[kGenerationName] = json_text(imported["generation"]);
   }
   if (info.tokenizer) {
-    write_plain_tokenizer(*info.tokenizer, eod, settings, data::json_object(imported, "tokenizer"),
-                          files);
+    auto options = options_that_last(files, *info.tokenizer);
+    options.update(data::json_object(imported, "tokenizer"));
+    write_plain_tokenizer(*info.tokenizer, eod, settings, options, files);
   }
 }
 
@@ -161,6 +174,19 @@ std::string import_tokenizer(const std::filesystem::path& folder, const nlohmann
                       : concat("; its tokenizer has ", size, " ids and its model only ", rows,
                                ", so a text must not hold the tokens from '",
                                data::printable(info.tokenizer->name_of(rows)), "' on");
+}
+
+void adopt_tokenizer_files(const std::filesystem::path& folder, Companions& files) {
+  Companions own;
+  import_companions(folder, own);
+  if (!own.contains(kTokenizerOptionsName)) {
+    return;
+  }
+  const auto is_of_tokenizer = [](const auto& file) {
+    return data::is_tokenizer_file(file.first) || file.first.starts_with("chat_template.");
+  };
+  std::erase_if(files, is_of_tokenizer);
+  std::ranges::copy_if(own, std::inserter(files, files.end()), is_of_tokenizer);
 }
 
 std::string export_tokenizer(const Info& info, const config::Settings& settings,

@@ -84,7 +84,7 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
       {s.tokenizer_type == "Byte" || (s.tokenizer_model && s.tokenizer_type != "GPT2BPETokenizer"),
        "with this tokenizer",
        {"vocab-file"}},
-      {s.program == Program::gpt && !s.eod_mask_loss && !s.reset_attention_mask &&
+      {s.program == Program::gpt && !s.save && !s.eod_mask_loss && !s.reset_attention_mask &&
            !s.reset_position_ids,
        "without --eod-mask-loss, --reset-attention-mask or --reset-position-ids",
        {"eod-id"}},

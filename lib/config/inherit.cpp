@@ -15,9 +15,9 @@ namespace {
 
 // Decides for one run. The roles give the rule; the few names here are of options whose meaning
 // depends on another's value.
-class Heir {
+class CarryRules {
  public:
-  Heir(const Settings& given, const Settings& stored, Use use)
+  CarryRules(const Settings& given, const Settings& stored, Use use)
       : given_(given), stored_(stored), use_(use) {}
 
   Role role(const Option& option) const {
@@ -31,6 +31,9 @@ class Heir {
 
   // A preset is a starting point, so it gives way wherever a run may change its mind.
   bool is_chosen(const Option& option) const {
+    if (option.role.group == Role::schedule && given_.use_checkpoint_opt_param_scheduler) {
+      return false;
+    }
     return is_given(given_, option.name) &&
            !(option.is_from_preset(given_) && role(option).on_resume != Carry::binding);
   }
@@ -44,23 +47,19 @@ class Heir {
     const bool has_rival = std::ranges::any_of(alternatives(), [&](const auto& group) {
       return std::ranges::count(group, option.name) > 0 && std::ranges::any_of(group, is_rival);
     });
-    return has_rival || is_said_anew(option.role.group) || follows_another(option.name);
+    return has_rival || (option.role.group == Role::sources && are_sources_given()) ||
+           depends_on_a_change(option.name);
   }
 
  private:
-  bool is_said_anew(Role::Group group) const {
-    if (group == Role::schedule) {
-      return given_.lr &&
-             (given_.override_opt_param_scheduler || given_.use_checkpoint_opt_param_scheduler);
-    }
+  bool are_sources_given() const {
     // A resumed run that names only what to evaluate on still needs its train data.
     const bool names_train_data = !given_.data_path.empty() || !given_.train_data_path.empty() ||
                                   given_.mock_data || given_.shapes_data;
-    return group == Role::sources &&
-           (use_ == Use::resume ? names_train_data : is_given(given_, group));
+    return use_ == Use::resume ? names_train_data : is_given(given_, Role::sources);
   }
 
-  bool follows_another(const std::string& name) const {
+  bool depends_on_a_change(const std::string& name) const {
     if (name == "embedding-dropout") {
       return is_chosen(option_named("hidden-dropout")) &&
              given_.hidden_dropout != stored_.hidden_dropout;
@@ -75,7 +74,7 @@ class Heir {
     }
     // It divides --data-path only.
     return name == "split" &&
-           (stored_.data_path.empty() || (is_said_anew(Role::sources) && given_.data_path.empty()));
+           (stored_.data_path.empty() || (are_sources_given() && given_.data_path.empty()));
   }
 
   const Settings& given_;
@@ -113,6 +112,17 @@ std::vector<std::string> describe_taken(const Settings& settings) {
   return lines;
 }
 
+// Empty if the job lacks none of the recurring options that the last one had.
+std::string describe_lapsed(const Settings& settings, const Settings& stored) {
+  std::string flags;
+  for (const Option& option : all_options()) {
+    if (option.role.recurs && option.is_set(stored) && !is_given(settings, option.name)) {
+      flags += concat(" --", option.name, " ", option.value(stored));
+    }
+  }
+  return flags.empty() ? "" : "unlike the last job, this one has no" + flags;
+}
+
 }  // namespace
 
 bool is_given(const Settings& settings, Role::Group group) {
@@ -131,18 +141,18 @@ Inheritance inherit(Settings& settings, const Settings& checkpoint, Use use) {
     settings.origins.erase("group-query-attention");
   }
   const Settings given = settings;
-  const Heir heir(given, stored, use);
+  const CarryRules rules(given, stored, use);
   Inheritance result;
   std::vector<std::string> changes;
   for (const Option& option : all_options()) {
-    const Carry carry = heir.role(option).on(use);
+    const Carry carry = rules.role(option).on(use);
     if (!option.is_listed_for(settings.program) || carry == Carry::dropped ||
         have_same_value(option, given, stored)) {
       continue;
     }
     const std::string here = value_or_unset(option, given);
     const std::string there = value_or_unset(option, stored);
-    if (!heir.is_chosen(option) && (carry == Carry::binding || !heir.is_displaced(option))) {
+    if (!rules.is_chosen(option) && (carry == Carry::binding || !rules.is_displaced(option))) {
       option.copy(stored, settings);
       settings.origins[option.name] = {Origin::checkpoint};
       if (option.words(stored).empty()) {
@@ -153,13 +163,17 @@ Inheritance inherit(Settings& settings, const Settings& checkpoint, Use use) {
       result.conflicts.push_back(
           concat("--", option.name, " is ", here, source, " here and ", there, " there"));
     } else if (option.role.group != Role::sources && !option.is_path() &&
-               option.name != "tokenizer-type" && heir.is_chosen(option) && there != "unset") {
+               option.name != "tokenizer-type" && rules.is_chosen(option) && there != "unset") {
       // Data and tokenizers are compared by what they hold.
       changes.push_back(concat("--", option.name, " was ", there, " and is now ", here));
     }
   }
   result.notes = describe_taken(settings);
   result.notes.insert(result.notes.end(), changes.begin(), changes.end());
+  if (std::string lapsed = describe_lapsed(settings, stored);
+      use == Use::resume && !lapsed.empty()) {
+    result.notes.push_back(std::move(lapsed));
+  }
   return result;
 }
 

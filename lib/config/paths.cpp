@@ -41,6 +41,10 @@ std::string doubt_about(const std::string& word) {
     return "vitpar reads and writes local files only; give a local path, or one where that store "
            "is mounted";
   }
+  if ((word == "true" || word == "false") && !is_there(word)) {
+    return "this takes a path, and is no switch; to do without, give null in a file or drop the "
+           "flag";
+  }
   std::filesystem::path leading;
   for (const std::string part : std::filesystem::path(word)) {
     // No shell sees a file's values, or the ~ of --flag=~/path.

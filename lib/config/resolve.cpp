@@ -31,6 +31,7 @@ void require_valid_values(const Settings& settings) {
 
 std::vector<Rule> all_rules() {
   std::vector<Rule> rules(run_rules().begin(), run_rules().end());
+  rules.insert(rules.end(), model_rules().begin(), model_rules().end());
   std::ranges::copy(layout_rules(), std::back_inserter(rules));
   return rules;
 }

@@ -56,8 +56,9 @@ void while_training(Check& c) {
   }
 }
 
-// On the run and the model, and on how ranks share the model and the batch.
+// On the run, on the model, and on how ranks share the model and the batch.
 std::span<const Rule> run_rules();
+std::span<const Rule> model_rules();
 std::span<const Rule> layout_rules();
 
 }  // namespace vitpar::config

@@ -2,34 +2,21 @@
 
 #include <fmt/format.h>
 #include <yaml-cpp/depthguard.h>
-#include <yaml-cpp/eventhandler.h>
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 #include <sstream>
 #include <utility>
 
 #include "../data/files.h"
 #include "schema.h"
+#include "text_places.h"
 
 namespace vitpar::config {
 namespace {
 
-constexpr std::string_view kBlanks = " \t\n";
-constexpr size_t kNowhere = std::string_view::npos;
 // yaml-cpp holds some hundred bytes for each item within brackets before it looks at the first.
 constexpr int64_t kMostYamlItems = 1 << 18;
-
-std::string_view from_place(std::string_view text, size_t at) {
-  return text.substr(std::min(at, text.size()));
-}
-
-int line_at(std::string_view text, size_t at) {
-  return 1 + static_cast<int>(std::ranges::count(text.substr(0, at), '\n'));
-}
-
-bool is_decimal_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 // The place of the quote that ends the string which starts at `quote`, or the text's size.
 size_t closing_quote(std::string_view text, size_t quote) {
@@ -89,66 +76,6 @@ bool is_wrapped_text(std::string_view source, int key_column) {
   return true;
 }
 
-// Lets one mapping through, with any empty documents around it. yaml-cpp starts a new document
-// at whatever follows the last, and where it can make nothing of that, does so for ever.
-class DocumentGuard final : public YAML::EventHandler {
- public:
-  explicit DocumentGuard(std::string_view text) : text_(text) {}
-
-  void OnDocumentStart(const YAML::Mark& mark) override {
-    const bool has_moved = mark.pos > start_.pos;
-    start_ = mark;
-    awaits_root_ = true;
-    const std::string_view rest = from_place(text_, mark.pos);
-    is_marked_ = has_moved && (rest.starts_with("---") || rest.starts_with("..."));
-  }
-  void OnDocumentEnd() override {}
-  void OnNull(const YAML::Mark& /*mark*/, YAML::anchor_t /*anchor*/) override {
-    if (!is_marked_) {
-      see(start_, /*is_mapping=*/false);
-    }
-    awaits_root_ = false;
-  }
-  void OnAlias(const YAML::Mark& mark, YAML::anchor_t /*anchor*/) override { see(mark, false); }
-  void OnScalar(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
-                const std::string& /*value*/) override {
-    see(mark, false);
-  }
-  void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/,
-                       YAML::anchor_t /*anchor*/, YAML::EmitterStyle::value /*style*/) override {
-    see(mark, false);
-  }
-  void OnSequenceEnd() override {}
-  void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
-                  YAML::EmitterStyle::value /*style*/) override {
-    see(mark, true);
-  }
-  void OnMapEnd() override {}
-
- private:
-  void see(const YAML::Mark& mark, bool is_mapping) {
-    if (!std::exchange(awaits_root_, false)) {
-      return;
-    }
-    if (std::exchange(has_settings_, true)) {
-      throw YAML::ParserException(
-          mark, is_marked_ ? "a second document starts here; give each a file of its own"
-                           : "there is more after the end of the settings; remove it, or mend "
-                             "the brackets or the indents above it");
-    }
-    if (!is_mapping) {
-      throw YAML::ParserException(
-          mark, "expected settings such as `num-layers: 4`, with a space after the colon");
-    }
-  }
-
-  std::string_view text_;
-  YAML::Mark start_ = YAML::Mark::null_mark();
-  bool awaits_root_ = false;
-  bool is_marked_ = false;  // whether the document starts with --- or ...
-  bool has_settings_ = false;
-};
-
 // What usually causes one of yaml-cpp's errors.
 std::string usual_cause(const std::string& error) {
   if (error == YAML::ErrorMsg::END_OF_MAP_FLOW || error == YAML::ErrorMsg::END_OF_SEQ_FLOW) {
@@ -161,60 +88,11 @@ std::string usual_cause(const std::string& error) {
   return error.starts_with(YAML::ErrorMsg::INVALID_ESCAPE) ? "; a backslash is written \\\\" : "";
 }
 
-// JSON spells a letter beyond U+FFFF as two escapes, which YAML takes for two wrong ones.
-void append_joining_surrogates(std::string_view string, std::string& text) {
-  const auto escape_at = [&](size_t at) {
-    unsigned code = 0;
-    if (const auto rest = from_place(string, at); rest.starts_with("\\u") && rest.size() >= 6) {
-      std::from_chars(rest.data() + 2, rest.data() + 6, code, 16);
-    }
-    return code;
-  };
-  for (size_t at = 0; at < string.size();) {
-    if (escape_at(at) >> 10 == 0xD800 >> 10 && escape_at(at + 6) >> 10 == 0xDC00 >> 10) {
-      text += fmt::format("\\U{:08X}",
-                          0x10000 + (escape_at(at) % 1024 * 1024) + (escape_at(at + 6) % 1024));
-      at += 12;
-    } else {
-      const size_t size = string[at] == '\\' ? 2 : 1;
-      text += string.substr(at, size);
-      at += size;
-    }
-  }
-}
-
 }  // namespace
 
 bool takes_prose(const Entry& entry) {
   const Option* option = find_option(entry.name);
   return option != nullptr && option->values.placeholder == "TEXT";
-}
-
-std::string json_as_yaml(std::string_view json, const std::string& path) {
-  std::string text;
-  for (size_t at = 0, end = 0; at < json.size(); at = end) {
-    const std::string_view rest = json.substr(at);
-    const bool stands_alone =
-        text.empty() || std::string_view(" \t\n,{}[]\"").find(text.back()) != kNowhere ||
-        is_decimal_digit(text.back()) || text.ends_with("true") || text.ends_with("false");
-    if (rest.starts_with('"')) {
-      end = data::end_of_string(json, at) + 1;
-      append_joining_surrogates(json.substr(at, end - at), text);
-    } else if (rest.starts_with("//") && stands_alone) {
-      end = json.find('\n', at);
-    } else if (rest.starts_with("/*") && stands_alone) {
-      end = json.find("*/", at + 2);
-      if (end == kNowhere) {
-        throw InputError(concat(path, ":", line_at(json, at), ": this comment has no */"));
-      }
-      text += std::string(line_at(rest, end - at) - 1, '\n') + " ";
-      end += 2;
-    } else {
-      text += json[at];
-      end = at + 1;
-    }
-  }
-  return text;
 }
 
 YamlText::YamlText(std::string text, std::string path)
@@ -253,14 +131,7 @@ void YamlText::refuse_syntax(int line, const std::string& cause) const {
 
 YAML::Node YamlText::load() const {
   try {
-    std::istringstream stream(text_);
-    YAML::Parser parser(stream);
-    DocumentGuard guard(text_);
-    while (parser.HandleNextDocument(guard)) {
-    }
-    const auto documents = YAML::LoadAll(text_);
-    const auto mapping = std::ranges::find_if(documents, &YAML::Node::IsMap);
-    return mapping == documents.end() ? YAML::Node() : *mapping;
+    return load_only_mapping(text_);
   } catch (const YAML::DeepRecursion& error) {
     refuse_syntax(error.mark.line + 1, "the value is nested too deeply to be a setting");
   } catch (const YAML::Exception& error) {

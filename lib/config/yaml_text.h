@@ -37,6 +37,9 @@ class YamlText {
   std::string path_;
 };
 
+// As `YamlText::load`, but it throws yaml-cpp's exceptions.
+YAML::Node load_only_mapping(const std::string& text);
+
 // Whether its value is free text, such as a prompt, in which any letter may be meant.
 bool takes_prose(const Entry& entry);
 

@@ -15,6 +15,8 @@
 namespace vitpar::data {
 namespace {
 
+using PartFolders = std::map<Split, std::filesystem::path>;
+
 bool names_part(const std::filesystem::path& entry, Split split) {
   return std::ranges::count(words_for(split), lower_case(entry.filename())) > 0;
 }
@@ -29,13 +31,26 @@ std::optional<std::filesystem::path> find_part_folder(
       found = entry;
     }
   }
+  // An archive of a part often unpacks into a folder of its own name.
+  const auto inner = found.value_or("") / found.value_or("").filename();
+  if (found && is_directory(inner)) {
+    auto others = list_folder(*found);
+    std::erase_if(others,
+                  [&](const auto& entry) { return entry == inner || is_system_entry(entry); });
+    return others.empty() ? inner : found;
+  }
   return found;
+}
+
+bool is_name_for_unlabelled(const std::string& name) {
+  return std::set<std::string>{"images", "unknown", "unlabeled", "unlabelled"}.contains(
+      lower_case(name));
 }
 
 std::string first_few_classes(const std::vector<std::string>& names) {
   constexpr size_t kListed = 8;
-  return fmt::format("{}{}",
-                     fmt::join(std::span(names).first(std::min(names.size(), kListed)), ", "),
+  return fmt::format("'{}'{}",
+                     fmt::join(std::span(names).first(std::min(names.size(), kListed)), "', '"),
                      names.size() > kListed ? ", ..." : "");
 }
 
@@ -54,14 +69,11 @@ class ClassFolders final : public ImageSet {
     infer_geometry();
   }
 
-  // `entries` are those of the set's folder, among which is a train folder.
-  ClassFolders(const ImageOptions& options, const std::vector<std::filesystem::path>& entries)
-      : options_(options) {
+  // A folder for each part that the set has, among which is the train part.
+  ClassFolders(const ImageOptions& options, const PartFolders& folders) : options_(options) {
     info_.name = options.folder;
-    for (const Split split : kSplits) {
-      if (const auto folder = find_part_folder(entries, split)) {
-        add(split, *folder);
-      }
+    for (const auto& [split, folder] : folders) {
+      add(split, folder);
     }
     infer_geometry();
   }
@@ -121,12 +133,8 @@ class ClassFolders final : public ImageSet {
   // The labels of folders with these names, in the order of classes; -1 where a model has none.
   std::vector<int64_t> choose_classes(const std::vector<std::string>& names, bool are_loose) {
     std::vector<std::string>& classes = info_.class_names;
-    classes = options_.known_classes.value_or(std::vector<std::string>());
-    // A model that was trained on arrays knows its classes only by their numbers.
-    if (options_.known_classes && classes.empty() && are_class_numbers(names)) {
-      for (int64_t i = 0; i < options_.classes.value_or(0); ++i) {
-        classes.push_back(std::to_string(i));
-      }
+    if (options_.known_classes) {
+      classes = known_or_numbered(*options_.known_classes, options_.classes.value_or(0), names);
     }
     if (classes.empty() && !are_loose) {
       std::ranges::transform(names, std::back_inserter(classes), normalised_name);
@@ -180,18 +188,39 @@ class ClassFolders final : public ImageSet {
                                          outermost(part.files[0]) == outermost(part.files.back()));
   }
 
+  // A competition's test part.
+  void add_unlabelled(const std::filesystem::path& folder) {
+    const size_t place = claim_place(Split::test);
+    FolderPart& part = parts_[place];
+    part.folder = folder;
+    finder_.add_files(part.files, folder, ops::kIgnoreTarget);
+    require(!part.files.empty(), folder.native(), finder_.what_is_read());
+    finder_.finish(part);
+    info_.sizes[place] = std::ssize(part.files);
+    info_.notes.push_back(
+        folder.native() +
+        " has no class folders, so it gets no score; --predictions-file takes its images");
+  }
+
   void add(Split split, const std::filesystem::path& folder) {
     std::vector<std::string> names;
+    std::string stray;  // an image beside the class folders
     for (const auto& entry : finder_.list(folder)) {
       if (is_directory(entry)) {
         names.push_back(entry.filename());
-        continue;
+      } else if (finder_.classify(entry) == SampleFinder::Kind::sample && stray.empty()) {
+        stray = entry;
       }
-      require(finder_.classify(entry) != SampleFinder::Kind::sample, entry.native(),
-              " is in no class folder; ",
-              split == Split::train ? "move it into one"
-                                    : "move it into one, or rename a split that has no labels");
     }
+    if (split == Split::test &&
+        (names.empty() ? !stray.empty()
+                       : match_by_name(names, train_folders_) == std::vector<int64_t>{-1} &&
+                             is_name_for_unlabelled(names[0]))) {
+      add_unlabelled(folder);
+      return;
+    }
+    require(stray.empty(), stray, " is in no class folder; move it into one",
+            split == Split::valid ? ", or name a part that has no labels test" : "");
     if (split == Split::train) {
       train_folders_ = names;
       sort_classes(train_folders_);
@@ -203,7 +232,8 @@ class ClassFolders final : public ImageSet {
     const std::vector<int64_t> in_train = match_by_name(names, train_folders_);
     for (size_t i = 0; i < names.size(); ++i) {
       const std::string path = folder / names[i];
-      require(in_train[i] >= 0, path, " is a class that the train split does not have");
+      require(in_train[i] >= 0, path,
+              " is a class that the train split does not have; rename or move it");
       const int64_t label = train_labels_[in_train[i]];
       if (label < 0) {
         throw InputError(concat(path, " is none of the model's classes, which are ",
@@ -247,7 +277,17 @@ std::unique_ptr<ImageSet> open_class_folders(const ImageOptions& options) {
   const auto entries = list_folder(options.folder);
   const auto train = find_part_folder(entries, Split::train);
   if (!train) {
-    return nullptr;
+    const bool trains = !options.known_classes || options.needs_train_part;
+    const auto is_class = [](const auto& entry) {
+      return !is_system_entry(entry) && !has_sample_extension(entry) && is_directory(entry);
+    };
+    // As torchvision's ImageFolder takes it.
+    return trains && std::ranges::count_if(entries, is_class) > 1 &&
+                   !find_part_folder(entries, Split::valid) &&
+                   !find_part_folder(entries, Split::test)
+               ? std::make_unique<ClassFolders>(options,
+                                                PartFolders{{Split::train, options.folder}})
+               : nullptr;
   }
   // A model may know trains from cars.
   if (options.known_classes &&
@@ -255,7 +295,13 @@ std::unique_ptr<ImageSet> open_class_folders(const ImageOptions& options) {
       std::ranges::any_of(list_folder(*train), has_sample_extension)) {
     return nullptr;
   }
-  return std::make_unique<ClassFolders>(options, entries);
+  PartFolders folders;
+  for (const Split split : kSplits) {
+    if (const auto folder = find_part_folder(entries, split)) {
+      folders[split] = *folder;
+    }
+  }
+  return std::make_unique<ClassFolders>(options, folders);
 }
 
 std::unique_ptr<ImageSet> open_loose_images(const ImageOptions& options) {

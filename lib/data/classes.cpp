@@ -60,6 +60,16 @@ bool are_class_numbers(const std::vector<std::string>& names) {
                              [](const auto& name) { return class_number(name).has_value(); });
 }
 
+std::vector<std::string> known_or_numbered(std::vector<std::string> known, int64_t classes,
+                                           const std::vector<std::string>& folders) {
+  if (known.empty() && are_class_numbers(folders)) {
+    for (int64_t i = 0; i < classes; ++i) {
+      known.push_back(std::to_string(i));
+    }
+  }
+  return known;
+}
+
 void sort_classes(std::vector<std::string>& names) {
   const bool by_value = are_class_numbers(names);
   std::ranges::stable_sort(names, {}, [&](const std::string& name) {

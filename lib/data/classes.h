@@ -21,4 +21,9 @@ std::vector<int64_t> match_by_name(const std::vector<std::string>& names,
 
 bool are_class_numbers(const std::vector<std::string>& names);
 
+// A model that was trained on arrays has no `known` names. Numbered folders find its classes by
+// their numbers.
+std::vector<std::string> known_or_numbered(std::vector<std::string> known, int64_t classes,
+                                           const std::vector<std::string>& folders);
+
 }  // namespace vitpar::data

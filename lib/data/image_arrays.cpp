@@ -210,7 +210,10 @@ class ImageArrays final : public ImageSet {
       info_.bounded = bounded;
     }
     require(extent == info_.extent && images.size(4) == info_.channels && bounded == info_.bounded,
-            "the images in ", path, " differ in size or type from the train images");
+            "the images in ", path, " differ in size or type from the train images: they are ",
+            describe_image(extent, images.size(4)), bounded ? ", of bytes" : ", not of bytes",
+            ", and those are ", describe_image(info_.extent, info_.channels),
+            info_.bounded ? ", of bytes" : ", not of bytes");
     const int64_t largest = exact.max().item<int64_t>();
     require(info_.sizes[0] == 0 || largest < std::max(info_.classes, options_.classes.value_or(0)),
             labels_path, " has the label ", largest, ", but the train labels end at ",

@@ -12,6 +12,7 @@ namespace vitpar::data {
 namespace {
 
 constexpr double kFarOff = 10;
+constexpr int64_t kImagesToCompare = 256;
 
 // `given` for each channel, or `otherwise` if none is given.
 std::vector<double> per_channel(std::string_view flag, const std::vector<double>& given,
@@ -48,7 +49,6 @@ std::string as_scale_flags(const PixelMoments& moments) {
 
 // A line for each later part whose values are far from those of the first.
 std::vector<std::string> parts_on_other_scales(const ImageSet& set, const PixelMoments& own) {
-  constexpr int64_t kImagesToCompare = 256;
   const ImageSet::Info& info = set.info();
   std::vector<std::string> lines;
   for (const Split split : {Split::valid, Split::test}) {
@@ -99,6 +99,25 @@ bool is_beyond_pixels(const Normalisation& model) {
   return std::ranges::any_of(model.mean, is_large) || std::ranges::any_of(model.stddev, is_large);
 }
 
+// Dark or flat images may be meant, so they get a note. Such are 12 bits in files of 16.
+void compare_pixels_with_model(const ImageSet& set, Normalisation& model) {
+  PixelMoments own;
+  try {
+    own = measure_pixels(set, first_split(set), kImagesToCompare);
+  } catch (const InputError&) {
+    return;  // damage is reported when a sample is read
+  }
+  if (is_beyond_pixels(model)) {
+    require_same_scale(set, own, 1, model);
+  } else if (const auto i = channel_far_off(own, model.mean, model.stddev)) {
+    model.notes.push_back(
+        fmt::format("the model knows pixels of mean {:.4g} and deviation {:.4g}, but those of {} "
+                    "have {:.4g} and {:.4g}; if they are on another scale, give {}",
+                    model.mean[*i], model.stddev[*i], set.info().name, own.mean[*i], own.stddev[*i],
+                    as_scale_flags(own)));
+  }
+}
+
 }  // namespace
 
 double gain_of(const ImageOptions& options, const ImageSet& set) {
@@ -142,14 +161,15 @@ Normalisation choose_normalisation(const ImageSet& set, const ImageOptions& opti
       per_channel(whose + "--data-mean", options.mean, defaults.mean, checks_range),
       per_channel(whose + "--data-std", options.stddev, defaults.stddev, checks_range)};
   require(std::ranges::min(chosen.stddev) > 0, "--data-std must be positive");
-  if (options.checks_scale && is_for_pixels && is_beyond_pixels(chosen)) {
-    require_same_scale(set, measure_pixels(set, first_split(set)), gain, chosen);
+  if (options.checks_scale && is_for_pixels && !options.mock) {
+    compare_pixels_with_model(set, chosen);
   }
   if (own.images == 0 || options.shapes) {
     return chosen;
   }
 
-  chosen.notes = doubts_about_scale(set, own);
+  const auto doubts = doubts_about_scale(set, own);
+  chosen.notes.insert(chosen.notes.end(), doubts.begin(), doubts.end());
   if (relies && !info.bounded) {
     require(!own.outlier_rules, own.outlier,
             ", and decides the deviation. Replace it, or give --data-mean and --data-std");

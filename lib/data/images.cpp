@@ -44,7 +44,8 @@ std::unique_ptr<ImageSet> open_stored_images(const ImageOptions& options) {
     return set;
   }
   require(options.known_classes.has_value(), options.folder,
-          " holds no images to train on; it needs class folders inside a folder named train, "
+          " holds no images to train on; it needs a folder for each class, alone or inside one "
+          "named train, "
           "train_images.npy with train_labels.npy, IDX files such as train-images-idx3-ubyte, or "
           "the binary version of CIFAR");
   return open_loose_images(options);
@@ -104,6 +105,9 @@ ImageGeometry resolve_geometry(const ImageSet::Info& set, const ImageOptions& op
                                 options.width.value_or(side(2))},
                                set.extent.size() == 3);
   const int64_t classes = options.classes.value_or(set.classes);
+  require(classes >= set.classes || !options.known_classes, "the labels of ", set.name,
+          " go up to ", set.classes - 1, ", but the model has ", classes,
+          " classes; learn more with --finetune");
   require(classes >= set.classes, "--num-classes ", classes, " is too few for ", set.name,
           ", whose labels go up to ", set.classes - 1, "; ", set.classes, " would work");
   require_whole_patches(set, extent, options.patch_size);

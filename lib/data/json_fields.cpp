@@ -93,13 +93,13 @@ void restore_marked_numbers(nlohmann::json& value) {
 }
 
 const nlohmann::json& member_of_kind(const nlohmann::json& object, std::string_view key,
-                                     const nlohmann::json& empty) {
+                                     const nlohmann::json* empty) {
   const auto& value = json_member(object, key);
-  if (!value.is_null() && value.type() != empty.type()) {
+  if (!value.is_null() && value.type() != empty->type()) {
     throw InputError(concat("its ", key, " is ", json_excerpt(value), ", where ",
-                            empty.is_array() ? "a list" : "an object", " is needed"));
+                            empty->is_array() ? "a list" : "an object", " is needed"));
   }
-  return value.is_null() ? empty : value;
+  return value.is_null() ? *empty : value;
 }
 
 }  // namespace
@@ -146,12 +146,12 @@ const nlohmann::json& json_member(const nlohmann::json& object, std::string_view
 
 const nlohmann::json& json_list(const nlohmann::json& object, std::string_view key) {
   static const auto kEmpty = nlohmann::json::array();
-  return member_of_kind(object, key, kEmpty);
+  return member_of_kind(object, key, &kEmpty);
 }
 
 const nlohmann::json& json_object(const nlohmann::json& object, std::string_view key) {
   static const auto kEmpty = nlohmann::json::object();
-  return member_of_kind(object, key, kEmpty);
+  return member_of_kind(object, key, &kEmpty);
 }
 
 }  // namespace vitpar::data

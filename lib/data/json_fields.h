@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <cmath>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -29,6 +30,12 @@ T json_as(const nlohmann::json& value, std::string_view what) {
             ? std::in_range<T>(value.get<uint64_t>())
             : value.is_number_integer() && std::in_range<T>(value.get<int64_t>())) {
       return value.get<T>();
+    }
+    // Python takes 12.0 for 12.
+    if (const double number = value.is_number_float() ? value.get<double>() : 0.5;
+        std::abs(number) < 1e15 && number == std::floor(number) &&
+        std::in_range<T>(static_cast<int64_t>(number))) {
+      return static_cast<T>(number);
     }
   } else {
     try {

@@ -31,7 +31,7 @@ at::ScalarType npy_type(const std::string& path, std::string_view name) {
                          (name.starts_with("'|") && name.ends_with("1'"));
   require(has_order && kTypes.contains(name.substr(2)), path, " holds values of type ",
           printable(std::string(name.substr(0, 20))),
-          "; save it as bools, integers or floats, as with astype('f4')");
+          "; save it as bools, integers or floats, and names of classes as their numbers");
   return kTypes.at(name.substr(2));
 }
 

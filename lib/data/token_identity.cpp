@@ -67,7 +67,8 @@ std::optional<std::string> first_difference(const Tokenizer& here, const Tokeniz
   }
   const int64_t size = std::min(here.info().vocab_size, there.info().vocab_size);
   for (std::array<int64_t, 1> id{}; id[0] < size; ++id[0]) {
-    if (here.decode(id) != there.decode(id)) {
+    // SentencePiece decodes a control token to nothing, and the kinds spell a byte differently.
+    if (here.name_of(id[0]) != there.name_of(id[0]) && here.decode(id) != there.decode(id)) {
       return printable(concat("id ", id[0], " is '", here.decode(id), "' here and '",
                               there.decode(id), "' there"));
     }
@@ -89,6 +90,8 @@ std::shared_ptr<const Tokenizer> tokenizer_of_files(const std::set<std::string>&
     } else if (const auto difference = first_difference(*recorded, *tokenizer)) {
       throw InputError(concat(path, " was made with another tokenizer than the run's: its ",
                               *difference, "; preprocess it again with the run's"));
+    } else if (recorded->info().vocab_size > tokenizer->info().vocab_size) {
+      tokenizer = recorded;  // it has added tokens
     }
   }
   if (tokenizer) {

@@ -158,6 +158,9 @@ std::shared_ptr<const Tokenizer> Tokenizer::open(const TokenizerOptions& options
   }
   std::error_code ignored;
   if (!is_directory(path, ignored)) {
+    require(
+        path.extension() != ".model", path.string(),
+        " is no tokenizer.json; give its folder, or --tokenizer-type GPTSentencePieceTokenizer");
     return open_lone_json(path);
   }
   auto tokenizer = open_tokenizer_folder(TokenizerFolder(path));

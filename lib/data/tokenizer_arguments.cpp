@@ -10,7 +10,7 @@ namespace vitpar::data {
 namespace {
 
 // Throws unless it is a token, so that the message can name the file that it is in.
-const nlohmann::json& checked_token(const nlohmann::json& token) {
+nlohmann::json checked_token(const nlohmann::json& token) {
   flagged_token(token, false);
   return token;
 }

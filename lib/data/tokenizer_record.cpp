@@ -64,6 +64,14 @@ std::optional<TokenizerRecord> read_tokenizer_record(const std::string& prefix) 
   }
 }
 
+// Null if there is none. It may be of token files that have been replaced since.
+nlohmann::json unchecked_head(const std::string& prefix) {
+  std::string line;
+  std::getline(std::ifstream(prefix + ".tokenizer"), line);
+  auto head = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+  return head.is_object() ? std::move(head) : nlohmann::json();
+}
+
 }  // namespace
 
 void record_tokenizer(const std::string& prefix, const Tokenizer& tokenizer,
@@ -80,20 +88,27 @@ void record_tokenizer(const std::string& prefix, const Tokenizer& tokenizer,
 
 std::shared_ptr<const Tokenizer> recorded_tokenizer(
     const std::string& prefix, const std::shared_ptr<const Tokenizer>& expected) {
-  if (std::string line; expected && std::getline(std::ifstream(prefix + ".tokenizer"), line)) {
-    const auto head = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (head.is_object() && json_member(head, "type") == expected->info().type &&
-        json_member(head, "crc32") == record_checksum(expected->info().file)) {
-      return expected;
-    }
+  if (const auto head = unchecked_head(prefix);
+      expected && json_member(head, "type") == expected->info().type &&
+      json_member(head, "crc32") == record_checksum(expected->info().file)) {
+    return expected;
   }
   auto record = read_tokenizer_record(prefix);
   return record ? reopen_tokenizer(record->type, record->path, std::move(record->file)) : nullptr;
 }
 
-std::optional<int64_t> recorded_eod(const std::string& prefix) {
-  const auto record = read_tokenizer_record(prefix);
-  return record ? record->eod : std::nullopt;
+std::set<int64_t> recorded_eods(const std::vector<std::string>& prefixes) {
+  std::set<int64_t> ids;
+  for (const std::string& prefix : prefixes) {
+    const auto head = unchecked_head(prefix);
+    const auto& id = json_member(head, "eod");
+    if (id.is_number_integer() && !ids.contains(id.get<int64_t>())) {
+      if (const auto record = read_tokenizer_record(prefix); record && record->eod) {
+        ids.insert(*record->eod);
+      }
+    }
+  }
+  return ids;
 }
 
 }  // namespace vitpar::data

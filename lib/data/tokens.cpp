@@ -80,7 +80,7 @@ struct TokenData::State {
   std::map<std::string, std::shared_ptr<const TokenFile>> files;
   std::array<Part, 3> parts;
   std::vector<std::string> notes;
-  std::optional<int64_t> recorded_eod;
+  std::set<int64_t> recorded_eods;
 
   // Says how little there is, and either fails or notes that the split is left out.
   void too_small(const Corpus& corpus, const std::string& path, Split split, bool is_share) {
@@ -223,9 +223,15 @@ TokenData::TokenData(const TokenOptions& options) {
     }
   }
   state->options.tokenizer = tokenizer_of_files(paths, options);
-  if (const auto prefix = paths.empty() ? std::nullopt : indexed_prefix(*paths.begin())) {
-    state->recorded_eod = data::recorded_eod(*prefix);
+  std::vector<std::string> prefixes;
+  for (const WeightedPaths& list : lists) {
+    if (prefixes.empty()) {
+      std::ranges::transform(list.paths, std::back_inserter(prefixes), [](const std::string& path) {
+        return indexed_prefix(path).value_or(path);
+      });
+    }
   }
+  state->recorded_eods = data::recorded_eods(prefixes);
   for (const Split split : kSplits) {
     const size_t index = index_of(split);
     if (!lists[index].paths.empty()) {
@@ -243,7 +249,7 @@ int64_t TokenData::vocab_size() const {
 
 std::shared_ptr<const Tokenizer> TokenData::tokenizer() const { return state_->options.tokenizer; }
 
-std::optional<int64_t> TokenData::recorded_eod() const { return state_->recorded_eod; }
+const std::set<int64_t>& TokenData::recorded_eods() const { return state_->recorded_eods; }
 
 int64_t TokenData::epoch_size(Split split) const {
   return state_->parts[index_of(split)].epoch_size;

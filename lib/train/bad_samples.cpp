@@ -3,7 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "mapped_files.h"
-#include "shared_texts.h"
+#include "texts.h"
 #include "vitpar/train/trainer.h"
 
 namespace vitpar::train {
@@ -30,6 +30,14 @@ BadSamples take_readable(Span samples, const BadSamples& left_out, const All& al
     }
   }
   return bad;
+}
+
+// A damaged image is the same one in every epoch.
+void count_once(const Task& task, data::Split split, const BadSamples& samples,
+                std::set<int64_t>& counted) {
+  for (const auto& [sample, cause] : samples) {
+    counted.insert(task.images() != nullptr ? task.images()->item_of(split, sample) : sample);
+  }
 }
 
 }  // namespace
@@ -68,8 +76,6 @@ bool Trainer::has_bad_data(const BadSamples& own) const {
 }
 
 void Trainer::agree_on_bad_data(data::Split split, BadSamples own, BadSamples& left_out) const {
-  // An evaluation counts for itself, so that repeating or interrupting one changes no later step.
-  const int64_t earlier = split == data::Split::train ? progress_.bad_samples : 0;
   if (const auto change = input_.mapped_files->find_change()) {
     own = {{-1, *change}};
   }
@@ -79,20 +85,27 @@ void Trainer::agree_on_bad_data(data::Split split, BadSamples own, BadSamples& l
                   ". To go on, put the file back as it was, or add --allow-changed-data");
   }
   left_out.insert(found.begin(), found.end());
-  const int64_t total = earlier + std::ssize(left_out);
+  // An evaluation counts for itself, so that repeating or interrupting one changes no later step.
+  const bool trains = split == data::Split::train;
+  auto counted = trains ? progress_.bad_samples : std::set<int64_t>();
+  count_once(*task_, split, left_out, counted);
+  const int64_t total = std::ssize(counted);
   if (total <= settings_.max_bad_samples) {
     return;
   }
   const auto& [sample, cause] = *found.begin();
-  throw BadData(
-      concat(data::printable(cause), " (", data::name_of(split), " sample ", sample,
-             split == data::Split::train ? concat(", in iteration ", progress_.iteration + 1) : "",
-             total > 1 ? concat("; ", total, " could not be read so far") : "",
-             "). To go on, leave such samples out with --max-bad-samples ", total,
-             " or more, or repair or delete the file and add --allow-changed-data"));
+  throw BadData(concat(data::printable(cause), " (", data::name_of(split), " sample ", sample,
+                       trains ? concat(", in iteration ", progress_.iteration + 1) : "",
+                       total > 1 ? concat("; ", total, " could not be read so far") : "",
+                       "). To go on, leave such samples out with --max-bad-samples ", total,
+                       " or more, or repair or delete the file",
+                       trains ? " and add --allow-changed-data" : ""));
 }
 
 void Trainer::note_left_out(data::Split split, const BadSamples& samples) {
+  if (split == data::Split::train) {
+    count_once(*task_, split, samples, progress_.bad_samples);
+  }
   for (const auto& [sample, cause] : samples) {
     // Each evaluation meets the same ones again.
     if (split == data::Split::train || named_samples_.emplace(split, sample).second) {

@@ -36,17 +36,24 @@ std::string describe_run(const config::Settings& settings, const config::Resolve
   const int64_t shards =
       resolved.zero_stage > 0 ? settings.mics_shard_size.value_or(resolved.replicas) : 1;
   const std::string epoch = settings.mock_data ? "mock" : std::to_string(samples);
+  const std::string batches =
+      settings.skip_train
+          ? fmt::format("{} data-parallel x {} per microbatch", resolved.data_parallel_size,
+                        resolved.micro_batch_size)
+          : fmt::format(
+                "{} iterations of {} samples: {} data-parallel x {} accumulated x {} per "
+                "microbatch",
+                resolved.train_iters, resolved.global_batch_size, resolved.data_parallel_size,
+                resolved.microbatches, resolved.micro_batch_size);
   return fmt::format(
       "{} with {:.0f} parameters in {}, {} tokens per sample{}\n"
       "ranks: {}{}{}{}\n"
-      "{} iterations of {} samples: {} data-parallel x {} accumulated x {} per microbatch",
+      "{}",
       settings.program == config::Program::gpt ? "GPT" : "ViT", needs.parameters,
       settings.bf16 ? "bf16" : precision, needs.tokens,
       epoch == "0" ? "" : concat(", ", epoch, " training samples"), resolved.world_size,
       describe_axes(settings, resolved), machine,
-      shards > 1 ? concat(", ZeRO ", resolved.zero_stage, " over ", shards) : "",
-      resolved.train_iters, resolved.global_batch_size, resolved.data_parallel_size,
-      resolved.microbatches, resolved.micro_batch_size);
+      shards > 1 ? concat(", ZeRO ", resolved.zero_stage, " over ", shards) : "", batches);
 }
 
 std::string describe_pipeline(const config::Resolved& resolved, const Estimate& needs,

@@ -4,8 +4,8 @@
 #include <iostream>
 
 #include "../checkpoint/manifest.h"
-#include "shared_texts.h"
 #include "stop_signals.h"
+#include "texts.h"
 
 namespace vitpar::train {
 
@@ -71,7 +71,8 @@ std::string how_to_resume(const Trainer& trainer) {
   if (!s.save || s.skip_train) {
     return "";
   }
-  return concat("; --load ", *s.save, s.finetune ? " without --finetune" : "", " resumes it");
+  return concat("; --load ", *s.save, " --save ", *s.save, s.finetune ? " without --finetune" : "",
+                " resumes it");
 }
 
 std::string describe_stop(const Trainer& trainer, int signal, bool was_asked) {

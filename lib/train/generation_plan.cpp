@@ -235,7 +235,10 @@ GenerationPlan plan_generation(const config::Settings& flags, const checkpoint::
                       .top_k = flags.top_k,
                       .top_p = flags.top_p,
                       .min_p = flags.min_p};
+  plan.context = stored.seq_length.value_or(0);
   if (info.companions.contains("config.json") || !info.special_tokens.empty()) {
+    // It has learnt all its positions, however short the samples of a fine-tuning were.
+    plan.context = stored.max_position_embeddings.value_or(plan.context);
     take_imported_settings(flags, info, stored, plan);
     return plan;
   }

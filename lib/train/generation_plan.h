@@ -19,7 +19,8 @@ struct GenerationPlan {
   // Applies all but the draw to the logits of the token after `text`, which starts with the prompt.
   void adjust(std::span<const int64_t> text, int64_t prompt_size, std::span<double> logits) const;
 
-  std::string notes;  // lines on what was taken from the model
+  std::string notes;    // lines on what was taken from the model
+  int64_t context = 0;  // the most tokens that the model sees at a time
 
   std::optional<int64_t> start;  // the token that stands for an empty prompt
   Ids ends;

@@ -1,13 +1,50 @@
+// Opening a run's data, and completing its settings from them.
+
 #include "vitpar/train/input.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include "../checkpoint/companions.h"
 #include "same_data.h"
 #include "sample_text.h"
 #include "translate.h"
 
 namespace vitpar::train {
 namespace {
+
+// A published model may lack rows for its own added tokens. A run's new ones are meant to be used.
+void require_rows_for(const data::Tokenizer& tokenizer, const Start& start) {
+  const config::Settings& s = start.settings;
+  const auto stored = start.checkpoint ? start.checkpoint->info().tokenizer : nullptr;
+  const auto& own = tokenizer.info();
+  const int64_t needed =
+      stored && own.vocab_size <= stored->info().vocab_size ? own.least_vocab_size : own.vocab_size;
+  require(
+      s.vocab_size.value_or(needed) >= needed, "--vocab-size ", s.vocab_size.value_or(0),
+      config::is_from_checkpoint(s, "vocab-size") ? " (from the checkpoint)" : "",
+      " is below the tokenizer's ", needed, " ids",
+      start.checkpoint ? "; a stored embedding cannot grow, so resize it before the import" : "");
+}
+
+// In this order: the user's, that of the token files, the checkpoint's and the tokenizer's.
+void choose_eod(const Start& start, Input& input) {
+  const auto tokenizer = input.tokens->tokenizer();
+  const int64_t usual = tokenizer ? tokenizer->info().eod.value_or(-1) : -1;
+  const auto& recorded = input.tokens->recorded_eods();
+  auto& chosen = input.settings.eod_id;
+  if (!start.resumes && !config::is_from_user(start.settings, "eod-id") && !recorded.empty()) {
+    require(recorded.size() == 1,
+            fmt::format(
+                "the token files end their documents with the tokens {}; choose one with --eod-id",
+                fmt::join(recorded, " and ")));
+    if (const int64_t id = *recorded.begin(); id != chosen.value_or(usual)) {
+      chosen = id;
+      input.notes.push_back(concat("documents end with the token ", id, ", as in the token files"));
+    }
+  }
+  input.eod = chosen.value_or(usual);
+}
 
 void open_tokens(const Start& start, Input& input) {
   const config::Settings& s = start.settings;
@@ -19,24 +56,22 @@ void open_tokens(const Start& start, Input& input) {
   options.reads_whole_splits = true;
   options.splits_are_optional = !config::is_from_user(s, "split");
   options.counts_only = s.dry_run;
-  const int64_t needed = options.tokenizer && s.tokenizer_type != "Byte"
-                             ? options.tokenizer->info().least_vocab_size
-                             : 0;
-  require(s.vocab_size.value_or(needed) >= needed, "--vocab-size ", s.vocab_size.value_or(0),
-          config::is_from_checkpoint(s, "vocab-size") ? " (from the checkpoint)" : "",
-          " is below the tokenizer's ", needed, " ids");
   const data::TokenData& tokens = input.tokens.emplace(options);
   const auto tokenizer = tokens.tokenizer();
+  if (tokenizer && tokenizer->info().type != "Byte") {
+    require_rows_for(*tokenizer, start);
+  }
+  if (std::error_code ignored;
+      !start.resumes && s.tokenizer_type == "HFTokenizer" &&
+      std::filesystem::is_directory(s.tokenizer_model.value_or(""), ignored)) {
+    checkpoint::adopt_tokenizer_files(*s.tokenizer_model, input.info.companions);
+  }
   if (s.sample_tokens > 0) {
     require(tokenizer != nullptr,
             "--sample-tokens needs a --tokenizer-type, or a text file as --data-path");
     encode_prompt(*tokenizer, s.sample_prompt, tokens.vocab_size());
   }
-  const int64_t usual_eod = tokenizer ? tokenizer->info().eod.value_or(-1) : -1;
-  if (!s.eod_id && !start.resumes && tokens.recorded_eod().value_or(usual_eod) != usual_eod) {
-    input.settings.eod_id = tokens.recorded_eod();
-  }
-  input.eod = input.settings.eod_id.value_or(usual_eod);
+  choose_eod(start, input);
   require(input.eod < tokens.vocab_size(), "--eod-id ", input.eod,
           " is not below the vocabulary size ", tokens.vocab_size());
   require(input.eod >= 0 || !(s.eod_mask_loss || s.reset_attention_mask || s.reset_position_ids),
@@ -53,10 +88,18 @@ void open_images(const Start& start, at::Device device, Input& input) {
     options.known_classes = start.checkpoint->info().class_names;
     options.classes_may_be_renamed = !start.checkpoint->info().optimizer;
   }
-  options.checks_scale =
-      !start.resumes && (config::is_from_checkpoint(start.settings, "data-mean") ||
-                         config::is_from_checkpoint(start.settings, "data-std"));
-  options.normalisation_is_stored = start.resumes;
+  // A run's settings.yaml repeats the model's values, and only a flag says that they are meant.
+  const auto is_the_models = [&](const std::string& name) {
+    const config::Settings& given = start.settings;
+    const auto origin = given.origins.find(name);
+    const auto& stored = start.checkpoint->info().settings;
+    return config::is_from_checkpoint(given, name) ||
+           (origin != given.origins.end() && !origin->second.place.empty() &&
+            stored.contains(name) && stored.at(name) == config::values_of(given)[name]);
+  };
+  options.checks_scale = start.checkpoint && !start.resumes &&
+                         (is_the_models("data-mean") || is_the_models("data-std"));
+  options.normalisation_is_stored = options.needs_train_part = start.resumes;
   const data::ImageData& images = input.images.emplace(options);
   const auto& extent = images.geometry().extent;
   config::Settings& s = input.settings;
@@ -85,12 +128,21 @@ void require_something_to_evaluate(const Input& input) {
   }
   const int64_t size = input.images->size(Split::valid);
   require(size > 0, kNothing, "the data have no part named valid, val or test");
-  int64_t sample = 0;
-  while (sample < size && input.images->label(Split::valid, sample) < 0) {
-    ++sample;
+  std::vector<int64_t> unlabelled;
+  for (int64_t sample = 0; sample < size; ++sample) {
+    if (input.images->label(Split::valid, sample) < 0) {
+      unlabelled.push_back(sample);
+    }
   }
-  require(sample < size, kNothing,
+  require(std::ssize(unlabelled) < size, kNothing,
           "no image is in a folder with a class's name; --predictions-file needs none");
+  if (!unlabelled.empty()) {
+    throw InputError(data::printable(
+        concat("the score would leave out ", unlabelled.size(), " of the ", size,
+               " images, such as ", input.images->locate(Split::valid, unlabelled[0]),
+               ", since their folders are none of the model's classes; rename or move those, or "
+               "give --predictions-file")));
+  }
 }
 
 // A path that the user never typed needs a word on where it comes from.

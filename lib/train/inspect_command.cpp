@@ -78,6 +78,8 @@ void print_iteration_of_run(const checkpoint::Checkpoint& checkpoint,
   config::Resolved& run = start.resolved = config::derive(start.settings, 1);
   const int64_t iteration = *given.iteration, batch = run.global_batch_size;
   const auto samples_until = [&](int64_t last) { return samples_after(info, batch, last); };
+  require(iteration > info.data_changed_after, "the train data changed after iteration ",
+          info.data_changed_after, "; name a checkpoint from before that, with its data");
   // Format 1 did not record its changes of batch.
   require(iteration >= info.iteration || samples_until(0) == 0, "the global batch changed before ",
           path, "; name one that was saved under the batch of iteration ", iteration);

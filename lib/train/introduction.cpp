@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "describe.h"
+#include "vitpar/config/command.h"
 #include "vitpar/dist/device.h"
 
 namespace vitpar::train {
@@ -13,13 +14,18 @@ namespace {
 void introduce_evaluation(const config::Settings& s, const Task& task,
                           std::vector<std::string>& lines) {
   const int64_t size = task.size(data::Split::valid);
+  if (s.eval_iters > 0) {
+    lines.push_back(config::as_flag(s, "eval-iters") +
+                    " scores only that many batches; -1 scores every sample");
+  }
   if (task.images() == nullptr && !s.data_path.empty()) {
-    lines.push_back(fmt::format("evaluating on the shares that --split {} holds out of {}", s.split,
-                                fmt::join(s.data_path, " ")));
+    lines.push_back(fmt::format("evaluating on the valid and test shares of {}, by --split {}",
+                                fmt::join(s.data_path, " "), s.split));
   } else if (task.images() != nullptr && !s.data_path.empty() && size > 0) {
     const int64_t labelled = task.count_targets(data::Split::valid, {0, size});
     lines.push_back(concat(
-        s.data_path[0], " has ", size, " valid images",
+        s.data_path[0], " has ", size, " ",
+        data::name_of(task.images()->part_of(data::Split::valid)), " images",
         labelled == size
             ? ""
             : concat("; only the ", labelled, " in a folder with a class's name are scored")));

@@ -26,10 +26,13 @@ bool completes_a_string(const data::Tokenizer& tokenizer, std::span<const int64_
 }
 
 std::string follow_plan(const models::Gpt& model, const data::Tokenizer& tokenizer,
-                        const GenerationPlan& plan, const config::Settings& settings,
-                        int64_t context) {
+                        const GenerationPlan& plan, const config::Settings& settings) {
   const std::string prompt = settings.prompt.value_or("");
   const auto ids = encode_prompt(tokenizer, prompt, model.options().vocab_size, plan.start);
+  if (std::ssize(ids) > plan.context) {
+    std::cerr << concat("the prompt has ", ids.size(), " tokens, and the model sees the last ",
+                        plan.context, "\n");
+  }
   const auto started = std::chrono::steady_clock::now();
   const auto is_end = [&](int64_t id) { return std::ranges::count(plan.ends, id) > 0; };
   const auto adjust = [&](std::span<const int64_t> text, std::span<double> logits) {
@@ -42,7 +45,7 @@ std::string follow_plan(const models::Gpt& model, const data::Tokenizer& tokeniz
   };
   auto added = models::generate(model, ids,
                                 {.tokens = plan.tokens_after(std::ssize(ids)),
-                                 .context = context,
+                                 .context = plan.context,
                                  .temperature = plan.samples ? 1.0 : 0.0,
                                  .seed = static_cast<uint64_t>(settings.seed),
                                  .adjust = adjust,
@@ -77,6 +80,11 @@ void generate_command(const config::Settings& settings) {
   const auto tokenizer = settings.tokenizer_type ? open_tokenizer(settings) : info.tokenizer;
   require(tokenizer != nullptr, checkpoint.path().string(),
           " has no tokenizer; name the one of its data with --tokenizer-type");
+  if (const auto difference =
+          info.tokenizer ? data::first_difference(*tokenizer, *info.tokenizer) : std::nullopt) {
+    throw InputError(concat("this is not the checkpoint's tokenizer: its ", *difference,
+                            "; without a tokenizer's flags, the checkpoint's is used"));
+  }
 
   auto stored = config::settings_from(info.program, info.settings);
   stored.recompute_granularity.reset();
@@ -91,8 +99,7 @@ void generate_command(const config::Settings& settings) {
                     {.mesh = dist::Mesh(world), .dtype = compute_type(settings)});
   model.eval();
   checkpoint.read(checkpoint::slices_of(model.named_parameters()));
-  std::cout << follow_plan(model, *tokenizer, plan, settings, stored.seq_length.value_or(0))
-            << '\n';
+  std::cout << follow_plan(model, *tokenizer, plan, settings) << '\n';
 }
 
 }  // namespace vitpar::train

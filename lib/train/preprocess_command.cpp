@@ -23,7 +23,8 @@ void preprocess_command(const config::Settings& settings) {
   const auto eod = settings.eod_id ? settings.eod_id : tokenizer->info().eod;
   require(eod || !settings.append_eod,
           "--append-eod needs --eod-id, since this tokenizer has no known end-of-document token");
-  if (settings.append_eod && settings.tokenizer_type != "Byte") {
+  if (settings.append_eod && settings.tokenizer_type != "Byte" &&
+      *eod < tokenizer->info().vocab_size) {
     std::cout << fmt::format("each document ends with the token {} ({})\n", *eod,
                              data::printable(tokenizer->name_of(*eod)));
   }
@@ -68,7 +69,7 @@ void preprocess_command(const config::Settings& settings) {
   std::cout << fmt::format("{} documents and {} tokens in {:.1f} s, with a vocabulary of {}\n",
                            last.documents, last.tokens, elapsed(), tokenizer->info().vocab_size);
   for (const std::string& prefix : prefixes) {
-    std::cout << "wrote " << prefix << ".idx and .bin\n";
+    std::cout << "wrote " << prefix << ".idx, .bin and .tokenizer\n";
   }
 }
 

@@ -264,6 +264,11 @@ class Loop {
                     " samples that were read have no target, so there is no score"));
       }
     });
+    if (iteration() == last_ && record.targets > 0 && !std::isfinite(record.loss)) {
+      throw optim::NotFinite(concat("the ", record.part,
+                                    " loss is not finite: the weights have diverged, or a sample "
+                                    "has values that are far too large"));
+    }
     return record.targets > 0;
   }
 

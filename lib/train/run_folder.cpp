@@ -52,7 +52,10 @@ void RunFolder::refuse_foreign_marker() const {
           "--save elsewhere");
 }
 
-std::string RunFolder::begin(const config::Settings& settings) const {
+std::string RunFolder::begin(config::Settings settings) const {
+  // Given back as --config, the file must not wave the next change through.
+  settings.allow_changed_data = false;
+  settings.origins.erase("allow-changed-data");
   if (is_finished()) {
     remove(marker());
   }

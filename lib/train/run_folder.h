@@ -18,7 +18,7 @@ class RunFolder {
   void refuse_foreign_marker() const;
 
   // Removes `finished` and writes the settings. Returns a note if they had to take another name.
-  std::string begin(const config::Settings& settings) const;
+  std::string begin(config::Settings settings) const;
   void finish(int64_t iteration) const;
 
  private:

@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <charconv>
-#include <numeric>
 
 #include "translate.h"
 #include "vitpar/config/roles.h"
@@ -46,22 +45,31 @@ Differences compare_unopened_tokens(const Start& start, const Input& input) {
   }
 }
 
-// Whether an evaluation's held-out data lie where the train data did, and were cut from the same.
-bool scores_own_data(const Start& start, const Input& input) {
-  const config::Settings stored = stored_settings(start.checkpoint->info());
-  const auto places = [](const std::vector<std::string>& words) {
-    std::vector<std::filesystem::path> found;
-    for (const std::string& word : words) {
-      std::error_code ignored;
-      found.push_back(std::filesystem::weakly_canonical(
-                          absolute(std::filesystem::path(word), ignored), ignored) /
-                      "");
-    }
-    return found;
-  };
+// Whether an evaluation reads the data that its checkpoint's run trained on, or held out.
+bool scores_own_data(const Start& start) {
   const config::Settings& s = start.settings;
-  return s.skip_train && !s.data_path.empty() && places(s.data_path) == places(stored.data_path) &&
-         s.split == stored.split && (input.tokens || input.epoch_size() > 0);
+  return s.skip_train && start.checkpoint->info().optimizer && !s.data_path.empty() &&
+         std::ranges::equal(s.data_path, stored_settings(start.checkpoint->info()).data_path, {},
+                            place_of, place_of);
+}
+
+// Such an evaluation may include what was trained on, but only if the user asks for that.
+void note_overlap(const Start& start, Input& input) {
+  const config::Settings& s = start.settings;
+  if (input.images) {
+    if (input.epoch_size() == 0) {
+      require(!config::is_from_checkpoint(s, "data-path"), "the run trained on all of ",
+              s.data_path[0], "; name held-out images with --data-path");
+      input.notes.emplace_back("the run trained on these images");
+    }
+    return;
+  }
+  const auto trained = [](const std::string& split) {
+    return data::SplitWeights(split).range(data::Split::train, int64_t{1} << 30).size();
+  };
+  if (trained(s.split) < trained(stored_settings(start.checkpoint->info()).split)) {
+    input.notes.push_back(concat("the run trained on a part of what --split ", s.split, " scores"));
+  }
 }
 
 std::string describe_sources(const config::Settings& settings) {
@@ -75,38 +83,16 @@ std::string describe_sources(const config::Settings& settings) {
   return fmt::format("{}", fmt::join(flags, " "));
 }
 
-// A number is no name: the folders of ten digits are not the first ten of a thousand classes.
-bool share_a_name(const std::vector<std::string>& names, const std::vector<std::string>& known) {
-  const auto is_number = [](const std::string& name) {
-    return name.find_first_not_of("0123456789") == std::string::npos;
-  };
-  return !std::ranges::all_of(names, is_number) || std::ranges::any_of(known, is_number);
-}
-
-// The stored head's row for each of the run's classes, or -1 for a class that it lacks.
-std::vector<int64_t> rows_of_classes(const checkpoint::Info& info, int64_t stored_classes,
-                                     const Input& input) {
-  const auto& names = input.info.class_names;
-  std::vector<int64_t> rows(input.settings.num_classes.value_or(0), -1);
-  const bool as_many = std::ssize(rows) == stored_classes;
-  if (as_many) {
-    std::iota(rows.begin(), rows.end(), 0);
-  }
-  if (!names.empty() && !info.class_names.empty() && names != info.class_names &&
-      (as_many || share_a_name(names, info.class_names))) {
-    // An imported model may have other words for the same classes, as for ImageNet's folders.
-    std::ranges::copy(data::match_classes(names, info.class_names, !info.optimizer), rows.begin());
-  } else if (!names.empty() && names == info.class_names) {
-    std::iota(rows.begin(), rows.begin() + std::ssize(names), 0);
-  }
-  return rows;
-}
-
 }  // namespace
 
 bool names_data(const std::string& path) {
   std::error_code ignored;
   return std::filesystem::exists(path, ignored) || std::filesystem::exists(path + ".idx", ignored);
+}
+
+std::filesystem::path place_of(const std::string& path) {
+  std::error_code ignored;
+  return weakly_canonical(std::filesystem::absolute(path, ignored), ignored) / "";
 }
 
 void refuse_conflicts(const Start& start, const std::vector<std::string>& conflicts,
@@ -148,7 +134,11 @@ std::shared_ptr<const data::Tokenizer> choose_tokenizer(const Start& start, Inpu
 void compare_train_data(const Start& start, Input& input) {
   const checkpoint::Info& info = start.checkpoint->info();
   const auto fingerprint = stored_fingerprint(info);
-  if (!start.resumes && !(info.optimizer && fingerprint && scores_own_data(start, input))) {
+  if (scores_own_data(start)) {
+    note_overlap(start, input);
+  }
+  if (!start.resumes &&
+      !(fingerprint && scores_own_data(start) && (input.tokens || input.epoch_size() > 0))) {
     return;
   }
   Differences differences;
@@ -166,6 +156,8 @@ void compare_train_data(const Start& start, Input& input) {
   }
   if (start.settings.allow_changed_data) {
     input.notes.emplace_back("the train data have changed since the checkpoint");
+    input.info.data_changed_after = info.iteration;
+    input.info.bad_samples.clear();
     return;
   }
   const std::string here = describe_sources(start.settings);
@@ -179,26 +171,6 @@ void compare_train_data(const Start& start, Input& input) {
                       "starts a new run from the weights"
                     : "what is held out now may have been trained on; score other data, or give "
                       "--allow-changed-data");
-}
-
-void match_head(const Start& start, Input& input) {
-  const checkpoint::Info& info = start.checkpoint->info();
-  const config::Settings stored = stored_settings(info);
-  const int64_t stored_classes =
-      stored.head_type == input.settings.head_type ? stored.num_classes.value_or(0) : 0;
-  const auto rows =
-      stored_classes > 0 ? rows_of_classes(info, stored_classes, input) : std::vector<int64_t>();
-  const int64_t kept = std::ssize(rows) - std::ranges::count(rows, -1);
-  if (kept > 0 && kept == stored_classes && kept == std::ssize(rows) &&
-      std::ranges::is_sorted(rows)) {
-    return;
-  }
-  require(!start.settings.skip_train, start.checkpoint->path().string(),
-          " has no head for these classes; fine-tune it first");
-  input.head_rows = kept > 0 ? rows : std::vector<int64_t>();
-  input.notes.push_back(kept == 0 ? "the model gets a new head"
-                                  : concat("the head keeps its rows for ", kept, " of the ",
-                                           rows.size(), " classes"));
 }
 
 }  // namespace vitpar::train

@@ -12,6 +12,9 @@ namespace vitpar::train {
 // Whether there is a file, a folder or a pair of token files of this name.
 bool names_data(const std::string& path);
 
+// One spelling for all the paths that lead to a file or a folder.
+std::filesystem::path place_of(const std::string& path);
+
 // Throws one InputError for the ways in which a run contradicts its checkpoint, if there are any.
 void refuse_conflicts(const Start& start, const std::vector<std::string>& conflicts,
                       const std::string& way_on);

@@ -1,3 +1,5 @@
+// Finding a run's checkpoint, and the settings, counters and schedule that follow from it.
+
 #include "vitpar/train/start.h"
 
 #include <fmt/format.h>
@@ -46,10 +48,7 @@ void open_checkpoint(Start& start) {
             "; to evaluate --pretrained-checkpoint, ", config::way_to_drop(s, "load"));
     start.checkpoint.emplace(*s.pretrained_checkpoint);
   } else if (s.load) {
-    const auto place = [](const std::string& path) {
-      return std::filesystem::weakly_canonical(std::filesystem::absolute(path)) / "";
-    };
-    require(s.save && place(*s.save) == place(*s.load) && !s.finetune && !s.skip_train,
+    require(s.save && place_of(*s.save) == place_of(*s.load) && !s.finetune && !s.skip_train,
             "there is no checkpoint in --load ", *s.load,
             "; a run starts afresh only if that is its --save too");
   }
@@ -129,6 +128,11 @@ std::vector<std::string> take_settings(const config::Settings& stored, Start& st
       (!config::is_given(s, "eval-iters") || config::is_from_preset(s, "eval-iters"))) {
     config::set_value(s, "eval-iters", {"-1"}, {config::Origin::derived});
   }
+  // An imported model has not trained on any share of the data.
+  if (s.skip_train && s.program == config::Program::gpt && !s.data_path.empty() &&
+      !start.checkpoint->info().optimizer && !config::is_from_user(s, "split")) {
+    config::set_value(s, "split", {"0,1"}, {config::Origin::derived});
+  }
   return notes;
 }
 
@@ -143,7 +147,7 @@ config::Settings stored_settings(const checkpoint::Info& info) {
     }
     for (std::string& word : found->second) {
       const std::string from_there = std::filesystem::path(info.working_folder) / word;
-      word = !names_data(word) && names_data(from_there) ? from_there : word;
+      word = place_of(word) != place_of(from_there) && names_data(from_there) ? from_there : word;
     }
   }
   if (info.format == 1 && info.program == config::Program::vit && info.optimizer) {

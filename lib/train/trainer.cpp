@@ -1,3 +1,5 @@
+// Setting a trainer up, saving it, and running microbatches through its model.
+
 #include "vitpar/train/trainer.h"
 
 #include <ATen/ATen.h>

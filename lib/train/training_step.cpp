@@ -68,7 +68,6 @@ optim::StepResult Trainer::update(bool wants_to_stop) {
                                     ". ", how_to_skip()));
     }
     if (!result.vetoed) {
-      progress_.bad_samples += std::ssize(left_out);
       note_left_out(data::Split::train, left_out);
       result.loss = count.targets > 0 ? result.loss : NAN;  // 0 would pass for a perfect score
       return result;

@@ -207,7 +207,9 @@ config::Settings exact_settings(config::Settings settings) {
   return settings;
 }
 
-Verdict verify_layout(const config::Settings& settings, const dist::World& world) {
+Verdict verify_layout(const config::Settings& given, const dist::World& world) {
+  // The run to verify has what it would take from its checkpoint.
+  const config::Settings settings = find_start(given, world.size()).settings;
   const Start start = find_start(exact_settings(settings), world.size());
   require_room(start.settings, start.resolved);
   try {

@@ -116,7 +116,8 @@ TEST_CASE("--skip-train judges as the run did, or on a held-out file", "[checkpo
   CHECK_THAT(error_of(judge + "--eval-iters 0"), ContainsSubstring("nothing to evaluate"));
 
   const std::string whole = output_of(judge + "--split 0,1 --data-path " + data);
-  CHECK_THAT(whole, ContainsSubstring("--split was 3,1 and is now 0,1"));
+  CHECK_THAT(whole, ContainsSubstring("--split was 3,1 and is now 0,1") &&
+                        ContainsSubstring("trained on a part"));
   CHECK(verdict(whole) != trained);
   CHECK(verdict(output_of(judge + "--valid-data-path " + data)) == verdict(whole));
   CHECK_THAT(error_of(judge + "--train-data-path " + data),
@@ -144,7 +145,9 @@ TEST_CASE("a trained ViT knows its classes by name, and refuses values in anothe
   const std::string judge =
       concat("pretrain_vit --skip-train --data-path ", at, "/new --load ", at);
   std::filesystem::rename(scratch / "new/dark", scratch / "new/n01");
-  CHECK_THAT(output_of(judge + "/run"),
+  CHECK_THAT(error_of(judge + "/run"),
+             ContainsSubstring("leave out 7 of the 14") && ContainsSubstring("new/n01/"));
+  CHECK_THAT(output_of(concat(judge, "/run --predictions-file ", at, "/out.jsonl")),
              ContainsSubstring("14 valid images; only the 7 in a folder"));
   std::filesystem::rename(scratch / "new/light", scratch / "new/n02");
   CHECK_THAT(error_of(judge + "/run"),
@@ -167,6 +170,8 @@ TEST_CASE("a trained ViT knows its classes by name, and refuses values in anothe
       concat("pretrain_vit --finetune --lr 0.01 --train-iters 1 --global-batch-size 2 --load ", at,
              "/run --data-path ", at, "/floats");
   CHECK_THAT(error_of(tune), ContainsSubstring("such as --data-mean 127.5"));
+  CHECK_THAT(error_of(concat(tune, " --config ", at, "/run/settings.yaml --save ", at, "/tuned")),
+             ContainsSubstring("such as --data-mean 127.5"));
   CHECK_THAT(error_of(tune + " --data-std 10"), ContainsSubstring("such as --data-mean 127.5"));
   CHECK_THAT(output_of(tune + " --data-mean 127.5 --data-std 100"), ContainsSubstring("lm loss"));
 }

@@ -32,20 +32,20 @@ std::optional<config::Settings> run_with_another(Program program, const config::
   const std::string base =
       concat("--num-layers 2 --hidden-size 32 --num-attention-heads 4 --lr 1 --global-batch-size 4",
              program == Program::gpt ? " --seq-length 4 " : " ");
-  const std::vector<std::string> contexts{"--mock-data --train-iters 64",
-                                          "--mock-data",
-                                          "--train-iters 64",
-                                          "--train-iters 64 --train-data-path a",
-                                          "--train-iters 64 --data-path a",
-                                          "--train-iters 64 --mock-data --position-embedding-type "
-                                          "rope --eod-id 0 --tokenizer-type Byte"};
+  const std::vector<std::string> contexts{
+      "--mock-data --train-iters 64",
+      "--mock-data",
+      "--train-iters 64",
+      "--train-iters 64 --train-data-path a",
+      "--train-iters 64 --data-path a",
+      concat("--train-iters 64 --mock-data --position-embedding-type ",
+             "rope --eod-id 0 --tokenizer-type Byte")};
   std::vector<std::string> values(option.values.choices.begin(), option.values.choices.end());
   values.insert(values.end(), {"true", "16", "4", "1", "0.5"});
   for (const std::string& context : contexts) {
     for (const std::string& value : values) {
       try {
-        const auto settings =
-            settings_of(program, concat(base, context, " --", option.name, "=", value));
+        auto settings = settings_of(program, concat(base, context, " --", option.name, "=", value));
         if (!option.has_default_value(settings) && config::check(settings, 1).empty() &&
             (option.name != "split" || !settings.data_path.empty())) {
           return settings;
@@ -146,6 +146,30 @@ TEST_CASE("fine-tuning takes the model's dropout, and the rest of its recipe is 
   CHECK(tuned("") == std::tuple(0.0, 0.2, 0.0, 0.01, false));
   CHECK(tuned(" --hidden-dropout 0.4") == std::tuple(0.4, 0.2, 0.4, 0.01, false));
   CHECK(tuned(" --attention-dropout 0.1") == std::tuple(0.0, 0.1, 0.0, 0.01, false));
+}
+
+TEST_CASE("a lower rate keeps the rest of the schedule, and a lapsed output is named",
+          "[checkpoint]") {
+  const Scratch scratch;
+  save_settings(settings_of(Program::gpt, kLlama + " --train-iters 9 --lr 1 --lr-decay-style "
+                                                   "cosine --min-lr 0.1 --save a --keep-last 2"),
+                scratch / "run");
+  const auto start = train::find_start(
+      settings_of(Program::gpt, concat("--lr 0.5 --override-opt_param-scheduler --load ",
+                                       (scratch / "run").string())),
+      1);
+  const optim::LrSchedule& schedule = start.progress.schedule;
+  CHECK((schedule.lr == 0.5 && schedule.min_lr == 0.1 && schedule.decay == optim::Decay::cosine));
+  CHECK_THAT(c10::Join("\n", start.resolved.notes), ContainsSubstring("has no --keep-last 2"));
+}
+
+TEST_CASE("--verify-layout verifies the run that --load would resume", "[checkpoint]") {
+  const Scratch scratch;
+  const std::string folder = scratch / "run";
+  record_run(Program::gpt,
+             words(concat(kLlama, " --train-iters 4 --bf16 --exit-interval 2 --save ", folder)), 1);
+  CHECK_THAT(output_of("pretrain_gpt --device cpu --verify-layout 2 --load " + folder),
+             ContainsSubstring("bf16"));
 }
 
 TEST_CASE("a run that kept its stored schedule goes on with it", "[checkpoint]") {

@@ -87,12 +87,12 @@ TEST_CASE("an evaluation has one score under every layout, of every token once",
             "--tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 "
             "--enable-vocab-parallel"}}) {
     CAPTURE(ranks, layout);
-    CHECK_THAT(score_of(Program::gpt, held_out + "--seed 9 " + layout, ranks).loss,
+    CHECK_THAT(score_of(Program::gpt, concat(held_out, "--seed 9 ", layout), ranks).loss,
                WithinRel(all.loss, 1e-10));
-    CHECK_THAT(
-        score_of(Program::gpt, held_out + "--eval-iters 1 --global-batch-size 7 " + layout, ranks)
-            .loss,
-        WithinRel(some, 1e-10));
+    CHECK_THAT(score_of(Program::gpt,
+                        concat(held_out, "--eval-iters 1 --global-batch-size 7 ", layout), ranks)
+                   .loss,
+               WithinRel(some, 1e-10));
   }
 }
 
@@ -114,7 +114,9 @@ TEST_CASE("any change to a train text bars a resume and the held-out share", "[c
     CHECK_THAT(input_refusal(Program::gpt, load + "--skip-train"),
                ContainsSubstring("may have been trained on"));
   }
-  CHECK(input_refusal(Program::gpt, load + "--allow-changed-data") == "accepted");
+  CHECK_THAT(input_refusal(Program::gpt, load + "--skip-train --split 90,10,0"),
+             ContainsSubstring("may have been trained on"));
+  CHECK(input_of(Program::gpt, load + "--allow-changed-data").info.data_changed_after == 1);
   CHECK(input_refusal(Program::gpt, load + "--skip-train --allow-changed-data") == "accepted");
   CHECK(input_refusal(Program::gpt,
                       load + "--skip-train" +
@@ -190,6 +192,68 @@ TEST_CASE("fine-tuning keeps each class's row by its name, and makes one for a n
     const auto& kept = first.final.at(name);
     CHECK(at::equal(tuned.initial.at(name), at::stack({anew[0], kept[1], kept[2], anew[3]})));
   }
+}
+
+TEST_CASE("class folders alone are trained on, and a test part may lack labels", "[checkpoint]") {
+  using data::Split;
+  const Scratch scratch;
+  write_levels(scratch, "a", {{"1", 0}, {"2", 100}});
+  const std::string model = kRecipe + " --mock-data=false --patch-dim 2 --train-iters 3 ";
+  const std::string load = flag_of("load", scratch / "run");
+  record_run(Program::vit,
+             words(concat(model, "--exit-interval 1", flag_of("data-path", scratch / "a/train"),
+                          flag_of("save", scratch / "run"))),
+             1);
+  CHECK(input_of(Program::vit, load).epoch_size() == 14);
+  CHECK_THAT(input_refusal(Program::vit, load + "--skip-train"),
+             ContainsSubstring("trained on all of"));
+
+  std::filesystem::create_directories(scratch / "b/train");
+  std::filesystem::rename(scratch / "a/train", scratch / "b/train/train");
+  std::filesystem::rename(scratch / "a/val/1", scratch / "b/test");
+  const auto nested = input_of(Program::vit, model + flag_of("data-path", scratch / "b"));
+  CHECK(nested.info.class_names == std::vector<std::string>{"1", "2"});
+  CHECK(nested.epoch_size(Split::valid) == 5);
+  CHECK(nested.images->label(Split::valid, 0) < 0);
+
+  // A model of arrays has a row for each label.
+  record_run(Program::vit,
+             words(concat(model, "--shapes-data --img-h 4 --img-w 4",
+                          flag_of("save", scratch / "shapes"))),
+             1);
+  CHECK(input_of(Program::vit, concat(model, "--finetune", flag_of("load", scratch / "shapes"),
+                                      flag_of("data-path", scratch / "b")))
+            .head_rows == std::vector<int64_t>{1, 2});
+}
+
+TEST_CASE("token files bring their added tokens and their end of document", "[checkpoint]") {
+  const Scratch scratch;
+  const auto text = scratch.write("a.txt", std::string(150, 'a') + std::string(150, 'b'));
+  const auto tokens = [&](const std::string& name, const std::string& more, int eod) {
+    output_of(concat(
+        "vitpar preprocess --tokenizer-type GPT2BPETokenizer --append-eod --eod-id ", eod,
+        flag_of("vocab-file", scratch.write("v.json", R"({"a": 0, "b": 1, "ab": 2)" + more + "}")),
+        flag_of("merge-file", scratch.write("merges.txt", "a b\n")), flag_of("input", text),
+        flag_of("output-prefix", scratch / name)));
+    return concat(" ", (scratch / name).string(), "_text_document ");
+  };
+  const std::string plain = tokens("plain", "", 1), longer = tokens("longer", R"(, "<end>": 3)", 3);
+  record_run(Program::gpt,
+             words(concat(kSmallGpt, "--vocab-size 4 --data-path", plain,
+                          flag_of("save", scratch / "run"))),
+             1);
+  const std::string tune = concat(kSmallGpt, "--finetune", flag_of("load", scratch / "run"));
+  const auto input =
+      input_of(Program::gpt, concat(tune, "--train-data-path", longer, "--valid-data-path", plain));
+  CHECK(input.eod == 3);
+  CHECK(input.info.tokenizer->name_of(3) == "<end>");
+  CHECK_THAT(input_refusal(Program::gpt, concat(tune, "--data-path", plain, longer)),
+             ContainsSubstring("tokens 1 and 3"));
+  CHECK_THAT(
+      input_refusal(Program::gpt, tune + "--data-path" + tokens("large", R"(, "c": 3, "d": 4)", 1)),
+      ContainsSubstring("cannot grow"));
+  CHECK_THAT(error_of("vitpar generate --tokenizer-type Byte" + flag_of("load", scratch / "run")),
+             ContainsSubstring("not the checkpoint's tokenizer"));
 }
 
 TEST_CASE("a text's run of format 1 resumes exactly, and still knows its data", "[checkpoint]") {

@@ -205,8 +205,8 @@ TEST_CASE("an evaluation keeps no rule of training", "[config]") {
   for (const std::string flags :
        {"", "--global-batch-size 7", "--global-batch-size 7 --micro-batch-size 5",
         "--global-batch-size 12 --micro-batch-size 1 --gradient-accumulation-steps 5",
-        "--pipeline-model-parallel-size 2 --pipeline-schedule zb-v --global-batch-size 99999999 "
-        "--micro-batch-size 1",
+        ("--pipeline-model-parallel-size 2 --pipeline-schedule zb-v --global-batch-size 99999999 "
+         "--micro-batch-size 1"),
         "--lr 0.1 --min-lr 1 --lr-warmup-init 1 --train-iters 2 --lr-warmup-iters 5 --keep-last 1",
         "--train-samples 1 --global-batch-size 8"}) {
     CHECK(problem_with(test::gpt_settings(model + flags), 6).empty());

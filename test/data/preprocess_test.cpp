@@ -208,7 +208,7 @@ TEST_CASE("The tokenizer is recorded for the token files that it wrote", "[data]
       preprocess(*tokenizer, {.inputs = {input}, .output_prefix = scratch / "a", .eod = 9}).at(0);
   REQUIRE(recorded_tokenizer(prefix) != nullptr);
   CHECK(recorded_tokenizer(prefix)->encode("abab") == Tokenizer::Ids{259});
-  CHECK(recorded_eod(prefix) == 9);
+  CHECK(recorded_eods({prefix}) == std::set<int64_t>{9});
   CHECK(recorded_tokenizer(prefix, tokenizer) == tokenizer);
   CHECK(recorded_tokenizer(prefix, Tokenizer::open())->info().file == tokenizer->info().file);
   CHECK(recorded_tokenizer(scratch / "none") == nullptr);

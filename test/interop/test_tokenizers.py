@@ -261,6 +261,29 @@ def test_a_method_that_vitpar_lacks_is_refused_with_the_way_on(tmp_path):
     assert done["output"] == "t1 t3 t3\n"
 
 
+def test_fine_tuning_keeps_the_context_the_end_tokens_and_the_runs_chat_template(tmp_path):
+    folder, chat, tuned, out = (tmp_path / name for name in ("model", "chat", "tuned", "out"))
+    save_numbered_llama(folder)
+    write_json(folder / "generation_config.json", {"eos_token_id": [22, 23]})
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer.chat_template = "t1 {{ messages[0].content }}"
+    tokenizer.save_pretrained(chat)
+    prompt = " ".join(f"t{index}" for index in range(12))
+    (tmp_path / "a.txt").write_text(f"{prompt} " * 9)
+    do_commands(tmp_path, [convert(folder, f"{folder}-run", "vitpar")])
+    flags = ["--finetune", "--load", f"{folder}-run", "--save", tuned, "--eod-id", 21]
+    flags += ["--train-data-path", tmp_path / "a.txt", "--seq-length", 2, "--lr", 0]
+    flags += ["--tokenizer-type", "HFTokenizer", "--tokenizer-model", chat]
+    run(built("bin/pretrain_gpt"), *flags, "--train-iters", 1, "--global-batch-size", 1)
+    sample = vitpar("generate", "--load", tuned, "--prompt", prompt, "--max-new-tokens", 6)
+    _, ours = do_commands(tmp_path, [convert(tuned, out, "hf"), sample])
+    assert transformers.AutoTokenizer.from_pretrained(out).chat_template == tokenizer.chat_template
+    model = transformers.AutoModelForCausalLM.from_pretrained(out)
+    assert model.generation_config.eos_token_id == [21, 22, 23]
+    theirs = model.generate(torch.arange(12)[None], max_new_tokens=6)[0].tolist()
+    assert ids_in(ours) == theirs[: len(theirs) - (theirs[-1] > 20)]
+
+
 def mutate(rng, value):
     """Removes or replaces one value, somewhere within."""
     while True:

@@ -9,6 +9,7 @@
 #include "support/commands.h"
 #include "support/models.h"
 #include "vitpar/config/command.h"
+#include "vitpar/data/order.h"
 #include "vitpar/train/trainer.h"
 
 namespace vitpar::test {
@@ -60,7 +61,8 @@ double loss_without_item(train::Task& task, Split split, Span samples, int64_t i
 
 TEST_CASE("bad samples are left out alike under every layout", "[train][device][endings]") {
   const Scratch scratch;
-  const std::string flags = write_flawed_arrays(scratch, NAN) + "--max-bad-samples 2 ";
+  // Both epochs meet the image, which counts once.
+  const std::string flags = write_flawed_arrays(scratch, NAN) + "--max-bad-samples 1 ";
   train::Trainer one(vit_settings_of(flags), alone());
   std::vector<double> expected;
   for (int64_t step = 0; step < 4; ++step) {
@@ -70,7 +72,7 @@ TEST_CASE("bad samples are left out alike under every layout", "[train][device][
   expected.push_back(loss_without_item(one.task(), Split::valid, {0, 40}, 3));
   const auto score = one.evaluate(Split::valid);
   CHECK_THAT(score.loss, WithinRel(expected.back(), 1e-10));
-  CHECK((score.samples == 39 && score.targets == 39 && one.progress().bad_samples == 2));
+  CHECK((score.samples == 39 && score.targets == 39 && one.progress().bad_samples.size() == 1));
   const auto guesses = one.predict(Split::valid);
   CHECK(guesses.select(1, 0).lt(0).sum().item<int64_t>() == 1);
   const auto notes = one.take_notes();
@@ -103,9 +105,14 @@ TEST_CASE("the limit on bad samples holds over the jobs of a run", "[train][endi
   const auto settings =
       vit_settings_of(concat(write_flawed_arrays(scratch, NAN), "--max-bad-samples 1 --save ",
                              folder, " --load ", folder));
+  // One image of the first step is bad, and one of the second.
+  const data::SampleOrder order(12, 1234, Split::train);
+  const auto images = noise("train", {12, 4, 4}, at::kFloat).cpu();
+  images[order(0)].fill_(NAN);
+  images[order(6)].fill_(NAN);
+  scratch.write("data/train_images.npy", data::checks::npy_bytes(images, "<f4"));
   {
     train::Trainer first(settings, alone());
-    first.step();
     first.step();
     first.save();
     first.saver()->wait();
@@ -113,7 +120,6 @@ TEST_CASE("the limit on bad samples holds over the jobs of a run", "[train][endi
   for (const std::string& message : on_ranks(3, [&](const dist::World& world) -> std::string {
          train::Trainer trainer(settings, world);
          try {
-           trainer.step();
            trainer.step();
          } catch (const train::BadData& cause) {
            return cause.what();

@@ -204,6 +204,17 @@ TEST_CASE("each ending at each phase keeps the last good update", "[train][endin
   CHECK(exists(run / "run/finished"));
 }
 
+TEST_CASE("a run whose last score is not finite has not finished", "[train][endings]") {
+  const Scratch scratch;
+  const std::string line = vit_on_arrays(scratch, /*poisoned=*/false);
+  scratch.write("data/valid_images.npy",
+                data::checks::npy_bytes(at::full({2, 4, 4}, 3e38F), "<f4"));
+  scratch.write("data/valid_labels.npy", data::checks::npy_bytes(at::arange(2), "<i8"));
+  CHECK_THAT(error_of(line, 1), ContainsSubstring("the valid loss is not finite") &&
+                                    ContainsSubstring("saved after iteration 8"));
+  CHECK_FALSE(exists(scratch / "run/finished"));
+}
+
 TEST_CASE("a second Ctrl-C kills, and nohup is respected", "[train][endings]") {
   HeldRun run(GENERATE(1, 3));
   Process& stuck = run.start(Phase::step);

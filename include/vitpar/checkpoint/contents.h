@@ -3,6 +3,7 @@
 // What a checkpoint holds. docs/checkpoint-format.md has the files.
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -53,7 +54,9 @@ struct Info {
   std::string special_tokens;  // what format 1 kept in place of the companions, as JSON
   Companions companions;       // the files that stood beside an imported model's weights
   bool raw_values = false;     // whether a ViT reads an array's own values, and not 0 to 1
-  int64_t bad_samples = 0;     // those left out so far because they could not be read
+  // Those left out so far because they could not be read: an image by its number in the set.
+  std::set<int64_t> bad_samples;
+  int64_t data_changed_after = 0;  // the iterations up to this one read other train data
   bool by_clock = false;       // whether the next checkpoint that the clock asks for replaces it
   std::string working_folder;  // from which the settings' relative paths start
   // For each global batch before the settings' own: its last iteration and its size.

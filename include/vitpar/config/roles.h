@@ -31,7 +31,7 @@ struct Role {
     output,        // says what this job is to do, and where it writes
   };
 
-  // Options that say one thing between them. A run that says it anew takes none of them.
+  // Options that say one thing between them.
   enum Group : uint8_t { alone, sources, schedule };
 
   constexpr explicit Role(Kind role)
@@ -56,6 +56,8 @@ struct Role {
   constexpr Role copied() const {
     return with(&Role::on_resume, Carry::dropped).with(&Role::on_evaluation, Carry::dropped);
   }
+  // Every job of a run usually has it, so a resumed run says when it lacks it.
+  constexpr Role recurring() const { return with(&Role::recurs, true); }
   constexpr Role among(Group others) const { return with(&Role::group, others); }
   // The ranks of a job may differ in it. They compare what a file holds, and not its path.
   constexpr Role per_machine() const { return with(&Role::ranks_agree, false); }
@@ -69,6 +71,7 @@ struct Role {
   Carry on_resume;
   Carry on_evaluation;
   bool ranks_agree = true;
+  bool recurs = false;
   Group group = alone;
 
  private:

@@ -26,6 +26,7 @@ void set_value(Settings& settings, const std::string& name, const std::vector<st
 // Whether a flag, a file, a preset or code chose its value, even if that is the default.
 bool is_given(const Settings& settings, const std::string& name);
 
+// Which of those it was. A flag, a file and code count as the user.
 bool is_from_user(const Settings& settings, const std::string& name);
 bool is_from_preset(const Settings& settings, const std::string& name);
 bool is_from_checkpoint(const Settings& settings, const std::string& name);

@@ -50,6 +50,8 @@ struct ImageOptions {
   std::optional<std::vector<std::string>> known_classes;
   // Whether as many folders, with none of those names, stand for the classes in their order.
   bool classes_may_be_renamed = false;
+  // Whether class folders with no part above them are the train part, despite `known_classes`.
+  bool needs_train_part = false;
   Fit fit;
   // Whether `mean` and `stddev` are a checkpoint's, which may lie outside 0 to 1.
   bool normalisation_is_stored = false;

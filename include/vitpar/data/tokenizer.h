@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -69,8 +70,8 @@ class Tokenizer {
 // returned at once, which spares a blend of many files the work.
 std::shared_ptr<const Tokenizer> recorded_tokenizer(
     const std::string& prefix, const std::shared_ptr<const Tokenizer>& expected = nullptr);
-// Likewise the token that it appended to each document.
-std::optional<int64_t> recorded_eod(const std::string& prefix);
+// Likewise the tokens that it appended to the documents.
+std::set<int64_t> recorded_eods(const std::vector<std::string>& prefixes);
 
 // The bytes as UTF-8 that a terminal shows and does not obey.
 std::string printable(const std::string& bytes);

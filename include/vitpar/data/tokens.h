@@ -56,8 +56,8 @@ class TokenData {
   int64_t vocab_size() const;
   // Null if nothing says what the ids stand for.
   std::shared_ptr<const Tokenizer> tokenizer() const;
-  // The token that `preprocess` appended to the documents of the first token file, if any.
-  std::optional<int64_t> recorded_eod() const;
+  // The tokens that `preprocess` appended to the documents of the first split that is read.
+  const std::set<int64_t>& recorded_eods() const;
 
   // The samples in one epoch of all the split's sources; 0 if there is no such split.
   int64_t epoch_size(Split split) const;

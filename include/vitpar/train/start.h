@@ -22,7 +22,8 @@ Start find_start(const config::Settings& settings, int world_size);
 // Nothing if the run does not save.
 std::optional<checkpoint::SaverOptions> saver_options(const Start& start);
 
-// A checkpoint's settings. Its data's relative paths lead to them from here too, if they can.
+// A checkpoint's settings. Its data's relative paths start where its job did, if the data are
+// there.
 config::Settings stored_settings(const checkpoint::Info& info);
 
 }  // namespace vitpar::train

@@ -23,6 +23,6 @@ config::Settings exact_settings(config::Settings settings);
 // Runs `--verify-layout` updates on rank 0 alone and then under the settings' layout, and compares
 // losses, norms, the first gradients and the last weights. It does so in fp64 and, if that passes,
 // in the settings' own precision, which runs the fused kernels. Every rank calls it.
-Verdict verify_layout(const config::Settings& settings, const dist::World& world);
+Verdict verify_layout(const config::Settings& given, const dist::World& world);
 
 }  // namespace vitpar::train

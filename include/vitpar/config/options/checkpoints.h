@@ -5,19 +5,19 @@
 VITPAR_TOPIC("Checkpoints")
 VITPAR_OPTION(save, std::optional<std::string>, {}, output, both, path("DIR"),
               "Save there: at the end, when the run is stopped, and at the interval.")
-VITPAR_OPTION(save_interval, std::optional<int64_t>, {}, output, both, at_least(1),
-              "Updates between checkpoints. Default: none in between.")
+VITPAR_OPTION(save_interval, std::optional<int64_t>, {}, output.recurring(), both, at_least(1),
+              "Updates between checkpoints. Default: only the clock's.")
 VITPAR_OPTION(save_interval_mins, double, 30, output, both, at_least(0),
               "Also save this long after the last save, in place of the clock's previous "
               "checkpoint; 0 for never.")
 VITPAR_OPTION(extra_save_iters, std::vector<int64_t>, {}, output, both, at_least(0),
               "Also save after these iterations, and never remove those; 0 is the start.")
-VITPAR_OPTION(keep_last, std::optional<int64_t>, {}, output, both, at_least(1),
-              "Remove all but this many checkpoints. Default: keep all.")
+VITPAR_OPTION(keep_last, std::optional<int64_t>, {}, output.recurring(), both, at_least(1),
+              "Remove all but this many checkpoints. Default: keep all but the clock's.")
 VITPAR_OPTION(load, std::optional<std::string>, {}, output.per_machine(), both | generate,
               path("DIR"),
-              "A checkpoint, or a folder for its latest. If that has none and is --save too, the "
-              "run starts afresh.")
+              "A checkpoint, or a folder for its latest. If that has none and is --save too, a "
+              "trainer starts afresh.")
 VITPAR_OPTION(finetune, bool, false, output, both, {},
               "Start a new run from the weights of --load.")
 VITPAR_OPTION(pretrained_checkpoint, std::optional<std::string>, {}, output.per_machine(), both,
@@ -43,11 +43,11 @@ VITPAR_OPTION(log_interval, int64_t, 100, output, both | preprocess, at_least(1)
               "Updates between log lines.")
 VITPAR_OPTION(log_throughput, bool, false, output, both, {},
               "Add TFLOP/s per rank to the log lines.")
-VITPAR_OPTION(metrics_file, std::optional<std::string>, {}, output.per_machine(), both,
-              path("FILE"),
+VITPAR_OPTION(metrics_file, std::optional<std::string>, {}, output.recurring().per_machine(),
+              both, path("FILE"),
               "Write a row of JSON for every update and evaluation.")
-VITPAR_OPTION(tensorboard_dir, std::optional<std::string>, {}, output.per_machine(), both,
-              path("DIR"),
+VITPAR_OPTION(tensorboard_dir, std::optional<std::string>, {}, output.recurring().per_machine(),
+              both, path("DIR"),
               "Write the same as TensorBoard's events.")
 VITPAR_OPTION(results_file, std::optional<std::string>, {}, output.per_machine(), both,
               path("FILE"),

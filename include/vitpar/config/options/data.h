@@ -48,7 +48,7 @@ VITPAR_OPTION(augment, std::string, "none", recipe.fixed(), vit,
               one_of({"none", "crop-flip", "full"}),
               "Random changes to train images; full adds a resized crop, colour jitter and "
               "RandAugment's operations.")
-VITPAR_OPTION(max_bad_samples, int64_t, 0, recipe, both, at_least(0),
+VITPAR_OPTION(max_bad_samples, int64_t, 0, recipe.of_score(), both, at_least(0),
               "Leave out up to this many samples that cannot be read, and name each.")
 VITPAR_OPTION(num_workers, std::optional<int64_t>, {}, layout.per_machine(), both, between(0, 256),
               "Threads per rank that read batches ahead. Default: 2, or on a GPU the rank's share "
