@@ -129,11 +129,11 @@ TEST_CASE("a resumed run takes its model and batch from the checkpoint, and may 
   CHECK_THAT(longer.steps[5].loss, WithinRel(whole.steps[9].loss, 1e-10));
   CHECK(longer.steps.back().lr == 0);
 
-  const Run wider =
-      record_run(Program::gpt,
-                 words(rest + " --train-samples 100 --global-batch-size 20 --lr 0.01 "
-                              "--lr-decay-style constant --override-opt_param-scheduler"),
-                 1);
+  const Run wider = record_run(
+      Program::gpt,
+      words(rest + " --train-samples 100 --global-batch-size 20 --lr 0.01 "
+                   "--lr-decay-style constant --lr-warmup-iters 0 --override-opt_param-scheduler"),
+      1);
   REQUIRE(wider.steps.size() == 2);
   CHECK(std::tuple(wider.steps[1].iteration, wider.steps[1].consumed_samples, wider.steps[1].lr) ==
         std::tuple(6, 88, 0.01));

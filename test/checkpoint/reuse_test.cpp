@@ -170,7 +170,8 @@ TEST_CASE("a trained ViT knows its classes by name, and refuses values in anothe
       concat("pretrain_vit --finetune --lr 0.01 --train-iters 1 --global-batch-size 2 --load ", at,
              "/run --data-path ", at, "/floats");
   CHECK_THAT(error_of(tune), ContainsSubstring("such as --data-mean 127.5"));
-  CHECK_THAT(error_of(concat(tune, " --config ", at, "/run/settings.yaml --save ", at, "/tuned")),
+  CHECK_THAT(error_of(concat(tune, " --config ", at, "/run/settings.yaml --train-iters 30 --save ",
+                             at, "/tuned")),
              ContainsSubstring("such as --data-mean 127.5"));
   CHECK_THAT(error_of(tune + " --data-std 10"), ContainsSubstring("such as --data-mean 127.5"));
   CHECK_THAT(output_of(tune + " --data-mean 127.5 --data-std 100"), ContainsSubstring("lm loss"));
