@@ -7,6 +7,7 @@
 #include <charconv>
 
 #include "../data/files.h"
+#include "../data/json_fields.h"
 #include "manifest.h"
 #include "stored_pieces.h"
 
@@ -82,14 +83,9 @@ struct Checkpoint::State {
 
   void open(const std::filesystem::path& folder) {
     path = folder;
-    try {
-      const auto manifest = read_manifest(folder);
-      pieces.emplace(folder, manifest);
-      info = read_info(folder, manifest);
-    } catch (const nlohmann::json::exception& cause) {
-      throw InputError(
-          concat("cannot use ", (folder / kManifestName).string(), ": ", cause.what()));
-    }
+    const auto manifest = read_manifest(folder);
+    data::reading_file(folder / kManifestName, [&] { pieces.emplace(folder, manifest); });
+    info = read_info(folder, manifest);
     for (const auto& [name, tensor] : pieces->tensors()) {
       tensors[name] = {tensor.shape, tensor.type};
     }

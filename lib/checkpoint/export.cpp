@@ -43,6 +43,22 @@ void write_shards(const std::filesystem::path& folder, const std::vector<LazyTen
   }
 }
 
+// Biases may be absent, and sinusoidal positions are not stored.
+void require_stored(const Checkpoint& checkpoint, const Mapping& mapping,
+                    const config::Settings& settings) {
+  for (size_t i = 0; i < mapping.ours.size(); ++i) {
+    const std::string& name = mapping.ours[i];
+    const auto found = checkpoint.tensors().find(name);
+    const bool is_made =
+        name.ends_with(".bias") ||
+        (name == "positions.weight" && settings.position_embedding_type == "sinusoidal");
+    require(found == checkpoint.tensors().end() ? is_made
+                                                : found->second.shape == mapping.our_shapes[i],
+            "the settings of ", checkpoint.path().string(), " mean a ", name, " of shape ",
+            at::IntArrayRef(mapping.our_shapes[i]), ", which it does not have");
+  }
+}
+
 at::Tensor their_tensor(const Checkpoint& checkpoint, const Mapping& mapping,
                         const config::Settings& settings, at::ScalarType type) {
   auto theirs = at::zeros(mapping.their_shape, type);
@@ -107,6 +123,7 @@ std::string export_model(const std::filesystem::path& input, const std::filesyst
   const auto mappings = mappings_of(family, settings);
   std::vector<std::string> weights;
   for (const Mapping& mapping : mappings) {
+    require_stored(checkpoint, mapping, settings);
     weights.insert(weights.end(), mapping.ours.begin(), mapping.ours.end());
   }
   const auto widest = exported_type(checkpoint, weights, at::kFloat);

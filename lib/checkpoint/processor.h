@@ -21,6 +21,7 @@ struct Preprocessing {
   data::Fit fit;
   std::vector<double> mean;
   std::vector<double> stddev;
+  bool over_white = false;  // whether transparency is laid over white, and not dropped
 
   bool operator==(const Preprocessing&) const = default;
 };

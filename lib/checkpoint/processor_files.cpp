@@ -109,7 +109,8 @@ std::optional<nlohmann::json> replacement_processor(const Info& info,
   }
   const ModelInput model = model_input_of(settings);
   const bool raw_values = reads_raw_values(info, settings, notes);
-  Preprocessing steps{fit_of(settings), settings.data_mean, settings.data_std};
+  Preprocessing steps{fit_of(settings), settings.data_mean, settings.data_std,
+                      settings.img_alpha == "white"};
   steps.fit.rescale = steps.fit.rescale.value_or(raw_values ? 1 : kUsualRescale);
   steps = in_plain_form(std::move(steps), model);
   std::string said_at_import;
@@ -141,6 +142,7 @@ std::string import_image_settings(const std::filesystem::path& folder, const nlo
     steps->fit.rescale.reset();
   }
   set_fit(settings, steps->fit);
+  settings.img_alpha = steps->over_white ? "white" : "drop";
   settings.data_mean = steps->mean;
   settings.data_std = steps->stddev;
   return notes;
@@ -157,10 +159,8 @@ std::string export_image_settings(const Info& info, const config::Settings& sett
       files[kImageProcessorFile] = json_text(*processor);
     }
   }
-  if (settings.img_alpha != "drop" || settings.img_orientation != "exif") {
-    notes +=
-        "; no processor can say --img-alpha or --img-orientation, so open its images as the run "
-        "did";
+  if (settings.img_orientation != "exif") {
+    notes += "; the run passed over EXIF orientation, which transformers' load_image applies";
   }
   return notes;
 }

@@ -15,7 +15,7 @@ struct ProcessorKind {
 
 // clang-format off
 #define VITPAR_IMAGENET R"("image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225],)"
-#define VITPAR_OPENAI R"("image_mean": [0.48145466, 0.4578275, 0.40821073],)" \
+#define VITPAR_OPENAI R"("do_convert_rgb": true, "image_mean": [0.48145466, 0.4578275, 0.40821073],)" \
                       R"("image_std": [0.26862954, 0.26130258, 0.27577711],)"
 #define VITPAR_CROPS R"("default_to_square": false, "do_center_crop": true,)"
 
@@ -28,7 +28,8 @@ inline constexpr auto kProcessorKinds = std::to_array<ProcessorKind>({
     {"Bit", "{" VITPAR_OPENAI VITPAR_CROPS R"("resample": 3, "size": {"shortest_edge": 224}})", ""},
     {"Blip", "{" VITPAR_OPENAI R"("resample": 3, "size": [384, 384]})", ""},
     {"Chameleon", "{" VITPAR_CROPS R"("resample": 1, "size": {"shortest_edge": 512},
-        "crop_size": 512, "rescale_factor": 0.0078, "image_mean": 1, "image_std": 1})", ""},
+        "crop_size": 512, "rescale_factor": 0.0078, "image_mean": 1, "image_std": 1,
+        "do_convert_rgb": true})", ""},
     {"ChineseCLIP", "{" VITPAR_OPENAI VITPAR_CROPS R"("resample": 3,
         "size": {"shortest_edge": 224}})", ""},
     {"CLIP", "{" VITPAR_OPENAI VITPAR_CROPS R"("resample": 3, "size": {"shortest_edge": 224}})", ""},
@@ -49,7 +50,7 @@ inline constexpr auto kProcessorKinds = std::to_array<ProcessorKind>({
         "size": {"shortest_edge": 224}, "crop_pct": 0.9})", ""},
     {"Pvt", "{" VITPAR_IMAGENET R"("resample": 3})", ""},
     {"Segformer", "{" VITPAR_IMAGENET R"("size": [512, 512]})", "do_pad do_center_crop"},
-    {"Siglip", R"({"resample": 3, "default_to_square": false})", ""},
+    {"Siglip", R"({"resample": 3, "default_to_square": false, "do_convert_rgb": true})", ""},
 });
 
 #undef VITPAR_IMAGENET

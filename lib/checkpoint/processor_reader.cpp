@@ -255,6 +255,7 @@ std::vector<double> read_processor_statistic(const ProcessorKeys& keys, const ch
 
 void read_processor_values(const ProcessorKeys& keys, int64_t channels, Preprocessing& steps,
                            std::string& notes) {
+  steps.over_white = channels == 3 && keys.is_on("do_convert_rgb");
   const bool rescales = keys.is_on("do_rescale");
   steps.fit.rescale = rescales ? keys.factor("rescale_factor") : 1;
   steps.fit.reverses_channels = keys.is("MobileViT") && keys.is_on("do_flip_channel_order");

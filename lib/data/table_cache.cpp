@@ -47,6 +47,17 @@ std::optional<Table> map_table(const std::filesystem::path& path, const std::str
   }
 }
 
+std::shared_ptr<std::vector<uint32_t>> new_table_words(int64_t size) {
+  try {
+    return std::make_shared<std::vector<uint32_t>>(size);
+  } catch (const std::bad_alloc&) {
+    throw InputError(
+        fmt::format("the order of this run's samples takes {:.1f} GiB, which is more than this "
+                    "process may have; shorten the run, or give it more memory",
+                    static_cast<double>(size) / 0x1p28));
+  }
+}
+
 }  // namespace
 
 Table TableCache::get(const std::string& key, int64_t size,
@@ -54,7 +65,7 @@ Table TableCache::get(const std::string& key, int64_t size,
   Table built;
   const auto in_memory = [&] {
     if (!built.owner) {
-      const auto words = std::make_shared<std::vector<uint32_t>>(size);
+      const auto words = new_table_words(size);
       build(*words);
       built = {words, *words};
     }

@@ -42,6 +42,7 @@ nlohmann::json patches_of(const std::filesystem::path& folder, const checkpoint:
                           const config::Settings& settings) {
   auto options = train::image_options(settings);
   options.folder = folder;
+  options.normalisation_is_stored = true;
   options.known_classes = info.class_names;
   options.classes = settings.num_classes.value_or(1);
   const data::ImageData images(options);

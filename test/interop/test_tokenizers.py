@@ -158,7 +158,8 @@ def test_export_gives_the_files_back_and_changes_only_the_end_token(tmp_path):
         assert (after["ids"], after["eod"]) == (before["ids"], end), folder
         if end != before["eod"]:
             model = transformers.AutoModelForCausalLM.from_pretrained(folder / "out")
-            assert model.generation_config.eos_token_id == end
+            named = model.generation_config.eos_token_id
+            assert (named[0] if isinstance(named, list) else named) == end
 
 
 def save_numbered_llama(folder, size=24, **keys):

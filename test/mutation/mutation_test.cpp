@@ -107,6 +107,7 @@ void run_batch(int64_t first, int64_t count, bool is_faulty) {
   REQUIRE_THAT(unusable, Catch::Matchers::Equals(""));
   set_cap(RLIMIT_AS, status_bytes("VmSize") + kAddressBytes);
   set_cap(RLIMIT_FSIZE, 32 << 20);
+  std::signal(SIGXFSZ, SIG_IGN);  // as a trainer does
   // Catch2's report of a crash allocates, and so hangs after a crash within the allocator.
   for (const int fatal : {SIGSEGV, SIGABRT, SIGFPE, SIGILL}) {
     std::signal(fatal, SIG_DFL);

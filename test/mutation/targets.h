@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 
+#include "../../lib/train/generation_plan.h"
 #include "samples.h"
 #include "vitpar/checkpoint/checkpoint.h"
 #include "vitpar/config/command.h"
@@ -80,6 +81,10 @@ inline void use_checkpoint(const std::string& folder, bool is_vit, Calls& calls)
   calls.attempt([&] { checkpoint::export_model(folder, "out/model"); });
   if (const auto tokenizer = opened.info().tokenizer) {
     calls.attempt([&] { use_tokenizer(*tokenizer); });
+    calls.attempt([&] {
+      train::plan_generation({.program = config::Program::generate}, opened.info(),
+                             train::stored_settings(opened.info()), *tokenizer);
+    });
   }
   const auto program = is_vit ? config::Program::vit : config::Program::gpt;
   const std::string load =
