@@ -15,6 +15,16 @@ compiler=$(sed -n 's/^CMAKE_CXX_COMPILER:[A-Z]*=//p' "$1/CMakeCache.txt")
 mapfile -t units < <(sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' "$database/compile_commands.json" |
   grep -vE 'cmake_pch|/empty\.cpp|/_deps/' | grep -E "${2:-}")
 echo "clang-tidy: ${#units[@]} translation units"
-printf '%s\0' "${units[@]}" | xargs -0 -n 1 -P "${JOBS:-$(nproc)}" \
-  clang-tidy --quiet -p "$database" --config-file=.clang-tidy \
-  --extra-arg="-idirafter${compiler%/*}/../include" 2> >(grep -v ' generated\.$' >&2)
+
+tidy() {
+  xargs --no-run-if-empty -d '\n' -n 1 -P "${JOBS:-$(nproc)}" \
+    clang-tidy --quiet -p "$database" --config-file=.clang-tidy "$@" \
+    --extra-arg="-idirafter${compiler%/*}/../include" 2> >(grep -v ' generated\.$' >&2)
+}
+
+# The other units check a header's code, so its own unit only has to compile.
+status=0
+printf '%s\n' "${units[@]}" | sed '\|/test/headers/|d' | tidy || status=1
+printf '%s\n' "${units[@]}" | sed '\|/test/headers/|!d' |
+  tidy --checks='-*,clang-diagnostic-*,misc-header-include-cycle' || status=1
+exit $status

@@ -25,9 +25,7 @@ std::string bytes_of_raw_profile(std::string_view text) {
   std::string bytes;
   while (text.size() >= 2) {
     uint8_t byte = 0;
-    const bool is_pair =
-        std::from_chars(text.data(), text.data() + std::min<size_t>(text.size(), 2), byte, 16).ec ==
-        std::errc();
+    const bool is_pair = std::from_chars(&text[0], &text[1] + 1, byte, 16).ec == std::errc();
     bytes.append(is_pair ? 1 : 0, static_cast<char>(byte));
     text.remove_prefix(is_pair ? 2 : 1);
   }

@@ -85,13 +85,16 @@ std::shared_ptr<const Tokenizer> tokenizer_of_files(const std::set<std::string>&
     const auto recorded = prefix ? recorded_tokenizer(*prefix, tokenizer) : nullptr;
     if (!recorded) {
       (prefix ? unrecorded : text) = path;
-    } else if (!tokenizer) {
-      tokenizer = recorded;
-    } else if (const auto difference = first_difference(*recorded, *tokenizer)) {
+      continue;
+    }
+    if (const auto difference =
+            tokenizer ? first_difference(*recorded, *tokenizer) : std::nullopt) {
       throw InputError(concat(path, " was made with another tokenizer than the run's: its ",
                               *difference, "; preprocess it again with the run's"));
-    } else if (recorded->info().vocab_size > tokenizer->info().vocab_size) {
-      tokenizer = recorded;  // it has added tokens
+    }
+    // A larger one has added tokens.
+    if (!tokenizer || recorded->info().vocab_size > tokenizer->info().vocab_size) {
+      tokenizer = recorded;
     }
   }
   if (tokenizer) {
