@@ -111,8 +111,10 @@ void export_over_source(const Info& info, std::optional<int64_t> eod,
                         const config::Settings& settings, nlohmann::json& config,
                         Companions& files) {
   const auto source = tokenizer_among(files, config);
-  const bool has_end = !data::json_member(config, "eos_token_id").is_null();
-  const bool ends_anew = eod && (source ? eod != source->info().eod : settings.eod_id || !has_end);
+  const auto& ends = data::json_member(config, "eos_token_id");
+  const bool is_named = eod && std::find(ends.begin(), ends.end(), *eod) != ends.end();
+  const bool ends_anew = eod && ((settings.eod_id && !is_named) ||
+                                 (source ? eod != source->info().eod : ends.is_null()));
   if (ends_anew) {
     config["eos_token_id"] = with_end_token(config["eos_token_id"], *eod);
     if (files.contains(kGenerationName)) {

@@ -43,6 +43,11 @@ void choose_eod(const Start& start, Input& input) {
       input.notes.push_back(concat("documents end with the token ", id, ", as in the token files"));
     }
   }
+  // An export must name the end of a tokenizer that has replaced the checkpoint's.
+  const auto stored = start.checkpoint ? start.checkpoint->info().tokenizer : nullptr;
+  if (!chosen && usual >= 0 && stored && stored->info().eod != usual) {
+    chosen = usual;
+  }
   input.eod = chosen.value_or(usual);
 }
 

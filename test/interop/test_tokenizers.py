@@ -268,11 +268,12 @@ def test_fine_tuning_keeps_the_context_the_end_tokens_and_the_runs_chat_template
     write_json(folder / "generation_config.json", {"eos_token_id": [22, 23]})
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     tokenizer.chat_template = "t1 {{ messages[0].content }}"
+    tokenizer.eos_token = "t21"
     tokenizer.save_pretrained(chat)
     prompt = " ".join(f"t{index}" for index in range(12))
     (tmp_path / "a.txt").write_text(f"{prompt} " * 9)
     do_commands(tmp_path, [convert(folder, f"{folder}-run", "vitpar")])
-    flags = ["--finetune", "--load", f"{folder}-run", "--save", tuned, "--eod-id", 21]
+    flags = ["--finetune", "--load", f"{folder}-run", "--save", tuned]
     flags += ["--train-data-path", tmp_path / "a.txt", "--seq-length", 2, "--lr", 0]
     flags += ["--tokenizer-type", "HFTokenizer", "--tokenizer-model", chat]
     run(built("bin/pretrain_gpt"), *flags, "--train-iters", 1, "--global-batch-size", 1)
