@@ -70,16 +70,12 @@ bool is_read_by_transformers(const std::filesystem::path& path) {
 
 }  // namespace
 
-nlohmann::json read_json(const std::filesystem::path& path) {
-  return data::parse_json(path, data::read_file(path));
-}
-
 nlohmann::json read_json_object(const std::filesystem::path& path) {
   std::error_code unreadable;  // reading says why
   const uintmax_t size = file_size(path, unreadable);
   require(unreadable || size <= kLargestJsonObject, path.string(), " has ", size,
           " bytes, and such a file may have ", kLargestJsonObject);
-  auto json = read_json(path);
+  auto json = data::parse_json(path, data::read_file(path));
   require(json.is_object(), path.string(), " must hold a JSON object");
   return json;
 }

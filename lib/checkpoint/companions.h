@@ -11,11 +11,10 @@
 
 namespace vitpar::checkpoint {
 
-// JSON as Python reads and writes it, with NaN and Infinity.
-nlohmann::json read_json(const std::filesystem::path& path);
+// JSON as Python writes it, with NaN and Infinity.
 std::string json_text(const nlohmann::json& json);
 
-// The same for a file that must hold one object, of at most 32 MiB.
+// Reads such JSON from a file that must hold one object, of at most 32 MiB.
 nlohmann::json read_json_object(const std::filesystem::path& path);
 
 // Such as "a, b, c and 4 more".

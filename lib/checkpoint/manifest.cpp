@@ -3,7 +3,6 @@
 #include <c10/util/accumulate.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <zlib.h>
 
 #include <set>
 
@@ -30,10 +29,8 @@ namespace {
 // The manifest's last member is the checksum of all the bytes before this.
 constexpr std::string_view kChecksumKey = ",\n\"crc32\": ";
 
-constexpr std::string_view kCompanionFolder = "source";
-
 std::string with_checksum(std::string_view body) {
-  return concat(body, kChecksumKey, checksum(body), "}\n");
+  return concat(body, kChecksumKey, data::checksum(body), "}\n");
 }
 
 nlohmann::json describe_info(const Info& info) {
@@ -68,7 +65,7 @@ nlohmann::json describe_info(const Info& info) {
 
 std::string read_checked(const std::filesystem::path& path, const nlohmann::json& expected) {
   std::string bytes = data::read_file(path);
-  require(expected == checksum(bytes), path.string(),
+  require(expected == data::checksum(bytes), path.string(),
           " is damaged: it does not match its checksum");
   return bytes;
 }
@@ -165,10 +162,6 @@ Info info_of(const std::filesystem::path& folder, const nlohmann::json& manifest
 
 }  // namespace
 
-uint32_t checksum(std::string_view bytes) {
-  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-}
-
 std::string folder_name(int64_t iteration) { return fmt::format("iter_{:07}", iteration); }
 
 nlohmann::json write_pieces(const std::filesystem::path& folder, int rank,
@@ -187,7 +180,7 @@ nlohmann::json write_pieces(const std::filesystem::path& folder, int rank,
       write_safetensors(folder / file, boxes, [&](size_t i, int64_t start, std::string_view bytes) {
         std::vector<uint32_t> sums;
         for (size_t at = 0; at < bytes.size(); at += kBlockBytes) {
-          sums.push_back(checksum(bytes.substr(at, kBlockBytes)));
+          sums.push_back(data::checksum(bytes.substr(at, kBlockBytes)));
         }
         auto& tensor = part["tensors"][pieces[i].box.name];
         tensor["shape"] = pieces[i].shape;
@@ -201,7 +194,7 @@ nlohmann::json write_pieces(const std::filesystem::path& folder, int rank,
       });
   part["files"][file] = {{"bytes", std::filesystem::file_size(folder / file)},
                          {"header_bytes", header.size()},
-                         {"crc32", checksum(header)}};
+                         {"crc32", data::checksum(header)}};
   return part;
 }
 
@@ -230,7 +223,7 @@ void write_manifest(const std::filesystem::path& folder, const Info& info,
     if (!tokenizer.file.empty()) {
       const char* name = tokenizer.type == "HFTokenizer" ? "tokenizer.json" : "tokenizer.model";
       data::write_file(folder / name, tokenizer.file);
-      manifest["tokenizer"].update({{"file", name}, {"crc32", checksum(tokenizer.file)}});
+      manifest["tokenizer"].update({{"file", name}, {"crc32", data::checksum(tokenizer.file)}});
     }
   }
   std::set<std::filesystem::path> companion_folders;
@@ -239,7 +232,7 @@ void write_manifest(const std::filesystem::path& folder, const Info& info,
     create_directories(path.parent_path());
     data::write_file(path, bytes);
     companion_folders.insert({path.parent_path(), folder / kCompanionFolder});
-    manifest["companions"][name] = checksum(bytes);
+    manifest["companions"][name] = data::checksum(bytes);
   }
   std::ranges::for_each(companion_folders, data::sync_folder);
   std::string body = manifest.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);

@@ -6,10 +6,9 @@
 namespace vitpar::checkpoint {
 
 inline constexpr const char* kManifestName = "manifest.json";
+inline constexpr const char* kCompanionFolder = "source";
 // Each of a piece's blocks has a checksum, so that a part of it can be read and verified.
 inline constexpr int64_t kBlockBytes = int64_t{1} << 22;
-
-uint32_t checksum(std::string_view bytes);
 
 // Such as "iter_0000500".
 std::string folder_name(int64_t iteration);

@@ -1,5 +1,5 @@
 // Reads an image processor's file as AutoImageProcessor does. A key that is not read here changes
-// no pixel there. The file may be nested to any depth, so no part of it is copied or printed.
+// no pixel there.
 
 #include <algorithm>
 #include <cmath>

@@ -7,11 +7,6 @@
 #include "vitpar/checkpoint/checkpoint.h"
 
 namespace vitpar::checkpoint {
-namespace {
-
-constexpr const char* kPrunedSubfolder = "source";
-
-}  // namespace
 
 std::optional<Pruner::Removable> Pruner::examine(const std::filesystem::path& folder) {
   try {
@@ -33,7 +28,7 @@ std::optional<Pruner::Removable> Pruner::examine(const std::filesystem::path& fo
     const auto companions = manifest.value("companions", nlohmann::json::object());
     for (const auto& file : companions.items()) {
       std::filesystem::path path;
-      for (const auto& part : std::filesystem::path(kPrunedSubfolder) / file.key()) {
+      for (const auto& part : std::filesystem::path(kCompanionFolder) / file.key()) {
         listed.insert(path /= part);
       }
     }

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "../data/files.h"
 #include "manifest.h"
 
 namespace vitpar::checkpoint {
@@ -196,8 +197,8 @@ std::shared_ptr<const StoredPieces::Reader> StoredPieces::checked_file(const std
   if (!file.is_sound) {
     require(reader->size() == file.bytes, reader->path, " is damaged: it has ", reader->size(),
             " bytes, and was written with ", file.bytes);
-    require(checksum(view_bytes(reader->read(0, file.header_bytes))) == file.checksum, reader->path,
-            " is damaged: its header does not match its checksum");
+    require(data::checksum(view_bytes(reader->read(0, file.header_bytes))) == file.checksum,
+            reader->path, " is damaged: its header does not match its checksum");
     file.is_sound = true;
   }
   return reader;
@@ -221,7 +222,7 @@ at::Tensor StoredPieces::read_rows(const Piece& piece, at::ScalarType type, Span
   const auto bytes = file->read(piece.start + blocks.begin, blocks.size());
   for (int64_t at = 0; at < blocks.size(); at += kBlockBytes) {
     require(piece.checksums[(blocks.begin + at) / kBlockBytes] ==
-                checksum(view_bytes(bytes).substr(at, kBlockBytes)),
+                data::checksum(view_bytes(bytes).substr(at, kBlockBytes)),
             file->path, " is damaged: ", box.name, " does not match its checksum");
   }
   return narrow(bytes, 0, wanted.shifted(-blocks.begin)).view(type).view(box.shape);

@@ -1,6 +1,7 @@
 // The tokenizer and the generation settings of a Hugging Face folder.
 
 #include "../data/json_fields.h"
+#include "../data/tokenizer_arguments.h"
 #include "../data/tokenizer_folder.h"
 #include "../data/tokenizers.h"
 #include "companions.h"
@@ -8,7 +9,6 @@
 namespace vitpar::checkpoint {
 namespace {
 
-constexpr const char* kTokenizerOptionsName = "tokenizer_config.json";
 constexpr const char* kGenerationName = "generation_config.json";
 
 // What transformers would make of these files.
@@ -59,13 +59,13 @@ void write_plain_tokenizer(const data::Tokenizer& tokenizer, std::optional<int64
     options["eos_token"] = tokenizer.name_of(*eod);
   }
   options.update(inherited);
-  files[kTokenizerOptionsName] = json_text(options);
+  files[data::kTokenizerConfig] = json_text(options);
 }
 
 // The source's chat template, and those of its named tokens that the new tokenizer has added too.
 nlohmann::json options_that_last(const Companions& files, const data::Tokenizer& tokenizer) {
   auto options = object_among(files, "special_tokens_map.json");
-  options.update(object_among(files, kTokenizerOptionsName));
+  options.update(object_among(files, data::kTokenizerConfig));
   const auto file = data::parse_json("the tokenizer", tokenizer.to_json());
   auto kept = nlohmann::json::object();
   for (const auto& [key, value] : options.items()) {
@@ -84,7 +84,7 @@ nlohmann::json options_that_last(const Companions& files, const data::Tokenizer&
 bool rename_end_token(const data::Tokenizer& tokenizer, int64_t eod, const nlohmann::json& config,
                       Companions& files) {
   Companions changed = files;
-  set_key_among(changed, kTokenizerOptionsName, "eos_token", tokenizer.name_of(eod));
+  set_key_among(changed, data::kTokenizerConfig, "eos_token", tokenizer.name_of(eod));
   if (changed.contains("special_tokens_map.json")) {
     set_key_among(changed, "special_tokens_map.json", "eos_token", tokenizer.name_of(eod));
   }
@@ -181,7 +181,7 @@ std::string import_tokenizer(const std::filesystem::path& folder, const nlohmann
 void adopt_tokenizer_files(const std::filesystem::path& folder, Companions& files) {
   Companions own;
   import_companions(folder, own);
-  if (!own.contains(kTokenizerOptionsName)) {
+  if (!own.contains(data::kTokenizerConfig)) {
     return;
   }
   const auto is_of_tokenizer = [](const auto& file) {

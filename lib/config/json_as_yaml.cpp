@@ -1,8 +1,6 @@
 // JSON with comments and surrogate pairs, for a parser of YAML.
 #include <fmt/format.h>
 
-#include <charconv>
-
 #include "../data/files.h"
 #include "text_places.h"
 #include "yaml_text.h"
@@ -12,13 +10,7 @@ namespace {
 
 // JSON spells a letter beyond U+FFFF as two escapes, which YAML takes for two wrong ones.
 void append_joining_surrogates(std::string_view string, std::string& text) {
-  const auto escape_at = [&](size_t at) {
-    unsigned code = 0;
-    if (const auto rest = from_place(string, at); rest.starts_with("\\u") && rest.size() >= 6) {
-      std::from_chars(rest.data() + 2, rest.data() + 6, code, 16);
-    }
-    return code;
-  };
+  const auto escape_at = [&](size_t at) { return data::escaped_code(from_place(string, at)); };
   for (size_t at = 0; at < string.size();) {
     if (escape_at(at) >> 10 == 0xD800 >> 10 && escape_at(at + 6) >> 10 == 0xDC00 >> 10) {
       text += fmt::format("\\U{:08X}",

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <filesystem>
 
+#include "../data/files.h"
 #include "schema.h"
 #include "sources.h"
 
@@ -33,17 +34,14 @@ bool has_stray_letter(std::string_view name) {
 
 // Empty for a path that can be taken as it is.
 std::string doubt_about(const std::string& word) {
-  const auto is_there = [](const std::filesystem::path& path) {
-    std::error_code ignored;
-    return exists(path, ignored) || std::filesystem::exists(path.string() + ".idx", ignored);
-  };
-  if (is_url(word) && !is_there(word)) {
+  if (is_url(word) && !data::names_data(word)) {
     return "vitpar reads and writes local files only; give a local path, or one where that store "
            "is mounted";
   }
-  if ((word == "true" || word == "false") && !is_there(word)) {
-    return "this takes a path, and is no switch; to do without, give null in a file or drop the "
-           "flag";
+  if ((word == "true" || word == "false") && !data::names_data(word)) {
+    return "this takes a path, not true or false; to leave it unset, drop the flag or write null "
+           "in the "
+           "settings file";
   }
   std::filesystem::path leading;
   for (const std::string part : std::filesystem::path(word)) {
@@ -51,11 +49,11 @@ std::string doubt_about(const std::string& word) {
     const bool is_for_shell =
         (leading.empty() && part.starts_with('~')) || part.find('$') != std::string::npos;
     leading /= part;
-    if (is_for_shell && !is_there(leading)) {
+    if (is_for_shell && !data::names_data(leading)) {
       return concat("there is no ", leading.string(),
                     ", and vitpar expands neither ~ nor variables; spell the path out");
     }
-    if (has_stray_letter(part) && !is_there(leading)) {
+    if (has_stray_letter(part) && !data::names_data(leading)) {
       return concat("<", part,
                     "> has a stray space, quote, comma or control character; remove that, or if "
                     "the name is meant, make it first");

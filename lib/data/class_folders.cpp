@@ -220,7 +220,7 @@ class ClassFolders final : public ImageSet {
       return;
     }
     require(stray.empty(), stray, " is in no class folder; move it into one",
-            split == Split::valid ? ", or name a part that has no labels test" : "");
+            split == Split::valid ? ", or rename its folder to test if it has no labels" : "");
     if (split == Split::train) {
       train_folders_ = names;
       sort_classes(train_folders_);
@@ -278,11 +278,8 @@ std::unique_ptr<ImageSet> open_class_folders(const ImageOptions& options) {
   const auto train = find_part_folder(entries, Split::train);
   if (!train) {
     const bool trains = !options.known_classes || options.needs_train_part;
-    const auto is_class = [](const auto& entry) {
-      return !is_system_entry(entry) && !has_sample_extension(entry) && is_directory(entry);
-    };
     // As torchvision's ImageFolder takes it.
-    return trains && std::ranges::count_if(entries, is_class) > 1 &&
+    return trains && std::ranges::count_if(entries, is_user_folder) > 1 &&
                    !find_part_folder(entries, Split::valid) &&
                    !find_part_folder(entries, Split::test)
                ? std::make_unique<ClassFolders>(options,

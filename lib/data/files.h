@@ -49,10 +49,19 @@ inline size_t end_of_string(std::string_view text, size_t quote) {
   return std::min(at, text.size());
 }
 
+// The code of the \u escape that starts the text, or 0.
+int escaped_code(std::string_view text);
+
 // What is in a folder, sorted, without hidden names such as .DS_Store and macOS's "._" twins.
 std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder);
 
+// Whether there is a file, a folder or a pair of token files of this name.
+bool names_data(const std::string& path);
+
 std::string lower_case(std::string text);
+
+// The CRC-32 of the bytes, continued from that of the bytes `before` them.
+uint32_t checksum(std::string_view bytes, uint32_t before = 0);
 
 // The bytes of a file or a pipe, gzipped or not.
 class GzipReader {

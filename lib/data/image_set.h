@@ -72,6 +72,11 @@ bool is_system_entry(const std::filesystem::path& path);
 // Whether its name says that it is an image of a format that is read, or a .npy file.
 bool has_sample_extension(const std::filesystem::path& path);
 
+// Whether it is a folder that the user made. Names are judged first, which spares a stat per image.
+inline bool is_user_folder(const std::filesystem::path& path) {
+  return !is_system_entry(path) && !has_sample_extension(path) && is_directory(path);
+}
+
 // Of the labels of 1,024 among `count` items, and of the contents of 8.
 uint64_t sampled_fingerprint(int64_t count, const std::function<int64_t(int64_t)>& label,
                              const std::function<std::string(int64_t)>& content);

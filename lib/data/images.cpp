@@ -26,12 +26,9 @@ std::unique_ptr<ImageSet> find_stored_images(ImageOptions options) {
       return set;
     }
   }
-  // An archive usually unpacks into one folder. Among loose images, the names spare a million
-  // stats.
+  // An archive usually unpacks into one folder.
   auto folders = list_folder(options.folder);
-  std::erase_if(folders, [](const auto& entry) {
-    return is_system_entry(entry) || has_sample_extension(entry) || !is_directory(entry);
-  });
+  std::erase_if(folders, [](const auto& entry) { return !is_user_folder(entry); });
   if (folders.size() != 1 || is_symlink(folders[0])) {
     return nullptr;
   }
@@ -107,7 +104,7 @@ ImageGeometry resolve_geometry(const ImageSet::Info& set, const ImageOptions& op
   const int64_t classes = options.classes.value_or(set.classes);
   require(classes >= set.classes || !options.known_classes, "the labels of ", set.name,
           " go up to ", set.classes - 1, ", but the model has ", classes,
-          " classes; learn more with --finetune");
+          " classes; add classes with --finetune");
   require(classes >= set.classes, "--num-classes ", classes, " is too few for ", set.name,
           ", whose labels go up to ", set.classes - 1, "; ", set.classes, " would work");
   require_whole_patches(set, extent, options.patch_size);

@@ -34,15 +34,6 @@ void require_shallow_json(const std::string& path, std::string_view text) {
   }
 }
 
-// The code of the \u escape that starts the text, or 0.
-int escaped_code(std::string_view text) {
-  int code = 0;
-  if (text.starts_with("\\u") && text.size() >= 6) {
-    std::from_chars(&text[2], &text[2] + 4, code, 16);
-  }
-  return code;
-}
-
 void append_with_whole_pairs(std::string_view string, char16_t half_pair, std::string& result) {
   const auto is_high = [](int code) { return code >= 0xD800 && code < 0xDC00; };
   const auto is_low = [](int code) { return code >= 0xDC00 && code < 0xE000; };
@@ -103,6 +94,14 @@ const nlohmann::json& member_of_kind(const nlohmann::json& object, std::string_v
 }
 
 }  // namespace
+
+int escaped_code(std::string_view text) {
+  int code = 0;
+  if (text.starts_with("\\u") && text.size() >= 6) {
+    std::from_chars(&text[2], &text[2] + 4, code, 16);
+  }
+  return code;
+}
 
 nlohmann::json parse_json(const std::string& path, std::string_view text, char16_t half_pair) {
   require_shallow_json(path, text);

@@ -1,8 +1,6 @@
 // PREFIX.tokenizer says which tokenizer wrote PREFIX.idx and PREFIX.bin: a line of JSON, and then
 // the tokenizer's own file.
 
-#include <zlib.h>
-
 #include <fstream>
 
 #include "files.h"
@@ -11,10 +9,6 @@
 
 namespace vitpar::data {
 namespace {
-
-uint32_t record_checksum(std::string_view bytes, uint32_t start = 0) {
-  return crc32_z(start, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-}
 
 // The size and a checksum of the whole of a small file, or of blocks spread over a large one.
 // Another tokenizer would change nearly every block. Times would not survive a copy.
@@ -27,7 +21,7 @@ nlohmann::json token_file_signature(const std::string& path) {
   uint32_t sum = 0;
   for (int64_t at = 0; at < size && file; at += stride) {
     file.seekg(at).read(block.data(), std::ssize(block));
-    sum = record_checksum(std::string_view(block).substr(0, file.gcount()), sum);
+    sum = checksum(std::string_view(block).substr(0, file.gcount()), sum);
   }
   return {{"bytes", size}, {"crc32", sum}};
 }
@@ -52,8 +46,7 @@ std::optional<TokenizerRecord> read_tokenizer_record(const std::string& prefix) 
     }
     TokenizerRecord record{path, json_field<std::string>(head, "type"),
                            bytes.substr(std::min(end + 1, bytes.size()))};
-    require(json_member(head, "crc32") == record_checksum(record.file),
-            "it does not match its checksum");
+    require(json_member(head, "crc32") == checksum(record.file), "it does not match its checksum");
     if (const auto eod = json_field<int64_t>(head, "eod", -1); eod >= 0) {
       record.eod = eod;
     }
@@ -77,7 +70,7 @@ nlohmann::json unchecked_head(const std::string& prefix) {
 void record_tokenizer(const std::string& prefix, const Tokenizer& tokenizer,
                       std::optional<int64_t> eod) {
   nlohmann::json head{{"type", tokenizer.info().type},
-                      {"crc32", record_checksum(tokenizer.info().file)},
+                      {"crc32", checksum(tokenizer.info().file)},
                       {"idx", token_file_signature(prefix + ".idx")},
                       {"bin", token_file_signature(prefix + ".bin")}};
   if (eod) {
@@ -90,7 +83,7 @@ std::shared_ptr<const Tokenizer> recorded_tokenizer(
     const std::string& prefix, const std::shared_ptr<const Tokenizer>& expected) {
   if (const auto head = unchecked_head(prefix);
       expected && json_member(head, "type") == expected->info().type &&
-      json_member(head, "crc32") == record_checksum(expected->info().file)) {
+      json_member(head, "crc32") == checksum(expected->info().file)) {
     return expected;
   }
   auto record = read_tokenizer_record(prefix);

@@ -4,11 +4,11 @@
 #include <fmt/ranges.h>
 #include <link.h>
 #include <torch/version.h>
-#include <zlib.h>
 
 #include <set>
 #include <sstream>
 
+#include "../data/files.h"
 #include "texts.h"
 #include "translate.h"
 #include "vitpar/config/roles.h"
@@ -19,13 +19,9 @@ namespace {
 
 using Facts = std::map<std::string, std::string>;
 
-uLong checksum_of(std::string_view bytes, uLong before = 0) {
-  return crc32_z(before, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-}
-
 // The linker leaves a hash of each library in its notes.
 std::string build_name() {
-  uLong checksum = 0;
+  uint32_t checksum = 0;
   dl_iterate_phdr(
       [](dl_phdr_info* object, size_t /*size*/, void* sum) {
         const std::string name = std::filesystem::path(object->dlpi_name).filename();
@@ -33,7 +29,7 @@ std::string build_name() {
           if (segment.p_type == PT_NOTE && name.starts_with("libvitpar")) {
             // NOLINTNEXTLINE(performance-no-int-to-ptr)
             const auto* notes = reinterpret_cast<const char*>(object->dlpi_addr + segment.p_vaddr);
-            *static_cast<uLong*>(sum) ^= checksum_of({notes, segment.p_memsz});
+            *static_cast<uint32_t*>(sum) ^= data::checksum({notes, segment.p_memsz});
           }
         }
         return 0;
@@ -92,14 +88,10 @@ void require_agreement(const Facts& facts, const dist::Group& ranks) {
   for (const auto& [name, value] : facts) {
     text += concat(name, '\0', value, '\0');
   }
-  if (is_same_everywhere(static_cast<int64_t>(checksum_of(text)), ranks)) {
+  if (is_same_everywhere(static_cast<int64_t>(data::checksum(text)), ranks)) {
     return;
   }
-  std::string lines = differences(gather_texts(ranks, text));
-  const auto size = at::tensor(std::ssize(lines), at::kLong);
-  ranks.broadcast(size, 0).wait();
-  lines.resize(size.item<int64_t>());
-  ranks.broadcast(at::from_blob(lines.data(), {std::ssize(lines)}, at::kByte), 0).wait();
+  const std::string lines = broadcast_text(ranks, differences(gather_texts(ranks, text)));
   throw InputError(data::printable("the ranks differ:" + lines));
 }
 
@@ -141,7 +133,7 @@ Input agreed_input(const Start& start, const dist::World& world) {
       start.checkpoint ? concat("at iteration ", start.checkpoint->info().iteration) : "none";
   if (input.info.tokenizer) {
     facts["the tokenizer's checksum"] =
-        fmt::format("{:08x}", checksum_of(input.info.tokenizer->info().file));
+        fmt::format("{:08x}", data::checksum(input.info.tokenizer->info().file));
   }
   for (const data::Split split : data::kSplits) {
     facts[concat("the number of ", data::name_of(split), " samples")] =

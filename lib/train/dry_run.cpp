@@ -5,9 +5,9 @@
 #include <charconv>
 #include <iostream>
 
+#include "../data/files.h"
 #include "commands.h"
 #include "describe.h"
-#include "same_data.h"
 #include "translate.h"
 #include "vitpar/dist/launchers.h"
 
@@ -20,7 +20,8 @@ Start plan_start(const config::Settings& s, const dist::Place& place,
   const auto ranks = static_cast<int>(
       s.world_size.value_or(s.nproc.value_or(place.size > 1 ? place.size : fewest)));
   const auto source = s.pretrained_checkpoint ? s.pretrained_checkpoint : s.load;
-  if (!source || names_data(*source) || (s.load && names_data(*s.load)) || source == s.save) {
+  if (!source || data::names_data(*source) || (s.load && data::names_data(*s.load)) ||
+      source == s.save) {
     return find_start(s, ranks);
   }
   unchecked.push_back(concat("the checkpoint, since ", *source, " is not here"));
@@ -30,7 +31,7 @@ Start plan_start(const config::Settings& s, const dist::Place& place,
 // Empty if all of it is here.
 std::string absent_tokenizer(const config::Settings& s) {
   for (const auto& file : {s.vocab_file, s.merge_file, s.tokenizer_model}) {
-    if (file && !names_data(*file)) {
+    if (file && !data::names_data(*file)) {
       return concat("the tokenizer, since ", *file, " is not here");
     }
   }
@@ -45,7 +46,7 @@ std::string absent_data(const config::Settings& s) {
     for (const std::string& word : words) {
       double weight = 0;
       const char* end = word.data() + word.size();
-      if (std::from_chars(word.data(), end, weight).ptr != end && !names_data(word)) {
+      if (std::from_chars(word.data(), end, weight).ptr != end && !data::names_data(word)) {
         return concat("the data, since ", word, " is not here");
       }
       is_named = true;

@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "../checkpoint/companions.h"
+#include "../data/files.h"
 #include "same_data.h"
 #include "sample_text.h"
 #include "translate.h"
@@ -155,7 +156,7 @@ void require_stored_paths(const config::Settings& settings) {
   for (const auto& [name, words] : config::values_of(settings)) {
     const bool is_opened = !settings.skip_train || name != "train-data-path";
     if (name.ends_with("data-path") && is_opened && config::is_from_checkpoint(settings, name)) {
-      require(names_data(words.back()), "the checkpoint's --", name, " ", words.back(),
+      require(data::names_data(words.back()), "the checkpoint's --", name, " ", words.back(),
               " is not there; say with --", name, " where the data are now");
     }
   }

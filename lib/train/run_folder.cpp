@@ -24,7 +24,7 @@ std::string small_plain_file(const std::filesystem::path& path) {
 // The first line has the checksum of the others, so a file that was edited is its editor's.
 std::string signed_settings(std::string_view yaml) {
   return fmt::format("# vitpar replaces this file with each job, unless it is edited. {:08x}\n{}",
-                     checkpoint::checksum(yaml), yaml);
+                     data::checksum(yaml), yaml);
 }
 
 bool holds_signed_settings(const std::filesystem::path& path) {

@@ -85,11 +85,6 @@ std::string describe_sources(const config::Settings& settings) {
 
 }  // namespace
 
-bool names_data(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored) || std::filesystem::exists(path + ".idx", ignored);
-}
-
 std::filesystem::path place_of(const std::string& path) {
   std::error_code ignored;
   return weakly_canonical(std::filesystem::absolute(path, ignored), ignored) / "";
@@ -134,21 +129,22 @@ std::shared_ptr<const data::Tokenizer> choose_tokenizer(const Start& start, Inpu
 void compare_train_data(const Start& start, Input& input) {
   const checkpoint::Info& info = start.checkpoint->info();
   const auto fingerprint = stored_fingerprint(info);
-  if (scores_own_data(start)) {
+  const bool scores_own = scores_own_data(start);
+  if (scores_own) {
     note_overlap(start, input);
   }
-  if (!start.resumes &&
-      !(fingerprint && scores_own_data(start) && (input.tokens || input.epoch_size() > 0))) {
+  if (!start.resumes && !(fingerprint && scores_own && (input.tokens || input.epoch_size() > 0))) {
     return;
   }
   Differences differences;
-  if (input.tokens) {
-    differences =
-        start.resumes ? compare_tokens(*input.tokens, info) : compare_unopened_tokens(start, input);
-  } else if (info.format == 1) {
-    differences = input.images->changes_since_format_1(fingerprint.value_or(0));
+  if (input.tokens && !start.resumes) {
+    differences = compare_unopened_tokens(start, input);
+  } else if (info.format > 1) {
+    differences = same_if(fingerprint == stored_fingerprint(input.info));
+  } else if (input.tokens) {
+    differences = compare_tokens(*input.tokens, info);
   } else {
-    differences = same_if(fingerprint == input.images->fingerprint());
+    differences = input.images->changes_since_format_1(fingerprint.value_or(0));
   }
   if (differences) {
     input.notes.insert(input.notes.end(), differences->begin(), differences->end());

@@ -9,9 +9,6 @@
 
 namespace vitpar::train {
 
-// Whether there is a file, a folder or a pair of token files of this name.
-bool names_data(const std::string& path);
-
 // One spelling for all the paths that lead to a file or a folder.
 std::filesystem::path place_of(const std::string& path);
 

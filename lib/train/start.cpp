@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "../data/files.h"
 #include "same_data.h"
 #include "translate.h"
 #include "vitpar/config/command.h"
@@ -147,7 +148,8 @@ config::Settings stored_settings(const checkpoint::Info& info) {
     }
     for (std::string& word : found->second) {
       const std::string from_there = std::filesystem::path(info.working_folder) / word;
-      word = place_of(word) != place_of(from_there) && names_data(from_there) ? from_there : word;
+      word = place_of(word) != place_of(from_there) && data::names_data(from_there) ? from_there
+                                                                                    : word;
     }
   }
   if (info.format == 1 && info.program == config::Program::vit && info.optimizer) {

@@ -34,6 +34,17 @@ inline std::vector<std::string> gather_texts(const dist::Group& group, std::stri
   return texts;
 }
 
+// Rank 0's text, on every rank.
+inline std::string broadcast_text(const dist::Group& group, std::string text) {
+  const auto size = at::tensor(std::ssize(text), at::kLong);
+  group.broadcast(size, 0).wait();
+  text.resize(size.item<int64_t>());
+  if (!text.empty()) {
+    group.broadcast(at::from_blob(text.data(), {std::ssize(text)}, at::kByte), 0).wait();
+  }
+  return text;
+}
+
 using NumberedTexts = std::map<int64_t, std::string>;
 
 // The union of all the ranks' texts, on every rank. For each number it has the lowest rank's.
@@ -59,14 +70,7 @@ inline NumberedTexts share_texts(const dist::Group& group, const NumberedTexts& 
   for (const std::string& bytes : gather_texts(group, pack(own))) {
     unpack(bytes);
   }
-  std::string bytes = pack(all);
-  const auto size = at::tensor(std::ssize(bytes), at::kLong);
-  group.broadcast(size, 0).wait();
-  bytes.resize(size.item<int64_t>());
-  if (!bytes.empty()) {
-    group.broadcast(at::from_blob(bytes.data(), {std::ssize(bytes)}, at::kByte), 0).wait();
-  }
-  unpack(bytes);
+  unpack(broadcast_text(group, pack(all)));
   return all;
 }
 
