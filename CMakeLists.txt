@@ -14,9 +14,7 @@ option(VITPAR_UNITY "Compile each folder as one translation unit" ON)
 include(cmake/VitparTorch.cmake)
 include(cmake/Compile.cmake)
 include(cmake/Backends.cmake)
-if(VITPAR_BUILD_TRAIN)
-  include(cmake/Dependencies.cmake)
-endif()
+include(cmake/Dependencies.cmake)
 
 add_subdirectory(lib)
 

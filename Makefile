@@ -18,7 +18,7 @@ BUILD_ENV = . $(abspath $(BUILD))/env.sh &&
 COMPILE = $(BUILD_ENV) cmake --build $(BUILD) --parallel $(JOBS) --target
 DEV_ENV = PATH="$(DEPS)/dev/bin:$$PATH" VITPAR_BUILD_DIR=$(abspath $(BUILD))
 
-.PHONY: build demo test interop bench lint format fetch install package-test fetch-test bundle clean \
+.PHONY: build demo test interop bench lint docs format fetch install package-test fetch-test bundle clean \
   bench-images setup-tests setup-dev setup-torchvision
 .NOTPARALLEL:
 
@@ -33,7 +33,7 @@ demo: build
 
 test: setup-tests
 	@$(COMPILE) all
-	@$(BUILD_ENV) ctest --test-dir $(BUILD) --output-on-failure --timeout 900 $(ARGS)
+	@$(BUILD_ENV) ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --timeout 900 $(ARGS)
 
 package-test: build
 	@$(BUILD_ENV) test/package/run.sh installed $(BUILD)
@@ -44,7 +44,7 @@ fetch-test: build
 
 interop: setup-tests setup-torchvision
 	@$(COMPILE) vitpar_programs vitpar_interop vitpar_benchmarks_read_images
-	@$(DEV_ENV) pytest test/interop $(ARGS)
+	@$(DEV_ENV) pytest test/interop -rs $(ARGS)
 
 bench: build setup-dev
 	@$(COMPILE) vitpar_benchmarks
@@ -63,6 +63,10 @@ bench-images: build setup-torchvision
 lint: setup-tests setup-dev
 	@$(DEV_ENV) scripts/lint.sh
 	@$(DEV_ENV) scripts/tidy.sh $(BUILD) $(ARGS)
+
+docs: setup-dev
+	@mkdir -p $(BUILD) && $(DEV_ENV) doxygen docs/Doxyfile
+	@echo "the API reference is $(BUILD)/reference/index.html"
 
 format: setup-dev
 	@$(DEV_ENV) scripts/lint.sh --fix

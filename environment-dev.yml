@@ -13,6 +13,7 @@ dependencies:
   - gxx 14.*
   - clang-22
   - clang-tools 22.*
+  - doxygen
   - mypy
   - ruff
   - shellcheck

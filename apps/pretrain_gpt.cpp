@@ -1,5 +1,7 @@
-#include "vitpar/train/programs.h"
+// Trains a GPT language model.
+
+#include "vitpar/tasks/language_model.h"
 
 int main(int argc, char** argv) {
-  return vitpar::train::pretrain_main(vitpar::config::Program::gpt, {argv + 1, argv + argc});
+  return vitpar::train::main(argc, argv, vitpar::tasks::gpt_recipe("GPT"));
 }

@@ -1,5 +1,7 @@
-#include "vitpar/train/programs.h"
+// Trains a ViT image classifier.
+
+#include "vitpar/tasks/image_classifier.h"
 
 int main(int argc, char** argv) {
-  return vitpar::train::pretrain_main(vitpar::config::Program::vit, {argv + 1, argv + argc});
+  return vitpar::train::main(argc, argv, vitpar::tasks::vit_recipe("ViT"));
 }

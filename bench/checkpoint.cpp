@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "vitpar/config/command.h"
+#include "vitpar/tasks/language_model.h"
 #include "vitpar/train/trainer.h"
 
 int main() {
@@ -21,7 +22,7 @@ int main() {
       config::parse(config::Program::gpt, {std::istream_iterator<std::string>(line), {}}).settings;
   settings.save = folder;
   {
-    train::Trainer trainer(settings, dist::join());
+    train::Trainer trainer(tasks::gpt_recipe("GPT"), settings, dist::join());
     const auto seconds = [](const auto& work) {
       const auto start = Clock::now();
       work();

@@ -16,7 +16,7 @@
 
 #include "vitpar/config/command.h"
 #include "vitpar/dist/world.h"
-#include "vitpar/train/launcher.h"
+#include "vitpar/process/launcher.h"
 
 namespace vitpar::bench {
 

@@ -1,11 +1,13 @@
 // The memory that --dry-run predicts beside the measured peak of live tensors, on four ranks. Run
 // it with no arguments; it starts its own ranks, and fails beyond 10%.
 
-#include "vitpar/train/estimate.h"
+#include "vitpar/estimate/estimate.h"
 
 #include <cstdio>
 
 #include "counted_rank.h"
+#include "vitpar/tasks/image_classifier.h"
+#include "vitpar/tasks/language_model.h"
 #include "vitpar/train/trainer.h"
 
 namespace {
@@ -24,12 +26,13 @@ bool measure(const dist::World& world, const std::string& flags) {
                                       {std::istream_iterator<std::string>(words), {}})
                             .settings;
   const int64_t before = CountingAllocator::peak = CountingAllocator::live.load();
-  train::Trainer trainer(settings, world);
+  train::Trainer trainer(settings.program == config::Program::vit ? tasks::vit_recipe("ViT")
+                                                                  : tasks::gpt_recipe("GPT"),
+                         settings, world);
   trainer.step();
   trainer.step();
   const double peak = std::ranges::max(bench::gather_peaks(world, before));
-  const double predicted =
-      train::estimate(trainer.settings(), trainer.resolved()).most_memory().total() / 0x1p20;
+  const double predicted = trainer.estimate().most_memory().total() / 0x1p20;
   if (world.rank() == 0) {
     std::printf("| %s | `%s` | %.1f | %.1f | **%.2f** |\n", is_vit ? "ViT" : "GPT", flags.c_str(),
                 predicted, peak, predicted / peak);

@@ -95,7 +95,7 @@ def peer_transforms(torchvision: Any, row: Row) -> dict[str, Any]:
     v2_floats = [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
     peers = {
         "`RandomResizedCrop`": [*steps(v1, v1.RandomResizedCrop(side)), *to_floats],
-        "the same in `v2`, on byte tensors": [
+        "`v2.RandomResizedCrop` on byte tensors": [
             v2.PILToTensor(),
             *steps(v2, v2.RandomResizedCrop(side)),
             *v2_floats,

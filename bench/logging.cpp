@@ -7,6 +7,8 @@
 #include <iostream>
 
 #include "counted_rank.h"
+#include "vitpar/tasks/language_model.h"
+#include "vitpar/train/report.h"
 #include "vitpar/train/trainer.h"
 
 namespace {
@@ -24,7 +26,8 @@ double seconds_each(int count, const Work& work) {
 
 int main() try {
   using namespace vitpar;
-  train::Trainer trainer(bench::gpt_settings("--preset gpt-tiny --mock-data --device cpu"),
+  train::Trainer trainer(tasks::gpt_recipe("GPT"),
+                         bench::gpt_settings("--preset gpt-tiny --mock-data --device cpu"),
                          dist::World({}, {.device = at::kCPU}));
   train::StepRecord record = trainer.step();
   const double step = seconds_each(50, [&] { record = trainer.step(); });

@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "counted_rank.h"
+#include "vitpar/tasks/language_model.h"
 #include "vitpar/train/trainer.h"
 
 namespace {
@@ -17,6 +18,7 @@ constexpr int kMicrobatchSize = 2;
 bool measure(const dist::World& world, const std::string& schedule) {
   const int ranks = world.size();
   train::Trainer trainer(
+      tasks::gpt_recipe("GPT"),
       bench::gpt_settings(concat(
           "--mock-data --hidden-size 256 --num-attention-heads 4 --seq-length 256 --vocab-size 256"
           " --hidden-dropout 0 --attention-dropout 0 --untie-embeddings-and-output-weights"

@@ -141,7 +141,7 @@ def table_rows(result: Result) -> list[tuple[str, ...]]:
     return [
         row("vitpar", vitpar),
         *(row(PEERS[mode], peer) for mode, peer in result.peers.items()),
-        ("", "its matrix products alone", "", spread, "", "", "", gflops, "100%"),
+        ("", "its matmuls alone", "", spread, "", "", "", gflops, "100%"),
     ]
 
 

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "counted_rank.h"
+#include "vitpar/tasks/language_model.h"
 #include "vitpar/train/trainer.h"
 
 namespace {
@@ -22,6 +23,7 @@ void measure(const dist::World& world, int thousands) {
         {"interlaced", "--enable-vocab-parallel --use-interlaced-schedule"}}) {
     CountingAllocator::peak = CountingAllocator::live.load();
     train::Trainer trainer(
+        tasks::gpt_recipe("GPT"),
         bench::gpt_settings(concat(
             "--mock-data --num-layers 8 --hidden-size 512 --num-attention-heads 8 --seq-length 512"
             " --hidden-dropout 0 --attention-dropout 0 --untie-embeddings-and-output-weights"

@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "counted_rank.h"
+#include "vitpar/tasks/language_model.h"
 #include "vitpar/train/trainer.h"
 
 namespace {
@@ -20,6 +21,7 @@ constexpr int64_t kParameters = kLayers * kPerLayer + (kVocabulary + kTokens + 2
 bool measure(const dist::World& world, bool bf16, int stage, int shards) {
   const int64_t before = CountingAllocator::peak = CountingAllocator::live.load();
   train::Trainer trainer(
+      tasks::gpt_recipe("GPT"),
       bench::gpt_settings(concat("--mock-data --num-attention-heads 4 --micro-batch-size 1 "
                                  "--global-batch-size 16 --lr 1e-4"
                                  " --train-iters 2 --num-layers ",

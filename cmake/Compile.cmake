@@ -20,7 +20,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 add_library(vitpar_options INTERFACE)
-target_include_directories(vitpar_options INTERFACE "${PROJECT_SOURCE_DIR}/include")
+# A folder of lib/ includes the private headers of another by their path from there.
+target_include_directories(vitpar_options INTERFACE "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/lib")
 # Programs get -fPIC too, or they could not share the library's precompiled header.
 target_compile_options(vitpar_options INTERFACE -fPIC -fno-semantic-interposition
   -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${VITPAR_WERROR}>:-Werror>)
@@ -44,8 +45,8 @@ endfunction()
 # and adds it to `owner`. OPTIMIZE replaces the level of a release build. It does not go with
 # PRECOMPILED: GCC would return to the header's level, and leave the folder's loops scalar.
 function(vitpar_add_folder owner name)
-  cmake_parse_arguments(arg "PRECOMPILED" "GLOB;OPTIMIZE" "USES" ${ARGN})
-  file(GLOB sources CONFIGURE_DEPENDS "${arg_GLOB}")
+  cmake_parse_arguments(arg "PRECOMPILED" "OPTIMIZE" "GLOB;USES" ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS ${arg_GLOB})
   if(NOT sources)
     return()
   endif()

@@ -1,8 +1,10 @@
-# The small libraries behind vitpar::train and the tests: installed ones first, else their sources.
+# The small libraries behind vitpar and its tests: installed ones first, else their sources.
 
 include(FetchContent)
 
+add_library(vitpar_dependencies INTERFACE)
 add_library(vitpar_train_dependencies INTERFACE)
+target_link_libraries(vitpar_train_dependencies INTERFACE vitpar_dependencies)
 
 macro(vitpar_fetch package repository tag)
   message(STATUS "vitpar: ${package} is not installed; using the sources of ${tag}")
@@ -48,17 +50,23 @@ endfunction()
 
 # Some LibTorch packages carry a fmt that would hide any other on the include path.
 if(EXISTS "${VITPAR_TORCH_ROOT}/include/fmt/format.h")
-  target_compile_definitions(vitpar_train_dependencies INTERFACE FMT_HEADER_ONLY=1)
-  target_link_libraries(vitpar_train_dependencies INTERFACE vitpar::torch)
+  target_compile_definitions(vitpar_dependencies INTERFACE FMT_HEADER_ONLY=1)
+  target_link_libraries(vitpar_dependencies INTERFACE vitpar::torch)
 else()
   vitpar_require(fmt 9 fmtlib/fmt 12.1.0)
-  target_link_libraries(vitpar_train_dependencies INTERFACE fmt::fmt-header-only)
+  target_link_libraries(vitpar_dependencies INTERFACE fmt::fmt-header-only)
+endif()
+
+vitpar_require(nlohmann_json 3.11 nlohmann/json v3.12.0)
+find_package(ZLIB REQUIRED)
+target_link_libraries(vitpar_dependencies INTERFACE nlohmann_json::nlohmann_json ZLIB::ZLIB)
+
+if(NOT VITPAR_BUILD_TRAIN)
+  return()
 endif()
 
 vitpar_require(cxxopts 3.1 jarro2783/cxxopts v3.2.1)
-vitpar_require(nlohmann_json 3.11 nlohmann/json v3.12.0)
 vitpar_require(yaml-cpp 0.7 jbeder/yaml-cpp 0.8.0)
-find_package(ZLIB REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(PNG 1.6.32 REQUIRED)
 find_package(TIFF REQUIRED)
@@ -88,7 +96,7 @@ vitpar_require_library(utf8proc utf8proc.h utf8proc utf8proc JuliaStrings/utf8pr
 vitpar_require_library(sentencepiece sentencepiece_processor.h sentencepiece sentencepiece-static
   google/sentencepiece v0.2.1 SPM_ENABLE_SHARED=OFF SPM_ENABLE_TCMALLOC=OFF)
 target_link_libraries(vitpar_train_dependencies INTERFACE
-  cxxopts::cxxopts nlohmann_json::nlohmann_json ZLIB::ZLIB JPEG::JPEG PNG::PNG TIFF::TIFF
+  cxxopts::cxxopts JPEG::JPEG PNG::PNG TIFF::TIFF
   $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 
 if(VITPAR_BUILD_TESTS)

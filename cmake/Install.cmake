@@ -7,7 +7,9 @@ set(skipped_headers "")
 if(VITPAR_BUILD_TRAIN)
   list(APPEND libraries vitpar_train)
 else()
-  set(skipped_headers REGEX "/vitpar/(data|config|checkpoint|train)$" EXCLUDE)
+  set(skipped_headers REGEX 
+    "/vitpar/(data|config|translate|huggingface|log|process|estimate|train|tasks|selftest|commands)(\\.h)?$"
+    EXCLUDE)
 endif()
 
 # Installed programs find LibTorch where the build found it, with no environment activated. The

@@ -1,14 +1,13 @@
-# Adds lib/ops/kernels to the library: one source for each of the CPU's instruction sets, and one
+# Adds lib/kernels to the library: one source for each of the CPU's instruction sets, and one
 # for CUDA.
 
 set(VITPAR_CUDA_KERNELS AUTO CACHE STRING "Build our CUDA kernels: AUTO, ON or OFF")
 set(VITPAR_CUDA_ARCHITECTURES 80 90 CACHE STRING "To compile them for; newer GPUs use the last's PTX")
 
-set(kernels "${PROJECT_SOURCE_DIR}/lib/ops/kernels")
+set(kernels "${PROJECT_SOURCE_DIR}/lib/kernels")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2_flags -mavx2 -mfma -mf16c)
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512vl -mavx512dq)
-  # The linker keeps the first copy of an inline function, so these come last, the widest at the end.
   foreach(target avx2 avx512)
     string(TOUPPER ${target} capability)
     add_library(vitpar_${target} OBJECT "${kernels}/cpu.cpp")
@@ -17,8 +16,17 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
       VITPAR_TARGET=${target} CPU_CAPABILITY=${capability} CPU_CAPABILITY_${capability})
     # GCC takes the undefined lanes in its own AVX-512 intrinsics for a fault.
     target_compile_options(vitpar_${target} PRIVATE ${${target}_flags} -O3 -ffp-contract=fast -fno-math-errno
-      -fvisibility=hidden -fvisibility-inlines-hidden $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
-    target_sources(vitpar PRIVATE $<TARGET_OBJECTS:vitpar_${target}>)
+      -fvisibility=hidden -fvisibility-inlines-hidden
+      $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized -fno-gnu-unique>)
+    # The linker keeps one copy of each inline function, and these copies would crash on a CPU that
+    # lacks their instructions. So every symbol outside the target's namespace is made local,
+    # which objcopy cannot do to GCC's unique symbols.
+    add_custom_command(OUTPUT ${target}.o DEPENDS vitpar_${target} $<TARGET_OBJECTS:vitpar_${target}>
+      COMMAND "${CMAKE_CXX_COMPILER}" -r -nostdlib -Wl,--force-group-allocation
+        $<TARGET_OBJECTS:vitpar_${target}> -o ${target}.o
+      COMMAND "${CMAKE_OBJCOPY}" --wildcard "--keep-global-symbol=_ZN6vitpar3ops7kernels?${target}*" ${target}.o
+      VERBATIM)
+    target_sources(vitpar PRIVATE ${target}.o)
   endforeach()
 endif()
 
@@ -86,6 +94,6 @@ else()
   add_custom_command(OUTPUT cuda_kernels.o DEPFILE cuda_kernels.d DEPENDS "${kernels}/cuda.cu"
     COMMAND ${command} "${kernels}/cuda.cu" -o cuda_kernels.o -MD -MF cuda_kernels.d VERBATIM)
   target_sources(vitpar PRIVATE cuda_kernels.o)
-  set_source_files_properties(ops/launch.cpp PROPERTIES
+  set_source_files_properties(kernels/launch.cpp PROPERTIES
     COMPILE_DEFINITIONS VITPAR_USE_CUDA_KERNELS SKIP_PRECOMPILE_HEADERS ON)
 endif()

@@ -7,7 +7,8 @@ endif()
 function(vitpar_add_library target name)
   add_library(${target} "${PROJECT_BINARY_DIR}/empty.cpp")
   add_library(vitpar::${name} ALIAS ${target})
-  target_link_options(${target} PRIVATE LINKER:--build-id)  # by which ranks compare their builds
+  target_link_options(${target} PRIVATE LINKER:--build-id  # by which ranks compare their builds
+    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/private_symbols.map")
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${name}
     SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 endfunction()
@@ -18,13 +19,16 @@ target_include_directories(vitpar PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_link_libraries(vitpar PUBLIC vitpar::torch)
 target_link_options(vitpar PUBLIC -fopenmp)
 
-foreach(folder core schedule)
-  vitpar_add_folder(vitpar ${folder} GLOB ${folder}/*.cpp)
+target_link_libraries(vitpar PRIVATE $<BUILD_INTERFACE:vitpar_dependencies> $<INSTALL_INTERFACE:z>)
+
+set(uses USES vitpar_dependencies)
+foreach(folder io schedule)
+  vitpar_add_folder(vitpar ${folder} GLOB ${folder}/*.cpp ${uses})
 endforeach()
-foreach(folder dist attention nn optim fused pipeline models)
-  vitpar_add_folder(vitpar ${folder} GLOB ${folder}/*.cpp PRECOMPILED)
+foreach(folder dist attention optim fused pipeline checkpoint)
+  vitpar_add_folder(vitpar ${folder} GLOB ${folder}/*.cpp PRECOMPILED ${uses})
 endforeach()
-vitpar_add_folder(vitpar ops GLOB ops/*.cpp OPTIMIZE -O3 USES vitpar::torch)
+vitpar_add_folder(vitpar ops GLOB ops/*.cpp kernels/launch.cpp OPTIMIZE -O3 ${uses} vitpar::torch)
 
 include(../cmake/Kernels.cmake)
 
@@ -41,15 +45,14 @@ if(VITPAR_BUILD_TRAIN)
   target_link_libraries(vitpar_train PUBLIC vitpar::vitpar
     PRIVATE $<BUILD_INTERFACE:vitpar_train_dependencies>)
   # A fetched SentencePiece carries a protobuf of its own, which must not stand in for LibTorch's.
-  target_link_options(vitpar_train PRIVATE LINKER:--exclude-libs=ALL
-    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/private_symbols.map")
+  target_link_options(vitpar_train PRIVATE LINKER:--exclude-libs=ALL)
   target_compile_definitions(vitpar_train_dependencies INTERFACE
     VITPAR_VERSION="${PROJECT_VERSION}")
 
   set(uses USES vitpar_train_dependencies)
   vitpar_add_folder(vitpar_train config GLOB config/*.cpp ${uses})
   vitpar_add_folder(vitpar_train data GLOB data/*.cpp OPTIMIZE -O3 ${uses} vitpar::torch)
-  foreach(folder checkpoint train)
+  foreach(folder translate huggingface log process estimate train tasks selftest commands)
     vitpar_add_folder(vitpar_train ${folder} GLOB ${folder}/*.cpp PRECOMPILED ${uses})
   endforeach()
 endif()

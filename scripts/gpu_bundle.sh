@@ -26,6 +26,7 @@ cmake --build "$build" --parallel "${JOBS:-$(nproc)}" --target vitpar_tests
 rm -rf "$bundle"
 mkdir -p "$bundle"/{lib,test,bench}
 cp -R "$build/bin" "$bundle"
+mkdir "$bundle/examples" && cp "$build"/examples/{own_*,two_towers} "$bundle/examples"
 cp "$build/test/vitpar_tests" "$bundle/test"
 # LibTorch with its own libraries, CUDA and the C library come from the other machine; so does
 # libstdc++, unless the compiler brought a newer one.
@@ -34,7 +35,7 @@ ldd "$build/test/vitpar_tests" | awk -v deps="$DEPS/" '
   index($3, deps) || /lib(vitpar|yaml|Catch2|pcre2|utf8|sentencepiece)/ ||
   /lib(jpeg|turbojpeg|png|exif|webp|sharpyuv|tiff|deflate|Lerc|jbig|zstd|lzma)/ { print $3 }' |
   xargs -d '\n' cp --dereference --target-directory "$bundle/lib"
-strip --strip-unneeded "$bundle"/{bin,lib,test}/*
+strip --strip-unneeded "$bundle"/{bin,examples,lib,test}/*
 cp bench/*.py "$bundle/bench"
 cp scripts/gpu_run.sh "$bundle/run.sh"
 sed -n "s/^__version__ = '\([0-9.]*\).*/\1/p" "$LIBTORCH/version.py" >"$bundle/torch-version"

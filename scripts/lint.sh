@@ -16,11 +16,4 @@ ruff format --check
 ruff check
 mypy
 shellcheck --external-sources .ci/run scripts/*.sh test/package/*.sh examples/*.sh examples/launch/*
-
-# Compiling cannot show this where every library shares LibTorch's include folder, as in conda.
-if grep -rnE '^#include' include |
-  grep -P '#include (?!<[a-z_]+>|["<](vitpar|ATen|c10|torch)/)|ProcessGroup(Gloo|NCCL)'; then
-  echo "error: a public header may include only vitpar, LibTorch without c10d's back ends," \
-    "and the standard library" >&2
-  exit 1
-fi
+python scripts/check_sources.py

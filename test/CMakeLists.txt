@@ -7,7 +7,7 @@ target_link_libraries(vitpar_test_options INTERFACE
 
 add_executable(vitpar_tests "${PROJECT_BINARY_DIR}/empty.cpp")
 target_link_libraries(vitpar_tests PRIVATE vitpar::train Catch2::Catch2WithMain vitpar_test_options)
-add_dependencies(vitpar_tests vitpar_programs)
+add_dependencies(vitpar_tests vitpar_programs vitpar_examples)
 
 # What `with_wrong_kernel` preloads into a program.
 add_library(vitpar_wrong_kernel MODULE preload/wrong_kernel.cpp)
@@ -48,7 +48,15 @@ list(REMOVE_ITEM folders support)
 set(untagged "")
 foreach(folder IN LISTS folders)
   vitpar_add_folder(vitpar_tests ${folder} GLOB ${folder}/*_test.cpp ${settings})
-  add_test(NAME ${folder} COMMAND vitpar_tests "[${folder}]")
+  set(shards 1)
+  if(folder MATCHES "^(train|checkpoint|zero)$")
+    set(shards 4)  # so that ctest can run the long suites side by side too
+  endif()
+  foreach(shard RANGE 1 ${shards})
+    math(EXPR index "${shard} - 1")
+    add_test(NAME ${folder}.${shard} COMMAND vitpar_tests "[${folder}]" --order decl
+      --shard-count ${shards} --shard-index ${index})
+  endforeach()
   string(APPEND untagged "~[${folder}]")
 endforeach()
 add_test(NAME untagged COMMAND vitpar_tests --allow-running-no-tests "${untagged}")
@@ -60,6 +68,16 @@ foreach(example IN LISTS VITPAR_EXAMPLES)
       COMMAND "${PROJECT_BINARY_DIR}/bin/vitpar" launch --nproc ${ranks} $<TARGET_FILE:${example}>)
   endforeach()
 endforeach()
+
+# The manual's blocks of C++, compiled. The tutorial is a whole project, which test/package builds.
+file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
+list(FILTER pages EXCLUDE REGEX "/tutorial.md$")
+set(extract "${PROJECT_SOURCE_DIR}/scripts/doc_code.sh")
+add_custom_command(OUTPUT doc_code.cpp DEPENDS ${pages} "${extract}"
+  COMMAND "${extract}" --functions doc_code.cpp ${pages} VERBATIM)
+add_library(vitpar_doc_code OBJECT doc_code.cpp)
+target_link_libraries(vitpar_doc_code PRIVATE vitpar_options vitpar_test_options)
+vitpar_use_precompiled_torch(vitpar_doc_code)
 
 vitpar_add_programs(interop FROM test/interop TO test ON_DEMAND PRECOMPILED)
 foreach(program IN LISTS VITPAR_INTEROP)

@@ -1,13 +1,13 @@
 #pragma once
 
-// Our flash attention for the CPU.
+// Runs our CPU flash attention (kernels/cpu_attention.h) on tensors.
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
 #include <numeric>
 
-#include "../ops/launch.h"
+#include "kernels/launch.h"
 #include "tensors.h"
 #include "vitpar/attention/kernel.h"
 #include "vitpar/core/error.h"
@@ -28,7 +28,7 @@ inline ops::kernels::Attention blocked_job(const Kernel& kernel, const Qkv& in,
            (in.q.stride(3) == 1 && in.k.stride(3) == 1 && in.v.stride(3) == 1)),
       "attention kernel: q ", in.q.sizes(), ", k ", in.k.sizes(), " and v ", in.v.sizes(),
       " do not fit each other or the result, or their last dimension is not contiguous");
-  // Where whole heads would leave the threads unevenly busy, each is cut into parts.
+  // Where whole heads would load the threads unevenly, each head's queries are split into parts.
   const int64_t heads = in.k.size(0) * in.k.size(1);
   const int64_t sharing = in.q.size(1) / in.k.size(1);
   const int64_t threads = at::get_num_threads();

@@ -1,3 +1,5 @@
+// Chooses the attention kernel for a call, and adapts LibTorch's kernels to one interface.
+
 #include "vitpar/attention/kernel.h"
 
 #include <ATen/ATen.h>
@@ -20,16 +22,16 @@ constexpr int64_t kEfficientQueryMultiple = 32;
 
 Path choose_path(const Kernel& kernel, const Qkv& in) {
   if (in.q.is_cpu()) {
-    // Ours computes in fp32, and LibTorch's can use the matrix units of AMX, but refuses dropout.
+    // Our kernel computes in fp32. LibTorch's can use AMX's matrix units, but has no dropout.
     const bool has_amx =
         in.q.element_size() == 2 && at::native::cpublas::could_pack(in.q.scalar_type());
-    if (ops::kernels::take(ops::Kernel::attention, in.q, {in.k, in.v}) &&
+    if (ops::kernels::has_kernel(ops::Kernel::attention, in.q, {in.k, in.v}) &&
         (kernel.dropout > 0 || !has_amx)) {
       return Path::blocked;
     }
     return kernel.dropout > 0 ? Path::tiled : Path::cpu_flash;
   }
-  // Unlike the public function, the kernels do not pad a head.
+  // Unlike scaled_dot_product_attention, the kernels behind it do not pad head_dim.
   const int64_t head_dim = in.q.size(3);
   if (!in.q.is_cuda() || (kernel.dropout > 0 && kernel.deterministic) || head_dim % 8 != 0) {
     return Path::tiled;
@@ -45,8 +47,8 @@ Path choose_path(const Kernel& kernel, const Qkv& in) {
   }
   switch (choice) {
     case at::SDPBackend::cudnn_attention:
-      // LibTorch prefers it where it is the faster, but it compiles a plan for every new shape, and
-      // may round a dropout probability to sixteenths. Its GPUs all run flash attention too.
+      // LibTorch prefers cuDNN where it is faster, but cuDNN compiles a plan for every new shape,
+      // and may round a dropout probability to sixteenths. Its GPUs all run flash attention too.
       if (kernel.recurs && kernel.dropout * 16 == std::floor(kernel.dropout * 16)) {
         return Path::cuda_cudnn;
       }
@@ -65,7 +67,7 @@ Qkv as_qkv(const auto& grads) {
   return {std::get<0>(grads), std::get<1>(grads), std::get<2>(grads)};
 }
 
-// This and the next take no windows.
+// `forward_by` and `backward_by` ignore the kernel's windows.
 KernelResult forward_by(Path path, const Kernel& kernel, const Qkv& in) {
   switch (path) {
     case Path::blocked:

@@ -1,6 +1,8 @@
+// Merges attention results over different keys by their log-sum-exps.
+
 #include <ATen/ATen.h>
 
-#include "../ops/launch.h"
+#include "kernels/launch.h"
 #include "vitpar/attention/kernel.h"
 #include "vitpar/core/error.h"
 
@@ -14,9 +16,9 @@ void merge(const KernelResult& total, const KernelResult& part) {
               total.logsumexp.sizes() == part.logsumexp.sizes(),
           "merge: a result of shape ", output.sizes(), " does not fit a total of shape ",
           total.output.sizes(), ", or a log-sum-exp fits neither");
-  if (kernels::take(ops::Kernel::merge, output) && total.output.scalar_type() == at::kFloat &&
+  if (kernels::has_kernel(ops::Kernel::merge, output) && total.output.scalar_type() == at::kFloat &&
       total.output.device() == output.device() &&
-      kernels::take(ops::Kernel::merge, total.output, {total.logsumexp, part.logsumexp}) &&
+      kernels::has_kernel(ops::Kernel::merge, total.output, {total.logsumexp, part.logsumexp}) &&
       output.stride(3) == 1 && total.output.stride(3) == 1) {
     kernels::launch(
         kernels::Merge{output.size(1), output.size(2), output.size(3),
@@ -25,7 +27,7 @@ void merge(const KernelResult& total, const KernelResult& part) {
         output, output.size(0) * output.size(2), output.size(1) * output.size(3));
     return;
   }
-  // Each side weighs in by its share of the softmax's denominator.
+  // Each result is weighted by its share of the softmax's denominator.
   total.output.lerp_(output.to(total.output.scalar_type()),
                      part.logsumexp.sub(total.logsumexp).sigmoid_().unsqueeze(-1));
   total.logsumexp.copy_(at::logaddexp(total.logsumexp, part.logsumexp));

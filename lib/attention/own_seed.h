@@ -1,5 +1,7 @@
 #pragma once
 
+// Makes the dropout of LibTorch's fused GPU attention reproducible.
+
 #include <ATen/Context.h>
 #include <c10/util/ScopeExit.h>
 
@@ -15,8 +17,9 @@ inline std::mutex& generator_mutex() {
   return mutex;
 }
 
-// The fused GPU kernels draw their masks from the device's default generator. Seeding it from the
-// call's place makes a recomputation draw the same ones; the caller's state is put back.
+// Calls `run` with the device's default generator, from which the fused GPU kernels draw their
+// masks, seeded by the call's global offsets. A recomputation then draws the same masks. The
+// generator's state is restored afterwards.
 template <typename Run>
 auto with_own_seed(const Kernel& kernel, at::Device device, const Run& run) {
   if (kernel.dropout == 0) {

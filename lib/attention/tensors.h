@@ -1,6 +1,6 @@
 #pragma once
 
-// The tensors that several attention kernels make around their call.
+// Allocates and reshapes the tensors that several attention kernels need around their call.
 
 #include <ATen/ATen.h>
 
@@ -10,11 +10,11 @@
 
 namespace vitpar::attention {
 
-// That of a query with no keys. It is finite, so that merging two of them gives no NaN.
+// The log-sum-exp of a query with no keys. It is finite, so that merging two gives no NaN.
 inline constexpr float kLogsumexpOfNothing = std::numeric_limits<float>::lowest();
 
-// [batch, heads, tokens, head_dim] with the other sizes of `like`, in the order in memory that
-// linear layers have.
+// Allocates [batch, heads, tokens, head_dim] with the other sizes of `like`, in the token-major
+// memory layout of linear layers.
 inline at::Tensor empty_by_token(const at::Tensor& like, int64_t heads) {
   return at::empty({like.size(0), like.size(2), heads, like.size(3)}, like.options())
       .transpose(1, 2);
@@ -34,7 +34,7 @@ inline Qkv empty_gradients(const Qkv& in) {
           empty_by_token(in.v, key_heads)};
 }
 
-// For a kernel that needs a key head for each query head.
+// Repeats the keys and values, for a kernel that needs a key head for each query head.
 inline Qkv with_repeated_keys(const Qkv& in) {
   const int64_t sharing = in.q.size(1) / in.k.size(1);
   if (sharing == 1) {
@@ -43,7 +43,7 @@ inline Qkv with_repeated_keys(const Qkv& in) {
   return {in.q, in.k.repeat_interleave(sharing, 1), in.v.repeat_interleave(sharing, 1)};
 }
 
-// Turns such a kernel's gradients into those of the `key_heads` that were repeated.
+// Sums the gradients of repeated keys and values back into `key_heads` heads.
 inline Qkv with_summed_keys(const Qkv& grads, int64_t key_heads) {
   if (grads.k.size(1) == key_heads) {
     return grads;

@@ -1,3 +1,5 @@
+// The reference attention: plain ATen operations on a tile of queries at a time.
+
 #include <ATen/ATen.h>
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// LibTorch's flash attention for sequences of different lengths, which lie end to end.
+// Runs packed documents through LibTorch's variable-length flash attention.
 
 #include <ATen/ATen.h>
 
@@ -12,7 +12,7 @@
 namespace vitpar::attention {
 namespace {
 
-// The queries or the keys of all windows as such sequences.
+// The queries or the keys of all windows, as sequences that lie end to end.
 class Sequences {
  public:
   // `like` is [batch, heads, tokens, ...], and `side` is a window's queries or its keys.
@@ -41,13 +41,13 @@ class Sequences {
   const at::Tensor& bounds() const { return bounds_; }
   int64_t longest() const { return longest_; }
 
-  // [batch, heads, tokens, ...] to [the windows' tokens, heads, ...].
+  // Packs [batch, heads, tokens, ...] into [the windows' tokens, heads, ...].
   at::Tensor pack(const at::Tensor& x) const {
     const auto all = x.transpose(1, 2).flatten(0, 1);
     return rows_.defined() ? all.index_select(0, rows_) : all;
   }
 
-  // The reverse, with `outside` for the tokens of no window.
+  // Reverses `pack`, and fills the tokens that are in no window with `outside`.
   at::Tensor unpack(const at::Tensor& packed, float outside = 0) const {
     at::Tensor all = packed;
     if (rows_.defined()) {
@@ -64,7 +64,7 @@ class Sequences {
   // log-sum-exp has another layout.
   int64_t longest_ = 2;
   at::Tensor bounds_;
-  at::Tensor rows_;  // int64: the windows' tokens among all; undefined if they are all
+  at::Tensor rows_;  // int64 indices of the windows' tokens; undefined if every token is in one
 };
 
 }  // namespace

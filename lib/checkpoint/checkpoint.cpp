@@ -1,3 +1,5 @@
+// Finds a run's checkpoints, opens one while its run may prune it, and restores from it.
+
 #include "vitpar/checkpoint/checkpoint.h"
 
 #include <ATen/ATen.h>
@@ -6,10 +8,11 @@
 
 #include <charconv>
 
-#include "../data/files.h"
-#include "../data/json_fields.h"
+#include "io/files.h"
+#include "io/json_fields.h"
 #include "manifest.h"
 #include "stored_pieces.h"
+#include "vitpar/dist/sharded_weights.h"
 
 namespace vitpar::checkpoint {
 namespace {
@@ -47,13 +50,13 @@ std::vector<std::filesystem::path> list_checkpoints(const std::filesystem::path&
   if (!std::filesystem::exists(folder, error) && !error) {
     return {};
   }
-  auto entries = data::list_folder(folder);
+  auto entries = io::list_folder(folder);
   refuse_foreign(folder, entries);
   std::erase_if(entries, [](const auto& entry) { return iteration_of(entry) < 0; });
   std::ranges::sort(entries, {}, iteration_of);
   try {
     if (!entries.empty()) {
-      refuse_foreign(entries.back(), data::list_folder(entries.back()));
+      refuse_foreign(entries.back(), io::list_folder(entries.back()));
     }
   } catch (const InputError&) {
     if (exists(symlink_status(entries.back(), error))) {
@@ -84,7 +87,7 @@ struct Checkpoint::State {
   void open(const std::filesystem::path& folder) {
     path = folder;
     const auto manifest = read_manifest(folder);
-    data::reading_file(folder / kManifestName, [&] { pieces.emplace(folder, manifest); });
+    io::reading_file(folder / kManifestName, [&] { pieces.emplace(folder, manifest); });
     info = read_info(folder, manifest);
     for (const auto& [name, tensor] : pieces->tensors()) {
       tensors[name] = {tensor.shape, tensor.type};
@@ -136,49 +139,61 @@ void Checkpoint::read(const std::vector<Slice>& slices) const {
 
 at::Tensor Checkpoint::read(const std::string& name) const { return state_->pieces->read(name); }
 
-void Checkpoint::restore(optim::AdamW& optimizer) const {
+void Checkpoint::restore(optim::Optimizer& optimizer) const {
   require(info().optimizer.has_value(), path().string(), " holds weights alone");
-  optimizer.load([&](const auto& parts) { read(slices_of(parts)); }, info().optimizer);
+  require(info().optimizer->rule == optimizer.rule().name(), path().string(),
+          " holds the state of the optimizer ", info().optimizer->rule, ", not ",
+          optimizer.rule().name(), "; only its weights can be taken");
+  const auto fill = [&](std::vector<optim::Part> parts) {
+    // Format 1 had frozen weights only if the caller passed them.
+    std::erase_if(parts, [&](const optim::Part& part) {
+      return info().format == 1 && !part.gradient.defined() &&
+             !tensors().contains(part.record.name);
+    });
+    const auto names = optimizer.rule().state_names();
+    std::vector<Slice> slices;
+    for (const optim::Part& part : parts) {
+      const auto stores = [&](std::string_view state) {
+        return tensors().contains(state_name(state, part.record.name));
+      };
+      // A weight that was frozen starts with no state, and has missed every step.
+      const bool was_frozen = !names.empty() && std::ranges::none_of(names, stores);
+      for (const at::Tensor& state : was_frozen ? part.state : Tensors()) {
+        state.zero_();
+      }
+      if (part.missed_steps.defined()) {
+        part.missed_steps.fill_(was_frozen ? info().optimizer->steps : 0);
+        if (stores(kMissedSteps)) {
+          read({{state_name(kMissedSteps, part.record.name), {}, {}, part.missed_steps}});
+        }
+      }
+      std::ranges::move(
+          slices_of(std::vector{part}, was_frozen ? std::vector<std::string>() : names),
+          std::back_inserter(slices));
+    }
+    read(slices);
+  };
+  optimizer.load(fill, info().optimizer);
 }
 
-void Checkpoint::restore_weights(optim::AdamW& optimizer, const std::string& skipped) const {
+void Checkpoint::restore(const torch::nn::Module& module, optim::Optimizer& optimizer) const {
+  restore(optimizer);
+  read(slices_of(module.named_buffers()));
+}
+
+void Checkpoint::restore(const torch::nn::Module& module) const {
+  const dist::WholeWeights whole(module.parameters());
+  read(slices_of(module.named_parameters()));
+  read(slices_of(module.named_buffers()));
+}
+
+void Checkpoint::restore_weights(optim::Optimizer& optimizer, const std::string& skipped) const {
   optimizer.load([&](const auto& parts) {
-    auto slices = slices_of(parts, /*with_moments=*/false);
+    auto slices = slices_of(parts);
     std::erase_if(slices, [&](const Slice& slice) {
       return !skipped.empty() && slice.name.starts_with(skipped);
     });
     read(slices);
-  });
-}
-
-void Checkpoint::restore_for_classes(optim::AdamW& optimizer,
-                                     const std::vector<int64_t>& head_rows) const {
-  if (head_rows.empty()) {
-    restore_weights(optimizer, "head");
-    return;
-  }
-  optimizer.load([&](const auto& parts) {
-    for (const Slice& slice : slices_of(parts, /*with_moments=*/false)) {
-      if (!slice.name.starts_with("head.")) {
-        state_->pieces->fill(slice);
-        continue;
-      }
-      auto stored = read(slice.name);
-      require(std::ssize(head_rows) == slice.shape[0] && stored.dim() > 0 &&
-                  stored.sizes().slice(1) == at::IntArrayRef(slice.shape).slice(1) &&
-                  std::ranges::max(head_rows) < stored.size(0),
-              slice.name, " has the shape ", stored.sizes(), " in ", path().string(),
-              ", which does not give ", head_rows.size(), " rows for the shape ",
-              at::IntArrayRef(slice.shape));
-      for (int64_t dim = 1; dim < stored.dim(); ++dim) {
-        stored = stored.narrow(dim, slice.offset[dim], slice.values.size(dim));
-      }
-      for (int64_t row = 0; row < slice.values.size(0); ++row) {
-        if (const int64_t source = head_rows[slice.offset[0] + row]; source >= 0) {
-          slice.values[row].copy_(stored[source]);
-        }
-      }
-    }
   });
 }
 
@@ -195,15 +210,19 @@ std::string Checkpoint::verify() const {
       model += fmt::format(" --{} {}", name, fmt::join(found->second, " "));
     }
   }
-  return data::printable(fmt::format(
+  const auto& optimizer = info().optimizer;
+  return fmt::format(
       "{}: a checkpoint of format {}; all checksums match\nmodel      {}\nparameters  "
       "{}\niteration   {}, after {} samples\noptimizer   {}\ntokenizer   {}\nfiles       {}, with "
       "{} bytes\n",
       path().string(), info().format, model.empty() ? " not described" : model, parameters,
       info().iteration, info().consumed_samples,
-      info().optimizer ? concat("AdamW, after ", info().optimizer->steps, " updates") : "none",
-      info().tokenizer ? info().tokenizer->info().type : "none", state_->pieces->file_count(),
-      state_->pieces->file_bytes()));
+      optimizer
+          ? fmt::format("{}, after {} updates",
+                        optimizer->rule == "adam" ? "AdamW" : optimizer->rule, optimizer->steps)
+          : "none",
+      info().tokenizer ? info().tokenizer->type : "none", state_->pieces->file_count(),
+      state_->pieces->file_bytes());
 }
 
 }  // namespace vitpar::checkpoint

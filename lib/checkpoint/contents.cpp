@@ -1,3 +1,5 @@
+// Turns parameters and an optimizer's flat shards into boxes of global tensors.
+
 #include "vitpar/checkpoint/contents.h"
 
 #include <c10/util/accumulate.h>
@@ -31,17 +33,15 @@ void add_boxes(const dist::Record& record, std::vector<Span> box, size_t dim, Sp
 
 }  // namespace
 
-std::vector<Slice> slices_of(const std::vector<optim::Part>& parts, bool with_moments) {
+std::vector<Slice> slices_of(const std::vector<optim::Part>& parts,
+                             const std::vector<std::string>& state_names) {
   std::vector<Slice> slices;
   for (const optim::Part& part : parts) {
-    const std::array<std::pair<std::string_view, at::Tensor>, 3> kinds{
-        {{"", part.weights},
-         {kMomentPrefixes[0], part.first_moment},
-         {kMomentPrefixes[1], part.second_moment}}};
-    for (const auto& [prefix, flat] : std::span(kinds).first(with_moments ? 3 : 1)) {
-      dist::Record record = part.record;
-      record.name.insert(0, prefix);
-      add_boxes(record, record.box, 0, part.elements, flat, slices);
+    dist::Record record = part.record;
+    add_boxes(record, record.box, 0, part.elements, part.weights, slices);
+    for (size_t i = 0; i < std::min(state_names.size(), part.state.size()); ++i) {
+      record.name = state_name(state_names[i], part.record.name);
+      add_boxes(record, record.box, 0, part.elements, part.state[i], slices);
     }
   }
   return slices;

@@ -1,5 +1,7 @@
 #pragma once
 
+// The host memory into which tensors are copied before they are saved.
+
 #include <ATen/ATen.h>
 
 #include <memory>
@@ -9,9 +11,8 @@
 
 namespace vitpar::checkpoint {
 
-// The host memory of a run's snapshots: one allocation, which serves every save. For a GPU it is
-// pinned where it lies, since LibTorch's pinned allocator would round it up to a power of two and
-// never give it back.
+// One allocation serves every save of a run. For a GPU, the memory is pinned in place, since
+// LibTorch's pinned allocator would round it up to a power of two and never give it back.
 class HostBuffer {
  public:
   // Dense copies of the tensors, which the next call overwrites.
@@ -24,7 +25,7 @@ class HostBuffer {
     }
     if (!bytes_.defined() || bytes_.numel() < total) {
       pin_.reset();
-      bytes_.reset();  // so that the two are never held together
+      bytes_.reset();  // so that the old and new buffers are never held together
       bytes_ = at::empty({total}, at::kByte);
       pin_ = dist::pin_host_memory(device, bytes_.data_ptr(), bytes_.nbytes());
     }
@@ -47,7 +48,7 @@ class HostBuffer {
   }
 
   at::Tensor bytes_;
-  std::shared_ptr<void> pin_;  // goes before the memory does
+  std::shared_ptr<void> pin_;  // declared last, so the memory is unpinned before it is freed
 };
 
 }  // namespace vitpar::checkpoint

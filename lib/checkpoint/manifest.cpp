@@ -1,3 +1,5 @@
+// Writes and reads manifest.json, which lists a checkpoint's counters, settings and tensors.
+
 #include "manifest.h"
 
 #include <c10/util/accumulate.h>
@@ -6,9 +8,8 @@
 
 #include <set>
 
-#include "../data/files.h"
-#include "../data/json_fields.h"
-#include "../data/tokenizers.h"
+#include "io/files.h"
+#include "io/json_fields.h"
 
 namespace vitpar::optim {
 
@@ -30,12 +31,12 @@ namespace {
 constexpr std::string_view kChecksumKey = ",\n\"crc32\": ";
 
 std::string with_checksum(std::string_view body) {
-  return concat(body, kChecksumKey, data::checksum(body), "}\n");
+  return fmt::format("{}{}{}}}\n", body, kChecksumKey, io::checksum(body));
 }
 
 nlohmann::json describe_info(const Info& info) {
   nlohmann::json json{{"format", kFormat},
-                      {"program", info.program == config::Program::gpt ? "gpt" : "vit"},
+                      {"program", info.program},
                       {"run", info.run},
                       {"iteration", info.iteration},
                       {"consumed_samples", info.consumed_samples},
@@ -55,7 +56,7 @@ nlohmann::json describe_info(const Info& info) {
     json["special_tokens"] = info.special_tokens;
   }
   if (info.optimizer) {
-    json["optimizer"]["steps"] = info.optimizer->steps;
+    json["optimizer"] = {{"steps", info.optimizer->steps}, {"rule", info.optimizer->rule}};
     if (info.optimizer->loss_scale) {
       json["optimizer"]["loss_scale"] = *info.optimizer->loss_scale;
     }
@@ -64,8 +65,8 @@ nlohmann::json describe_info(const Info& info) {
 }
 
 std::string read_checked(const std::filesystem::path& path, const nlohmann::json& expected) {
-  std::string bytes = data::read_file(path);
-  require(expected == data::checksum(bytes), path.string(),
+  std::string bytes = io::read_file(path);
+  require(expected == io::checksum(bytes), path.string(),
           " is damaged: it does not match its checksum");
   return bytes;
 }
@@ -88,44 +89,42 @@ std::string checked_companion_name(const std::string& name) {
   const std::filesystem::path path(name);
   require(path.is_relative() && path.has_filename() && name.find('\0') == std::string::npos &&
               std::ranges::count(path, std::filesystem::path("..")) == 0,
-          "it lists the companion '", data::printable(name), "', which is not a file's name");
+          "it lists the companion ", io::json_excerpt(name), ", which is not a file's name");
   return name;
 }
 
 // Sums and products of counts must not overflow.
 int64_t count_field(const nlohmann::json& object, std::string_view key,
                     std::optional<int64_t> otherwise = {}) {
-  const auto count = otherwise ? data::json_field(object, key, *otherwise)
-                               : data::json_field<int64_t>(object, key);
+  const auto count =
+      otherwise ? io::json_field(object, key, *otherwise) : io::json_field<int64_t>(object, key);
   require(count >= 0 && count < int64_t{1} << 56, "its ", key, " cannot be ", count);
   return count;
 }
 
 void read_tokenizer(const std::filesystem::path& folder, const nlohmann::json& entry, Info& info) {
-  const auto type = data::json_field<std::string>(entry, "type");
+  const auto type = io::json_field<std::string>(entry, "type");
   std::string path = folder / kManifestName;
   std::string file;
   if (type == "HFTokenizer" || type == "GPTSentencePieceTokenizer") {
-    path = folder / std::filesystem::path(data::json_field<std::string>(entry, "file")).filename();
-    file = read_checked(path, data::json_member(entry, "crc32"));
+    path = folder / std::filesystem::path(io::json_field<std::string>(entry, "file")).filename();
+    file = read_checked(path, io::json_member(entry, "crc32"));
   }
   info.settings["tokenizer-type"] = {type};
   info.settings["tokenizer-model"] = {file.empty() ? "" : path};
-  info.tokenizer = data::reopen_tokenizer(type, path, std::move(file));
+  info.tokenizer = {type, std::move(file), path};
 }
 
 Info info_of(const std::filesystem::path& folder, const nlohmann::json& manifest) {
-  using data::json_field;
-  const auto program = json_field<std::string>(manifest, "program");
-  require(program == "gpt" || program == "vit", "its program is neither gpt nor vit");
+  using io::json_field;
   Info info{.run = json_field<std::string>(manifest, "run", ""),
             .iteration = count_field(manifest, "iteration"),
             .consumed_samples = count_field(manifest, "consumed_samples"),
             .updated_samples = count_field(manifest, "updated_samples"),
             .planned_samples = count_field(manifest, "planned_samples"),
             .schedule = json_field<optim::LrSchedule>(manifest, "schedule"),
-            .program = program == "gpt" ? config::Program::gpt : config::Program::vit,
-            .settings = json_field<config::Values>(manifest, "settings"),
+            .program = json_field<std::string>(manifest, "program"),
+            .settings = json_field<decltype(Info::settings)>(manifest, "settings"),
             .data_fingerprint = json_field<std::string>(manifest, "data_fingerprint"),
             .class_names = json_field<std::vector<std::string>>(manifest, "class_names"),
             .special_tokens = json_field<std::string>(manifest, "special_tokens", ""),
@@ -138,23 +137,24 @@ Info info_of(const std::filesystem::path& folder, const nlohmann::json& manifest
                 json_field<decltype(Info::earlier_batches)>(manifest, "earlier_batches", {}),
             .format = json_field<int>(manifest, "format")};
   if (!info.special_tokens.empty()) {
-    const auto kept = data::parse_json("its special_tokens", info.special_tokens);
+    const auto kept = io::parse_json("its special_tokens", info.special_tokens);
     require(kept.is_object(), "its special_tokens is not an object");
     for (const char* key : {"config", "tokenizer", "generation"}) {
       require(!kept.contains(key) || kept[key].is_object(), "its special_tokens has a wrong ", key);
     }
   }
-  for (const auto& [name, sum] : data::json_object(manifest, "companions").items()) {
+  for (const auto& [name, sum] : io::json_object(manifest, "companions").items()) {
     info.companions[name] =
         read_checked(folder / kCompanionFolder / checked_companion_name(name), sum);
   }
-  if (const auto& optimizer = data::json_member(manifest, "optimizer"); !optimizer.is_null()) {
-    info.optimizer = {.steps = count_field(optimizer, "steps")};
+  if (const auto& optimizer = io::json_member(manifest, "optimizer"); !optimizer.is_null()) {
+    info.optimizer = {.steps = count_field(optimizer, "steps"),
+                      .rule = json_field<std::string>(optimizer, "rule", "adam")};
     if (optimizer.contains("loss_scale")) {
       info.optimizer->loss_scale = json_field<optim::LossScaleState>(optimizer, "loss_scale");
     }
   }
-  if (const auto& tokenizer = data::json_member(manifest, "tokenizer"); !tokenizer.is_null()) {
+  if (const auto& tokenizer = io::json_member(manifest, "tokenizer"); !tokenizer.is_null()) {
     read_tokenizer(folder, tokenizer, info);
   }
   return info;
@@ -180,7 +180,7 @@ nlohmann::json write_pieces(const std::filesystem::path& folder, int rank,
       write_safetensors(folder / file, boxes, [&](size_t i, int64_t start, std::string_view bytes) {
         std::vector<uint32_t> sums;
         for (size_t at = 0; at < bytes.size(); at += kBlockBytes) {
-          sums.push_back(data::checksum(bytes.substr(at, kBlockBytes)));
+          sums.push_back(io::checksum(bytes.substr(at, kBlockBytes)));
         }
         auto& tensor = part["tensors"][pieces[i].box.name];
         tensor["shape"] = pieces[i].shape;
@@ -194,7 +194,7 @@ nlohmann::json write_pieces(const std::filesystem::path& folder, int rank,
       });
   part["files"][file] = {{"bytes", std::filesystem::file_size(folder / file)},
                          {"header_bytes", header.size()},
-                         {"crc32", data::checksum(header)}};
+                         {"crc32", io::checksum(header)}};
   return part;
 }
 
@@ -218,37 +218,37 @@ void write_manifest(const std::filesystem::path& folder, const Info& info,
   }
   require_whole(tensors);
   if (info.tokenizer) {
-    const auto& tokenizer = info.tokenizer->info();
+    const StoredTokenizer& tokenizer = *info.tokenizer;
     manifest["tokenizer"]["type"] = tokenizer.type;
     if (!tokenizer.file.empty()) {
       const char* name = tokenizer.type == "HFTokenizer" ? "tokenizer.json" : "tokenizer.model";
-      data::write_file(folder / name, tokenizer.file);
-      manifest["tokenizer"].update({{"file", name}, {"crc32", data::checksum(tokenizer.file)}});
+      io::write_file(folder / name, tokenizer.file);
+      manifest["tokenizer"].update({{"file", name}, {"crc32", io::checksum(tokenizer.file)}});
     }
   }
   std::set<std::filesystem::path> companion_folders;
   for (const auto& [name, bytes] : info.companions) {
     const auto path = folder / kCompanionFolder / name;
     create_directories(path.parent_path());
-    data::write_file(path, bytes);
+    io::write_file(path, bytes);
     companion_folders.insert({path.parent_path(), folder / kCompanionFolder});
-    manifest["companions"][name] = data::checksum(bytes);
+    manifest["companions"][name] = io::checksum(bytes);
   }
-  std::ranges::for_each(companion_folders, data::sync_folder);
+  std::ranges::for_each(companion_folders, io::sync_folder);
   std::string body = manifest.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   body.pop_back();
-  data::write_file(folder / kManifestName, with_checksum(body));
-  data::sync_folder(folder);
+  io::write_file(folder / kManifestName, with_checksum(body));
+  io::sync_folder(folder);
 }
 
 nlohmann::json read_manifest(const std::filesystem::path& folder) {
   const std::string path = folder / kManifestName;
-  const std::string text = data::read_file(path);
+  const std::string text = io::read_file(path);
   require(text == with_checksum(std::string_view(text).substr(0, text.rfind(kChecksumKey))), path,
           " is damaged: it does not match its checksum");
-  auto manifest = data::parse_json(path, text);
-  data::reading_file(path, [&] {
-    const auto format = data::json_field<int64_t>(manifest, "format");
+  auto manifest = io::parse_json(path, text);
+  io::reading_file(path, [&] {
+    const auto format = io::json_field<int64_t>(manifest, "format");
     require(format >= 1 && format <= kFormat, "it has format ", format,
             ", and this vitpar reads formats up to ", kFormat, "; use a later version");
   });
@@ -256,7 +256,7 @@ nlohmann::json read_manifest(const std::filesystem::path& folder) {
 }
 
 Info read_info(const std::filesystem::path& folder, const nlohmann::json& manifest) {
-  return data::reading_file(folder / kManifestName, [&] { return info_of(folder, manifest); });
+  return io::reading_file(folder / kManifestName, [&] { return info_of(folder, manifest); });
 }
 
 }  // namespace vitpar::checkpoint

@@ -1,5 +1,7 @@
 #pragma once
 
+// The layout of a checkpoint on disk: each rank's file, and the manifest that lists their tensors.
+
 #include "safetensors.h"
 #include "vitpar/checkpoint/contents.h"
 
@@ -7,13 +9,15 @@ namespace vitpar::checkpoint {
 
 inline constexpr const char* kManifestName = "manifest.json";
 inline constexpr const char* kCompanionFolder = "source";
-// Each of a piece's blocks has a checksum, so that a part of it can be read and verified.
+// The name of `optim::Part::missed_steps`, which is stored like a kind of state unless it is zero.
+inline constexpr const char* kMissedSteps = "missed_steps";
+// A stored shard has a checksum per block, so that a part of the shard can be read and verified.
 inline constexpr int64_t kBlockBytes = int64_t{1} << 22;
 
 // Such as "iter_0000500".
 std::string folder_name(int64_t iteration);
 
-// A box of a global tensor, to be written.
+// A shard to be written: its values, the global tensor's shape, and its offset in that tensor.
 struct LazyPiece {
   LazyTensor box;
   std::vector<int64_t> shape, offset;

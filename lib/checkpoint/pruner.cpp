@@ -1,4 +1,8 @@
+// Deletes only the files that a checkpoint's manifest lists, so that a user's own files survive.
+
 #include "pruner.h"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>
@@ -17,7 +21,7 @@ std::optional<Pruner::Removable> Pruner::examine(const std::filesystem::path& fo
       return std::nullopt;
     }
     Removable found{manifest.value("by_clock", false), {kManifestName}};
-    // A companion may be in a folder. In this order, what is in one comes before the folder.
+    // A companion may be in a subfolder. Descending order puts a folder's files before the folder.
     std::set<std::filesystem::path, std::greater<>> listed;
     for (const auto& file : manifest.at("files").items()) {
       listed.insert(file.key());
@@ -35,7 +39,7 @@ std::optional<Pruner::Removable> Pruner::examine(const std::filesystem::path& fo
     for (const auto& path : listed) {
       if (path.is_absolute() || std::ranges::count(path, std::filesystem::path("..")) > 0 ||
           (is_symlink(folder / path) && is_directory(folder / path))) {
-        return std::nullopt;  // it leads out of the checkpoint
+        return std::nullopt;  // the path leads out of the checkpoint
       }
       found.files.push_back(path);
     }
@@ -45,7 +49,7 @@ std::optional<Pruner::Removable> Pruner::examine(const std::filesystem::path& fo
   }
 }
 
-// What cannot be removed is no reason to end a run. Over NFS, a file that is being read stays.
+// A failure to remove a file does not end the run. Over NFS, a file that is being read stays.
 void Pruner::erase(std::filesystem::path folder, const Removable& checkpoint,
                    const std::filesystem::path& hidden) {
   std::error_code error;
@@ -55,9 +59,9 @@ void Pruner::erase(std::filesystem::path folder, const Removable& checkpoint,
        !error && entry != end; entry.increment(error)) {
     is_all_ours = is_all_ours && listed.contains(entry->path().lexically_relative(folder));
   }
-  // It leaves by one rename, unless it holds somebody's files, which stay where they are.
+  // One rename removes the checkpoint atomically, unless it holds other files, which must stay.
   if (is_all_ours && !error) {
-    const auto moved = hidden / concat("pruned-", folder.filename().string());
+    const auto moved = hidden / fmt::format("pruned-{}", folder.filename().string());
     rename(folder, moved, error);
     folder = error ? folder : moved;
   }
@@ -73,7 +77,7 @@ void Pruner::prune(const SaverOptions& options, const Info& newest,
     return;
   }
   const auto all = list_checkpoints(options.folder);
-  // One that was renamed by hand may seem later.
+  // Only earlier checkpoints are pruned. A folder that was renamed by hand may sort after `newest`.
   const auto own = std::ranges::find(all, options.folder / folder_name(newest.iteration));
   if (own == all.end()) {
     return;

@@ -1,5 +1,7 @@
 #pragma once
 
+// Removes old checkpoints by the rules that `Saver` states.
+
 #include <filesystem>
 #include <map>
 #include <vector>
@@ -8,10 +10,9 @@
 
 namespace vitpar::checkpoint {
 
-// Removes old checkpoints by the rules that `Saver` states.
 class Pruner {
  public:
-  // `newest` has just appeared. `hidden` is a folder of this job's beside the checkpoints.
+  // `newest` has just been saved. `hidden` is this job's scratch folder beside the checkpoints.
   void prune(const SaverOptions& options, const Info& newest, const std::filesystem::path& hidden);
 
  private:
@@ -20,7 +21,7 @@ class Pruner {
     std::vector<std::filesystem::path> files;  // within its folder, with the manifest first
   };
 
-  // Nothing unless its manifest shows that a run saved it under this name.
+  // Returns nullopt unless the folder's manifest shows that a run saved it under this name.
   static std::optional<Removable> examine(const std::filesystem::path& folder);
   static void erase(std::filesystem::path folder, const Removable& checkpoint,
                     const std::filesystem::path& hidden);

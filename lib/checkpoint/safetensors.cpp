@@ -1,11 +1,15 @@
+// A safetensors file is an 8-byte length, a JSON header of that length, and the tensors' bytes.
+
 #include "safetensors.h"
 
 #include <ATen/ops/empty.h>
+#include <fmt/format.h>
 
 #include <fstream>
 #include <numeric>
 
-#include "companions.h"
+#include "io/files.h"
+#include "io/json_fields.h"
 #include "vitpar/core/error.h"
 #include "vitpar/core/span.h"
 
@@ -56,7 +60,7 @@ std::string type_name(at::ScalarType type) {
 at::ScalarType type_named(const std::string& name) {
   const auto* found =
       std::ranges::find_if(kTypeNames, [&](auto entry) { return entry.second == name; });
-  require(found != kTypeNames.end(), "the tensor type ", data::json_excerpt(name),
+  require(found != kTypeNames.end(), "the tensor type ", io::json_excerpt(name),
           " is not supported");
   return found->first;
 }
@@ -89,9 +93,9 @@ std::string write_safetensors(
   }
   std::string header = table.dump();
   header.resize(round_up(std::ssize(header), 8), ' ');
-  header.insert(0, data::bytes_of<int64_t>(std::array{std::ssize(header)}));
+  header.insert(0, io::bytes_of<int64_t>(std::array{std::ssize(header)}));
 
-  data::OutputFile file(path);
+  io::OutputFile file(path);
   file.write(header);
   int64_t offset = std::ssize(header);
   for (const size_t i : order) {
@@ -125,7 +129,7 @@ std::vector<LazyTensor> list_safetensors(const std::filesystem::path& path) {
   require(length > 0 && length <= kLargestHeader, path.string(),
           " is not a safetensors file; a clone without Git LFS has only a pointer there");
   const std::string header = "the header of " + path.string();
-  const auto table = data::parse_json(header, view_bytes(read_bytes(path, 8, length)));
+  const auto table = io::parse_json(header, view_bytes(read_bytes(path, 8, length)));
   require(table.is_object(), header, " is not a table of tensors");
   const int64_t room = static_cast<int64_t>(file_size(path)) - 8 - length;
   int64_t taken = 0;
@@ -135,15 +139,15 @@ std::vector<LazyTensor> list_safetensors(const std::filesystem::path& path) {
       continue;
     }
     if (!is_header_entry(entry)) {
-      throw InputError(concat(header, " must give ", data::json_excerpt(name),
-                              " a dtype, a shape and two data_offsets, but has ",
-                              data::json_excerpt(entry)));
+      throw InputError(
+          fmt::format("{} must give {} a dtype, a shape and two data_offsets, but has {}", header,
+                      io::json_excerpt(name), io::json_excerpt(entry)));
     }
     LazyTensor tensor{name, entry["shape"], type_named(entry["dtype"])};
     const Span place{entry["data_offsets"][0], entry["data_offsets"][1]};
     require(place.end <= room, path.string(), " is cut short");
     require(place.end >= place.begin && place.size() == tensor.bytes(), header, " gives ",
-            data::json_excerpt(name), " a place that does not fit its shape");
+            io::json_excerpt(name), " a place that does not fit its shape");
     taken += place.size();
     require(taken <= room, header, " has tensors that overlap");
     tensor.make = [path, place, length, type = tensor.type, shape = tensor.shape] {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Reads and writes the safetensors format, one tensor at a time.
+
 #include <ATen/core/Tensor.h>
 #include <nlohmann/json.hpp>
 
@@ -9,14 +11,14 @@
 
 namespace vitpar::checkpoint {
 
-// Such as "F32". The first throws for a type that the format lacks, the second for an unknown name.
+// Convert a dtype to and from its name, such as "F32". Both throw if the format lacks the dtype.
 std::string type_name(at::ScalarType type);
 at::ScalarType type_named(const std::string& name);
 
-// Of a tensor in somebody else's file.
+// The most axes that a tensor in an imported file may have.
 inline constexpr size_t kMostAxes = 64;
 
-// A tensor that is made only when it is written.
+// A tensor whose values are produced only when `make` is called.
 struct LazyTensor {
   std::string name;
   std::vector<int64_t> shape;
@@ -34,7 +36,7 @@ std::string write_safetensors(
 // Throws an InputError that names the file unless its header is sound.
 std::vector<LazyTensor> list_safetensors(const std::filesystem::path& path);
 
-// `size` bytes from `offset` on, or an InputError.
+// Reads `size` bytes from `offset` on, or throws an InputError.
 at::Tensor read_bytes(const std::filesystem::path& path, int64_t offset, int64_t size);
 
 inline std::string_view view_bytes(const at::Tensor& dense) {

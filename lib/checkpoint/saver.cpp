@@ -1,6 +1,11 @@
+// Copies a rank's slices to the host, and writes them on a thread into a folder that is renamed
+// when all ranks are done.
+
 #include "vitpar/checkpoint/saver.h"
 
 #include <ATen/ATen.h>
+#include <c10/util/hash.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>
@@ -8,12 +13,14 @@
 #include <random>
 #include <thread>
 
-#include "../data/files.h"
-#include "../dist/awake_time.h"
+#include "dist/awake_time.h"
+#include "dist/texts.h"
 #include "host_buffer.h"
+#include "io/files.h"
 #include "manifest.h"
 #include "pruner.h"
 #include "vitpar/checkpoint/checkpoint.h"
+#include "vitpar/dist/sharded_weights.h"
 
 namespace vitpar::checkpoint {
 namespace {
@@ -47,12 +54,41 @@ std::vector<LazyPiece> snapshot(std::vector<Slice> slices, HostBuffer& buffer) {
   return pieces;
 }
 
+// Returns the slices that this rank is to save of a module's tensors: the first replica saves them.
+// A buffer or a tied weight may be on several pipeline ranks, and then the first of those saves it.
+std::vector<Slice> slices_to_save(const optim::NamedParameters& tensors, bool are_buffers,
+                                  const dist::Mesh& mesh) {
+  std::vector<Slice> slices;
+  std::vector<int64_t> keys;
+  dist::NumberedTexts holders;
+  const std::string own = fmt::to_string(mesh.pipeline().rank());
+  for (const auto& item : tensors) {
+    const bool may_repeat = are_buffers || !dist::tie_of(item.value()).empty();
+    for (const Slice& slice : slices_of({{item.key(), item.value()}})) {
+      const auto key =
+          static_cast<int64_t>(c10::get_hash(slice.name, slice.offset, may_repeat ? "" : own) >> 1);
+      if (dist::replicas_of(item.value(), mesh).rank() == 0 && holders.emplace(key, own).second) {
+        slices.push_back(slice);
+        keys.push_back(key);
+      }
+    }
+  }
+  holders = dist::share_texts(mesh.pipeline(), holders);
+  std::vector<Slice> kept;
+  for (size_t i = 0; i < slices.size(); ++i) {
+    if (holders.at(keys[i]) == own) {
+      kept.push_back(slices[i]);
+    }
+  }
+  return kept;
+}
+
 }  // namespace
 
 struct Saver::State {
   SaverOptions options;
   dist::Group world;
-  std::optional<data::FileLock> lock;
+  std::optional<io::FileLock> lock;
   std::filesystem::path staging;
   std::vector<std::filesystem::path> published;
   std::atomic<bool> closing = false;
@@ -68,7 +104,7 @@ struct Saver::State {
     create_directories(options.folder);
     lock.emplace(options.folder / ".lock");
     // A job that was killed a moment ago may still be on its way out.
-    for (int attempt = 0; lock->try_lock() == data::FileLock::State::busy; ++attempt) {
+    for (int attempt = 0; lock->try_lock() == io::FileLock::State::busy; ++attempt) {
       require(attempt < 100, "another job is writing to --save ", options.folder.string());
       std::this_thread::sleep_for(50ms);
     }
@@ -86,7 +122,7 @@ struct Saver::State {
   void write(std::vector<LazyPiece> pieces, const Info& info, bool then_prune) {
     const auto draft = staging / folder_name(info.iteration);
     const auto note_of = [&](int rank) {
-      return staging / concat(info.iteration, ".", rank, ".json");
+      return staging / fmt::format("{}.{}.json", info.iteration, rank);
     };
     require(exists(staging), staging.string(),
             " is gone; another job may have taken the folder over");
@@ -94,8 +130,8 @@ struct Saver::State {
     std::vector<nlohmann::json> parts(1,
                                       write_pieces(draft, world.rank(), std::exchange(pieces, {})));
     if (world.rank() > 0) {
-      data::sync_folder(draft);
-      data::write_file(note_of(world.rank()), parts[0].dump());
+      io::sync_folder(draft);
+      io::write_file(note_of(world.rank()), parts[0].dump());
       return;
     }
     dist::AwakeTime waited;
@@ -105,12 +141,12 @@ struct Saver::State {
                 " did not write its part in time");
         std::this_thread::sleep_for(2ms);
       }
-      parts.push_back(data::parse_json(note_of(rank), data::read_file(note_of(rank))));
+      parts.push_back(io::parse_json(note_of(rank), io::read_file(note_of(rank))));
       remove(note_of(rank));
     }
     write_manifest(draft, info, parts);
     rename(draft, options.folder / draft.filename());
-    data::sync_folder(options.folder);
+    io::sync_folder(options.folder);
     if (then_prune) {
       pruner.prune(options, info, staging);
     }
@@ -123,8 +159,8 @@ struct Saver::State {
     try {
       writing.get();
     } catch (const std::exception& cause) {
-      throw Error(
-          concat("rank ", world.rank(), " cannot save iteration ", iteration, ": ", cause.what()));
+      throw Error(fmt::format("rank {} cannot save iteration {}: {}", world.rank(), iteration,
+                              cause.what()));
     }
     if (world.rank() == 0) {
       published.push_back(options.folder / folder_name(iteration));
@@ -137,7 +173,7 @@ Saver::Saver(const SaverOptions& options, const dist::Group& world)
   require(options.keep_last.value_or(1) >= 1, "Saver: keep_last must be at least 1");
   const auto token = at::tensor(int64_t{std::random_device()()}, at::kLong);
   world.broadcast(token, 0).wait();
-  state_->staging = options.folder / concat(kStagingPrefix, token.item<int64_t>());
+  state_->staging = options.folder / fmt::format("{}{}", kStagingPrefix, token.item<int64_t>());
   try {
     if (world.rank() == 0) {
       state_->claim_folder();
@@ -145,7 +181,8 @@ Saver::Saver(const SaverOptions& options, const dist::Group& world)
   } catch (const InputError&) {
     throw;
   } catch (const std::exception& cause) {
-    throw InputError(concat("cannot use --save ", options.folder.string(), ": ", cause.what()));
+    throw InputError(
+        fmt::format("cannot use --save {}: {}", options.folder.string(), cause.what()));
   }
   world.barrier();
   // A network file system may remember for a minute that the run's folder was absent.
@@ -179,9 +216,32 @@ void Saver::save(const std::vector<Slice>& slices, const Info& info) {
                                snapshot(slices, state_->buffer), info, state_->prunes);
 }
 
-void Saver::save(optim::AdamW& optimizer, Info info, const std::vector<Slice>& more) {
-  auto slices = slices_of(optimizer.parts_to_save());
-  slices.insert(slices.end(), more.begin(), more.end());
+void Saver::save(const torch::nn::Module& module, optim::Optimizer& optimizer, const Info& info) {
+  save(optimizer, info,
+       slices_to_save(module.named_buffers(), /*are_buffers=*/true, optimizer.mesh()));
+}
+
+void Saver::save(const torch::nn::Module& module, const dist::Mesh& mesh, const Info& info) {
+  const dist::WholeWeights whole(module.parameters());
+  auto slices = slices_to_save(module.named_parameters(), /*are_buffers=*/false, mesh);
+  std::ranges::move(slices_to_save(module.named_buffers(), /*are_buffers=*/true, mesh),
+                    std::back_inserter(slices));
+  save(slices, info);
+}
+
+void Saver::save(optim::Optimizer& optimizer, Info info, const std::vector<Slice>& more) {
+  const auto parts = optimizer.parts_to_save();
+  auto slices = slices_of(parts, optimizer.rule().state_names());
+  for (const optim::Part& part : parts) {
+    const bool has_first_element =
+        part.elements.begin == 0 &&
+        std::ranges::all_of(part.record.box, [](Span span) { return span.begin == 0; });
+    if (has_first_element && part.missed_steps.defined() && part.missed_steps.item<int64_t>() > 0) {
+      slices.push_back({state_name(kMissedSteps, part.record.name), {}, {}, part.missed_steps});
+    }
+  }
+  std::ranges::copy_if(more, std::back_inserter(slices),
+                       [&](const Slice& slice) { return !optimizer.holds_frozen(slice.name); });
   info.optimizer = optimizer.progress();
   save(slices, info);
 }

@@ -1,19 +1,22 @@
+// Reads only the blocks that a slice needs, verifies them, and holds files open against pruning.
+
 #include "stored_pieces.h"
 
 #include <ATen/ATen.h>
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "../data/files.h"
+#include "io/files.h"
 #include "manifest.h"
 
 namespace vitpar::checkpoint {
 namespace {
 
-// Every rank of a job opens the checkpoint, so more files than this are held only if they may go.
+// Every rank opens the checkpoint, so more files than this stay open only if a run may prune them.
 constexpr size_t kFilesAlwaysHeld = 256;
 constexpr size_t kMostStoredAxes = 16;
 
@@ -30,7 +33,7 @@ std::vector<int64_t> stored_counts(const nlohmann::json& list) {
   return counts;
 }
 
-// By the lock that a `Saver` holds.
+// Whether a run is saving into `folder`, judged by the lock that its `Saver` holds.
 bool is_run_live(const std::filesystem::path& folder) {
   const int lock = ::open((folder / ".lock").c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (lock < 0) {
@@ -41,7 +44,7 @@ bool is_run_live(const std::filesystem::path& folder) {
   return !is_free;
 }
 
-// Half of the limit on open files is left to others. The limit is raised if that helps.
+// Returns how many files may be held open: at most half of the limit, which is raised if need be.
 size_t descriptors_to_spare(size_t wanted) {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur / 2 < wanted) {
@@ -91,7 +94,7 @@ class StoredPieces::Reader {
   void check(bool succeeded) const {
     if (!succeeded) {
       const std::string cause = std::generic_category().message(errno);
-      throw InputError(concat("cannot read ", path, ": ", cause));
+      throw InputError(fmt::format("cannot read {}: {}", path, cause));
     }
   }
 
@@ -115,8 +118,10 @@ StoredPieces::StoredPieces(std::filesystem::path folder, const nlohmann::json& m
       tensors_[name] = parse_tensor(name, entry);
     }
   } catch (const InputError& cause) {
-    throw InputError(data::printable(
-        concat("cannot use ", (folder_ / kManifestName).string(), ": ", cause.what())));
+    // The cause may quote a name from the file, which a terminal must not obey.
+    std::string text = cause.what();
+    std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' || byte > '~'; }, '?');
+    throw InputError(fmt::format("cannot use {}: {}", (folder_ / kManifestName).string(), text));
   }
   hold_files();
 }
@@ -197,7 +202,7 @@ std::shared_ptr<const StoredPieces::Reader> StoredPieces::checked_file(const std
   if (!file.is_sound) {
     require(reader->size() == file.bytes, reader->path, " is damaged: it has ", reader->size(),
             " bytes, and was written with ", file.bytes);
-    require(data::checksum(view_bytes(reader->read(0, file.header_bytes))) == file.checksum,
+    require(io::checksum(view_bytes(reader->read(0, file.header_bytes))) == file.checksum,
             reader->path, " is damaged: its header does not match its checksum");
     file.is_sound = true;
   }
@@ -222,7 +227,7 @@ at::Tensor StoredPieces::read_rows(const Piece& piece, at::ScalarType type, Span
   const auto bytes = file->read(piece.start + blocks.begin, blocks.size());
   for (int64_t at = 0; at < blocks.size(); at += kBlockBytes) {
     require(piece.checksums[(blocks.begin + at) / kBlockBytes] ==
-                data::checksum(view_bytes(bytes).substr(at, kBlockBytes)),
+                io::checksum(view_bytes(bytes).substr(at, kBlockBytes)),
             file->path, " is damaged: ", box.name, " does not match its checksum");
   }
   return narrow(bytes, 0, wanted.shifted(-blocks.begin)).view(type).view(box.shape);
@@ -262,7 +267,7 @@ void StoredPieces::fill(const Slice& slice) {
 
 at::Tensor StoredPieces::read(const std::string& name) {
   const Tensor& tensor = tensor_named(name);
-  // Only files that are as long as the manifest says can vouch for the shape.
+  // The files' sizes are checked first, so that a false shape cannot cause a huge allocation.
   for (const Piece& piece : tensor.pieces) {
     checked_file(piece.file);
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+// Reads any slice of a checkpoint's tensors from the shards that the ranks saved.
+
 #include <nlohmann/json_fwd.hpp>
 
 #include <filesystem>
@@ -11,8 +13,8 @@
 
 namespace vitpar::checkpoint {
 
-// The tensors of a checkpoint, as the pieces that its manifest lists in the ranks' files. Nothing
-// that the manifest says is believed unchecked, so no read needs more memory than the files hold.
+// A piece is one stored shard, which the manifest locates in a rank's file. Everything that the
+// manifest says is checked, so no read needs more memory than the files hold.
 class StoredPieces {
  public:
   struct Piece {
@@ -33,7 +35,7 @@ class StoredPieces {
   size_t file_count() const { return files_.size(); }
   int64_t file_bytes() const;
 
-  // As `Checkpoint`'s `read` and `close_files`. Any thread may call them.
+  // These implement `Checkpoint`'s `read` and `close_files`. Any thread may call them.
   void fill(const Slice& slice);
   at::Tensor read(const std::string& name);
   void close_files();
@@ -56,7 +58,7 @@ class StoredPieces {
 
   std::filesystem::path folder_;
   std::map<std::string, Tensor> tensors_;
-  std::mutex mutex_;  // of the files
+  std::mutex mutex_;  // guards `files_`
   std::map<std::string, File> files_;
 };
 

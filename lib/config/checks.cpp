@@ -1,3 +1,5 @@
+// The validation rules for a run: its data, checkpoints, learning rate and profiling.
+
 #include "checks.h"
 
 #include <fmt/format.h>
@@ -42,26 +44,27 @@ void required_options_are_set(Check& c) {
   }
   std::vector<std::string> missing;
   for (const auto& need : needs) {
-    if (option_named(need.front()).is_for(c.settings.program) &&
+    if (has_option(c.settings, std::string(need.front())) &&
         std::ranges::none_of(need, [&](auto name) { return c.is_set(name); })) {
       missing.push_back(fmt::format("--{}", fmt::join(need, " or --")));
     }
   }
   if (!missing.empty()) {
-    // A preset would bring a model of its own.
-    const bool has_model = c.settings.preset || c.settings.num_layers;
+    // A preset is suggested only if no model is given, since it would bring a model of its own.
+    const bool has_model = c.settings.preset || c.settings.num_layers || c.settings.schema;
     c.fail("missing {}; give {}{}", fmt::join(missing, ", "), missing.size() == 1 ? "it" : "them",
            has_model ? ""
-                     : concat(", or start from a preset such as --preset ",
-                              c.is_gpt() ? "gpt" : "vit", "-tiny"));
+                     : fmt::format(", or start from a preset such as --preset {}-tiny",
+                                   c.is_gpt() ? "gpt" : "vit"));
   }
 }
 
 void data_is_named(Check& c) {
   const Settings& s = c.settings;
   const bool has_held_out = !s.valid_data_path.empty() || !s.test_data_path.empty();
-  if (s.data_path.empty() && s.train_data_path.empty() && !s.mock_data && !s.shapes_data &&
-      !(s.skip_train && has_held_out) && !s.dry_run && !s.print_config) {
+  if (s.program != Program::recipe && s.data_path.empty() && s.train_data_path.empty() &&
+      !s.mock_data && !s.shapes_data && !(s.skip_train && has_held_out) && !s.dry_run &&
+      !s.print_config) {
     c.fail("there is no data; give {} or --mock-data",
            c.is_gpt() ? "--data-path FILE" : "--data-path FOLDER, --shapes-data");
   }
@@ -80,7 +83,7 @@ void split_paths_include_training(Check& c) {
 }
 
 void images_have_one_folder(Check& c) {
-  if (!c.is_gpt() && c.settings.data_path.size() > 1) {
+  if (c.settings.program == Program::vit && c.settings.data_path.size() > 1) {
     c.fail("{} names {} paths; a ViT takes one folder", c.flag("data-path"),
            c.settings.data_path.size());
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+// Helpers that the validation rules and the derivation of settings share.
+
 #include <string>
 #include <vector>
 
@@ -7,7 +9,7 @@
 
 namespace vitpar::config {
 
-// The product of every degree but the data-parallel one.
+// The product of all the parallel degrees except the data-parallel degree.
 int64_t ranks_per_replica(const Settings& s, const Resolved& r);
 // The schedule's name, if --pipeline-schedule does not give it.
 std::string implied_schedule(const Settings& s);

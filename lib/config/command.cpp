@@ -1,3 +1,6 @@
+// Reads a command line as Megatron-LM spells it, where a list is several words. cxxopts takes one
+// word for each value, so it only lays out --help.
+
 #include "vitpar/config/command.h"
 
 #include <fmt/format.h>
@@ -5,19 +8,18 @@
 
 #include <algorithm>
 #include <cctype>
+#include <iterator>
 #include <sstream>
 
 #include "flags.h"
 #include "presets.h"
 #include "schema.h"
 #include "sources.h"
+#include "vitpar/config/values.h"
 #include "vitpar/core/error.h"
 
 namespace vitpar::config {
 namespace {
-
-// Joins the words of a list into the one value that cxxopts takes. A comma could be in a path.
-constexpr char kUnitSeparator = '\x1f';
 
 // Negative numbers and a lone dash are values.
 bool looks_like_flag(std::string_view word) {
@@ -25,12 +27,25 @@ bool looks_like_flag(std::string_view word) {
          (word[1] == '-' || std::isalpha(static_cast<unsigned char>(word[1])) != 0);
 }
 
-// Rewrites a Megatron-style command line for cxxopts, which takes one word for a value and would
-// take the next flag for a missing one. What cannot be rewritten goes to `problems`.
-std::vector<std::string> fold(const std::vector<std::string>& args, Settings& settings,
-                              std::vector<std::string>& problems) {
-  const Program program = settings.program;
-  std::vector<std::string> folded;
+void take_flag(const Entry& entry, Settings& settings, Origin::Kind kind) {
+  const Option& option = option_named(entry.name, settings);
+  require(!entry.words.empty(), entry.typed, " needs a value: ", entry.typed, " ",
+          option.placeholder());
+  auto words = entry.words;
+  const auto earlier = option.words(settings);
+  if (option.values.adds_up) {
+    words.insert(words.begin(), earlier.begin(), earlier.end());
+  } else if (option.is_list() && settings.origins.contains(option.name) && earlier != words) {
+    settings.ignored.push_back(
+        fmt::format("--{} {} (replaced by a repeat)", option.name, option.value(settings)));
+  }
+  option.assign(settings, words);
+  settings.origins[option.name] = {kind};
+}
+
+// Sets each flag's option, and adds what is wrong to `problems`.
+void read_flags(const std::vector<std::string>& args, Origin::Kind kind, Settings& settings,
+                std::vector<std::string>& problems) {
   for (auto next = args.begin(); next != args.end();) {
     const std::string& word = *next++;
     if (!looks_like_flag(word)) {
@@ -41,70 +56,46 @@ std::vector<std::string> fold(const std::vector<std::string>& args, Settings& se
     }
     const size_t equals = word.find('=');
     const std::string flag = word.substr(0, equals);
-    const Option* option = flag.starts_with("--") ? find_option(flag.substr(2)) : nullptr;
-    const bool known = option != nullptr && option->is_for(program);
-    if (known && option->is_switch()) {
-      folded.push_back("--" + option->name + word.substr(flag.size()));
-      continue;
-    }
-    std::vector<std::string> values;
+    Entry entry{flag, flag.substr(flag.starts_with("--") ? 2 : 0)};
+    const Option* option = find_option(entry.name, options_of(settings));
+    const bool known = option != nullptr && option->is_for(settings.program);
     if (equals != std::string::npos) {
-      values.push_back(word.substr(equals + 1));
+      entry.words.push_back(word.substr(equals + 1));
+    } else if (known && option->is_switch()) {
+      entry.words.emplace_back("true");
     }
     while (next != args.end() && !looks_like_flag(*next) &&
-           (!known || option->is_list() || values.empty())) {
-      values.push_back(*next++);
+           (!known || option->is_list() || entry.words.empty())) {
+      entry.words.push_back(*next++);
     }
     collect_problem(problems, [&] {
-      const auto entry =
-          in_own_terms({flag, flag.substr(flag.starts_with("--") ? 2 : 0), values}, settings);
-      if (entry) {
-        require(!entry->words.empty(), flag, " needs a value: ", flag, " ",
-                option_named(entry->name).placeholder());
-        folded.push_back("--" + entry->name);
-        folded.push_back(
-            fmt::format("{}", fmt::join(entry->words, std::string_view(&kUnitSeparator, 1))));
+      if (const auto own = in_own_terms(entry, settings)) {
+        take_flag(*own, settings, kind);
       }
     });
-  }
-  return folded;
-}
-
-std::vector<std::string> unfold(const std::string& value) {
-  std::vector<std::string> words;
-  std::istringstream stream(value + kUnitSeparator);
-  for (std::string word; std::getline(stream, word, kUnitSeparator);) {
-    words.push_back(word);
-  }
-  return words;
-}
-
-// Every flag with its text, in order. The schema converts the text: cxxopts would take "1e-4x".
-std::vector<cxxopts::KeyValue> read_flags(const std::vector<std::string>& folded) {
-  cxxopts::Options parser("vitpar");
-  for (const Option& option : all_options()) {
-    const auto value = cxxopts::value<std::string>();
-    parser.add_options()(option.name, "",
-                         option.is_switch() ? value->implicit_value("true") : value);
-  }
-  std::vector<const char*> argv{"vitpar"};
-  for (const std::string& word : folded) {
-    argv.push_back(word.c_str());
-  }
-  try {
-    return parser.parse(static_cast<int>(argv.size()), argv.data()).arguments();
-  } catch (const cxxopts::exceptions::parsing& error) {
-    throw InputError(error.what());
   }
 }
 
 }  // namespace
 
-Command parse(Program program, const std::vector<std::string>& args) {
-  Settings settings{.program = program};
+Settings defaults_of(const Settings& blank) {
+  Settings layer = blank;
+  std::istringstream flags(blank.schema ? blank.schema->program.defaults : "");
+  std::vector<std::string> problems;
+  read_flags({std::istream_iterator<std::string>(flags), {}}, Origin::recipe, layer, problems);
+  for (std::string& problem : problems) {
+    problem.insert(0, "in the recipe's defaults: ");
+  }
+  throw_if_any(problems);
+  return layer;
+}
+
+Command parse(const Settings& blank, const std::vector<std::string>& args) {
+  Settings settings = blank;
+  const Program program = blank.program;
   const auto has = [&](std::string_view word) { return std::ranges::count(args, word) > 0; };
   if (has("--help") || has("-h")) {
-    return {Command::Action::print, settings, help_text(program)};
+    return {Command::Action::print, settings, help_text(blank)};
   }
   if (has("--version")) {
     return {Command::Action::version, settings, ""};
@@ -115,21 +106,7 @@ Command parse(Program program, const std::vector<std::string>& args) {
     words.insert(words.begin(), "--path");
   }
   std::vector<std::string> problems;
-  for (const cxxopts::KeyValue& flag : read_flags(fold(words, settings, problems))) {
-    const Option& option = option_named(flag.key());
-    collect_problem(problems, [&] {
-      auto values = option.is_list() ? unfold(flag.value()) : std::vector{flag.value()};
-      const auto earlier = option.words(settings);
-      if (option.values.adds_up) {
-        values.insert(values.begin(), earlier.begin(), earlier.end());
-      } else if (option.is_list() && !earlier.empty() && earlier != values) {
-        settings.ignored.push_back(
-            concat("--", option.name, " ", option.value(settings), " (replaced by a repeat)"));
-      }
-      option.assign(settings, values);
-      settings.origins[option.name] = {};
-    });
-  }
+  read_flags(words, Origin::user, settings, problems);
   if (settings.list_presets) {
     return {Command::Action::print, settings, presets_text(program)};
   }
@@ -151,7 +128,10 @@ Command parse(Program program, const std::vector<std::string>& args) {
   if (const auto preset = settings.preset) {
     collect_problem(problems, [&] { apply_preset(*preset, settings); });
   }
-  for (const Option& option : all_options()) {
+  if (blank.schema) {
+    fill_in_defaults(settings, defaults_of(blank));
+  }
+  for (const Option& option : options_of(settings)) {
     if (option.is_path()) {
       collect_problem(problems, [&] { require_plain_paths(settings, option.name); });
     }

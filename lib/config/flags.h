@@ -1,10 +1,6 @@
 #pragma once
 
-// std::regex is slow to compile, and overflows the stack on a long argument.
-#ifndef CXXOPTS_NO_REGEX
-#define CXXOPTS_NO_REGEX
-#endif
-#include <cxxopts.hpp>
+// What the command line's parser and --help share.
 
 #include <string>
 
@@ -12,7 +8,10 @@
 
 namespace vitpar::config {
 
-std::string help_text(Program program);
+// Returns the layer of a recipe's default flags; blank settings for any other program.
+Settings defaults_of(const Settings& blank);
+
+std::string help_text(const Settings& blank);
 std::string presets_text(Program program);
 
 }  // namespace vitpar::config

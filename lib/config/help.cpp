@@ -1,8 +1,15 @@
-// The schema and the presets as text: --help, --list-presets and the tables of docs/options.md.
+// Formats the schema and the presets for --help, --list-presets and the tables of docs/options.md.
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
+
+// std::regex is slow to compile, and overflows the stack on a long argument.
+#ifndef CXXOPTS_NO_REGEX
+#define CXXOPTS_NO_REGEX
+#endif
+#include <cxxopts.hpp>
 
 #include "flags.h"
 #include "presets.h"
@@ -23,13 +30,14 @@ std::string replaced(std::string_view original, char from, std::string_view to) 
 }
 
 // Empty where the help itself says what happens without the option.
-std::string default_text(const Option& option) {
-  const std::string value = option.is_switch() ? "" : option.value(Settings{});
+std::string default_text(const Option& option, const Settings& defaults = {}) {
+  const std::string value =
+      option.is_switch() && !option.is_set(defaults) ? "" : option.value(defaults);
   return value == "\n" ? "a newline" : value;
 }
 
 std::string meaning_of(const Option& option) {
-  return concat(option.help, option.values.adds_up ? " Repeats add up." : "");
+  return fmt::format("{}{}", option.help, option.values.adds_up ? " Repeats add up." : "");
 }
 
 // The flags that a family's presets share, in indented lines.
@@ -50,7 +58,7 @@ std::string preset_flags(const PresetFamily& family) {
   return lines + line + "\n";
 }
 
-// A table of what they do not share, in Markdown that also reads well as text.
+// A table of the options in which the presets differ, in Markdown that also reads well as text.
 std::string preset_table(const PresetFamily& family) {
   if (family.columns.empty()) {
     return "";
@@ -76,6 +84,9 @@ std::string markdown_row(const Option& option) {
   for (std::string_view& name : programs) {
     name.remove_prefix(name.find_first_of("_ ") + 1);
   }
+  if (option.is_listed_for(Program::recipe) || (option.programs & kOwnTransformerBit) != 0) {
+    programs.emplace_back("recipe");
+  }
   const std::string program = fmt::format("{}", fmt::join(programs, ", "));
   return fmt::format("| `--{}` | {} | {} | {} | {} | {} |\n", replaced(usage, '|', "\\|"), program,
                      name_of(option.role.kind), default_text(option), option.range(),
@@ -84,21 +95,27 @@ std::string markdown_row(const Option& option) {
 
 }  // namespace
 
-std::string help_text(Program program) {
-  const ProgramInfo& info = info_of(program);
-  cxxopts::Options layout(std::string(info.name), concat(info.about, "\n"));
+std::string help_text(const Settings& blank) {
+  const ProgramInfo& info = info_of(blank);
+  const Settings defaults = defaults_of(blank);
+  cxxopts::Options layout(std::string(info.name), fmt::format("{}\n", info.about));
   layout.custom_help(std::string(info.usage)).set_width(kHelpWidth);
   std::vector<std::string> topics;
-  for (const Option& option : all_options()) {
-    if (!option.is_listed_for(program)) {
+  for (const Option& option : options_of(blank)) {
+    if (!option.is_listed_for(blank.program)) {
       continue;
     }
     if (topics.empty() || topics.back() != option.topic) {
       topics.emplace_back(option.topic);
     }
-    const std::string initial = default_text(option);
+    const std::string initial = default_text(option, defaults);
+    std::string meaning = meaning_of(option);
+    if (!initial.empty()) {  // a recipe's default replaces what the text says of its own
+      meaning = meaning.substr(0, std::min(meaning.find(" Required."), meaning.find(" Default: ")));
+      meaning += fmt::format(" Default: {}.", initial);
+    }
     layout.add_options(topics.back())(
-        option.name, meaning_of(option) + (initial.empty() ? "" : " Default: " + initial + "."),
+        option.name, meaning,
         option.is_switch() ? cxxopts::value<bool>() : cxxopts::value<std::string>(),
         option.placeholder());
   }

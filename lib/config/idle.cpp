@@ -1,3 +1,5 @@
+// Finds the settings that the user gave but that have no effect in this run.
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -63,6 +65,8 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
       {s.fp16 && s.loss_scale,
        "with --loss-scale",
        {"initial-loss-scale", "min-loss-scale", "loss-scale-window", "hysteresis"}},
+      {s.optimizer != "sgd", "without --optimizer sgd", {"sgd-momentum"}},
+      {s.optimizer == "sgd", "with --optimizer sgd", {"adam-beta1", "adam-beta2", "adam-eps"}},
       {!is_fp32, "with --bf16, --fp16 or --fp64", {"tf32"}},
       {is_fp32 && (s.device == "cpu" || s.device == "xpu"), "on this --device", {"tf32"}},
       {s.normalization == "RMSNorm", "with RMSNorm, which has no bias", {"disable-bias-norm"}},

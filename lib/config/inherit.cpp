@@ -34,7 +34,7 @@ class CarryRules {
     if (option.role.group == Role::schedule && given_.use_checkpoint_opt_param_scheduler) {
       return false;
     }
-    return is_given(given_, option.name) &&
+    return is_given(given_, option.name) && option.origin(given_).kind != Origin::recipe &&
            !(option.is_from_preset(given_) && role(option).on_resume != Carry::binding);
   }
 
@@ -54,8 +54,12 @@ class CarryRules {
  private:
   bool are_sources_given() const {
     // A resumed run that names only what to evaluate on still needs its train data.
-    const bool names_train_data = !given_.data_path.empty() || !given_.train_data_path.empty() ||
-                                  given_.mock_data || given_.shapes_data;
+    const auto names_data = [&](const char* name) {
+      const Option& option = option_named(name);
+      return option.is_set(given_) && option.origin(given_).kind != Origin::recipe;
+    };
+    const bool names_train_data = names_data("data-path") || names_data("train-data-path") ||
+                                  names_data("mock-data") || names_data("shapes-data");
     return use_ == Use::resume ? names_train_data : is_given(given_, Role::sources);
   }
 
@@ -98,15 +102,15 @@ std::vector<std::string> describe_taken(const Settings& settings) {
   std::vector<std::string> lines;
   for (const Role::Kind kind : {Role::architecture, Role::recipe, Role::data}) {
     std::string flags;
-    for (const Option& option : all_options()) {
+    for (const Option& option : options_of(settings)) {
       if (option.role.kind == kind && option.origin(settings).kind == Origin::checkpoint) {
         const std::string value = option.value(settings);
         const char* joint = option.is_switch() ? "=" : " ";
-        flags += concat(" --", option.name, value == "true" ? "" : joint + value);
+        flags += fmt::format(" --{}{}", option.name, value == "true" ? "" : joint + value);
       }
     }
     if (!flags.empty()) {
-      lines.push_back(concat(name_of(kind), " from the checkpoint:", flags));
+      lines.push_back(fmt::format("{} from the checkpoint:{}", name_of(kind), flags));
     }
   }
   return lines;
@@ -115,9 +119,9 @@ std::vector<std::string> describe_taken(const Settings& settings) {
 // Empty if the job lacks none of the recurring options that the last one had.
 std::string describe_lapsed(const Settings& settings, const Settings& stored) {
   std::string flags;
-  for (const Option& option : all_options()) {
+  for (const Option& option : options_of(settings)) {
     if (option.role.recurs && option.is_set(stored) && !is_given(settings, option.name)) {
-      flags += concat(" --", option.name, " ", option.value(stored));
+      flags += fmt::format(" --{} {}", option.name, option.value(stored));
     }
   }
   return flags.empty() ? "" : "unlike the last job, this one has no" + flags;
@@ -127,8 +131,9 @@ std::string describe_lapsed(const Settings& settings, const Settings& stored) {
 
 bool is_given(const Settings& settings, Role::Group group) {
   return std::ranges::any_of(all_options(), [&](const Option& option) {
-    return option.role.group == group && option.is_set(settings) &&
-           option.origin(settings).kind != Origin::checkpoint;
+    const auto origin = option.origin(settings).kind;
+    return option.role.group == group && option.is_set(settings) && origin != Origin::checkpoint &&
+           origin != Origin::recipe;
   });
 }
 
@@ -144,7 +149,7 @@ Inheritance inherit(Settings& settings, const Settings& checkpoint, Use use) {
   const CarryRules rules(given, stored, use);
   Inheritance result;
   std::vector<std::string> changes;
-  for (const Option& option : all_options()) {
+  for (const Option& option : options_of(settings)) {
     const Carry carry = rules.role(option).on(use);
     if (!option.is_listed_for(settings.program) || carry == Carry::dropped ||
         have_same_value(option, given, stored)) {
@@ -161,11 +166,11 @@ Inheritance inherit(Settings& settings, const Settings& checkpoint, Use use) {
     } else if (carry == Carry::binding) {
       const char* source = option.is_from_preset(given) ? " (from the preset)" : "";
       result.conflicts.push_back(
-          concat("--", option.name, " is ", here, source, " here and ", there, " there"));
+          fmt::format("--{} is {}{} here and {} there", option.name, here, source, there));
     } else if (option.role.group != Role::sources && !option.is_path() &&
                option.name != "tokenizer-type" && rules.is_chosen(option) && there != "unset") {
       // Data and tokenizers are compared by what they hold.
-      changes.push_back(concat("--", option.name, " was ", there, " and is now ", here));
+      changes.push_back(fmt::format("--{} was {} and is now {}", option.name, there, here));
     }
   }
   result.notes = describe_taken(settings);

@@ -1,16 +1,18 @@
-// JSON with comments and surrogate pairs, for a parser of YAML.
+// Rewrites JSON, which may have comments and surrogate pairs, so that a YAML parser can read it.
+
 #include <fmt/format.h>
 
-#include "../data/files.h"
+#include "io/files.h"
 #include "text_places.h"
+#include "vitpar/core/error.h"
 #include "yaml_text.h"
 
 namespace vitpar::config {
 namespace {
 
-// JSON spells a letter beyond U+FFFF as two escapes, which YAML takes for two wrong ones.
+// JSON spells a character beyond U+FFFF as two escapes, which YAML rejects, so they are joined.
 void append_joining_surrogates(std::string_view string, std::string& text) {
-  const auto escape_at = [&](size_t at) { return data::escaped_code(from_place(string, at)); };
+  const auto escape_at = [&](size_t at) { return io::escaped_code(from_place(string, at)); };
   for (size_t at = 0; at < string.size();) {
     if (escape_at(at) >> 10 == 0xD800 >> 10 && escape_at(at + 6) >> 10 == 0xDC00 >> 10) {
       text += fmt::format("\\U{:08X}",
@@ -34,14 +36,14 @@ std::string json_as_yaml(std::string_view json, const std::string& path) {
         text.empty() || std::string_view(" \t\n,{}[]\"").find(text.back()) != kNowhere ||
         is_decimal_digit(text.back()) || text.ends_with("true") || text.ends_with("false");
     if (rest.starts_with('"')) {
-      end = data::end_of_string(json, at) + 1;
+      end = io::end_of_string(json, at) + 1;
       append_joining_surrogates(json.substr(at, end - at), text);
     } else if (rest.starts_with("//") && stands_alone) {
       end = json.find('\n', at);
     } else if (rest.starts_with("/*") && stands_alone) {
       end = json.find("*/", at + 2);
       if (end == kNowhere) {
-        throw InputError(concat(path, ":", line_at(json, at), ": this comment has no */"));
+        throw InputError(fmt::format("{}:{}: this comment has no */", path, line_at(json, at)));
       }
       text += std::string(line_at(rest, end - at) - 1, '\n') + " ";
       end += 2;

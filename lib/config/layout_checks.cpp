@@ -1,3 +1,7 @@
+// The validation rules for the parallel layout: degrees, batch sizes, ZeRO and pipeline schedules.
+
+#include <fmt/format.h>
+
 #include <array>
 #include <cmath>
 
@@ -41,7 +45,7 @@ void degrees_divide_the_world(Check& c) {
         c.resolved.world_size, c.resolved.world_size == 1 ? "" : "s",
         s.pipeline_model_parallel_size, s.tensor_model_parallel_size, s.ulysses_size,
         c.resolved.ring_size, nearest_multiples(c.resolved.world_size, replica),
-        c.resolved.world_size == 1 ? concat(", which --nproc ", replica, " starts") : "");
+        c.resolved.world_size == 1 ? fmt::format(", which --nproc {} starts", replica) : "");
   }
 }
 
@@ -57,7 +61,7 @@ void tensor_ranks_divide_heads(Check& c) {
   }
 }
 
-// A ViT's tokens come from its data, and are checked once that is open.
+// A ViT's token count depends on its data, and is checked once the data is open.
 void every_rank_has_a_token(Check& c) {
   const Settings& s = c.settings;
   const int64_t tensor = s.sequence_parallel ? s.tensor_model_parallel_size : 1;
@@ -73,7 +77,7 @@ void every_rank_has_a_token(Check& c) {
 void ranks_share_the_global_batch(Check& c) {
   const int64_t ranks = c.resolved.data_parallel_size;
   const int64_t global = c.resolved.global_batch_size;
-  // The factor that was chosen. A preset's microbatch gives way.
+  // The user chose either the microbatch size or the accumulation steps. A preset's size adapts.
   const Option& micro = option_named("micro-batch-size");
   const bool by_micro = micro.is_set(c.settings) && !micro.is_from_preset(c.settings);
   const auto factor =
@@ -83,15 +87,17 @@ void ranks_share_the_global_batch(Check& c) {
     c.fail("{} x {} data-parallel ranks is a global batch above {}; give a smaller one",
            c.flag(chosen), ranks, kLargestSize);
   } else if (global % step != 0) {
-    // Another global batch is another run, which matters most to one that has begun.
+    // Changing the global batch changes the results, which matters most to a resumed run.
     const bool has_begun = is_from_checkpoint(c.settings, "global-batch-size");
     std::string advice = nearest_multiples(global, step);
     if (global % ranks == 0) {
-      const std::string same_run = concat("give a --", chosen, " that divides ", global / ranks);
-      advice = has_begun ? same_run : concat(advice, ", or ", same_run);
+      const std::string same_run =
+          fmt::format("give a --{} that divides {}", chosen, global / ranks);
+      advice = has_begun ? same_run : fmt::format("{}, or {}", advice, same_run);
     } else if (has_begun) {
-      advice = concat("the run stays the same on ", divisors_of(global),
-                      " data-parallel ranks; for another --global-batch-size, ", advice);
+      advice = fmt::format(
+          "the run stays the same on {} data-parallel ranks; for another --global-batch-size, {}",
+          divisors_of(global), advice);
     }
     c.fail("{} is not a multiple of {}{} data-parallel rank{}; {}", c.flag("global-batch-size"),
            factor ? c.flag(chosen) + " x " : "", ranks, ranks == 1 ? "" : "s", advice);

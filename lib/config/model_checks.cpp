@@ -1,4 +1,7 @@
-// The rules that a model's sizes must keep.
+// The validation rules for a model's sizes.
+
+#include <fmt/format.h>
+
 #include <array>
 
 #include "rule.h"
@@ -34,13 +37,14 @@ void positions_cover_sequence(Check& c) {
                                 c.settings.position_embedding_type == "learned_absolute";
   c.fail("{} is below {}; {}", c.flag("max-position-embeddings"), c.flag("seq-length"),
          has_stored_table
-             ? concat("the model has no more positions, so give at most --seq-length ", positions)
-             : concat("give --max-position-embeddings ", tokens,
-                      c.or_drop("max-position-embeddings")));
+             ? fmt::format("the model has no more positions, so give at most --seq-length {}",
+                           positions)
+             : fmt::format("give --max-position-embeddings {}{}", tokens,
+                           c.or_drop("max-position-embeddings")));
 }
 
 void rope_is_for_gpt(Check& c) {
-  if (!c.is_gpt() && c.settings.position_embedding_type == "rope") {
+  if (c.settings.program == Program::vit && c.settings.position_embedding_type == "rope") {
     c.fail("{} is for GPT only; use learned_absolute or sinusoidal",
            c.flag("position-embedding-type"));
   }
@@ -61,8 +65,8 @@ void rotary_options_have_rope(Check& c) {
 void rope_rotates_pairs(Check& c) {
   const auto hidden = c.settings.hidden_size;
   const auto heads = c.settings.num_attention_heads;
-  if (!c.is_gpt() || c.settings.position_embedding_type != "rope" || !hidden || !heads ||
-      *hidden % *heads != 0) {
+  if (c.settings.program == Program::vit || c.settings.position_embedding_type != "rope" ||
+      !hidden || !heads || *hidden % *heads != 0) {
     return;
   }
   const int64_t head_size = *hidden / *heads;

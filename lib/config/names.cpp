@@ -1,4 +1,5 @@
-// Names that are not in the schema: Megatron-LM's other flags, and misspellings.
+// Handles names that are not in the schema: Megatron-LM's other flags, and misspellings.
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -87,7 +88,7 @@ const std::map<std::string, std::pair<std::string, std::string>> kOtherNames{
 struct Unsupported {
   std::vector<std::string_view> names;
   std::string_view advice;
-  std::string_view harmless = "false";  // the value with which it asks for nothing
+  std::string_view harmless = "false";  // the value that is accepted, since it changes nothing
 };
 
 const std::vector<Unsupported> kUnsupportedFlags{
@@ -109,7 +110,6 @@ const std::vector<Unsupported> kUnsupportedFlags{
     {{"checkpoint-activations"}, "use --recompute-granularity full"},
     {{"rampup-batch-size"}, "resume from a checkpoint with a larger --global-batch-size instead"},
     {{"num-experts", "expert-model-parallel-size"}, "there is no mixture of experts", "1"},
-    {{"optimizer"}, "the optimizer is AdamW", "adam"},
     {{"dataloader-type"}, "samples come in the order of the type single", "single"},
     {{"weight-decay-incr-style", "start-weight-decay", "end-weight-decay"},
      "the weight decay is constant",
@@ -128,14 +128,14 @@ const std::vector<Unsupported> kUnsupportedFlags{
     {{"deepspeed", "deepspeed-config", "deepspeed_config"}, "see --zero-stage and --config"},
     {{"wandb-project", "wandb-exp-name"}, "examples/follow_wandb.py uploads a --metrics-file"}};
 
-std::string refusal(const Entry& entry, Program program) {
+std::string refusal(const Entry& entry, const Settings& layer) {
   if (const Option* option = find_option(entry.name)) {
     return fmt::format("{} is a flag of {}, not of {}", entry.typed,
-                       fmt::join(option->program_names(), " and "), program_name(program));
+                       fmt::join(option->program_names(), " and "), info_of(layer).name);
   }
   std::vector<std::string> names{"help", "version"};
-  for (const Option& option : all_options()) {
-    if (option.is_for(program)) {
+  for (const Option& option : options_of(layer)) {
+    if (option.is_for(layer.program)) {
       names.push_back(option.name);
     }
   }
@@ -143,8 +143,8 @@ std::string refusal(const Entry& entry, Program program) {
   const auto nearest = nearest_names(entry.name.substr(entry.name.rfind('.') + 1), names);
   const std::string dashes = is_flag ? "--" : "";
   const bool is_nested = !is_flag && entry.name.find('.') != std::string::npos;
-  return concat(
-      "unknown ", is_flag ? "flag " : "key ", entry.typed,
+  return fmt::format(
+      "unknown {}{}{}{}{}", is_flag ? "flag " : "key ", entry.typed,
       nearest.empty()
           ? "; --help lists the flags"
           : fmt::format("; did you mean {}{}?", dashes, fmt::join(nearest, " or " + dashes)),
@@ -157,7 +157,7 @@ std::string refusal(const Entry& entry, Program program) {
 std::optional<Entry> in_own_terms(Entry entry, Settings& layer) {
   const bool is_off =
       entry.is_null || (entry.words.size() == 1 && read_switch(entry.words[0]) == false);
-  if (option_named("num-layers").is_for(layer.program)) {
+  if (option_named("lr").is_for(layer.program) && !layer.own.contains(entry.name)) {
     if (kTuningFlags.contains(entry.name)) {
       layer.ignored.push_back(entry.typed);
       return std::nullopt;
@@ -167,7 +167,7 @@ std::optional<Entry> in_own_terms(Entry entry, Settings& layer) {
         require(entry.is_null || harmless == "false"
                     ? is_off
                     : entry.words == std::vector{std::string(harmless)},
-                entry.at_place(concat(entry.typed, " is not supported; ", advice)));
+                entry.at_place(fmt::format("{} is not supported; {}", entry.typed, advice)));
         return std::nullopt;
       }
     }
@@ -180,9 +180,9 @@ std::optional<Entry> in_own_terms(Entry entry, Settings& layer) {
       entry.words = value.empty() ? entry.words : std::vector{value};
     }
   }
-  const Option* option = find_option(entry.name);
+  const Option* option = find_option(entry.name, options_of(layer));
   if (option == nullptr || !option->is_for(layer.program)) {
-    throw InputError(entry.at_place(refusal(entry, layer.program)));
+    throw InputError(entry.at_place(refusal(entry, layer)));
   }
   entry.name = option->name;
   return entry;

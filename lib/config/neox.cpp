@@ -1,4 +1,5 @@
-// GPT-NeoX's files, translated so that the model and the optimisation are those that it would run.
+// Translates GPT-NeoX's config files into settings that train the same model in the same way.
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -6,7 +7,7 @@
 #include <cmath>
 #include <filesystem>
 
-#include "../data/files.h"
+#include "io/files.h"
 #include "neox_keys.h"
 #include "neox_reader.h"
 #include "schema.h"
@@ -31,8 +32,8 @@ bool is_bare_vocabulary(const std::string& path) {
   if (!std::filesystem::is_regular_file(path, ignored)) {
     return false;
   }
-  const std::string start = data::GzipReader(path).read(4096);
-  const size_t key_end = data::end_of_string(start, std::min(start.find('"'), start.size()));
+  const std::string start = io::GzipReader(path).read(4096);
+  const size_t key_end = io::end_of_string(start, std::min(start.find('"'), start.size()));
   const size_t value = start.find_first_not_of(": \t\r\n", key_end + 1);
   return value != std::string::npos && start[value] >= '0' && start[value] <= '9';
 }
@@ -81,8 +82,8 @@ class NeoxTranslation : NeoxReader {
     } else if (lacking != neox::kLacking.end()) {
       const auto word = read_switch(entry.words[0]) == false ? "false" : entry.words[0];
       require(std::ranges::count(lacking->harmless, word) > 0,
-              entry.at_place(
-                  concat(entry.typed, " is not supported: vitpar has no ", lacking->feature)));
+              entry.at_place(fmt::format("{} is not supported: vitpar has no {}", entry.typed,
+                                         lacking->feature)));
     } else if (std::ranges::any_of(neox::kTuning, is_it)) {
       layer_.ignored.push_back(entry.typed);
     } else if (std::ranges::none_of(neox::kComputed, is_it)) {
@@ -95,10 +96,10 @@ class NeoxTranslation : NeoxReader {
       std::string nearest = fmt::format("{}", fmt::join(nearest_names(entry.name, names), " or "));
       std::ranges::replace(nearest, '-', '_');
       throw InputError(entry.at_place(
-          concat("unknown or unsupported GPT-NeoX key ", entry.typed,
-                 find_option(entry.name) != nullptr ? "; vitpar's own settings go to --config"
-                 : nearest.empty()                  ? ""
-                                                    : "; did you mean " + nearest + "?")));
+          fmt::format("unknown or unsupported GPT-NeoX key {}{}", entry.typed,
+                      find_option(entry.name) != nullptr ? "; vitpar's own settings go to --config"
+                      : nearest.empty()                  ? ""
+                                                         : "; did you mean " + nearest + "?")));
     }
   }
 
@@ -110,7 +111,7 @@ class NeoxTranslation : NeoxReader {
     }
   }
 
-  // A list of kinds, then how often to repeat it, and so on.
+  // attention_config alternates lists of attention kinds with their repeat counts.
   void attention() {
     const std::string key = "attention-config";
     if (!keys_.contains(key)) {
@@ -131,7 +132,7 @@ class NeoxTranslation : NeoxReader {
     }
     const auto own = static_cast<double>(layer_.num_layers.value_or(0));
     expect(std::isnan(layers) || own == 0 || layers + kinds == own, key,
-           concat("one that covers the ", own, " layers"));
+           fmt::format("one that covers the {} layers", own));
   }
 
   void norms_and_positions() {
@@ -175,7 +176,8 @@ class NeoxTranslation : NeoxReader {
         number("intermediate-size", number("expansion-factor", 4, /*whole=*/false) * hidden));
     const auto multiple = std::max<int64_t>(std::llround(number("mlp-multiple-of", 1)), 1);
     if (hidden > 0) {
-      // A gated MLP's three matrices share what two would have had, and two are side by side.
+      // A gated MLP's 3 matrices share the parameters of 2, and NeoX fuses the gate and up
+      // matrices.
       set("ffn-hidden-size", first_given({"intermediate-size", "expansion-factor"}),
           round_up(s.swiglu ? size / 3 : size, multiple));
     }
@@ -218,14 +220,15 @@ class NeoxTranslation : NeoxReader {
     for (const std::string half : {"fp16", "bf16"}) {
       const std::string key = half + ".enabled";
       if (keys_.contains(key) && is_on(key)) {
-        expect(type.empty() || type == half, key, concat("one precision, and ", type, " is set"));
+        expect(type.empty() || type == half, key,
+               fmt::format("one precision, and {} is set", type));
         type = half;
         source = key;
       }
     }
     if (type == "fp16" || type == "bf16") {
       set(type, source, true);
-    } else if (type == "fp32") {  // or else a resumed run would keep its checkpoint's
+    } else if (type == "fp32") {  // set explicitly, or a resumed run would keep its precision
       set("fp16", source, false);
       set("bf16", source, false);
     }
@@ -259,7 +262,7 @@ class NeoxTranslation : NeoxReader {
     const bool needs_none = above_.mock_data || (above_.vocab_size && !has_file);
     const bool applies = !above_.tokenizer_type && !needs_none;
     if (applies && type == "HFTokenizer" && names_gpt2_files()) {
-      // Pythia's files name the type, and local_setup.yml the files of another.
+      // Pythia's configs name HFTokenizer, while local_setup.yml names GPT-2's files.
       type = "GPT2BPETokenizer";
       layer_.ignored.push_back(keys_["tokenizer-type"].typed +
                                " (the tokenizer's files are GPT-2's kind, and are read as such)");

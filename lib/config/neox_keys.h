@@ -1,6 +1,6 @@
 #pragma once
 
-// GPT-NeoX's keys, with dashes. Those that need arithmetic or context are handled in neox.cpp.
+// Tables of GPT-NeoX's keys, spelled with dashes. neox.cpp handles those that need computing.
 
 #include <map>
 #include <string>
@@ -8,7 +8,7 @@
 
 namespace vitpar::config::neox {
 
-// The option that takes the key's value as it is; empty if it has the key's name.
+// Maps a key to the option that takes its value unchanged; empty if the two have the same name.
 inline const std::map<std::string, std::string> kCopied{
     {"num-layers", ""},
     {"hidden-size", ""},
@@ -159,7 +159,7 @@ inline const std::vector<std::string> kTuning{"zero-optimization.allgather-",
                                               "use-cpu-initialization",
                                               "weighted-sampler-alpha"};
 
-// What vitpar lacks, and the values with which a key does not ask for it.
+// A feature that vitpar lacks, its key, and the values of the key that leave the feature off.
 struct Lacking {
   std::string key;
   std::string feature;

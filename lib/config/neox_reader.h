@@ -1,5 +1,7 @@
 #pragma once
 
+// Typed access to the keys of GPT-NeoX's files. Each option that is set records its key's location.
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -7,21 +9,19 @@
 #include <cmath>
 #include <map>
 
-#include "../data/files.h"
+#include "io/files.h"
 #include "schema.h"
 #include "sources.h"
 
 namespace vitpar::config {
 
-// Reads the keys of GPT-NeoX's files by their types, and sets options with those keys as their
-// origins.
 class NeoxReader {
  protected:
   using Choices = std::map<std::string, std::string>;
 
   explicit NeoxReader(const Settings& above) : above_(above), layer_{.program = above.program} {}
 
-  // With what overrides the files, since NeoX derives some values from others.
+  // The settings so far, with the overrides applied, since NeoX derives some values from others.
   Settings in_effect() const {
     Settings settings = above_;
     fill_in(settings, layer_);
@@ -38,7 +38,7 @@ class NeoxReader {
     set(option, key, std::vector{fmt::format("{}", value)});
   }
 
-  // The first of these that the files have, for a value that any of them may decide.
+  // The first of `keys` that the files have, as the origin of a value that several keys affect.
   std::string first_given(const std::vector<std::string>& keys) const {
     const auto found =
         std::ranges::find_if(keys, [&](const std::string& key) { return keys_.contains(key); });
@@ -78,7 +78,7 @@ class NeoxReader {
     }
     const double value = read_number(only_word(key)).value_or(-1);
     expect(value >= 0 && value <= kLargestSize && (!whole || value == std::floor(value)), key,
-           concat("a ", whole ? "whole " : "", "number from 0 to ", kLargestSize));
+           fmt::format("a {}number from 0 to {}", whole ? "whole " : "", kLargestSize));
     return value;
   }
 
@@ -88,7 +88,7 @@ class NeoxReader {
     }
     std::vector<std::string> names;
     for (const auto& [name, meaning] : choices) {
-      if (data::lower_case(name) == data::lower_case(only_word(key))) {
+      if (io::lower_case(name) == io::lower_case(only_word(key))) {
         return meaning;
       }
       names.push_back(name);

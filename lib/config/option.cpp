@@ -8,7 +8,7 @@
 #include <system_error>
 #include <type_traits>
 
-#include "../data/files.h"
+#include "io/files.h"
 #include "schema.h"
 #include "vitpar/core/error.h"
 
@@ -34,8 +34,8 @@ using ScalarOf = typename decltype(scalars(std::declval<T>()))::value_type;
 
 template <typename Scalar>
 bool is_made_of(const Option& option) {
-  return std::visit([]<typename T>(T Settings::*) { return std::is_same_v<ScalarOf<T>, Scalar>; },
-                    option.member);
+  return std::visit([]<typename T>(const Field<T>&) { return std::is_same_v<ScalarOf<T>, Scalar>; },
+                    option.field);
 }
 
 // Without a plus sign, and without underscores between digits.
@@ -118,7 +118,7 @@ std::optional<double> read_number(std::string_view word) {
 }
 
 std::optional<bool> read_switch(std::string_view word) {
-  const std::string lower = data::lower_case(std::string(word));
+  const std::string lower = io::lower_case(std::string(word));
   const bool on = lower == "true" || lower == "yes" || lower == "on" || lower == "1";
   const bool off = lower == "false" || lower == "no" || lower == "off" || lower == "0";
   return on || off ? std::optional(on) : std::nullopt;
@@ -129,8 +129,8 @@ bool Option::is_text() const { return is_made_of<std::string>(*this); }
 
 bool Option::is_list() const {
   return std::visit(
-      []<typename T>(T Settings::*) { return std::is_same_v<T, std::vector<ScalarOf<T>>>; },
-      member);
+      []<typename T>(const Field<T>&) { return std::is_same_v<T, std::vector<ScalarOf<T>>>; },
+      field);
 }
 
 std::string Option::placeholder() const {
@@ -161,45 +161,45 @@ void Option::assign(Settings& settings, const std::vector<std::string>& words) c
   require(!words.empty(), "--", name, " needs a value: --", name, " ", placeholder());
   require(is_list() || words.size() == 1, "--", name, " takes one value, not ", words.size());
   std::visit(
-      [&]<typename T>(T Settings::* field) {
+      [&]<typename T>(const Field<T>& place) {
         if constexpr (std::is_same_v<T, std::vector<ScalarOf<T>>>) {
-          (settings.*field).clear();
+          place.of(settings).clear();
           for (const std::string& word : words) {
-            (settings.*field).push_back(read_scalar<ScalarOf<T>>(*this, word));
+            place.of(settings).push_back(read_scalar<ScalarOf<T>>(*this, word));
           }
         } else {
-          settings.*field = read_scalar<ScalarOf<T>>(*this, words.front());
+          place.of(settings) = read_scalar<ScalarOf<T>>(*this, words.front());
         }
       },
-      member);
+      field);
   validate(settings);
 }
 
 void Option::validate(const Settings& settings) const {
   std::visit(
-      [&]<typename T>(T Settings::* field) {
-        for (const auto& scalar : scalars(settings.*field)) {
+      [&]<typename T>(const Field<T>& place) {
+        for (const auto& scalar : scalars(place.of(settings))) {
           check_scalar(*this, scalar);
         }
       },
-      member);
+      field);
 }
 
 void Option::copy(const Settings& from, Settings& to) const {
-  std::visit([&](auto field) { to.*field = from.*field; }, member);
+  std::visit([&](const auto& place) { place.of(to) = place.of(from); }, field);
   to.origins[name] = origin(from);
 }
 
 std::vector<std::string> Option::words(const Settings& settings) const {
   return std::visit(
-      [&]<typename T>(T Settings::* field) {
+      [&]<typename T>(const Field<T>& place) {
         std::vector<std::string> all;
-        for (const auto& scalar : scalars(settings.*field)) {
+        for (const auto& scalar : scalars(place.of(settings))) {
           all.push_back(fmt::format("{}", ScalarOf<T>(scalar)));  // not vector<bool>'s proxy
         }
         return all;
       },
-      member);
+      field);
 }
 
 std::string Option::value(const Settings& settings) const {
@@ -207,8 +207,7 @@ std::string Option::value(const Settings& settings) const {
 }
 
 bool Option::has_default_value(const Settings& settings) const {
-  static const Settings kDefaults;
-  return std::visit([&](auto field) { return settings.*field == kDefaults.*field; }, member);
+  return std::visit([&](const auto& place) { return place.of(settings) == place.initial; }, field);
 }
 
 bool Option::is_set(const Settings& settings) const {

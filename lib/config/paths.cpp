@@ -1,10 +1,13 @@
-// Paths that cannot be what was meant. Saving would make folders of such names.
+// Refuses paths that are probably mistakes, before saving creates folders with such names.
+
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <filesystem>
 
-#include "../data/files.h"
+#include "io/files.h"
 #include "schema.h"
 #include "sources.h"
 
@@ -21,7 +24,7 @@ bool is_url(std::string_view word) {
              });
 }
 
-// Whether it has what pasting, a missing quote or a slip of syntax leaves behind.
+// Whether the name has a character left by pasting, a missing quote or a syntax error.
 bool has_stray_letter(std::string_view name) {
   constexpr std::array<std::string_view, 11> kAtEitherEnd{
       " ", "\"", "'", "`", "\u00A0", "\u200B", "\uFEFF", "\u2018", "\u2019", "\u201C", "\u201D"};
@@ -32,13 +35,13 @@ bool has_stray_letter(std::string_view name) {
          });
 }
 
-// Empty for a path that can be taken as it is.
+// Says what looks wrong with a path; empty if nothing does.
 std::string doubt_about(const std::string& word) {
-  if (is_url(word) && !data::names_data(word)) {
+  if (is_url(word) && !io::names_data(word)) {
     return "vitpar reads and writes local files only; give a local path, or one where that store "
            "is mounted";
   }
-  if ((word == "true" || word == "false") && !data::names_data(word)) {
+  if ((word == "true" || word == "false") && !io::names_data(word)) {
     return "this takes a path, not true or false; to leave it unset, drop the flag or write null "
            "in the "
            "settings file";
@@ -49,14 +52,16 @@ std::string doubt_about(const std::string& word) {
     const bool is_for_shell =
         (leading.empty() && part.starts_with('~')) || part.find('$') != std::string::npos;
     leading /= part;
-    if (is_for_shell && !data::names_data(leading)) {
-      return concat("there is no ", leading.string(),
-                    ", and vitpar expands neither ~ nor variables; spell the path out");
+    if (is_for_shell && !io::names_data(leading)) {
+      return fmt::format(
+          "there is no {}, and vitpar expands neither ~ nor variables; spell the path out",
+          leading.string());
     }
-    if (has_stray_letter(part) && !data::names_data(leading)) {
-      return concat("<", part,
-                    "> has a stray space, quote, comma or control character; remove that, or if "
-                    "the name is meant, make it first");
+    if (has_stray_letter(part) && !io::names_data(leading)) {
+      return fmt::format(
+          "<{}> has a stray space, quote, comma or control character; remove that, or if the name "
+          "is meant, make it first",
+          part);
     }
   }
   return "";
@@ -65,11 +70,11 @@ std::string doubt_about(const std::string& word) {
 }  // namespace
 
 void require_plain_paths(const Settings& settings, std::string_view name) {
-  const Option& option = option_named(name);
+  const Option& option = option_named(name, settings);
   for (const std::string& word : option.words(settings)) {
     if (const std::string doubt = doubt_about(word); !doubt.empty()) {
       throw InputError(Entry{.place = option.origin(settings).place}.at_place(
-          concat("--", name, " ", word, ": ", doubt)));
+          fmt::format("--{} {}: {}", name, word, doubt)));
     }
   }
 }

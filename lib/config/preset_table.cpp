@@ -1,3 +1,5 @@
+// The presets: model sizes and training recipes.
+
 #include "presets.h"
 
 namespace vitpar::config {

@@ -1,3 +1,5 @@
+// Lays a preset under the settings that the user has given.
+
 #include "presets.h"
 
 #include <fmt/format.h>
@@ -65,6 +67,10 @@ void apply_preset(std::string_view name, Settings& settings) {
   } else if (settings.benchmark && name.starts_with("opt-")) {
     layer.vocab_size = 51200;  // metaseq's
   }
+  fill_in_defaults(settings, layer);
+}
+
+void fill_in_defaults(Settings& settings, Settings layer) {
   if (settings.gradient_accumulation_steps) {
     layer.origins.erase(settings.micro_batch_size ? "global-batch-size" : "micro-batch-size");
   }
@@ -83,7 +89,7 @@ void apply_benchmark(Settings& settings) {
     for (const char* name : {"save", "load", "finetune", "pretrained-checkpoint", "skip-train",
                              "save-interval", "extra-save-iters", "keep-last"}) {
       if (const Option& option = option_named(name); option.is_set(settings)) {
-        settings.ignored.push_back(concat("--", name, " (in a benchmark)"));
+        settings.ignored.push_back(fmt::format("--{} (in a benchmark)", name));
         option.copy(Settings{}, settings);
         settings.origins.erase(name);
       }

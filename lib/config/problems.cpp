@@ -1,4 +1,5 @@
-// One error for all that is wrong with the settings, of a length that people can read.
+// Combines all the problems with the settings into one error of readable length.
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -9,7 +10,7 @@
 namespace vitpar::config {
 namespace {
 
-// A problem may quote a value of any length, with letters that a terminal would obey.
+// A problem may quote a value of any length, which may hold terminal control characters.
 std::string abridged_problem(std::string problem) {
   constexpr size_t kKept = 400;  // at either end
   if (problem.size() > 2 * kKept) {

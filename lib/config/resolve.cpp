@@ -1,3 +1,5 @@
+// Derives the values that follow from the settings and the world size, and runs the rules on them.
+
 #include "vitpar/config/resolve.h"
 
 #include <fmt/format.h>
@@ -19,11 +21,13 @@ namespace {
 // `parse` has checked flags already, but settings can also be made in code.
 void require_valid_values(const Settings& settings) {
   std::vector<std::string> problems;
-  for (const Option& option : all_options()) {
+  for (const Option& option : options_of(settings)) {
     collect_problem(problems, [&] {
       require(option.is_for(settings.program) || option.has_default_value(settings), "--",
-              option.name, " is not a setting of ", program_name(settings.program));
-      option.validate(settings);
+              option.name, " is not a setting of ", info_of(settings).name);
+      if (!option.has_default_value(settings)) {
+        option.validate(settings);
+      }
     });
   }
   throw_if_any(problems);
@@ -45,8 +49,8 @@ void derive_layout(const Settings& s, Resolved& r) {
   r.zero_stage = static_cast<int>(s.zero_stage.value_or(s.use_distributed_optimizer ? 1 : 0));
 }
 
-// An evaluation goes through its samples in whatever pieces come. Its global batch is only the unit
-// of --eval-iters, so it must not follow the layout.
+// Evaluation works with batches of any size. Its global batch is only the unit of --eval-iters, so
+// the default must not depend on the layout.
 void derive_evaluation_batch(const Settings& s, Resolved& r) {
   constexpr int64_t kSamples = 8, kMostTokens = 8192;
   r.global_batch_size = s.global_batch_size.value_or(kSamples);
@@ -98,7 +102,7 @@ void derive_model(const Settings& s, Resolved& r) {
   r.embedding_dropout = s.embedding_dropout.value_or(s.hidden_dropout);
 }
 
-void derive_schedule(const Settings& s, Resolved& r) {
+void derive_lr_schedule(const Settings& s, Resolved& r) {
   const int64_t batch = r.global_batch_size;
   if (batch == 0 || batch > kLargestSize) {
     return;  // a rule reports it
@@ -135,7 +139,7 @@ Resolved derive(const Settings& settings, int world_size) {
   (settings.skip_train ? derive_evaluation_batch : derive_batch)(settings, resolved);
   derive_pipeline(settings, resolved);
   derive_model(settings, resolved);
-  derive_schedule(settings, resolved);
+  derive_lr_schedule(settings, resolved);
 
   if (const auto origin = settings.origins.find("min-lr");
       origin != settings.origins.end() && origin->second.kind == Origin::adapted_preset) {

@@ -1,6 +1,8 @@
-// How messages speak of a setting, wherever its value came from.
+// Phrases a setting for error messages, with the flag, file or preset that its value came from.
+
 #include "rule.h"
 
+#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include "vitpar/config/command.h"
@@ -9,10 +11,11 @@
 namespace vitpar::config {
 
 std::string as_flag(const Settings& settings, std::string_view name) {
-  const Option& option = option_named(name);
+  const Option& option = option_named(name, settings);
   const Origin origin = option.origin(settings);
   std::string from = origin.place;
-  if (!is_given(settings, option.name) || origin.kind == Origin::derived) {
+  if (!is_given(settings, option.name) || origin.kind == Origin::derived ||
+      origin.kind == Origin::recipe) {
     from = "the default";
   } else if (from.empty() && origin.kind != Origin::user) {
     from = origin.kind == Origin::checkpoint ? "from the checkpoint" : "from the preset";
@@ -25,15 +28,15 @@ std::string as_flag(const Settings& settings, std::string_view name) {
 }
 
 std::string way_to_drop(const Settings& settings, std::string_view name) {
-  const Option& option = option_named(name);
+  const Option& option = option_named(name, settings);
   const Origin origin = option.origin(settings);
   if (option.is_from_user(settings) && origin.place.empty()) {
-    return concat("leave out --", name);
+    return fmt::format("leave out --{}", name);
   }
   if (option.is_switch() && option.is_set(settings)) {
-    return concat("give --", name, "=false");
+    return fmt::format("give --{}=false", name);
   }
-  return option.is_from_user(settings) ? concat("remove the setting at ", origin.place) : "";
+  return option.is_from_user(settings) ? fmt::format("remove the setting at {}", origin.place) : "";
 }
 
 std::string Check::way_to_keep_one(const std::vector<std::string_view>& names) const {

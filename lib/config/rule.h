@@ -1,5 +1,7 @@
 #pragma once
 
+// Validation rules: functions that check the settings and describe each problem that they find.
+
 #include <fmt/format.h>
 
 #include <span>
@@ -14,7 +16,7 @@
 
 namespace vitpar::config {
 
-// What a rule reads, and where it says what is wrong.
+// The settings that a rule reads, and the list to which it adds problems.
 struct Check {
   const Settings& settings;
   const Resolved& resolved;
@@ -25,7 +27,7 @@ struct Check {
 
   // Such as "--hidden-size 128 (from the preset)".
   std::string flag(std::string_view name) const { return as_flag(settings, name); }
-  // Advice that suits where the values came from. The first is empty if there is none.
+  // Advice on removing a setting, to suit where it came from. `or_drop` is empty if there is none.
   std::string or_drop(std::string_view name) const;
   std::string way_to_keep_one(const std::vector<std::string_view>& names) const;
 
@@ -45,7 +47,7 @@ struct Rule {
 };
 #define VITPAR_RULE(name) \
   Rule { #name, name }
-// One that an evaluation need not keep.
+// A rule that is skipped under --skip-train.
 #define VITPAR_TRAINING_RULE(name) \
   Rule { #name, while_training<name> }
 
@@ -56,7 +58,7 @@ void while_training(Check& c) {
   }
 }
 
-// On the run, on the model, and on how ranks share the model and the batch.
+// The rules for the run, for the model, and for how the ranks share the model and the batch.
 std::span<const Rule> run_rules();
 std::span<const Rule> model_rules();
 std::span<const Rule> layout_rules();

@@ -1,3 +1,5 @@
+// The `vitpar schedule` command, which generates, simulates and draws a pipeline schedule.
+
 #include "vitpar/config/schedule_command.h"
 
 #include <fmt/format.h>
@@ -21,7 +23,7 @@
 namespace vitpar::config {
 namespace {
 
-constexpr int kMostVocabularyRanks = 64;  // every pair of them is linked
+constexpr int kMostVocabularyRanks = 64;  // every pair of ranks is linked
 
 schedule::StageCosts chunk_costs(const Settings& given) {
   const auto mem_b = given.mem_b;

@@ -1,4 +1,8 @@
+// Expands vitpar/config/options.h into the table of built-in options.
+
 #include "schema.h"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -32,6 +36,7 @@ const std::vector<ProgramInfo>& all_programs() {
       {Program::selftest, "vitpar selftest",
        "Checks and times this machine, or the ranks of a launcher's job.",
        "[--nproc N] [--threads N] [--output FILE] [FLAG...]", "--nproc 4 --output node.yaml"},
+      {Program::recipe, "a recipe"},
   };
   return kPrograms;
 }
@@ -39,7 +44,7 @@ const std::vector<ProgramInfo>& all_programs() {
 std::vector<std::string_view> Option::program_names() const {
   std::vector<std::string_view> names;
   for (const ProgramInfo& info : all_programs()) {
-    if (is_listed_for(info.program)) {
+    if (is_listed_for(info.program) && info.program != Program::recipe) {
       names.push_back(info.name);
     }
   }
@@ -58,7 +63,10 @@ const std::vector<Option>& all_options() {
     const unsigned generate = bit(Program::generate);
     const unsigned schedule = bit(Program::schedule);
     const unsigned selftest = bit(Program::selftest);
-    const unsigned jobs = both | selftest;
+    const unsigned own_transformer = kOwnTransformerBit;
+    const unsigned transformers = both | own_transformer;
+    const unsigned trainers = both | bit(Program::recipe);
+    const unsigned jobs = trainers | selftest;
     constexpr Role architecture(Role::architecture);
     constexpr Role recipe(Role::recipe);
     constexpr Role data(Role::data);
@@ -68,7 +76,8 @@ const std::vector<Option>& all_options() {
     std::string_view topic;
 #define VITPAR_TOPIC(title) topic = title;
 #define VITPAR_OPTION(name, type, initial, role, programs, values, help) \
-  options.push_back({#name, topic, role, programs, values, help, &Settings::name});
+  options.push_back(                                                     \
+      {#name, topic, role, programs, values, help, Field<type>{&Settings::name, "", initial}});
 #include "vitpar/config/options.h"
     for (Option& option : options) {
       std::ranges::replace(option.name, '_', '-');
@@ -78,20 +87,20 @@ const std::vector<Option>& all_options() {
   return kOptions;
 }
 
-const Option* find_option(std::string_view name) {
+const Option* find_option(std::string_view name, const std::vector<Option>& options) {
   // Megatron-LM spells two flags with one underscore.
   std::string dashed(name);
   if (const size_t at = name.find("opt_param"); at != std::string_view::npos) {
     dashed[at + 3] = '-';
   }
-  const auto found = std::ranges::find(all_options(), dashed, &Option::name);
-  return found == all_options().end() ? nullptr : &*found;
+  const auto found = std::ranges::find(options, dashed, &Option::name);
+  return found == options.end() ? nullptr : &*found;
 }
 
-const Option& option_named(std::string_view name) {
-  const Option* option = find_option(name);
+const Option& option_named(std::string_view name, const std::vector<Option>& options) {
+  const Option* option = find_option(name, options);
   if (option == nullptr) {
-    throw Error(concat("the schema has no option ", name));
+    throw Error(fmt::format("the schema has no option {}", name));
   }
   return *option;
 }
@@ -100,7 +109,9 @@ std::string_view name_of(Role::Kind kind) {
   return std::array{"architecture", "recipe", "data", "layout", "output"}[kind];
 }
 
-Role role_of(const std::string& name) { return option_named(name).role; }
+Role role_of(const std::string& name, const Settings& settings) {
+  return option_named(name, settings).role;
+}
 
 std::vector<std::string> option_names(Program program) {
   std::vector<std::string> names;

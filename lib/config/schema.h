@@ -1,5 +1,8 @@
 #pragma once
 
+// The options at run time: their types, the values that they accept and the programs that have
+// them.
+
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -9,6 +12,7 @@
 #include <variant>
 #include <vector>
 
+#include "vitpar/config/own_options.h"
 #include "vitpar/config/roles.h"
 #include "vitpar/config/settings.h"
 #include "vitpar/core/error.h"
@@ -82,10 +86,30 @@ inline const ProgramInfo& info_of(Program program) {
 }
 inline std::string_view program_name(Program program) { return info_of(program).name; }
 
-// An entry of vitpar/config/options.h, at run time.
+// In `Option::programs`: a recipe has the option if it takes the transformer's.
+inline constexpr unsigned kOwnTransformerBit = 1U << 31;
+
+// Where `Settings` keep an option's value: in a member, or else under a key of `own`.
+template <typename T>
+struct Field {
+  T Settings::* member = nullptr;
+  std::string key;
+  T initial{};
+
+  auto& of(auto& settings) const {
+    if constexpr (!requires { initial.has_value(); }) {
+      if (member == nullptr) {
+        return std::get<T>(settings.own.at(key));
+      }
+    }
+    return settings.*member;
+  }
+};
+
+// An entry of vitpar/config/options.h, or an option that a recipe has added.
 struct Option {
   template <typename... Types>
-  using MemberOf = std::variant<Types Settings::*...>;
+  using FieldOf = std::variant<Field<Types>...>;
 
   std::string name;  // with dashes, such as "num-layers"
   std::string_view topic;
@@ -93,10 +117,10 @@ struct Option {
   unsigned programs = 0;  // a bit for each
   Accepted values;
   std::string_view help;
-  MemberOf<bool, int64_t, double, std::string, std::optional<int64_t>, std::optional<double>,
-           std::optional<std::string>, std::vector<int64_t>, std::vector<double>,
-           std::vector<std::string>>
-      member;
+  FieldOf<bool, int64_t, double, std::string, std::optional<int64_t>, std::optional<double>,
+          std::optional<std::string>, std::vector<int64_t>, std::vector<double>,
+          std::vector<std::string>>
+      field;
 
   bool is_listed_for(Program program) const {
     return (programs >> static_cast<int>(program) & 1U) != 0;
@@ -127,7 +151,7 @@ struct Option {
   bool is_set(const Settings& settings) const;
   Origin origin(const Settings& settings) const;
   bool is_from_preset(const Settings& settings) const {
-    return origin(settings).kind == Origin::preset ||
+    return origin(settings).kind == Origin::preset || origin(settings).kind == Origin::recipe ||
            origin(settings).kind == Origin::adapted_preset;
   }
   bool is_from_user(const Settings& settings) const {
@@ -139,9 +163,29 @@ struct Option {
 std::optional<double> read_number(std::string_view word);
 std::optional<bool> read_switch(std::string_view word);
 
-const std::vector<Option>& all_options();
-const Option* find_option(std::string_view name);  // null if there is none
-const Option& option_named(std::string_view name);
+struct Schema {
+  OwnProgram program;
+  ProgramInfo info;             // points into `program`
+  std::vector<Option> options;  // the program's own, and the built-in ones with other names
+};
+
+const std::vector<Option>& all_options();  // the built-in ones
+
+inline const std::vector<Option>& options_of(const Settings& settings) {
+  return settings.schema ? settings.schema->options : all_options();
+}
+inline const ProgramInfo& info_of(const Settings& settings) {
+  return settings.schema ? settings.schema->info : info_of(settings.program);
+}
+
+// The first returns null for an unknown name, and the others throw.
+const Option* find_option(std::string_view name,
+                          const std::vector<Option>& options = all_options());
+const Option& option_named(std::string_view name,
+                           const std::vector<Option>& options = all_options());
+inline const Option& option_named(std::string_view name, const Settings& settings) {
+  return option_named(name, options_of(settings));
+}
 
 // Groups of options that say the same thing in different ways. At most one of a group may be set,
 // and a preset's or a file's choice gives way to one that overrides it.

@@ -1,3 +1,5 @@
+// Reads --config files into a layer of settings, and merges layers by precedence.
+
 #include "sources.h"
 
 #include <fmt/format.h>
@@ -8,6 +10,7 @@
 #include <sstream>
 
 #include "schema.h"
+#include "vitpar/config/values.h"
 
 namespace vitpar::config {
 namespace {
@@ -19,7 +22,7 @@ bool is_same_value(const std::string& a, const std::string& b) {
 
 bool is_overridden(const Option& option, const Settings& above) {
   const auto is_set = [&](std::string_view name) { return option_named(name).is_set(above); };
-  // A run's own file may be used to train it on other data, or to evaluate it on others.
+  // A run's config file may be reused to train or evaluate on other data.
   const bool is_held_out = option.name == "valid-data-path" || option.name == "test-data-path";
   const bool is_all_data = option.name == "data-path" || option.name == "mock-data";
   return above.origins.contains(option.name) ||
@@ -38,10 +41,11 @@ void require_not_neox(const std::string& path, const std::vector<Entry>& entries
       keys.push_back(entry.typed);
     }
   }
-  // One alone may be a misspelling.
+  // A single GPT-NeoX key may just be a misspelling.
   if (keys.size() > 1) {
-    throw InputError(concat(path, " has GPT-NeoX's keys, such as ", keys[0], " and ", keys[1],
-                            "; give it to pretrain_gpt's --neox-config"));
+    throw InputError(fmt::format(
+        "{} has GPT-NeoX's keys, such as {} and {}; give it to pretrain_gpt's --neox-config", path,
+        keys[0], keys[1]));
   }
 }
 
@@ -67,7 +71,7 @@ std::vector<Entry> without_repeats(const std::vector<Entry>& entries,
 }
 
 void take(const Entry& entry, Settings& layer, Origin::Kind kind) {
-  const Option& option = option_named(entry.name);
+  const Option& option = option_named(entry.name, layer);
   auto words = entry.words;
   if (option.name == "split" && words.size() > 1) {
     words = {fmt::format("{}", fmt::join(words, ","))};
@@ -88,7 +92,7 @@ void take(const Entry& entry, Settings& layer, Origin::Kind kind) {
 void fill_in(Settings& settings, const Settings& lower) {
   const Settings above = settings;
   for (const auto& [name, origin] : lower.origins) {
-    if (const Option& option = option_named(name); !is_overridden(option, above)) {
+    if (const Option& option = option_named(name, lower); !is_overridden(option, above)) {
       option.copy(lower, settings);
     }
   }
@@ -96,12 +100,14 @@ void fill_in(Settings& settings, const Settings& lower) {
 }
 
 Settings read_config(const Settings& above, std::vector<std::string>& problems) {
-  Settings layer{.program = above.program};
+  Settings layer = blank_like(above);
   std::vector<Entry> own;
   for (const std::string& path : above.config) {
     collect_problem(problems, [&] {
       const auto entries = read_entries(path);
-      require_not_neox(path, entries);
+      if (above.program != Program::recipe) {
+        require_not_neox(path, entries);
+      }
       if (entries.empty()) {
         layer.ignored.push_back(path + " (it has no settings)");
       }

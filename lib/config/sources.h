@@ -1,6 +1,6 @@
 #pragma once
 
-// Each source of settings makes a layer: a `Settings` whose `origins` say what it has set.
+// The sources of settings. Each makes a layer: a `Settings` whose `origins` say what it has set.
 
 #include <optional>
 #include <string>
@@ -11,16 +11,16 @@
 
 namespace vitpar::config {
 
-// No more are listed, and a file is not searched for many more.
+// At most this many problems are listed, and the checking of a file stops soon after that many.
 inline constexpr size_t kMostProblems = 20;
 
 // A flag or a key, with its value.
 struct Entry {
   std::string typed;               // such as "--num-layers" or "fp16.loss_scale"
-  std::string name;                // with dashes between its words only
+  std::string name;                // without leading dashes, and with '-' for '_'
   std::vector<std::string> words;  // none if the value is missing
   std::string place;               // such as "run.yaml:12"; empty for a flag
-  bool is_null = false;            // whether it says null, as programs write for "not set"
+  bool is_null = false;            // whether the value is null, which means "not set"
 
   std::string at_place(std::string_view message) const {
     return (place.empty() ? "" : place + ": ") + std::string(message);
@@ -35,24 +35,24 @@ std::vector<Entry> parse_entries(const std::string& text, const std::string& pat
 std::vector<Entry> without_repeats(const std::vector<Entry>& entries,
                                    std::vector<std::string>& problems);
 
-// The entry under the name of one of the layer's options. Nothing if it only tunes Megatron-LM,
-// which the layer then notes. Throws if it is unknown or unsupported.
+// Renames the entry to the option that it stands for. Returns nullopt for a flag that only tunes
+// Megatron-LM, and notes it in `layer`. Throws if the name is unknown or unsupported.
 std::optional<Entry> in_own_terms(Entry entry, Settings& layer);
 
 // The few names that `typed` may misspell or abbreviate; none unless one is plausible.
 std::vector<std::string> nearest_names(std::string_view typed,
                                        const std::vector<std::string>& names);
 
-// Refuses a URL, and what a shell or a slip has left in the option's paths, unless they exist.
+// Refuses URLs, unexpanded ~ or $, and stray characters in the option's paths, unless they exist.
 void require_plain_paths(const Settings& settings, std::string_view name);
 
 // Sets the option that the entry names.
 void take(const Entry& entry, Settings& layer, Origin::Kind kind = Origin::user);
 
-// Adds what `lower` has set, unless `settings` say the same in one way or another.
+// Copies the options that `lower` has set, unless `settings` sets them or an alternative to them.
 void fill_in(Settings& settings, const Settings& lower);
 
-// The layers of the files that `above` names.
+// These two read the --config and --neox-config files that `above` names into a layer.
 Settings read_config(const Settings& above, std::vector<std::string>& problems);
 Settings read_neox_config(const Settings& above, std::vector<std::string>& problems);
 

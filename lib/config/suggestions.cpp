@@ -1,5 +1,6 @@
-// The names that an unknown one may stand for. A wrong guess sends people further astray than none,
-// so names are compared word by word: --window-size is four letters from --hidden-size.
+// Suggests options for an unknown name. A wrong guess misleads more than no guess, so names are
+// compared word by word: --window-size is only four edits from --hidden-size.
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -7,7 +8,7 @@
 #include <cctype>
 #include <map>
 
-#include "../data/files.h"
+#include "io/files.h"
 #include "sources.h"
 
 namespace vitpar::config {
@@ -19,7 +20,7 @@ using NameWords = std::vector<std::string>;
 
 NameWords words_of_name(std::string_view name) {
   NameWords words(1);
-  for (const char letter : data::lower_case(std::string(name))) {
+  for (const char letter : io::lower_case(std::string(name))) {
     if (std::string_view("-_. ").find(letter) != std::string_view::npos) {
       words.emplace_back();
     } else {
@@ -30,7 +31,7 @@ NameWords words_of_name(std::string_view name) {
   return words;
 }
 
-// Letters to add, drop, replace or swap with their neighbours.
+// The edit distance, counting insertions, deletions, replacements and swaps of adjacent letters.
 size_t slips_between(std::string_view a, std::string_view b) {
   std::vector table(a.size() + 1, std::vector<size_t>(b.size() + 1));
   for (size_t i = 0; i <= a.size(); ++i) {
@@ -47,7 +48,7 @@ size_t slips_between(std::string_view a, std::string_view b) {
   return table.back().back();
 }
 
-// Another number makes another thing, as in fp32 and fp16.
+// Names with different digits, such as fp32 and fp16, are never misspellings of each other.
 bool is_misspelling(const std::string& typed, const std::string& word, size_t most_slips) {
   const auto digits = [](std::string text) {
     std::erase_if(text, [](unsigned char letter) { return std::isdigit(letter) == 0; });
@@ -56,8 +57,8 @@ bool is_misspelling(const std::string& typed, const std::string& word, size_t mo
   return digits(typed) == digits(word) && slips_between(typed, word) <= most_slips;
 }
 
-// Twice the words that `typed` leaves out of `name`, and one for each that it does not spell in
-// full. Nothing if it is another name altogether.
+// Scores 2 for each word of `name` that `typed` leaves out, and 1 for each word that it shortens or
+// misspells. Returns nullopt if the names are unrelated.
 std::optional<size_t> distance_to_name(const NameWords& typed, const NameWords& name) {
   const std::string whole = fmt::format("{}", fmt::join(name, ""));
   if (const std::string joined = fmt::format("{}", fmt::join(typed, ""));
@@ -67,7 +68,7 @@ std::optional<size_t> distance_to_name(const NameWords& typed, const NameWords& 
   size_t distance = 0;
   auto next = typed.begin();
   for (const std::string& word : name) {
-    // Two other words that fit vouch for a worse spelling.
+    // With three or more words, the other words confirm the match, so more typos are allowed.
     const size_t long_word = typed.size() >= 3 ? 5 : 8;
     const size_t most_slips = (word.size() >= 4 ? 1 : 0) + (word.size() >= long_word ? 1 : 0);
     if (next != typed.end() && ((next->size() >= 3 && word.starts_with(*next)) ||

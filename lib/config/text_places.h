@@ -1,6 +1,6 @@
 #pragma once
 
-// Places in the text of a settings file.
+// Helpers for offsets and line numbers in the text of a settings file.
 
 #include <algorithm>
 #include <string_view>

@@ -1,4 +1,5 @@
-// Reading and writing YAML. JSON is a form of it.
+// Reads settings from YAML or JSON, and writes them as YAML.
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <yaml-cpp/yaml.h>
@@ -6,7 +7,7 @@
 #include <algorithm>
 #include <set>
 
-#include "../data/files.h"
+#include "io/files.h"
 #include "schema.h"
 #include "sources.h"
 #include "vitpar/config/values.h"
@@ -17,7 +18,7 @@ namespace {
 
 constexpr size_t kLargestSettingsFile = size_t{4} << 20;
 
-// YAML's aliases can make a tree of any size, or a loop, from a few lines.
+// Flattens YAML into entries, within limits, since a few aliases can make a huge tree or a loop.
 class Flattener {
  public:
   explicit Flattener(const YamlText& text) : text_(text) {}
@@ -78,7 +79,7 @@ std::string as_yaml(const Option& option, const std::string& word) {
   return option.is_text() ? (out << YAML::DoubleQuoted << word).c_str() : word;
 }
 
-// A checkpoint's copy of the tokenizer may be pruned, and the next job finds the latest's.
+// A checkpoint's tokenizer path is left unstated: it may be pruned, and resuming finds the latest.
 bool is_stated(const Settings& settings, const Option& option) {
   const Origin::Kind kind = option.origin(settings).kind;
   return is_given(settings, option.name) && kind != Origin::derived &&
@@ -95,14 +96,14 @@ std::vector<Entry> parse_entries(const std::string& text, const std::string& pat
 }
 
 std::vector<Entry> read_entries(const std::string& path) {
-  // Every rank reads it, so it cannot be a pipe.
-  const data::MappedFile regular(path);
-  data::TextReader reader(path);
+  // Mapping the file refuses a pipe, which would not work since every rank reads the file.
+  const io::MappedFile regular(path);
+  io::TextReader reader(path);
   std::string text;
   while (reader.read(text)) {
     require(text.size() <= kLargestSettingsFile, path, " has over 4 MiB; is it a settings file?");
   }
-  const bool is_json = data::lower_case(path).ends_with(".json");
+  const bool is_json = io::lower_case(path).ends_with(".json");
   return parse_entries(is_json ? json_as_yaml(text, path) : text, path);
 }
 
@@ -111,7 +112,7 @@ std::string to_yaml(const Settings& settings) {
                                       "print-config", "dry-run",     "world-size"};
   std::string text;
   std::string_view topic;
-  for (const Option& option : all_options()) {
+  for (const Option& option : options_of(settings)) {
     auto words = option.words(settings);
     if (!option.is_for(settings.program) || words.empty() || passing.contains(option.name)) {
       continue;

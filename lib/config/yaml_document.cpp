@@ -1,4 +1,5 @@
-// A settings file holds one document, which is a mapping.
+// Checks that a settings file holds exactly one YAML document, which is a mapping.
+
 #include <yaml-cpp/eventhandler.h>
 
 #include <sstream>
@@ -10,8 +11,8 @@
 namespace vitpar::config {
 namespace {
 
-// Lets one mapping through, with any empty documents around it. yaml-cpp starts a new document
-// at whatever follows the last, and where it can make nothing of that, does so for ever.
+// Accepts one mapping, with any empty documents around it. yaml-cpp starts a new document at any
+// text that follows the previous one, and loops for ever if it cannot parse that text.
 class DocumentGuard final : public YAML::EventHandler {
  public:
   explicit DocumentGuard(std::string_view text) : text_(text) {}

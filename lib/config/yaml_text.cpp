@@ -1,3 +1,5 @@
+// Finds common YAML mistakes in the source text, such as unclosed quotes, and says how to fix them.
+
 #include "yaml_text.h"
 
 #include <fmt/format.h>
@@ -8,20 +10,20 @@
 #include <sstream>
 #include <utility>
 
-#include "../data/files.h"
+#include "io/files.h"
 #include "schema.h"
 #include "text_places.h"
 
 namespace vitpar::config {
 namespace {
 
-// yaml-cpp holds some hundred bytes for each item within brackets before it looks at the first.
+// yaml-cpp buffers some hundred bytes for each item within brackets before it parses the first.
 constexpr int64_t kMostYamlItems = 1 << 18;
 
-// The place of the quote that ends the string which starts at `quote`, or the text's size.
+// The offset of the quote that ends the string which starts at `quote`, or the text's size.
 size_t closing_quote(std::string_view text, size_t quote) {
   if (text[quote] == '"') {
-    return data::end_of_string(text, quote);
+    return io::end_of_string(text, quote);
   }
   size_t at = text.find('\'', quote + 1);
   while (at != kNowhere && text.substr(at).starts_with("''")) {
@@ -50,7 +52,7 @@ int first_open_quote(const std::string& text) {
   return 0;
 }
 
-// Whether a line of a text that goes on from above starts as a setting would.
+// Whether a continuation line of a multi-line value starts as a setting would.
 bool starts_like_a_setting(std::string_view line) {
   line = from_place(line, line.find_first_not_of(" \t\"'"));
   const bool has_dashes = line.starts_with("--");
@@ -62,7 +64,7 @@ bool starts_like_a_setting(std::string_view line) {
          (has_dashes || line.starts_with(':') || line.starts_with('='));
 }
 
-// YAML's writers wrap a long text, and indent the rest beyond its key.
+// Whether a value looks wrapped by a YAML writer, which indents the later lines beyond the key.
 bool is_wrapped_text(std::string_view source, int key_column) {
   std::istringstream lines{std::string(from_place(source, source.find('\n')))};
   for (std::string line; std::getline(lines, line);) {
@@ -97,9 +99,9 @@ bool takes_prose(const Entry& entry) {
 
 YamlText::YamlText(std::string text, std::string path)
     : text_(std::move(text)), path_(std::move(path)) {
-  // yaml-cpp would pass over this mark without counting its bytes.
+  // yaml-cpp would skip a byte-order mark without counting its bytes in offsets.
   text_.replace(0, text_.starts_with("\xEF\xBB\xBF") ? 3 : 0, "");
-  // It takes one of these for the end of the file, and another for a sign of UTF-16.
+  // yaml-cpp takes one control character for the end of the file, and another for a sign of UTF-16.
   const auto control = std::ranges::find_if(
       text_, [](unsigned char letter) { return letter < ' ' && letter != '\t' && letter != '\n'; });
   if (control != text_.end()) {
@@ -113,7 +115,7 @@ YamlText::YamlText(std::string text, std::string path)
 }
 
 void YamlText::refuse_syntax(int line, const std::string& cause) const {
-  // Text that was pasted from a page brings these along, and they make their trouble further down.
+  // Text pasted from a web page brings these along, and they cause errors on later lines.
   for (const auto& [mark, advice] :
        {std::pair{"```", "remove the ``` of Markdown"},
         {"\u00A0", "there is a no-break space on this line; type an ordinary one"}}) {
@@ -121,12 +123,12 @@ void YamlText::refuse_syntax(int line, const std::string& cause) const {
     require(at == kNowhere || line_at(text_, at) > line, path_, ":", line_at(text_, at), ": ",
             advice, " (at line ", line, ": ", cause, ")");
   }
-  // So does such a quote.
+  // An unclosed quote also causes an error on a later line.
   const int quote = first_open_quote(text_);
   require(quote == 0 || quote > line, path_, ":", quote,
           ": a quote is not closed on this line (at line ", line, ": ", cause, ")");
-  throw InputError(
-      concat(path_, ":", line, ": not YAML or JSON settings: ", cause, usual_cause(cause)));
+  throw InputError(fmt::format("{}:{}: not YAML or JSON settings: {}{}", path_, line, cause,
+                               usual_cause(cause)));
 }
 
 YAML::Node YamlText::load() const {
@@ -144,13 +146,13 @@ std::string YamlText::place(const YAML::Node& node) const {
 }
 
 bool YamlText::spells_null(const YAML::Node& node) const {
-  // A value that is missing bears the mark of whatever follows it.
+  // A missing value has the position of whatever follows it.
   const std::string_view rest = from_place(text_, node.Mark().pos);
   return node.IsNull() &&
-         data::lower_case(std::string(rest.substr(0, rest.find_first_of(" \t\n,}")))) == "null";
+         io::lower_case(std::string(rest.substr(0, rest.find_first_of(" \t\n,}")))) == "null";
 }
 
-// With its quotes, and without an anchor or a tag. Empty for a text under | or >.
+// The scalar's source text, with quotes but no anchor or tag. Empty for a block under | or >.
 std::string_view YamlText::source_of(const YAML::Node& scalar) const {
   std::string_view rest = from_place(text_, scalar.Mark().pos);
   while (rest.starts_with('&') || rest.starts_with('!') || rest.starts_with('#')) {
@@ -212,7 +214,8 @@ std::string YamlText::word_of(const YAML::Node& scalar, const Entry& entry,
   const size_t begin = source.data() - text_.data();
   const bool is_quoted = source[0] == '"' || source[0] == '\'';
   const auto refuse = [&](const auto&... cause) {
-    throw InputError(concat(path_, ":", line_at(text_, begin), ": ", cause...));
+    throw InputError(
+        fmt::format("{}:{}: {}", path_, line_at(text_, begin), (fmt::to_string(cause) + ...)));
   };
   const Option* option = find_option(entry.name);
   const bool is_prose = takes_prose(entry);
@@ -231,7 +234,7 @@ std::string YamlText::word_of(const YAML::Node& scalar, const Entry& entry,
   if (is_quoted) {
     return scalar.Scalar();
   }
-  // A comment has a space after its sign as a rule, where "issue #5" and "run #2" have none.
+  // A real comment usually has a space after its #, whereas "issue #5" and "run #2" do not.
   const std::string_view after = from_place(text_, begin + source.size());
   if (after.starts_with(" #") && after.size() > 2 &&
       (is_prose ? kBlanks.find(after[2]) == kNowhere

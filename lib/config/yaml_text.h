@@ -1,7 +1,7 @@
 #pragma once
 
-// The text of a settings file, beside what yaml-cpp makes of it. That library takes much that is
-// not YAML, and YAML itself gives many slips a meaning, so neither can be trusted to object.
+// Checks what yaml-cpp parsed against the text of the settings file. yaml-cpp accepts much that is
+// not YAML, and YAML itself gives many typos a meaning, so neither can be trusted to object.
 
 #include <yaml-cpp/yaml.h>
 
@@ -12,7 +12,7 @@
 
 namespace vitpar::config {
 
-// Each of these throws an InputError with the file and the line.
+// Each method throws an InputError with the file and the line.
 class YamlText {
  public:
   YamlText(std::string text, std::string path);
@@ -23,10 +23,10 @@ class YamlText {
   std::string place(const YAML::Node& node) const;  // such as "run.yaml:12"
 
   void check_key(const YAML::Node& key, const YAML::Node& value) const;
-  // The value of `entry`, or an item of its list, unless it is not what its writer will have meant.
+  // The value of `entry`, or an item of its list. Throws if it looks like a mistake.
   std::string word_of(const YAML::Node& scalar, const Entry& entry, const YAML::Node& key) const;
   void check_tag(const YAML::Node& node, const Entry& entry) const;
-  // Whether it is the word null, and not a value that was forgotten.
+  // Whether the node is the word null, and not a value that was forgotten.
   bool spells_null(const YAML::Node& node) const;
 
  private:
@@ -40,10 +40,10 @@ class YamlText {
 // As `YamlText::load`, but it throws yaml-cpp's exceptions.
 YAML::Node load_only_mapping(const std::string& text);
 
-// Whether its value is free text, such as a prompt, in which any letter may be meant.
+// Whether the entry's value is free text, such as a prompt, in which any character may be meant.
 bool takes_prose(const Entry& entry);
 
-// JSON as editors and libraries write it, as text that yaml-cpp reads, with each line in its place.
+// Rewrites JSON, as editors and libraries write it, for yaml-cpp. Line numbers are preserved.
 std::string json_as_yaml(std::string_view json, const std::string& path);
 
 }  // namespace vitpar::config

@@ -1,4 +1,7 @@
-// Which of an array's axes are the depth and the channels.
+// Infers which of an array's axes are the depth and the channels.
+
+#include <fmt/format.h>
+#include <fmt/ostream.h>
 
 #include "image_arrays.h"
 #include "vitpar/core/error.h"
@@ -27,9 +30,10 @@ ArrayAxes with_all_axes(const std::string& path, StoredArray array, const ImageO
       return as(values.movedim(1, -1), true);
     }
     if (may_be_first && !is_last && !options.depth) {
-      throw InputError(concat(path, " holds volumes of shape ", shape, "; give --num-channels ",
-                              first, " if they have their channels first, or --num-channels ", last,
-                              " if last"));
+      throw InputError(
+          fmt::format("{} holds volumes of shape {}; give --num-channels {} if they have their "
+                      "channels first, or --num-channels {} if last",
+                      path, fmt::streamed(shape), first, last));
     }
     return as(values, true);
   }
@@ -39,11 +43,12 @@ ArrayAxes with_all_axes(const std::string& path, StoredArray array, const ImageO
   // No image has as many channels as rows and columns.
   const bool is_cube = first == last && shape[1] == last;
   if (!options.depth && !is_cube && (options.channels != 1 || may_be_first)) {
-    throw InputError(
-        concat(path, " holds samples of shape ", shape,
-               ", whose axes can be read in several ways; give ", "--img-d ", first,
-               " if they are volumes, --num-channels ", last, " if they have their channels last",
-               first == last ? "" : concat(", or --num-channels ", first, " if channels first")));
+    throw InputError(fmt::format(
+        "{} holds samples of shape {}, whose axes can be read in several ways; give "
+        "--img-d {} if "
+        "they are volumes, --num-channels {} if they have their channels last{}",
+        path, fmt::streamed(shape), first, last,
+        first == last ? "" : fmt::format(", or --num-channels {} if channels first", first)));
   }
   return as(values.unsqueeze(-1), true);
 }

@@ -1,3 +1,5 @@
+// Shifts and flips are applied lazily as rows are read; the other operations edit a float copy.
+
 #include "augment.h"
 
 #include <algorithm>
@@ -50,7 +52,7 @@ Picture shifted_and_flipped(const Picture& source, const Extent& shifts, Draws& 
           }};
 }
 
-// A whole picture, and the operations on it. Those on places treat each slice of a volume alike.
+// A whole picture in memory, and its operations. Geometric ones treat all slices of a volume alike.
 struct Canvas {
   std::vector<float> values;
   Extent extent;
@@ -108,7 +110,7 @@ struct Canvas {
     enhance(factor, [&](size_t index) { return smooth[index]; });
   }
 
-  // A pixel at (x, y) from the centre takes the one nearest to `map` x (x, y, 1).
+  // An affine warp: the pixel at (x, y) from the centre copies the pixel nearest `map` x (x, y, 1).
   void warp(const std::array<double, 6>& map) {
     const std::vector<float> source = std::exchange(values, std::vector<float>(values.size()));
     const double half_height = static_cast<double>(extent[1] - 1) / 2;
@@ -130,7 +132,7 @@ struct Canvas {
   }
 
   // In each channel, gives a pixel of level 0 to 255 the value `tone(level, share)`, where share[i]
-  // of the pixels have a level below i.
+  // is the fraction of the pixels that have a level below i.
   template <typename Tone>
   void retone(const Tone& tone) {
     const auto level = [&](size_t i) {

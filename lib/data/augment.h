@@ -1,11 +1,13 @@
 #pragma once
 
+// Image augmentation: random shifts, crops, flips, colour jitter and RandAugment.
+
 #include "picture.h"
 #include "vitpar/core/random.h"
 
 namespace vitpar::data {
 
-// One sample's random numbers, one after the other.
+// The stream of random numbers for one sample.
 class Draws {
  public:
   Draws(uint64_t seed, int64_t sample) : random_(seed, "data.augment"), sample_(sample) {}
@@ -21,16 +23,16 @@ class Draws {
   uint64_t next_ = 0;
 };
 
-// The picture moved by up to an eighth of each side and perhaps mirrored: left to right, or for a
-// volume along each axis. What comes into view is 0.
+// Shifts the picture by up to an eighth of each side and flips it at random: left to right, or for
+// a volume along each axis. Pixels that come into view are 0.
 Picture move_and_flip(const Picture& picture, Draws& draws);
 
-// From 8% to all of `source`, to be resampled to `extent`, with its height and width stretched by
-// up to 4/3 to each other.
+// A random resized crop: a box that covers 8% to 100% of `source`, to be resampled to `extent`. Its
+// aspect ratio differs from that of `extent` by a factor of up to 4/3.
 Box random_box(const Extent& source, const Extent& extent, Draws& draws);
 
-// The same flips, colour jitter and two of RandAugment's operations. Pixels that are not `bounded`
-// by 0 and 1 get only the changes that need no such scale.
+// Applies the flips of `move_and_flip`, colour jitter and two of RandAugment's operations. Pixels
+// that are not `bounded` by 0 and 1 get only the operations that do not need that scale.
 Picture flip_and_distort(const Picture& picture, bool bounded, Draws& draws);
 
 }  // namespace vitpar::data

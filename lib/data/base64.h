@@ -1,5 +1,7 @@
 #pragma once
 
+// Base64 encoding and decoding, for the binary data in tokenizer files.
+
 #include <cstdint>
 #include <optional>
 #include <string>

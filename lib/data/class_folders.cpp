@@ -1,4 +1,4 @@
-// Sets with a folder for each split, and in that one for each class, as in ImageNet.
+// Datasets with a folder for each split, and inside that a folder for each class, as in ImageNet.
 
 #include "class_folders.h"
 
@@ -8,7 +8,7 @@
 #include <algorithm>
 
 #include "classes.h"
-#include "files.h"
+#include "io/files.h"
 #include "vitpar/core/error.h"
 #include "vitpar/ops/softmax_shard.h"
 
@@ -18,7 +18,7 @@ namespace {
 using PartFolders = std::map<Split, std::filesystem::path>;
 
 bool names_part(const std::filesystem::path& entry, Split split) {
-  return std::ranges::count(words_for(split), lower_case(entry.filename())) > 0;
+  return std::ranges::count(words_for(split), io::lower_case(entry.filename())) > 0;
 }
 
 std::optional<std::filesystem::path> find_part_folder(
@@ -31,10 +31,10 @@ std::optional<std::filesystem::path> find_part_folder(
       found = entry;
     }
   }
-  // An archive of a part often unpacks into a folder of its own name.
+  // A split's archive often unpacks into a second folder of the same name, as in train/train.
   const auto inner = found.value_or("") / found.value_or("").filename();
   if (found && is_directory(inner)) {
-    auto others = list_folder(*found);
+    auto others = io::list_folder(*found);
     std::erase_if(others,
                   [&](const auto& entry) { return entry == inner || is_system_entry(entry); });
     return others.empty() ? inner : found;
@@ -44,7 +44,7 @@ std::optional<std::filesystem::path> find_part_folder(
 
 bool is_name_for_unlabelled(const std::string& name) {
   return std::set<std::string>{"images", "unknown", "unlabeled", "unlabelled"}.contains(
-      lower_case(name));
+      io::lower_case(name));
 }
 
 std::string first_few_classes(const std::vector<std::string>& names) {
@@ -56,7 +56,7 @@ std::string first_few_classes(const std::vector<std::string>& names) {
 
 class ClassFolders final : public ImageSet {
  public:
-  // Loose images, as the valid part.
+  // Takes all the images under the folder as the valid split.
   explicit ClassFolders(const ImageOptions& options) : options_(options) {
     info_.name = options.folder;
     FolderPart& part = parts_[index_of(Split::valid)];
@@ -69,7 +69,7 @@ class ClassFolders final : public ImageSet {
     infer_geometry();
   }
 
-  // A folder for each part that the set has, among which is the train part.
+  // Takes a folder for each split that the dataset has, which must include the train split.
   ClassFolders(const ImageOptions& options, const PartFolders& folders) : options_(options) {
     info_.name = options.folder;
     for (const auto& [split, folder] : folders) {
@@ -117,20 +117,21 @@ class ClassFolders final : public ImageSet {
     const bool is_bounded = values.scalar_type() == at::kByte;
     const bool has_model_size = options_.depth || options_.height || options_.width;
     const auto extent = as_sides(axes.extent(), axes.is_volume);
-    // Start-up has not seen every size of a large set.
+    // Start-up examines only some files of a large dataset, so each file is checked here too.
     if (extent.size() != info_.extent.size() || values.size(4) != info_.channels ||
         is_bounded != info_.bounded ||
         (extent != info_.extent && !has_model_size && info_.size_question.empty())) {
       const auto kind = [](bool bounded) { return bounded ? ", of bytes" : ", not of bytes"; };
-      throw InputError(concat(path, " differs in its axes, channels or type from the set: it is ",
-                              describe_image(extent, values.size(4)), kind(is_bounded),
-                              ", and the others are ", describe_image(info_.extent, info_.channels),
-                              kind(info_.bounded)));
+      throw InputError(
+          fmt::format("{} differs in its axes, channels or type from the set: it is {}{}, and the "
+                      "others are {}{}",
+                      path, describe_image(extent, values.size(4)), kind(is_bounded),
+                      describe_image(info_.extent, info_.channels), kind(info_.bounded)));
     }
     return axes.picture(0);
   }
 
-  // The labels of folders with these names, in the order of classes; -1 where a model has none.
+  // The label for each of the sorted folder names; -1 if the model has no such class.
   std::vector<int64_t> choose_classes(const std::vector<std::string>& names, bool are_loose) {
     std::vector<std::string>& classes = info_.class_names;
     if (options_.known_classes) {
@@ -146,9 +147,9 @@ class ClassFolders final : public ImageSet {
     if (first != labels.end() && labels != match_by_name(names, classes)) {
       const std::string& name = names[first - labels.begin()];
       const bool by_number = labels == match_classes(names, classes, /*may_be_renamed=*/false);
-      info_.notes.push_back(concat("no folder has a class's name, so the folders stand for the ",
-                                   "model's classes ", by_number ? "by number" : "in their order",
-                                   ": ", name, " is ", classes[*first]));
+      info_.notes.push_back(fmt::format(
+          "no folder has a class's name, so the folders stand for the model's classes {}: {} is {}",
+          by_number ? "by number" : "in their order", name, classes[*first]));
     }
     return labels;
   }
@@ -157,7 +158,7 @@ class ClassFolders final : public ImageSet {
     const auto folder_of = [](const SampleFile& file) {
       return std::filesystem::path(file.path).parent_path();
     };
-    // The name of the folder that was given counts as a name, but not as a number or in an order.
+    // The top folder may match a class by its name, but not by number or by order.
     const std::filesystem::path top = (part.folder / "").parent_path();
     std::map<std::string, int64_t> label_of;
     for (const SampleFile& file : part.files) {
@@ -188,7 +189,7 @@ class ClassFolders final : public ImageSet {
                                          outermost(part.files[0]) == outermost(part.files.back()));
   }
 
-  // A competition's test part.
+  // Adds a test split that has no labels, as is usual in competitions.
   void add_unlabelled(const std::filesystem::path& folder) {
     const size_t place = claim_place(Split::test);
     FolderPart& part = parts_[place];
@@ -236,9 +237,10 @@ class ClassFolders final : public ImageSet {
               " is a class that the train split does not have; rename or move it");
       const int64_t label = train_labels_[in_train[i]];
       if (label < 0) {
-        throw InputError(concat(path, " is none of the model's classes, which are ",
-                                first_few_classes(info_.class_names),
-                                "; rename the folder, or learn a new class with --finetune"));
+        throw InputError(
+            fmt::format("{} is none of the model's classes, which are {}; rename the folder, or "
+                        "learn a new class with --finetune",
+                        path, first_few_classes(info_.class_names)));
       }
       const size_t before = part.files.size();
       finder_.add_files(part.files, path, label);
@@ -263,7 +265,7 @@ class ClassFolders final : public ImageSet {
   }
 
   ImageOptions options_;
-  ImageOptions settled_;  // for arrays
+  ImageOptions settled_;  // the options with the axes of .npy samples fixed
   SampleFinder finder_;
   std::array<FolderPart, 3> parts_;
   std::vector<std::string> train_folders_;  // their names, in the order of classes
@@ -274,11 +276,11 @@ class ClassFolders final : public ImageSet {
 }  // namespace
 
 std::unique_ptr<ImageSet> open_class_folders(const ImageOptions& options) {
-  const auto entries = list_folder(options.folder);
+  const auto entries = io::list_folder(options.folder);
   const auto train = find_part_folder(entries, Split::train);
   if (!train) {
     const bool trains = !options.known_classes || options.needs_train_part;
-    // As torchvision's ImageFolder takes it.
+    // Class folders with no split above them are the train split, as in torchvision's ImageFolder.
     return trains && std::ranges::count_if(entries, is_user_folder) > 1 &&
                    !find_part_folder(entries, Split::valid) &&
                    !find_part_folder(entries, Split::test)
@@ -286,10 +288,10 @@ std::unique_ptr<ImageSet> open_class_folders(const ImageOptions& options) {
                                                 PartFolders{{Split::train, options.folder}})
                : nullptr;
   }
-  // A model may know trains from cars.
+  // A folder named "train" may be one of the model's classes, the vehicle, and not a split.
   if (options.known_classes &&
       std::ranges::count(*options.known_classes, train->filename().string()) > 0 &&
-      std::ranges::any_of(list_folder(*train), has_sample_extension)) {
+      std::ranges::any_of(io::list_folder(*train), has_sample_extension)) {
     return nullptr;
   }
   PartFolders folders;

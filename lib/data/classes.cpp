@@ -1,3 +1,5 @@
+// Matches names exactly, then by Unicode form or number, then as format 1 checkpoints stored them.
+
 #include "classes.h"
 
 #include <fmt/format.h>
@@ -28,7 +30,7 @@ std::string class_key(const std::string& name) {
   return number ? std::to_string(*number) : normalised_name(name);
 }
 
-// A manifest of format 1 has U+FFFD for the bytes that are not UTF-8, as the JSON library puts it.
+// A manifest of format 1 has U+FFFD for bytes that are not UTF-8, as the JSON library writes them.
 std::string as_format_1_stored(std::string_view name) {
   std::string bytes;
   while (!name.empty()) {
@@ -95,7 +97,7 @@ std::vector<int64_t> match_by_name(const std::vector<std::string>& names,
       unmatched[as_format_1_stored(names[i])].push_back(i);
     }
   }
-  // Names that became one in format 1 can be told apart by their order, if none is missing.
+  // Names that format 1 stored alike can be told apart by their order, if none is missing.
   for (const auto& [stored, places] : unmatched) {
     const std::vector<int64_t>& classes = spelled[stored];
     for (size_t i = 0; classes.size() == places.size() && i < places.size(); ++i) {
@@ -117,7 +119,7 @@ std::vector<int64_t> match_classes(const std::vector<std::string>& names,
       const uint64_t value = *class_number(name);
       values.push_back(value < known.size() ? static_cast<int64_t>(value) : -1);
     }
-    // Folders 1 to 1000 are not the numbers of a model's 1000 classes, which start at 0.
+    // Folders 1 to 1000 are not the indices of a model's 1000 classes, which start at 0.
     if (std::ranges::count(values, -1) == 0 || std::ranges::count(values, 0) > 0) {
       return values;
     }

@@ -1,9 +1,10 @@
-// From an image file of any format to a picture: upright, and with the channels that are wanted.
+// Decodes an image file of any format into an upright picture with the requested channels.
 
 #include <ATen/ops/empty.h>
+#include <fmt/format.h>
 
-#include "files.h"
 #include "image_formats.h"
+#include "io/files.h"
 #include "vitpar/core/error.h"
 
 namespace vitpar::data {
@@ -23,11 +24,11 @@ auto with_format(const std::string& path, std::string_view bytes, const Action& 
     }
     return action(*format);
   } catch (const InputError& cause) {
-    throw InputError(concat("cannot decode ", path, ": ", cause.what()));
+    throw InputError(fmt::format("cannot decode {}: {}", path, cause.what()));
   }
 }
 
-// Grey is repeated and colour gives its luminance. Other bands cannot be converted.
+// Converts grey to RGB by repeating it, and RGB to grey by luminance. Other conversions throw.
 Picture with_channels(const Picture& source, const ImageTraits& traits, const Decoding& decoding) {
   const int64_t bands = traits.bands, channels = decoding.channels == 0 ? bands : decoding.channels;
   require(channels == bands || ((bands == 1 || traits.is_rgb) && (channels == 1 || channels == 3)),
@@ -53,11 +54,11 @@ Picture with_channels(const Picture& source, const ImageTraits& traits, const De
   return {source.extent, channels, read, source.from_bytes, greys || blends};
 }
 
-// The picture, and a view's box in it if only the pixels around that were decoded.
+// Returns the picture, and the view's box within it if only the region around the box was decoded.
 std::pair<DecodedImage, std::optional<Box>> decode_upright(const std::string& path,
                                                            const Decoding& decoding,
                                                            const View* view) {
-  const std::string bytes = read_file(path);
+  const std::string bytes = io::read_file(path);
   return with_format(path, bytes, [&](const ImageFormat& format) {
     auto [traits, pixels, box] = format.decode(bytes, decoding, view);
     const Orientation orientation = decoding.upright ? traits.orientation : Orientation();
@@ -116,7 +117,7 @@ at::Tensor rgb_of_inks(const at::Tensor& inks, bool inverted) {
 }
 
 ImageTraits probe_image(const std::string& path) {
-  const MappedFile file(path);
+  const io::MappedFile file(path);
   return with_format(path, file.bytes(),
                      [&](const ImageFormat& format) { return format.probe(file.bytes()); });
 }

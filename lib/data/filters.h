@@ -1,6 +1,6 @@
 #pragma once
 
-// The filters by which pictures are resized.
+// The resampling filters with which pictures are resized.
 
 #include <cmath>
 #include <numbers>
@@ -10,7 +10,7 @@
 
 namespace vitpar::data {
 
-// How far from a new pixel's centre an old pixel still counts, where nothing shrinks.
+// The filter's radius in source pixels, before it is widened for downsampling.
 inline double filter_support(Fit::Filter filter) {
   constexpr std::array<double, Fit::kFilterNames.size()> kSupports{0, 3, 1, 2, 0.5, 1, 2.5, 4.5};
   return kSupports[filter];
@@ -28,7 +28,7 @@ inline double magic_kernel_sharp(double x, std::span<const double> taps) {
   return sum;
 }
 
-// The weight of an old pixel at `x` from the new one, before the weights are scaled to sum to 1.
+// The unnormalised weight of a source pixel at the offset `x` from the output pixel.
 inline double filter_weight(Fit::Filter filter, double x) {
   const auto sinc = [](double at) {
     return at == 0 ? 1 : std::sin(at * std::numbers::pi) / (at * std::numbers::pi);

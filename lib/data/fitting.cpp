@@ -1,4 +1,4 @@
-// The sizes and places of transformers' image processors, with their roundings.
+// Computes sizes and crop offsets as transformers' image processors do, with the same rounding.
 
 #include "fitting.h"
 
@@ -9,7 +9,7 @@ namespace {
 
 using Sides = std::array<double, 3>;
 
-// A height and a width, or one value for both, in place of those of `otherwise`.
+// Replaces the height and width of `otherwise` by those `given`. One value stands for both.
 Extent with_given_sides(const std::vector<int64_t>& given, const Extent& otherwise) {
   return given.empty() ? otherwise : Extent{otherwise[0], given.front(), given.back()};
 }
@@ -42,7 +42,7 @@ Extent resized_extent(const Extent& stored, const Fit& fit, const Extent& extent
   if (fit.mode == Fit::none || fit.mode == Fit::squash) {
     return fit.mode == Fit::none ? stored : with_given_sides(fit.size, extent);
   }
-  constexpr double kLongestSide = 1 << 26;  // a thread of one pixel must not take minutes
+  constexpr double kLongestSide = 1 << 26;  // an image one pixel wide must not take minutes
   const Sides sides = fit.mode == Fit::within
                           ? sides_within(stored, with_given_sides(fit.size, extent))
                           : sides_by_shortest_edge(stored, fit, extent);
@@ -79,8 +79,8 @@ struct Placement {
 
   Extent resized;
   Window shown;       // the input's pixels that show the picture
-  Window window;      // the same in the resized picture
-  Box box;            // and in the stored one
+  Window window;      // the region of the resized picture that is shown
+  Box box;            // the region of the stored picture that is shown
   Extent unpadded{};  // the input's other pixels are black up to here, and padding beyond
 };
 
@@ -100,7 +100,7 @@ Picture with_border(const Picture& part, const Placement& place, const Extent& e
                 inside.size(), out + (inside.begin - x) * channels);
     }
   };
-  // The padding is no level of a byte, and must not be rounded to one.
+  // The padding value need not be a byte level, and must not be rounded to one.
   return {extent, channels, read, part.from_bytes && place.unpadded == extent, part.blended};
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Carries out a `Fit`.
+// Resizes, crops and pads a picture as a `Fit` specifies.
 
 #include <optional>
 
@@ -9,18 +9,18 @@
 
 namespace vitpar::data {
 
-using Window = std::array<Span, 3>;  // the pixels of a part, along each axis
+using Window = std::array<Span, 3>;  // a region, as its range of pixels along each axis
 
 // The picture at the model's `extent`. `padding` has a value for each channel.
 Picture fit_picture(const Picture& picture, const Fit& fit, const Extent& extent,
                     const std::vector<double>& padding);
 
-// The part of a stored picture that `fit_picture` shows. Nothing if a border is added to it.
+// The region of a stored picture that `fit_picture` shows; nullopt if it also adds a border.
 std::optional<Box> fitted_box(const Extent& stored, const Fit& fit, const Extent& extent);
 
 Picture with_reversed_channels(const Picture& picture);
 
-// A window of what Pillow makes of a flat picture of bytes at the size `resized`, level for level.
+// A window of a 2-D uint8 picture that is resized to `resized`, with exactly Pillow's values.
 Picture resize_bytes(const Picture& picture, const Extent& resized, const Window& window,
                      Fit::Filter filter);
 

@@ -1,4 +1,4 @@
-// Whether class folders hold the samples that a run started with.
+// Fingerprints of class folders, which tell a resumed run whether its samples have changed.
 
 #include <fmt/format.h>
 
@@ -7,8 +7,8 @@
 
 #include "class_folders.h"
 #include "classes.h"
-#include "files.h"
 #include "image_set.h"
+#include "io/files.h"
 #include "token_file.h"
 
 namespace vitpar::data {
@@ -16,7 +16,7 @@ namespace {
 
 constexpr int64_t kFilesToHash = 10'000;
 
-// Stored bytes, since another JPEG library may round other pixels. None if it cannot be read.
+// Reads raw bytes, since JPEG libraries decode slightly different pixels. Empty if unreadable.
 std::string middle_of_file(const std::string& path) {
   constexpr int64_t kBytes = 4096;
   std::error_code ignored;
@@ -35,8 +35,8 @@ void add_format_1_files(std::vector<SampleFile>& files, const std::filesystem::p
                         int64_t label, int depth) {
   static const std::set<std::string> kRead{".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".npy"};
   constexpr int kDeepest = 16;
-  for (const auto& entry : list_folder(folder)) {
-    if (kRead.contains(lower_case(entry.extension()))) {
+  for (const auto& entry : io::list_folder(folder)) {
+    if (kRead.contains(io::lower_case(entry.extension()))) {
       files.push_back({entry, label});
     } else if (is_regular_file(entry)) {
       std::string magic(4, '\0');
@@ -50,11 +50,11 @@ void add_format_1_files(std::vector<SampleFile>& files, const std::filesystem::p
   }
 }
 
-// Its classes were in the order of their names' bytes.
+// Format 1 numbered the classes in the byte order of their names.
 std::vector<SampleFile> format_1_files(const std::filesystem::path& part) {
   std::vector<SampleFile> files;
   int64_t label = 0;
-  for (const auto& entry : list_folder(part)) {
+  for (const auto& entry : io::list_folder(part)) {
     if (is_directory(entry)) {
       add_format_1_files(files, entry, label++, 0);
     }
@@ -141,7 +141,7 @@ uint64_t fingerprint_of_files(const FolderPart& train) {
     const auto name = std::string_view(file.path).substr(train.folder.native().size());
     names = fingerprint_of(normalised_name(name), scramble(names + file.label));
   }
-  // These are sums, so that the threads do not change them.
+  // The hashes are summed, so that the order in which threads run does not matter.
   std::atomic<uint64_t> sizes = 0, contents = 0;
   examine_files(spread_of_files(std::ssize(files)), [&](int64_t item) {
     std::error_code ignored;

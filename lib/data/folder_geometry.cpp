@@ -1,4 +1,4 @@
-// The size, the channels and the scale of a set whose samples are files, which need not agree.
+// Infers the size, channels and scale of a dataset from its sample files, which may differ.
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -13,8 +13,8 @@
 namespace vitpar::data {
 namespace {
 
-// Calls `visit` with the paths of `count` files that can be read, if that many are found soon.
-// Throws the first error if there is none.
+// Calls `visit` with the paths of `count` readable files, or as many as kMostTried attempts find.
+// Throws the first error if no file can be read.
 void visit_sound_files(const FolderPart& part, int64_t count,
                        const std::function<void(const std::string&)>& visit) {
   constexpr int64_t kMostTried = 256;
@@ -32,7 +32,7 @@ void visit_sound_files(const FolderPart& part, int64_t count,
   require(done > 0, first_error.value_or(""));
 }
 
-// The channels of a set whose sampled images are all grey.
+// Chooses the number of channels for a dataset whose sampled images are all grey.
 int64_t channels_beside_grey(const FolderPart& part, std::vector<std::string>& notes) {
   if (std::ssize(part.files) > kMostFilesExamined) {
     notes.emplace_back(
@@ -114,7 +114,7 @@ void infer_from_arrays(std::span<const FolderPart> parts, const ImageOptions& op
     info.channels = axes.array.values.size(4);
     info.bounded = axes.array.values.scalar_type() == at::kByte;
   });
-  // Later files are held to the axes that this one was found to have.
+  // The other files are read with the axes that were inferred from the first.
   const ImageOptions settled = with_settled_axes(options, info);
   std::mutex mutex;
   for (const FolderPart& part : parts) {
@@ -139,7 +139,7 @@ void infer_from_arrays(std::span<const FolderPart> parts, const ImageOptions& op
   std::string missing;
   for (size_t axis = 0; axis < given.size(); ++axis) {
     if (least[axis] != most[axis] && !given[axis]) {
-      missing += concat(missing.empty() ? "" : " and ", "--img-", "dhw"[axis]);
+      missing += fmt::format("{}--img-{}", missing.empty() ? "" : " and ", "dhw"[axis]);
     }
   }
   if (!missing.empty()) {

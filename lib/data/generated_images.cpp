@@ -1,3 +1,7 @@
+// Synthetic image datasets: random noise, and simple shapes that a small ViT can learn.
+
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -24,7 +28,7 @@ class MockImages : public ImageSet {
   }
 
   std::string locate(Split split, int64_t item) const override {
-    return concat(info_.name, ", ", name_of(split), " image ", item);
+    return fmt::format("{}, {} image {}", info_.name, name_of(split), item);
   }
 
   Picture open(Split split, int64_t item) const override {
@@ -140,7 +144,7 @@ class ShapeImages final : public MockImages {
   Random places_{0, "data.shapes.places"};
 };
 
-// `defaults` with whatever `options` set. One given side stands for both.
+// Overrides `defaults` with the sizes that `options` sets. A height or width alone sets both.
 ImageSet::Info with_options(ImageSet::Info defaults, const ImageOptions& options) {
   const int64_t side = options.height.value_or(options.width.value_or(defaults.extent.back()));
   defaults.extent = {side, options.width.value_or(side)};

@@ -1,15 +1,16 @@
-// Sets that keep each split in one array: IDX files, CIFAR's binary batches and .npy files.
+// Datasets that keep each split in one array: IDX files, CIFAR's binary batches and .npy files.
 
 #include "image_arrays.h"
 
 #include <ATen/ATen.h>
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <optional>
 
-#include "files.h"
 #include "image_set.h"
+#include "io/files.h"
 #include "token_file.h"
 #include "vitpar/core/error.h"
 
@@ -19,7 +20,7 @@ namespace {
 constexpr int64_t kMostClasses = 1 << 24;
 constexpr int64_t kMostUsualClasses = 1 << 15;
 
-// Of all the memory under a tensor or, if there is much, of blocks that are spread evenly over it.
+// Hashes a tensor's whole storage or, if that is large, evenly spaced blocks of it.
 uint64_t fingerprint_of_memory(const at::Tensor& values, uint64_t hash) {
   constexpr size_t kBlockBytes = 1 << 18, kMostBlocks = 1024;
   const auto* bytes = static_cast<const uint8_t*>(values.storage().data());
@@ -39,7 +40,7 @@ at::Tensor as_byte_tensor(std::string bytes, at::IntArrayRef shape) {
 // MNIST's format, gzipped or not.
 at::Tensor read_idx_array(const std::string& path) {
   constexpr int kUnsignedByte = 8;
-  GzipReader reader(path);
+  io::GzipReader reader(path);
   const std::string magic = reader.read(4);  // 0, 0, type, axes
   require(magic.size() == 4 && magic[0] == 0 && magic[1] == 0, path,
           " is not an IDX file: it does not start with two zero bytes, a type and a rank");
@@ -69,7 +70,7 @@ at::Tensor read_idx_array(const std::string& path) {
 
 // One spelling for a file's many names: "Train-images.idx3-ubyte.gz" is "-train-images-idx3-ubyte".
 std::string canonical_name(const std::filesystem::path& file) {
-  std::string name = "-" + lower_case(file.filename());
+  std::string name = "-" + io::lower_case(file.filename());
   std::ranges::replace_if(name, [](char letter) { return letter == '.' || letter == '_'; }, '-');
   return name.ends_with("-gz") ? name.substr(0, name.size() - 3) : name;
 }
@@ -82,7 +83,7 @@ std::optional<std::string> find_array_file(const std::vector<std::filesystem::pa
   for (const auto& file : files) {
     const std::string name = canonical_name(file);
     const auto names_split = [&](const std::string& word) {
-      const std::string stem = concat('-', word, '-', kind);
+      const std::string stem = fmt::format("-{}-{}", word, kind);
       return name.ends_with(stem + "-npy") ||
              (name.ends_with("-ubyte") && name.find(stem + "-idx") != std::string::npos);
     };
@@ -99,7 +100,7 @@ class ImageArrays final : public ImageSet {
  public:
   explicit ImageArrays(const ImageOptions& options) : options_(options) {
     info_.name = options.folder;
-    const auto files = list_folder(options.folder);
+    const auto files = io::list_folder(options.folder);
     for (const Split split : kSplits) {
       const auto images = find_array_file(files, split, "images");
       const auto labels = find_array_file(files, split, "labels");
@@ -126,16 +127,16 @@ class ImageArrays final : public ImageSet {
     return parts_[index_of(split)].images.picture(item);
   }
   std::string locate(Split split, int64_t item) const override {
-    return concat(parts_[index_of(split)].path, ", image ", item);
+    return fmt::format("{}, image {}", parts_[index_of(split)].path, item);
   }
 
   uint64_t fingerprint() const override {
     const auto& [path, images, labels] = parts_[0];
     const at::Tensor& values = images.array.values;
-    uint64_t hash = fingerprint_of(bytes_of<int64_t>(values.sizes()), values.element_size());
-    hash = fingerprint_of(
-        bytes_of<int64_t>({labels.const_data_ptr<int64_t>(), static_cast<size_t>(labels.numel())}),
-        hash);
+    uint64_t hash = fingerprint_of(io::bytes_of<int64_t>(values.sizes()), values.element_size());
+    hash = fingerprint_of(io::bytes_of<int64_t>({labels.const_data_ptr<int64_t>(),
+                                                 static_cast<size_t>(labels.numel())}),
+                          hash);
     return fingerprint_of_memory(values, hash);
   }
 
@@ -147,7 +148,7 @@ class ImageArrays final : public ImageSet {
   };
 
   StoredArray read_array(const std::string& path) {
-    const bool is_npy = lower_case(path).ends_with(".npy");
+    const bool is_npy = io::lower_case(path).ends_with(".npy");
     info_.format = is_npy ? ".npy arrays" : "IDX files";
     return is_npy ? open_npy(path) : StoredArray{read_idx_array(path)};
   }
@@ -168,9 +169,10 @@ class ImageArrays final : public ImageSet {
       std::string bytes;
       std::string path;
       for (int batch = 1; batch <= (batches ? 5 : 1); ++batch) {
-        path = folder / (batches ? concat("data_batch_", batch, ".bin")
-                                 : concat(name_of(split), hundred ? "" : "_batch", ".bin"));
-        const MappedFile file(path);
+        path =
+            folder / (batches ? fmt::format("data_batch_{}.bin", batch)
+                              : fmt::format("{}{}.bin", name_of(split), hundred ? "" : "_batch"));
+        const io::MappedFile file(path);
         require(!file.bytes().empty() && file.bytes().size() % record == 0, path,
                 " is cut short, or is not made of CIFAR's records of ", record, " bytes");
         for (int64_t at = label_bytes - 1; at < std::ssize(file.bytes()); at += record) {
@@ -199,8 +201,9 @@ class ImageArrays final : public ImageSet {
     const auto wrong = exact.ne(exact.clamp(0, kMostClasses - 1).round()).nonzero();
     if (wrong.numel() > 0) {
       const auto item = wrong[0].item<int64_t>();
-      throw InputError(concat(labels_path, ": label ", item, " is ", exact[item].item<double>(),
-                              ", which is no class number from 0 to ", kMostClasses - 1));
+      throw InputError(fmt::format("{}: label {} is {}, which is no class number from 0 to {}",
+                                   labels_path, item, exact[item].item<double>(),
+                                   kMostClasses - 1));
     }
     const auto extent = as_sides(axes.extent(), axes.is_volume);
     const bool bounded = images.scalar_type() == at::kByte;
@@ -218,7 +221,7 @@ class ImageArrays final : public ImageSet {
     require(info_.sizes[0] == 0 || largest < std::max(info_.classes, options_.classes.value_or(0)),
             labels_path, " has the label ", largest, ", but the train labels end at ",
             info_.classes - 1, "; if that is meant, give --num-classes");
-    // One wrong number would otherwise make a head that fills the memory.
+    // A single wrong label would otherwise create a classifier head that exhausts memory.
     require(largest < std::max({kMostUsualClasses, images.size(0), options_.classes.value_or(0)}),
             labels_path, " has the label ", largest, " among only ", images.size(0),
             " images; if that many classes are meant, give --num-classes");

@@ -8,16 +8,16 @@
 
 namespace vitpar::data {
 
-// An array as its file has it.
+// An array in its file's byte order.
 struct StoredArray {
   at::Tensor values;
   bool big_endian = false;
 
-  // A part of `values` in this machine's byte order, which is a copy if that is another.
+  // Returns a slice of `values` in this machine's byte order, as a copy if the bytes need swapping.
   at::Tensor native(const at::Tensor& part) const;
 };
 
-// Memory-mapped. Nothing is allocated on the header's word.
+// Memory-maps the file, so a false size in its header cannot cause an allocation.
 StoredArray open_npy(const std::string& path);
 
 struct ArrayAxes {
@@ -27,7 +27,7 @@ struct ArrayAxes {
   Extent extent() const {
     return {array.values.size(1), array.values.size(2), array.values.size(3)};
   }
-  // Bytes go to the scale 0 to 1, and other types stay as they are.
+  // uint8 values are scaled to the range 0 to 1, and other dtypes keep their values.
   Picture picture(int64_t sample) const {
     return picture_of(array.native(array.values[sample]),
                       array.values.scalar_type() == at::kByte ? kLevel : 1);
@@ -38,7 +38,7 @@ struct ArrayAxes {
 // options say which.
 ArrayAxes with_all_axes(const std::string& path, StoredArray array, const ImageOptions& options);
 
-// The options with which `with_all_axes` gives any sample the axes of the set's.
+// Returns options with which `with_all_axes` gives every sample the same axes as the dataset.
 ImageOptions with_settled_axes(ImageOptions options, const ImageSet::Info& set);
 
 }  // namespace vitpar::data

@@ -1,4 +1,4 @@
-// From a set's images to a batch: augmentation, patches and normalisation.
+// Turns a dataset's images into a batch: augmentation, cutting into patches and normalisation.
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
@@ -18,12 +18,12 @@
 namespace vitpar::data {
 namespace {
 
-// The part of a row that lies in some neighbouring patches.
+// The segment of an image row that lies in a run of adjacent patches.
 struct PixelRun {
   int64_t row = 0;
   int64_t x = 0;
   int64_t patches = 0;
-  int64_t place = 0;  // of its first value, among all the sample's
+  int64_t place = 0;  // the offset of the run's first value in the output sample
 };
 
 std::vector<PixelRun> runs_of_patches(const ImageGeometry& geometry,
@@ -74,7 +74,7 @@ class PatchWriter {
     });
   }
 
-  // If it `rounds`, the result is what `PixelNormaliser` makes of those bytes.
+  // With `rounds`, the result equals that of `write_bytes` followed by a `PixelNormaliser`.
   void write_normalised(const Picture& picture, bool rounds, float* out) {
     write(picture, rounds, out,
           [shift = shift_.data(), scale = scale_.data()](float value, int64_t j) {
@@ -88,7 +88,7 @@ class PatchWriter {
     const int64_t width = width_, elements = geometry_.patch_elements;
     for (const PixelRun run : runs_) {
       picture.read(run.row, run.x, run.patches * geometry_.patch_size, values_.data());
-      // A loop of its own, or its product could be fused with the shift, which a GPU's is not.
+      // A separate loop keeps the multiply from fusing with the shift, to match a GPU's result.
       for (float& value : std::span(values_).first(rounds ? run.patches * width : 0)) {
         value = static_cast<float>(nearest_level(value)) * kLevel;
       }
@@ -106,7 +106,7 @@ class PatchWriter {
   std::vector<PixelRun> runs_;
   int64_t width_;  // the values in one row of a patch
   std::vector<float> values_;
-  // Spelled out for such a row, so that the loop that applies them vectorises.
+  // Repeated to the length of a patch's row, so that the loop that applies them vectorises.
   std::vector<float> shift_;
   std::vector<float> scale_;
 };
@@ -121,11 +121,11 @@ bool all_finite(const float* values, int64_t count) {
 
 struct Shown {
   Picture picture;
-  bool as_bytes = false;  // whether its values count as the nearest of a byte's levels
+  bool as_bytes = false;  // whether the values are to be rounded to the nearest byte level
 };
 
-// The image at the model's size. A view, which resizes bilinearly and without rounding, lets a
-// decoder save work, so it serves wherever no level has to be Pillow's.
+// Returns the image at the model's size. A `View` resizes bilinearly without rounding and lets the
+// decoder skip work, so it is used wherever the values need not match Pillow's exactly.
 Picture fitted(const ImageSet& set, Split split, int64_t item, const Extent& extent, const Fit& fit,
                const std::vector<double>& padding, bool may_approximate) {
   if (fit.filter == Fit::bilinear && (fit.mode == Fit::crop || (may_approximate && !fit.pads))) {
@@ -142,7 +142,7 @@ Picture fitted(const ImageSet& set, Split split, int64_t item, const Extent& ext
   return fit_picture(set.open(split, item), fit, extent, padding);
 }
 
-// An augmented image of bytes is rounded to bytes again. No other pixel is changed by that.
+// An augmented 8-bit image is rounded back to bytes. Rounding changes no other image's pixels.
 Shown show(const ImageSet& set, Split split, int64_t item, const Extent& extent, const Fit& fit,
            const std::vector<double>& padding, Augment augment, Draws draws) {
   if (augment == Augment::full) {
@@ -167,8 +167,8 @@ ImageBatch ImageData::read_patches(Split split, int64_t first, int64_t count,
   const Fit& fit = options_.fit;
   const double gain = gain_of(options_, *set_);
   PatchWriter writer(*this, patches, gain);
-  compact = compact && gain == 1;       // which a `PixelNormaliser` takes for granted
-  std::vector<double> padding = mean_;  // as a picture has it, to become 0
+  compact = compact && gain == 1;       // a `PixelNormaliser` assumes a gain of 1
+  std::vector<double> padding = mean_;  // the value that normalisation turns into 0
   std::ranges::transform(padding, padding.begin(), [gain](double mean) { return mean / gain; });
   if (fit.reverses_channels) {
     std::ranges::reverse(padding);

@@ -1,4 +1,4 @@
-// BMP, by TurboJPEG: uncompressed, with 8, 24 or 32 bits to a pixel.
+// Decodes BMP with TurboJPEG: uncompressed, with 8, 24 or 32 bits per pixel.
 
 #include <cstdlib>
 #include <cstring>
@@ -9,7 +9,7 @@
 namespace vitpar::data {
 namespace {
 
-// The places of the header's fields. Those after the size differ in the 12-byte header of OS/2.
+// The offsets of the header's fields. Those after the size differ in the 12-byte header of OS/2.
 struct BmpField {
   static constexpr size_t kPixels = 10, kSize = 14, kWidth = 18, kHeight = 22, kBits = 28,
                           kCompression = 30, kMasks = 54;
@@ -30,8 +30,8 @@ bool is_bmp(std::string_view opening) {
          std::ranges::count(kHeaderSizes, bmp_field(opening, BmpField::kSize)) > 0;
 }
 
-// The library knows only the plain header. The longer ones of today's programs add a colour space
-// and masks to it, and may have the rows from the top down.
+// TurboJPEG knows only the plain header. The longer headers that current programs write add a
+// colour space and masks, and may have the rows from the top down.
 at::Tensor load_bmp(std::string_view bytes) {
   const uint32_t size = bmp_field(bytes, BmpField::kSize);
   const uint32_t pixels_at = bmp_field(bytes, BmpField::kPixels);
@@ -76,7 +76,7 @@ StoredPixels decode_bmp(std::string_view bytes, const Decoding& /*decoding*/,
   return {{.bands = pixels.size(3), .is_rgb = pixels.size(3) == 3}, pixels};
 }
 
-// Only the library's reading of the palette tells grey from colour.
+// Only decoding the palette tells grey from colour, so probing decodes the image.
 ImageTraits probe_bmp(std::string_view bytes) { return decode_bmp(bytes, {}, nullptr).traits; }
 
 }  // namespace

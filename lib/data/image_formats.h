@@ -1,6 +1,6 @@
 #pragma once
 
-// Image files. A format is a file that defines an `ImageFormat`, and a line in `kImageFormats`.
+// Decoding image files. To add a format, define an `ImageFormat` and list it in `kImageFormats`.
 
 #include <optional>
 #include <string>
@@ -14,13 +14,13 @@ namespace vitpar::data {
 class Orientation {
  public:
   Orientation() = default;
-  // EXIF's and TIFF's number, 1 to 8. Any other leaves an image as it is.
+  // Takes an EXIF or TIFF orientation, 1 to 8. Any other number leaves the image as it is.
   explicit Orientation(int number);
   // From a file's EXIF block or, if that does not say, from its XMP packet. Either may be empty.
   static Orientation of_metadata(std::string_view exif, std::string_view xmp);
 
   bool turns() const { return transposes_ || mirrors_[1] || mirrors_[2]; }
-  // From stored to upright, and also back.
+  // Converts a stored extent to the upright one, or the reverse.
   Extent turn(Extent extent) const;
   // pixels: dense [1, height, width, samples]
   at::Tensor turn(const at::Tensor& pixels) const;
@@ -36,7 +36,7 @@ class Orientation {
   std::array<bool, 3> mirrors_{};  // by axis of the upright image
 };
 
-// What a file's header tells.
+// What a file's header says about its image.
 struct ImageTraits {
   int64_t bands = 3;    // the values of a pixel, without alpha
   bool is_rgb = true;   // whether the first three bands are red, green and blue
@@ -48,7 +48,7 @@ struct ImageTraits {
 struct StoredPixels {
   ImageTraits traits;
   at::Tensor pixels;       // [1, height, width, bands and alpha], not yet turned
-  std::optional<Box> box;  // if they are only those around a view's box: where it is among them
+  std::optional<Box> box;  // the view's box within `pixels`, if only a region was decoded
 };
 
 // The user's choices of how files are read.
@@ -61,13 +61,13 @@ struct Decoding {
 // The functions throw an InputError with a cause such as "it is cut short".
 struct ImageFormat {
   std::string_view name;
-  // A file with one of these is taken for an image without being opened. Its content still picks
-  // the format.
+  // A file with one of these extensions counts as an image without being opened. Its content still
+  // decides the format.
   std::array<std::string_view, 4> extensions;
   // From the first `kOpeningBytes` of a file, or all of a shorter one.
   bool (*recognises)(std::string_view opening);
   ImageTraits (*probe)(std::string_view bytes);
-  // With a view, it may decode only what that needs, and at a smaller scale.
+  // Given a view, `decode` may decode only the region that the view needs, at a reduced scale.
   StoredPixels (*decode)(std::string_view bytes, const Decoding& decoding, const View* view);
 };
 
@@ -77,7 +77,7 @@ extern const ImageFormat kJpegFormat, kPngFormat, kWebpFormat, kTiffFormat, kBmp
 inline constexpr std::array kImageFormats{&kJpegFormat, &kPngFormat, &kWebpFormat,
                                           &kTiffFormat, &kBmpFormat, &kPnmFormat};
 
-// Null if there is none.
+// The format that recognises the bytes, or null.
 const ImageFormat* format_of(std::string_view bytes);
 // As in "JPEG, PNG, WebP".
 std::string format_names();
@@ -91,14 +91,14 @@ struct DecodedImage {
   Picture picture;
 };
 DecodedImage decode_image_file(const std::string& path, const Decoding& decoding);
-// A view of the same. Where it may be approximate, a JPEG is decoded only around the box, and at
-// the smallest of the scales 1, 1/2, 1/4 and 1/8 that leaves enough pixels.
+// Decodes a view of the image. If the view may be approximate, a JPEG is decoded only around the
+// box, and at the smallest of the scales 1, 1/2, 1/4 and 1/8 that leaves enough pixels.
 DecodedImage decode_image_file(const std::string& path, const Decoding& decoding, const View& view);
 
-// For the formats: room for [1, height, width, samples], unless that is beyond the limits.
+// For decoders: allocates [1, height, width, samples], or throws if that exceeds the size limits.
 at::Tensor allocate_pixels(int64_t height, int64_t width, int64_t samples, at::ScalarType type);
 void require_few_pixels(int64_t height, int64_t width);
-// From dense bytes [1, height, width, 4 or more] that start with CMYK, with no colour profile.
+// Converts CMYK to RGB, with no colour profile. inks: dense uint8 [1, height, width, 4 or more]
 at::Tensor rgb_of_inks(const at::Tensor& inks, bool inverted);
 
 // An uncompressed BMP or a PNM, as [1, height, width, 1 or 3] of bytes or, if `wide`, of 16 bits.

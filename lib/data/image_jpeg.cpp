@@ -1,5 +1,5 @@
-// JPEG, by libjpeg-turbo. It reports errors by longjmp, so no object with a destructor lives
-// between a setjmp and its calls.
+// Decodes JPEG with libjpeg-turbo. The library reports errors by longjmp, so no object with a
+// destructor may be created between a setjmp and the library's calls.
 
 #include <cmath>
 #include <csetjmp>
@@ -25,7 +25,7 @@ class JpegDecoder {
     errors_.error_exit = [](j_common_ptr state) {
       std::longjmp(*static_cast<std::jmp_buf*>(state->client_data), 1);
     };
-    // The library would fill what is missing with grey. Its other warnings are harmless.
+    // libjpeg would fill a truncated image with grey. Its other warnings are harmless.
     errors_.emit_message = [](j_common_ptr state, int /*level*/) {
       if (state->err->msg_code == JWRN_JPEG_EOF || state->err->msg_code == JWRN_HIT_MARKER) {
         state->err->error_exit(state);
@@ -52,7 +52,7 @@ class JpegDecoder {
                                                     segment("http://ns.adobe.com/xap/1.0/"))};
   }
 
-  // All of it, or if there is a view, what that needs.
+  // Decodes the whole image or, given a view, only the region that the view needs.
   StoredPixels decode(std::string_view bytes, const Decoding& decoding, const View* view) {
     result_.traits = read_header(bytes);
     if (setjmp(failure_) != 0) {
@@ -96,8 +96,8 @@ class JpegDecoder {
     return {};
   }
 
-  // The library has vector code for the scales that are powers of two, so others would save
-  // nothing.
+  // Starts decoding the region around the view's box, at a reduced scale if possible. libjpeg has
+  // SIMD code only for the scales that are powers of two, so other scales would save nothing.
   void start_around(const View& view, const Orientation& orientation) {
     const Extent stored{1, state_.image_height, state_.image_width};
     const Extent wanted = orientation.turn(view.extent);
@@ -114,7 +114,7 @@ class JpegDecoder {
     }
     jpeg_start_decompress(&state_);
     const auto around = [&](size_t axis, int64_t available) {
-      // Colour has half the resolution, and is interpolated worse at the edges of what is decoded.
+      // Chroma has half the resolution, and is interpolated worse at the decoded region's edges.
       const double margin = filter_reach(box.size[axis], wanted[axis]) + 2;
       return intersect({std::llround(box.begin[axis] - margin),
                         std::llround(box.begin[axis] + box.size[axis] + margin)},

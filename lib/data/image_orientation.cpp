@@ -1,4 +1,4 @@
-// Cameras store the sensor's rows, and say in the metadata which way is up.
+// Reads an image's orientation from its EXIF or XMP metadata, and turns its pixels upright.
 
 #include <ATen/ops/empty.h>
 #include <libexif/exif-data.h>
@@ -16,7 +16,7 @@ std::optional<int> orientation_in_exif(std::string_view exif) {
   if (exif.empty()) {
     return std::nullopt;
   }
-  // The library needs the prefix that only a JPEG's block is sure to have.
+  // libexif needs this prefix, which only a JPEG's EXIF block is sure to have.
   constexpr std::string_view kPrefix("Exif\0\0", 6);
   while (exif.starts_with(kPrefix)) {
     exif.remove_prefix(kPrefix.size());
@@ -40,7 +40,7 @@ std::optional<int> orientation_in_exif(std::string_view exif) {
   return is_long && entry->size >= 4 ? exif_get_slong(entry->data, order) : 1;
 }
 
-// The number stands in an attribute or in an element.
+// XMP has the orientation in either an attribute or an element.
 int orientation_in_xmp(std::string_view xmp) {
   for (const std::string_view opening : {"tiff:Orientation=\"", "tiff:Orientation>"}) {
     if (const size_t at = xmp.find(opening);
@@ -84,7 +84,7 @@ at::Tensor Orientation::turn(const at::Tensor& pixels) const {
     int64_t from =
         (mirrors_[1] ? height - 1 - y : y) * down + (mirrors_[2] ? width - 1 : 0) * across;
     for (int64_t x = 0; x < width; ++x, from += step, out += pixel) {
-      if (pixel == 3) {  // a constant size spares the call
+      if (pixel == 3) {  // a memcpy of constant size is inlined
         std::memcpy(out, in + from, 3);
       } else {
         std::memcpy(out, in + from, pixel);

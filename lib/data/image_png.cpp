@@ -1,5 +1,5 @@
-// PNG, by libpng. It reports errors by longjmp, so no object with a destructor lives between a
-// setjmp and its calls.
+// Decodes PNG with libpng. The library reports errors by longjmp, so no object with a destructor
+// may be created between a setjmp and the library's calls.
 
 #include <png.h>
 

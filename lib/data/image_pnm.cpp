@@ -1,4 +1,4 @@
-// Netpbm's grey and colour images, PGM and PPM, as text or binary, by TurboJPEG.
+// Decodes Netpbm's grey and colour formats, PGM and PPM, as text or binary, with TurboJPEG.
 
 #include <charconv>
 

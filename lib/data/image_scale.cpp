@@ -1,4 +1,4 @@
-// The mean and the deviation that normalise a set, and whether they suit all of it.
+// Chooses the mean and standard deviation that normalise a dataset, and checks that they suit it.
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -29,7 +29,7 @@ std::vector<double> per_channel(std::string_view flag, const std::vector<double>
   return given.size() == 1 ? std::vector<double>(otherwise.size(), given[0]) : given;
 }
 
-// The first channel in which `own` is far from the mean and the deviation.
+// The first channel whose measured moments, `own`, are far from `mean` and `stddev`.
 std::optional<size_t> channel_far_off(const PixelMoments& own, const std::vector<double>& mean,
                                       const std::vector<double>& stddev) {
   for (size_t i = 0; i < mean.size(); ++i) {
@@ -43,11 +43,11 @@ std::optional<size_t> channel_far_off(const PixelMoments& own, const std::vector
 }
 
 std::string as_scale_flags(const PixelMoments& moments) {
-  return concat("--data-mean ", c10::Join(" ", moments.mean), " --data-std ",
-                c10::Join(" ", moments.stddev));
+  return fmt::format("--data-mean {} --data-std {}", c10::Join(" ", moments.mean),
+                     c10::Join(" ", moments.stddev));
 }
 
-// A line for each later part whose values are far from those of the first.
+// Returns a note for each later split whose values are on another scale than the first split's.
 std::vector<std::string> parts_on_other_scales(const ImageSet& set, const PixelMoments& own) {
   const ImageSet::Info& info = set.info();
   std::vector<std::string> lines;
@@ -86,20 +86,21 @@ void require_same_scale(const ImageSet& set, PixelMoments own, double gain,
     own.stddev[i] *= own.stddev[i] == 1 ? 1 : gain;  // 1 marks a constant channel
   }
   if (const auto i = channel_far_off(own, model.mean, model.stddev)) {
-    throw InputError(concat(
-        "the model knows values of mean ", model.mean[*i], " and deviation ", model.stddev[*i],
-        ", but those of ", set.info().name, " have ", own.mean[*i], " and ", own.stddev[*i],
-        "; give --data-mean and --data-std on their scale, such as ", as_scale_flags(own)));
+    throw InputError(fmt::format(
+        "the model knows values of mean {:g} and deviation {:g}, but those of {} have {:g} "
+        "and {:g}; give --data-mean and --data-std on their scale, such as {}",
+        model.mean[*i], model.stddev[*i], set.info().name, own.mean[*i], own.stddev[*i],
+        as_scale_flags(own)));
   }
 }
 
-// An image processor's values may lie somewhat outside 0 to 1. These are of another unit.
+// Whether the model's mean or deviation is too large for pixels. Slightly outside 0 to 1 is usual.
 bool is_beyond_pixels(const Normalisation& model) {
   const auto is_large = [](double value) { return std::abs(value) > kFarOff; };
   return std::ranges::any_of(model.mean, is_large) || std::ranges::any_of(model.stddev, is_large);
 }
 
-// Dark or flat images may be meant, so they get a note. Such are 12 bits in files of 16.
+// Dark or flat images, such as 12-bit data in 16-bit files, may be intended, so they get a note.
 void compare_pixels_with_model(const ImageSet& set, Normalisation& model) {
   PixelMoments own;
   try {
@@ -140,7 +141,7 @@ Normalisation choose_normalisation(const ImageSet& set, const ImageOptions& opti
   const bool measures = !options.mock && (infers || !info.bounded);
   PixelMoments own{std::vector<double>(info.channels, 0), std::vector<double>(info.channels, 1)};
   PixelMoments defaults = own;
-  // With values that the user gave, nothing depends on the measure, not even that it succeeds.
+  // If the user gave the mean and deviation, the measurement is only advisory and may fail.
   const bool relies = infers || options.checks_scale;
   if (measures) {
     try {

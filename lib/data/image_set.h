@@ -1,5 +1,7 @@
 #pragma once
 
+// The interface that every source of images implements, and the functions that work on any source.
+
 #include <array>
 #include <filesystem>
 #include <functional>
@@ -14,7 +16,7 @@
 
 namespace vitpar::data {
 
-// Labelled images, stored or generated. A set knows nothing of patches, order or normalisation.
+// Labelled images, stored or generated. Patches, order and normalisation are left to `ImageData`.
 class ImageSet {
  public:
   struct Info {
@@ -28,7 +30,7 @@ class ImageSet {
     std::vector<std::string> class_names;
     bool valid_is_test = false;
     std::vector<std::string> notes;
-    std::string size_question;  // what the user must settle before a model can get these images
+    std::string size_question;  // if not empty, an error that asks the user for the model's size
   };
 
   virtual ~ImageSet() = default;
@@ -40,14 +42,14 @@ class ImageSet {
     const Picture whole = open(split, item);
     return resample(whole, view.choose(whole.extent), view.extent);
   }
-  // As a user would look for it.
+  // The image's file, or its position in a file, for messages.
   virtual std::string locate(Split split, int64_t item) const = 0;
-  // As `ImageData`'s. By default, of a spread of the train labels and pixels.
+  // Implements `ImageData::fingerprint`. By default it hashes a subset of train labels and pixels.
   virtual uint64_t fingerprint() const;
   virtual std::optional<std::vector<std::string>> changes_since_format_1(uint64_t stored) const;
 
  protected:
-  // Where a part goes: a test part with no valid part before it takes that place.
+  // The index under which a split is stored. A test split takes the place of a missing valid split.
   size_t claim_place(Split split) {
     if (split == Split::test && info_.sizes[1] == 0) {
       info_.valid_is_test = true;
@@ -59,25 +61,25 @@ class ImageSet {
   Info info_;
 };
 
-// The names under which a split's files or folder may stand.
+// The names that a split's files or folder may have.
 inline std::vector<std::string> words_for(Split split) {
   return std::array<std::vector<std::string>, 3>{{{"train", "training"},
                                                   {"valid", "val", "validation"},
                                                   {"test", "testing", "t10k"}}}[index_of(split)];
 }
 
-// Whether a file server or an operating system put it there, as a NAS does with thumbnails.
+// Whether a file server or an operating system created the entry, as a NAS does for thumbnails.
 bool is_system_entry(const std::filesystem::path& path);
 
-// Whether its name says that it is an image of a format that is read, or a .npy file.
+// Whether the extension is .npy or that of a supported image format.
 bool has_sample_extension(const std::filesystem::path& path);
 
-// Whether it is a folder that the user made. Names are judged first, which spares a stat per image.
+// Whether the path is a folder that the user made. Checking the name first saves a stat per image.
 inline bool is_user_folder(const std::filesystem::path& path) {
   return !is_system_entry(path) && !has_sample_extension(path) && is_directory(path);
 }
 
-// Of the labels of 1,024 among `count` items, and of the contents of 8.
+// Hashes the labels of 1,024 of the `count` items, and the contents of 8.
 uint64_t sampled_fingerprint(int64_t count, const std::function<int64_t(int64_t)>& label,
                              const std::function<std::string(int64_t)>& content);
 
@@ -92,7 +94,7 @@ inline std::vector<int64_t> as_sides(const Extent& extent, bool is_volume) {
 // These two give null if the folder holds no such set.
 std::unique_ptr<ImageSet> open_image_arrays(const ImageOptions& options);
 std::unique_ptr<ImageSet> open_class_folders(const ImageOptions& options);
-// All the images at any depth as the valid part, for a model with `options.known_classes`.
+// Takes all the images at any depth as the valid split, for a model with `options.known_classes`.
 std::unique_ptr<ImageSet> open_loose_images(const ImageOptions& options);
 
 std::unique_ptr<ImageSet> make_mock_images(const ImageOptions& options);
@@ -101,26 +103,26 @@ std::unique_ptr<ImageSet> make_shape_images(const ImageOptions& options);
 struct PixelMoments {
   std::vector<double> mean;
   std::vector<double> stddev;
-  int64_t images = 0;          // that were measured
-  std::string damage;          // a line about those that were not, if any
+  int64_t images = 0;          // the number that were measured
+  std::string damage;          // a note on the images that could not be read, if any
   std::string outlier;         // a line about a value far from all the others, if any
-  bool outlier_rules = false;  // whether that value decides the deviation
+  bool outlier_rules = false;  // whether the outlier dominates the standard deviation
 };
 
-// By channel, from a sample of up to `most` images that depends on neither the seed nor the model.
-// Throws if none of those can be read.
+// Measures each channel on up to `most` images, chosen independently of the seed and the model.
+// Throws if none of those images can be read.
 PixelMoments measure_pixels(const ImageSet& set, Split split, int64_t most = 2048);
 
-// The part that a set's scale is taken from.
+// The split on which a dataset's mean and standard deviation are measured.
 inline Split first_split(const ImageSet& set) {
   return set.info().sizes[0] > 0 ? Split::train : Split::valid;
 }
 
-// Lines that name a fill value, and a valid or test part on another scale. `own` is the measure of
-// the first split.
+// Returns notes on a suspected fill value, and on a valid or test split that is on another scale.
+// `own` holds the moments of the first split.
 std::vector<std::string> doubts_about_scale(const ImageSet& set, const PixelMoments& own);
 
-// What a picture's values are multiplied by before the mean applies.
+// The factor by which a picture's values are multiplied before the mean is subtracted.
 double gain_of(const ImageOptions& options, const ImageSet& set);
 
 struct Normalisation {
@@ -129,7 +131,7 @@ struct Normalisation {
   std::vector<std::string> notes;
 };
 
-// The given values or the set's own. Throws where those would be wrong for the set.
+// Returns the given mean and deviation, or measures them. Throws if they do not suit the dataset.
 Normalisation choose_normalisation(const ImageSet& set, const ImageOptions& options);
 
 // As in "28 x 28, with 1 channel".

@@ -1,4 +1,4 @@
-// Passes over a set of images: for its statistics, and to verify it.
+// Passes over an image dataset that measure its statistics and verify its files.
 
 #include <ATen/Parallel.h>
 #include <fmt/format.h>
@@ -32,7 +32,7 @@ class Extremes {
   };
   struct Outlier {
     Sighting far;
-    double low = 0, high = 0;  // of the others
+    double low = 0, high = 0;  // the range of the other values
   };
 
   void add(Sighting seen) {
@@ -57,7 +57,7 @@ class Extremes {
     }
   }
 
-  // An end that lies far beyond the range of the others. Zero is too usual a background to count.
+  // An extreme value far beyond the range of the others. Zero, a common background, never counts.
   std::optional<Outlier> outlier() const {
     constexpr double kRanges = 30;
     // Data with many values may have a few different fill values, at either end.
@@ -90,13 +90,13 @@ std::string describe_image(const std::vector<int64_t>& extent, int64_t channels)
                      channels == 1 ? "" : "s");
 }
 
-// Of whole small images, and of scattered rows of large ones.
+// Reads small images whole, and scattered rows of large images.
 PixelMoments measure_pixels(const ImageSet& set, Split split, int64_t most) {
   constexpr int64_t kValuesPerImage = 4096;
   const int64_t channels = set.info().channels;
   const int64_t size = set.info().sizes[index_of(split)], images = std::min(size, most);
   const SampleOrder image_order(size, 0, Split::train);
-  // Means of each image and channel, so that the threads do not change the sums.
+  // Means are kept per image and channel, so that the thread count does not change the sums.
   std::vector<double> means(images * channels);
   std::vector<double> squares(images * channels);
   std::vector<std::string> errors(images);
@@ -137,14 +137,14 @@ PixelMoments measure_pixels(const ImageSet& set, Split split, int64_t most) {
     }
   });
 
-  // A damaged image is the concern of whoever reads it as a sample.
+  // A damaged image is only noted here. It becomes an error when it is read as a sample.
   std::erase(errors, "");
   PixelMoments moments{.images = images - std::ssize(errors)};
   if (!errors.empty()) {
     require(moments.images > 0, errors[0]);
     moments.damage =
-        concat(errors.size(), " of ", images, " sampled images cannot be used: ", errors[0],
-               "; `vitpar inspect` lists them");
+        fmt::format("{} of {} sampled images cannot be used: {}; `vitpar inspect` lists them",
+                    errors.size(), images, errors[0]);
   }
   for (int64_t channel = 0; channel < channels; ++channel) {
     double mean = 0;
@@ -158,10 +158,11 @@ PixelMoments measure_pixels(const ImageSet& set, Split split, int64_t most) {
     moments.stddev.push_back(variance <= 1e-10 * square ? 1 : std::sqrt(variance));  // if constant
     const auto outlier = extremes.empty() ? std::nullopt : extremes[channel].outlier();
     if (outlier && !moments.outlier_rules) {
-      moments.outlier =
-          concat(set.locate(split, outlier->far.item), " has the value ", outlier->far.value,
-                 ", where nearly all others lie between ", outlier->low, " and ", outlier->high,
-                 "; it looks like a fill value");
+      moments.outlier = fmt::format(
+          "{} has the value {:g}, where nearly all others lie between {:g} and {:g}; it looks like "
+          "a "
+          "fill value",
+          set.locate(split, outlier->far.item), outlier->far.value, outlier->low, outlier->high);
       // The other values alone could not deviate by more than half of their range.
       moments.outlier_rules = moments.stddev.back() > (outlier->high - outlier->low) / 2;
     }
@@ -212,7 +213,7 @@ std::string verify_images(const ImageSet& set) {
   return printable(fmt::format(
       "{}: {}\nsize        {}{}\nclasses     {}{}{}{}\n{}", info.name, info.format,
       describe_image(info.extent, info.channels),
-      extents.size() > 1 ? concat(", fitted from ", extents.size(), " sizes") : "", info.classes,
+      extents.size() > 1 ? fmt::format(", fitted from {} sizes", extents.size()) : "", info.classes,
       info.class_names.empty() ? "" : ": ", fmt::join(first_few(info.class_names), ", "),
       info.class_names.size() > kMostListed ? ", ..." : "", counts));
 }

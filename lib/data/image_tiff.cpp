@@ -1,5 +1,5 @@
-// TIFF, by libtiff. Plain samples keep their type and number, as scientific images need. Palettes,
-// single bits and other colour spaces take the library's way to 8-bit RGBA.
+// Decodes TIFF with libtiff. Plain samples keep their dtype and channel count, as scientific images
+// need. Palettes, 1-bit images and other colour spaces go through libtiff's 8-bit RGBA conversion.
 
 #include <tiffio.h>
 
@@ -14,7 +14,7 @@
 namespace vitpar::data {
 namespace {
 
-// The library's view of a file in memory.
+// The I/O callbacks through which libtiff reads a file in memory.
 struct TiffSource {
   std::string_view bytes;
   toff_t at = 0;
@@ -131,7 +131,7 @@ class TiffDecoder {
     return (field<uint32_t>(TIFFTAG_SUBFILETYPE) & (FILETYPE_REDUCEDIMAGE | FILETYPE_MASK)) != 0;
   }
 
-  // Further images of other sizes are previews. One of the same size would be lost.
+  // Later pages of another size are previews. A page of the same size would be lost, so it throws.
   void require_one_page() {
     if (TIFFLastDirectory(file_.get()) != 0) {
       return;
@@ -239,7 +239,7 @@ class TiffDecoder {
     return pixels;
   }
 
-  // Makes 0 black, and colours independent of alpha.
+  // Inverts min-is-white images, and undoes premultiplied alpha.
   template <typename T>
   void straighten(const at::Tensor& pixels, const ImageTraits& found) const {
     constexpr uint32_t kFull = std::numeric_limits<T>::max();
@@ -264,7 +264,7 @@ class TiffDecoder {
     if (TIFFRGBAImageBegin(&image, file_.get(), /*stop=*/1, refusal.data()) == 0) {
       throw InputError(refusal.data());
     }
-    // The library would mirror, but not transpose.
+    // libtiff would mirror but not transpose, so the orientation is applied later instead.
     image.orientation = image.req_orientation = ORIENTATION_TOPLEFT;
     const int done = TIFFRGBAImageGet(&image, rgba, width_, height_);
     TIFFRGBAImageEnd(&image);

@@ -1,5 +1,6 @@
-// TurboJPEG's loader of uncompressed images, which reads only from a file with a name.
+// Loads BMP and PNM with TurboJPEG, through an in-memory file since its loader needs a file name.
 
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <turbojpeg.h>
 #include <unistd.h>
@@ -23,7 +24,7 @@ at::Tensor load_with_turbojpeg(std::string_view bytes, bool wide) {
     const std::error_code error(errno, std::generic_category());
     throw Error("cannot keep an image in memory: " + error.message());
   }
-  const std::string name = concat("/proc/self/fd/", descriptor);
+  const std::string name = fmt::format("/proc/self/fd/{}", descriptor);
   int width = 0, height = 0, layout = TJPF_UNKNOWN;
   void* loaded = nullptr;
   if (wide) {

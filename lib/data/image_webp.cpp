@@ -1,4 +1,4 @@
-// WebP, by libwebp. An animation gives its first frame.
+// Decodes WebP with libwebp. An animation gives its first frame.
 
 #include <webp/demux.h>
 

@@ -1,3 +1,5 @@
+// Opens the image source that the options name, and resolves the model's image and patch sizes.
+
 #include "vitpar/data/images.h"
 
 #include <fmt/format.h>
@@ -9,8 +11,8 @@
 #include <string_view>
 #include <utility>
 
-#include "files.h"
 #include "image_set.h"
+#include "io/files.h"
 #include "token_file.h"
 #include "vitpar/core/error.h"
 #include "vitpar/data/order.h"
@@ -19,7 +21,7 @@
 namespace vitpar::data {
 namespace {
 
-// Null if there is no set in the folder.
+// Returns null if the folder holds no dataset.
 std::unique_ptr<ImageSet> find_stored_images(ImageOptions options) {
   for (const auto open : {open_image_arrays, open_class_folders}) {
     if (auto set = open(options)) {
@@ -27,7 +29,7 @@ std::unique_ptr<ImageSet> find_stored_images(ImageOptions options) {
     }
   }
   // An archive usually unpacks into one folder.
-  auto folders = list_folder(options.folder);
+  auto folders = io::list_folder(options.folder);
   std::erase_if(folders, [](const auto& entry) { return !is_user_folder(entry); });
   if (folders.size() != 1 || is_symlink(folders[0])) {
     return nullptr;
@@ -77,11 +79,12 @@ void require_whole_patches(const ImageSet::Info& set, const std::vector<int64_t>
   constexpr int64_t kLargestListed = 1024;
   std::string divisors = "1";
   for (int64_t size = 2; size <= std::min(common, kLargestListed); ++size) {
-    divisors += common % size == 0 ? concat(", ", size) : "";
+    divisors += common % size == 0 ? fmt::format(", {}", size) : "";
   }
-  throw InputError(concat("--patch-dim ", patch_size, " does not divide the images of ", set.name,
-                          " (", describe_image(extent, set.channels), "); these sizes would: ",
-                          divisors, ". --img-h and --img-w resize the images"));
+  throw InputError(
+      fmt::format("--patch-dim {} does not divide the images of {} ({}); these sizes would: {}. "
+                  "--img-h and --img-w resize the images",
+                  patch_size, set.name, describe_image(extent, set.channels), divisors));
 }
 
 ImageGeometry resolve_geometry(const ImageSet::Info& set, const ImageOptions& options) {
@@ -93,7 +96,7 @@ ImageGeometry resolve_geometry(const ImageSet::Info& set, const ImageOptions& op
   require(!options.depth || set.extent.size() == 3, "--img-d ", options.depth.value_or(0),
           " is for volumes, but the images of ", set.name, " are ", own);
   const Extent stored = as_extent(set.extent);
-  // Of square images, one given side stands for both.
+  // For square images, a height or width alone sets both.
   const auto side = [&](size_t axis) {
     return stored[1] == stored[2] ? options.height.value_or(options.width.value_or(stored[axis]))
                                   : stored[axis];
@@ -120,7 +123,7 @@ ImageGeometry resolve_geometry(const ImageSet::Info& set, const ImageOptions& op
   return geometry;
 }
 
-// Names may hold any bytes.
+// The lines quote file names, which may hold any bytes.
 std::vector<std::string> printable_lines(std::vector<std::string> lines) {
   std::ranges::transform(lines, lines.begin(), printable);
   return lines;
@@ -150,7 +153,7 @@ uint64_t ImageSet::fingerprint() const {
     std::vector<float> row(picture.row_values());
     picture.read(picture.extent[0] / 2 * picture.extent[1] + picture.extent[1] / 2, 0,
                  picture.extent[2], row.data());
-    return std::string(bytes_of<float>(row));
+    return std::string(io::bytes_of<float>(row));
   };
   return sampled_fingerprint(
       info_.sizes[0], [&](int64_t item) { return label(Split::train, item); }, middle_row);
@@ -221,8 +224,8 @@ std::string describe_images(const ImageOptions& options) {
   const auto set = open_stored_images(options);
   std::string text = verify_images(*set);
   const PixelMoments moments = measure_pixels(*set, first_split(*set));
-  text += concat("mean        ", c10::Join(" ", moments.mean), "\nstd         ",
-                 c10::Join(" ", moments.stddev), "\n");
+  text += fmt::format("mean        {}\nstd         {}\n", c10::Join(" ", moments.mean),
+                      c10::Join(" ", moments.stddev));
   std::vector<std::string> notes = set->info().notes;
   std::ranges::copy(doubts_about_scale(*set, moments), std::back_inserter(notes));
   for (const std::string& note : printable_lines(notes)) {

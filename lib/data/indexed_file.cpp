@@ -1,6 +1,9 @@
+// Reads Megatron-LM's .idx and .bin files through memory maps, after checking that they agree.
+
 #include "indexed_file.h"
 
 #include <ATen/Parallel.h>
+#include <fmt/format.h>
 
 #include <atomic>
 #include <bit>
@@ -50,8 +53,9 @@ TokenType token_type(const std::string& path, int code) {
     case 8:
       return TokenType::of<uint16_t>();
     default:
-      throw InputError(concat(path, " has the type code ", code,
-                              "; token ids need an integer type, with a code of 1 to 5 or 8"));
+      throw InputError(fmt::format(
+          "{} has the type code {}; token ids need an integer type, with a code of 1 to 5 or 8",
+          path, code));
   }
 }
 
@@ -63,7 +67,7 @@ class IndexedFile final : public TokenFile {
         index_(index_path_),
         tokens_(tokens_path_) {
     read_header();
-    // One quick pass serves sound files, and a slow one finds what to say of the others.
+    // A fast parallel pass accepts a sound file. Otherwise a slow pass finds the error to report.
     if (!sequences_tile()) {
       check_offsets();
     }
@@ -72,7 +76,7 @@ class IndexedFile final : public TokenFile {
   int64_t documents() const override { return sequences_; }
   uint64_t shape_fingerprint() const override { return fingerprint_; }
   std::string format() const override {
-    return concat("Megatron-LM token files, with ids of ", 8 * type_.bytes, " bits");
+    return fmt::format("Megatron-LM token files, with ids of {} bits", 8 * type_.bytes);
   }
 
   int64_t start(int64_t sequence) const override {
@@ -87,7 +91,8 @@ class IndexedFile final : public TokenFile {
     const int64_t sequence =
         *std::ranges::partition_point(std::views::iota(int64_t{0}, sequences_),
                                       [&](int64_t i) { return start(i + 1) <= position; });
-    return concat(tokens_path_, ", token ", position - start(sequence), " of sequence ", sequence);
+    return fmt::format("{}, token {} of sequence {}", tokens_path_, position - start(sequence),
+                       sequence);
   }
 
  private:
@@ -161,8 +166,8 @@ class IndexedFile final : public TokenFile {
 
   std::string index_path_;
   std::string tokens_path_;
-  MappedFile index_;
-  MappedFile tokens_;
+  io::MappedFile index_;
+  io::MappedFile tokens_;
   TokenType type_;
   int64_t sequences_ = 0;
   uint64_t fingerprint_ = 0;

@@ -5,7 +5,7 @@
 
 #include <bit>
 
-#include "files.h"
+#include "io/files.h"
 
 namespace vitpar::data {
 
@@ -18,7 +18,7 @@ inline constexpr size_t kSequenceCountAt = 18;  // S
 inline constexpr size_t kDocumentCountAt = 26;  // D
 inline constexpr size_t kIndexHeaderBytes = 34;
 
-// Writes a sequence for each document.
+// Writes a pair of token files, with one sequence for each document.
 class IndexedWriter {
  public:
   IndexedWriter(const std::string& prefix, int64_t vocab_size);
@@ -35,9 +35,9 @@ class IndexedWriter {
 
   std::string prefix_;
   int64_t token_bytes_;
-  OutputFile bin_, index_;
+  io::OutputFile bin_, index_;
   std::string ids_;               // not yet written
-  std::vector<int32_t> lengths_;  // likewise
+  std::vector<int32_t> lengths_;  // not yet written
   int64_t documents_ = 0;
   int64_t tokens_ = 0;
   int64_t length_ = 0;  // of the open document

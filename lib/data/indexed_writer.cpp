@@ -1,6 +1,9 @@
+// Streams token ids to a .bin file, and completes the .idx file on commit, in constant memory.
+
 #include <cstring>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "indexed_file.h"
 #include "vitpar/core/error.h"
@@ -23,9 +26,9 @@ IndexedWriter::IndexedWriter(const std::string& prefix, int64_t vocab_size)
 void IndexedWriter::append(std::span<const int32_t> ids) {
   if (token_bytes_ == 2) {
     const std::vector<uint16_t> narrow(ids.begin(), ids.end());
-    ids_ += bytes_of<uint16_t>(narrow);
+    ids_ += io::bytes_of<uint16_t>(narrow);
   } else {
-    ids_ += bytes_of(ids);
+    ids_ += io::bytes_of(ids);
   }
   tokens_ += std::ssize(ids);
   length_ += std::ssize(ids);
@@ -43,7 +46,7 @@ void IndexedWriter::end_document() {
 
 void IndexedWriter::flush() {
   bin_.write(ids_);
-  index_.write(bytes_of<int32_t>(lengths_));
+  index_.write(io::bytes_of<int32_t>(lengths_));
   ids_.clear();
   lengths_.clear();
 }
@@ -60,17 +63,17 @@ void IndexedWriter::commit() {
     for (const int32_t length : lengths_) {
       values.push_back(std::exchange(offset, offset + length * token_bytes_));
     }
-    index_.write(bytes_of<int64_t>(values));
+    index_.write(io::bytes_of<int64_t>(values));
   }
   for (int64_t first = 0; first <= documents_; first += kWriterBatch) {
     values.resize(std::min(kWriterBatch, documents_ + 1 - first));
     std::iota(values.begin(), values.end(), first);
-    index_.write(bytes_of<int64_t>(values));
+    index_.write(io::bytes_of<int64_t>(values));
   }
   index_.write_at(0, kIndexMagic);
-  index_.write_at(kVersionAt, bytes_of<int64_t>(std::array<int64_t, 1>{1}));
+  index_.write_at(kVersionAt, io::bytes_of<int64_t>(std::array<int64_t, 1>{1}));
   index_.write_at(kTypeAt, token_bytes_ == 2 ? "\x08" : "\x04");
-  index_.write_at(kSequenceCountAt, bytes_of<int64_t>(std::array{documents_, documents_ + 1}));
+  index_.write_at(kSequenceCountAt, io::bytes_of<int64_t>(std::array{documents_, documents_ + 1}));
   bin_.commit();
   index_.commit();
 }

@@ -1,22 +1,22 @@
-// Hugging Face's tokenizer.json: added tokens, normalizers, pre-tokenizers, a model, and the tokens
-// that go around a text. Its truncation and padding are for batches, and are not applied.
+// Runs a Hugging Face tokenizer.json: added tokens, normalizers, pre-tokenizers, a model, and the
+// tokens that go around a text. Its truncation and padding are for batches, and are not applied.
 
-#include "files.h"
+#include "io/files.h"
 #include "stage_added_tokens.h"
 #include "stages.h"
 
 namespace vitpar::data::stages {
 namespace {
 
-// So many ids may stand for no token. A model has a row for each, so more would exhaust memory.
+// The most ids that may have no token. Each takes an embedding row, so more would exhaust memory.
 constexpr int64_t kMostUnusedIds = 1 << 20;
 
-// The patterns in use that end so all start a word at a space, or after a line end, that stands
-// alone.
+// Whether the step always starts a word at a lone space, or after a lone newline. That holds for
+// every known pattern with this ending.
 bool cuts_at_spaces(const Json& step) {
   const std::string type = type_of(step);
   return type == "ByteLevel"
-             ? json_field(step, "use_regex", true)
+             ? io::json_field(step, "use_regex", true)
              : type == "Split" && expression_of(step).ends_with(R"(|\s+(?!\S)|\s+)");
 }
 
@@ -25,7 +25,7 @@ bool is_local(const Json& step) {
   static const Pattern kMayReachOver(R"([\s.^$]|\(\?|\\[^dp]|\\p(?!\{[LNMP]))");
   const std::string type = type_of(step);
   return type == "ByteLevel" || type == "Digits" ||
-         (type == "Split" && json_member(step, "behavior") == "Isolated" &&
+         (type == "Split" && io::json_member(step, "behavior") == "Isolated" &&
           (cuts_at_spaces(step) || !kMayReachOver.occurs_in(expression_of(step))));
 }
 
@@ -33,25 +33,25 @@ class JsonTokenizer final : public Tokenizer {
  public:
   JsonTokenizer(const Json& file, std::string text) {
     info_ = {.type = "HFTokenizer", .file = std::move(text)};
-    const Json& model = json_object(file, "model");
-    const Json& facts = json_object(model, kFolderFacts);
+    const Json& model = io::json_object(file, "model");
+    const Json& facts = io::json_object(model, kFolderFacts);
     vocabulary_ = vocabulary_of(model);
     for (const auto& [name, id] : vocabulary_) {
       note_token(id, name);
     }
     info_.least_vocab_size = info_.vocab_size;
-    const auto splits = steps_of(json_member(file, "pre_tokenizer"), "pretokenizers");
+    const auto splits = steps_of(io::json_member(file, "pre_tokenizer"), "pretokenizers");
     const bool is_byte_level = !splits.empty() && type_of(splits.back()) == "ByteLevel";
     read_words(splits, model, is_byte_level);
-    for (const Json& step : steps_of(json_member(file, "normalizer"), "normalizers")) {
+    for (const Json& step : steps_of(io::json_member(file, "normalizer"), "normalizers")) {
       normalizers_.push_back(make_normalizer(step));
       can_cut_ = can_cut_ && type_of(step) == "NFC";
     }
-    read_decoders(json_member(file, "decoder"), is_byte_level);
-    for (const Json& token : json_list(file, "added_tokens")) {
-      read_added_token(token, json_field(facts, "split_special_tokens", false));
+    read_decoders(io::json_member(file, "decoder"), is_byte_level);
+    for (const Json& token : io::json_list(file, "added_tokens")) {
+      read_added_token(token, io::json_field(facts, "split_special_tokens", false));
     }
-    for (const Json& step : steps_of(json_member(file, "post_processor"), "processors")) {
+    for (const Json& step : steps_of(io::json_member(file, "post_processor"), "processors")) {
       read_post_processor(step);
     }
     read_eod(facts);
@@ -106,7 +106,7 @@ class JsonTokenizer final : public Tokenizer {
   }
 
   std::string to_json() const override {
-    auto file = parse_json("the tokenizer", info_.file);
+    auto file = io::parse_json("the tokenizer", info_.file);
     return file["model"].erase(kFolderFacts) > 0 ? file.dump() : info_.file;
   }
 
@@ -125,7 +125,7 @@ class JsonTokenizer final : public Tokenizer {
       splits_.push_back(make_pre_tokenizer(step, takes_bytes && &step == &splits.back()));
     }
     const auto maps_bytes = [](const Json& step) { return type_of(step) == "ByteLevel"; };
-    adds_space_ = is_byte_level && json_field(splits.back(), "add_prefix_space", true);
+    adds_space_ = is_byte_level && io::json_field(splits.back(), "add_prefix_space", true);
     can_cut_ = is_byte_level && std::ranges::count_if(splits, maps_bytes) == 1 &&
                std::ranges::any_of(splits, cuts_at_spaces) && std::ranges::all_of(splits, is_local);
 
@@ -154,14 +154,14 @@ class JsonTokenizer final : public Tokenizer {
   }
 
   void read_added_token(const Json& entry, bool spells_special) {
-    const auto content = json_field<std::string>(entry, "content");
+    const auto content = io::json_field<std::string>(entry, "content");
     const AddedTokens::Token token{
-        json_field<int32_t>(entry, "id"), json_field(entry, "lstrip", false),
-        json_field(entry, "rstrip", false), json_field(entry, "single_word", false),
-        spells_special && json_field(entry, "special", false)};
+        io::json_field<int32_t>(entry, "id"), io::json_field(entry, "lstrip", false),
+        io::json_field(entry, "rstrip", false), io::json_field(entry, "single_word", false),
+        spells_special && io::json_field(entry, "special", false)};
     note_token(token.id, content);
     std::string storage;
-    const bool is_normalized = json_field(entry, "normalized", false);
+    const bool is_normalized = io::json_field(entry, "normalized", false);
     const std::string_view text = is_normalized ? normalize({content}, storage).text : content;
     (is_normalized ? normalized_tokens_ : raw_tokens_).add(text, token);
     // A new token is its own text, and not the bytes that its letters stand for.
@@ -177,19 +177,19 @@ class JsonTokenizer final : public Tokenizer {
     const std::string type = type_of(step);
     if (type == "RobertaProcessing" || type == "BertProcessing") {
       using NameAndId = std::pair<std::string, int32_t>;
-      info_.prefix.push_back(note_id(json_field<NameAndId>(step, "cls").second));
-      info_.suffix.push_back(note_id(json_field<NameAndId>(step, "sep").second));
+      info_.prefix.push_back(note_id(io::json_field<NameAndId>(step, "cls").second));
+      info_.suffix.push_back(note_id(io::json_field<NameAndId>(step, "sep").second));
     } else if (type == "TemplateProcessing") {
       Ids* side = &info_.prefix;
-      for (const Json& item : json_list(step, "single")) {
+      for (const Json& item : io::json_list(step, "single")) {
         if (item.contains("Sequence")) {
           require(std::exchange(side, &info_.suffix) == &info_.prefix,
                   "its template repeats the text");
           continue;
         }
-        const auto name = json_field<std::string>(json_object(item, "SpecialToken"), "id");
-        const Json& token = json_object(json_object(step, "special_tokens"), name);
-        for (const int32_t id : json_field<Ids>(token, "ids")) {
+        const auto name = io::json_field<std::string>(io::json_object(item, "SpecialToken"), "id");
+        const Json& token = io::json_object(io::json_object(step, "special_tokens"), name);
+        for (const int32_t id : io::json_field<Ids>(token, "ids")) {
           side->push_back(note_id(id));
         }
       }
@@ -198,9 +198,9 @@ class JsonTokenizer final : public Tokenizer {
     }
   }
 
-  // A file that came with no word on its end token has one of the customary names, or none.
+  // If no end-of-document token was recorded, looks for a token with one of the customary names.
   void read_eod(const Json& facts) {
-    if (const auto id = json_field<int32_t>(facts, "eod", -1); id >= 0) {
+    if (const auto id = io::json_field<int32_t>(facts, "eod", -1); id >= 0) {
       info_.eod = note_id(id);
       return;
     }
@@ -232,8 +232,8 @@ class JsonTokenizer final : public Tokenizer {
   }
 
   Vocabulary vocabulary_;
-  std::unordered_map<int64_t, std::string> names_;        // with those of the added tokens
-  std::unordered_map<int64_t, std::string> shown_names_;  // what the decoders get for those
+  std::unordered_map<int64_t, std::string> names_;        // including the added tokens
+  std::unordered_map<int64_t, std::string> shown_names_;  // added tokens, as the decoders get them
   AddedTokens raw_tokens_, normalized_tokens_;
   std::vector<Normalizer> normalizers_;
   std::vector<PreTokenizer> splits_;
@@ -250,7 +250,7 @@ class JsonTokenizer final : public Tokenizer {
 namespace vitpar::data {
 
 nlohmann::json parse_tokenizer_json(const std::string& path, std::string_view text) {
-  auto json = parse_json(path, text);
+  auto json = io::parse_json(path, text);
   // A vocab.json may well have the token "model".
   require(json.contains("model") && json["model"].is_object(), "cannot use ", path,
           ": it is not a tokenizer.json; name one with --tokenizer-model, or for a vocab.json give "
@@ -260,7 +260,7 @@ nlohmann::json parse_tokenizer_json(const std::string& path, std::string_view te
 
 std::shared_ptr<const Tokenizer> open_json_tokenizer(const std::string& path, std::string file) {
   const auto json = parse_tokenizer_json(path, file);
-  return reading_file(
+  return io::reading_file(
       path, [&] { return std::make_shared<stages::JsonTokenizer>(json, std::move(file)); });
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The merge loop of byte-pair encoding, with a priority queue.
+
 #include <c10/util/flat_hash_map.h>
 
 #include <algorithm>
@@ -19,7 +21,7 @@ class Merges {
       int64_t previous, next;
     };
     std::vector<Symbol> symbols;
-    std::vector<uint64_t> queue;  // of a rank and a place, the least first
+    std::vector<uint64_t> queue;  // a min-heap of (rank, position), packed into one word
   };
 
   void add(int32_t left, int32_t right, int32_t merged) {

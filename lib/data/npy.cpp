@@ -1,12 +1,15 @@
+// Reads NumPy's .npy files through a memory map, in either byte order and either axis order.
+
 #include <ATen/ops/from_blob.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cstring>
 #include <map>
 
-#include "files.h"
 #include "image_arrays.h"
+#include "io/files.h"
 #include "vitpar/core/error.h"
 #include "vitpar/data/tokenizer.h"
 
@@ -15,13 +18,13 @@ namespace {
 
 // The header is a Python dictionary: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
 std::string_view npy_value(const std::string& path, std::string_view header, std::string_view key) {
-  const size_t at = header.find(concat('\'', key, "':"));
+  const size_t at = header.find(fmt::format("{}{}':", '\'', key));
   require(at != std::string_view::npos, path, " is damaged: its header has no ", key);
   header.remove_prefix(std::min(header.find_first_not_of(' ', at + key.size() + 3), header.size()));
   return header.substr(0, header.find_first_of(header.starts_with('(') ? ")" : ",}"));
 }
 
-// `name` is as '<f4', with its quotes. A bool is the number 0 or 1, and no pixel's byte.
+// `name` is like '<f4', with the quotes. Bools map to int8, so they are not scaled as pixels are.
 at::ScalarType npy_type(const std::string& path, std::string_view name) {
   static const std::map<std::string_view, at::ScalarType> kTypes{
       {"b1'", at::kChar},  {"u1'", at::kByte},   {"i1'", at::kChar},  {"u2'", at::kUInt16},
@@ -54,7 +57,7 @@ at::Tensor StoredArray::native(const at::Tensor& part) const {
 
 StoredArray open_npy(const std::string& path) {
   constexpr size_t kMostAxes = 8;
-  const auto file = std::make_shared<MappedFile>(path);
+  const auto file = std::make_shared<io::MappedFile>(path);
   std::string_view bytes = file->bytes();
   require(bytes.starts_with("\x93NUMPY") && bytes.size() >= 12 && bytes[6] >= 1 && bytes[6] <= 3,
           path, " is not a .npy file of version 1 to 3");

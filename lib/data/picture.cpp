@@ -1,3 +1,5 @@
+// Pictures that read from a tensor of any strides, or from a vector of floats.
+
 #include "picture.h"
 
 #include <ATen/Dispatch_v2.h>

@@ -1,5 +1,7 @@
 #pragma once
 
+// `Picture`, an image or volume whose rows are computed on demand, and how it is resampled.
+
 #include <ATen/core/Tensor.h>
 
 #include <algorithm>
@@ -14,7 +16,7 @@ namespace vitpar::data {
 
 using Extent = std::array<int64_t, 3>;  // depth, height and width; a flat image has the depth 1
 
-// What one of a byte's 255 steps is on the scale 0 to 1.
+// One step of an 8-bit value, on the scale 0 to 1.
 inline constexpr float kLevel = 1.0F / 255;
 
 // The byte nearest to a value on the scale 0 to 1.
@@ -25,7 +27,7 @@ inline int nearest_level(float value) { return static_cast<int>(value * 510 + 1)
 struct Picture {
   Extent extent{};
   int64_t channels = 0;
-  // Writes `length` pixels from `x` on in the row z * height + y, channel last.
+  // Writes `length` pixels of the row z * height + y, starting at column `x`, channels last.
   std::function<void(int64_t row, int64_t x, int64_t length, float* out)> read;
   bool from_bytes = false;  // whether the stored values are bytes
   bool blended = false;     // whether a value may be a mix of several stored ones
@@ -35,11 +37,11 @@ struct Picture {
   std::vector<float> all_values() const;
 };
 
-// pixels: [depth, height, width, channels] of any strides, which are multiplied by `scale`.
+// pixels: [depth, height, width, channels], with any strides. Values are multiplied by `scale`.
 Picture picture_of(const at::Tensor& pixels, float scale);
 Picture picture_of(std::vector<float> values, const Extent& extent, int64_t channels);
 
-// A part of a picture, in pixels.
+// A region of a picture, in pixels.
 struct Box {
   std::array<double, 3> begin{};
   std::array<double, 3> size{};
@@ -48,8 +50,8 @@ struct Box {
 // The largest central part of `source` with the proportions of `extent`.
 Box central_box(const Extent& source, const Extent& extent);
 
-// The box at another size, by a filter that widens where it shrinks, as Pillow's does.
-// The bilinear one reads up to `filter_reach` pixels beyond the box.
+// Resamples the box to `extent`. As in Pillow, the filter widens when it downsamples. The bilinear
+// filter reads up to `filter_reach` pixels beyond the box.
 Picture resample(const Picture& picture, const Box& box, const Extent& extent,
                  Fit::Filter filter = Fit::bilinear);
 inline double filter_reach(double size, int64_t count) {
@@ -68,15 +70,5 @@ struct View {
 inline float luminance(const float* rgb) {
   return 0.299F * rgb[0] + 0.587F * rgb[1] + 0.114F * rgb[2];
 }
-
-// A JPEG or a PNG, whatever its name, on the scale 0 to 1 and over white where it is transparent.
-// `channels` is 1, 3, or 0 for as many of those as the file has.
-Picture decode_image(const std::string& path, int64_t channels);
-// A view of the same. Where it may be approximate, a JPEG is decoded only around the box, and at
-// the smallest of the scales 1, 1/2, 1/4 and 1/8 that leaves enough pixels.
-Picture decode_image(const std::string& path, int64_t channels, const View& view);
-
-// A memory-mapped .npy file.
-at::Tensor map_npy(const std::string& path);
 
 }  // namespace vitpar::data

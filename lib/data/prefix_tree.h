@@ -1,5 +1,7 @@
 #pragma once
 
+// A trie, which finds the keys that a text starts with.
+
 #include <c10/util/flat_hash_map.h>
 
 #include <cstdint>
@@ -8,10 +10,9 @@
 
 namespace vitpar::data {
 
-// Finds which of many strings a text starts with.
 class PrefixTree {
  public:
-  // `value` is not negative, and replaces an earlier one.
+  // `value` must not be negative. It replaces any earlier value of the key.
   void insert(std::string_view key, int32_t value) {
     uint64_t node = 0;
     for (const uint8_t byte : key) {
@@ -24,7 +25,7 @@ class PrefixTree {
     values_[node] = value;
   }
 
-  // Calls `visit(size, value)` for each that is not empty, from the shortest to the longest.
+  // Calls `visit(size, value)` for each non-empty key that starts `text`, shortest first.
   template <typename Visit>
   void for_each_prefix(std::string_view text, const Visit& visit) const {
     uint64_t node = 0;

@@ -1,5 +1,8 @@
+// Tokenizes chunks of the input on worker threads, and writes the results in input order.
+
 #include "vitpar/data/preprocess.h"
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <deque>
@@ -9,8 +12,8 @@
 #include <set>
 #include <thread>
 
-#include "files.h"
 #include "indexed_file.h"
+#include "io/files.h"
 #include "token_file.h"
 #include "tokenizers.h"
 #include "unicode.h"
@@ -22,7 +25,7 @@ namespace {
 
 constexpr size_t kLongestLine = size_t{1} << 30;
 
-// A stretch of an input: whole lines of JSON, or a part of one text.
+// A chunk of an input: whole lines of JSON, or a part of one text.
 struct InputChunk {
   std::string path;
   int64_t first_line = 1;
@@ -34,7 +37,7 @@ struct InputChunk {
 // What a chunk adds to one key's files.
 struct EncodedChunk {
   Tokenizer::Ids ids;
-  std::vector<size_t> ends;  // of documents, among the ids
+  std::vector<size_t> ends;  // the offsets in `ids` at which documents end
 };
 
 class ChunkEncoder {
@@ -57,7 +60,7 @@ class ChunkEncoder {
       std::string_view line = rest.substr(0, rest.find('\n'));
       rest.remove_prefix(std::min(line.size() + 1, rest.size()));
       if (line.find_first_not_of(" \t") != std::string_view::npos) {
-        encode_line(line, concat(chunk.path, ", line ", number), results);
+        encode_line(line, fmt::format("{}, line {}", chunk.path, number), results);
       }
     }
     return results;
@@ -70,23 +73,23 @@ class ChunkEncoder {
             " is not UTF-8; convert the file, as with iconv");
     require(!line.starts_with('['), place,
             " holds array data; JSON Lines has one object on each line, as from jq -c '.[]'");
-    const auto object = parse_json(place + ",", line);
+    const auto object = io::parse_json(place + ",", line);
     require(object.is_object(), place, " holds ", object.type_name(),
             " data; JSON Lines has one object on each line");
     for (size_t i = 0; i < keys_.size(); ++i) {
       const auto value = object.find(keys_[i]);
       if (value == object.end()) {
         throw InputError(
-            concat(place, " has no key \"", keys_[i], "\"; --json-keys names another",
-                   object.empty() ? "" : ", such as ",
-                   object.empty() ? "" : printable(object.begin().key().substr(0, 80))));
+            fmt::format("{} has no key \"{}\"; --json-keys names another{}{}", place, keys_[i],
+                        object.empty() ? "" : ", such as ",
+                        object.empty() ? "" : printable(object.begin().key().substr(0, 80))));
       }
       require(value->is_string(), place, ": \"", keys_[i], "\" holds ", value->type_name(),
               " data, where a string is needed");
       const auto& text = value->get_ref<const std::string&>();
-      // Half of a pair reads as U+FFFD, but so does that letter itself.
+      // A lone surrogate parses as U+FFFD. A second parse tells it from a genuine U+FFFD.
       require(text.find("\uFFFD") == std::string::npos ||
-                  parse_json(place, line, /*half_pair=*/'?').value(keys_[i], "") == text,
+                  io::parse_json(place, line, /*half_pair=*/'?').value(keys_[i], "") == text,
               place, ": \"", keys_[i],
               "\" holds half of a surrogate pair, such as a lone \\ud83d, which is no letter; "
               "remove it");
@@ -99,7 +102,7 @@ class ChunkEncoder {
   std::vector<std::string> keys_;
 };
 
-// One key's files. Only here is it known whether a document that came in parts is empty.
+// Writes one key's files. Empty documents are dropped here, since a document may span chunks.
 class DocumentWriter {
  public:
   DocumentWriter(const std::string& prefix, const Tokenizer::Info& tokenizer,
@@ -141,8 +144,8 @@ class DocumentWriter {
   bool is_open_ = false;
 };
 
-// Opening or reading a pipe can wait for ever, and cannot be interrupted. So both run on a thread
-// that is left behind if `meanwhile`, which is called as long as they wait, throws.
+// Opening or reading a pipe can block for ever, and cannot be interrupted, so both run on a
+// detached thread. `meanwhile` is called while they block; if it throws, the thread is abandoned.
 class PatientReader {
  public:
   PatientReader(std::string path, std::function<void()> meanwhile)
@@ -169,8 +172,8 @@ class PatientReader {
  private:
   std::string path_;
   std::function<void()> meanwhile_;
-  std::shared_ptr<std::optional<TextReader>> reader_ =
-      std::make_shared<std::optional<TextReader>>();
+  std::shared_ptr<std::optional<io::TextReader>> reader_ =
+      std::make_shared<std::optional<io::TextReader>>();
 };
 
 // Calls `visit(chunk, bytes read so far)`.
@@ -181,7 +184,7 @@ void for_each_chunk(const std::string& path, const Tokenizer& tokenizer,
   std::string text;
   bool more = reader.read(text);
   const bool is_json = is_json_lines(path, text);
-  // Only what is new is searched for a cut, so that a text with none costs no more.
+  // Only newly read text is searched for a cut, so that a text with no cut takes linear time.
   for (int64_t line = 1, searched = 0;; more = reader.read(text)) {
     const std::string_view fresh = std::string_view(text).substr(searched);
     const size_t within = is_json ? fresh.rfind('\n') + 1 : tokenizer.last_cut(fresh);
@@ -200,7 +203,7 @@ void for_each_chunk(const std::string& path, const Tokenizer& tokenizer,
   }
 }
 
-// 0 for a pipe.
+// Returns the file's size, or 0 for a pipe.
 int64_t checked_input_size(const std::string& path) {
   std::error_code error;
   const auto status = std::filesystem::status(path, error);
@@ -230,11 +233,11 @@ std::vector<std::string> preprocess(const Tokenizer& tokenizer, const Preprocess
     std::filesystem::create_directories(
         std::filesystem::absolute(options.output_prefix).parent_path());
     for (const std::string& key : keys) {
-      prefixes.push_back(concat(options.output_prefix, "_", key, "_document"));
+      prefixes.push_back(fmt::format("{}_{}_document", options.output_prefix, key));
       writers.emplace_back(prefixes.back(), tokenizer.info(), options.eod);
     }
   } catch (const std::exception& cause) {
-    throw InputError(concat("--output-prefix ", options.output_prefix, ": ", cause.what()));
+    throw InputError(fmt::format("--output-prefix {}: {}", options.output_prefix, cause.what()));
   }
 
   const ChunkEncoder encoder(tokenizer, options);

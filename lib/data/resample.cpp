@@ -1,5 +1,5 @@
-// Resizing, one axis after the other and only for the rows that are read. Every sum runs over its
-// source pixels in order, so a pixel does not depend on which others are read with it.
+// Separable resampling, one axis at a time and only for the rows that are read. Every sum runs over
+// its source pixels in order, so a pixel does not depend on which others are read with it.
 
 #include <algorithm>
 #include <cmath>
@@ -44,7 +44,7 @@ class Taps {
       sources_.push_back({first, end});
       const std::span<float> own(&weights_[i * most_], end - first);
       for (int64_t j = first; j < end; ++j) {
-        // No weight is 0, so neither is their sum.
+        // Tiny weights are raised to 1e-9, so that the weights never sum to 0.
         const double weight =
             filter_weight(filter, (static_cast<double>(j) + 0.5 - centre) / width);
         own[j - first] = static_cast<float>(std::abs(weight) < 1e-9 ? 1e-9 : weight);
@@ -66,8 +66,8 @@ class Taps {
   std::vector<float> weights_;
 };
 
-// Resamples along the depth or the height, where an output row is a weighted sum of whole rows.
-// The next output row needs some of the same ones, so the latest are kept.
+// Resamples along the depth or the height, where an output row is a weighted sum of whole rows. The
+// next output row needs some of the same source rows, so the latest are cached.
 class RowFilter {
  public:
   RowFilter(Picture source, size_t axis, Taps taps, int64_t height)
@@ -86,7 +86,7 @@ class RowFilter {
       const int64_t from = axis_ == 0 ? i * source_.extent[1] + y : z * source_.extent[1] + i;
       rows_.push_back(read(kept_[i % std::ssize(kept_)], from, {x, x + length}));
     }
-    // A stretch at a time, whose sums stay in registers.
+    // Works on a block of columns at a time, so that the sums stay in registers.
     int64_t j = 0;
     for (; j + kVectors * kLanes <= count; j += kVectors * kLanes) {
       std::array<Lanes, kVectors> sums{};
@@ -131,7 +131,7 @@ class RowFilter {
   Taps taps_;
   int64_t height_;
   std::vector<Kept> kept_;
-  std::vector<const float*> rows_;  // those of the latest sum
+  std::vector<const float*> rows_;  // the source rows of the latest sum
 };
 
 // Resamples along the width.
@@ -163,7 +163,7 @@ class ColumnFilter {
   }
 
  private:
-  // All three colours in one vector. Its fourth lane reads a value too many, which is dropped.
+  // Sums R, G and B in one SIMD vector. The fourth lane reads one value too many, and is dropped.
   static void filter_colours(const float* in, const float* weights, int64_t count, float* out) {
     Lanes sum{};
 #pragma GCC unroll 4

@@ -1,5 +1,5 @@
-// Pillow's resizing of bytes: an axis at a time, with weights in fixed point, and rounded to bytes
-// after each axis. resample.cpp rounds nowhere, and so is up to a level away from it.
+// Reproduces Pillow's resizing of 8-bit images: an axis at a time, with fixed-point weights, and
+// rounded to bytes after each axis. resample.cpp never rounds, so it differs by up to one level.
 
 #include <ATen/ops/empty.h>
 
@@ -51,7 +51,7 @@ class FixedTaps {
 
   int64_t pixels() const { return std::ssize(firsts_); }
   Span all_sources() const { return {firsts_[0], firsts_.back() + count(pixels() - 1)}; }
-  // Of a pixel's sources. The first counts from the start of `all_sources`.
+  // A pixel's source pixels and their weights. `first` counts from the start of `all_sources`.
   int64_t first(int64_t pixel) const { return firsts_[pixel] - firsts_[0]; }
   int64_t count(int64_t pixel) const { return starts_[pixel + 1] - starts_[pixel]; }
   const int32_t* weights(int64_t pixel) const { return weights_.data() + starts_[pixel]; }

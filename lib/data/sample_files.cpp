@@ -1,4 +1,4 @@
-// Which of the files in class folders are samples.
+// Decides which of the files in class folders are samples.
 
 #include <fmt/format.h>
 
@@ -7,8 +7,8 @@
 #include <numeric>
 
 #include "class_folders.h"
-#include "files.h"
 #include "image_set.h"
+#include "io/files.h"
 #include "vitpar/core/error.h"
 #include "vitpar/data/order.h"
 
@@ -16,9 +16,9 @@ namespace vitpar::data {
 namespace {
 
 constexpr int kDeepestFolder = 16;  // links may form a loop
-// After so many files with one extension were no samples, further ones are not opened.
+// Once this many files with one extension were not samples, no more such files are opened.
 constexpr int64_t kMissesToTrustName = 1000;
-// A part may lose one in so many of its images to formats that are not read.
+// At most one in this many of a split's images may have an unsupported format.
 constexpr int64_t kImagesPerUnread = 10;
 
 bool is_sample_extension(const std::string& extension) {
@@ -34,14 +34,14 @@ bool is_camera_raw(const std::string& extension) {
   return kRaw.contains(extension);
 }
 
-// Whether a file that no format reads is an image or a volume all the same, and so lost data.
+// Whether a file in no supported format is still an image or a volume, so skipping it loses data.
 bool is_unread_image(const std::filesystem::path& path, std::string_view opening) {
   static const std::set<std::string> kUnread{
       ".avif", ".dcm", ".exr", ".fits", ".gif", ".h5",  ".hdr", ".heic", ".heif",
       ".ico",  ".j2k", ".jp2", ".jxl",  ".mha", ".mhd", ".nii", ".npz",  ".nrrd",
       ".pam",  ".pbm", ".pcx", ".pfm",  ".psd", ".qoi", ".svg", ".tga"};
-  const bool gzipped = lower_case(path.extension()) == ".gz";
-  const std::string extension = lower_case((gzipped ? path.stem() : path).extension());
+  const bool gzipped = io::lower_case(path.extension()) == ".gz";
+  const std::string extension = io::lower_case((gzipped ? path.stem() : path).extension());
   const std::string_view box = opening.substr(std::min<size_t>(4, opening.size()));
   return kUnread.contains(extension) || is_camera_raw(extension) ||
          is_sample_extension(extension) || opening.starts_with("GIF8") ||
@@ -62,10 +62,10 @@ bool has_readable_header(const std::string& path) {
 
 }  // namespace
 
-bool is_npy_file(const std::string& path) { return lower_case(path).ends_with(".npy"); }
+bool is_npy_file(const std::string& path) { return io::lower_case(path).ends_with(".npy"); }
 
 bool has_sample_extension(const std::filesystem::path& path) {
-  return is_sample_extension(lower_case(path.extension()));
+  return is_sample_extension(io::lower_case(path.extension()));
 }
 
 bool is_system_entry(const std::filesystem::path& path) {
@@ -82,7 +82,7 @@ bool is_system_entry(const std::filesystem::path& path) {
                                             "lost+found",
                                             "~snapshot",
                                             "system volume information"};
-  return kNames.contains(lower_case(path.filename()));
+  return kNames.contains(io::lower_case(path.filename()));
 }
 
 void SampleFinder::Tally::add(const std::filesystem::path& path) {
@@ -93,7 +93,7 @@ void SampleFinder::Tally::add(const std::filesystem::path& path) {
 
 SampleFinder::Kind SampleFinder::classify(const std::filesystem::path& path) {
   // The name decides first, because a million calls of open would take minutes on a cluster.
-  const std::string extension = lower_case(path.extension());
+  const std::string extension = io::lower_case(path.extension());
   if (is_sample_extension(extension)) {
     return Kind::sample;
   }
@@ -126,7 +126,7 @@ SampleFinder::Kind SampleFinder::classify(const std::filesystem::path& path) {
 }
 
 std::vector<std::filesystem::path> SampleFinder::list(const std::filesystem::path& folder) {
-  auto entries = list_folder(folder);
+  auto entries = io::list_folder(folder);
   std::erase_if(entries, [&](const auto& entry) {
     const bool is_system = is_system_entry(entry);
     if (is_system) {
@@ -165,8 +165,8 @@ void SampleFinder::finish(const FolderPart& part) {
 }
 
 std::string SampleFinder::what_is_read() const {
-  return concat(" has no file in a format that is read: ", format_names(), " or .npy",
-                unread_in_part_.count > 0 ? ". Passed over: " + unread_in_part_.first : "");
+  return fmt::format(" has no file in a format that is read: {} or .npy{}", format_names(),
+                     unread_in_part_.count > 0 ? ". Passed over: " + unread_in_part_.first : "");
 }
 
 std::vector<std::string> SampleFinder::notes() const {

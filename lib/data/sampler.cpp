@@ -1,6 +1,9 @@
+// Builds the sample tables with NumPy's shuffle and summation, so that the order is Megatron-LM's.
+
 #include "sampler.h"
 
 #include <fmt/format.h>
+#include <fmt/ostream.h>
 #include <fmt/ranges.h>
 
 #include <bit>
@@ -13,8 +16,8 @@
 namespace vitpar::data {
 namespace {
 
-// A lap's table is its documents, then its samples, then the position in the lap at which every
-// kMarkStep-th document starts, in two words.
+// A lap's table holds its document order, then its sample order, then the position in the lap at
+// which every kMarkStep-th document starts, in two words.
 constexpr int64_t kMarkStep = 16;
 constexpr int64_t kLargestTable = (int64_t{1} << 32) - 2;
 constexpr int64_t kLookAhead = 32;  // memory accesses in flight
@@ -37,7 +40,7 @@ void shuffle_as_numpy(std::span<uint32_t> items, std::mt19937& random) {
   }
 }
 
-// NumPy's pairwise sum. A last bit in a share decides ties between sources.
+// NumPy's pairwise sum. The last bit of a share can decide a tie between sources.
 double sum_as_numpy(std::span<const double> values) {
   if (values.size() > 128) {
     const size_t half = values.size() / 16 * 8;
@@ -75,8 +78,8 @@ Corpus::Corpus(std::shared_ptr<const TokenFile> file, const SplitWeights& weight
 }
 
 std::string Corpus::key() const {
-  return concat("lengths ", file_->shape_fingerprint(), " documents ", documents_, " tokens ",
-                positions_);
+  return fmt::format("lengths {} documents {} tokens {}", file_->shape_fingerprint(),
+                     fmt::streamed(documents_), fmt::streamed(positions_));
 }
 
 Sampler::Sampler(Corpus corpus, const Options& options)
@@ -90,8 +93,8 @@ Sampler::Sampler(Corpus corpus, const Options& options)
   require_table_size(static_cast<double>(epochs_) * static_cast<double>(corpus_.documents()));
   early_documents_ = documents_ = epochs_ * corpus_.documents();
   early_samples_ = samples_ = (epochs_ * tokens - 1) / length;
-  // A last epoch of which the run needs little comes last, so that no document is seen much more
-  // often than another.
+  // If the run needs under 80% of the last epoch, that epoch is shuffled separately and comes last,
+  // so that no document is seen much more often than another.
   const int64_t early = ((epochs_ - 1) * tokens - 1) / length;
   if (epochs_ > 1 && options.planned.value_or(0) - early <
                          static_cast<int64_t>(0.8 * static_cast<double>(corpus_.samples(length)))) {
@@ -107,8 +110,8 @@ int64_t Sampler::lap_words() const {
 void Sampler::prepare(int64_t count, const TableCache& cache) {
   const int64_t laps = ceil_div(count, samples_);
   require_table_size(static_cast<double>(laps) * static_cast<double>(lap_words()));
-  const auto key = concat(corpus_.key(), " sequence ", options_.seq_length, " epochs ", epochs_,
-                          " early ", early_documents_, " seed ", options_.seed, " laps ", laps);
+  const auto key = fmt::format("{} sequence {} epochs {} early {} seed {} laps {}", corpus_.key(),
+                               options_.seq_length, epochs_, early_documents_, options_.seed, laps);
   table_ = cache.get(key, laps * lap_words(), [&](std::span<uint32_t> words) {
     for (int64_t lap = 0; lap < laps; ++lap) {
       build_lap(words.subspan(lap * lap_words(), lap_words()), options_.seed + lap);
@@ -131,7 +134,7 @@ void Sampler::build_lap(std::span<uint32_t> words, uint64_t seed) const {
     shuffle_as_numpy(part, random);
   }
 
-  // A dense copy, because these are read in random order.
+  // A dense copy of the document lengths, because they are read in random order.
   std::vector<uint32_t> lengths(corpus_.documents());
   for (size_t i = 0; i < lengths.size(); ++i) {
     lengths[i] = static_cast<uint32_t>(corpus_.positions(static_cast<int64_t>(i)).size());
@@ -175,7 +178,7 @@ std::vector<Span> Sampler::positions(int64_t sample) const {
   return spans;
 }
 
-// The table is a source and its sample for each of the blend's, then each source's count.
+// The table holds a (source, sample) pair for each sample of the blend, then each source's count.
 Blend::Blend(const std::vector<double>& shares, int64_t count, const std::vector<int64_t>& limits,
              const TableCache& cache) {
   require_table_size(2 * static_cast<double>(count));

@@ -1,6 +1,6 @@
 #pragma once
 
-// Megatron-LM's order of samples.
+// Megatron-LM's sample order: shuffled documents cut into samples, and blends of several files.
 
 #include <optional>
 
@@ -22,11 +22,11 @@ class Corpus {
     const int64_t own = documents_.begin + document;
     return intersect({file_->start(own), file_->start(own + 1)}, positions_);
   }
-  // In one epoch.
+  // The number of samples in one epoch.
   int64_t samples(int64_t seq_length) const {
     return std::max<int64_t>(positions_.size() - 1, 0) / seq_length;
   }
-  // All that the order of its samples depends on.
+  // A cache key with everything about the corpus that the sample order depends on.
   std::string key() const;
 
  private:
@@ -34,9 +34,9 @@ class Corpus {
   Span documents_, positions_;
 };
 
-// The fewest whole epochs that hold the planned samples are one lap: their documents are shuffled
-// together and cut into samples, which are shuffled again. Megatron-LM ends there. Here further
-// laps follow, each with the next seed, so that a run can be lengthened.
+// A lap is the fewest whole epochs that hold the planned samples. Its documents are shuffled
+// together and cut into samples, which are shuffled again. Megatron-LM stops after one lap. Here
+// further laps follow, each with the next seed, so that a run can be lengthened.
 class Sampler {
  public:
   struct Options {
@@ -45,14 +45,14 @@ class Sampler {
     uint64_t seed = 0;
   };
 
-  // The corpus holds at least one sample.
+  // The corpus must hold at least one sample.
   Sampler(Corpus corpus, const Options& options);
 
   const Corpus& corpus() const { return corpus_; }
   int64_t lap_samples() const { return samples_; }
   // Makes or finds the tables for the samples below `count`.
   void prepare(int64_t count, const TableCache& cache);
-  // The seq_length + 1 positions of a sample.
+  // The ranges of the file that hold a sample's seq_length + 1 tokens.
   std::vector<Span> positions(int64_t sample) const;
 
  private:
@@ -62,22 +62,22 @@ class Sampler {
   Corpus corpus_;
   Options options_;
   int64_t epochs_ = 1;
-  int64_t documents_ = 0;  // these four are of a lap
+  int64_t documents_ = 0;  // this count and the next three are per lap
   int64_t samples_ = 0;
-  int64_t early_documents_ = 0;  // those before a last epoch that is shuffled apart, or all
+  int64_t early_documents_ = 0;  // all, except those of a last epoch that is shuffled separately
   int64_t early_samples_ = 0;
   Table table_;
 };
 
-// Which source each sample of a blend comes from: the one that lags most behind its share.
+// Assigns each sample of a blend to a source: the source that lags furthest behind its share.
 class Blend {
  public:
   struct Pick {
     size_t source = 0;
-    int64_t sample = 0;  // of that source
+    int64_t sample = 0;  // the sample's index within that source
   };
 
-  // Of one source.
+  // A blend of a single source.
   explicit Blend(int64_t count) : taken_{count} {}
   // With `limits`, a source gives no more than that many samples.
   Blend(const std::vector<double>& shares, int64_t count, const std::vector<int64_t>& limits,
@@ -91,7 +91,7 @@ class Blend {
   std::vector<int64_t> taken_;
 };
 
-// The weights over their sum, to the same bits as in NumPy.
+// Divides the weights by their sum, bit for bit as NumPy does.
 std::vector<double> normalised(std::vector<double> weights);
 
 }  // namespace vitpar::data

@@ -1,3 +1,5 @@
+// The SentencePiece tokenizer, as a wrapper around Google's library.
+
 #include <sentencepiece_processor.h>
 
 #include "sentencepiece_model.h"
@@ -28,7 +30,7 @@ class SentencePiece final : public Tokenizer {
     ids.insert(ids.end(), pieces.begin(), pieces.end());
   }
 
-  // A unigram model's choices depend on rounding in the score of all that came before.
+  // A text is never cut: a unigram model's choices depend on rounding in the score so far.
   size_t last_cut(std::string_view /*text*/) const override { return 0; }
 
   std::string decode(std::span<const int64_t> ids) const override {

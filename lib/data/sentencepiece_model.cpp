@@ -1,3 +1,5 @@
+// Reads the model's protocol buffer by field number, without the protobuf library.
+
 #include "sentencepiece_model.h"
 
 #include <cstring>
@@ -106,7 +108,7 @@ SentencePieceModel::SentencePieceModel(std::string_view bytes) {
   const ProtoFields trainer(model.text(2));
   algorithm = trainer.number(3, 1);
   has_byte_fallback = trainer.number(35, 0) != 0;
-  // The ids of these are the fields from 40 on, and their names those from 45 on.
+  // The special tokens' ids are in the fields from 40 on, and their names in those from 45 on.
   for (uint64_t i = 0;
        const auto& [key, name] :
        {std::pair{"unk_token", "<unk>"}, {"bos_token", "<s>"}, {"eos_token", "</s>"}}) {

@@ -1,5 +1,8 @@
 #pragma once
 
+// Parses a SentencePiece model file, and derives the parts of a tokenizer.json from it. The
+// SentencePiece library does not expose a model's algorithm or its normalization.
+
 #include <nlohmann/json.hpp>
 
 #include <string>
@@ -7,8 +10,6 @@
 
 namespace vitpar::data {
 
-// What a SentencePiece model's file says, and the parts of a tokenizer.json that follow from it.
-// The library does not tell a model's kind or its normalization.
 struct SentencePieceModel {
   enum Kind : uint8_t { kNormal = 1, kUnknown = 2, kControl = 3, kUserDefined = 4, kByte = 6 };
   struct Entry {
@@ -17,19 +18,19 @@ struct SentencePieceModel {
     uint64_t kind = kNormal;
   };
 
-  // Bytes that are no such model give one without pieces.
+  // If the bytes are not a SentencePiece model, `pieces` is empty.
   explicit SentencePieceModel(std::string_view bytes);
 
   nlohmann::json scored_pieces() const;    // a Unigram model's "vocab"
-  nlohmann::json numbered_pieces() const;  // a BPE model's
+  nlohmann::json numbered_pieces() const;  // a BPE model's "vocab"
   // Each way to cut a piece into two others. With `only_normal` all three are ordinary pieces.
   nlohmann::json merges(bool by_score, bool only_normal) const;
-  // The normalizer Precompiled, or null.
+  // The Precompiled normalizer, or null if the model has no normalization rules.
   nlohmann::json character_map() const;
 
-  // A tokenizer.json with the ids of SentencePiece's library.
+  // A tokenizer.json that gives the same ids as the SentencePiece library.
   nlohmann::json as_the_library_reads_it() const;
-  // The one that transformers makes where no class has its own way.
+  // The tokenizer.json that transformers builds for a class that has no conversion of its own.
   nlohmann::json as_transformers_reads_it(bool legacy) const;
 
   std::vector<Entry> pieces;
@@ -37,7 +38,7 @@ struct SentencePieceModel {
   bool has_byte_fallback = false;
   int64_t unknown_id = 0;
   nlohmann::json named_tokens = nlohmann::json::object();  // bos_token, eos_token and unk_token
-  std::string rules;                                       // of its normalization
+  std::string rules;                                       // the precompiled normalization rules
   bool adds_space = true;
   bool collapses_spaces = true;
   bool escapes_spaces = true;

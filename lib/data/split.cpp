@@ -1,3 +1,5 @@
+// Parses the weights of --split, and turns them into ranges.
+
 #include "vitpar/data/split.h"
 
 #include <algorithm>

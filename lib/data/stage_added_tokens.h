@@ -1,11 +1,15 @@
 #pragma once
 
+// The first stage of a tokenizer.json, which finds the added tokens in a text.
+
+#include <fmt/format.h>
+
 #include "prefix_tree.h"
 #include "stages.h"
 
 namespace vitpar::data::stages {
 
-// Texts that become one token wherever they stand.
+// Strings that always become a single token, wherever they occur.
 class AddedTokens {
  public:
   struct Token {
@@ -13,7 +17,7 @@ class AddedTokens {
     bool strips_left = false;  // whether it swallows the white space on that side
     bool strips_right = false;
     bool is_word = false;     // whether it must not touch a letter
-    bool is_spelled = false;  // whether it stays ordinary text
+    bool is_spelled = false;  // whether it is tokenized as ordinary text instead
   };
 
   void add(std::string_view text, const Token& token) {
@@ -25,7 +29,7 @@ class AddedTokens {
     tokens_.push_back(token);
   }
 
-  // Appends the leftmost longest ones, and calls `plain` for what lies between them.
+  // Appends the ids of the leftmost longest matches, and calls `plain` for the text between them.
   void split(Piece piece, Tokenizer::Ids& ids, NextStage plain) const {
     const std::string_view text = piece.text;
     size_t done = 0;
@@ -53,7 +57,7 @@ class AddedTokens {
 
  private:
   static bool touches_word(std::string_view before, std::string_view after) {
-    static const Pattern kWord(concat("[", kWordLetters, "]"));
+    static const Pattern kWord(fmt::format("[{}]", kWordLetters));
     return (!before.empty() &&
             kWord.occurs_in(before.substr(before.size() - last_letter(before).size))) ||
            (!after.empty() && kWord.occurs_in(after.substr(0, first_letter(after).size)));

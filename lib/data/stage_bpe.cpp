@@ -1,4 +1,4 @@
-// The model BPE of a tokenizer.json. Its dropout is not applied: a text always has the same ids.
+// The BPE model of a tokenizer.json. BPE dropout is not applied: a text always has the same ids.
 
 #include "stages.h"
 
@@ -9,15 +9,15 @@ class Bpe {
  public:
   Bpe(const Json& model, const Vocabulary& vocabulary, bool takes_bytes)
       : vocabulary_(&vocabulary),
-        prefix_(json_field<std::string>(model, "continuing_subword_prefix", "")),
-        suffix_(json_field<std::string>(model, "end_of_word_suffix", "")),
-        has_fallback_(json_field(model, "byte_fallback", false)),
-        fuses_unknown_(json_field(model, "fuse_unk", false)),
+        prefix_(io::json_field<std::string>(model, "continuing_subword_prefix", "")),
+        suffix_(io::json_field<std::string>(model, "end_of_word_suffix", "")),
+        has_fallback_(io::json_field(model, "byte_fallback", false)),
+        fuses_unknown_(io::json_field(model, "fuse_unk", false)),
         takes_bytes_(takes_bytes) {
-    if (!json_member(model, "unk_token").is_null()) {
-      unknown_ = json_field<std::string>(model, "unk_token");
+    if (!io::json_member(model, "unk_token").is_null()) {
+      unknown_ = io::json_field<std::string>(model, "unk_token");
     }
-    if (json_field(model, "ignore_merges", false)) {
+    if (io::json_field(model, "ignore_merges", false)) {
       for (const auto& [name, id] : vocabulary) {
         if (const auto word = takes_bytes ? from_byte_letters(name) : std::optional(name)) {
           whole_words_[*word] = id;
@@ -28,7 +28,7 @@ class Bpe {
       const auto found = vocabulary.find(byte_letters()[byte]);
       byte_ids_[byte] = found != vocabulary.end() ? found->second : -1;
     }
-    for (const Json& merge : json_list(model, "merges")) {
+    for (const Json& merge : io::json_list(model, "merges")) {
       const auto [left, right] = halves_of(merge);
       const std::string whole = left + right.substr(std::min(prefix_.size(), right.size()));
       merges_.add(required_id(vocabulary, left), required_id(vocabulary, right),
@@ -51,7 +51,7 @@ class Bpe {
  private:
   static std::pair<std::string, std::string> halves_of(const Json& merge) {
     if (!merge.is_string()) {
-      return json_as<std::pair<std::string, std::string>>(merge, "merge");
+      return io::json_as<std::pair<std::string, std::string>>(merge, "merge");
     }
     const auto& text = merge.get_ref<const std::string&>();
     const size_t space = text.find(' ');
@@ -68,7 +68,7 @@ class Bpe {
     }
   }
 
-  // The token of an unknown letter waits for the next known letter, as in `tokenizers`.
+  // As in `tokenizers`, a pending unknown token is emitted only at the next known character.
   void append_letters(std::string_view word, Tokenizer::Ids& ids) const {
     bool owes_unknown = false;
     const auto settle = [&] {
@@ -99,10 +99,10 @@ class Bpe {
   }
 
   const Vocabulary* vocabulary_;
-  std::string prefix_, suffix_;  // of a word's later letters, and of its last
+  std::string prefix_, suffix_;  // for characters after a word's first, and for its last
   bool has_fallback_, fuses_unknown_, takes_bytes_;
   std::optional<std::string> unknown_;  // without it, unknown letters are dropped
-  Vocabulary whole_words_;              // if those skip the merges
+  Vocabulary whole_words_;              // empty unless "ignore_merges" is set
   std::array<int32_t, 256> byte_ids_{};
   Merges merges_;
 };
@@ -110,10 +110,10 @@ class Bpe {
 }  // namespace
 
 bool can_take_bytes(const Json& model) {
-  return model_type_of(model) == "BPE" && !json_field(model, "byte_fallback", false) &&
-         !json_field(model, "fuse_unk", false) &&
-         json_field<std::string>(model, "continuing_subword_prefix", "").empty() &&
-         json_field<std::string>(model, "end_of_word_suffix", "").empty();
+  return model_type_of(model) == "BPE" && !io::json_field(model, "byte_fallback", false) &&
+         !io::json_field(model, "fuse_unk", false) &&
+         io::json_field<std::string>(model, "continuing_subword_prefix", "").empty() &&
+         io::json_field<std::string>(model, "end_of_word_suffix", "").empty();
 }
 
 Model make_bpe(const Json& model, const Vocabulary& vocabulary, bool takes_bytes) {

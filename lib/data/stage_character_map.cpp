@@ -1,6 +1,4 @@
-// The normalizer Precompiled: SentencePiece's table of replacements. SentencePiece's own library
-// applies the longest rule at each place. The `tokenizers` package applies the shortest to a whole
-// grapheme, which gives other ids, so the table is read here.
+// The Precompiled normalizer: SentencePiece's table of replacements.
 
 #include <utf8proc.h>
 
@@ -12,7 +10,9 @@
 namespace vitpar::data::stages {
 namespace {
 
-// The size of a double-array trie, the trie, and the replacements with a zero after each.
+// SentencePiece's own library applies the longest rule at each position. The `tokenizers` package
+// applies the shortest to a whole grapheme, which gives other ids, so the table is read here.
+// The table holds the size of a double-array trie, the trie, and the zero-terminated replacements.
 class CharacterMap {
  public:
   explicit CharacterMap(std::string_view bytes) {
@@ -89,7 +89,7 @@ class CharacterMap {
 }  // namespace
 
 Normalizer make_character_map(const Json& step) {
-  const auto bytes = from_base64(json_field<std::string>(step, "precompiled_charsmap", ""));
+  const auto bytes = from_base64(io::json_field<std::string>(step, "precompiled_charsmap", ""));
   require(bytes.has_value(), "its precompiled_charsmap is not base64");
   return CharacterMap(*bytes);
 }

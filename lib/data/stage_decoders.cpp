@@ -26,7 +26,7 @@ std::string from_fallback(const std::string& token, TokenPlace /*place*/) {
   return is_byte ? std::string(1, static_cast<char>(byte)) : token;
 }
 
-// Takes the spaces from before English punctuation and contractions.
+// Removes the spaces before English punctuation and contractions.
 std::string tidied(std::string text) {
   for (const std::string_view spaced : {" .", " ?", " !", " ,"}) {
     text = replace_every(text, spaced, spaced.substr(1));
@@ -46,9 +46,9 @@ Decoder replace_decoder(const Json& step) {
 }
 
 Decoder strip_decoder(const Json& step) {
-  const auto letter = json_field<std::string>(step, "content");
-  const int start = json_field<uint16_t>(step, "start", 0);
-  const int stop = json_field<uint16_t>(step, "stop", 0);
+  const auto letter = io::json_field<std::string>(step, "content");
+  const int start = io::json_field<uint16_t>(step, "start", 0);
+  const int stop = io::json_field<uint16_t>(step, "stop", 0);
   return by_token([=](std::string_view token, TokenPlace) {
     for (int i = 0; i < start && token.starts_with(letter); ++i) {
       token.remove_prefix(letter.size());
@@ -61,8 +61,8 @@ Decoder strip_decoder(const Json& step) {
 }
 
 Decoder word_piece_decoder(const Json& step) {
-  const auto prefix = json_field<std::string>(step, "prefix", "##");
-  const bool tidies = json_field(step, "cleanup", true);
+  const auto prefix = io::json_field<std::string>(step, "prefix", "##");
+  const bool tidies = io::json_field(step, "cleanup", true);
   return by_token([=](std::string token, TokenPlace place) {
     if (!place.is_first) {
       token = token.starts_with(prefix) ? token.substr(prefix.size()) : " " + token;
@@ -72,9 +72,9 @@ Decoder word_piece_decoder(const Json& step) {
 }
 
 Decoder ctc_decoder(const Json& step) {
-  const auto pad = json_field<std::string>(step, "pad_token", "<pad>");
-  const auto gap = json_field<std::string>(step, "word_delimiter_token", "|");
-  const bool tidies = json_field(step, "cleanup", true);
+  const auto pad = io::json_field<std::string>(step, "pad_token", "<pad>");
+  const auto gap = io::json_field<std::string>(step, "word_delimiter_token", "|");
+  const bool tidies = io::json_field(step, "cleanup", true);
   return [=](std::vector<std::string>& tokens) {
     tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
     for (std::string& token : tokens) {
@@ -105,14 +105,14 @@ Decoder make_decoder(const Json& step) {
     };
   }
   if (type == "Metaspace") {
-    const auto mark = json_field<std::string>(step, "replacement");
+    const auto mark = io::json_field<std::string>(step, "replacement");
     const bool has_prepended = prepend_scheme_of(step) != "never";
     return by_token([=](const std::string& token, TokenPlace place) {
       return replace_every(token, mark, place.is_first && has_prepended ? "" : " ");
     });
   }
   if (type == "BPEDecoder") {
-    const auto suffix = json_field<std::string>(step, "suffix", "</w>");
+    const auto suffix = io::json_field<std::string>(step, "suffix", "</w>");
     return by_token([=](const std::string& token, TokenPlace place) {
       return replace_every(token, suffix, place.is_last ? "" : " ");
     });

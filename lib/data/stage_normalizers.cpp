@@ -7,7 +7,7 @@
 namespace vitpar::data::stages {
 namespace {
 
-// Puts `rewrite(code)` in place of each letter.
+// A normalizer that replaces each character by `rewrite(code point)`.
 Normalizer by_letter(std::function<std::string(int32_t)> rewrite) {
   return [rewrite = std::move(rewrite)](std::string_view text, bool& is_first) {
     std::string result;
@@ -69,14 +69,14 @@ std::string spaced_if_chinese(int32_t code) {
 
 Normalizer bert_normalizer(const Json& step) {
   std::vector<Normalizer> parts;
-  const bool lowers = json_field(step, "lowercase", true);
-  if (json_field(step, "clean_text", true)) {
+  const bool lowers = io::json_field(step, "lowercase", true);
+  if (io::json_field(step, "clean_text", true)) {
     parts.push_back(by_letter(bert_clean_letter));
   }
-  if (json_field(step, "handle_chinese_chars", true)) {
+  if (io::json_field(step, "handle_chinese_chars", true)) {
     parts.push_back(by_letter(spaced_if_chinese));
   }
-  if (json_field(step, "strip_accents", lowers)) {
+  if (io::json_field(step, "strip_accents", lowers)) {
     parts.push_back(normal_form(false, false));
     parts.push_back(by_letter([](int32_t code) {
       return utf8proc_category(code) == UTF8PROC_CATEGORY_MN ? "" : utf8_of(code);
@@ -96,12 +96,12 @@ Normalizer bert_normalizer(const Json& step) {
 
 Normalizer replacing(const Json& step) {
   const Pattern pattern(expression_of(step));
-  const auto content = json_field<std::string>(step, "content");
+  const auto content = io::json_field<std::string>(step, "content");
   return [=](std::string_view text, bool& is_first) {
     std::string result;
     pattern.split(text, [&](std::string_view part, bool is_match) {
       result += is_match ? content : part;
-      // What replaces a match stems from its last letter.
+      // A replacement counts as coming from the last character of its match.
       if (is_match && !part.empty() && part.data() == text.data()) {
         is_first = is_first && !content.empty() && first_letter(part).size == part.size();
       }
@@ -143,10 +143,11 @@ Normalizer make_normalizer(const Json& step) {
     return replacing(step);
   }
   if (type == "Strip") {
-    return stripping(json_field<bool>(step, "strip_left"), json_field<bool>(step, "strip_right"));
+    return stripping(io::json_field<bool>(step, "strip_left"),
+                     io::json_field<bool>(step, "strip_right"));
   }
   if (type == "Prepend") {
-    return [start = json_field<std::string>(step, "prepend")](std::string_view text, bool&) {
+    return [start = io::json_field<std::string>(step, "prepend")](std::string_view text, bool&) {
       return text.empty() ? "" : start + std::string(text);
     };
   }

@@ -1,5 +1,7 @@
 // The pre-tokenizers of a tokenizer.json, which cut a text into words.
 
+#include <fmt/format.h>
+
 #include <map>
 
 #include "stages.h"
@@ -20,9 +22,9 @@ Matches behaviour_of(const Json& step) {
                                            {"MergedWithPrevious", Matches::with_previous},
                                            {"MergedWithNext", Matches::with_next},
                                            {"Contiguous", Matches::contiguous}};
-  const auto found = all.find(json_field<std::string>(step, "behavior", "Isolated"));
+  const auto found = all.find(io::json_field<std::string>(step, "behavior", "Isolated"));
   require(found != all.end(), "its behavior cannot be ",
-          json_excerpt(json_member(step, "behavior")));
+          io::json_excerpt(io::json_member(step, "behavior")));
   return found->second;
 }
 
@@ -33,7 +35,7 @@ bool are_joined(Matches matches, bool left_matches, bool right_matches) {
   return left_matches != right_matches && right_matches == (matches == Matches::with_previous);
 }
 
-// With `inverts`, the stretches between the matches count as the matches.
+// With `inverts`, the text between the matches counts as the matches.
 PreTokenizer splitting(const std::string& expression, Matches matches, bool inverts = false) {
   const Pattern pattern(expression);
   if (matches == Matches::isolated || matches == Matches::removed) {
@@ -61,9 +63,9 @@ PreTokenizer splitting(const std::string& expression, Matches matches, bool inve
 }
 
 PreTokenizer byte_level(const Json& step, bool leaves_bytes) {
-  const bool adds_space = json_field(step, "add_prefix_space", true);
+  const bool adds_space = io::json_field(step, "add_prefix_space", true);
   const auto pattern =
-      json_field(step, "use_regex", true) ? std::optional(Pattern(kGpt2Pattern)) : std::nullopt;
+      io::json_field(step, "use_regex", true) ? std::optional(Pattern(kGpt2Pattern)) : std::nullopt;
   return [=](Piece piece, NextStage next) {
     const std::string spaced =
         adds_space && !piece.text.starts_with(' ') ? " " + std::string(piece.text) : "";
@@ -77,9 +79,9 @@ PreTokenizer byte_level(const Json& step, bool leaves_bytes) {
 }
 
 PreTokenizer metaspace(const Json& step) {
-  const auto mark = json_field<std::string>(step, "replacement");
+  const auto mark = io::json_field<std::string>(step, "replacement");
   const std::string scheme = prepend_scheme_of(step);
-  const PreTokenizer split = json_field(step, "split", true)
+  const PreTokenizer split = io::json_field(step, "split", true)
                                  ? splitting(escaped_for_pattern(mark), Matches::with_next)
                                  : nullptr;
   return [=](Piece piece, NextStage next) {
@@ -104,10 +106,10 @@ std::string script_runs() {
         "Oriya",  "Tamil",     "Telugu",    "Kannada",  "Malayalam", "Sinhala",  "Thai",
         "Lao",    "Tibetan",   "Myanmar",   "Georgian", "Hangul",    "Ethiopic", "Cherokee",
         "Khmer",  "Bopomofo",  "Mongolian", "Yi",       "Tifinagh",  "Coptic",   "Braille"}) {
-    runs += concat("|[\\p{sc:", script, "} ]+");
-    named += concat("\\p{sc:", script, "}");
+    runs += fmt::format("|[\\p{{sc:{}}} ]+", script);
+    named += fmt::format("\\p{{sc:{}}}", script);
   }
-  return concat("(?! )(?:", runs, "|(?:[^", named, "]| )+)");
+  return fmt::format("(?! )(?:{}|(?:[^{}]| )+)", runs, named);
 }
 
 PreTokenizer fixed_length(int32_t length) {
@@ -138,33 +140,34 @@ PreTokenizer make_pre_tokenizer(const Json& step, bool leaves_bytes) {
     return metaspace(step);
   }
   if (type == "Split") {
-    return splitting(expression_of(step), behaviour_of(step), json_field(step, "invert", false));
+    return splitting(expression_of(step), behaviour_of(step),
+                     io::json_field(step, "invert", false));
   }
   if (type == "Digits") {
-    return splitting(json_field(step, "individual_digits", false) ? "\\p{N}" : "\\p{N}+",
+    return splitting(io::json_field(step, "individual_digits", false) ? "\\p{N}" : "\\p{N}+",
                      Matches::isolated);
   }
   if (type == "Punctuation") {
-    return splitting(concat("[", kPunctuation, "]"), behaviour_of(step));
+    return splitting(fmt::format("[{}]", kPunctuation), behaviour_of(step));
   }
   if (type == "CharDelimiterSplit") {
-    return splitting(escaped_for_pattern(json_field<std::string>(step, "delimiter")),
+    return splitting(escaped_for_pattern(io::json_field<std::string>(step, "delimiter")),
                      Matches::removed);
   }
   if (type == "Whitespace") {
-    return keeping(concat("[", kWordLetters, "]+|[^\\s", kWordLetters, "]+"));
+    return keeping(fmt::format("[{}]+|[^\\s{}]+", kWordLetters, kWordLetters));
   }
   if (type == "WhitespaceSplit") {
     return keeping("\\S+");
   }
   if (type == "BertPreTokenizer") {
-    return keeping(concat("[", kPunctuation, "]|[^\\s", kPunctuation, "]+"));
+    return keeping(fmt::format("[{}]|[^\\s{}]+", kPunctuation, kPunctuation));
   }
   if (type == "UnicodeScripts") {
     return keeping(script_runs());
   }
   if (type == "FixedLength") {
-    return fixed_length(json_field<int32_t>(step, "length", 5));
+    return fixed_length(io::json_field<int32_t>(step, "length", 5));
   }
   refuse_step("pre_tokenizer", step);
 }

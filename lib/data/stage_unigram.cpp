@@ -1,4 +1,4 @@
-// The model Unigram of a tokenizer.json: the pieces whose scores have the highest sum.
+// The Unigram model of a tokenizer.json, which picks the pieces with the highest total score.
 
 #include "prefix_tree.h"
 #include "stages.h"
@@ -10,10 +10,10 @@ class Unigram {
  public:
   Unigram(const Json& model, const Vocabulary& vocabulary)
       : vocabulary_(&vocabulary),
-        unknown_(json_field<int32_t>(model, "unk_id", -1)),
-        has_fallback_(json_field(model, "byte_fallback", false)) {
-    for (const Json& entry : json_list(model, "vocab")) {
-      const auto [name, score] = json_as<std::pair<std::string, double>>(entry, "piece");
+        unknown_(io::json_field<int32_t>(model, "unk_id", -1)),
+        has_fallback_(io::json_field(model, "byte_fallback", false)) {
+    for (const Json& entry : io::json_list(model, "vocab")) {
+      const auto [name, score] = io::json_as<std::pair<std::string, double>>(entry, "piece");
       pieces_.insert(name, static_cast<int32_t>(scores_.size()));
       scores_.push_back(score);
     }
@@ -42,9 +42,9 @@ class Unigram {
   }
 
  private:
-  // The last piece of the best way to spell a word up to some place.
+  // The last piece of the best segmentation of a word up to some position.
   struct Ending {
-    double score = 0;  // of the whole way
+    double score = 0;  // of the whole segmentation
     uint32_t size = 0;
     int32_t id = 0;
   };

@@ -1,4 +1,6 @@
-// A model's vocabulary, and the two models that only look words up in it.
+// A tokenizer model's vocabulary, and WordPiece and WordLevel, which only look words up in it.
+
+#include <fmt/format.h>
 
 #include "stages.h"
 
@@ -6,19 +8,19 @@ namespace vitpar::data::stages {
 
 std::string model_type_of(const Json& model) {
   std::string implied = model.contains("max_input_chars_per_word") ? "WordPiece" : "WordLevel";
-  implied = json_member(model, "vocab").is_array() ? "Unigram" : implied;
-  return json_field<std::string>(model, "type", model.contains("merges") ? "BPE" : implied);
+  implied = io::json_member(model, "vocab").is_array() ? "Unigram" : implied;
+  return io::json_field<std::string>(model, "type", model.contains("merges") ? "BPE" : implied);
 }
 
 Vocabulary vocabulary_of(const Json& model) {
   Vocabulary vocabulary;
-  if (const Json& entries = json_member(model, "vocab"); entries.is_array()) {
+  if (const Json& entries = io::json_member(model, "vocab"); entries.is_array()) {
     for (int32_t id = 0; const Json& entry : entries) {
-      vocabulary[json_as<std::pair<std::string, double>>(entry, "piece").first] = id++;
+      vocabulary[io::json_as<std::pair<std::string, double>>(entry, "piece").first] = id++;
     }
   } else {
-    for (const auto& [name, id] : json_object(model, "vocab").items()) {
-      vocabulary[name] = json_as<int32_t>(id, "id of a token");
+    for (const auto& [name, id] : io::json_object(model, "vocab").items()) {
+      vocabulary[name] = io::json_as<int32_t>(id, "id of a token");
     }
   }
   require(!vocabulary.empty(), "its model has no vocab");
@@ -28,8 +30,9 @@ Vocabulary vocabulary_of(const Json& model) {
 int32_t required_id(const Vocabulary& vocabulary, const std::string& name) {
   const auto found = vocabulary.find(name);
   if (found == vocabulary.end()) {
-    throw InputError(concat("the tokenizer uses the token '", printable(name.substr(0, 80)),
-                            "', which is not in its vocabulary"));
+    throw InputError(
+        fmt::format("the tokenizer uses the token '{}', which is not in its vocabulary",
+                    printable(name.substr(0, 80))));
   }
   return found->second;
 }
@@ -47,18 +50,18 @@ Tokenizer::Ids fallback_ids(const Vocabulary& vocabulary, std::string_view text)
 }
 
 Model make_word_level(const Json& model, const Vocabulary& vocabulary) {
-  return [&vocabulary, unknown = json_field<std::string>(model, "unk_token", "<unk>")](
+  return [&vocabulary, unknown = io::json_field<std::string>(model, "unk_token", "<unk>")](
              std::string_view word, Tokenizer::Ids& ids, Merges::Workspace&) {
     const auto found = vocabulary.find(std::string(word));
     ids.push_back(found != vocabulary.end() ? found->second : required_id(vocabulary, unknown));
   };
 }
 
-// Takes the longest known start, again and again. A word that this cannot spell is unknown.
+// Greedy longest-prefix matching. A word that cannot be matched in full becomes the unknown token.
 Model make_word_piece(const Json& model, const Vocabulary& vocabulary) {
-  const auto unknown = json_field<std::string>(model, "unk_token", "[UNK]");
-  const auto prefix = json_field<std::string>(model, "continuing_subword_prefix", "##");
-  const auto most_letters = json_field<int64_t>(model, "max_input_chars_per_word", 100);
+  const auto unknown = io::json_field<std::string>(model, "unk_token", "[UNK]");
+  const auto prefix = io::json_field<std::string>(model, "continuing_subword_prefix", "##");
+  const auto most_letters = io::json_field<int64_t>(model, "max_input_chars_per_word", 100);
   size_t longest = 0;
   for (const auto& [name, id] : vocabulary) {
     longest = std::max(longest, name.size());

@@ -4,11 +4,12 @@
 // Each `make_` function takes a step of the file, and throws an InputError if it cannot be used.
 
 #include <c10/util/FunctionRef.h>
+#include <fmt/format.h>
 
 #include <functional>
 #include <unordered_map>
 
-#include "json_fields.h"
+#include "io/json_fields.h"
 #include "merges.h"
 #include "tokenizers.h"
 #include "unicode.h"
@@ -17,7 +18,7 @@ namespace vitpar::data::stages {
 
 using Json = nlohmann::json;
 
-inline std::string type_of(const Json& step) { return json_field<std::string>(step, "type"); }
+inline std::string type_of(const Json& step) { return io::json_field<std::string>(step, "type"); }
 
 // The steps of a stage, which may be absent, one step, or a sequence with its steps under `list`.
 inline std::vector<Json> steps_of(const Json& stage, std::string_view list) {
@@ -25,31 +26,31 @@ inline std::vector<Json> steps_of(const Json& stage, std::string_view list) {
     return std::vector<Json>(stage.is_null() ? 0 : 1, stage);
   }
   std::vector<Json> steps;
-  for (const Json& item : json_list(stage, list)) {
+  for (const Json& item : io::json_list(stage, list)) {
     std::ranges::copy(steps_of(item, list), std::back_inserter(steps));
   }
   return steps;
 }
 
 [[noreturn]] inline void refuse_step(std::string_view stage, const Json& step) {
-  throw InputError(concat("its ", stage, " ", json_excerpt(json_member(step, "type")),
-                          " is of no kind that the tokenizers package has"));
+  throw InputError(fmt::format("its {} {} is of no kind that the tokenizers package has", stage,
+                               io::json_excerpt(io::json_member(step, "type"))));
 }
 
 // The regular expression of a step's "pattern", which is a String or a Regex.
 inline std::string expression_of(const Json& step) {
-  const Json& pattern = json_object(step, "pattern");
+  const Json& pattern = io::json_object(step, "pattern");
   return pattern.contains("Regex")
-             ? json_field<std::string>(pattern, "Regex")
-             : escaped_for_pattern(json_field<std::string>(pattern, "String"));
+             ? io::json_field<std::string>(pattern, "Regex")
+             : escaped_for_pattern(io::json_field<std::string>(pattern, "String"));
 }
 
 // Whether Metaspace puts its mark before every piece, the text's first one, or none.
 inline std::string prepend_scheme_of(const Json& step) {
-  const auto scheme = json_field<std::string>(step, "prepend_scheme", "always");
+  const auto scheme = io::json_field<std::string>(step, "prepend_scheme", "always");
   require(scheme == "always" || scheme == "first" || scheme == "never",
           "its prepend_scheme is not always, first or never");
-  return json_field(step, "add_prefix_space", true) ? scheme : "never";
+  return io::json_field(step, "add_prefix_space", true) ? scheme : "never";
 }
 
 // The token that stands for a byte whose letter is not in the vocabulary, such as "<0x0A>".
@@ -58,7 +59,7 @@ inline std::string fallback_name(uint8_t byte) {
   return {'<', '0', 'x', kDigits[byte / 16], kDigits[byte % 16], '>'};
 }
 
-// A part of a text. It is first if it stems from the text's very first letter.
+// A part of a text. `is_first` says whether it comes from the text's very first character.
 struct Piece {
   std::string_view text;
   bool is_first = false;
@@ -69,7 +70,7 @@ struct Piece {
   }
 };
 
-// Rewrites a text. It clears `is_first` if it drops the first letter.
+// Rewrites a text, and clears `is_first` if it drops the first character.
 using Normalizer = std::function<std::string(std::string_view text, bool& is_first)>;
 Normalizer make_normalizer(const Json& step);
 Normalizer make_character_map(const Json& step);
@@ -77,7 +78,7 @@ Normalizer make_character_map(const Json& step);
 // Cuts a piece into smaller ones, of which some may be empty.
 using NextStage = c10::function_ref<void(Piece)>;
 using PreTokenizer = std::function<void(Piece piece, NextStage next)>;
-// With `leaves_bytes`, ByteLevel does not turn the bytes into their letters.
+// With `leaves_bytes`, ByteLevel passes on raw bytes, and not their `byte_letters`.
 PreTokenizer make_pre_tokenizer(const Json& step, bool leaves_bytes);
 
 // A model's tokens by their names.
@@ -87,11 +88,11 @@ int32_t required_id(const Vocabulary& vocabulary, const std::string& name);
 // The ids of a text's bytes, by `fallback_name`; none if one is missing.
 Tokenizer::Ids fallback_ids(const Vocabulary& vocabulary, std::string_view text);
 
-// Appends the ids of a word that is not empty. It refers to the vocabulary that it was made with.
+// Appends the ids of a non-empty word. A model keeps a reference to its vocabulary.
 using Model = std::function<void(std::string_view word, Tokenizer::Ids& ids, Merges::Workspace&)>;
-// BPE, Unigram, WordPiece or WordLevel. Older files do not say.
+// Returns BPE, Unigram, WordPiece or WordLevel. The type is inferred if an older file omits it.
 std::string model_type_of(const Json& model);
-// Whether the model can take a word's bytes in place of their letters, which is faster.
+// Whether the model can take a word's raw bytes in place of their `byte_letters`, which is faster.
 bool can_take_bytes(const Json& model);
 Model make_bpe(const Json& model, const Vocabulary& vocabulary, bool takes_bytes);
 Model make_unigram(const Json& model, const Vocabulary& vocabulary);

@@ -1,3 +1,5 @@
+// One process builds a table under a file lock, and every process then memory-maps the file.
+
 #include "table_cache.h"
 
 #include <fmt/format.h>
@@ -6,7 +8,7 @@
 #include <optional>
 #include <thread>
 
-#include "files.h"
+#include "io/files.h"
 #include "token_file.h"
 #include "vitpar/core/error.h"
 
@@ -15,7 +17,7 @@ namespace {
 
 // A smaller table is built in less time than a shared file system takes to find it.
 constexpr int64_t kSmallestCachedTable = 1 << 22;
-// After this, whoever holds the lock is taken to have stalled.
+// After this time, the process that holds the lock is assumed to have stalled.
 constexpr std::chrono::minutes kBuilderPatience{30};
 
 std::vector<std::filesystem::path> default_cache_folders(const std::string& data_path) {
@@ -36,14 +38,14 @@ std::optional<Table> map_table(const std::filesystem::path& path, const std::str
     return std::nullopt;
   }
   try {
-    const auto file = std::make_shared<MappedFile>(path);
+    const auto file = std::make_shared<io::MappedFile>(path);
     if (!file->bytes().starts_with(header)) {
       return std::nullopt;
     }
     const auto* words = reinterpret_cast<const uint32_t*>(file->bytes().data() + header.size());
     return Table{file, {words, static_cast<size_t>(size)}, path};
   } catch (const InputError&) {
-    return std::nullopt;  // such as another user's
+    return std::nullopt;  // unreadable, such as another user's file
   }
 }
 
@@ -74,7 +76,7 @@ Table TableCache::get(const std::string& key, int64_t size,
   if (folder.empty() && size < kSmallestCachedTable) {
     return in_memory();
   }
-  std::string header = concat("vitpar sample table 1\n", key, "\n");
+  std::string header = fmt::format("vitpar sample table 1\n{}\n", key);
   header.resize(round_up(std::ssize(header), 64), '\n');
   const std::string name = fmt::format("{:016x}.table", fingerprint_of(header));
   const auto folders = folder.empty() ? default_cache_folders(data_path)
@@ -87,18 +89,18 @@ Table TableCache::get(const std::string& key, int64_t size,
   for (const auto& place : folders) {
     try {
       std::filesystem::create_directories(place);
-      const FileLock lock(place / (name + ".lock"));
+      const io::FileLock lock(place / (name + ".lock"));
       const auto deadline = std::chrono::steady_clock::now() + kBuilderPatience;
-      while (lock.try_lock() == FileLock::State::busy &&
+      while (lock.try_lock() == io::FileLock::State::busy &&
              std::chrono::steady_clock::now() < deadline) {
         std::this_thread::sleep_for(std::chrono::milliseconds(50));
       }
       if (const auto table = map_table(place / name, header, size)) {
         return *table;
       }
-      OutputFile file(place / name);
+      io::OutputFile file(place / name);
       file.write(header);
-      file.write(bytes_of(in_memory().words));
+      file.write(io::bytes_of(in_memory().words));
       file.commit();
       return map_table(place / name, header, size).value_or(built);
     } catch (const std::runtime_error& cause) {

@@ -1,5 +1,7 @@
 #pragma once
 
+// A disk cache for the tables that hold a token dataset's sample order.
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -9,7 +11,7 @@
 
 namespace vitpar::data {
 
-// Numbers in memory or in a mapped file.
+// An array of 32-bit words, in memory or in a mapped file.
 struct Table {
   std::shared_ptr<const void> owner;
   std::span<const uint32_t> words;
@@ -19,10 +21,10 @@ struct Table {
 // Where tables are kept between runs.
 struct TableCache {
   std::string folder;     // as the user chose it, or empty
-  std::string data_path;  // beside which they are kept otherwise, if that can be written
+  std::string data_path;  // without `folder`, tables go beside this file if that is writable
 
-  // The table of `size` words that `build` fills, and that depends on nothing but `key`. Of the
-  // processes that ask at the same time, one builds and the others wait for its file.
+  // Returns the table of `size` words that `build` fills, which must depend only on `key`. If
+  // several processes ask at once, one builds the table and the others wait for its file.
   Table get(const std::string& key, int64_t size,
             const std::function<void(std::span<uint32_t>)>& build) const;
 };

@@ -1,6 +1,10 @@
+// Reads a plain text as a token file, and tells texts, JSON Lines and token files apart.
+
+#include <fmt/format.h>
+
 #include <algorithm>
 
-#include "files.h"
+#include "io/files.h"
 #include "token_file.h"
 #include "unicode.h"
 #include "vitpar/core/error.h"
@@ -8,7 +12,7 @@
 namespace vitpar::data {
 namespace {
 
-// Every rank encodes and keeps its own copy.
+// A text's size is limited because every rank tokenizes it and keeps its own copy.
 constexpr size_t kLargestText = size_t{1} << 28;
 
 class TextFile final : public TokenFile {
@@ -16,8 +20,9 @@ class TextFile final : public TokenFile {
   TextFile(const std::string& path, std::shared_ptr<const Tokenizer> tokenizer)
       : path_(path), tokenizer_(std::move(tokenizer)) {
     constexpr const char* kHow = "; make token files of it with vitpar preprocess";
-    MappedFile{path};  // NOLINT(bugprone-unused-raii): refuses a pipe, which the ranks would share
-    TextReader reader(path);
+    // This refuses a pipe, which the ranks would share.
+    io::MappedFile{path};  // NOLINT(bugprone-unused-raii)
+    io::TextReader reader(path);
     std::string text;
     while (reader.read(text)) {
       require(text.size() <= kLargestText, path, " is a text of over 256 MiB", kHow);
@@ -41,7 +46,8 @@ class TextFile final : public TokenFile {
 
   std::string locate(int64_t position) const override {
     const std::vector<int64_t> before(ids_.begin(), ids_.begin() + position);
-    return concat(path_, ", line ", 1 + std::ranges::count(tokenizer_->decode(before), '\n'));
+    return fmt::format("{}, line {}", path_,
+                       1 + std::ranges::count(tokenizer_->decode(before), '\n'));
   }
 
  private:
@@ -63,7 +69,7 @@ std::optional<std::string> indexed_prefix(const std::string& path) {
   const bool lacks_suffix = std::filesystem::exists(path + "_text_document.idx", ignored);
   require(std::filesystem::exists(path, ignored), "there is no text file ", path,
           " and no token index ", path, ".idx",
-          lacks_suffix ? concat("; did you mean ", path, "_text_document?") : "");
+          lacks_suffix ? fmt::format("; did you mean {}_text_document?", path) : "");
   return std::nullopt;
 }
 
@@ -76,7 +82,7 @@ std::shared_ptr<const TokenFile> open_token_file(
 }
 
 bool is_json_lines(const std::string& path, std::string_view text) {
-  std::filesystem::path name = lower_case(path);
+  std::filesystem::path name = io::lower_case(path);
   name = name.extension() == ".gz" ? name.stem() : name;
   const auto extension = name.extension();
   // Editors and browsers add .txt to a name that they do not know.
@@ -93,9 +99,8 @@ void require_text_encoding(const Tokenizer& tokenizer, const std::string& path,
   const size_t at =
       tokenizer.info().type == "Byte" ? std::string_view::npos : find_invalid_utf8(text);
   if (at != std::string_view::npos) {
-    throw InputError(concat(path, ", line ",
-                            first_line + std::ranges::count(text.substr(0, at), '\n'),
-                            " is not UTF-8; convert the file, as with iconv"));
+    throw InputError(fmt::format("{}, line {} is not UTF-8; convert the file, as with iconv", path,
+                                 first_line + std::ranges::count(text.substr(0, at), '\n')));
   }
 }
 

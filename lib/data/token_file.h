@@ -1,5 +1,7 @@
 #pragma once
 
+// The interface to a file of tokens, which is a .idx and .bin pair or a plain text.
+
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -9,7 +11,7 @@
 
 namespace vitpar::data {
 
-// Spreads the bits of a number. Sums of these make fingerprints that threads can share out.
+// Mixes the bits of a number. A fingerprint that is a sum of these can be computed in parallel.
 constexpr uint64_t scramble(uint64_t value) {
   value = (value ^ (value >> 31)) * 0x9E3779B97F4A7C15;
   return (value ^ (value >> 29)) * 0xBF58476D1CE4E5B9;
@@ -28,13 +30,13 @@ class TokenFile {
   virtual ~TokenFile() = default;
 
   virtual int64_t documents() const = 0;
-  // The position of a document's first token. One past the last document is the stream's end.
+  // The position of a document's first token. start(documents()) is the end of the stream.
   virtual int64_t start(int64_t document) const = 0;
-  // Of all the documents' lengths.
+  // A hash of all the documents' lengths.
   virtual uint64_t shape_fingerprint() const = 0;
   // Writes the ids at `positions` as they are stored, unchecked.
   virtual void copy(Span positions, int64_t* out) const = 0;
-  // A position as a user would look for it, with the file's name.
+  // Describes a position for messages, with the file's name.
   virtual std::string locate(int64_t position) const = 0;
   virtual std::string format() const = 0;
   virtual bool is_in_memory() const { return false; }
@@ -45,7 +47,7 @@ class TokenFile {
 // The prefix of the .idx and .bin files that `path` names, or nothing if it names a text.
 std::optional<std::string> indexed_prefix(const std::string& path);
 
-// Either kind. A text is one document, and is read as bytes if `tokenizer` is null.
+// Opens token files or a text. A text is one document, and is read as bytes if `tokenizer` is null.
 std::shared_ptr<const TokenFile> open_token_file(const std::string& path,
                                                  const std::shared_ptr<const Tokenizer>& tokenizer);
 
@@ -53,10 +55,10 @@ std::shared_ptr<const TokenFile> open_token_file(const std::string& path,
 // counts as a document.
 std::shared_ptr<const TokenFile> open_indexed_file(const std::string& prefix);
 
-// By the file's name or, where that does not say, by how its text starts.
+// Decides by the file's name or, if the name does not say, by how the text starts.
 bool is_json_lines(const std::string& path, std::string_view text);
 
-// Names the line at which a text is not UTF-8, unless the tokenizer takes any bytes.
+// Throws, naming the line, if a text is not UTF-8, unless the tokenizer takes any bytes.
 void require_text_encoding(const Tokenizer& tokenizer, const std::string& path,
                            std::string_view text, int64_t first_line = 1);
 

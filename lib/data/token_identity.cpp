@@ -1,14 +1,18 @@
+// Hashes small corpora whole and large ones by evenly spaced probes, and compares tokenizers.
+
 #include "token_identity.h"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 
-#include "files.h"
+#include "io/files.h"
 #include "vitpar/core/error.h"
 
 namespace vitpar::data {
 namespace {
 
-// Every rank takes the fingerprint as it starts, so a blend's sources share what may be read.
+// Every rank computes the fingerprint at start-up, so a blend's sources share one reading budget.
 constexpr int64_t kMostTokensHashed = int64_t{1} << 25;
 constexpr int64_t kMostTokenProbes = 1024;
 constexpr int64_t kFewestTokenProbes = 16;
@@ -21,7 +25,7 @@ uint64_t probe_ids(const Corpus& corpus, int64_t probes) {
     const Span part = split(all.size(), probes, probe).shifted(all.begin);
     std::vector<int64_t> ids(std::min(part.size(), kProbeTokens));
     corpus.file().copy({part.begin, part.begin + std::ssize(ids)}, ids.data());
-    hash = fingerprint_of(bytes_of<int64_t>(ids), hash);
+    hash = fingerprint_of(io::bytes_of<int64_t>(ids), hash);
   }
   return hash;
 }
@@ -45,7 +49,7 @@ uint64_t hash_all_ids(const Corpus& corpus) {
 uint64_t blend_fingerprint(const std::vector<Sampler>& sources, const std::vector<double>& weights,
                            bool as_format_1) {
   const int64_t count = std::ssize(sources);
-  uint64_t hash = count > 1 ? fingerprint_of(bytes_of<double>(weights)) : 0;
+  uint64_t hash = count > 1 ? fingerprint_of(io::bytes_of<double>(weights)) : 0;
   for (const Sampler& source : sources) {
     const Corpus& corpus = source.corpus();
     const bool is_cheap =
@@ -67,10 +71,10 @@ std::optional<std::string> first_difference(const Tokenizer& here, const Tokeniz
   }
   const int64_t size = std::min(here.info().vocab_size, there.info().vocab_size);
   for (std::array<int64_t, 1> id{}; id[0] < size; ++id[0]) {
-    // SentencePiece decodes a control token to nothing, and the kinds spell a byte differently.
+    // Both must differ: SentencePiece decodes control tokens to nothing, and byte names vary.
     if (here.name_of(id[0]) != there.name_of(id[0]) && here.decode(id) != there.decode(id)) {
-      return printable(concat("id ", id[0], " is '", here.decode(id), "' here and '",
-                              there.decode(id), "' there"));
+      return printable(fmt::format("id {} is '{}' here and '{}' there", id[0], here.decode(id),
+                                   there.decode(id)));
     }
   }
   return std::nullopt;
@@ -89,10 +93,12 @@ std::shared_ptr<const Tokenizer> tokenizer_of_files(const std::set<std::string>&
     }
     if (const auto difference =
             tokenizer ? first_difference(*recorded, *tokenizer) : std::nullopt) {
-      throw InputError(concat(path, " was made with another tokenizer than the run's: its ",
-                              *difference, "; preprocess it again with the run's"));
+      throw InputError(
+          fmt::format("{} was made with another tokenizer than the run's: its {}; preprocess it "
+                      "again with the run's",
+                      path, *difference));
     }
-    // A larger one has added tokens.
+    // Of two tokenizers that agree, keep the larger, which has added tokens.
     if (!tokenizer || recorded->info().vocab_size > tokenizer->info().vocab_size) {
       tokenizer = recorded;
     }

@@ -1,6 +1,6 @@
 #pragma once
 
-// What tells one body of tokens from another: its contents, and what its ids stand for.
+// Identifies a token dataset: the fingerprint of its contents, and the tokenizer behind its ids.
 
 #include <set>
 

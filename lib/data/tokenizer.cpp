@@ -1,10 +1,12 @@
+// Opens a tokenizer by its type. Also holds the Byte tokenizer and the reader of GPT-2's files.
+
 #include "vitpar/data/tokenizer.h"
 
 #include <filesystem>
 #include <iterator>
 #include <sstream>
 
-#include "files.h"
+#include "io/files.h"
 #include "tokenizer_folder.h"
 #include "tokenizers.h"
 #include "unicode.h"
@@ -15,7 +17,7 @@ namespace {
 
 class ByteTokenizer final : public Tokenizer {
  public:
-  // No text holds a zero byte, so that can end a document.
+  // Text never holds a zero byte, so zero serves as the end-of-document token.
   ByteTokenizer() {
     info_ = {.type = "Byte", .vocab_size = 256, .eod = 0, .least_vocab_size = 256};
   }
@@ -52,9 +54,10 @@ class ByteTokenizer final : public Tokenizer {
 std::shared_ptr<const Tokenizer> open_gpt2(const TokenizerOptions& options) {
   require(!options.vocab_file.empty() && !options.merge_file.empty(),
           "--tokenizer-type GPT2BPETokenizer needs --vocab-file and --merge-file");
-  const auto vocabulary = parse_vocabulary(options.vocab_file, read_file(options.vocab_file));
-  const auto merges = parse_merges(options.merge_file, TextReader(options.merge_file).read_all(),
-                                   options.vocab_file, vocabulary);
+  const auto vocabulary = parse_vocabulary(options.vocab_file, io::read_file(options.vocab_file));
+  const auto merges =
+      parse_merges(options.merge_file, io::TextReader(options.merge_file).read_all(),
+                   options.vocab_file, vocabulary);
   require(!merges.empty(), options.merge_file, " has no merges");
   return open_json_tokenizer(options.vocab_file, gpt2_json(vocabulary, merges));
 }
@@ -62,7 +65,7 @@ std::shared_ptr<const Tokenizer> open_gpt2(const TokenizerOptions& options) {
 }  // namespace
 
 nlohmann::json parse_vocabulary(const std::string& path, std::string_view text) {
-  auto vocabulary = parse_json(path, text);
+  auto vocabulary = io::parse_json(path, text);
   require(vocabulary.is_object() && !vocabulary.empty() && vocabulary.front().is_number(), path,
           " does not map tokens to ids; a tokenizer.json needs --tokenizer-type HFTokenizer");
   return vocabulary;
@@ -90,7 +93,7 @@ nlohmann::json parse_merges(const std::string& path, const std::string& text,
 const std::array<std::string, 256>& byte_letters() {
   static const auto kLetters = [] {
     std::array<std::string, 256> letters;
-    int spare = 256;  // the bytes that would not show take the letters from here on
+    int spare = 256;  // unprintable bytes get the code points from here on
     for (int byte = 0; byte < 256; ++byte) {
       const bool shows = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
       letters[byte] = utf8_of(shows ? byte : spare++);
@@ -154,7 +157,7 @@ std::shared_ptr<const Tokenizer> Tokenizer::open(const TokenizerOptions& options
           "there is no tokenizer type ", options.type);
   require(!path.empty(), "--tokenizer-type ", options.type, " needs --tokenizer-model");
   if (options.type != "HFTokenizer") {
-    return open_sentencepiece(path, read_file(path));
+    return open_sentencepiece(path, io::read_file(path));
   }
   std::error_code ignored;
   if (!is_directory(path, ignored)) {

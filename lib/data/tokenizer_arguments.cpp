@@ -1,27 +1,27 @@
-// Reading tokenizer_config.json and the two older files, with the precedence of transformers 5.
+// Reads tokenizer_config.json and the two older token files, with the precedence of transformers 5.
 
 #include "tokenizer_arguments.h"
 
 #include <set>
 
-#include "json_fields.h"
+#include "io/json_fields.h"
 
 namespace vitpar::data {
 namespace {
 
-// Throws unless it is a token, so that the message can name the file that it is in.
+// Validates a token early, so that the error can name the file that holds it.
 nlohmann::json checked_token(const nlohmann::json& token) {
   flagged_token(token, false);
   return token;
 }
 
-// Special tokens under names of a model's own, such as "image_token". Their order decides the ids
-// of those that are new.
+// Model-specific special tokens, such as "image_token". Their order decides the ids of the tokens
+// that are not yet in the vocabulary.
 class OwnTokens {
  public:
-  // Moves them out of `options`, which has just been given the keys of the file with this text.
-  // transformers counts those that tokenizer_config.json gives as strings as declared, like the
-  // ones under extra_special_tokens.
+  // Moves these tokens out of `options`, which has just received the keys of the file `text`.
+  // transformers treats the tokens that tokenizer_config.json gives as strings as declared, like
+  // the ones under extra_special_tokens.
   void take_from(nlohmann::json& options, const std::string& text, bool strings_are_declared) {
     for (const std::string& key : keys_in_order(options, text)) {
       const auto& value = options[key];
@@ -31,7 +31,7 @@ class OwnTokens {
         options.erase(key);
       }
     }
-    if (const auto& extra = json_member(options, kExtraTokens); extra.is_object()) {
+    if (const auto& extra = io::json_member(options, kExtraTokens); extra.is_object()) {
       for (const std::string& key : keys_in_order(extra, text)) {
         put(declared_, key, extra[key]);
       }
@@ -57,7 +57,7 @@ class OwnTokens {
     (known == list.end() ? list.emplace_back(key, nullptr) : *known).second = checked_token(token);
   }
 
-  // Parsing has sorted them.
+  // Recovers the order of the keys from the file's text, since parsing has sorted them.
   static std::vector<std::string> keys_in_order(const nlohmann::json& object,
                                                 const std::string& text) {
     std::multimap<size_t, std::string> by_place;
@@ -75,18 +75,18 @@ class OwnTokens {
 
 void check_token_options(const nlohmann::json& options) {
   for (const std::string_view role : kTokenRoles) {
-    if (const auto& token = json_member(options, role); !token.is_null()) {
+    if (const auto& token = io::json_member(options, role); !token.is_null()) {
       checked_token(token);
     }
   }
   for (const char* key : {kExtraTokens, kOlderExtraTokens}) {
-    std::ranges::for_each(json_list(options, key), checked_token);
+    std::ranges::for_each(io::json_list(options, key), checked_token);
   }
   for (const char* key :
        {"add_bos_token", "add_eos_token", "add_prefix_space", "legacy", "split_special_tokens"}) {
-    json_field(options, key, false);
+    io::json_field(options, key, false);
   }
-  json_field<std::string>(options, "tokenizer_class", "");
+  io::json_field<std::string>(options, "tokenizer_class", "");
 }
 
 // special_tokens_map.json and added_tokens.json, which count only without added_tokens_decoder.
@@ -94,7 +94,7 @@ void read_older_token_files(const TokenizerFolder& folder, OwnTokens& own,
                             TokenizerArguments& arguments) {
   auto& options = arguments.options;
   const std::string map = "special_tokens_map.json";
-  reading_file(folder.path_of(map), [&] {
+  io::reading_file(folder.path_of(map), [&] {
     const auto special = [](const nlohmann::json& token) {
       return token.contains("content") ? flagged_token(token, true) : token;
     };
@@ -104,7 +104,7 @@ void read_older_token_files(const TokenizerFolder& folder, OwnTokens& own,
         options[key] = special(value);
         continue;
       }
-      auto list = key == kExtraTokens ? json_list(options, key) : nlohmann::json::array();
+      auto list = key == kExtraTokens ? io::json_list(options, key) : nlohmann::json::array();
       std::ranges::transform(value, std::back_inserter(list), special);
       options[key] = list;
     }
@@ -114,17 +114,17 @@ void read_older_token_files(const TokenizerFolder& folder, OwnTokens& own,
 
   std::set<std::string> special;
   for (const std::string_view role : kTokenRoles) {
-    if (const auto& token = json_member(options, role);
+    if (const auto& token = io::json_member(options, role);
         !token.is_null() && !token.contains("__type")) {
       special.insert(content_of_token(token));
     }
   }
-  std::ranges::transform(json_list(options, kExtraTokens), std::inserter(special, special.end()),
-                         content_of_token);
-  reading_file(folder.path_of("added_tokens.json"), [&] {
+  std::ranges::transform(io::json_list(options, kExtraTokens),
+                         std::inserter(special, special.end()), content_of_token);
+  io::reading_file(folder.path_of("added_tokens.json"), [&] {
     const auto entries = folder.read_object("added_tokens.json");
     for (const auto& [content, id] : entries.items()) {
-      arguments.added_tokens[json_as<int32_t>(id, "id of a token")] =
+      arguments.added_tokens[io::json_as<int32_t>(id, "id of a token")] =
           flagged_token({{"content", content}}, special.contains(content));
     }
   });
@@ -133,17 +133,18 @@ void read_older_token_files(const TokenizerFolder& folder, OwnTokens& own,
 }  // namespace
 
 std::string content_of_token(const nlohmann::json& token) {
-  return token.is_string() ? token.get<std::string>() : json_field<std::string>(token, "content");
+  return token.is_string() ? token.get<std::string>()
+                           : io::json_field<std::string>(token, "content");
 }
 
 nlohmann::json flagged_token(const nlohmann::json& token, bool is_special) {
   const nlohmann::json flags = token.is_string() ? nlohmann::json{{"special", true}} : token;
-  is_special = json_field(flags, "special", false) || is_special;
+  is_special = io::json_field(flags, "special", false) || is_special;
   return {{"content", content_of_token(token)},
-          {"single_word", json_field(flags, "single_word", false)},
-          {"lstrip", json_field(flags, "lstrip", false)},
-          {"rstrip", json_field(flags, "rstrip", false)},
-          {"normalized", json_field(flags, "normalized", !is_special)},
+          {"single_word", io::json_field(flags, "single_word", false)},
+          {"lstrip", io::json_field(flags, "lstrip", false)},
+          {"rstrip", io::json_field(flags, "rstrip", false)},
+          {"normalized", io::json_field(flags, "normalized", !is_special)},
           {"special", is_special}};
 }
 
@@ -151,17 +152,17 @@ TokenizerArguments read_tokenizer_arguments(const TokenizerFolder& folder) {
   TokenizerArguments arguments{folder.read_object(kTokenizerConfig)};
   auto& options = arguments.options;
   OwnTokens own;
-  reading_file(folder.path_of(kTokenizerConfig), [&] {
-    if (options.contains(kOlderExtraTokens) && json_member(options, kExtraTokens).empty()) {
+  io::reading_file(folder.path_of(kTokenizerConfig), [&] {
+    if (options.contains(kOlderExtraTokens) && io::json_member(options, kExtraTokens).empty()) {
       options[kExtraTokens] = options[kOlderExtraTokens];
       options.erase(kOlderExtraTokens);
     }
     own.take_from(options, options.empty() ? "" : folder.read(kTokenizerConfig), true);
     check_token_options(options);
-    for (const auto& [id, token] : json_object(options, "added_tokens_decoder").items()) {
+    for (const auto& [id, token] : io::json_object(options, "added_tokens_decoder").items()) {
       const auto number = nlohmann::json::parse(id, nullptr, /*allow_exceptions=*/false);
       require(number.is_number_unsigned(), "a key of its added_tokens_decoder is not an id");
-      arguments.added_tokens[json_as<int32_t>(number, "id of a token")] = checked_token(token);
+      arguments.added_tokens[io::json_as<int32_t>(number, "id of a token")] = checked_token(token);
     }
   });
   if (!options.contains("added_tokens_decoder")) {

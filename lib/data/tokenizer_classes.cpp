@@ -1,12 +1,14 @@
-// Which class and which vocabulary transformers takes from a folder, and what it builds of them.
+// Picks a folder's tokenizer class and vocabulary as transformers does, and builds its stages.
 
 #include "tokenizer_classes.h"
+
+#include <fmt/format.h>
 
 #include <set>
 #include <sstream>
 
 #include "base64.h"
-#include "files.h"
+#include "io/files.h"
 #include "sentencepiece_model.h"
 #include "stages.h"
 #include "tokenizer_arguments.h"
@@ -14,20 +16,20 @@
 namespace vitpar::data {
 namespace {
 
-// The name of a class of kTokenizerClasses, or of any other.
+// The name of the folder's tokenizer class, which need not be in kTokenizerClasses.
 std::string tokenizer_class_of(const TokenizerFolder& folder, const nlohmann::json& classes,
                                const nlohmann::json& options) {
   const auto config = folder.read_object("config.json");
-  const auto& type = json_member(config, "model_type");
-  std::string name = reading_file(folder.path_of("config.json"), [&] {
-    return json_field(options, "tokenizer_class",
-                      json_field<std::string>(config, "tokenizer_class", ""));
+  const auto& type = io::json_member(config, "model_type");
+  std::string name = io::reading_file(folder.path_of("config.json"), [&] {
+    return io::json_field(options, "tokenizer_class",
+                          io::json_field<std::string>(config, "tokenizer_class", ""));
   });
   name.resize(name.size() - (name.ends_with("Fast") ? 4 : 0));
   // transformers knows that the folders of these models name the wrong class.
   name = type == "qwen2" || type == "phi3" ? "" : name;
   for (const auto& [candidate, entry] : classes.items()) {
-    const auto& types = json_list(entry, "model_types");
+    const auto& types = io::json_list(entry, "model_types");
     name = name.empty() && std::ranges::count(types, type) > 0 ? candidate : name;
   }
   const bool is_misnamed = name == "LlamaTokenizer" && !options.contains("auto_map") &&
@@ -86,9 +88,9 @@ void reserve_tiktoken_ids(nlohmann::json& file, const TokenizerArguments& argume
   require(last < first + 65536, "the added token ", last, " lies far beyond its ", first, " ranks");
   for (int64_t id = first; id <= last; ++id) {
     file["added_tokens"].push_back(added.contains(id) ? content_of_token(added.at(id))
-                                                      : concat("<|reserved_token_", id, "|>"));
+                                                      : fmt::format("<|reserved_token_{}|>", id));
   }
-  std::ranges::transform(json_list(arguments.options, kExtraTokens),
+  std::ranges::transform(io::json_list(arguments.options, kExtraTokens),
                          std::back_inserter(file["added_tokens"]), content_of_token);
 }
 
@@ -104,8 +106,8 @@ nlohmann::json from_sentencepiece(SentencePieceModel model, const std::string& m
     }
   }
   if (!model_type.empty()) {
-    for (int id = json_field<uint16_t>(options, "extra_ids", 0) - 1; id >= 0; --id) {
-      model.pieces.push_back({concat("<extra_id_", id, ">")});
+    for (int id = io::json_field<uint16_t>(options, "extra_ids", 0) - 1; id >= 0; --id) {
+      model.pieces.push_back({fmt::format("<extra_id_{}>", id)});
     }
     nlohmann::json file{{"normalizer", model.character_map()}};
     file["model"]["vocab"] = model_type == "BPE" ? model.numbered_pieces() : model.scored_pieces();
@@ -132,7 +134,7 @@ nlohmann::json from_sentencepiece(SentencePieceModel model, const std::string& m
   for (const auto& [role, name] : model.named_tokens.items()) {
     options.emplace(role, name);
   }
-  const bool legacy = json_field(options, "legacy", !options.contains("legacy"));
+  const bool legacy = io::json_field(options, "legacy", !options.contains("legacy"));
   return model.as_transformers_reads_it(legacy);
 }
 
@@ -148,7 +150,7 @@ nlohmann::json from_word_list(const std::string& text) {
 
 // What the strings with a $ in kTokenizerClasses stand for.
 nlohmann::json class_values(const nlohmann::json& options, const nlohmann::json& stored) {
-  const bool adds_space = json_field(options, "add_prefix_space", false);
+  const bool adds_space = io::json_field(options, "add_prefix_space", false);
   const char* scheme = adds_space ? "first" : "never";
   auto values = options;
   values["byte_level"] = {{"type", "ByteLevel"},
@@ -157,14 +159,15 @@ nlohmann::json class_values(const nlohmann::json& options, const nlohmann::json&
                           {"use_regex", true}};
   values["spaces"] = adds_space ? 1 : 0;
   values["scheme"] = scheme;
-  values["legacy_scheme"] = adds_space && json_field(options, "legacy", false) ? "always" : scheme;
+  values["legacy_scheme"] =
+      adds_space && io::json_field(options, "legacy", false) ? "always" : scheme;
   values["character_map"] = nullptr;
-  for (const auto& step : stages::steps_of(json_member(stored, "normalizer"), "normalizers")) {
+  for (const auto& step : stages::steps_of(io::json_member(stored, "normalizer"), "normalizers")) {
     if (stages::type_of(step) == "Precompiled") {
       values["character_map"] = step;
     }
   }
-  if (const auto& unknown = json_member(options, "unk_token"); !unknown.is_null()) {
+  if (const auto& unknown = io::json_member(options, "unk_token"); !unknown.is_null()) {
     values["unk_token"] = content_of_token(unknown);
   }
   return values;
@@ -176,11 +179,11 @@ void fill_in_values(nlohmann::json& part, const nlohmann::json& values) {
       fill_in_values(inner, values);
     }
   } else if (part.is_string() && part.get<std::string>().starts_with('$')) {
-    part = json_member(values, part.get<std::string>().substr(1));
+    part = io::json_member(values, part.get<std::string>().substr(1));
   }
 }
 
-// The class's own stages around the stored vocabulary.
+// Builds a tokenizer.json from the class's own stages and the stored vocabulary.
 nlohmann::json rebuilt_by_class(const nlohmann::json& entry, nlohmann::json stored,
                                 const nlohmann::json& options) {
   auto file = entry.at("file");
@@ -190,7 +193,7 @@ nlohmann::json rebuilt_by_class(const nlohmann::json& entry, nlohmann::json stor
   auto& model = file["model"];
   model["vocab"] = std::move(stored["model"]["vocab"]);
   if (model["type"] == "BPE") {
-    model["merges"] = json_list(stored["model"], "merges");
+    model["merges"] = io::json_list(stored["model"], "merges");
   }
   if (model["type"] != "Unigram" && model["vocab"].is_array()) {
     model["vocab"] = stages::vocabulary_of(model);
@@ -200,12 +203,12 @@ nlohmann::json rebuilt_by_class(const nlohmann::json& entry, nlohmann::json stor
 
 void apply_class_defaults(const nlohmann::json& entry, TokenizerArguments& arguments) {
   auto& options = arguments.options;
-  for (const auto& [key, value] : json_object(entry, "defaults").items()) {
+  for (const auto& [key, value] : io::json_object(entry, "defaults").items()) {
     if (!options.contains(key) || (options[key].is_null() && key == "add_prefix_space")) {
       options[key] = value;
     }
   }
-  const auto& own = json_list(entry, "own_tokens");
+  const auto& own = io::json_list(entry, "own_tokens");
   arguments.own_tokens.insert(arguments.own_tokens.begin(), own.begin(), own.end());
   arguments.resets_special = entry.contains("resets_special");
 }
@@ -213,12 +216,12 @@ void apply_class_defaults(const nlohmann::json& entry, TokenizerArguments& argum
 void choose_tokens_around(const nlohmann::json& entry, TokenizerArguments& arguments) {
   const auto& options = arguments.options;
   const auto if_asked = [&](const std::string& role) {
-    return json_field(options, "add_" + role, false) ? json_member(options, role)
-                                                     : nlohmann::json();
+    return io::json_field(options, "add_" + role, false) ? io::json_member(options, role)
+                                                         : nlohmann::json();
   };
-  if (const auto& roles = json_list(entry, "around"); !roles.empty()) {
-    arguments.around = std::array{json_member(options, roles[0].get<std::string>()),
-                                  json_member(options, roles[1].get<std::string>())};
+  if (const auto& roles = io::json_list(entry, "around"); !roles.empty()) {
+    arguments.around = std::array{io::json_member(options, roles[0].get<std::string>()),
+                                  io::json_member(options, roles[1].get<std::string>())};
   } else if (entry.contains("frames") || options.contains("add_bos_token") ||
              options.contains("add_eos_token")) {
     arguments.around = std::array{if_asked("bos_token"), if_asked("eos_token")};
@@ -227,14 +230,14 @@ void choose_tokens_around(const nlohmann::json& entry, TokenizerArguments& argum
 
 // T5's sentinels are special tokens, whether the folder lists them or not.
 void add_sentinel_tokens(nlohmann::json& options) {
-  const int count = json_field<uint16_t>(options, "extra_ids", 0);
+  const int count = io::json_field<uint16_t>(options, "extra_ids", 0);
   for (int id = 0; id < count; ++id) {
-    options[kOlderExtraTokens].push_back(concat("<extra_id_", id, ">"));
+    options[kOlderExtraTokens].push_back(fmt::format("<extra_id_{}>", id));
   }
 }
 
-// The file that has the vocabulary, or nothing. transformers looks for the class's own files only,
-// but a folder that has none of those is better served by another than not at all.
+// The name of the vocabulary's file, or "". transformers looks only for the class's own files, but
+// if a folder has none of those, another vocabulary file is better than no tokenizer.
 std::string vocabulary_name(const TokenizerFolder& folder, const std::string& json_name) {
   for (const char* name : {json_name.c_str(), "tokenizer.model", "tiktoken.model", "spiece.model",
                            "vocab.json", "vocab.txt"}) {
@@ -260,8 +263,8 @@ nlohmann::json build_by_class(const TokenizerFolder& folder, const std::string& 
   if (name.starts_with("vocab.") && !kClasses.contains(class_name)) {
     class_name = name == "vocab.json" ? "GPT2Tokenizer" : "BertTokenizer";
   }
-  const auto& entry = json_member(kClasses, class_name);
-  if (name == json_name) {  // its post-processor has the say
+  const auto& entry = io::json_member(kClasses, class_name);
+  if (name == json_name) {  // the post-processor of tokenizer.json takes precedence
     options.erase("add_bos_token");
     options.erase("add_eos_token");
   }
@@ -274,15 +277,15 @@ nlohmann::json build_by_class(const TokenizerFolder& folder, const std::string& 
     stored["model"]["merges"] =
         parse_merges(folder.path_of("merges.txt"), folder.read("merges.txt"), source, vocabulary);
   }
-  auto file = reading_file(source, [&] {
+  auto file = io::reading_file(source, [&] {
     if (name == json_name) {
       stored = parse_tokenizer_json(source, text);
-      for (const auto& token : json_list(stored, "added_tokens")) {
+      for (const auto& token : io::json_list(stored, "added_tokens")) {
         if (!options.contains("added_tokens_decoder")) {
-          arguments.added_tokens[json_field<int32_t>(token, "id")] = token;
+          arguments.added_tokens[io::json_field<int32_t>(token, "id")] = token;
         }
       }
-      if (const auto& pad = json_member(json_object(stored, "padding"), "pad_token");
+      if (const auto& pad = io::json_member(io::json_object(stored, "padding"), "pad_token");
           pad.is_string()) {
         options.emplace("pad_token", pad);
       }
@@ -295,8 +298,8 @@ nlohmann::json build_by_class(const TokenizerFolder& folder, const std::string& 
         reserve_tiktoken_ids(stored, arguments);
         return stored;
       }
-      const auto& built = json_member(json_member(entry, "file"), "model");
-      stored = from_sentencepiece(std::move(model), json_field<std::string>(built, "type", ""),
+      const auto& built = io::json_member(io::json_member(entry, "file"), "model");
+      stored = from_sentencepiece(std::move(model), io::json_field<std::string>(built, "type", ""),
                                   arguments);
     }
     add_sentinel_tokens(options);

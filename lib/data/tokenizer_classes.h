@@ -6,9 +6,9 @@
 namespace vitpar::data {
 
 // Each class has its "defaults" for the options and the "file" that it builds. A string that starts
-// with $ stands for the option of that name, or for what `class_values` derives. A class that
-// "frames" its texts by add_bos_token and add_eos_token alone drops the file's post-processor, and
-// so does one that names the tokens "around" them.
+// with $ stands for the option of that name, or for a value that `class_values` derives. A class
+// with "frames" puts tokens around a text by add_bos_token and add_eos_token alone, and a class
+// with "around" names those tokens. Both drop the file's post-processor.
 inline constexpr const char* kTokenizerClasses = R"json({
 "GPT2Tokenizer": {
   "model_types": ["gpt2", "opt"],

@@ -1,11 +1,10 @@
-// Joins a folder's vocabulary, its added tokens and those that go around a text into one
-// tokenizer.json.
+// Merges a folder's vocabulary, added tokens and BOS and EOS settings into one tokenizer.json.
 
 #include "tokenizer_folder.h"
 
 #include <set>
 
-#include "files.h"
+#include "io/files.h"
 #include "stages.h"
 #include "tokenizer_arguments.h"
 
@@ -15,8 +14,8 @@ namespace {
 // A folder may have a tokenizer.json for each version of transformers, such as tokenizer.4.0.json.
 std::string json_name_of(const nlohmann::json& options) {
   std::string latest;
-  for (const auto& name : json_list(options, "fast_tokenizer_files")) {
-    const auto text = json_as<std::string>(name, "fast_tokenizer_files");
+  for (const auto& name : io::json_list(options, "fast_tokenizer_files")) {
+    const auto text = io::json_as<std::string>(name, "fast_tokenizer_files");
     latest = is_tokenizer_file(text) && text < "tokenizer.6" ? std::max(latest, text) : latest;
   }
   return latest.empty() ? "tokenizer.json" : latest;
@@ -27,16 +26,16 @@ std::string json_name_of(const nlohmann::json& options) {
 class TokenNumbering {
  public:
   explicit TokenNumbering(const nlohmann::json& model)
-      : ids_(stages::vocabulary_of(model)), next_(std::ssize(json_member(model, "vocab"))) {}
+      : ids_(stages::vocabulary_of(model)), next_(std::ssize(io::json_member(model, "vocab"))) {}
 
   int64_t size() const { return next_; }
 
   void add(nlohmann::json token) {
-    const auto content = json_field<std::string>(token, "content");
+    const auto content = io::json_field<std::string>(token, "content");
     if (!content.empty()) {
       const int32_t id = ids_.try_emplace(content, static_cast<int32_t>(next_)).first->second;
       next_ = std::max(next_, int64_t{id} + 1);
-      token["special"] = token["special"] == true || json_field(added_[id], "special", false);
+      token["special"] = token["special"] == true || io::json_field(added_[id], "special", false);
       added_[id] = std::move(token);
     }
   }
@@ -68,7 +67,7 @@ class TokenNumbering {
 void add_folder_tokens(const TokenizerArguments& arguments, TokenNumbering& numbering) {
   std::vector<nlohmann::json> special;
   for (const std::string_view role : kTokenRoles) {
-    if (const auto& token = json_member(arguments.options, role); !token.is_null()) {
+    if (const auto& token = io::json_member(arguments.options, role); !token.is_null()) {
       special.push_back(token);
     }
   }
@@ -76,7 +75,7 @@ void add_folder_tokens(const TokenizerArguments& arguments, TokenNumbering& numb
   std::set<std::string> named;
   std::ranges::transform(special, std::inserter(named, named.end()), content_of_token);
   const char* extra = arguments.options.contains(kExtraTokens) ? kExtraTokens : kOlderExtraTokens;
-  std::ranges::copy(json_list(arguments.options, extra), std::back_inserter(special));
+  std::ranges::copy(io::json_list(arguments.options, extra), std::back_inserter(special));
 
   std::vector<nlohmann::json> fresh;
   std::set<std::string> listed;
@@ -129,11 +128,11 @@ nlohmann::json template_of(const std::array<nlohmann::json, 2>& ends,
 // The folder's eos_token or, if it names none, the model's first end token.
 std::optional<int32_t> end_token_of(const TokenizerFolder& folder, const nlohmann::json& options,
                                     const TokenNumbering& numbering) {
-  if (const auto id = numbering.id_of(json_member(options, "eos_token"))) {
+  if (const auto id = numbering.id_of(io::json_member(options, "eos_token"))) {
     return id;
   }
   const auto config = folder.read_object("config.json");
-  const auto& ids = json_member(config, "eos_token_id");
+  const auto& ids = io::json_member(config, "eos_token_id");
   const auto& first = ids.empty() ? ids : ids.front();
   return first.is_number_unsigned() && first < numbering.size()
              ? std::optional(first.get<int32_t>())
@@ -149,11 +148,11 @@ bool TokenizerFolder::has(const std::string& name) const {
 
 std::string TokenizerFolder::read(const std::string& name) const {
   require(is_on_disk_ || files_.contains(name), "there is no ", name);
-  return files_.contains(name) ? files_.at(name) : read_file(path_of(name));
+  return files_.contains(name) ? files_.at(name) : io::read_file(path_of(name));
 }
 
 nlohmann::json TokenizerFolder::read_object(const std::string& name) const {
-  auto object = has(name) ? parse_json(path_of(name), read(name)) : nlohmann::json::object();
+  auto object = has(name) ? io::parse_json(path_of(name), read(name)) : nlohmann::json::object();
   require(object.is_object(), path_of(name), " holds ", object.type_name(),
           " data, where an object is needed");
   return object;
@@ -172,15 +171,15 @@ std::shared_ptr<const Tokenizer> open_tokenizer_folder(const TokenizerFolder& fo
   TokenizerArguments arguments = read_tokenizer_arguments(folder);
   auto& options = arguments.options;
   const std::string json_name =
-      reading_file(folder.path_of(kTokenizerConfig), [&] { return json_name_of(options); });
+      io::reading_file(folder.path_of(kTokenizerConfig), [&] { return json_name_of(options); });
   std::string source;
   auto file = build_by_class(folder, json_name, arguments, source);
   if (file.is_null()) {
     return nullptr;
   }
-  const std::string text = reading_file(source, [&] {
+  const std::string text = io::reading_file(source, [&] {
     TokenNumbering numbering(file["model"]);
-    for (const auto& token : json_list(file, "added_tokens")) {
+    for (const auto& token : io::json_list(file, "added_tokens")) {
       numbering.add(flagged_token(token, false));
     }
     add_folder_tokens(arguments, numbering);
@@ -191,19 +190,19 @@ std::shared_ptr<const Tokenizer> open_tokenizer_folder(const TokenizerFolder& fo
     file["truncation"] = file["padding"] = nullptr;
     file["model"][kFolderFacts] = {
         {"eod", end_token_of(folder, options, numbering).value_or(-1)},
-        {"split_special_tokens", json_field(options, "split_special_tokens", false)}};
+        {"split_special_tokens", io::json_field(options, "split_special_tokens", false)}};
     return file.dump();
   });
   return open_json_tokenizer(source, text);
 }
 
 std::shared_ptr<const Tokenizer> open_lone_json(const std::filesystem::path& path) {
-  auto tokenizer = open_json_tokenizer(path, read_file(path));
+  auto tokenizer = open_json_tokenizer(path, io::read_file(path));
   const auto options = read_tokenizer_arguments(TokenizerFolder(path.parent_path())).options;
-  const auto& token = json_member(options, "eos_token");
+  const auto& token = io::json_member(options, "eos_token");
   for (int64_t id = 0; !token.is_null() && id < tokenizer->info().vocab_size; ++id) {
     if (id != tokenizer->info().eod && tokenizer->name_of(id) == content_of_token(token)) {
-      auto file = parse_json(path, tokenizer->info().file);
+      auto file = io::parse_json(path, tokenizer->info().file);
       file["model"][kFolderFacts]["eod"] = id;
       return open_json_tokenizer(path, file.dump());
     }

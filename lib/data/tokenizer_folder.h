@@ -1,6 +1,6 @@
 #pragma once
 
-// The tokenizer that transformers' AutoTokenizer makes of a folder.
+// Opens a Hugging Face folder's tokenizer as transformers' AutoTokenizer does.
 
 #include <nlohmann/json.hpp>
 
@@ -11,7 +11,7 @@
 
 namespace vitpar::data {
 
-// A folder on disk, its files by their names, or both. Then those in memory come first.
+// A folder on disk, files in memory by name, or both. Files in memory take precedence.
 class TokenizerFolder {
  public:
   using Files = std::map<std::string, std::string>;
@@ -35,10 +35,10 @@ class TokenizerFolder {
 // Whether the tokenizer of a folder can depend on a file of this name, config.json aside.
 bool is_tokenizer_file(const std::string& name);
 
-// Null if the folder has no vocabulary. The tokenizer's file needs none of the folder's others.
+// Null if the folder has no vocabulary. The result's `Info::file` is self-contained.
 std::shared_ptr<const Tokenizer> open_tokenizer_folder(const TokenizerFolder& folder);
 
-// A tokenizer.json as it stands. Only its end token is that of the files beside it.
+// Opens a tokenizer.json as it is. Only the end token is taken from the config files beside it.
 std::shared_ptr<const Tokenizer> open_lone_json(const std::filesystem::path& path);
 
 }  // namespace vitpar::data

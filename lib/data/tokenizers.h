@@ -1,6 +1,6 @@
 #pragma once
 
-// The kinds of tokenizer, and what they share. Each `path` is for messages.
+// The functions that open each kind of tokenizer, and their helpers. Each `path` is for messages.
 
 #include <nlohmann/json.hpp>
 
@@ -10,25 +10,22 @@
 
 namespace vitpar::data {
 
-// What a tokenizer.json cannot say by itself stands under this key of its "model", where the
-// `tokenizers` package passes over it: "eod", and "split_special_tokens".
+// The key inside "model" for what a tokenizer.json cannot express: "eod" and
+// "split_special_tokens". The `tokenizers` package ignores the key.
 inline constexpr const char* kFolderFacts = "vitpar";
 
 nlohmann::json parse_tokenizer_json(const std::string& path, std::string_view text);
 std::shared_ptr<const Tokenizer> open_json_tokenizer(const std::string& path, std::string file);
 std::shared_ptr<const Tokenizer> open_sentencepiece(const std::string& path, std::string file);
-// From the type and the file of its `Info`.
-std::shared_ptr<const Tokenizer> reopen_tokenizer(const std::string& type, const std::string& path,
-                                                  std::string file);
 
 // Writes what `recorded_tokenizer` reads, once the token files are in place.
 void record_tokenizer(const std::string& prefix, const Tokenizer& tokenizer,
                       std::optional<int64_t> eod);
 
-// The letter, in UTF-8, that stands for each byte in a byte-level vocabulary.
+// The character, in UTF-8, that stands for each byte in a byte-level vocabulary.
 const std::array<std::string, 256>& byte_letters();
 std::string to_byte_letters(std::string_view bytes);
-// Nothing if one of the letters stands for no byte.
+// Returns nullopt if one of the characters stands for no byte.
 std::optional<std::string> from_byte_letters(std::string_view letters);
 
 // GPT-2's vocab.json and merges.txt, as the keys of a tokenizer.json hold them.

@@ -1,3 +1,5 @@
+// Opens the token files of each split, and builds the samplers and the blend that order them.
+
 #include "vitpar/data/tokens.h"
 
 #include <ATen/ops/empty.h>
@@ -8,7 +10,7 @@
 #include <map>
 #include <set>
 
-#include "files.h"
+#include "io/files.h"
 #include "sampler.h"
 #include "token_identity.h"
 #include "vitpar/core/error.h"
@@ -56,9 +58,9 @@ void copy_checked_ids(const TokenFile& file, Span positions, int64_t vocab_size,
   file.copy(positions, out);
   for (int64_t i = 0; i < positions.size(); ++i) {
     if (out[i] < 0 || out[i] >= vocab_size) {
-      throw InputError(concat(file.locate(positions.begin + i), ": the id ", out[i],
-                              " is outside the vocabulary, 0 to ", vocab_size - 1,
-                              "; check the tokenizer or --vocab-size"));
+      throw InputError(fmt::format(
+          "{}: the id {} is outside the vocabulary, 0 to {}; check the tokenizer or --vocab-size",
+          file.locate(positions.begin + i), out[i], vocab_size - 1));
     }
   }
 }
@@ -68,7 +70,7 @@ void copy_checked_ids(const TokenFile& file, Span positions, int64_t vocab_size,
 struct TokenData::State {
   struct Part {
     std::vector<Sampler> sources;
-    // In place of the sources, if the split is read whole: each corpus by its first sample.
+    // Replaces `sources` if the split is read whole. Maps its first sample's number to each corpus.
     std::map<int64_t, Corpus> in_order;
     std::vector<double> weights;
     Blend blend = Blend(0);
@@ -82,13 +84,13 @@ struct TokenData::State {
   std::vector<std::string> notes;
   std::set<int64_t> recorded_eods;
 
-  // Says how little there is, and either fails or notes that the split is left out.
+  // Reports a split that is too small for one sample: throws, or notes that it is left out.
   void too_small(const Corpus& corpus, const std::string& path, Split split, bool is_share) {
     const TokenFile& file = corpus.file();
-    const std::string cause = concat(
-        "the ", name_of(split), " split has ", corpus.positions().size(), " tokens of ", path,
+    const std::string cause = fmt::format(
+        "the {} split has {} tokens of {}{}", name_of(split), corpus.positions().size(), path,
         file.documents() > 1
-            ? concat(", in ", corpus.documents(), " of its ", file.documents(), " documents")
+            ? fmt::format(", in {} of its {} documents", corpus.documents(), file.documents())
             : "");
     require(split != Split::train && is_share && options.splits_are_optional, cause,
             ", and a sample needs more than --seq-length ", options.seq_length,
@@ -260,7 +262,7 @@ int64_t TokenData::size(Split split) const { return state_->parts[index_of(split
 at::Tensor TokenData::read(Split split, int64_t first, int64_t count) const {
   state_->require_samples(split, first, count);
   const TokenOptions& options = state_->options;
-  const Random mock(options.seed, concat("data.mock.tokens.", name_of(split)));
+  const Random mock(options.seed, fmt::format("data.mock.tokens.{}", name_of(split)));
   const int64_t vocabulary = vocab_size();
   at::Tensor tokens = at::empty({count, options.seq_length + 1}, at::kLong);
   int64_t* out = tokens.data_ptr<int64_t>();
@@ -288,7 +290,7 @@ std::string TokenData::locate(Split split, int64_t sample) const {
   }
   const auto [file, spans] = state_->find(split, sample);
   return file.locate(spans.front().begin) +
-         (spans.size() > 1 ? concat(", and ", spans.size() - 1, " more") : "");
+         (spans.size() > 1 ? fmt::format(", and {} more", spans.size() - 1) : "");
 }
 
 uint64_t TokenData::fingerprint() const {

@@ -1,6 +1,9 @@
+// Built on utf8proc and PCRE2, with \s and \w rewritten to match as in the `tokenizers` package.
+
 #include "unicode.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
+#include <fmt/format.h>
 #include <pcre2.h>
 #include <utf8proc.h>
 
@@ -37,7 +40,7 @@ std::string with_unicode_classes(const std::string& expression) {
     if (item == "\\s" || item == "\\S") {
       result += item == "\\s" ? "\\p{White_Space}" : "\\P{White_Space}";
     } else if (!in_brackets && (item == "\\w" || item == "\\W")) {
-      result += concat(item == "\\w" ? "[" : "[^", word, latin_numbers, "]");
+      result += fmt::format("{}{}{}]", item == "\\w" ? "[" : "[^", word, latin_numbers);
     } else {
       result += item == "\\w" ? word : item;
     }
@@ -112,7 +115,7 @@ std::string to_normal_form(std::string_view text, bool composed, bool compatible
                                  static_cast<utf8proc_option_t>(options));
   const std::unique_ptr<uint8_t, void (*)(void*)> owner(result, std::free);
   if (size < 0) {
-    throw Error(concat("cannot normalise a text: ", utf8proc_errmsg(size)));
+    throw Error(fmt::format("cannot normalise a text: {}", utf8proc_errmsg(size)));
   }
   return {result, result + size};
 }
@@ -137,7 +140,7 @@ void require_utf8(std::string_view text) {
 
 struct Pattern::Compiled {
   std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> code{nullptr, pcre2_code_free};
-  decltype(&pcre2_match) match = pcre2_match;  // which interprets the pattern
+  decltype(&pcre2_match) match = pcre2_match;  // the interpreter, unless JIT compilation works
 };
 
 Pattern::Pattern(const std::string& expression) {

@@ -1,5 +1,7 @@
 #pragma once
 
+// UTF-8, Unicode normalization and regular expressions, for the tokenizers.
+
 #include <c10/util/FunctionRef.h>
 
 #include <cstdint>
@@ -14,7 +16,7 @@ struct Letter {
   size_t size = 1;
 };
 
-// Of a text that is not empty.
+// The first and the last character of a text, which must not be empty.
 Letter first_letter(std::string_view text);
 Letter last_letter(std::string_view text);
 
@@ -28,7 +30,7 @@ size_t leading_space(std::string_view text);
 size_t trailing_space(std::string_view text);
 std::string replace_every(std::string_view text, std::string_view old, std::string_view with);
 
-// Unicode's letters of a word, for a pattern's brackets.
+// Unicode's word characters, for use inside a regular expression's brackets.
 inline constexpr const char* kWordLetters = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\x{200C}\x{200D})";
 
 // The offset of the first byte that is not UTF-8, or npos.
@@ -42,8 +44,8 @@ class Pattern {
  public:
   explicit Pattern(const std::string& expression);
 
-  // Visits each match, which may be empty, and each stretch between two, in order. `text` is valid
-  // UTF-8.
+  // Visits each match, which may be empty, and the text between matches, in order. `text` must be
+  // valid UTF-8.
   void split(std::string_view text,
              c10::function_ref<void(std::string_view part, bool is_match)> visit) const;
   bool occurs_in(std::string_view text) const;

@@ -1,13 +1,14 @@
 #pragma once
 
+// A stopwatch for deadlines, which stands still while the process is suspended. It takes a long gap
+// between two readings for a suspension, so read it several times a second.
+
 #include <algorithm>
 #include <chrono>
 #include <utility>
 
 namespace vitpar::dist {
 
-// A stopwatch for deadlines, which stands still while the process is suspended. It takes a long gap
-// between two readings for a suspension, so read it several times a second.
 class AwakeTime {
  public:
   using Clock = std::chrono::steady_clock;

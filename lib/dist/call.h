@@ -1,6 +1,9 @@
 #pragma once
 
+// The machinery that all of a group's operations share: staging, observers and error messages.
+
 #include <ATen/ATen.h>
+#include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/Utils.hpp>
 
@@ -17,8 +20,8 @@ struct Group::Link {
   std::vector<int> ranks;
 };
 
-// One operation: stages its tensors, keeps them alive and turns the back end's failures into errors
-// that name it.
+// One operation. It stages the tensors, keeps them alive, and turns the back end's failures into
+// errors that name the operation.
 class Group::Call {
  public:
   Call(const Group& group, Operation operation)
@@ -57,7 +60,7 @@ class Group::Call {
   void then(std::function<void()> step) { after_.push_back(std::move(step)); }
 
   // `start` calls the back end and returns its work. It must own the tensors that it uses, because
-  // a call that has to connect first may never return, and is then left behind.
+  // a call that has to connect first may never return, and is then abandoned.
   template <typename Start>
   void issue(Start start) {
     guarded([&] {
@@ -74,7 +77,7 @@ class Group::Call {
       });
       if (!work) {
         shared.is_stuck = true;
-        throw Error(concat("no connection was made within the timeout; ", kNcclAdvice));
+        throw Error(fmt::format("no connection was made within the timeout; {}", kNcclAdvice));
       }
       works_.push_back(std::move(*work));
     });
@@ -152,9 +155,9 @@ class Group::Call {
     try {
       action();
     } catch (const std::exception& cause) {
-      throw CommunicationError(concat(operation_.name, " failed on rank ",
-                                      link_->communicator->backend->getRank(), " of the ",
-                                      operation_.group, " group: ", first_line(cause)));
+      throw CommunicationError(fmt::format("{} failed on rank {} of the {} group: {}",
+                                           operation_.name, link_->communicator->backend->getRank(),
+                                           operation_.group, first_line(cause)));
     }
   }
 

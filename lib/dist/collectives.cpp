@@ -1,3 +1,5 @@
+// The differentiable sum, and sequence parallelism's all-gather and reduce-scatter of tokens.
+
 #include "vitpar/dist/collectives.h"
 
 #include <ATen/ATen.h>
@@ -13,7 +15,8 @@ at::Tensor summed_copy(const at::Tensor& x, const Group& group) {
   return total;
 }
 
-// Parts travel as [ranks, batch, the most tokens of any rank, width], padded with zeros.
+// The ranks' token shards travel as [ranks, batch, the most tokens of any rank, width], padded with
+// zeros.
 struct TokenParts {
   int64_t tokens;
   int64_t ranks;
@@ -26,7 +29,7 @@ struct TokenParts {
     return missing == 0 ? part : at::constant_pad_nd(part, {0, 0, 0, missing});
   }
 
-  // Where the ranks get equal parts these two are views, and free for a batch of one.
+  // If the shards are equal, `stack` and `join` only reshape, and copy nothing for a batch of one.
   at::Tensor stack(const at::Tensor& whole) const {
     if (tokens % ranks == 0) {
       return whole.unflatten(1, {ranks, widest()}).transpose(0, 1);

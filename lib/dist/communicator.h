@@ -1,5 +1,7 @@
 #pragma once
 
+// A c10d back end, with the state of its connections that all the groups on it share.
+
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include <bit>
@@ -12,7 +14,6 @@
 
 namespace vitpar::dist {
 
-// A back end, and what all the groups that share it know of its connections.
 class Communicator {
  public:
   Communicator(c10::intrusive_ptr<c10d::Backend> made, std::chrono::milliseconds patience)
@@ -21,9 +22,9 @@ class Communicator {
         is_gloo(backend->getBackendName() == "gloo"),
         is_nccl(backend->getBackendName() == "nccl") {}
 
-  // Whether the back end may have to connect for this operation, which is then noted as issued.
+  // Whether the back end may have to connect for this operation, whose routes are then recorded.
   // NCCL connects two ranks at their first transfer in each direction, and a ring or a tree at the
-  // first collective that takes it, which depends on the size.
+  // first collective that uses it, which depends on the message size.
   bool takes_new_route(const Operation& operation) {
     if (!is_nccl) {
       return false;
@@ -44,8 +45,8 @@ class Communicator {
     return routes_.size() > known;
   }
 
-  // Lets operations take any time. Gloo's transfers keep the timeout that it connected with, unless
-  // each wait names another. NCCL's wait must name none, or it would block the host.
+  // Lets operations take any time. Gloo's transfers keep the timeout that Gloo connected with,
+  // unless each wait passes another. NCCL's wait must pass none, or it would block the host.
   void lift_deadline() {
     constexpr std::chrono::days kNever(365);
     backend->setTimeout(kNever);
@@ -57,7 +58,7 @@ class Communicator {
   const bool is_gloo;
   const bool is_nccl;
   bool is_stuck = false;  // a call that never returned is still inside the back end
-  std::chrono::milliseconds wait_limit = kNoTimeout;  // which stands for the back end's own
+  std::chrono::milliseconds wait_limit = kNoTimeout;  // kNoTimeout means the back end's own
 
  private:
   using Route = std::tuple<std::string, int, int, uint64_t>;

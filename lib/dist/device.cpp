@@ -1,6 +1,9 @@
+// Queries and profiler calls for the device, with fallbacks for builds without CUDA.
+
 #include "vitpar/dist/device.h"
 
 #include <ATen/DeviceAccelerator.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include "vitpar/core/error.h"
@@ -10,7 +13,7 @@
 #include <c10/cuda/CUDAException.h>
 #include <torch/csrc/profiler/stubs/base.h>
 
-// They are in the runtime, but some distributions package their header apart.
+// These are in the CUDA runtime, but some distributions package their header separately.
 extern "C" cudaError_t cudaProfilerStart();
 extern "C" cudaError_t cudaProfilerStop();
 #endif
@@ -37,10 +40,10 @@ DeviceInfo device_info(c10::Device device) {
   C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, device.index()));
   info = {properties.name, "", static_cast<int64_t>(properties.totalGlobalMem)};
   for (const unsigned char byte : properties.uuid.bytes) {
-    info.id += concat(int{byte}, ".");
+    info.id += fmt::format("{}.", int{byte});
   }
 #endif
-  // The first that is part of the name.
+  // The first entry that occurs in the device's name applies.
   for (const auto& [part, teraflops] : {std::pair{"MIG", 0},
                                         {"H100 PCIe", 756},
                                         {"H100 NVL", 835},
@@ -67,7 +70,7 @@ std::shared_ptr<void> pin_host_memory(c10::Device device, void* start, size_t by
   // Otherwise the runtime would make a context on the first GPU.
   const c10::DeviceGuard guard(device);
   if (cudaHostRegister(start, bytes, cudaHostRegisterDefault) != cudaSuccess) {
-    cudaGetLastError();  // which clears it
+    cudaGetLastError();  // clears the error
     return nullptr;
   }
   return {start, [device](void* pinned) {

@@ -1,3 +1,5 @@
+// The one torch::autograd::Function behind `differentiable`, which keeps the backward as a closure.
+
 #include "vitpar/dist/differentiable.h"
 
 #include <torch/csrc/autograd/custom_function.h>
@@ -11,7 +13,7 @@ using torch::autograd::AutogradContext;
 
 struct Closure : torch::CustomClassHolder {
   std::function<Tensors(const BackwardCall&)> backward;
-  std::vector<bool> defined;  // autograd sees only the inputs that are
+  std::vector<bool> defined;  // by input; autograd sees only the defined ones
 };
 
 struct ClosureFunction : torch::autograd::Function<ClosureFunction> {

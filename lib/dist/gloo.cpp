@@ -1,3 +1,5 @@
+// Connects a Gloo back end on the right network interface.
+
 #include <c10/util/ScopeExit.h>
 #include <sched.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>

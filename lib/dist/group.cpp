@@ -1,3 +1,5 @@
+// A group's collectives and transfers: their argument checks and their calls to the back end.
+
 #include "vitpar/dist/group.h"
 
 #include <ATen/ATen.h>
@@ -12,7 +14,8 @@ namespace vitpar::dist {
 
 namespace {
 
-// A collective in which `laps` times the tensor, less this rank's part, goes round a ring.
+// Describes a collective in which each rank sends `laps` times the tensor, less its own part,
+// around a ring.
 Operation collective(const char* name, const at::Tensor& whole, int size, int laps = 1) {
   const auto bytes = static_cast<int64_t>(whole.nbytes());
   return {.name = name, .bytes = bytes, .sent_bytes = laps * bytes * (size - 1) / size};

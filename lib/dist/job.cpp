@@ -1,5 +1,8 @@
+// The rendezvous: opens the job's store and waits until every rank has arrived.
+
 #include "vitpar/dist/job.h"
 
+#include <fmt/format.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -43,13 +46,13 @@ bool is_loopback(const std::string& host) {
   return host.starts_with("127.") || host == "localhost" || host == "::1";
 }
 
-// Below the ports that Linux hands out for connections.
+// Derives a port from the job's key, below Linux's range of ephemeral ports.
 int port_of(const std::string& job_key) {
   return job_key.empty() ? 29500
                          : 10'000 + static_cast<int>(Random(0, job_key).bits(0, 0) % 22'000);
 }
 
-// This machine's address on its route to `host`; empty if there is none. Nothing is sent.
+// Returns this machine's address on its route to `host`, or "" if there is none. Nothing is sent.
 std::string address_toward(const std::string& host) {
   const addrinfo hints{.ai_socktype = SOCK_DGRAM};
   addrinfo* found = nullptr;
@@ -87,23 +90,24 @@ c10::intrusive_ptr<c10d::Store> open_store(const Job& job, std::string& host, in
     }
     return c10::make_intrusive<c10d::TCPStore>(host, tcp);
   } catch (const std::exception& cause) {
-    throw CommunicationError(tcp.isServer
-                                 ? concat("rank 0 cannot listen at ", host, ":", port, ": ",
-                                          first_line(cause), "; choose another --master-port")
-                                 : concat("the job did not form: rank 0 is missing, or rank ",
-                                          job.rank, " cannot reach the master at ", host, ":", port,
-                                          ": ", first_line(cause)));
+    throw CommunicationError(
+        tcp.isServer
+            ? fmt::format("rank 0 cannot listen at {}:{}: {}; choose another --master-port", host,
+                          port, first_line(cause))
+            : fmt::format("the job did not form: rank 0 is missing, or rank {} cannot reach the "
+                          "master at {}:{}: {}",
+                          job.rank, host, port, first_line(cause)));
   }
 }
 
 // Waits for all ranks, and returns a name for this attempt. torchrun's store outlives a restart
 // with all its keys, and its agents do not agree on the count of restarts. So rank 0 numbers the
-// attempts, and a rank passes over one in which an earlier process has taken its place.
+// attempts, and a rank skips an attempt in which an earlier process has taken its place.
 std::string call_the_roll(const Job& job, c10d::Store& store) {
   const auto deadline = std::chrono::steady_clock::now() + job.timeout;
   const auto pause = std::chrono::milliseconds(2 + job.size / 16);
   int64_t attempt = job.rank == 0 ? store.add("attempts", 1) : 0;
-  const auto key = [&](const auto& name) { return concat(attempt, "/roll/", name); };
+  const auto key = [&](const auto& name) { return fmt::format("{}/roll/{}", attempt, name); };
   std::vector<int> missing(job.rank == 0 ? job.size - 1 : 1);
   std::iota(missing.begin(), missing.end(), job.rank == 0 ? 1 : 0);
   std::string verdict;
@@ -119,7 +123,7 @@ std::string call_the_roll(const Job& job, c10d::Store& store) {
       }
       if (missing.empty()) {
         store.set(key("missing"), "none");
-        return concat(attempt);
+        return fmt::to_string(attempt);
       }
     } else if (const int64_t latest = store.add("attempts", 0); latest != attempt) {
       attempt = latest;
@@ -129,7 +133,7 @@ std::string call_the_roll(const Job& job, c10d::Store& store) {
     }
   }
   if (verdict == "none") {
-    return concat(attempt);
+    return fmt::to_string(attempt);
   }
   if (job.rank == 0) {
     std::erase_if(missing, [&](int rank) { return store.check({key(rank)}); });
@@ -138,9 +142,8 @@ std::string call_the_roll(const Job& job, c10d::Store& store) {
     std::this_thread::sleep_for(10 * pause);
   }
   throw CommunicationError(
-      concat("the job of ", job.size, " ranks did not form: ",
-             verdict.empty() ? "rank 0, or a rank that it still waits for," : verdict,
-             " did not come within the timeout"));
+      fmt::format("the job of {} ranks did not form: {} did not come within the timeout", job.size,
+                  verdict.empty() ? "rank 0, or a rank that it still waits for," : verdict));
 }
 
 void meet_at_master(Job& job, const Place& place, const JobOptions& options) {
@@ -163,7 +166,8 @@ void meet_at_master(Job& job, const Place& place, const JobOptions& options) {
   const auto store =
       c10::make_intrusive<c10d::PrefixStore>("vitpar/" + (served ? "" : place.key), tcp);
 
-  // The master's own name often stands for loopback there. It takes its route to another machine.
+  // On the master, its own name often resolves to loopback. So the master takes the address on its
+  // route to another machine.
   job.address = job.local_size == job.size ? "127.0.0.1" : address_toward(host);
   try {
     if (!job.address.empty() && !is_loopback(job.address)) {
@@ -174,8 +178,8 @@ void meet_at_master(Job& job, const Place& place, const JobOptions& options) {
       job.address = address_toward(store->get_to_str("address"));
     }
   } catch (const c10::Error& cause) {
-    throw CommunicationError(concat("the job did not form: rank ", job.rank, " lost rank 0 at ",
-                                    host, ":", port, ": ", first_line(cause)));
+    throw CommunicationError(fmt::format("the job did not form: rank {} lost rank 0 at {}:{}: {}",
+                                         job.rank, host, port, first_line(cause)));
   }
 }
 
@@ -189,10 +193,11 @@ std::string name_ranks(const std::vector<int>& ascending) {
     while (last + 1 < ascending.size() && ascending[last + 1] == ascending[last] + 1) {
       ++last;
     }
-    runs.push_back(concat(ascending[first], last > first ? concat(" to ", ascending[last]) : ""));
+    runs.push_back(fmt::format("{}{}", ascending[first],
+                               last > first ? fmt::format(" to {}", ascending[last]) : ""));
   }
   return (ascending.size() == 1 ? "rank " : "ranks ") + c10::Join(", ", runs) +
-         (first < ascending.size() ? concat(" and ", ascending.size() - first, " more") : "");
+         (first < ascending.size() ? fmt::format(" and {} more", ascending.size() - first) : "");
 }
 
 Job find_job(const JobOptions& options) {

@@ -1,5 +1,8 @@
+// The table of launchers and their environment variables, and the search for the innermost one.
+
 #include "vitpar/dist/launchers.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,18 +19,18 @@
 namespace vitpar::dist {
 namespace {
 
-// Variables that say the same. The first that is set counts.
+// Environment variables with the same meaning. The first that is set is used.
 using Names = std::vector<const char*>;
 
 struct Launcher {
   const char* name;
-  Names marks;  // any one shows that it is among this process's ancestors
+  Names marks;  // any of these shows that the launcher is an ancestor of this process
   Names rank, size, local_rank, local_size;
-  Names key;  // all of these
+  Names key;  // their values, joined, identify the job
 };
 
-// Where the ancestors do not tell which is innermost, the earlier wins. Scripts export RANK and
-// WORLD_SIZE to count nodes, so without LOCAL_RANK those come last.
+// Where the process's ancestors do not tell which launcher is innermost, the earlier entry wins.
+// Scripts export RANK and WORLD_SIZE to count nodes, so without LOCAL_RANK those come last.
 const std::vector<Launcher> kLaunchers{
     {"vitpar launch",
      {kStoreFileVariable},
@@ -61,7 +64,7 @@ const std::vector<Launcher> kLaunchers{
      {"PALS_LOCAL_RANKID", "PMI_LOCAL_RANK"},
      {"PALS_LOCAL_SIZE", "PMI_LOCAL_SIZE"},
      {"PALS_APID"}},
-    // A batch script has SLURM_PROCID and SLURM_NTASKS too, but is no step.
+    // A batch script has SLURM_PROCID and SLURM_NTASKS too, but is not a job step.
     {"srun",
      {"SLURM_STEP_NUM_TASKS", "SLURM_STEP_ID", "SLURM_STEPID"},
      {"SLURM_PROCID"},
@@ -113,7 +116,7 @@ std::vector<std::string> pbs_hosts() {
   return hosts;
 }
 
-// From a list such as "8(x2),4".
+// Reads this node's number of tasks from a list such as "8(x2),4".
 std::optional<int> slurm_local_size() {
   std::istringstream list(
       variable({"SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE"}));
@@ -138,16 +141,16 @@ struct Setter {
 };
 
 Setter setter_of(const char* name) {
-  const std::string wanted = concat(name, "=", variable({name}));
+  const std::string wanted = fmt::format("{}={}", name, variable({name}));
   for (Setter setter;; ++setter.generations) {
-    std::ifstream environment(concat("/proc/", setter.process, "/environ"));
+    std::ifstream environment(fmt::format("/proc/{}/environ", setter.process));
     std::string entry;
     while (std::getline(environment, entry, '\0') && entry != wanted) {
     }
     if (!environment) {
       return setter;
     }
-    std::ifstream status(concat("/proc/", setter.process, "/status"));
+    std::ifstream status(fmt::format("/proc/{}/status", setter.process));
     while (status >> entry && entry != "PPid:") {
     }
     if (!(status >> setter.process)) {
@@ -191,8 +194,8 @@ Place place_under(const Launcher& launcher) {
   for (const char* part : launcher.key) {
     place.key += first_set({part}) != nullptr ? variable({part}) + "/" : "";
   }
-  if (name == "MPICH" && place.local_size == place.size) {  // which does not name its jobs
-    place.key = concat(setter_of("MPI_LOCALRANKID").process);
+  if (name == "MPICH" && place.local_size == place.size) {  // MPICH does not name its jobs
+    place.key = fmt::to_string(setter_of("MPI_LOCALRANKID").process);
   }
   return place;
 }
@@ -227,8 +230,9 @@ Place find_place() {
     const std::string tasks = variable({"SLURM_NTASKS"});
     return {.note = tasks.empty() || tasks == "1"
                         ? ""
-                        : concat("Slurm has given this job ", tasks,
-                                 " tasks, but srun has not started this process; it runs alone")};
+                        : fmt::format("Slurm has given this job {} tasks, but srun has not started "
+                                      "this process; it runs alone",
+                                      tasks)};
   }
   const Launcher& innermost = first_set({kStoreFileVariable}) != nullptr
                                   ? kLaunchers[0]

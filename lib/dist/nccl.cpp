@@ -1,3 +1,5 @@
+// Connects an NCCL back end eagerly, and shuts it down when it is destroyed.
+
 #ifdef VITPAR_WITH_NCCL
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #endif
@@ -11,7 +13,7 @@ namespace vitpar::dist {
 
 namespace {
 
-// c10d expects to be told how to close, and warns if it is not.
+// c10d expects a call of `shutdown` or `abort` before destruction, and warns without one.
 class ClosingNccl : public c10d::ProcessGroupNCCL {
  public:
   using ProcessGroupNCCL::ProcessGroupNCCL;

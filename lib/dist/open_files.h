@@ -1,5 +1,7 @@
 #pragma once
 
+// Raises the limit on open files for a job with many sockets.
+
 #include <sys/resource.h>
 
 #include "vitpar/core/error.h"
@@ -7,8 +9,8 @@
 namespace vitpar::dist {
 
 // The store's server keeps a socket for each rank, and Gloo one for each peer in each group, but a
-// process usually starts with leave to open only 1,024 files. Where that may be too few, this takes
-// what the hard limit allows.
+// process usually starts with a limit of 1,024 open files. Where that may be too few, this raises
+// the limit to the hard limit.
 inline void allow_sockets_for(int ranks, bool serves_store) {
   constexpr rlim_t kOtherFiles = 256;
   constexpr rlim_t kGroups = 18;  // the most that a mesh has

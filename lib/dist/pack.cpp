@@ -1,3 +1,5 @@
+// Moves parameters into one flat buffer, and gathers or frees the other ranks' shards of it.
+
 #include "vitpar/dist/pack.h"
 
 #include <ATen/ATen.h>
@@ -12,6 +14,26 @@ void reallocate(const at::Tensor& tensor, size_t bytes) {
   const c10::DeviceGuard device(tensor.device());
   storage.set_data_ptr_noswap(storage.allocator()->allocate(bytes));
   storage.set_nbytes(bytes);
+}
+
+constexpr const char* kAbsentWeight =
+    "a weight that ZeRO 3 has sharded was used outside its block. Call `forward` through the "
+    "nn::Sharded type and not its base class, return a side loss from `forward` beside the output, "
+    "and keep a dist::WholeWeights to read or write the weights directly";
+
+// While `absent` holds, an operation that reads or writes the storage throws.
+template <typename Storage>
+void set_absent(Storage& storage, bool absent) {
+  // Not every LibTorch that vitpar supports can take the error back.
+  if constexpr (requires { storage.clear_data_ptr_access_error_msg_(); }) {
+    absent ? storage.release_data_and_set_meta_custom_data_ptr_error_msg_(kAbsentWeight)
+           : storage.clear_data_ptr_access_error_msg_();
+  }
+}
+
+// `is_alias_of` would ask for the data.
+bool share_storage(const at::Tensor& a, const at::Tensor& b) {
+  return a.storage().unsafeGetStorageImpl() == b.storage().unsafeGetStorageImpl();
 }
 
 }  // namespace
@@ -29,7 +51,9 @@ Pack::Pack(Tensors parameters, Group owners, bool keep_whole)
   }
   if (!keep_whole) {
     own_ = own_.clone();
-    nothing_ = at::full({}, NAN, whole_.options());
+    nothing_ = at::empty({}, whole_.options());
+    nothing_.storage().unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(
+        kAbsentWeight);
     release();
   }
 }
@@ -54,7 +78,7 @@ void Pack::give(size_t i, const at::Tensor& data) {
 void Pack::notice_change(size_t i) {
   Member& member = members_[i];
   const auto& parameter = parameters_[i];
-  if (parameter.is_alias_of(member.given) && parameter._version() == member.version) {
+  if (share_storage(parameter, member.given) && parameter._version() == member.version) {
     return;
   }
   require(parameter.dtype() == own_.dtype() && parameter.device() == own_.device() &&
@@ -63,7 +87,7 @@ void Pack::notice_change(size_t i) {
           " has changed its type, device or shape; do that before it is sharded or given to an "
           "optimizer");
   require(
-      !nothing_.defined() || !parameter.is_alias_of(nothing_),
+      !nothing_.defined() || !share_storage(parameter, nothing_),
       "a sharded weight was written while it was not there; keep a dist::WholeWeights meanwhile");
   work_.wait();
   const auto values = parameter.detach();
@@ -90,6 +114,7 @@ void Pack::gather() {
   if (!nothing_.defined()) {
     work_ = owners_.all_gather(whole_, own_);
   } else if (!std::exchange(gathered_, true)) {
+    set_absent(*whole_.storage().unsafeGetStorageImpl(), false);
     reallocate(whole_, whole_.nbytes());
     work_ = owners_.all_gather(whole_, own_);
   }
@@ -98,7 +123,7 @@ void Pack::gather() {
 void Pack::wait() {
   work_.wait();
   for (size_t i = 0; nothing_.defined() && i < members_.size(); ++i) {
-    if (members_[i].given.is_alias_of(nothing_)) {
+    if (share_storage(members_[i].given, nothing_)) {
       give(i, members_[i].view);
     }
   }
@@ -121,6 +146,7 @@ void Pack::release() {
   }
   gathered_ = false;
   reallocate(whole_, 0);
+  set_absent(*whole_.storage().unsafeGetStorageImpl(), true);
 }
 
 }  // namespace vitpar::dist

@@ -1,8 +1,11 @@
+// Keeps each parameter's records on its tensor, draws its initial values and routes its gradient.
+
 #include "vitpar/dist/parameter.h"
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 #include <torch/csrc/autograd/function_hook.h>
+#include <torch/csrc/autograd/graph_task.h>
 #include <torch/csrc/autograd/variable.h>
 
 #include "vitpar/core/error.h"
@@ -11,15 +14,20 @@
 namespace vitpar::dist {
 namespace {
 
-// What we know of a parameter rides in the tensor's one slot for a hook after accumulation, which
-// only Python uses. So it needs no registry, dies with the tensor and survives `Module::to`.
+// What we know of a parameter rides in the tensor's one slot for a hook after accumulation. So it
+// needs no registry, dies with the tensor and survives `Module::to`.
 struct Annotation : torch::autograd::PostAccumulateGradHook {
-  void operator()(const at::Tensor& /*parameter*/) override {}
+  void operator()(const at::Tensor& parameter) override {
+    if (earlier_hook) {
+      (*earlier_hook)(parameter);
+    }
+  }
 
+  std::unique_ptr<PostAccumulateGradHook> earlier_hook;  // which had the slot before
   std::vector<Piece> pieces;
   std::string tie;
   int stage = 0;
-  std::weak_ptr<GradientSink> sink;
+  std::weak_ptr<detail::GradientSink> sink;
   std::weak_ptr<ShardedWeights> holder;
 };
 
@@ -36,6 +44,9 @@ Annotation& annotate(const at::Tensor& tensor) {
   }
   auto annotation = std::make_unique<Annotation>();
   Annotation& result = *annotation;
+  if (torch::autograd::impl::get_autograd_meta(tensor) != nullptr) {
+    result.earlier_hook = std::move(torch::autograd::impl::post_acc_grad_hooks(tensor));
+  }
   torch::autograd::impl::set_post_acc_grad_hooks(tensor, std::move(annotation));
   return result;
 }
@@ -65,6 +76,15 @@ at::Tensor initial_values(const Record& record, uint64_t seed) {
   return values.add_(record.init.mean);
 }
 
+thread_local bool is_in_accumulating_pass = false;  // see `detail::NestedBackward`
+thread_local int partial_backward_id = -1;
+
+// `backward()` runs every node, and lists none. `autograd::grad` lists those that it needs.
+bool runs_every_node() {
+  const auto* nodes = torch::autograd::get_current_graph_task_exec_info();
+  return is_in_accumulating_pass || nodes == nullptr || nodes->empty();
+}
+
 }  // namespace
 
 at::Tensor make_parameter(const std::vector<Record>& records, uint64_t seed,
@@ -78,7 +98,8 @@ at::Tensor make_parameter(const std::vector<Record>& records, uint64_t seed,
     const Record record = with_box(given);
     require((record.shape.size() == 1 || record.shape.size() == 2) &&
                 record.box.size() == record.shape.size(),
-            "make_parameter: ", record.name, " must be a vector or a matrix");
+            "make_parameter: ", record.name,
+            " must be a vector or a matrix; a single number has the shape {1}");
     std::vector<int64_t> extent;
     for (size_t dim = 0; dim < record.shape.size(); ++dim) {
       const Span span = record.box[dim];
@@ -89,26 +110,53 @@ at::Tensor make_parameter(const std::vector<Record>& records, uint64_t seed,
     }
     held.push_back({record, {rows, rows + extent.front()}});
     rows += std::exchange(extent.front(), 0);
-    require((shape.empty() || shape == extent) && record.role == records.front().role,
+    require((shape.empty() || shape == extent) && record.placement == records.front().placement,
             "make_parameter: ", record.name, " differs from ", records.front().name,
-            " in the width of its rows or in its role");
+            " in the width of its rows or in its placement");
     shape = extent;
   }
   shape.front() = round_up(rows, row_multiple);
 
-  auto parameter = at::zeros(shape, options);
-  for (const auto& piece : held) {
-    const auto part = piece.of(parameter);
-    part.copy_(initial_values(piece.record, seed).view_as(part));
+  require(static_cast<double>(shape.front()) * static_cast<double>(shape.back()) < 0x1p56 ||
+              shape.size() == 1,
+          "make_parameter: ", records.front().name, " of shape ", at::IntArrayRef(shape),
+          " is too large");
+  auto parameter = at::empty(shape, options);
+  if (!parameter.is_meta()) {
+    parameter.zero_();
+    for (const auto& piece : held) {
+      const auto part = piece.of(parameter);
+      part.copy_(initial_values(piece.record, seed).view_as(part));
+    }
   }
   parameter.set_requires_grad(true);
   annotate(parameter).pieces = std::move(held);
   return parameter;
 }
 
+void declare(const at::Tensor& parameter, Record record) {
+  record = with_box(std::move(record));
+  std::vector<int64_t> extent;
+  std::ranges::transform(record.box, std::back_inserter(extent), &Span::size);
+  require(parameter.defined() && parameter.sizes() == extent &&
+              record.box.size() == record.shape.size(),
+          "declare: the parameter ", record.name, " must have the shape of its box, ",
+          at::IntArrayRef(extent));
+  require(record.placement == Placement::sharded || extent == record.shape,
+          "declare: this rank holds a part of ", record.name,
+          ", so its placement must be `sharded`");
+  require(!is_declared(parameter), "declare: the parameter ", record.name, " has a record already");
+  annotate(parameter).pieces = {{record, {0, extent.empty() ? 1 : extent.front()}}};
+}
+
+bool is_declared(const at::Tensor& parameter) {
+  const auto* known = find_annotation(parameter);
+  return known != nullptr && !known->pieces.empty();
+}
+
 std::vector<Piece> pieces(const std::string& name, const at::Tensor& parameter) {
-  if (const auto* known = find_annotation(parameter); known != nullptr && !known->pieces.empty()) {
-    return known->pieces;
+  if (is_declared(parameter)) {
+    return find_annotation(parameter)->pieces;
   }
   return {{with_box({.name = name, .shape = parameter.sizes().vec()}),
            {0, parameter.dim() == 0 ? 1 : parameter.size(0)}}};
@@ -134,6 +182,8 @@ int stage_of(const at::Tensor& parameter) {
   return known != nullptr ? known->stage : 0;
 }
 
+namespace detail {
+
 void set_sharded_weights(const at::Tensor& parameter,
                          const std::shared_ptr<ShardedWeights>& holder) {
   annotate(parameter).holder = holder;
@@ -148,6 +198,22 @@ void set_gradient_sink(const at::Tensor& parameter, const std::shared_ptr<Gradie
   annotate(parameter).sink = sink;
 }
 
+bool has_gradient_sink(const at::Tensor& parameter) {
+  const auto* known = find_annotation(parameter);
+  return known != nullptr && !known->sink.expired();
+}
+
+NestedBackward::NestedBackward()
+    : outer_(std::exchange(is_in_accumulating_pass, runs_every_node())) {}
+NestedBackward::~NestedBackward() { is_in_accumulating_pass = outer_; }
+
+void mark_partial_backward() { partial_backward_id = torch::autograd::get_current_graph_task_id(); }
+bool is_partial_backward() {
+  return partial_backward_id == torch::autograd::get_current_graph_task_id();
+}
+
+}  // namespace detail
+
 void DeferredWork::run() {
   const at::NoGradGuard no_grad;
   while (!queue_.empty()) {
@@ -159,9 +225,11 @@ void DeferredWork::run() {
 
 at::Tensor contribute(const at::Tensor& parameter, Contribution add, DeferredWork* queue, Use use) {
   const auto* annotation = find_annotation(parameter);
-  const auto sink = annotation != nullptr ? annotation->sink.lock() : nullptr;
-  // A weight that was itself computed needs its gradient at once, to go on with backward.
-  const bool later = queue != nullptr && parameter.is_leaf();
+  // The caller of `autograd::grad` wants the gradient returned, and a weight that was itself
+  // computed needs its gradient at once, to go on with backward.
+  const bool accumulates = runs_every_node();
+  const auto sink = annotation != nullptr && accumulates ? annotation->sink.lock() : nullptr;
+  const bool later = queue != nullptr && accumulates && parameter.is_leaf();
   at::Tensor for_autograd;
   if (sink && later) {
     queue->push([deliver = (*sink)(use), add = std::move(add)] { deliver(add); });

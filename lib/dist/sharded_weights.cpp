@@ -1,5 +1,8 @@
+// Gathers, prefetches and frees the blocks of ZeRO 3 as forward and backward pass through them.
+
 #include "vitpar/dist/sharded_weights.h"
 
+#include <ATen/SequenceNumber.h>
 #include <torch/csrc/autograd/engine.h>
 
 #include <algorithm>
@@ -9,12 +12,16 @@
 
 namespace vitpar::dist {
 
+using detail::Gathered;
+using detail::set_sharded_weights;
+using detail::sharded_weights_of;
+
 bool is_shared(const at::Tensor& parameter, const Mesh& mesh) {
-  return mesh.tensor().size() > 1 && !is_cut(parameter);
+  return mesh.tensor().size() > 1 && placement_of(parameter) != Placement::sharded;
 }
 
-void take_first_replica(const at::Tensor& parameter, const Mesh& mesh) {
-  (is_cut(parameter) ? mesh.replicas() : mesh.stage()).broadcast(parameter, 0).wait();
+const Group& replicas_of(const at::Tensor& parameter, const Mesh& mesh) {
+  return is_shared(parameter, mesh) ? mesh.stage() : mesh.replicas();
 }
 
 std::shared_ptr<ShardedWeights> ShardedWeights::make(const Tensors& parameters, const Mesh& mesh) {
@@ -33,7 +40,7 @@ std::shared_ptr<ShardedWeights> ShardedWeights::make(const Tensors& parameters, 
     require(holder == nullptr || !holder->is_sharded(), "a weight of shape ", parameter.sizes(),
             " is sharded already; sharded blocks cannot nest or share a weight");
     if (holder != block) {
-      take_first_replica(parameter, mesh);
+      replicas_of(parameter, mesh).broadcast(parameter, 0).wait();
       set_sharded_weights(parameter, block);
       by_kind[{parameter.scalar_type(), is_shared(parameter, mesh)}].push_back(parameter);
     }
@@ -162,6 +169,8 @@ at::Tensor Gathered::again_in_backward(at::Tensor output) const {
   }
   if (block_ && block_->is_sharded() && output.requires_grad() && !output.is_leaf()) {
     block_->serves_backward_ = true;
+    // A side loss that the block computed after its output would otherwise go first in backward.
+    output.grad_fn()->set_sequence_nr(at::sequence_number::get_and_increment());
     output.register_hook([block = block_](const at::Tensor& /*gradient*/) {
       ShardedWeights::fetch_for_backward(block);
     });

@@ -1,6 +1,9 @@
+// Chooses each rank's device and the job's back end, and makes and owns the communicators.
+
 #include "vitpar/dist/world.h"
 
 #include <ATen/Context.h>
+#include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 #include <algorithm>
@@ -40,7 +43,7 @@ std::string name_of_members(const std::vector<int>& ranks) {
   for (const int rank : ranks) {
     hash = random.bits(hash, rank);
   }
-  return concat(ranks.size(), "-from-", ranks.front(), "-", hash);
+  return fmt::format("{}-from-{}-{}", ranks.size(), ranks.front(), hash);
 }
 
 }  // namespace
@@ -56,15 +59,16 @@ class World::Connector : public std::enable_shared_from_this<Connector> {
         open_(options.connect),
         lifts_deadline_(options.observer_keeps_deadline) {
     // A second World over the same store must not read the first one's keys.
-    generation_ = job_.store->add(concat("worlds/", job_.rank), 1);
+    generation_ = job_.store->add(fmt::format("worlds/{}", job_.rank), 1);
     if (open_) {
       transport_ = options.transport.value_or(device.is_cuda() ? Transport::nccl : Transport::gloo);
       return;
     }
-    // A launcher may show each rank only its own GPU, so counting them would not tell.
+    // A launcher may show each rank only its own GPU, so sharing is detected by the GPUs' ids, not
+    // by their number.
     const bool gpu_each =
         device.is_cuda() && has_nccl() &&
-        job_.store->add(concat(generation_, "/gpu/", device_info(device).id), 1) == 1;
+        job_.store->add(fmt::format("{}/gpu/{}", generation_, device_info(device).id), 1) == 1;
     const auto wish = options.transport.value_or(gpu_each ? Transport::nccl : Transport::gloo);
     transport_ = count_votes(wish == Transport::gloo) > 0 ? Transport::gloo : Transport::nccl;
     open_ = transport_ == Transport::nccl ? connect_nccl : connect_gloo;
@@ -78,8 +82,8 @@ class World::Connector : public std::enable_shared_from_this<Connector> {
   }
 
   Group connect(const std::vector<int>& ranks, int lane = 0, Traffic traffic = Traffic::urgent) {
-    const auto name =
-        concat(generation_, "/", static_cast<int>(traffic), ".", lane, "/", name_of_members(ranks));
+    const auto name = fmt::format("{}/{}.{}/{}", generation_, static_cast<int>(traffic), lane,
+                                  name_of_members(ranks));
     if (!by_name_.contains(name)) {
       auto backend =
           open({.store = c10::make_intrusive<c10d::PrefixStore>(name, job_.store),
@@ -95,7 +99,7 @@ class World::Connector : public std::enable_shared_from_this<Connector> {
         by_name_[name]->lift_deadline();
       }
     }
-    // A group shares in this whole object, so that no communicator closes out of turn.
+    // A group keeps the whole connector alive, so that no communicator closes out of turn.
     const std::shared_ptr<Communicator> communicator(shared_from_this(), by_name_.at(name));
     return Group(device_, communicator).observed(observer_, ranks);
   }
@@ -106,8 +110,8 @@ class World::Connector : public std::enable_shared_from_this<Connector> {
     const auto patience = job_.timeout + std::chrono::seconds(1);
     std::string cause = "no connection was made within the timeout";
     try {
-      // A thread that is left behind keeps the other communicators open too. Closing those could
-      // wait for the same ranks.
+      // An abandoned thread keeps the other communicators open too, since closing those could wait
+      // for the same missing ranks.
       const auto step = [self = shared_from_this(), connection] { return self->open_(connection); };
       if (auto backend = run_within(patience, device_, step)) {
         require(backend->defined(), "WorldOptions::connect returned no back end");
@@ -118,14 +122,15 @@ class World::Connector : public std::enable_shared_from_this<Connector> {
     } catch (const std::exception& error) {
       cause = first_line(error);
     }
-    throw CommunicationError(concat("rank ", job_.rank, " cannot connect the group of ",
-                                    name_ranks(connection.world_ranks), ": ", cause, "; ",
-                                    transport_ == Transport::nccl ? kNcclAdvice : kGlooAdvice));
+    throw CommunicationError(
+        fmt::format("rank {} cannot connect the group of {}: {}; {}", job_.rank,
+                    name_ranks(connection.world_ranks), cause,
+                    transport_ == Transport::nccl ? kNcclAdvice : kGlooAdvice));
   }
 
-  // Waits for every rank.
+  // Waits for every rank, and returns how many voted true.
   int64_t count_votes(bool vote) const {
-    c10d::PrefixStore store(concat(generation_, "/start"), job_.store);
+    c10d::PrefixStore store(fmt::format("{}/start", generation_), job_.store);
     try {
       store.add("votes", vote ? 1 : 0);
       if (store.add("arrived", 1) == job_.size) {
@@ -134,8 +139,8 @@ class World::Connector : public std::enable_shared_from_this<Connector> {
       store.wait({"complete"}, job_.timeout);
       return store.add("votes", 0);
     } catch (const std::exception& cause) {
-      throw CommunicationError(concat("rank ", job_.rank, " waited in vain for all ", job_.size,
-                                      " ranks to start: ", first_line(cause)));
+      throw CommunicationError(fmt::format("rank {} waited in vain for all {} ranks to start: {}",
+                                           job_.rank, job_.size, first_line(cause)));
     }
   }
 

@@ -1,3 +1,5 @@
+// The inputs and calls with which each kernel is checked at start-up.
+
 // The shapes reach each branch of the CUDA kernels: rows that are and are not aligned to 16 bytes,
 // a last vector that is not full, one warp and several, more vectors than a block has threads, more
 // rows than blocks, and sums over rows that fill shared memory or exceed it.
@@ -8,10 +10,10 @@
 #include <torch/csrc/autograd/autograd.h>
 
 #include "vitpar/attention/attend.h"
-#include "vitpar/ops/accumulate.h"
 #include "vitpar/ops/activation.h"
 #include "vitpar/ops/cross_entropy.h"
 #include "vitpar/ops/dropout.h"
+#include "vitpar/ops/matmul.h"
 #include "vitpar/ops/norm.h"
 #include "vitpar/ops/positions.h"
 #include "vitpar/optim/adamw.h"
@@ -100,7 +102,7 @@ Tensors run_rope(Inputs& in) {
   Tensors results;
   const auto odd = in.leaf({2, 3, 3, 43});
   differentiate(in, {ops::Rotary(positions[1], 18, 500, in.type)(odd)}, {odd}, results);
-  // The queries among the keys and values, with positions for each sample.
+  // The queries are a view into a fused QKV tensor, and each sample has its own positions.
   const auto all = in.leaf({2, 3, 7, 64});
   differentiate(in, {ops::Rotary(positions, 64, 500, in.type)(all.narrow(2, 1, 5))}, {all},
                 results);
@@ -159,7 +161,7 @@ Tensors run_adamw(Inputs& in) {
   for (const auto& part : optimizer.parts()) {
     const auto weights = part.weights.cpu();
     const auto is_copy = parameters[part.record.name].cpu().flatten().eq(weights.to(in.type));
-    append(results, {weights, part.first_moment, part.second_moment, is_copy});
+    append(results, {weights, part.state[0], part.state[1], is_copy});
   }
   return results;
 }
@@ -188,17 +190,16 @@ Tensors run_attention(Inputs& in) {
   return results;
 }
 
-// A linear layer's three products. They are in fp32 whatever the type, since 16-bit ones may be
-// widened.
-Tensors run_product(Inputs& in) {
+// A linear layer's three matmuls. They run in fp32 whatever the type, since 16-bit matmuls may be
+// converted to fp32.
+Tensors run_matmul(Inputs& in) {
   const auto wide = accumulation_type(in.type);
   const auto x = in.next({103, 80}, wide);
   const auto weight = in.next({48, 80}, wide);
   const auto grad = in.next({103, 48}, wide);
   const auto weight_grad = in.next({48, 80}, wide);
-  ops::accumulate_product(weight_grad, grad.t(), x);
-  return {ops::product(x, weight.t(), in.next({48}, wide)), ops::product(grad, weight),
-          weight_grad};
+  ops::accumulate_matmul(weight_grad, grad.t(), x);
+  return {ops::matmul(x, weight.t(), in.next({48}, wide)), ops::matmul(grad, weight), weight_grad};
 }
 
 }  // namespace
@@ -250,7 +251,7 @@ const std::vector<Case>& cases() {
       {.kernel = Kernel::merge, .run = run_merge, .is_fp32 = true},
       {.kernel = Kernel::adamw, .run = run_adamw, .is_fp32 = true},
       {Kernel::attention, run_attention},
-      {.kernel = Kernel::product, .run = run_product, .is_fp32 = true}};
+      {.kernel = Kernel::matmul, .run = run_matmul, .is_fp32 = true}};
   return kCases;
 }
 

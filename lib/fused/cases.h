@@ -1,11 +1,11 @@
 #pragma once
 
-// What the check runs: a few small calls of each operation.
+// The test cases of the start-up kernel check: a few small calls of each operation.
 
 #include <vector>
 
 #include "vitpar/dist/mesh.h"
-#include "vitpar/ops/fused.h"
+#include "vitpar/kernels/switches.h"
 
 namespace vitpar::fused {
 
@@ -14,7 +14,7 @@ class Inputs {
  public:
   Inputs(at::Device on, at::ScalarType in);
 
-  // Fresh values from -2 to 2.
+  // Returns fresh random values from -2 to 2.
   at::Tensor next(at::IntArrayRef shape) { return next(shape, type); }
   at::Tensor next(at::IntArrayRef shape, at::ScalarType own_type);
   at::Tensor leaf(at::IntArrayRef shape) { return next(shape).requires_grad_(); }
@@ -33,7 +33,7 @@ struct Case {
   bool is_fp32 = false;  // whether no result is rounded to 16 bits
 };
 
-// One for each kernel.
+// Returns one case for each kernel.
 const std::vector<Case>& cases();
 
 // The outputs and gradients of `attention::attend`, in each kind of call that a model makes.

@@ -1,16 +1,20 @@
+// Compares each kernel with its fp64 reference, and switches off those that fail on any rank.
+
 #include "vitpar/fused/check.h"
 
 #include <ATen/ATen.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/InferenceMode.h>
+#include <fmt/format.h>
+#include <fmt/ostream.h>
 
 #include <algorithm>
 #include <cmath>
-#include <iomanip>
 #include <optional>
 
-#include "../ops/launch.h"
 #include "cases.h"
+#include "dist/texts.h"
+#include "kernels/launch.h"
 #include "vitpar/dist/device.h"
 
 namespace vitpar::fused {
@@ -18,7 +22,7 @@ namespace {
 
 constexpr auto kKernelCount = static_cast<int64_t>(ops::kKernelNames.size());
 
-// In 16 bits, four units in the last place of the largest value.
+// For the 16-bit types, the tolerance is four units in the last place of the largest value.
 double tolerance_in(at::ScalarType type) {
   if (type == at::kFloat) {
     return 1e-5;
@@ -26,7 +30,7 @@ double tolerance_in(at::ScalarType type) {
   return type == at::kHalf ? 0x1p-8 : 0x1p-5;
 }
 
-// By the largest difference, since a norm would let a few wrong elements hide in the rounding of
+// Uses the largest difference, since a norm would let a few wrong elements hide in the rounding of
 // the others.
 double error_of(const at::Tensor& actual, const at::Tensor& expected) {
   const auto truth = expected.to(at::kDouble);
@@ -46,7 +50,7 @@ double error_of(const Tensors& actual, Tensors (*run)(Inputs&)) {
   return error;
 }
 
-// Nothing if the operation does not use our kernel here.
+// Returns nothing if the operation does not use our kernel for this device and type.
 std::optional<KernelCheck> check_case(const Case& which, at::Device device, at::ScalarType type) {
   KernelCheck check{.kernel = which.kernel,
                     .name = std::string(ops::kKernelNames[static_cast<size_t>(which.kernel)]),
@@ -69,9 +73,10 @@ std::optional<KernelCheck> check_case(const Case& which, at::Device device, at::
     throw;
   } catch (const c10::Error& error) {
     const std::string cause = error.what_without_backtrace();
-    throw Error(concat(device, " failed during the check of the ", check.name,
-                       " kernel: ", cause.substr(0, cause.find('\n')),
-                       "; --kernels reference runs without our kernels"));
+    throw Error(
+        fmt::format("{} failed during the check of the {} kernel: {}; --kernels reference runs "
+                    "without our kernels",
+                    fmt::streamed(device), check.name, cause.substr(0, cause.find('\n'))));
   } catch (const Error& error) {
     check.problem = error.what();  // the optimizer, for one, refuses a norm that is not finite
   }
@@ -85,15 +90,9 @@ std::string first_fault(const std::vector<KernelCheck>& checks) {
   if (check == checks.end()) {
     return "the device has none";
   }
-  return check->problem.empty() ? concat(std::setprecision(2), check->name, " is off by ",
-                                         check->error, " where ", check->tolerance, " is allowed")
-                                : concat(check->name, " did not run: ", check->problem);
-}
-
-std::string broadcast_text(const dist::Group& ranks, std::string text, int root) {
-  text.resize(256);
-  ranks.broadcast(at::from_blob(text.data(), {std::ssize(text)}, at::kByte), root).wait();
-  return text.substr(0, text.find('\0'));
+  return check->problem.empty() ? fmt::format("{} is off by {:.2g} where {:.2g} is allowed",
+                                              check->name, check->error, check->tolerance)
+                                : fmt::format("{} did not run: {}", check->name, check->problem);
 }
 
 void set_all_enabled(bool enabled) {
@@ -130,9 +129,9 @@ std::string keep_those_that_pass(const dist::Group& ranks, at::ScalarType type) 
     return {};
   }
   const auto first = static_cast<int>(ranks.size() - std::ranges::max(marks));
-  return concat("the reference replaces our kernel for ", c10::Join(", ", failed),
-                ranks.size() > 1 ? concat(" on all ranks; on rank ", first, ", ") : "; ",
-                broadcast_text(ranks, first_fault(checks), first));
+  return fmt::format("the reference replaces our kernel for {}{}{}", c10::Join(", ", failed),
+                     ranks.size() > 1 ? fmt::format(" on all ranks; on rank {}, ", first) : "; ",
+                     dist::broadcast_text(ranks, first_fault(checks), first));
 }
 
 }  // namespace
@@ -157,7 +156,7 @@ KernelCheck check_attention(at::Device device, at::ScalarType type) {
   const c10::DeviceGuard on_device(device);
   const c10::InferenceMode with_gradients(false);
   Inputs inputs(on_device.current_device(), type);
-  // A GPU's kernel for fp32 builds its products from several in TF32, and keeps fewer bits.
+  // A GPU's fp32 attention builds each matmul from several in TF32, and keeps fewer bits.
   return {.kernel = ops::Kernel::attention,
           .name = "attend",
           .error = error_of(run_attend(inputs), run_attend),

@@ -1,8 +1,10 @@
+// The bias and activation function of the MLP, by our kernel or by ATen operations.
+
 #include "vitpar/ops/activation.h"
 
 #include <ATen/ATen.h>
 
-#include "launch.h"
+#include "kernels/launch.h"
 #include "vitpar/core/error.h"
 #include "vitpar/dist/differentiable.h"
 #include "vitpar/dist/parameter.h"
@@ -51,14 +53,14 @@ at::Tensor activate(Activation kind, const Biased& x) {
               (!x.bias.defined() || x.bias.sizes() == at::IntArrayRef(x.value.size(-1))),
           "activate: the last dimension of ", x.value.sizes(),
           " must be the bias's, and even for SwiGLU");
-  if (!kernels::take(Kernel::activation, x.value, {x.bias})) {
+  if (!kernels::has_kernel(Kernel::activation, x.value, {x.bias})) {
     return activate_reference(kind, x.sum());
   }
   const auto function = static_cast<kernels::Function>(kind);
   const int64_t inputs = x.value.size(-1);
   const int64_t width = gated ? inputs / 2 : inputs;
   const int64_t rows = x.value.numel() / inputs;
-  // ReLU's output tells its slope, so that can take the input's place.
+  // ReLU's derivative follows from its output, so the output can overwrite the input.
   const bool in_place = kind == Activation::relu;
   require(!(in_place || gated) || !x.value.is_leaf() || !x.value.requires_grad(),
           "activate: this would overwrite a leaf that needs a gradient");
@@ -85,7 +87,7 @@ at::Tensor activate(Activation kind, const Biased& x) {
                                       data_of(kernels::dense(x.bias)), data_of(y)},
                     y, rows, width);
     if (in_place && !input.is_inference()) {
-      input.unsafeGetTensorImpl()->bump_version();  // so that whoever else saved it is refused
+      input.unsafeGetTensorImpl()->bump_version();  // so that autograd refuses other saved uses
     }
     return {{y}, {in_place ? y : input}, backward};
   })[0];

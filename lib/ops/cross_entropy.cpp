@@ -1,3 +1,5 @@
+// Cross-entropy of given logits, as an autograd operation on a `SoftmaxShard`.
+
 #include "vitpar/ops/cross_entropy.h"
 
 #include <ATen/ATen.h>

@@ -1,3 +1,5 @@
+// Draws dropout masks from Philox by global element index, and applies them.
+
 #include "vitpar/ops/dropout.h"
 
 #include <ATen/ATen.h>
@@ -7,7 +9,7 @@
 #include <array>
 #include <cmath>
 
-#include "launch.h"
+#include "kernels/launch.h"
 
 namespace vitpar::ops {
 namespace {
@@ -60,7 +62,7 @@ at::Tensor keep_mask(const MaskRows& rows) {
 }
 
 at::Tensor keep_mask_reference(const MaskRows& rows) {
-  // Philox's 32-bit words are held in int64, where a product wraps and keeps its 64 bits.
+  // Philox's 32-bit words are held in int64, where a multiplication wraps and keeps its 64 bits.
   const auto low = [](const at::Tensor& value) { return value.bitwise_and(int64_t{0xFFFFFFFF}); };
   const auto high = [&](const at::Tensor& value) { return low(value.bitwise_right_shift(32)); };
 
@@ -95,34 +97,45 @@ at::Tensor dropout(const at::Tensor& x, double probability, std::string_view sit
   if (probability == 0) {
     return x;
   }
+  if (x.dim() == 2) {  // one vector for each sample, which all its ranks drop alike
+    const auto keep =
+        keep_mask({.random = microbatch.random(site),
+                   .probability = probability,
+                   .samples = Span{0, x.size(0)}.shifted(microbatch.first_sample.value_or(0)),
+                   .starts = at::zeros({1}, x.options().dtype(at::kLong)),
+                   .width = x.size(1)});
+    return x * keep.view_as(x) / (1 - probability);
+  }
   const auto& positions = microbatch.layout.residual().positions;
   require(x.dim() == 3 && x.size(1) == positions.size(0), "dropout: expected [batch, ",
           positions.size(0), ", width]; got ", x.sizes());
-  if (kernels::take(Kernel::dropout, x) && positions.device() == x.device()) {
-    // Its own derivative, so there is no mask to keep.
-    const auto apply = [rows = positions.contiguous(),
-                        mask =
-                            kernels::mask_of(Random(microbatch.seed, site), probability,
-                                             microbatch.first_sample)](const at::Tensor& values) {
-      const auto input = values.contiguous();
-      const auto output = at::empty_like(input);
-      kernels::launch(
-          kernels::AddNorm{.width = input.size(2),
-                           .branch = input.data_ptr(),
-                           .dropout = {mask, rows.const_data_ptr<int64_t>(), rows.size(0)},
-                           .sum = output.data_ptr()},
-          input, input.size(0) * input.size(1), input.size(2));
-      return Tensors{output};
-    };
+  if (kernels::has_kernel(Kernel::dropout, x) && positions.device() == x.device()) {
+    // Backward applies the same dropout to the gradient and draws the mask again, so none is kept.
+    const auto apply =
+        [rows = positions.contiguous(),
+         mask = kernels::mask_of(microbatch.random(site), probability,
+                                 microbatch.first_sample.value_or(0))](const at::Tensor& values) {
+          const auto input = values.contiguous();
+          const auto output = at::empty_like(input);
+          kernels::launch(
+              kernels::AddNorm{.width = input.size(2),
+                               .branch = input.data_ptr(),
+                               .dropout = {mask, rows.const_data_ptr<int64_t>(), rows.size(0)},
+                               .sum = output.data_ptr()},
+              input, input.size(0) * input.size(1), input.size(2));
+          return Tensors{output};
+        };
     const auto backward = [apply](const dist::BackwardCall& in) { return apply(in.grads[0]); };
     return dist::differentiable({x}, [&]() -> dist::Taped { return {apply(x), {}, backward}; })[0];
   }
-  const auto keep = keep_mask({.random = Random(microbatch.seed, site),
-                               .probability = probability,
-                               .samples = Span{0, x.size(0)}.shifted(microbatch.first_sample),
-                               .starts = positions.mul(x.size(2)),
-                               .width = x.size(2)});
-  // Despite its name this is x * keep * scale. Its own derivative would keep `x` as well.
+  const auto keep =
+      keep_mask({.random = microbatch.random(site),
+                 .probability = probability,
+                 .samples = Span{0, x.size(0)}.shifted(microbatch.first_sample.value_or(0)),
+                 .starts = positions.mul(x.size(2)),
+                 .width = x.size(2)});
+  // Despite its name, native_dropout_backward is x * keep * scale. Autograd's formula for it would
+  // save `x` as well.
   const double scale = 1 / (1 - probability);
   const auto backward = [scale](const dist::BackwardCall& in) {
     return Tensors{at::native_dropout_backward(in.grads[0], in.saved[0], scale)};

@@ -1,3 +1,5 @@
+// The output layer's three matmuls around a sharded softmax, with one buffer of logits.
+
 #include "vitpar/ops/head.h"
 
 #include <ATen/ATen.h>
@@ -5,14 +7,14 @@
 #include <optional>
 
 #include "vitpar/dist/differentiable.h"
-#include "vitpar/ops/accumulate.h"
+#include "vitpar/ops/matmul.h"
 
 namespace vitpar::ops {
 namespace {
 
 at::Tensor product_of(const at::Tensor& left, const at::Tensor& weight) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  return product(left, weight.to(left.scalar_type()));
+  return ops::matmul(left, weight.to(left.scalar_type()));
 }
 
 at::Tensor checked_logits(const at::Tensor& hidden, const at::Tensor& weight,
@@ -23,6 +25,10 @@ at::Tensor checked_logits(const at::Tensor& hidden, const at::Tensor& weight,
   require(options.padded || weight.size(0) == options.classes.held.size(), "head: the weight has ",
           weight.size(0), " rows, but this rank holds the classes ", options.classes.held,
           "; pass only their rows, or set `padded`");
+  require(options.classes.held.size() == options.classes.size || dist::is_declared(weight) ||
+              !dist::detail::has_gradient_sink(weight),
+          "head: the weight holds only some classes and has no record, so its optimizer takes the "
+          "ranks' rows for copies of each other; take the table from nn::Vocabulary");
   require(hidden.sizes().slice(0, hidden.dim() - 1) == targets.sizes() &&
               targets.scalar_type() == at::kLong,
           "head: hidden states of shape ", hidden.sizes(),
@@ -75,7 +81,7 @@ at::Tensor HeadShard::contribute_weight_gradient(const at::Tensor& factor,
   const auto add = [exps = exps_, rows = hidden_.reshape({exps_.size(0), weight_.size(1)}),
                     terms = softmax_.gradient(factor), column = softmax_.column(),
                     held = options_.classes.held.size()](const at::Tensor& sum) {
-    accumulate_product(sum, exps.t(), (rows * terms.scale).to(exps.scalar_type()));
+    accumulate_matmul(sum, exps.t(), (rows * terms.scale).to(exps.scalar_type()));
     if (held > 0) {
       sum.index_add_(0, column.flatten(), (rows * terms.label).to(sum.scalar_type()));
     }
@@ -91,13 +97,13 @@ at::Tensor head_loss_sum(const at::Tensor& hidden, const at::Tensor& weight,
                          const dist::Group& group,
                          const std::shared_ptr<dist::DeferredWork>& deferred) {
   const auto kept = std::make_shared<std::optional<HeadShard>>();
-  // The saved tensors are there for autograd's checks: of a second backward, and of changes in
-  // place.
+  // The tensors are saved only for autograd's checks against a second backward and in-place
+  // changes.
   const auto backward = [kept, group, deferred](const dist::BackwardCall& in) {
     require(kept->has_value(), "head_loss_sum: the graph serves one backward");
     HeadShard head = std::move(**kept);
     kept->reset();
-    // The sums over the ranks overlap the weight's product.
+    // The reductions over the ranks overlap the weight gradient's matmul.
     dist::Pending hidden_gradient = [] { return at::Tensor(); };
     if (in.needed[0]) {
       hidden_gradient = head.hidden_gradient(in.grads[0]);

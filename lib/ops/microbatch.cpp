@@ -1,3 +1,5 @@
+// Turns a microbatch's lengths and documents into attention segments and position ids.
+
 #include "vitpar/ops/microbatch.h"
 
 #include <ATen/ATen.h>

@@ -1,10 +1,12 @@
+// The norms and the residual addition, by our fused kernel or by ATen operations.
+
 #include "vitpar/ops/norm.h"
 
 #include <ATen/ATen.h>
 
 #include <algorithm>
 
-#include "launch.h"
+#include "kernels/launch.h"
 #include "vitpar/dist/differentiable.h"
 #include "vitpar/dist/parameter.h"
 #include "vitpar/ops/dropout.h"
@@ -60,8 +62,8 @@ at::Tensor norm_reference(const at::Tensor& x, const NormCall& norm) {
                       : rms_norm_reference(x, norm.weight, norm.epsilon);
 }
 
-// Returns the stream, if it is wanted, and then the norm, if there is one. `positions` are what the
-// mask points to.
+// Returns the stream, if `returns_stream`, and then the norm's output, if there is a norm.
+// `positions` is the tensor that `mask` points into.
 Tensors fused_norm(const at::Tensor& stream, const Biased& branch, const NormCall& norm,
                    bool returns_stream, const kernels::RowMask& mask = {},
                    const at::Tensor& positions = {}) {
@@ -122,7 +124,7 @@ Tensors fused_norm(const at::Tensor& stream, const Biased& branch, const NormCal
 at::Tensor normalise(const at::Tensor& x, const NormCall& norm) {
   require(norm.weight.defined() && x.dim() > 0,
           "norm: needs a weight, and an input with a last dimension");
-  return kernels::take(Kernel::norm, x, {norm.weight, norm.bias})
+  return kernels::has_kernel(Kernel::norm, x, {norm.weight, norm.bias})
              ? fused_norm(x, {}, norm, /*returns_stream=*/false)[0]
              : norm_reference(x, norm);
 }
@@ -150,7 +152,8 @@ Residual add_and_norm(const at::Tensor& stream, const Branch& branch, const Norm
               (!norm.bias.defined() || (norm.centred && norm.weight.defined())),
           "add_and_norm: a bias or dropout needs a branch, and a norm's bias a LayerNorm");
   check_probability("add_and_norm", branch.dropout);
-  if (!kernels::take(Kernel::norm, stream, {output.value, output.bias, norm.weight, norm.bias}) ||
+  if (!kernels::has_kernel(Kernel::norm, stream,
+                           {output.value, output.bias, norm.weight, norm.bias}) ||
       positions.device() != stream.device()) {
     const auto sum = output.value.defined()
                          ? stream + dropout(output.sum(), branch.dropout, branch.site, microbatch)
@@ -159,8 +162,8 @@ Residual add_and_norm(const at::Tensor& stream, const Branch& branch, const Norm
   }
   kernels::RowMask mask;
   if (branch.dropout > 0) {
-    mask = {kernels::mask_of(Random(microbatch.seed, branch.site), branch.dropout,
-                             microbatch.first_sample),
+    mask = {kernels::mask_of(microbatch.random(branch.site), branch.dropout,
+                             microbatch.first_sample.value_or(0)),
             positions.const_data_ptr<int64_t>(), positions.size(0)};
   }
   const Tensors results =

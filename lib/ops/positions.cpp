@@ -1,8 +1,10 @@
+// Applies the rotary embedding, by our kernel or by ATen operations.
+
 #include "vitpar/ops/positions.h"
 
 #include <ATen/ATen.h>
 
-#include "launch.h"
+#include "kernels/launch.h"
 #include "vitpar/core/error.h"
 #include "vitpar/dist/differentiable.h"
 
@@ -11,7 +13,7 @@ namespace {
 
 at::Tensor rotate(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin,
                   float direction) {
-  // A view of the queries among the keys and values needs no copy.
+  // Queries that are a view into the fused QKV tensor need no copy.
   const bool is_rows =
       x.stride(3) == 1 && x.stride(2) == x.size(3) && x.stride(0) == x.size(1) * x.stride(1);
   const auto rows = is_rows ? x : x.contiguous();
@@ -37,7 +39,7 @@ at::Tensor Rotary::operator()(const at::Tensor& x) const {
               (cos_.dim() == 3 || cos_.size(0) == x.size(0)),
           "Rotary: the angles ", cos_.sizes(), " do not fit [batch, tokens, heads, head_dim] of ",
           x.sizes());
-  if (kernels::take(Kernel::rope, x) && cos_.scalar_type() == at::kFloat &&
+  if (kernels::has_kernel(Kernel::rope, x) && cos_.scalar_type() == at::kFloat &&
       cos_.device() == x.device()) {
     const auto backward = [cos = cos_, sin = sin_](const dist::BackwardCall& in) {
       return Tensors{rotate(in.grads[0], cos, sin, -1)};

@@ -1,3 +1,5 @@
+// Computes a shard's softmax statistics, merges them across ranks, and derives loss and gradient.
+
 #include "vitpar/ops/softmax_shard.h"
 
 #include <ATen/ATen.h>
@@ -5,17 +7,17 @@
 #include <algorithm>
 #include <limits>
 
-#include "launch.h"
+#include "kernels/launch.h"
 
 namespace vitpar::ops {
 namespace {
 
-// As `kernels::Exponentiate`, whose statistics it returns. labels: int64 [rows, 1].
+// Does what `kernels::Exponentiate` describes, and returns its statistics. labels: int64 [rows, 1].
 at::Tensor exponentiate(const at::Tensor& scores, int64_t classes, const at::Tensor& labels) {
   const int64_t total = scores.size(0);
   const auto found =
       at::zeros({total, 5}, scores.options().dtype(accumulation_type(scores.scalar_type())));
-  if (kernels::take(Kernel::softmax, scores) && scores.is_contiguous() &&
+  if (kernels::has_kernel(Kernel::softmax, scores) && scores.is_contiguous() &&
       labels.device() == scores.device()) {
     kernels::launch(
         kernels::Exponentiate{classes, scores.size(1), scores.data_ptr(),
@@ -27,7 +29,7 @@ at::Tensor exponentiate(const at::Tensor& scores, int64_t classes, const at::Ten
   found.select(1, 0).fill_(scores.scalar_type() == at::kDouble
                                ? std::numeric_limits<double>::lowest()
                                : std::numeric_limits<float>::lowest());
-  // A few rows at a time are widened. On the CPU they stay in the cache.
+  // Only a few rows at a time are converted to fp32. On the CPU they stay in the cache.
   const int64_t step = ceil_div(scores.is_cpu() ? 1 << 18 : 1 << 25, std::max<int64_t>(classes, 1));
   for (int64_t first = 0; first < total && classes > 0; first += step) {
     const Span rows{first, std::min(first + step, total)};
@@ -93,7 +95,7 @@ dist::Work SoftmaxShard::merge(const dist::Group& group) const {
 }
 
 at::Tensor SoftmaxShard::loss_sum() const {
-  // Throws on the CPU, and stops the device on a GPU, without waiting for it.
+  // A failure throws on the CPU. On a GPU it is a device-side assert, so the host does not wait.
   at::_assert_async(statistics_[3].eq(1).all(),
                     "the ranks of a head must hold each class once between them; check each rank's "
                     "VocabularyShard and the group");

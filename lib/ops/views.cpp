@@ -1,3 +1,5 @@
+// Splits the last dimension into views, and joins their gradients without a copy where possible.
+
 #include "vitpar/ops/views.h"
 
 #include <ATen/ATen.h>

@@ -1,25 +1,29 @@
+// Refuses parameters whose gradients would be summed wrongly, and fills buckets with the others.
+
 #include "lay_out.h"
 
 #include <ATen/ATen.h>
+#include <c10/util/hash.h>
 
 #include <algorithm>
 #include <map>
 #include <set>
 #include <unordered_set>
 
+#include "dist/texts.h"
 #include "ties.h"
 #include "vitpar/dist/sharded_weights.h"
 
 namespace vitpar::optim {
 namespace {
 
-// Each parameter as a bucket of its own.
+// Returns a bucket that holds this parameter alone.
 Bucket bucket_of(const std::string& name, const at::Tensor& parameter, const dist::Mesh& mesh) {
   Bucket bucket{.slots = {{name, parameter}},
                 .stage = dist::stage_of(parameter),
                 .shared = dist::is_shared(parameter, mesh),
                 .tied = !dist::tie_of(parameter).empty()};
-  const auto block = dist::sharded_weights_of(parameter);
+  const auto block = dist::detail::sharded_weights_of(parameter);
   for (size_t i = 0; block && i < block->packs().size(); ++i) {
     const auto& members = block->packs()[i]->parameters();
     const auto found =
@@ -48,6 +52,10 @@ std::vector<Bucket> checked_parameters(const NamedParameters& parameters, const 
     require(!parameter.requires_grad() || parameter.is_floating_point(), "the parameter ",
             item.key(), " is ", parameter.dtype(),
             "; only real floating-point parameters can be trained");
+    require(mesh.tensor().size() == 1 || dist::is_declared(parameter), "the parameter ", item.key(),
+            " has no record, so nothing says how the ", mesh.tensor().size(),
+            " tensor ranks hold it. Build its module with `Scope::add`, or give it a "
+            "`dist::Placement` with `dist::declare`");
     const Bucket& single = singles.emplace_back(bucket_of(item.key(), parameter, mesh));
     require(!single.pack || single.pack->own().dtype() == parameter.dtype(), "the parameter ",
             item.key(), " changed its type after it was sharded; give the type in its Scope");
@@ -60,20 +68,58 @@ std::vector<Bucket> checked_parameters(const NamedParameters& parameters, const 
   return singles;
 }
 
-void take_first_values(const std::vector<Bucket>& singles, const dist::Mesh& mesh) {
+// The first replica's values would otherwise overwrite weights that a user has cut by hand.
+void require_equal_replicas(const std::vector<Bucket>& singles, const dist::Mesh& mesh) {
+  size_t hash = 0;
+  for (const Bucket& single : singles) {
+    hash = c10::get_hash(hash, single.slots[0].parameter.sizes().vec(),
+                         single.slots[0].parameter.requires_grad());
+  }
+  require(
+      dist::is_same_everywhere(static_cast<int64_t>(hash >> 1), mesh.replicas()),
+      "the data and sequence ranks have parameters of different shapes, or have frozen different "
+      "ones. They must be replicas: only tensor and pipeline ranks may hold different weights");
+}
+
+void take_first_values(std::vector<Bucket>& singles, const dist::Mesh& mesh) {
   std::vector<Ties::Copy> tied;
   for (const Bucket& single : singles) {
     const auto& parameter = single.slots[0].parameter;
     if (single.pack) {
       single.pack->release();
     } else {
-      dist::take_first_replica(parameter, mesh);
+      dist::replicas_of(parameter, mesh).broadcast(parameter, 0).wait();
     }
     if (single.tied) {
       tied.push_back({parameter, single.pack ? single.pack->own() : parameter});
     }
   }
-  Ties(tied, mesh.pipeline()).take_first();
+  const Ties ties(tied, mesh.pipeline());
+  ties.take_first();
+  for (Bucket& single : singles) {
+    single.repeat = single.tied && !ties.is_first(single.slots[0].parameter);
+  }
+}
+
+// A frozen weight of a sharded block joins the block's bucket, and any other has one of its own.
+void add_frozen(Bucket single, const dist::Mesh& mesh, std::vector<Bucket>& buckets) {
+  const auto& parameter = single.slots[0].parameter;
+  if (single.pack) {
+    if (const auto block = std::ranges::find(buckets, single.pack, &Bucket::pack);
+        block != buckets.end()) {
+      block->frozen.push_back(single.slots[0]);
+      return;
+    }
+    const dist::StateGroups& groups = mesh.state_groups(/*sharded=*/true);
+    single.copies = single.shared ? groups.shared_copies : groups.copies;
+    single.packing = single.pack->packing();
+  } else {
+    parameter.set_data(parameter.detach().contiguous());
+    single.copies = dist::replicas_of(parameter, mesh);
+    single.packing = dist::Packing({parameter}, {});
+  }
+  std::swap(single.slots, single.frozen);
+  buckets.push_back(std::move(single));
 }
 
 // A stage's blocks are taken to run in the order of their parameters.
@@ -81,7 +127,7 @@ void link_blocks(const std::vector<Bucket>& singles) {
   std::map<int, std::shared_ptr<dist::ShardedWeights>> latest;
   for (const Bucket& single : singles) {
     if (single.pack) {
-      const auto block = dist::sharded_weights_of(single.slots[0].parameter);
+      const auto block = dist::detail::sharded_weights_of(single.slots[0].parameter);
       if (const auto earlier = std::exchange(latest[single.stage], block);
           earlier && earlier != block) {
         dist::ShardedWeights::link(earlier, block);
@@ -102,7 +148,7 @@ void check_totals(const std::vector<Bucket>& singles, const dist::Mesh& mesh, in
   require(totals[0].item<int64_t>() > 0, "there is no parameter to train");
   const bool any_sharded = totals[1].item<int64_t>() > 0;
   require(!any_sharded || zero_stage == 3,
-          "the model has sharded weights, which only AdamW with zero_stage 3 can train");
+          "the model has sharded weights, which only an Optimizer with zero_stage 3 can train");
   require(any_sharded || zero_stage < 3,
           "zero_stage 3 needs sharded weights; set `shard_weights` in the model's Scope, and make "
           "your own blocks as nn::Sharded");
@@ -114,10 +160,15 @@ std::vector<Bucket> lay_out(const NamedParameters& parameters, const dist::Mesh&
                             int64_t bucket_elements, int zero_stage, bool overlap_weight_gather) {
   auto singles = checked_parameters(parameters, mesh);
   check_totals(singles, mesh, zero_stage);
+  require_equal_replicas(singles, mesh);
   take_first_values(singles, mesh);
   link_blocks(singles);
-  std::erase_if(singles,
-                [](const Bucket& single) { return !single.slots[0].parameter.requires_grad(); });
+  const auto is_frozen = [](const Bucket& single) {
+    return !single.slots[0].parameter.requires_grad();
+  };
+  std::vector<Bucket> frozen;
+  std::ranges::copy_if(singles, std::back_inserter(frozen), is_frozen);
+  std::erase_if(singles, is_frozen);
   std::ranges::reverse(singles);
   std::ranges::stable_sort(
       singles, {}, [](const Bucket& single) { return std::pair(single.tied, single.shared); });
@@ -132,7 +183,7 @@ std::vector<Bucket> lay_out(const NamedParameters& parameters, const dist::Mesh&
   for (Bucket& single : singles) {
     const Slot& slot = single.slots[0];
     single.gathers_late =
-        overlaps && !single.pack && dist::sharded_weights_of(slot.parameter) != nullptr;
+        overlaps && !single.pack && dist::detail::sharded_weights_of(slot.parameter) != nullptr;
     const auto [found, is_new] =
         open.try_emplace({single.pack.get(), slot.parameter.scalar_type(),
                           single.pack ? 0 : single.stage, single.shared, single.gathers_late});
@@ -157,6 +208,9 @@ std::vector<Bucket> lay_out(const NamedParameters& parameters, const dist::Mesh&
     bucket.copies = bucket.shared ? groups.shared_copies : groups.copies;
     bucket.packing =
         bucket.pack ? bucket.pack->packing() : dist::Packing(bucket.parameters(), bucket.shards);
+  }
+  for (const Bucket& single : frozen) {
+    add_frozen(single, mesh, buckets);
   }
   return buckets;
 }

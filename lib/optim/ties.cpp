@@ -1,6 +1,10 @@
+// Finds the pipeline ranks that hold each tied weight, and adds their copies in one order.
+
 #include "ties.h"
 
 #include <ATen/ATen.h>
+#include <fmt/format.h>
+#include <fmt/ostream.h>
 
 #include <algorithm>
 #include <map>
@@ -18,15 +22,16 @@ int64_t hash_of(const std::string& text) {
 // Ranks that hold different boxes of a tied table have no element in common.
 int64_t tie_key(const at::Tensor& parameter) {
   return hash_of(dist::tie_of(parameter) +
-                 (dist::is_cut(parameter)
+                 (dist::placement_of(parameter) == dist::Placement::sharded
                       ? c10::Join("", dist::pieces("", parameter).front().record.box)
                       : ""));
 }
 
 int64_t likeness(const Ties::Copy& copy) {
   const auto& [parameter, value] = copy;
-  return hash_of(
-      concat(parameter.sizes(), parameter.scalar_type(), parameter.requires_grad(), value.sizes()));
+  return hash_of(fmt::format("{}{}{}{}", fmt::streamed(parameter.sizes()),
+                             fmt::streamed(parameter.scalar_type()), parameter.requires_grad(),
+                             fmt::streamed(value.sizes())));
 }
 
 }  // namespace
@@ -56,8 +61,8 @@ Ties::Ties(const std::vector<Copy>& copies, const dist::Group& pipeline) : pipel
             dist::tie_of(parameter),
             " differ in shape, in type or in whether they are frozen or sharded");
     require(
-        dist::is_cut(parameter) || matches.sum().item<int64_t>() > 1 ||
-            !(alike & single).any().item<bool>(),
+        dist::placement_of(parameter) == dist::Placement::sharded ||
+            matches.sum().item<int64_t>() > 1 || !(alike & single).any().item<bool>(),
         "only one weight is tied as ", dist::tie_of(parameter),
         ", and another pipeline rank has one like it under a name of its own; give both one name");
     for (int rank = 0; rank < pipeline.size(); ++rank) {

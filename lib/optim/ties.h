@@ -1,5 +1,7 @@
 #pragma once
 
+// Weights that several pipeline stages share.
+
 #include <vector>
 
 #include "vitpar/dist/group.h"

@@ -1,5 +1,7 @@
 #pragma once
 
+// A limit on the memory of reductions in flight.
+
 #include <cstdint>
 #include <deque>
 #include <utility>

@@ -1,3 +1,5 @@
+// Compares hashes of the program and of the declared inputs across the pipeline's ranks.
+
 #include "agreement.h"
 
 #include <ATen/ATen.h>
@@ -8,8 +10,8 @@
 namespace vitpar::pipeline {
 namespace {
 
-// Each rank has a hash for each topic, or 0 if it has no say. Returns the first on which two
-// differ.
+// Each rank passes a hash for each topic, or 0 where the topic does not concern it. Returns the
+// first topic on which two ranks differ.
 std::optional<int64_t> first_dispute(const std::vector<size_t>& hashes, const dist::Group& group) {
   const auto own = at::tensor(std::vector<int64_t>(hashes.begin(), hashes.end()), at::kLong);
   const auto all = at::empty({group.size(), own.size(0)}, at::kLong);

@@ -1,7 +1,7 @@
 #pragma once
 
-// Ranks that disagree on what they send would hang, or abort in the back end. These two throw on
-// all of them instead, and wait for the device.
+// Checks that the pipeline's ranks agree on what they send, since otherwise they would hang or
+// abort in the back end. Both checks throw on all ranks, and wait for the device.
 
 #include "vitpar/dist/group.h"
 #include "vitpar/pipeline/model.h"
@@ -11,7 +11,7 @@ namespace vitpar::pipeline {
 
 void require_same_program(const schedule::Program& program, const dist::Group& pipeline);
 
-// That `model.inputs` says the same at both ends of each transfer.
+// Requires that `model.inputs` declares the same tensors at both ends of each transfer.
 void require_same_inputs(const schedule::Schedule& schedule, const Model& model,
                          const dist::Group& pipeline);
 

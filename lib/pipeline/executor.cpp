@@ -1,3 +1,5 @@
+// Runs one rank's program: its passes, and the transfers and collectives between them.
+
 #include "vitpar/pipeline/executor.h"
 
 #include <ATen/ATen.h>
@@ -7,7 +9,7 @@
 #include <map>
 
 #include "agreement.h"
-#include "mail.h"
+#include "messages.h"
 #include "stopwatch.h"
 #include "tape.h"
 #include "vitpar/schedule/validate.h"
@@ -37,7 +39,7 @@ class Run {
       require(model.forward && model.inputs && model.embed && model.head,
               "Executor: with vocabulary passes the model needs `forward`, `inputs`, `embed` and "
               "`head`");
-      vocabulary_.emplace(mesh.vocabulary(), schedule, model, scale, mail_, total_);
+      vocabulary_.emplace(mesh.vocabulary(), schedule, model, scale, messages_, total_);
     } else {
       require(model.forward && model.loss && (model.inputs || last_stage_ == 0),
               "Executor: the model needs `forward`, `loss` and, with several stages, `inputs`");
@@ -59,7 +61,7 @@ class Run {
     }
     stopwatch_.mark();
     if (!is_vocabulary(pass.kind)) {
-      mail_.after_pass();
+      messages_.after_pass();
     }
   }
 
@@ -69,27 +71,28 @@ class Run {
   void operator()(const schedule::Exchange& exchange) {
     for (const auto& transfer : exchange.sends) {
       const auto& lane = mesh_.pipeline_lane(pipeline_.rank(), transfer.peer);
-      const auto sends = with_peer(mail_.take(address_of(transfer)), transfer.peer);
-      mail_.dispatch(std::make_shared<dist::Work>(lane.exchange(sends, {})));
+      const auto sends = with_peer(messages_.take(address_of(transfer)), transfer.peer);
+      messages_.dispatch(std::make_shared<dist::Work>(lane.exchange(sends, {})));
     }
     for (const auto& transfer : exchange.receives) {
       const auto& lane = mesh_.pipeline_lane(transfer.peer, pipeline_.rank());
       const Tensors buffers = buffers_for(transfer);
       const auto receives = with_peer(buffers, transfer.peer);
-      mail_.put(address_of(transfer), buffers);
-      mail_.expect(address_of(transfer), std::make_shared<dist::Work>(lane.exchange({}, receives)));
+      messages_.put(address_of(transfer), buffers);
+      messages_.expect(address_of(transfer),
+                       std::make_shared<dist::Work>(lane.exchange({}, receives)));
     }
   }
 
   Loss finish() {
-    mail_.finish();
+    messages_.finish();
     return total_;
   }
 
  private:
   using Key = std::pair<int, int>;  // stage, microbatch
 
-  static Mail::Address address_of(const schedule::Transfer& transfer) {
+  static Messages::Address address_of(const schedule::Transfer& transfer) {
     return {transfer.is_gradient, transfer.stage, transfer.microbatch};
   }
 
@@ -113,7 +116,7 @@ class Run {
     return buffers;
   }
 
-  // A transfer of another size than its buffer would abort the process, or pass unnoticed.
+  // A transfer whose size differs from its buffer's would abort the process, or pass unnoticed.
   void check_outputs(const Tensors& outputs, const Call& call) const {
     const auto specs = model_.inputs({call.stage + 1, call.microbatch});
     require(outputs.size() == specs.size(), "stage ", call.stage, " returned ", outputs.size(),
@@ -131,25 +134,27 @@ class Run {
   void forward(const Key& key) {
     const auto [stage, microbatch] = key;
     Tensors inputs =
-        stage == 0 && !vocabulary_ ? Tensors() : mail_.take({false, stage, microbatch});
+        stage == 0 && !vocabulary_ ? Tensors() : messages_.take({false, stage, microbatch});
     stopwatch_.mark();
     const at::AutoGradMode mode(record_);
     Call call{stage, microbatch};
     if (defers_) {
       call.deferred = queues_[key] = std::make_shared<dist::DeferredWork>();
     }
-    Tape tape;
+    Tape tape(/*is_partial=*/vocabulary_ ||
+              std::ranges::count(rank_of_stage_, pipeline_.rank()) > 1);
     Tensors outputs = model_.forward(tape.begin(std::move(inputs)), call);
     if (stage < last_stage_ || vocabulary_) {
       check_outputs(outputs, call);
       outputs = tape.end(std::move(outputs));
-      // The next stage may change its inputs, so it gets copies here too, as on another rank.
+      // The next stage may change its inputs in place, so it gets copies, as it would on another
+      // rank.
       if (stage < last_stage_ && rank_of_stage_[stage + 1] == pipeline_.rank()) {
         for (auto& output : outputs) {
           output = output.clone(at::MemoryFormat::Contiguous);
         }
       }
-      mail_.put({false, stage + 1, microbatch}, std::move(outputs));
+      messages_.put({false, stage + 1, microbatch}, std::move(outputs));
     } else {
       const Loss loss = model_.loss(outputs, call);
       require(loss.sum.defined() && loss.sum.numel() == 1 && loss.sum.is_floating_point(),
@@ -157,21 +162,21 @@ class Run {
       total_.sum.add_(tape.end({loss.sum})[0].reshape({}));
       total_.count += loss.count;
       if (record_) {
-        mail_.put({true, stage, microbatch}, {at::full_like(loss.sum, scale_)});
+        messages_.put({true, stage, microbatch}, {at::full_like(loss.sum, scale_)});
       }
     }
     if (record_) {
-      tapes_[key] = std::move(tape);
+      tapes_.emplace(key, std::move(tape));
     }
   }
 
   void backward(const Key& key) {
     const auto [stage, microbatch] = key;
-    Tensors gradients = mail_.take({true, stage, microbatch});
+    Tensors gradients = messages_.take({true, stage, microbatch});
     stopwatch_.mark();
     gradients = tapes_.extract(key).mapped().backward(std::move(gradients));
     if (stage > 0 || vocabulary_) {
-      mail_.put({true, stage - 1, microbatch}, std::move(gradients));
+      messages_.put({true, stage - 1, microbatch}, std::move(gradients));
     }
   }
 
@@ -185,7 +190,7 @@ class Run {
   double scale_;
   Stopwatch& stopwatch_;
   Loss total_;
-  Mail mail_;
+  Messages messages_;
   std::optional<VocabularyPasses> vocabulary_;
   std::map<Key, Tape> tapes_;
   std::map<Key, std::shared_ptr<dist::DeferredWork>> queues_;

@@ -1,3 +1,5 @@
+// Measures the passes and the link between ranks, and generates the schedule again from the times.
+
 #include "vitpar/pipeline/plan.h"
 
 #include <ATen/ATen.h>
@@ -60,7 +62,7 @@ IdleShare Plan::idle_share() {
           steps > 0 ? std::exchange(simulated_sum_, 0) / steps : simulated_idle_};
 }
 
-// The quickest of a few hops, in which each rank sends to the next as a step does.
+// Returns the shortest time of a few hops, in which each rank sends a message to the next.
 double Plan::time_link() const {
   constexpr int kHops = 5;
   const auto& ranks = mesh_.pipeline();

@@ -1,5 +1,8 @@
 #pragma once
 
+// Records timestamps on a device's stream, or on the host for the CPU. Recording one never waits
+// for the device.
+
 #include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
@@ -8,7 +11,6 @@
 
 namespace vitpar::pipeline {
 
-// Moments in a device's work. Marking one never waits for the device.
 class Stopwatch {
  public:
   explicit Stopwatch(c10::Device device) : device_(device) {}
@@ -22,7 +24,7 @@ class Stopwatch {
     }
   }
 
-  // Of each mark, since the first.
+  // Returns the time of each mark, in seconds since the first.
   std::vector<double> seconds() const {
     std::vector<double> times;
     times.reserve(host_.size() + events_.size());

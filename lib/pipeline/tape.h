@@ -1,20 +1,25 @@
 #pragma once
 
+// The autograd graph of one microbatch in one stage. It holds neither the inputs nor the outputs,
+// so each is freed as soon as no operation needs it.
+
 #include <ATen/ATen.h>
 
 #include <memory>
 #include <utility>
 
 #include "vitpar/dist/differentiable.h"
+#include "vitpar/dist/parameter.h"
 
 namespace vitpar::pipeline {
 
-// One microbatch's graph in one stage. It holds neither the inputs nor the outputs, so each is
-// freed as soon as no operation needs it.
 class Tape {
  public:
-  // The tensors, with the floating-point ones as the start of the graph. They are no leaves, so a
-  // stage may change them in place.
+  // `is_partial` is whether the rank has other graphs for the same microbatch.
+  explicit Tape(bool is_partial) : is_partial_(is_partial) {}
+
+  // Returns the inputs, with the floating-point ones as the start of the graph. They are not
+  // leaves, so a stage may change them in place.
   Tensors begin(Tensors inputs) {
     const Tensors floating = floating_of(inputs);
     if (!at::GradMode::is_enabled() || floating.empty()) {
@@ -36,11 +41,15 @@ class Tape {
     return inputs;
   }
 
-  // Returns the outputs, cut from the graph.
+  // Returns the outputs, detached from the graph.
   Tensors end(Tensors outputs) {
     const Tensors floating = floating_of(outputs);
     if (at::GradMode::is_enabled() && !floating.empty()) {
-      const auto backward = [gradients = gradients_](const dist::BackwardCall& /*in*/) {
+      const auto backward = [gradients = gradients_,
+                             is_partial = is_partial_](const dist::BackwardCall& /*in*/) {
+        if (is_partial) {
+          dist::detail::mark_partial_backward();
+        }
         return std::exchange(*gradients, {});
       };
       root_ = dist::differentiable(floating, [&]() -> dist::Taped {
@@ -53,7 +62,8 @@ class Tape {
     return outputs;
   }
 
-  // From the gradients of the floating-point outputs to those of the floating-point inputs.
+  // Takes the gradients of the floating-point outputs, and returns those of the floating-point
+  // inputs.
   Tensors backward(Tensors output_gradients) {
     if (root_.defined() && root_.requires_grad()) {
       *gradients_ = std::move(output_gradients);
@@ -75,6 +85,7 @@ class Tape {
   std::vector<std::pair<std::vector<int64_t>, at::TensorOptions>> input_options_;
   std::shared_ptr<Tensors> gradients_ = std::make_shared<Tensors>();  // into and out of the graph
   at::Tensor root_;
+  bool is_partial_;
 };
 
 }  // namespace vitpar::pipeline

@@ -1,3 +1,5 @@
+// Runs the embedding and output-layer passes (E, S, C, T and G) and posts their collectives.
+
 #include "vocabulary_passes.h"
 
 namespace vitpar::pipeline {
@@ -5,7 +7,8 @@ namespace vitpar::pipeline {
 using schedule::PassKind;
 
 VocabularyPasses::VocabularyPasses(const dist::Group& group, const schedule::Schedule& schedule,
-                                   const Model& model, double scale, Mail& mail, Loss& total)
+                                   const Model& model, double scale, Messages& messages,
+                                   Loss& total)
     : group_(group),
       stages_(schedule.stages()),
       first_rank_(schedule.rank_of_stage.front()),
@@ -14,7 +17,7 @@ VocabularyPasses::VocabularyPasses(const dist::Group& group, const schedule::Sch
       combines_(schedule.has(PassKind::combine)),
       model_(model),
       scale_(at::full_like(total.sum, scale)),
-      mail_(mail),
+      messages_(messages),
       total_(total) {}
 
 void VocabularyPasses::run(const schedule::Pass& pass, Stopwatch& stopwatch) {
@@ -23,16 +26,16 @@ void VocabularyPasses::run(const schedule::Pass& pass, Stopwatch& stopwatch) {
   const at::AutoGradMode mode(trains_ && pass.kind == PassKind::embed);
   if (pass.kind == PassKind::embed) {
     if (i >= schedule::kEmbeddingsAhead) {
-      microbatches_[i - schedule::kEmbeddingsAhead]
-          .embedding_sum->wait();  // which frees its buffer
+      // Waiting frees the buffer of the earlier microbatch's all-reduce.
+      microbatches_[i - schedule::kEmbeddingsAhead].embedding_sum->wait();
     }
     stopwatch.mark();
     state.to_sum = state.embedding.end({model_.embed({0, i})})[0];
     state.embedded = {state.to_sum.sizes().vec(), state.to_sum.scalar_type()};
   } else if (pass.kind == PassKind::softmax) {
-    const auto hidden = mail_.take({false, stages_, i})[0].variable_data();
+    const auto hidden = messages_.take({false, stages_, i})[0].variable_data();
     stopwatch.mark();
-    const at::AutoGradMode record(trains_);  // the weight may be computed
+    const at::AutoGradMode record(trains_);  // the model may compute the weight from parameters
     const int64_t version = hidden._version();
     state.head = model_.head(hidden, {stages_, i});
     require(state.head->shard.reads(hidden) && hidden._version() == version,
@@ -42,7 +45,7 @@ void VocabularyPasses::run(const schedule::Pass& pass, Stopwatch& stopwatch) {
       state.head->shard.multiply_early();
     }
   } else if (pass.kind == PassKind::embed_backward) {
-    Tensors gradient = mail_.take({true, -1, i});
+    Tensors gradient = messages_.take({true, -1, i});
     stopwatch.mark();
     state.embedding.backward(std::move(gradient));
   } else {
@@ -70,13 +73,14 @@ void VocabularyPasses::finish_head(Microbatch& state) {
   }
 }
 
-// Through autograd, which tells the optimizer that the gradient has come.
+// This goes through autograd, which tells the optimizer that the gradient has arrived.
 void VocabularyPasses::add_table_gradient(const ops::HeadShard& head) const {
   if (!head.weight().requires_grad()) {
     return;
   }
   const at::AutoGradMode record(true);
   const auto backward = [&head](const dist::BackwardCall& in) {
+    dist::detail::mark_partial_backward();
     return Tensors{head.contribute_weight_gradient(in.grads[0])};
   };
   dist::differentiable({head.weight()},
@@ -111,31 +115,31 @@ void VocabularyPasses::post(const schedule::Collective& collective) {
   }
 }
 
-std::shared_ptr<dist::Work> VocabularyPasses::sum_to(int root, const Mail::Address& address,
+std::shared_ptr<dist::Work> VocabularyPasses::sum_to(int root, const Messages::Address& address,
                                                      const at::Tensor& part) {
   auto work = std::make_shared<dist::Work>(group_.all_reduce(part));
   if (group_.rank() == root) {
-    mail_.put(address, {part});
-    mail_.expect(address, work);
+    messages_.put(address, {part});
+    messages_.expect(address, work);
   } else {
-    mail_.dispatch(work);
+    messages_.dispatch(work);
   }
   return work;
 }
 
-// The root has its tensor, and need not wait for the others to take it.
-void VocabularyPasses::broadcast_from(int root, const Mail::Address& address,
+// The root already has its tensor, so it does not wait for the broadcast.
+void VocabularyPasses::broadcast_from(int root, const Messages::Address& address,
                                       const TensorSpec& spec) {
   const bool is_root = group_.rank() == root;
   const auto tensor =
-      is_root ? mail_.take(address)[0]
+      is_root ? messages_.take(address)[0]
               : at::empty(spec.shape, at::TensorOptions(spec.dtype).device(group_.device()));
   const auto work = std::make_shared<dist::Work>(group_.broadcast(tensor, root));
-  mail_.put(address, {tensor});
+  messages_.put(address, {tensor});
   if (is_root) {
-    mail_.dispatch(work);
+    messages_.dispatch(work);
   } else {
-    mail_.expect(address, work);
+    messages_.expect(address, work);
   }
 }
 

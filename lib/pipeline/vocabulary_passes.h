@@ -1,9 +1,11 @@
 #pragma once
 
+// One rank's vocabulary passes and their collectives, during one run of a schedule.
+
 #include <map>
 #include <optional>
 
-#include "mail.h"
+#include "messages.h"
 #include "stopwatch.h"
 #include "tape.h"
 #include "vitpar/pipeline/model.h"
@@ -12,20 +14,20 @@
 
 namespace vitpar::pipeline {
 
-// One rank's vocabulary passes and their collectives, during one run. To the stages, the embedding
-// is a stage before the first and the head one after the last: they meet only in the mail.
+// To the stages, the embedding is a stage before the first and the output layer a stage after the
+// last. They exchange tensors with it only through `Messages`.
 class VocabularyPasses {
  public:
   VocabularyPasses(const dist::Group& group, const schedule::Schedule& schedule, const Model& model,
-                   double scale, Mail& mail, Loss& total);
+                   double scale, Messages& messages, Loss& total);
 
-  // Marks the stopwatch once the pass's inputs are there.
+  // Runs the pass, and marks the stopwatch once its inputs have arrived.
   void run(const schedule::Pass& pass, Stopwatch& stopwatch);
   void post(const schedule::Collective& collective);
 
  private:
   struct Microbatch {
-    Tape embedding;
+    Tape embedding{/*is_partial=*/true};
     TensorSpec embedded;
     at::Tensor to_sum;  // from a pass to its collective
     std::shared_ptr<dist::Work> embedding_sum;
@@ -35,9 +37,9 @@ class VocabularyPasses {
 
   void finish_head(Microbatch& state);
   void add_table_gradient(const ops::HeadShard& head) const;
-  std::shared_ptr<dist::Work> sum_to(int root, const Mail::Address& address,
+  std::shared_ptr<dist::Work> sum_to(int root, const Messages::Address& address,
                                      const at::Tensor& part);
-  void broadcast_from(int root, const Mail::Address& address, const TensorSpec& spec);
+  void broadcast_from(int root, const Messages::Address& address, const TensorSpec& spec);
 
   const dist::Group& group_;
   int stages_;
@@ -45,7 +47,7 @@ class VocabularyPasses {
   bool trains_, combines_;
   const Model& model_;
   at::Tensor scale_;
-  Mail& mail_;
+  Messages& messages_;
   Loss& total_;
   std::map<int, Microbatch> microbatches_;
 };

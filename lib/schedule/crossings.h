@@ -1,5 +1,7 @@
 #pragma once
 
+// Lists the dependencies between passes that need a send and a receive.
+
 #include <vector>
 
 #include "graph.h"
@@ -7,9 +9,9 @@
 
 namespace vitpar::schedule {
 
-// A link in one microbatch, between passes on different ranks.
+// One microbatch's dependency between passes on different ranks.
 struct Crossing {
-  int producer, consumer;  // passes
+  int producer, consumer;  // pass ids
   Transfer send, receive;
 
   int sender() const { return receive.peer; }

@@ -1,9 +1,12 @@
+// Draws a schedule's simulated timeline as text or SVG, and writes PyTorch's CSV format.
+
 #include "vitpar/schedule/draw.h"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <iomanip>
 #include <locale>
 #include <set>
 #include <sstream>
@@ -18,10 +21,10 @@ namespace {
 struct Look {
   char pytorch_letter;
   const char* name;
-  std::array<const char*, 2> colors;  // for a rank's stages in turn; black text is legible on all
+  std::array<const char*, 2> colors;  // alternate between a rank's stages; all suit black text
 };
 
-// By PassKind.
+// Indexed by PassKind.
 constexpr std::array kLooks{
     Look{'F', "forward", {"#56b4e9", "#c2e4f7"}},
     Look{'I', "input gradient", {"#e69f00", "#f7dca3"}},
@@ -44,7 +47,7 @@ struct Box {
   bool is_alternate;  // in its rank's second, fourth, ... stage
 };
 
-// What both pictures show.
+// The boxes that the text and the SVG both show.
 struct Picture {
   Picture(const Schedule& schedule, const Costs& costs) {
     const Timeline timeline = simulate(schedule, costs);
@@ -73,7 +76,7 @@ struct Picture {
   std::vector<Box> boxes;
   std::set<PassKind> kinds;
   double makespan = 0;
-  double shortest = 1;  // box, as a share of the makespan
+  double shortest = 1;  // the shortest box, as a fraction of the makespan
   bool has_alternates = false;
 };
 
@@ -81,7 +84,7 @@ std::string text_legend(const Picture& picture, size_t width) {
   std::vector<std::string> entries;
   entries.reserve(picture.kinds.size() + 2);
   for (const PassKind kind : picture.kinds) {
-    entries.push_back(concat(letter_of(kind), " ", look_of(kind).name));
+    entries.push_back(fmt::format("{} {}", letter_of(kind), look_of(kind).name));
   }
   entries.emplace_back(". idle");
   if (picture.has_alternates) {
@@ -105,7 +108,7 @@ std::string xml_escaped(std::string_view text) {
   std::string escaped;
   for (const char letter : text) {
     const bool is_markup = letter == '<' || letter == '>' || letter == '&';
-    escaped += is_markup ? concat("&#", int{letter}, ";") : std::string(1, letter);
+    escaped += is_markup ? fmt::format("&#{};", int{letter}) : std::string(1, letter);
   }
   return escaped;
 }
@@ -119,7 +122,7 @@ std::string to_text(const Schedule& schedule, const Costs& costs, int width) {
   const int room = width - digits(schedule.ranks()) - 6;
   // Passes are numbered if the shortest has room for its letter and any microbatch.
   const double label = 1 + digits(schedule.microbatches);
-  // Whole columns for it, where it gets one, keep equal passes equally wide.
+  // If the shortest pass gets a whole number of columns, equal passes are equally wide.
   const double unit = std::min(label + 1, std::floor(room * picture.shortest + 1e-6));
   const bool is_numbered = unit >= label;
   const double columns = unit >= 1 ? unit / picture.shortest : room;
@@ -135,14 +138,14 @@ std::string to_text(const Schedule& schedule, const Costs& costs, int width) {
   }
   std::string text;
   for (int rank = 0; rank < schedule.ranks(); ++rank) {
-    text += concat("rank ", std::setw(digits(schedule.ranks())), rank, " ", rows[rank], "\n");
+    text += fmt::format("rank {:{}} {}\n", rank, digits(schedule.ranks()), rows[rank]);
   }
   return text + text_legend(picture, width);
 }
 
 std::string to_svg(const Schedule& schedule, const Costs& costs, std::string_view title) {
   constexpr int kLeft = 64, kTop = 30, kRow = 22, kMargin = 10;
-  constexpr double kDigit = 6.5;  // its width
+  constexpr double kDigit = 6.5;  // the width of a digit
   const Picture picture(schedule, costs);
   // A long schedule gets a wide image, within what viewers can open.
   const double length = std::round(std::clamp(8 / picture.shortest, 800.0, 16000.0));
@@ -181,7 +184,7 @@ std::string to_svg(const Schedule& schedule, const Costs& costs, std::string_vie
     x += 32 + kDigit * static_cast<double>(name.size());
   };
   for (const PassKind kind : picture.kinds) {
-    legend(look_of(kind).colors[0], concat(letter_of(kind), ": ", look_of(kind).name),
+    legend(look_of(kind).colors[0], fmt::format("{}: {}", letter_of(kind), look_of(kind).name),
            is_vocabulary(kind) ? 1 : 0);
   }
   legend("#eee", "idle");

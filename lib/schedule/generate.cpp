@@ -1,4 +1,8 @@
+// Maps each kind of schedule to its placement of stages and to its pattern or planner.
+
 #include "vitpar/schedule/generate.h"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -63,9 +67,9 @@ Kind kind_named(std::string_view name) {
     if (name_of(kind) == name) {
       return kind;
     }
-    names += concat(names.empty() ? "" : ", ", name_of(kind));
+    names += fmt::format("{}{}", names.empty() ? "" : ", ", name_of(kind));
   }
-  throw InputError(concat("there is no schedule '", name, "'; the kinds are ", names));
+  throw InputError(fmt::format("there is no schedule '{}'; the kinds are {}", name, names));
 }
 
 std::vector<int> placement(Kind kind, int ranks, int chunks) {

@@ -1,4 +1,8 @@
+// Builds the dependency graph of passes, and converts between schedules and orders of lanes.
+
 #include "graph.h"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -49,8 +53,9 @@ const char* letters_of(PassKind kind) {
 }
 
 std::string describe(const Pass& pass) {
-  return concat(letters_of(pass.kind), is_vocabulary(pass.kind) ? " of rank " : " of stage ",
-                pass.stage, ", microbatch ", pass.microbatch);
+  return fmt::format("{}{}{}, microbatch {}", letters_of(pass.kind),
+                     is_vocabulary(pass.kind) ? " of rank " : " of stage ", pass.stage,
+                     pass.microbatch);
 }
 
 bool Schedule::has(PassKind kind) const {
@@ -133,11 +138,11 @@ Graph::Graph(std::vector<int> placement, int rank_count, int microbatch_count, B
   const auto cost = stage_costs(costs, stages);
   const bool spreads = vocabulary != Vocabulary::none;
   const bool trains = backward != Backward::none;
-  // Links lanes to those before them on a microbatch's way.
+  // `follow` makes the next lanes depend on the previous ones along a microbatch's path.
   std::vector<int> last;
-  const auto follow = [&](const std::vector<int>& next, Cargo cargo, Shared shared = {}) {
+  const auto follow = [&](const std::vector<int>& next, Payload payload, Shared shared = {}) {
     if (!last.empty()) {
-      add_link({cargo, last, next, shared}, costs.link);
+      add_link({payload, last, next, shared}, costs.link);
     }
     last = next;
   };
@@ -150,7 +155,7 @@ Graph::Graph(std::vector<int> placement, int rank_count, int microbatch_count, B
             " is on rank ", rank_of_stage[stage], ", but the ranks are 0 to ", ranks - 1);
     follow({add_lane(PassKind::forward, stage, cost[stage].forward,
                      trains ? cost[stage].held_for_backward : 0)},
-           stage == 0 ? Cargo::shared : Cargo::activation, Shared::embedding);
+           stage == 0 ? Payload::shared : Payload::activation, Shared::embedding);
   }
   if (spreads) {
     for (int rank = 0; rank < ranks; ++rank) {
@@ -168,17 +173,17 @@ Graph::Graph(std::vector<int> placement, int rank_count, int microbatch_count, B
             ? add_lane(PassKind::full_backward, stage, c.backward + c.weight, -c.held_for_backward)
             : add_lane(PassKind::backward, stage, c.backward,
                        c.held_for_weight - c.held_for_backward);
-    const Cargo from_loss = spreads ? Cargo::shared : Cargo::saved;
-    follow({lane}, stage == stages - 1 ? from_loss : Cargo::gradient, Shared::hidden_gradient);
+    const Payload from_loss = spreads ? Payload::shared : Payload::saved;
+    follow({lane}, stage == stages - 1 ? from_loss : Payload::gradient, Shared::hidden_gradient);
     if (backward == Backward::split) {
       add_link(
-          {Cargo::saved, last, {add_lane(PassKind::weight, stage, c.weight, -c.held_for_weight)}},
+          {Payload::saved, last, {add_lane(PassKind::weight, stage, c.weight, -c.held_for_weight)}},
           0);
     }
   }
   if (spreads && trains) {
     follow(add_lane_on_each_rank(PassKind::embed_backward, costs.vocabulary.embed_backward),
-           Cargo::shared, Shared::embedding_gradient);
+           Payload::shared, Shared::embedding_gradient);
   }
 }
 
@@ -189,13 +194,14 @@ Graph::Graph(const Schedule& schedule, const Costs& costs)
 std::vector<int> Graph::add_head(int last_forward, bool trains, bool combines, const Costs& costs) {
   const VocabularyCosts& c = costs.vocabulary;
   const auto softmax = add_lane_on_each_rank(PassKind::softmax, c.softmax, trains ? c.held : 0);
-  add_link({Cargo::shared, {last_forward}, softmax, Shared::hidden}, costs.link);
+  add_link({Payload::shared, {last_forward}, softmax, Shared::hidden}, costs.link);
   auto finishers = combines ? add_lane_on_each_rank(PassKind::combine, c.combine)
                             : add_lane_on_each_rank(PassKind::table, c.table, -c.held);
-  add_link({Cargo::shared, softmax, finishers, Shared::statistics}, costs.link);
+  add_link({Payload::shared, softmax, finishers, Shared::statistics}, costs.link);
   for (int rank = 0; combines && trains && rank < ranks; ++rank) {
-    add_link({Cargo::saved, {finishers[rank]}, {add_lane(PassKind::table, rank, c.table, -c.held)}},
-             0);
+    add_link(
+        {Payload::saved, {finishers[rank]}, {add_lane(PassKind::table, rank, c.table, -c.held)}},
+        0);
   }
   return finishers;
 }
@@ -244,7 +250,8 @@ Orders Graph::orders_of(const Schedule& schedule) const {
   for (int rank = 0; rank < ranks; ++rank) {
     for (const Pass& step : schedule.passes[rank]) {
       const auto refuse = [&](const auto&... why) {
-        throw InputError(concat("rank ", rank, " runs ", describe(step), why...));
+        throw InputError(
+            fmt::format("rank {} runs {}{}", rank, describe(step), (fmt::to_string(why) + ...)));
       };
       if (step.stage < 0 || step.stage >= schedule.stages() || step.microbatch < 0 ||
           step.microbatch >= microbatches) {
@@ -269,8 +276,8 @@ Orders Graph::orders_of(const Schedule& schedule) const {
   }
   for (int lane = 0; lane < lane_count(); ++lane) {
     if (taken[lane] < microbatches) {
-      throw InputError(
-          concat("rank ", lanes[lane].rank, " never runs ", describe(pass(id(lane, taken[lane])))));
+      throw InputError(fmt::format("rank {} never runs {}", lanes[lane].rank,
+                                   describe(pass(id(lane, taken[lane])))));
     }
   }
   return orders;

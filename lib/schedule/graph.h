@@ -1,7 +1,7 @@
 #pragma once
 
-// What passes there are, what each costs and what it waits for. Everything that plans, times or
-// checks a schedule takes that from here.
+// The dependency graph of a step's passes, with their costs. Everything that plans, times or checks
+// a schedule works on this graph.
 
 #include <cstdint>
 #include <optional>
@@ -19,18 +19,18 @@ enum class Backward : uint8_t { none, full, split };
 
 Backward backward_of(const Schedule& schedule);
 
-enum class Cargo : uint8_t {
+enum class Payload : uint8_t {
   activation,  // a stage's output
   gradient,    // of a stage's input
   saved,       // what a pass keeps for a later one of its stage
   shared,      // what a collective of all ranks carries
 };
 
-// In every microbatch, each consumer waits for each producer. Both are lists of lanes.
+// A dependency that holds in every microbatch: each consumer lane waits for each producer lane.
 struct Link {
-  Cargo cargo;
+  Payload payload;
   std::vector<int> producers, consumers;
-  Shared shared = Shared::embedding;  // if that is the cargo
+  Shared shared = Shared::embedding;  // used if the payload is `shared`
 };
 
 // A link as one of its lanes sees it.
@@ -50,14 +50,14 @@ struct Lane {
   std::vector<Edge> inputs, outputs;
 };
 
-// The lanes that each rank takes a pass from, in order. A lane's nth mention is microbatch n.
+// Each rank's order of passes, as lane indices. A lane's nth occurrence is its microbatch n.
 using Orders = std::vector<std::vector<int>>;
 
 struct Graph {
   // Throws an InputError for unusable counts or costs.
   Graph(std::vector<int> placement, int rank_count, int microbatch_count, Backward backward,
         const Costs& costs, Vocabulary vocabulary = Vocabulary::none);
-  // With the passes that the schedule should have.
+  // Builds the graph of the passes that the schedule should have.
   Graph(const Schedule& schedule, const Costs& costs);
 
   std::optional<int> find_lane(PassKind kind, int stage) const;
@@ -74,7 +74,7 @@ struct Graph {
   Orders orders_of(const Schedule& schedule) const;
   Schedule schedule_of(const Orders& orders) const;
 
-  // The most that a rank holds between the passes of its order.
+  // Returns the most memory that a rank holds between the passes of its order.
   double peak_memory(const std::vector<int>& order) const;
   double highest_peak(const Orders& orders) const;
 
@@ -88,7 +88,7 @@ struct Graph {
   // These return the new lanes.
   int add_lane(PassKind kind, int stage, double duration, double memory_change);
   std::vector<int> add_lane_on_each_rank(PassKind kind, double duration, double memory_change = 0);
-  // Those that finish the head's input gradient.
+  // Adds the output layer's lanes, and returns those that finish its input gradient.
   std::vector<int> add_head(int last_forward, bool trains, bool combines, const Costs& costs);
   void add_link(const Link& link, double latency);
 
@@ -98,15 +98,15 @@ struct Graph {
 // Throws an InputError unless the counts are positive and the passes can be numbered.
 void require_counts(int ranks, int64_t stages, int microbatches);
 
-// The costs of each stage, checked, with the defaults for an empty list.
+// Returns the checked costs of each stage, or the defaults if `costs` lists none.
 std::vector<StageCosts> stage_costs(const Costs& costs, int stages);
 
-// Forgives the rounding of a long running sum.
+// Whether `memory` is within the limit, allowing for the rounding of a long running sum.
 inline bool fits(double memory, double limit) { return memory <= limit * (1 + 1e-9); }
 
 struct Timing {
   std::vector<double> start, end;  // by pass
-  std::vector<int> sequence;       // every pass, after all that it waits for
+  std::vector<int> sequence;       // all passes, in a topological order
   double makespan = 0;
   double span = 0;
 };

@@ -1,3 +1,5 @@
+// Assigns layers to stages greedily, each to the rank with the least work so far.
+
 #include "vitpar/schedule/layers.h"
 
 #include <algorithm>

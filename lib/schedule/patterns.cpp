@@ -1,3 +1,5 @@
+// Builds the fixed-pattern schedules, most of them by repeating one microbatch's block of passes.
+
 #include "patterns.h"
 
 #include <algorithm>
@@ -7,7 +9,7 @@
 namespace vitpar::schedule {
 namespace {
 
-// A rank of a V has six passes for each microbatch.
+// In a V schedule, a rank has six passes for each microbatch.
 constexpr int kVSlots = 6;
 
 // Takes a rank's first slot from `slot` on that no repeat of the block uses. `is_used` covers one

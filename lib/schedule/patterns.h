@@ -1,6 +1,6 @@
 #pragma once
 
-// Orders that follow a rule, with no search.
+// The schedules that follow a fixed pattern and need no search.
 
 #include <cstdint>
 #include <functional>
@@ -21,10 +21,12 @@ Orders alternate(const Graph& graph, const std::function<int(int)>& warm_up,
 
 Orders interleave(const Graph& graph);
 
-// For a graph of forwards: a microbatch starts only as often as the fullest rank finishes one.
+// For a forward-only graph: microbatches start at the rate at which the rank with the most stages
+// finishes them.
 Orders repeat_forwards(const Graph& graph);
 
-// The blocks of V-Half and V-Min, repeated, with their warm-up and cool-down still loose.
+// These repeat the blocks of V-Half and V-Min. `compact` then closes the gaps in the warm-up and
+// cool-down.
 Orders repeat_v_half(const Graph& graph);
 Orders repeat_v_min(const Graph& graph);
 

@@ -1,3 +1,5 @@
+// The planner's search: it improves several seed orders by sweeps, within a budget of steps.
+
 #include "plan.h"
 
 #include <algorithm>
@@ -9,13 +11,13 @@
 namespace vitpar::schedule {
 namespace {
 
-// Under a second's work. Small problems settle long before.
+// The search's budget, under a second of work. Small problems converge much sooner.
 constexpr double kPlannerSteps = 3.5e7;
 
-// By more than rounding.
+// Whether `time` is less than `other` by more than rounding.
 bool is_less(double time, double other) { return time < other * (1 - 1e-12); }
 
-// The busiest rank's work.
+// Returns the busiest rank's work, which is a lower bound on the span.
 double least_span(const Graph& graph) {
   std::vector<double> work(graph.ranks);
   for (const Lane& lane : graph.lanes) {
@@ -58,13 +60,13 @@ class Search {
   Search(const Graph& graph, double memory_limit, double effort)
       : graph_(graph), sweeper_(graph, memory_limit), budget_(effort * kPlannerSteps) {}
 
-  // Whether less than this share of the steps is spent.
+  // Whether less than this fraction of the budget is spent.
   bool is_before(double share) const {
     return static_cast<double>(sweeper_.steps()) < share * budget_;
   }
 
-  // The best plan on the way of sweeps to and fro. They end after `patience` rounds with no gain,
-  // or with the round that reaches `share` of the steps.
+  // Sweeps forward and backward in turn, and returns the best plan seen. It stops after `patience`
+  // rounds with no gain, or after the round that reaches `share` of the budget.
   Plan improve(Plan best, int patience, double share, std::vector<double> margins = {}) {
     margins.resize(graph_.ranks);
     Orders orders = best.orders;
@@ -84,8 +86,8 @@ class Search {
     return best;
   }
 
-  // Hurries the ranks that start early, so that each would end within a shorter span. The cut is
-  // halved whenever it cannot be had at the same makespan.
+  // Makes the ranks that start early also finish early, to shorten the span. The attempted
+  // reduction is halved whenever it cannot be had at the same makespan.
   Plan shorten_span(Plan best) {
     const double least = least_span(graph_);
     for (double cut = 1; cut > 0.01 && is_less(least, best.span) && is_before(1);) {
@@ -110,7 +112,7 @@ class Search {
 Orders plan(const Graph& graph, double memory_limit, double effort) {
   Search search(graph, memory_limit, effort);
   const auto seeds = seed_orders(graph, memory_limit);
-  // Every seed gets a short trial, and then the steps go to the best ones first.
+  // Every seed gets a short trial, and then the budget goes to the best seeds first.
   std::vector<Plan> plans;
   for (size_t i = 0; i < seeds.size() && (i == 0 || search.is_before(0.5)); ++i) {
     const double share = 0.3 * static_cast<double>(i + 1) / static_cast<double>(seeds.size());
@@ -130,7 +132,8 @@ Orders plan(const Graph& graph, double memory_limit, double effort) {
       best = std::move(next);
     }
   }
-  // A gap early in the step may be locked in by now, so start afresh with the ranks hurried.
+  // A gap early in the step may be locked in by now, so restart from the seeds, with margins that
+  // make the ranks finish early.
   const double least = least_span(graph);
   for (size_t i = 0; i < seeds.size() && is_less(least, best.span) && search.is_before(1); ++i) {
     if (Plan next = search.improve(Plan(graph, seeds[i]), 2, 1, best.margins_for(least));

@@ -1,11 +1,13 @@
 #pragma once
 
+// The planner, which searches for zero-bubble schedules within a memory limit.
+
 #include "graph.h"
 
 namespace vitpar::schedule {
 
-// The orders with the least makespan, then span, that a search finds within the memory limit. The
-// graph must split its backward passes.
+// Returns the orders with the least makespan, then the least span, that a search finds within the
+// memory limit. The graph must split its backward passes.
 Orders plan(const Graph& graph, double memory_limit, double effort);
 
 // Closes the gaps in `orders` without raising the highest peak of memory.

@@ -1,3 +1,5 @@
+// Makes the planner's seeds by repeating one microbatch's passes at several pipeline depths.
+
 #include "seeds.h"
 
 #include <algorithm>
@@ -12,7 +14,7 @@
 namespace vitpar::schedule {
 namespace {
 
-// One microbatch's way through an empty pipeline, in whole ticks so that ties are exact.
+// One microbatch's path through an empty pipeline, in whole ticks so that ties are exact.
 struct Block {
   std::vector<int64_t> offsets, durations;  // by lane
   int64_t length = 1;
@@ -27,7 +29,7 @@ Block block_of(const Graph& graph, bool is_timed) {
       longest = std::max(longest, input.latency);
     }
   }
-  // As fine as lets the products in `at_depth` stay far below 2^63.
+  // The finest resolution at which the multiplications in `at_depth` stay far below 2^63.
   const double resolution = 0x1p30 / graph.lane_count();
   const auto ticks = [&](double time) -> int64_t {
     return is_timed && time > 0 ? std::llround(time / longest * resolution) : !is_timed;
@@ -49,7 +51,7 @@ Block block_of(const Graph& graph, bool is_timed) {
   return block;
 }
 
-// The block repeated so that `depth` microbatches are on their way at once.
+// Repeats the block so that `depth` microbatches are in flight at once.
 Orders at_depth(const Graph& graph, Block block, int depth) {
   for (int64_t& offset : block.offsets) {
     offset *= depth;
@@ -57,7 +59,7 @@ Orders at_depth(const Graph& graph, Block block, int depth) {
   return repeat_block(graph, block.offsets, block.length);
 }
 
-// A depth up to `most` that fits, by bisection. Depth 1 must fit.
+// Finds by bisection a depth up to `most` that fits the memory limit. Depth 1 must fit.
 int deepest(const Graph& graph, const Block& block, int most, double memory_limit) {
   int least = 1;
   for (int depth = most; least < most; depth = (least + most + 1) / 2) {
@@ -73,8 +75,8 @@ int deepest(const Graph& graph, const Block& block, int most, double memory_limi
 // Lets each rank begin with as many forwards as fit in memory and in the time until the first
 // microbatch comes back. Sweeps alone find such a run of forwards one rank at a time.
 Orders fill_warm_up(const Graph& graph, const Block& block, Orders orders, double memory_limit) {
-  std::vector<int64_t> leading(
-      graph.lanes.size());  // the lane's passes that begin its rank's order
+  // By lane: how many of its passes begin its rank's order.
+  std::vector<int64_t> leading(graph.lanes.size());
   for (auto& order : orders) {
     const int first = order.front();
     auto end = std::ranges::find_if(order, [&](int lane) { return lane != first; });
@@ -131,7 +133,7 @@ std::vector<Orders> seed_orders(const Graph& graph, double memory_limit) {
       seeds.push_back(orders);
     }
   };
-  // One microbatch for each stage keeps even ranks busy. More hide latency and uneven costs.
+  // One microbatch per stage keeps evenly loaded ranks busy. More hide latency and uneven costs.
   const int stages = static_cast<int>(graph.rank_of_stage.size());
   for (const bool is_timed : {false, true}) {
     const Block block = block_of(graph, is_timed);

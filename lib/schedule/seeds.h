@@ -1,13 +1,15 @@
 #pragma once
 
+// The starting points of the planner's search.
+
 #include <vector>
 
 #include "graph.h"
 
 namespace vitpar::schedule {
 
-// Different orders within the memory limit for the planner to start from.
-// Throws an InputError if the limit cannot hold one microbatch.
+// Returns several different orders that fit the memory limit. Throws an InputError if the limit
+// cannot hold one microbatch.
 std::vector<Orders> seed_orders(const Graph& graph, double memory_limit);
 
 }  // namespace vitpar::schedule

@@ -1,4 +1,8 @@
+// Times a schedule by running each pass as soon as its rank and its inputs are ready.
+
 #include "vitpar/schedule/simulate.h"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>
@@ -54,11 +58,11 @@ Timing time_passes(const Graph& graph, const Orders& orders, std::vector<double>
   for (int rank = 0; rank < graph.ranks; ++rank) {
     if (position[rank] < orders[rank].size()) {
       const int lane = orders[rank][position[rank]];
-      throw InputError(concat("the schedule deadlocks: rank ", rank, " cannot run ",
-                              describe(graph.pass(graph.id(lane, done[lane]))), " before ",
-                              describe(graph.pass(graph.id(missing_input(lane)->lane,
-                                                           done[lane] - missing_input(lane)->lag))),
-                              ", which is never reached"));
+      throw InputError(fmt::format(
+          "the schedule deadlocks: rank {} cannot run {} before {}, which is never reached", rank,
+          describe(graph.pass(graph.id(lane, done[lane]))),
+          describe(graph.pass(
+              graph.id(missing_input(lane)->lane, done[lane] - missing_input(lane)->lag)))));
     }
     if (!orders[rank].empty()) {
       timing.makespan = std::max(timing.makespan, clock[rank]);

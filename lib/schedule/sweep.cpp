@@ -1,3 +1,5 @@
+// One sweep of the planner's local search. A backward sweep runs on the time-reversed graph.
+
 #include "sweep.h"
 
 #include <algorithm>
@@ -11,7 +13,7 @@ namespace {
 
 constexpr double kNoPath = -std::numeric_limits<double>::infinity();
 
-// How many passes one may overtake. It keeps a sweep's time linear in the number of passes.
+// How many passes a pass may overtake. The bound keeps a sweep linear in the number of passes.
 constexpr int kReach = 256;
 
 Orders reversed(Orders orders) {
@@ -21,9 +23,9 @@ Orders reversed(Orders orders) {
   return orders;
 }
 
-// One sweep. The passes before each rank's position have their final times. For the rest, the old
-// orders say how long the step goes on after them. `before` and `after` are time that each rank
-// spends outside its passes.
+// One sweep. The passes before each rank's position have their final times. For the other passes,
+// the old orders estimate how long the step continues after them. `before` and `after` are the time
+// that each rank spends before its first pass and after its last.
 class Sweep {
  public:
   Sweep(const Graph& graph, const Graph& mirror, Orders orders, double memory_limit,
@@ -74,7 +76,7 @@ class Sweep {
 
   // One of a rank's next passes, as the present order would run it.
   struct Upcoming {
-    double arrival;  // of the inputs that have been made
+    double arrival;  // when the inputs that have been computed so far arrive
     double duration;
     double end;
     double onward;  // the longest path from its end that goes straight to another rank
@@ -139,8 +141,9 @@ class Sweep {
     }
   }
 
-  // If the window's last pass went first: the longest of the paths that would shrink, as it is now,
-  // and the longest of those that would grow, as it would be. `rest` follows the window.
+  // Considers moving the window's last pass to its front. Returns the present length of the longest
+  // path that would shrink, and the new length of the longest path that would grow. `rest` is the
+  // length of the path after the window.
   std::pair<double, double> paths_changed(double clock, double rest) const {
     const Upcoming& moved = window_.back();
     double time = std::max(clock, moved.arrival) + moved.duration;
@@ -160,7 +163,7 @@ class Sweep {
     return {shrinks, grows};
   }
 
-  // How far ahead in its order the pass is that the rank should take now.
+  // Returns the offset, in the rank's remaining order, of the pass to run now.
   int choose(int rank) {
     const Rank& state = ranks_[rank];
     const auto& order = orders_[rank];
@@ -207,7 +210,7 @@ class Sweep {
   double tolerance_ = 0;  // times that differ by less are equal but for rounding
   Orders orders_;
   std::vector<Rank> ranks_;
-  std::vector<int> done_, seen_;  // by lane: the passes taken, and those with the window's
+  std::vector<int> done_, seen_;  // by lane: passes run, and passes run or in the window
   std::vector<double> end_, tails_;
   std::vector<Upcoming> window_;
   std::priority_queue<Turn, std::vector<Turn>, std::greater<>> queue_;

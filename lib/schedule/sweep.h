@@ -1,5 +1,7 @@
 #pragma once
 
+// The planner's local search, which reorders passes to shorten the critical path.
+
 #include <cstdint>
 #include <vector>
 
@@ -7,17 +9,17 @@
 
 namespace vitpar::schedule {
 
-// Local search over orders that fit a memory limit.
+// Improves orders that fit a memory limit, one sweep at a time.
 class Sweeper {
  public:
   Sweeper(const Graph& graph, double memory_limit);
 
-  // Goes through the step in time order, and lets a rank take a later pass first where that
-  // shortens the longest path that the move changes. The result fits the limit and cannot deadlock.
-  // It is usually faster, but not always, since the paths are estimates.
-  // A path that ends on a rank counts as longer by that rank's margin, which hurries the rank.
+  // Goes through the step in time order, and lets a rank run a later pass first where that shortens
+  // the longest path that the move affects. The result fits the limit and cannot deadlock. It is
+  // usually faster, but not always, since the path lengths are estimates. A path that ends on a
+  // rank counts as longer by that rank's margin, which makes the rank finish earlier.
   Orders forward(const Orders& orders, const std::vector<double>& margins);
-  // The same from the end of the step, which postpones passes.
+  // Sweeps like `forward`, but from the end of the step, and so postpones passes.
   Orders backward(const Orders& orders, const std::vector<double>& margins);
 
   // The passes looked at so far: a measure of effort that is the same on every machine.

@@ -1,3 +1,5 @@
+// Places sends, receives and collectives among the passes, in the order of the simulated timeline.
+
 #include "vitpar/schedule/transfers.h"
 
 #include <algorithm>
@@ -10,10 +12,10 @@ namespace vitpar::schedule {
 std::vector<Crossing> crossings_of(const Graph& graph) {
   std::vector<Crossing> crossings;
   for (const Link& link : graph.links) {
-    if (link.cargo == Cargo::shared) {
+    if (link.payload == Payload::shared) {
       continue;
     }
-    const bool is_gradient = link.cargo == Cargo::gradient;
+    const bool is_gradient = link.payload == Payload::gradient;
     for (const int producer : link.producers) {
       for (const int consumer : link.consumers) {
         const Lane& from = graph.lanes[producer];
@@ -30,8 +32,8 @@ std::vector<Crossing> crossings_of(const Graph& graph) {
   return crossings;
 }
 
-// Every rank's program is a part of one sequence that a single thread could run, so the first
-// unfinished instruction of that sequence can always go on.
+// Every rank's program is a subsequence of one global sequence that a single thread could run, so
+// the first unfinished instruction of that sequence can always proceed.
 Program place_transfers(const Schedule& schedule, const Costs& costs) {
   const Graph graph(schedule, costs);
   Timing timing = time_passes(graph, graph.orders_of(schedule));
@@ -44,7 +46,7 @@ Program place_transfers(const Schedule& schedule, const Costs& costs) {
   std::map<std::pair<Shared, int>, size_t> parts_ready;
   for (const Link& link : graph.links) {
     for (const int producer : link.producers) {
-      feeds[producer] = link.cargo == Cargo::shared ? &link : feeds[producer];
+      feeds[producer] = link.payload == Payload::shared ? &link : feeds[producer];
     }
   }
 

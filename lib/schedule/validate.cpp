@@ -1,4 +1,8 @@
+// Validates schedules and programs, including a dry run in which all communication blocks.
+
 #include "vitpar/schedule/validate.h"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -13,21 +17,22 @@
 namespace vitpar::schedule {
 namespace {
 
-std::string cargo_text(const Transfer& transfer) {
-  return concat(transfer.is_gradient ? "the gradient" : "the input", " for stage ", transfer.stage,
-                ", microbatch ", transfer.microbatch);
+std::string payload_text(const Transfer& transfer) {
+  return fmt::format("{} for stage {}, microbatch {}",
+                     transfer.is_gradient ? "the gradient" : "the input", transfer.stage,
+                     transfer.microbatch);
 }
 
 std::string transfer_text(const Transfer& transfer, bool is_send) {
-  return concat(is_send ? "the send of " : "the receive of ", cargo_text(transfer),
-                is_send ? " to rank " : " from rank ", transfer.peer);
+  return fmt::format("{}{}{}{}", is_send ? "the send of " : "the receive of ",
+                     payload_text(transfer), is_send ? " to rank " : " from rank ", transfer.peer);
 }
 
 std::string collective_text(const Collective& collective) {
   constexpr std::array kNames{"embedding", "hidden states", "statistics", "hidden states' gradient",
                               "embedding's gradient"};
-  return concat("the collective of the ", kNames.at(static_cast<size_t>(collective.shared)),
-                ", microbatch ", collective.microbatch);
+  return fmt::format("the collective of the {}, microbatch {}",
+                     kNames.at(static_cast<size_t>(collective.shared)), collective.microbatch);
 }
 
 void check_passes(const Schedule& schedule, const Program& program) {
@@ -46,7 +51,7 @@ void check_passes(const Schedule& schedule, const Program& program) {
   }
 }
 
-// Each send comes once, after its producer, and each receive once, before its consumer.
+// Checks that each send comes once, after its producer, and each receive once, before its consumer.
 void check_placement(const Graph& graph, const Program& program) {
   struct End {
     int pass;
@@ -64,7 +69,8 @@ void check_placement(const Graph& graph, const Program& program) {
 
   std::vector<bool> has_run(graph.pass_count());
   const auto refuse = [](int rank, const Transfer& transfer, bool is_send, const auto&... why) {
-    throw InputError(concat("on rank ", rank, ", ", transfer_text(transfer, is_send), why...));
+    throw InputError(fmt::format("on rank {}, {}{}", rank, transfer_text(transfer, is_send),
+                                 (fmt::to_string(why) + ...)));
   };
   const auto post = [&](int rank, const std::vector<Transfer>& transfers, bool is_send) {
     for (const Transfer& transfer : transfers) {
@@ -97,13 +103,15 @@ void check_placement(const Graph& graph, const Program& program) {
   }
 }
 
-// A rank posts each collective once, after its own part and before its own use of the result.
+// Checks that a rank posts each collective once, after computing its contribution and before using
+// the result.
 void check_collectives(const Graph& graph, int rank, const std::vector<Instruction>& instructions) {
   std::map<int, size_t> pass_at;
   std::map<std::pair<Shared, int>, size_t> posted_at;
   const auto expect = [&](bool holds, const Collective& collective, const char* otherwise) {
     if (!holds) {
-      throw InputError(concat("on rank ", rank, ", ", collective_text(collective), otherwise));
+      throw InputError(
+          fmt::format("on rank {}, {}{}", rank, collective_text(collective), otherwise));
     }
   };
   for (size_t at = 0; at < instructions.size(); ++at) {
@@ -115,7 +123,7 @@ void check_collectives(const Graph& graph, int rank, const std::vector<Instructi
     }
   }
   for (const Link& link : graph.links) {
-    for (int i = 0; link.cargo == Cargo::shared && i < graph.microbatches; ++i) {
+    for (int i = 0; link.payload == Payload::shared && i < graph.microbatches; ++i) {
       const auto posted = posted_at.extract({link.shared, i});
       expect(!posted.empty(), {link.shared, i}, " is missing");
       for (const bool produces : {true, false}) {
@@ -140,8 +148,9 @@ bool complete_transfer(std::vector<Exchange>& open, int sender, int receiver) {
     return false;
   }
   if (*send != Transfer{receive->is_gradient, receive->stage, receive->microbatch, receiver}) {
-    throw InputError(concat("rank ", sender, " sends ", cargo_text(*send), " when rank ", receiver,
-                            " expects ", cargo_text(*receive), "; transfers match by order alone"));
+    throw InputError(
+        fmt::format("rank {} sends {} when rank {} expects {}; transfers match by order alone",
+                    sender, payload_text(*send), receiver, payload_text(*receive)));
   }
   open[sender].sends.erase(send);
   open[receiver].receives.erase(receive);
@@ -191,8 +200,8 @@ void check_progress(const Program& program) {
   for (int rank = 0; std::cmp_less(rank, program.size()); ++rank) {
     if (is_blocked(rank)) {
       const auto& [sends, receives] = open[rank];
-      throw InputError(concat(
-          "the program deadlocks: rank ", rank, " never completes ",
+      throw InputError(fmt::format(
+          "the program deadlocks: rank {} never completes {}", rank,
           meeting[rank] ? collective_text(*meeting[rank])
                         : transfer_text(sends.empty() ? receives[0] : sends[0], !sends.empty())));
     }

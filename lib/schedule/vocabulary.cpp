@@ -1,3 +1,6 @@
+// Inserts vocabulary passes into a schedule: it delays the backward passes, then simulates several
+// insertion policies and keeps the fastest.
+
 #include "vitpar/schedule/vocabulary.h"
 
 #include <algorithm>
@@ -11,9 +14,9 @@
 namespace vitpar::schedule {
 namespace {
 
-// Each rank's order, in the lanes of `target`, with pass i of every B and W lane in the place of
-// pass i + delay. Past the last microbatch, places follow at the steady interval. All ranks sort by
-// one time line, so the result cannot deadlock.
+// Returns each rank's order, in the lanes of `target`, with pass i of every B and W lane in the
+// place of pass i + delay. Past the last microbatch, places follow at the steady-state interval.
+// All ranks sort by one timeline, so the result cannot deadlock.
 Orders delay_backwards(const Schedule& schedule, Vocabulary variant, const Costs& costs,
                        const Graph& target) {
   const Graph graph(schedule, costs);
@@ -50,18 +53,19 @@ Orders delay_backwards(const Schedule& schedule, Vocabulary variant, const Costs
   return orders;
 }
 
+// A policy for inserting the vocabulary passes.
 struct Manner {
   bool interlaced = false;
-  // A rank waits for a vocabulary pass that will be ready within this share of the pass that it
-  // could run instead.
+  // A rank waits for a vocabulary pass that will be ready within this fraction of the duration of
+  // the pass that it could run instead.
   double patience = 0;
-  // A gradient moves on by one rank between two meetings at S. One that went further would make all
-  // ranks wait at the next. Not every order allows this.
+  // Whether a gradient advances by only one rank between two barriers at S. If it went further, all
+  // ranks would wait at the next barrier. Not every order allows this.
   bool lockstep = false;
 };
 
-// Runs the stages' passes in their given orders, and each vocabulary pass as soon as it is ready
-// and its rank is between two others.
+// Simulates the stages' passes in their given orders, and runs each vocabulary pass as soon as it
+// is ready and its rank is between two passes.
 class Insertion {
  public:
   Insertion(const Graph& graph, const Orders& stage_orders, const Manner& manner)
@@ -102,18 +106,18 @@ class Insertion {
   }
 
   const Orders& orders() const { return orders_; }
-  // Infinite if the manner led to a deadlock.
+  // Infinite if the policy led to a deadlock.
   double makespan() const { return std::ranges::max(clock_); }
 
  private:
   struct Choice {
-    double when = INFINITY;  // the rank must decide
+    double when = INFINITY;  // the time at which the rank must decide
     int lane = -1;
   };
 
   int done(PassKind kind, int stage) const { return done_[*graph_.find_lane(kind, stage)]; }
 
-  // Keeps what the vocabulary passes hold from piling up.
+  // Keeps the memory of the vocabulary passes from piling up.
   bool may_start(const Lane& lane, int microbatch) const {
     if (lane.kind == PassKind::softmax) {
       const bool trains = graph_.find_lane(PassKind::table, lane.rank).has_value();
@@ -128,7 +132,7 @@ class Insertion {
     return true;
   }
 
-  // Of the lane's next pass; infinite while that is unknown.
+  // Returns the start time of the lane's next pass, or infinity while that is unknown.
   double start_of(int index) const {
     const Lane& lane = graph_.lanes[index];
     const int microbatch = done_[index];
@@ -199,7 +203,7 @@ int vocabulary_delay(Vocabulary variant, int ranks, int stages, int stage) {
     case Vocabulary::interlaced:
       break;
   }
-  // Between two meetings of all ranks, a forward advances by two ranks and a backward by one.
+  // Between two barriers, a forward advances by two ranks and a backward by one.
   return static_cast<int>(int64_t{ranks} * (stages - stage) / stages / 2);
 }
 

@@ -1,3 +1,5 @@
+// Compares the settings, the build and the data of all ranks, and names what differs.
+
 #include "agreement.h"
 
 #include <fmt/format.h>
@@ -8,11 +10,12 @@
 #include <set>
 #include <sstream>
 
-#include "../data/files.h"
-#include "texts.h"
-#include "translate.h"
+#include "dist/texts.h"
+#include "io/files.h"
 #include "vitpar/config/roles.h"
+#include "vitpar/data/tokenizer.h"
 #include "vitpar/fused/check.h"
+#include "vitpar/translate/run.h"
 
 namespace vitpar::train {
 namespace {
@@ -29,7 +32,7 @@ std::string build_name() {
           if (segment.p_type == PT_NOTE && name.starts_with("libvitpar")) {
             // NOLINTNEXTLINE(performance-no-int-to-ptr)
             const auto* notes = reinterpret_cast<const char*>(object->dlpi_addr + segment.p_vaddr);
-            *static_cast<uint32_t*>(sum) ^= data::checksum({notes, segment.p_memsz});
+            *static_cast<uint32_t*>(sum) ^= io::checksum({notes, segment.p_memsz});
           }
         }
         return 0;
@@ -41,7 +44,7 @@ std::string build_name() {
 Facts facts_of(const config::Settings& settings) {
   Facts facts;
   for (const auto& [name, words] : config::values_of(settings)) {
-    if (config::role_of(name).ranks_agree) {
+    if (config::role_of(name, settings).ranks_agree) {
       facts["--" + name] = fmt::format("{}", fmt::join(words, " "));
     }
   }
@@ -67,7 +70,8 @@ std::string differences(const std::vector<std::string>& texts) {
     std::vector<std::string> values;
     values.reserve(holders.size());
     for (const auto& [value, those] : holders) {
-      values.push_back(concat(value.empty() ? "unset" : value, " on ", dist::name_ranks(those)));
+      values.push_back(
+          fmt::format("{} on {}", value.empty() ? "unset" : value, dist::name_ranks(those)));
     }
     if (values.size() > 1) {
       values.resize(std::min<size_t>(values.size(), 8));
@@ -77,21 +81,16 @@ std::string differences(const std::vector<std::string>& texts) {
   return lines;
 }
 
-bool is_same_everywhere(int64_t own, const dist::Group& ranks) {
-  const auto extremes = at::tensor({own, -own});
-  ranks.all_reduce(extremes, dist::Reduce::max).wait();
-  return extremes.sum().item<int64_t>() == 0;
-}
-
 void require_agreement(const Facts& facts, const dist::Group& ranks) {
   std::string text;
   for (const auto& [name, value] : facts) {
-    text += concat(name, '\0', value, '\0');
+    text += fmt::format("{}{}{}{}", name, '\0', value, '\0');
   }
-  if (is_same_everywhere(static_cast<int64_t>(data::checksum(text)), ranks)) {
+  if (dist::is_same_everywhere(static_cast<int64_t>(io::checksum(text)), ranks)) {
     return;
   }
-  const std::string lines = broadcast_text(ranks, differences(gather_texts(ranks, text)));
+  const std::string lines =
+      dist::broadcast_text(ranks, differences(dist::gather_texts(ranks, text)));
   throw InputError(data::printable("the ranks differ:" + lines));
 }
 
@@ -106,41 +105,42 @@ void require_same_settings(const config::Settings& settings, const dist::World& 
 
 std::string agreed_kernels(const config::Settings& settings, const dist::World& world) {
   require_same_settings(settings, world);  // or only some ranks would check
-  const Choices<fused::Kernels> choices{{"auto", fused::Kernels::checked},
-                                        {"fused", fused::Kernels::fused},
-                                        {"reference", fused::Kernels::reference}};
+  const std::map<std::string, fused::Kernels> choices{{"auto", fused::Kernels::checked},
+                                                      {"fused", fused::Kernels::fused},
+                                                      {"reference", fused::Kernels::reference}};
   return fused::choose_kernels(world.all(), compute_type(settings), choices.at(settings.kernels));
 }
 
 Start agreed_start(const config::Settings& settings, const dist::World& world) {
   require_same_settings(settings, world);
-  // A live run may finish a checkpoint while the ranks look. `agreed_input` reports what lasts.
+  // A live run may finish a checkpoint while the ranks look. `agreed_setup` reports what lasts.
   constexpr int kLooks = 3;
   for (int look = 1;; ++look) {
     Start start = find_start(settings, world.size());
     const int64_t iteration = start.checkpoint ? start.checkpoint->info().iteration : -1;
-    if (look == kLooks || is_same_everywhere(iteration, world.all())) {
+    if (look == kLooks || dist::is_same_everywhere(iteration, world.all())) {
       return start;
     }
   }
 }
 
-Input agreed_input(const Start& start, const dist::World& world) {
-  Input input = open_input(start, world.device());
-  Facts facts = facts_of(input.settings);
-  facts["the train data's fingerprint"] = input.info.data_fingerprint;
-  facts["the checkpoint"] =
-      start.checkpoint ? concat("at iteration ", start.checkpoint->info().iteration) : "none";
-  if (input.info.tokenizer) {
+Setup agreed_setup(const Recipe& recipe, const Start& start, const dist::World& world) {
+  Setup setup = set_up(recipe, start, world.device());
+  Facts facts = facts_of(setup.settings);
+  facts["the train data's fingerprint"] = setup.info.data_fingerprint;
+  facts["the checkpoint"] = start.checkpoint
+                                ? fmt::format("at iteration {}", start.checkpoint->info().iteration)
+                                : "none";
+  if (setup.info.tokenizer) {
     facts["the tokenizer's checksum"] =
-        fmt::format("{:08x}", data::checksum(input.info.tokenizer->info().file));
+        fmt::format("{:08x}", io::checksum(setup.info.tokenizer->file));
   }
   for (const data::Split split : data::kSplits) {
-    facts[concat("the number of ", data::name_of(split), " samples")] =
-        concat(input.epoch_size(split));
+    facts[fmt::format("the number of {} samples", data::name_of(split))] =
+        fmt::to_string(setup.dataset->size(split));
   }
   require_agreement(facts, world.all());
-  return input;
+  return setup;
 }
 
 }  // namespace vitpar::train

@@ -1,3 +1,5 @@
+// Measures how far a layout's losses, gradients and weights are from one rank's.
+
 #include "comparison.h"
 
 #include <ATen/ATen.h>
@@ -85,7 +87,7 @@ Comparison::Difference Comparison::of_steps(const std::vector<StepRecord>& steps
   for (size_t i = 0; i < steps.size(); ++i) {
     const double alone = alone_.steps[i].*member;
     worst.take_if_worse({relative_to(std::abs(alone), std::abs(steps[i].*member - alone)),
-                         tolerance, concat("iteration ", i + 1)});
+                         tolerance, fmt::format("iteration {}", i + 1)});
   }
   return worst;
 }
@@ -141,16 +143,18 @@ Comparison::Difference Comparison::of_one_rank() const {
           is_rounded() ? kRoundingsAlone * epsilon_ : 1e-3, "its first gradient, against fp64"};
 }
 
-Verdict Comparison::judge(const std::vector<StepRecord>& steps, int ranks) const {
-  const std::string layout = concat(ranks, ranks == 1 ? " rank" : " ranks");
-  const std::string run = concat(
-      "over ", steps.size(), steps.size() == 1 ? " iteration" : " iterations", " in ", precision_);
-  Verdict verdict{.report = is_rounded()
-                                ? concat("the relative errors of ", layout, " against fp64, ", run,
-                                         ", with the bounds that one rank's errors set:\n")
-                                : concat("the largest relative differences between ", layout,
-                                         " and one, ", run, ":\n"),
-                  .precision = precision_};
+Verdict Comparison::verdict(const std::vector<StepRecord>& steps, int ranks) const {
+  const std::string layout = fmt::format("{}{}", ranks, ranks == 1 ? " rank" : " ranks");
+  const std::string run = fmt::format("over {}{} in {}", steps.size(),
+                                      steps.size() == 1 ? " iteration" : " iterations", precision_);
+  Verdict verdict{
+      .report = is_rounded()
+                    ? fmt::format("the relative errors of {} against fp64, {}, with the bounds "
+                                  "that one rank's errors set:\n",
+                                  layout, run)
+                    : fmt::format("the largest relative differences between {} and one, {}:\n",
+                                  layout, run),
+      .precision = precision_};
   std::vector<std::pair<const char*, Difference>> rows{
       {"loss", of_steps(steps, &StepRecord::loss)},
       {"gradient norm", of_steps(steps, &StepRecord::grad_norm)},
@@ -165,7 +169,7 @@ Verdict Comparison::judge(const std::vector<StepRecord>& steps, int ranks) const
         "{:.1e} ({} {:.{}e}){}{}", found.value, found.share() <= 1 ? "within" : "BEYOND",
         found.tolerance, is_rounded() ? 1 : 0, found.where.empty() ? "" : " in ", found.where);
     verdict.report += fmt::format("  {:16} {}\n", name, text);
-    worst.take_if_worse({found.value, found.tolerance, concat(name, " ", text)});
+    worst.take_if_worse({found.value, found.tolerance, fmt::format("{} {}", name, text)});
   }
   verdict.kept = worst.share() <= 1;
   verdict.share_of_tolerance = worst.share();

@@ -1,6 +1,6 @@
 #pragma once
 
-// Judging a layout's run by the tolerances of the promise.
+// Compares a layout's run with one rank's, by the tolerances of the promise.
 
 #include <map>
 #include <string>
@@ -29,7 +29,7 @@ class Comparison {
   // Takes the parts that one rank of the layout holds.
   void add(const std::vector<optim::Part>& parts);
 
-  Verdict judge(const std::vector<StepRecord>& steps, int ranks) const;
+  Verdict verdict(const std::vector<StepRecord>& steps, int ranks) const;
 
  private:
   // Of one parameter, in the runs on one rank.

@@ -1,11 +1,16 @@
+// Agrees on why a job ends early, and words what the user is told of that.
+
 #include "ending.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <iostream>
 
-#include "../checkpoint/manifest.h"
-#include "stop_signals.h"
-#include "texts.h"
+#include "checkpoint/manifest.h"
+#include "dist/texts.h"
+#include "process/stop_signals.h"
 
 namespace vitpar::train {
 
@@ -34,14 +39,14 @@ Ending::Cause Ending::agree(const dist::Group& ranks) const {
   const auto precedence = [](int number) {
     return std::ranges::find(kStopSignals, number) - kStopSignals.end() - 1;
   };
-  NumberedTexts own;
+  dist::NumberedTexts own;
   if (const int number = own_signal(); number != 0) {
     own[precedence(number)] = std::to_string(number);
   }
   if (has_failed()) {
     own[0] = failure_;
   }
-  auto all = share_texts(ranks, own);
+  auto all = dist::share_texts(ranks, own);
   Cause cause{.signal =
                   !all.empty() && all.begin()->first < 0 ? std::stoi(all.begin()->second) : 0};
   // These take a terminal or a pipe's reader with them, so a failed write is only their symptom.
@@ -62,7 +67,7 @@ std::string what_is_kept(const Trainer& trainer) {
   }
   const auto path = std::filesystem::path(*s.save) / checkpoint::folder_name(iteration);
   return trainer.is_saved()
-             ? concat(". The run is saved after iteration ", iteration, ", in ", path.string())
+             ? fmt::format(". The run is saved after iteration {}, in {}", iteration, path.string())
              : ". This job has made no update, so it has saved nothing";
 }
 
@@ -71,8 +76,8 @@ std::string how_to_resume(const Trainer& trainer) {
   if (!s.save || s.skip_train) {
     return "";
   }
-  return concat("; --load ", *s.save, " --save ", *s.save, s.finetune ? " without --finetune" : "",
-                " resumes it");
+  return fmt::format("; --load {} --save {}{} resumes it", *s.save, *s.save,
+                     s.finetune ? " without --finetune" : "");
 }
 
 std::string describe_stop(const Trainer& trainer, int signal, bool was_asked) {
@@ -88,11 +93,29 @@ std::string describe_stop(const Trainer& trainer, int signal, bool was_asked) {
     cause = "--exit-duration-in-mins";
   }
   if (s.skip_train) {
-    return concat("the evaluation was stopped by ", cause, " before its end");
+    return fmt::format("the evaluation was stopped by {} before its end", cause);
   }
-  return concat("stopped after iteration ", iteration, " of ", last,
-                iteration < last ? "" : ", in the last evaluation,", " by ", cause,
-                what_is_kept(trainer), how_to_resume(trainer));
+  return fmt::format("stopped after iteration {} of {}{} by {}{}{}", iteration, last,
+                     iteration < last ? "" : ", in the last evaluation,", cause,
+                     what_is_kept(trainer), how_to_resume(trainer));
+}
+
+std::string how_to_skip(Trainer& trainer) {
+  const int64_t done = trainer.progress().iteration;
+  const Span samples = trainer.batch_of(done);
+  const config::Settings& s = trainer.settings();
+  auto skipped = s.iterations_to_skip;
+  skipped.push_back(done + 1);
+  // Before the first update there is no checkpoint to take the flags from.
+  const bool has_folder = trainer.saver() != nullptr &&
+                          (trainer.is_saved() || done > trainer.setup().start.progress.iteration);
+  return fmt::format(
+      "It has the samples {} to {}{}. To pass over them, add --iterations-to-skip {}",
+      samples.begin, samples.end - 1,
+      s.schema ? ""
+               : fmt::format(", which `vitpar inspect {} --iteration {}` lists",
+                             has_folder ? *s.save : "FLAG...", done + 1),
+      fmt::join(skipped, " "));
 }
 
 void require_an_update(const Trainer& trainer) {
@@ -101,9 +124,9 @@ void require_an_update(const Trainer& trainer) {
     return;
   }
   const std::string scale = s.loss_scale ? "--loss-scale" : "--initial-loss-scale";
-  throw optim::NotFinite(concat("all ", trainer.progress().iteration,
-                                " iterations were skipped, so nothing was trained",
-                                s.fp16 ? "; start a new run with --bf16 or a lower " + scale : ""));
+  throw optim::NotFinite(fmt::format(
+      "all {} iterations were skipped, so nothing was trained{}", trainer.progress().iteration,
+      s.fp16 ? "; start a new run with --bf16 or a lower " + scale : ""));
 }
 
 }  // namespace vitpar::train

@@ -1,5 +1,7 @@
 #pragma once
 
+// How a run ends before its last iteration.
+
 #include <functional>
 #include <string>
 
@@ -45,6 +47,9 @@ std::string how_to_resume(const Trainer& trainer);
 
 // The line of a job that has stopped early without an error. `was_asked` is `Ending::is_asked`.
 std::string describe_stop(const Trainer& trainer, int signal, bool was_asked);
+
+// Returns the sentences that follow a step which was not finite.
+std::string how_to_skip(Trainer& trainer);
 
 // Throws at the end of a run that has skipped all its iterations, and so must not count as
 // finished.

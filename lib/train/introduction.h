@@ -1,11 +1,12 @@
 #pragma once
 
-#include "vitpar/train/estimate.h"
+// The lines with which a job's output starts.
+
 #include "vitpar/train/trainer.h"
 
 namespace vitpar::train {
 
-// The lines with which a job's output starts.
-std::vector<std::string> introduce_job(Trainer& trainer, const Estimate& needs, int ranks_per_node);
+std::vector<std::string> introduce_job(const std::string& model_name, Trainer& trainer,
+                                       const Estimate& needs, int ranks_per_node);
 
 }  // namespace vitpar::train

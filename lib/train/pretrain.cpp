@@ -1,13 +1,14 @@
+// The training loop: when to step, evaluate, save and stop, and what to report.
+
 #include "vitpar/train/pretrain.h"
 
 #include <fmt/format.h>
 
 #include "agreement.h"
-#include "describe.h"
 #include "ending.h"
+#include "estimate/describe.h"
 #include "introduction.h"
-#include "monitor.h"
-#include "predictions.h"
+#include "log/monitor.h"
 #include "results.h"
 #include "run_folder.h"
 #include "vitpar/schedule/simulate.h"
@@ -15,19 +16,21 @@
 namespace vitpar::train {
 namespace {
 
-using data::Split;
-
 // One rank's training loop.
 class Loop {
  public:
-  Loop(const config::Settings& settings, const dist::World& world, const PretrainOptions& options)
+  Loop(const Recipe& recipe, const config::Settings& settings, const dist::World& world,
+       const PretrainOptions& options)
       : options_(options),
         ending_(options),
         monitor_(settings, world),
-        trainer_(settings, monitor_.world(),
+        trainer_(recipe, settings, monitor_.world(),
                  {.overlap_weight_gather = true,
                   .ranks_per_node = options.ranks_per_node,
-                  .wants_to_stop = [this] { return wants_to_stop(); }}) {
+                  .wants_to_stop = [this] { return wants_to_stop(); },
+                  .wants_to_save = [this] { return is_clock_due(); },
+                  .refuses_generator = options.refuses_generator}),
+        epilogue_(recipe.epilogue ? recipe.epilogue(trainer_) : nullptr) {
     const auto& resolved = trainer_.resolved();
     if (world.rank() > 0) {
       return;
@@ -35,17 +38,15 @@ class Loop {
     if (saves()) {
       folder_.refuse_foreign_marker();
     }
-    if (settings.predictions_file) {
-      predictions_.emplace(*settings.predictions_file, trainer_);
-    }
     if (settings.benchmark || settings.results_file) {
       results_.emplace(settings_, resolved, needs_, world.device());
     }
     reporter_.emplace(ReporterOptions{
         .total_iterations = last_,
         .run = trainer_.progress().run,
-        .resumed_iteration = trainer_.start().resumes ? std::optional(iteration()) : std::nullopt,
-        .resumed_run = trainer_.start().progress.run,
+        .resumed_iteration =
+            trainer_.setup().start.resumes ? std::optional(iteration()) : std::nullopt,
+        .resumed_run = trainer_.setup().start.progress.run,
         .only_adds = settings.skip_train,
         .global_batch_size = resolved.global_batch_size,
         .log_interval = settings.log_interval,
@@ -53,10 +54,10 @@ class Loop {
         .metrics_file = settings.metrics_file.value_or(""),
         .tensorboard_dir = settings.tensorboard_dir.value_or(""),
         .terminal = stdout_is_terminal(),
-        .show_samples = settings.program == config::Program::vit});
+        .is_language_model = trainer_.task().options().is_language_model});
     note_all(options.notes);
     note_all(resolved.notes);
-    note_all(introduce_job(trainer_, needs_, options.ranks_per_node));
+    note_all(introduce_job(recipe.name, trainer_, needs_, options.ranks_per_node));
   }
 
   PretrainResult run() {
@@ -77,7 +78,8 @@ class Loop {
     wait_for_saves();
     const Ending::Cause cause = ending_.agree(trainer_.mesh().world());
     if (!cause.failure.empty()) {
-      throw Error(concat(cause.failure, what_is_kept(trainer_), how_to_resume(trainer_)));
+      throw Error(
+          fmt::format("{}{}{}", cause.failure, what_is_kept(trainer_), how_to_resume(trainer_)));
     }
     if (finished) {
       if (reporter_ && saves()) {
@@ -122,6 +124,23 @@ class Loop {
             minutes.count() >= settings_.exit_duration_in_mins.value_or(INFINITY));
   }
 
+  bool is_clock_due() {
+    const std::chrono::duration<double, std::ratio<60>> unsaved =
+        std::chrono::steady_clock::now() - last_save_;
+    return saves() && settings_.save_interval_mins > 0 &&
+           unsaved.count() >= settings_.save_interval_mins;
+  }
+
+  StepRecord update() {
+    try {
+      const auto interval = settings_.exit_interval;
+      return trainer_.step(interval && (iteration() + 1) % *interval == 0);
+    } catch (const optim::NotFinite& cause) {
+      throw optim::NotFinite(fmt::format("iteration {} is not finite: {}. {}", iteration() + 1,
+                                         cause.what(), how_to_skip(trainer_)));
+    }
+  }
+
   // Returns whether the run has reached its end. Where it fails with its state whole, it saves.
   bool train_or_rescue() {
     try {
@@ -148,7 +167,8 @@ class Loop {
     }
     note(monitor_.finish());
     if (results_) {
-      ending_.try_output([&] { note(results_->finish()); });
+      ending_.try_output(
+          [&] { note(results_->finish(trainer_.task().options().is_language_model)); });
     }
     if (saves()) {
       trainer_.save();
@@ -164,8 +184,7 @@ class Loop {
   // Returns whether the job has agreed to stop.
   bool step() {
     monitor_.before_step(iteration());
-    const auto interval = settings_.exit_interval;
-    const auto record = trainer_.step(interval && (iteration() + 1) % *interval == 0);
+    const auto record = update();
     const bool is_last = iteration() == last_ || record.stop;
     const bool was_passed_over = std::ranges::count(settings_.iterations_to_skip, iteration()) > 0;
     report([&] { reporter_->step(record); });
@@ -174,7 +193,7 @@ class Loop {
     }
     ending_.try_output([&] { note(monitor_.after_step(iteration(), is_last)); });
     if (was_passed_over) {
-      note(concat("iteration ", iteration(), " was skipped, as --iterations-to-skip asks"));
+      note(fmt::format("iteration {} was skipped, as --iterations-to-skip asks", iteration()));
     } else if (record.skipped) {
       note(fmt::format(
           "iteration {} overflowed at the loss scale {:g} and was skipped; the scale is now {:g}",
@@ -183,9 +202,9 @@ class Loop {
     if (record.replanned) {
       const auto& plan = trainer_.plan();
       const double idle = simulate(plan.schedule(), plan.request().costs).idle_share;
-      note(describe_pipeline(trainer_.resolved(), needs_, idle) + " from measured times");
+      note(describe_pipeline(trainer_.run().layout, needs_, idle) + " from measured times");
     }
-    save_if_due(is_last);
+    save_if_due(is_last, record.save);
     try {
       if (iteration() % settings_.eval_interval == 0 && iteration() < last_) {
         evaluate(Split::valid);
@@ -196,17 +215,18 @@ class Loop {
     return record.stop;
   }
 
-  void save_if_due(bool is_last = false) {
+  void save_if_due(bool is_last = false, bool by_clock = false) {
     if (!saves()) {
       return;
     }
     const auto interval = settings_.save_interval;
     const bool is_asked = is_last ||
                           (interval && iteration() % *interval == 0 &&
-                           iteration() > trainer_.start().progress.iteration) ||
+                           iteration() > trainer_.setup().start.progress.iteration) ||
                           std::ranges::count(settings_.extra_save_iters, iteration()) > 0;
-    if (is_asked || trainer_.is_clock_due()) {
+    if (is_asked || by_clock) {
       trainer_.save(/*by_clock=*/!is_asked);
+      last_save_ = std::chrono::steady_clock::now();
     }
     report_saves(trainer_.saver()->poll());
   }
@@ -229,14 +249,14 @@ class Loop {
   // Saves after a failure, and returns the sentence that says so.
   std::string rescue() {
     try {
-      if (saves() && iteration() > trainer_.start().progress.iteration) {
+      if (saves() && iteration() > trainer_.setup().start.progress.iteration) {
         trainer_.saver()->stop_pruning();
         trainer_.save();
       }
       wait_for_saves();
       return what_is_kept(trainer_);
     } catch (const std::exception& cause) {
-      return concat(". The run could not be saved: ", cause.what());
+      return fmt::format(". The run could not be saved: {}", cause.what());
     }
   }
 
@@ -250,9 +270,8 @@ class Loop {
 
   // Returns whether it has a score.
   bool evaluate(Split split) {
-    const Task& task = trainer_.task();
-    if (settings_.eval_iters == 0 || task.size(split) == 0 ||
-        (task.images() != nullptr && task.count_targets(split, {0, task.size(split)}) == 0)) {
+    if (settings_.eval_iters == 0 || trainer_.dataset().size(split) == 0 ||
+        !trainer_.dataset().has_targets(split)) {
       return false;
     }
     const auto record = trainer_.evaluate(split);
@@ -260,45 +279,28 @@ class Loop {
       if (record.targets > 0) {
         reporter_->evaluation(record);
       } else {
-        note(concat("the ", record.samples, " ", record.part,
-                    " samples that were read have no target, so there is no score"));
+        note(fmt::format("the {} {} samples that were read have no target, so there is no score",
+                         record.samples, record.part));
       }
     });
     if (iteration() == last_ && record.targets > 0 && !std::isfinite(record.loss)) {
-      throw optim::NotFinite(concat("the ", record.part,
-                                    " loss is not finite: the weights have diverged, or a sample "
-                                    "has values that are far too large"));
+      throw optim::NotFinite(
+          fmt::format("the {} loss is not finite: the weights have diverged, or a sample has "
+                      "values that are far too large",
+                      record.part));
     }
     return record.targets > 0;
   }
 
   void finish() {
-    bool has_score = false;
-    for (const Split split : {Split::valid, Split::test}) {
-      has_score |= evaluate(split);
-      if (settings_.predictions_file && trainer_.task().size(split) > 0) {
-        const auto guesses = trainer_.predict(split);
-        report([&] { predictions_->write(split, guesses); });
-      }
-    }
-    if (predictions_) {
-      report([&] {
-        predictions_->commit();
-        note("wrote " + *settings_.predictions_file);
-      });
-    }
-    if (settings_.skip_train && !has_score && !settings_.predictions_file &&
-        settings_.sample_tokens == 0) {
+    const bool has_valid_score = evaluate(Split::valid);
+    const bool has_test_score = evaluate(Split::test);
+    if (epilogue_) {
+      epilogue_->run(trainer_);
+      report([&] { note(epilogue_->write()); });
+    } else if (settings_.skip_train && !has_valid_score && !has_test_score) {
       throw BadData("--skip-train has nothing to evaluate: no held-out sample has a target");
     }
-    note(trainer_.task().showcase());
-  }
-
-  // The size of the buckets depends on the back end, which the settings may leave open.
-  config::Settings settings_with_backend() const {
-    auto settings = settings_;
-    settings.distributed_backend = trainer_.mesh().world().backend();
-    return settings;
   }
 
   const PretrainOptions& options_;
@@ -307,22 +309,23 @@ class Loop {
   Trainer trainer_;
   const config::Settings& settings_ = trainer_.settings();
   RunFolder folder_{settings_.save.value_or("")};
-  Estimate needs_ =
-      estimate(settings_with_backend(), trainer_.resolved(), &trainer_.plan().schedule());
+  std::unique_ptr<Epilogue> epilogue_;
+  Estimate needs_ = trainer_.estimate();
+  std::chrono::steady_clock::time_point last_save_ =
+      std::chrono::steady_clock::now();  // or the start
   int64_t last_ = settings_.skip_train ? iteration() : trainer_.resolved().train_iters;
   // On rank 0 only.
   std::optional<Reporter> reporter_;
   std::optional<Results> results_;
-  std::optional<Predictions> predictions_;
 };
 
 }  // namespace
 
-PretrainResult pretrain(const config::Settings& settings, const dist::World& world,
-                        const PretrainOptions& options) {
+PretrainResult pretrain(const Recipe& recipe, const config::Settings& settings,
+                        const dist::World& world, const PretrainOptions& options) {
   PretrainOptions noted = options;
   noted.notes.push_back(agreed_kernels(settings, world));
-  return Loop(settings, world, noted).run();
+  return Loop(recipe, settings, world, noted).run();
 }
 
 }  // namespace vitpar::train

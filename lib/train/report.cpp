@@ -1,14 +1,18 @@
+// Hands each record to the terminal or the log, the metrics file and TensorBoard.
+
 #include "vitpar/train/report.h"
+
+#include <fmt/format.h>
 
 #include <cerrno>
 #include <system_error>
 #include <utility>
 
-#include "event_file.h"
-#include "event_folder.h"
-#include "log_line.h"
-#include "metrics_file.h"
-#include "progress.h"
+#include "log/event_file.h"
+#include "log/event_folder.h"
+#include "log/log_line.h"
+#include "log/metrics_file.h"
+#include "log/progress.h"
 #include "vitpar/core/error.h"
 
 namespace vitpar::train {
@@ -31,9 +35,9 @@ struct Reporter::State {
     const int cause = errno;
     out_has_failed = options.out->fail();
     if (out_has_failed) {
-      throw Error(concat("cannot write the log to ",
-                         options.out == &std::cout ? "standard output" : "its stream",
-                         cause != 0 ? ": " + std::generic_category().message(cause) : ""));
+      throw Error(fmt::format("cannot write the log to {}{}",
+                              options.out == &std::cout ? "standard output" : "its stream",
+                              cause != 0 ? ": " + std::generic_category().message(cause) : ""));
     }
   }
 };
@@ -59,8 +63,9 @@ Reporter::Reporter(const ReporterOptions& options) : state_(std::make_unique<Sta
     state_->events.emplace(path,
                            options.only_adds ? INT32_MAX : options.resumed_iteration.value_or(0));
     if (!equivalent(path.parent_path(), options.tensorboard_dir)) {
-      note(concat("this run's events go to ", path.parent_path().string(),
-                  ", so that TensorBoard still shows the earlier ones"));
+      note(fmt::format(
+          "this run's events go to {}, so that TensorBoard still shows the earlier ones",
+          path.parent_path().string()));
     }
   }
 }
@@ -93,7 +98,7 @@ void Reporter::evaluation(const EvalRecord& record) {
   if (state_->metrics) {
     state_->metrics->write(record);
   }
-  note(state_->bar ? terminal_line(record, state_->options) : log_line(record));
+  note(state_->bar ? terminal_line(record, state_->options) : log_line(record, state_->options));
 }
 
 void Reporter::note(std::string_view text) {
@@ -101,7 +106,7 @@ void Reporter::note(std::string_view text) {
     if (state_->bar) {
       state_->bar->print_above(text);
     } else {
-      *state_->options.out << concat(text, "\n") << std::flush;
+      *state_->options.out << fmt::format("{}\n", text) << std::flush;
     }
   });
 }

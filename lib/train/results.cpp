@@ -1,3 +1,5 @@
+// Takes the median of a job's step times, and writes it with the layout as a row of JSON.
+
 #include "results.h"
 
 #include <fmt/format.h>
@@ -5,7 +7,8 @@
 
 #include <fstream>
 
-#include "describe.h"
+#include "estimate/describe.h"
+#include "vitpar/config/values.h"
 #include "vitpar/dist/device.h"
 
 namespace vitpar::train {
@@ -31,7 +34,7 @@ void Results::add(const StepRecord& record) {
   last_ = record;
 }
 
-std::string Results::finish() {
+std::string Results::finish(bool is_language_model) {
   if (seconds_.empty()) {
     return "";
   }
@@ -51,34 +54,31 @@ std::string Results::finish() {
   const double peak = s.bf16 || s.fp16 ? device.peak_flops : 0;
 
   if (file_) {
-    const char* wide = s.fp64 ? "fp64" : "fp32";
-    const char* precision = s.fp16 ? "fp16" : wide;
-    const nlohmann::ordered_json row{
-        {"model", s.preset.value_or(s.program == config::Program::gpt ? "gpt" : "vit")},
-        {"parameters", std::llround(needs_.parameters)},
-        {"tokens_per_sample", needs_.tokens},
-        {"precision", s.bf16 ? "bf16" : precision},
-        {"device", device.name},
-        {"world_size", r.world_size},
-        {"data_parallel_size", r.data_parallel_size},
-        {"pipeline_size", s.pipeline_model_parallel_size},
-        {"ring_size", r.ring_size},
-        {"ulysses_size", s.ulysses_size},
-        {"tensor_size", s.tensor_model_parallel_size},
-        {"sequence_parallel", s.sequence_parallel},
-        {"schedule", schedule::name_of(r.schedule)},
-        {"zero_stage", r.zero_stage},
-        {"recompute", s.recompute_granularity.value_or("none")},
-        {"global_batch_size", r.global_batch_size},
-        {"micro_batch_size", r.micro_batch_size},
-        {"iterations", seconds_.size()},
-        {"loss", last_.loss},
-        {"step_seconds", median},
-        {"samples_per_second", samples / median},
-        {"tokens_per_second", tokens / median},
-        {"tflops_per_rank", flops / median / 1e12},
-        {"utilisation", peak > 0 ? flops / median / peak : NAN},
-        {"peak_memory_bytes", last_.peak_memory_bytes}};
+    const nlohmann::ordered_json row{{"model", s.preset.value_or(config::stored_name(s))},
+                                     {"parameters", std::llround(needs_.parameters)},
+                                     {"tokens_per_sample", needs_.tokens},
+                                     {"precision", precision_name(compute_type(s))},
+                                     {"device", device.name},
+                                     {"world_size", r.world_size},
+                                     {"data_parallel_size", r.data_parallel_size},
+                                     {"pipeline_size", s.pipeline_model_parallel_size},
+                                     {"ring_size", r.ring_size},
+                                     {"ulysses_size", s.ulysses_size},
+                                     {"tensor_size", s.tensor_model_parallel_size},
+                                     {"sequence_parallel", s.sequence_parallel},
+                                     {"schedule", schedule::name_of(r.schedule)},
+                                     {"zero_stage", r.zero_stage},
+                                     {"recompute", s.recompute_granularity.value_or("none")},
+                                     {"global_batch_size", r.global_batch_size},
+                                     {"micro_batch_size", r.micro_batch_size},
+                                     {"iterations", seconds_.size()},
+                                     {"loss", last_.loss},
+                                     {"step_seconds", median},
+                                     {"samples_per_second", samples / median},
+                                     {"tokens_per_second", tokens / median},
+                                     {"tflops_per_rank", flops / median / 1e12},
+                                     {"utilisation", peak > 0 ? flops / median / peak : NAN},
+                                     {"peak_memory_bytes", last_.peak_memory_bytes}};
     file_->write(row.dump() + "\n");
   }
   if (!s.benchmark) {
@@ -86,7 +86,7 @@ std::string Results::finish() {
   }
   return fmt::format(
       "benchmark: {:.0f} {} per second, {:.4g} TFLOP/s per rank{}, peak memory {}", tokens / wall,
-      s.program == config::Program::gpt ? "words" : "tokens", flops / wall / 1e12,
+      is_language_model ? "words" : "tokens", flops / wall / 1e12,
       peak > 0 ? fmt::format(" ({:.1f}% of the peak of {})", 100 * flops / wall / peak, device.name)
                : "",
       in_bytes(static_cast<double>(last_.peak_memory_bytes)));

@@ -1,15 +1,16 @@
 #pragma once
 
+// A job's speed as a whole, for --benchmark and --results-file.
+
 #include <chrono>
 
-#include "log_file.h"
-#include "vitpar/train/estimate.h"
+#include "log/log_file.h"
+#include "vitpar/estimate/estimate.h"
 #include "vitpar/train/report.h"
 
 namespace vitpar::train {
 
-// A job's speed as a whole, for --benchmark and --results-file. Its first update only starts the
-// clock, unless it is the only one.
+// The job's first update only starts the clock, unless it is the only one.
 class Results {
  public:
   Results(const config::Settings& settings, const config::Resolved& resolved, const Estimate& needs,
@@ -17,7 +18,7 @@ class Results {
 
   void add(const StepRecord& record);
   // Appends the row, and returns what a benchmark prints.
-  std::string finish();
+  std::string finish(bool is_language_model);
 
  private:
   const config::Settings& settings_;

@@ -1,11 +1,13 @@
+// Tells the files that vitpar has written in --save from those of the user.
+
 #include "run_folder.h"
 
 #include <fmt/format.h>
 
-#include "../checkpoint/manifest.h"
-#include "../data/files.h"
+#include "checkpoint/manifest.h"
+#include "io/files.h"
 #include "vitpar/checkpoint/checkpoint.h"
-#include "vitpar/config/command.h"
+#include "vitpar/config/values.h"
 
 namespace vitpar::train {
 namespace {
@@ -16,15 +18,14 @@ bool is_name_taken(const std::filesystem::path& path) { return exists(symlink_st
 
 // Nothing for a link, a folder or a large file, none of which vitpar has written.
 std::string small_plain_file(const std::filesystem::path& path) {
-  return is_regular_file(symlink_status(path)) && file_size(path) < (1U << 24)
-             ? data::read_file(path)
-             : "";
+  return is_regular_file(symlink_status(path)) && file_size(path) < (1U << 24) ? io::read_file(path)
+                                                                               : "";
 }
 
 // The first line has the checksum of the others, so a file that was edited is its editor's.
 std::string signed_settings(std::string_view yaml) {
   return fmt::format("# vitpar replaces this file with each job, unless it is edited. {:08x}\n{}",
-                     data::checksum(yaml), yaml);
+                     io::checksum(yaml), yaml);
 }
 
 bool holds_signed_settings(const std::filesystem::path& path) {
@@ -61,18 +62,18 @@ std::string RunFolder::begin(config::Settings settings) const {
   }
   auto path = folder_ / kRunSettingsName;
   for (int number = 1; is_name_taken(path) && !holds_signed_settings(path); ++number) {
-    path.replace_filename(concat("settings.", number, ".yaml"));
+    path.replace_filename(fmt::format("settings.{}.yaml", number));
   }
-  data::write_file(path, signed_settings(config::to_yaml(settings)));
+  io::write_file(path, signed_settings(config::to_yaml(settings)));
   return path.filename() == kRunSettingsName
              ? ""
-             : concat((folder_ / kRunSettingsName).string(),
-                      " stays as it is; this job's settings are in ", path.string());
+             : fmt::format("{} stays as it is; this job's settings are in {}",
+                           (folder_ / kRunSettingsName).string(), path.string());
 }
 
 void RunFolder::finish(int64_t iteration) const {
   if (!is_name_taken(marker())) {
-    data::write_file(marker(), concat(iteration, "\n"));
+    io::write_file(marker(), fmt::format("{}\n", iteration));
   }
 }
 

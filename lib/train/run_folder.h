@@ -1,5 +1,7 @@
 #pragma once
 
+// The two files that stand beside the checkpoints in --save: `finished` and `settings.yaml`.
+
 #include <filesystem>
 #include <string>
 
@@ -7,8 +9,7 @@
 
 namespace vitpar::train {
 
-// The two files that stand beside the checkpoints in --save: `finished` and `settings.yaml`. Each
-// is replaced only if vitpar wrote it.
+// Each file is replaced only if vitpar wrote it.
 class RunFolder {
  public:
   explicit RunFolder(std::filesystem::path folder) : folder_(std::move(folder)) {}

@@ -5,11 +5,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "../data/files.h"
-#include "same_data.h"
-#include "translate.h"
+#include "io/files.h"
 #include "vitpar/config/command.h"
 #include "vitpar/config/roles.h"
+#include "vitpar/config/values.h"
+#include "vitpar/data/tokenizer.h"
+#include "vitpar/translate/run.h"
 
 namespace vitpar::train {
 namespace {
@@ -23,9 +24,7 @@ std::vector<std::string> schedule_conflicts(const optim::LrSchedule& ours,
     }
   };
   const auto style = [](const optim::LrSchedule& schedule) {
-    const auto found = std::ranges::find_if(
-        kDecays, [&](const auto& entry) { return entry.second == schedule.decay; });
-    return found->first + (schedule.neox_iteration > 0 ? " by GPT-NeoX's rules" : "");
+    return name_of(schedule.decay) + (schedule.neox_iteration > 0 ? " by GPT-NeoX's rules" : "");
   };
   compare("--lr", ours.lr, theirs.lr);
   compare("--lr-warmup-init", ours.initial_lr, theirs.initial_lr);
@@ -66,8 +65,7 @@ void choose_schedule(const checkpoint::Info& info, const config::Settings& store
   if (s.use_checkpoint_opt_param_scheduler || asks_nothing) {
     return;
   }
-  refuse_conflicts(
-      start,
+  start.refuse(
       s.override_opt_param_scheduler ? std::vector<std::string>()
                                      : schedule_conflicts(asked, info.schedule),
       "the schedule counts samples, so a length in iterations moves with the global batch. "
@@ -115,22 +113,27 @@ void go_on_from(const checkpoint::Info& info, const config::Settings& stored, St
 // Returns the notes on what was taken.
 std::vector<std::string> take_settings(const config::Settings& stored, Start& start) {
   config::Settings& s = start.settings;
-  require(stored.program == s.program, start.checkpoint->path().string(), " holds a ",
-          stored.program == config::Program::gpt ? "GPT" : "ViT", "; use the other program");
+  // A recipe may start from any model's weights, but resumes only its own runs.
+  const std::string& program = start.checkpoint->info().program;
+  const std::map<std::string, std::string> models{{"gpt", "a GPT"}, {"vit", "a ViT"}};
+  require(program == config::stored_name(s) || (s.schema && !start.resumes),
+          start.checkpoint->path().string(), " holds ",
+          models.contains(program) ? models.at(program) : "a run of " + data::printable(program),
+          "; use the other program", s.schema ? ", or --finetune to take its weights" : "");
   const config::Use use = start.resumes  ? config::Use::resume
                           : s.skip_train ? config::Use::evaluate
                                          : config::Use::finetune;
   const auto [conflicts, notes] = config::inherit(s, stored, use);
-  refuse_conflicts(
-      start, conflicts,
-      concat("without those flags, or the preset, the run takes the checkpoint's values",
-             start.resumes ? "; --finetune starts a new run from its weights" : ""));
+  start.refuse(
+      conflicts,
+      fmt::format("without those flags, or the preset, the run takes the checkpoint's values{}",
+                  start.resumes ? "; --finetune starts a new run from its weights" : ""));
   if (s.skip_train &&
       (!config::is_given(s, "eval-iters") || config::is_from_preset(s, "eval-iters"))) {
     config::set_value(s, "eval-iters", {"-1"}, {config::Origin::derived});
   }
   // An imported model has not trained on any share of the data.
-  if (s.skip_train && s.program == config::Program::gpt && !s.data_path.empty() &&
+  if (s.skip_train && config::has_option(s, "split") && !s.data_path.empty() &&
       !start.checkpoint->info().optimizer && !config::is_from_user(s, "split")) {
     config::set_value(s, "split", {"0,1"}, {config::Origin::derived});
   }
@@ -139,23 +142,39 @@ std::vector<std::string> take_settings(const config::Settings& stored, Start& st
 
 }  // namespace
 
-config::Settings stored_settings(const checkpoint::Info& info) {
+std::filesystem::path place_of(const std::string& path) {
+  std::error_code ignored;
+  return weakly_canonical(std::filesystem::absolute(path, ignored), ignored) / "";
+}
+
+void Start::refuse(const std::vector<std::string>& conflicts, const std::string& way_on) const {
+  require(conflicts.empty(),
+          fmt::format("the settings conflict with the checkpoint {}:\n  - {}\n{}",
+                      checkpoint->path().string(), fmt::join(conflicts, "\n  - "), way_on));
+}
+
+config::Settings stored_settings(const checkpoint::Info& info, const config::Settings& blank) {
   config::Values values = info.settings;
-  for (const std::string& name : config::option_names(info.program, config::Role::data)) {
+  if (info.program != config::stored_name(blank)) {  // its own options may reuse any name
+    std::erase_if(values, [&](const auto& value) {
+      return !config::has_option(blank, value.first) || blank.own.contains(value.first);
+    });
+  }
+  for (const std::string& name : config::option_names(blank.program, config::Role::data)) {
     const auto found = values.find(name);
     if (found == values.end() || config::role_of(name).group != config::Role::sources) {
       continue;
     }
     for (std::string& word : found->second) {
       const std::string from_there = std::filesystem::path(info.working_folder) / word;
-      word = place_of(word) != place_of(from_there) && data::names_data(from_there) ? from_there
-                                                                                    : word;
+      word =
+          place_of(word) != place_of(from_there) && io::names_data(from_there) ? from_there : word;
     }
   }
-  if (info.format == 1 && info.program == config::Program::vit && info.optimizer) {
+  if (info.format == 1 && info.program == "vit" && info.optimizer) {
     values["img-alpha"] = {"white"};  // as such a run read its images
   }
-  return config::settings_from(info.program, values);
+  return config::settings_from(config::blank_like(blank), values);
 }
 
 std::optional<checkpoint::SaverOptions> saver_options(const Start& start) {
@@ -174,7 +193,8 @@ std::optional<checkpoint::SaverOptions> saver_options(const Start& start) {
 Start find_start(const config::Settings& settings, int world_size) {
   Start start{settings};
   open_checkpoint(start);
-  const auto stored = start.checkpoint ? stored_settings(start.checkpoint->info()) : settings;
+  const auto& stored = start.stored =
+      start.checkpoint ? stored_settings(start.checkpoint->info(), settings) : settings;
   const auto notes = start.checkpoint ? take_settings(stored, start) : std::vector<std::string>();
   start.resolved = config::resolve(start.settings, world_size);
   start.resolved.notes.insert(start.resolved.notes.end(), notes.begin(), notes.end());

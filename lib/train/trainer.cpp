@@ -1,26 +1,23 @@
-// Setting a trainer up, saving it, and running microbatches through its model.
-
-#include "vitpar/train/trainer.h"
+// Sets a trainer up from its recipe and its checkpoint, and saves it.
 
 #include <ATen/ATen.h>
 #include <ATen/DeviceAccelerator.h>
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <chrono>
-#include <deque>
 #include <random>
 
 #include "agreement.h"
-#include "machine.h"
-#include "mapped_files.h"
-#include "translate.h"
+#include "checkpoint/safetensors.h"
+#include "dist/texts.h"
+#include "io/files.h"
+#include "process/machine.h"
+#include "trainer_state.h"
+#include "vitpar/data/tokenizer.h"
 
 namespace vitpar::train {
-
 namespace {
 
-// This many decode more images than a GPU can use.
+// This many workers decode more images than a GPU can use.
 constexpr int kMostDefaultWorkers = 32;
 // Each worker holds a microbatch in pinned memory, which LibTorch never returns.
 constexpr int64_t kMostBytesAhead = int64_t{2} << 30;
@@ -29,13 +26,6 @@ std::optional<checkpoint::Saver> claim_folder(const Start& start, const dist::Wo
   const auto options = saver_options(start);
   return options ? std::optional<checkpoint::Saver>(std::in_place, *options, world.all())
                  : std::nullopt;
-}
-
-Input watched_input(const Start& start, const dist::World& world) {
-  const std::string before = MappedFiles::list();
-  Input input = agreed_input(start, world);
-  input.mapped_files = std::make_shared<MappedFiles>(before);
-  return input;
 }
 
 // A run that saves elsewhere or nowhere branches off, and so does a copy of its folder. Only rank
@@ -49,168 +39,199 @@ std::string name_of_run(const Start& start, bool folder_has_checkpoint) {
              : fmt::format("{:08x}{}", std::random_device()(), place);
 }
 
-}  // namespace
-
-Trainer::Trainer(const config::Settings& settings, const dist::World& world,
-                 const TrainerOptions& options)
-    : start_(agreed_start(settings, world)),
-      saver_(claim_folder(start_, world)),
-      input_(watched_input(start_, world)),
-      mesh_(world, mesh_shape(settings_, resolved_)),
-      task_(make_task(input_, resolved_, mesh_)),
-      optimizer_(task_->model().named_parameters(), mesh_,
-                 adamw_options(settings_, resolved_, options.overlap_weight_gather)),
-      plan_(mesh_, plan_options(input_.settings, resolved_, *task_)),
-      workers_(choose_workers(options.ranks_per_node)),
-      feed_(*task_, train_feed(resolved_.train_iters)),
-      target_counts_(
-          [this](int64_t index) {
-            return count_readable(*task_, data::Split::train, batch_of(index), {});
-          },
-          resolved_.train_iters, settings_.eod_mask_loss ? std::min(workers_, 1) : 0),
-      progress_(input_.info),
-      wants_to_stop_(options.wants_to_stop) {
-  if (start_.checkpoint) {
-    take_checkpoint();
+std::shared_ptr<Task> build_task(const Recipe& recipe, const Setup& setup, const RunOptions& run,
+                                 const dist::Mesh& mesh, const nn::Stages& stages) {
+  auto task = recipe.task(setup, {.mesh = mesh,
+                                  .seed = run.seed,
+                                  .dtype = run.dtype,
+                                  .shard_weights = run.optimizer.zero_stage == 3,
+                                  .stages = stages,
+                                  .recompute = run.layout.recompute});
+  for (const auto& parameter : task->named_parameters()) {
+    require(dist::is_declared(parameter.value()), "the task's parameter ", parameter.key(),
+            " has no record, so its initial values and its ranks would depend on the layout; build "
+            "it with `Scope::add` or `Scope::add_parameter`");
   }
-  progress_.run = name_of_run(start_, saved_iteration_ >= 0);
-  last_save_ = std::chrono::steady_clock::now();
+  nn::detail::convert(*task, mesh.device(), run.dtype);  // for its buffers
+  for (const auto& buffer : task->named_buffers()) {
+    const auto values = buffer.value().cpu().contiguous();
+    require(dist::is_same_everywhere(io::checksum(checkpoint::view_bytes(values)), mesh.stage()),
+            "the task's buffer ", buffer.key(),
+            " differs between the ranks, and a checkpoint holds only one; keep a tensor of a "
+            "rank's own heads or tokens as a plain member");
+  }
+  task->train();
+  return task;
 }
 
-void Trainer::take_checkpoint() {
-  const checkpoint::Checkpoint& checkpoint = *start_.checkpoint;
-  if (start_.resumes) {
-    checkpoint.restore(optimizer_);
-  } else if (input_.head_rows) {
-    checkpoint.restore_for_classes(optimizer_, *input_.head_rows);
-  } else {
-    checkpoint.restore_weights(optimizer_);
+// A run that goes on, or scores a model, must have all of that model. Fine-tuning may drop a part.
+void account_for_stored_weights(Setup& setup, const nn::Inventory& model, const Task& task) {
+  const checkpoint::Checkpoint& checkpoint = setup.start.checkpoint.value();
+  const auto buffers = task.named_buffers();
+  std::vector<std::string> dropped;
+  for (const auto& [name, entry] : checkpoint.tensors()) {
+    if (!name.starts_with("optimizer/") && !model.shapes.contains(name)) {
+      const auto holders = at::tensor(buffers.contains(name) ? 1 : 0, at::kLong);
+      task.layout().mesh().pipeline().all_reduce(holders).wait();
+      if (holders.item<int64_t>() == 0) {
+        dropped.push_back(name);
+      }
+    }
   }
-  checkpoint.close_files();
-  if (saver_ && checkpoint::find_checkpoint(*settings_.save)) {
-    saved_iteration_ = progress_.iteration;
-  }
-}
-
-void Trainer::save(bool by_clock) {
-  require(saver_.has_value(), "Trainer::save needs --save");
-  if (!is_saved()) {
-    progress_.by_clock = by_clock;
-    saver_->save(optimizer_, progress_);
-    saved_iteration_ = progress_.iteration;
-    last_save_ = std::chrono::steady_clock::now();
-    is_clock_due_ = false;
+  if (!dropped.empty()) {
+    const std::string text =
+        fmt::format("{} has {} weights that this model lacks, such as {}",
+                    checkpoint.path().string(), dropped.size(), data::printable(dropped[0]));
+    require(
+        !setup.start.resumes && !setup.settings.skip_train, text,
+        "; give the options that it was trained with, or --finetune to leave those weights out");
+    setup.notes.push_back(text);
   }
 }
 
-Feed::Options Trainer::train_feed(int64_t iterations, const BadSamples& left_out) const {
-  return {.samples =
-              [this](int64_t index) {
-                return microbatch_of(batch_of(index / resolved_.microbatches),
-                                     index % resolved_.microbatches);
-              },
-          .microbatches = iterations * resolved_.microbatches,
-          .workers = workers_,
-          .uploads = uploads_,
-          .left_out = left_out};
+optim::OptimizerOptions optimizer_options(const Recipe& recipe, const Setup& setup,
+                                          const RunOptions& run, bool overlap_weight_gather) {
+  auto options = run.optimizer;
+  options.overlap_weight_gather = overlap_weight_gather;
+  options.groups = recipe.groups ? recipe.groups(setup) : options.groups;
+  return options;
 }
 
-int Trainer::choose_workers(int ranks_per_node) const {
-  if (settings_.num_workers || mesh_.device().is_cpu()) {
-    return static_cast<int>(settings_.num_workers.value_or(2));
+int choose_workers(const RunOptions& run, const Reader& reader, const dist::Mesh& mesh,
+                   int ranks_per_node) {
+  if (run.batches.workers || mesh.device().is_cpu()) {
+    return run.batches.workers.value_or(2);
   }
   // Not LibTorch's thread count, which torchrun sets to 1. One core is left to launch the kernels.
   const int ranks = ranks_per_node > 0
                         ? ranks_per_node
-                        : std::min<int>(mesh_.world().size(), at::accelerator::deviceCount());
-  const config::Settings& s = settings();
-  const int64_t pixels =
-      s.img_d.value_or(1) * s.img_h.value_or(1) * s.img_w.value_or(1) * s.num_channels.value_or(1);
-  const int64_t bytes = resolved_.micro_batch_size * pixels * int64_t{sizeof(float)};
+                        : std::min<int>(mesh.world().size(), at::accelerator::deviceCount());
+  int64_t bytes = 1;
+  for (const at::Tensor& input : reader.stand_in().inputs) {
+    bytes += run.layout.micro_batch_size * static_cast<int64_t>(input.nbytes());
+  }
   const int64_t wanted = std::min<int64_t>(share_of_cores(ranks) - 1, kMostBytesAhead / bytes);
   return static_cast<int>(std::clamp<int64_t>(wanted, 2, kMostDefaultWorkers));
 }
 
-Span Trainer::batch_of(int64_t iteration) const {
-  const int64_t size = resolved_.global_batch_size;
-  return Span{0, size}.shifted(start_.progress.consumed_samples +
-                               (iteration - start_.progress.iteration) * size);
+}  // namespace
+
+Trainer::State::State(const Recipe& recipe, const Start& start, const dist::World& world,
+                      const TrainerOptions& given)
+    : options(given),
+      saver(claim_folder(start, world)),
+      setup(agreed_setup(recipe, start, world)),
+      run(run_options(setup.settings, start.resolved)),
+      mesh(world, run.layout.mesh),
+      generator(mesh.device()),
+      inventory(inventory_of(recipe, setup)),
+      stages(stages_of(inventory, run.layout)),
+      task(build_task(recipe, setup, run, mesh, stages)),
+      optimizer(task->named_parameters(), mesh, update_rule(recipe, setup),
+                optimizer_options(recipe, setup, run, given.overlap_weight_gather)),
+      reader(setup.dataset,
+             stages.is_on(0, mesh) ? task->layout().residual().spans : std::vector<Span>(), files,
+             run.batches.max_bad_samples),
+      runner(*task, *setup.dataset, reader, stages, run),
+      plan(mesh, {run.layout.schedule, schedule_request(inventory, run), run.layout.timed_steps,
+                  run.layout.micro_batch_size * runner.message_bytes()}),
+      workers(choose_workers(run, reader, mesh, given.ranks_per_node)),
+      feed(reader, mesh.device(), train_feed(run.batches.iterations)),
+      target_counts(
+          [this](int64_t iteration) {
+            return reader.count_targets(Split::train, batch_of(iteration), {});
+          },
+          run.batches.iterations, std::min(workers, 1)) {
+  if (const auto& checkpoint = start.checkpoint) {
+    if (start.resumes || !recipe.load_weights) {
+      account_for_stored_weights(setup, inventory, *task);
+    }
+    if (start.resumes) {
+      checkpoint->restore(*task, optimizer);
+    } else if (recipe.load_weights) {
+      recipe.load_weights(setup, *task, optimizer);
+    } else {
+      checkpoint->restore_weights(optimizer);
+      checkpoint->read(checkpoint::slices_of(task->named_buffers()));
+    }
+    checkpoint->close_files();
+    saved_iteration =
+        saver && checkpoint::find_checkpoint(*setup.settings.save) ? progress.iteration : -1;
+  }
+  progress.run = name_of_run(start, saved_iteration >= 0);
 }
 
-Span Trainer::microbatch_of(Span samples, int64_t index) const {
+void Trainer::State::check_generator() const {
+  require(
+      !options.refuses_generator || !generator.has_advanced(),
+      "the task or its dataset has drawn from LibTorch's random generator, as torch::nn::Dropout "
+      "and at::randn do. The run would then depend on the layout, and could not resume exactly. "
+      "Use nn::Dropout, vitpar::Random, or a generator of your own that is seeded for each sample");
+}
+
+Feed::Options Trainer::State::train_feed(int64_t iterations, const BadSamples& left_out) const {
+  const int64_t microbatches = run.layout.microbatches;
+  return {.samples =
+              [this, microbatches](int64_t index) {
+                return microbatch_of(batch_of(index / microbatches), index % microbatches);
+              },
+          .microbatches = iterations * microbatches,
+          .workers = workers,
+          .uploads = uploads,
+          .left_out = left_out};
+}
+
+Span Trainer::State::batch_of(int64_t iteration) const {
+  const checkpoint::Info& first = setup.start.progress;
+  return Span{0, run.batches.size}.shifted(first.consumed_samples +
+                                           (iteration - first.iteration) * run.batches.size);
+}
+
+Span Trainer::State::microbatch_of(Span samples, int64_t index) const {
   const Span own =
-      split(samples.size(), mesh_.data().size(), mesh_.data().rank()).shifted(samples.begin);
-  const int64_t size = resolved_.micro_batch_size;
+      split(samples.size(), mesh.data().size(), mesh.data().rank()).shifted(samples.begin);
+  const int64_t size = run.layout.micro_batch_size;
   return intersect(own, Span{0, size}.shifted(own.begin + index * size));
 }
 
-Sums Trainer::run(pipeline::Executor& executor, Feed& feed, int64_t first, double scale,
-                  BadSamples& bad) {
-  const auto device = mesh_.device();
-  const auto samples_of = [&](const pipeline::Call& call) {
-    return feed.samples(first + call.microbatch);
-  };
-  std::deque<Batch> batches;
-  const auto batch_for = [&](const pipeline::Call& call) -> Batch& {
-    while (std::ssize(batches) <= call.microbatch) {
-      batches.push_back(feed.take(first + std::ssize(batches)));
-      bad.merge(batches.back().bad);
-    }
-    return batches[call.microbatch];
-  };
-  const auto context_of = [&](const pipeline::Call& call) {
-    return ops::Microbatch{.layout = task_->layout(),
-                           .seed = static_cast<uint64_t>(settings_.seed),
-                           .first_sample = samples_of(call).begin,
-                           .deterministic = settings_.deterministic_mode,
-                           .documents = batch_for(call).documents,
-                           .isolate_documents = settings_.reset_attention_mask,
-                           .reset_positions = settings_.reset_position_ids,
-                           .deferred = call.deferred};
-  };
-  // Each is read once.
-  const auto inputs_of = [&](const pipeline::Call& call) {
-    return std::exchange(batch_for(call).inputs, {});
-  };
-  const auto targets_of = [&](const pipeline::Call& call) {
-    return std::exchange(batch_for(call).targets, {});
-  };
-
-  const auto correct = at::zeros({}, at::TensorOptions(at::kDouble).device(device));
-  Tensors guesses;
-  const pipeline::Model model{
-      .forward =
-          [&](const Tensors& inputs, const pipeline::Call& call) {
-            const auto x = inputs.empty() ? inputs_of(call) : inputs[0];
-            return Tensors{task_->forward(call.stage, x, context_of(call))};
-          },
-      .inputs =
-          [&](const pipeline::Call& call) {
-            return std::vector<pipeline::TensorSpec>{
-                {{samples_of(call).size(), task_->layout().residual().size(),
-                  settings_.hidden_size.value_or(0)},
-                 compute_type(settings_)}};
-          },
-      .loss =
-          [&](const Tensors& outputs, const pipeline::Call& call) {
-            const Sums sums = task_->judge(outputs[0], targets_of(call), context_of(call));
-            if (sums.correct.defined()) {
-              correct.add_(sums.correct);
-              guesses.push_back(sums.guesses);
-            }
-            return pipeline::Loss{sums.loss};
-          },
-      .embed =
-          [&](const pipeline::Call& call) {
-            return task_->language_model()->embedding().embed(inputs_of(call), context_of(call));
-          },
-      .head =
-          [&](const at::Tensor& hidden, const pipeline::Call& call) {
-            return pipeline::Head{task_->language_model()->head().begin_loss(
-                hidden, targets_of(call), context_of(call))};
-          }};
-  const auto loss = executor.run(model, scale).sum;
-  return {loss, correct, guesses.empty() ? at::Tensor() : at::cat(guesses)};
+void Trainer::State::note_left_out(Split split, const BadSamples& samples) {
+  std::ranges::move(reader.note_left_out(split, samples, progress), std::back_inserter(notes));
 }
+
+Trainer::Trainer(const Recipe& recipe, const config::Settings& settings, const dist::World& world,
+                 const TrainerOptions& options)
+    : state_(std::make_unique<State>(recipe, agreed_start(settings, world), world, options)) {}
+
+Trainer::~Trainer() = default;
+
+void Trainer::save(bool by_clock) {
+  State& state = *state_;
+  require(state.saver.has_value(), "Trainer::save needs --save");
+  if (!is_saved()) {
+    state.progress.by_clock = by_clock;
+    state.saver->save(*state.task, state.optimizer, state.progress);
+    state.saved_iteration = state.progress.iteration;
+  }
+}
+
+Estimate Trainer::estimate() const {
+  return train::estimate(inventory(), run(),
+                         {std::ssize(state_->optimizer.rule().state_names()),
+                          mesh().world().backend(), &plan().schedule()});
+}
+
+bool Trainer::is_saved() const { return state_->saved_iteration == state_->progress.iteration; }
+bool Trainer::is_whole() const { return !state_->is_updating; }
+checkpoint::Saver* Trainer::saver() { return state_->saver ? &*state_->saver : nullptr; }
+std::vector<std::string> Trainer::take_notes() { return std::exchange(state_->notes, {}); }
+const Setup& Trainer::setup() const { return state_->setup; }
+const RunOptions& Trainer::run() const { return state_->run; }
+const checkpoint::Info& Trainer::progress() const { return state_->progress; }
+Span Trainer::batch_of(int64_t iteration) const { return state_->batch_of(iteration); }
+const dist::Mesh& Trainer::mesh() const { return state_->mesh; }
+Task& Trainer::task() { return *state_->task; }
+const nn::Inventory& Trainer::inventory() const { return state_->inventory; }
+optim::Optimizer& Trainer::optimizer() { return state_->optimizer; }
+const pipeline::Plan& Trainer::plan() const { return state_->plan; }
 
 }  // namespace vitpar::train

@@ -1,3 +1,6 @@
+// Runs a layout and one rank, in fp64 and then in the run's precision, and brings their results
+// together on rank 0.
+
 #include "vitpar/train/verify.h"
 
 #include <ATen/ATen.h>
@@ -8,7 +11,7 @@
 #include <algorithm>
 
 #include "comparison.h"
-#include "machine.h"
+#include "process/machine.h"
 #include "vitpar/train/trainer.h"
 
 namespace vitpar::train {
@@ -22,14 +25,15 @@ bool has_overflowed(const Outcome& outcome) {
   return std::ranges::any_of(outcome.steps, &StepRecord::skipped);
 }
 
-Outcome run_steps(const config::Settings& settings, const dist::World& world) {
-  Trainer trainer(settings, world, {.overlap_weight_gather = true});
+Outcome run_steps(const Recipe& recipe, const config::Settings& settings,
+                  const dist::World& world) {
+  Trainer trainer(recipe, settings, world, {.overlap_weight_gather = true});
   Outcome outcome{.steps = {trainer.step()}, .parts = trainer.optimizer().parts()};
   const double clip = settings.clip_grad;
   const double unclip = clip > 0 ? std::max((outcome.steps[0].grad_norm + 1e-6) / clip, 1.0) : 1;
   for (auto& part : outcome.parts) {
     part.gradient = part.gradient.to(at::kCPU, at::kDouble) * unclip;
-    part.first_moment = part.second_moment = at::Tensor();
+    part.state.clear();
   }
   const int64_t steps =
       std::min(settings.verify_layout.value_or(1), trainer.resolved().train_iters);
@@ -42,23 +46,25 @@ Outcome run_steps(const config::Settings& settings, const dist::World& world) {
   return outcome;
 }
 
-// The microbatch stays, as the one setting that a rank's memory may depend on.
+// The microbatch does not grow, since a rank's memory depends on it. In fp64 it shrinks, which
+// shows a loss that depends on which samples share a microbatch.
 config::Settings on_one_rank(config::Settings s, const config::Resolved& resolved) {
   s.global_batch_size = resolved.global_batch_size;
-  s.micro_batch_size = resolved.micro_batch_size;
+  int64_t size =
+      s.fp64 ? std::max<int64_t>(resolved.micro_batch_size / 2, 1) : resolved.micro_batch_size;
+  while (resolved.micro_batch_size % size != 0) {
+    --size;
+  }
+  s.micro_batch_size = size;
   s.pipeline_model_parallel_size = s.tensor_model_parallel_size = s.ulysses_size = 1;
   (s.context_parallel_size ? *s.context_parallel_size : s.ring_size) = 1;
+  s.gradient_accumulation_steps.reset();
   s.recompute_granularity.reset();
   s.mics_shard_size.reset();
   return s;
 }
 
-void require_room(const config::Settings& s, const config::Resolved& resolved) {
-  const auto hidden = static_cast<double>(s.hidden_size.value_or(0));
-  const double per_layer =
-      hidden * (2 * hidden + 2 * static_cast<double>(resolved.ffn_hidden_size));
-  const double parameters = static_cast<double>(s.num_layers.value_or(0)) * per_layer +
-                            hidden * static_cast<double>(s.vocab_size.value_or(0));
+void require_room(double parameters) {
   // The weights and gradients of three runs, and their differences.
   const double needed = 8 * sizeof(double) * parameters;
   const double installed =
@@ -117,11 +123,12 @@ bool holds_anywhere(bool own, const dist::World& world) {
 // Runs and compares one layout, in one precision after another.
 class Verifier {
  public:
-  Verifier(const Start& start, const dist::World& world) : start_(start), world_(world) {}
+  Verifier(const Recipe& recipe, const Start& start, const dist::World& world)
+      : recipe_(recipe), start_(start), world_(world) {}
 
   Verdict in_fp64() {
     truth_ = run_alone(start_.settings);
-    return compare(run_steps(start_.settings, world_), truth_, "fp64");
+    return compare(run_steps(recipe_, start_.settings, world_), truth_, "fp64");
   }
 
   // After `in_fp64`. `asked` are the settings as the user gave them.
@@ -139,7 +146,7 @@ class Verifier {
     own.deterministic_mode = asked.deterministic_mode;
 
     Outcome alone = run_alone(own);
-    Outcome outcome = run_steps(own, world_);
+    Outcome outcome = run_steps(recipe_, own, world_);
     // A skipped update cannot be compared with fp64's, which never overflows.
     while (holds_anywhere(has_overflowed(alone) || has_overflowed(outcome), world_)) {
       own.loss_scale = outcome.steps[0].loss_scale / 16;
@@ -147,7 +154,7 @@ class Verifier {
         throw Error("--verify-layout found no loss scale at which fp16 does not overflow");
       }
       alone = run_alone(own);
-      outcome = run_steps(own, world_);
+      outcome = run_steps(recipe_, own, world_);
     }
     if (own.loss_scale != asked.loss_scale) {
       remarks += fmt::format("  (with --loss-scale {:g}: larger ones overflow)\n", *own.loss_scale);
@@ -169,7 +176,7 @@ class Verifier {
   // On rank 0; empty elsewhere.
   Outcome run_alone(const config::Settings& settings) const {
     return world_.rank() > 0 ? Outcome{}
-                             : run_steps(on_one_rank(settings, start_.resolved),
+                             : run_steps(recipe_, on_one_rank(settings, start_.resolved),
                                          dist::World({}, {.device = world_.device()}));
   }
 
@@ -181,7 +188,7 @@ class Verifier {
       for (int rank = 0; rank < world_.size(); ++rank) {
         comparison.add(rank == 0 ? outcome.parts : fetch_parts({}, rank, world_.all()));
       }
-      verdict = comparison.judge(outcome.steps, world_.size());
+      verdict = comparison.verdict(outcome.steps, world_.size());
     } else {
       fetch_parts(outcome.parts, world_.rank(), world_.all());
     }
@@ -189,6 +196,7 @@ class Verifier {
     return verdict;
   }
 
+  const Recipe& recipe_;
   const Start& start_;
   const dist::World& world_;
   Outcome truth_;  // one rank's run in fp64
@@ -207,13 +215,14 @@ config::Settings exact_settings(config::Settings settings) {
   return settings;
 }
 
-Verdict verify_layout(const config::Settings& given, const dist::World& world) {
+Verdict verify_layout(const Recipe& recipe, const config::Settings& given,
+                      const dist::World& world) {
   // The run to verify has what it would take from its checkpoint.
   const config::Settings settings = find_start(given, world.size()).settings;
   const Start start = find_start(exact_settings(settings), world.size());
-  require_room(start.settings, start.resolved);
+  require_room(inventory_of(recipe, set_up(recipe, start)).parameters());
   try {
-    Verifier verifier(start, world);
+    Verifier verifier(recipe, start, world);
     Verdict exact = verifier.in_fp64();
     if (!exact.kept || settings.fp64) {
       return exact;
@@ -223,9 +232,9 @@ Verdict verify_layout(const config::Settings& given, const dist::World& world) {
     own.share_of_tolerance = std::max(exact.share_of_tolerance, own.share_of_tolerance);
     return own;
   } catch (const c10::OutOfMemoryError&) {
-    throw InputError(
-        concat("--verify-layout ran out of memory with the whole model on one rank in fp64; ",
-               kHowToShrink));
+    throw InputError(fmt::format(
+        "--verify-layout ran out of memory with the whole model on one rank in fp64; {}",
+        kHowToShrink));
   }
 }
 

@@ -68,7 +68,7 @@ struct AttentionCase {
                               .deterministic = deterministic,
                               .lengths = lengths,
                               .documents = documents},
-                             {.dropout = dropout});
+                             {.dropout = dropout, .site = "attention"});
   }
 
   // The same four from `attend` over the mesh, whole on every rank.

@@ -2,13 +2,13 @@
 
 #include <csignal>
 
-#include "../../lib/checkpoint/host_buffer.h"
+#include "checkpoint/host_buffer.h"
 #include "support/commands.h"
 #include "support/models.h"
 #include "vitpar/checkpoint/checkpoint.h"
-#include "vitpar/checkpoint/convert.h"
 #include "vitpar/checkpoint/saver.h"
 #include "vitpar/config/command.h"
+#include "vitpar/huggingface/convert.h"
 #include "vitpar/train/trainer.h"
 
 namespace vitpar::test {
@@ -18,7 +18,7 @@ using checkpoint::Checkpoint;
 
 void save_whole(checkpoint::Saver& saver, int64_t iteration, const at::Tensor& values) {
   saver.save({{"a", values.sizes().vec(), std::vector<int64_t>(values.dim()), values}},
-             {.iteration = iteration, .tokenizer = data::Tokenizer::open()});
+             {.iteration = iteration, .tokenizer = checkpoint::StoredTokenizer{"Byte"}});
 }
 
 std::vector<std::string> names_in(const std::filesystem::path& folder) {
@@ -55,8 +55,8 @@ TEST_CASE("any stretches of a tensor that ranks save read back as any box",
       const Span own{cuts[world.rank()], cuts[world.rank() + 1]};
       checkpoint::Saver saver({scratch.path()}, world.all());
       saver.save(own.empty() ? std::vector<checkpoint::Slice>()
-                             : checkpoint::slices_of(
-                                   {{record, own, narrow(whole.flatten(), 0, own)}}, false),
+                             : checkpoint::slices_of(std::vector<optim::Part>{
+                                   {record, own, narrow(whole.flatten(), 0, own)}}),
                  {});
       saver.wait();
     });
@@ -131,7 +131,7 @@ TEST_CASE("a flipped bit, a truncated file and a missing file are each named", "
              tokenizer.string(), " --train-iters 2 --lr-warmup-iters 0 --eval-iters 0 --save ",
              scratch.path().string(), " --load ", scratch.path().string()));
   record_run(Program::gpt, flags, 2);
-  const auto resume = [&] { train::Trainer(config::parse(Program::gpt, flags).settings, alone()); };
+  const auto resume = [&] { BuiltInTrainer(config::parse(Program::gpt, flags).settings, alone()); };
   std::filesystem::copy(scratch / "iter_0000002", scratch / "iter_0000001");  // not fallen back to
   const auto names = names_in(scratch / "iter_0000002");
   REQUIRE(names ==
@@ -196,21 +196,21 @@ TEST_CASE("a model exported and imported again has the same weights and loss", "
                               " --train-iters 3 --tensor-model-parallel-size 2 --save ",
                               (scratch / "run").string())),
                  2);
-  CHECK_THAT(checkpoint::export_model(scratch / "run", scratch / "hf"),
+  CHECK_THAT(huggingface::export_model(scratch / "run", scratch / "hf"),
              ContainsSubstring(" as " + family + " "));
-  checkpoint::import_model(scratch / "hf", scratch / "back");
+  huggingface::import_model(scratch / "hf", scratch / "back");
   for (const auto& [name, weight] : run.final) {
     CHECK(Checkpoint(scratch / "back").read(name).to(at::kDouble).equal(weight));
   }
   const auto flags =
       words("--mock-data --skip-train --global-batch-size 12 --eval-iters 2 --load " +
             (scratch / "back").string());
-  train::Trainer imported(config::parse(program, flags).settings, alone());
+  BuiltInTrainer imported(config::parse(program, flags).settings, alone());
   CHECK_THAT(imported.evaluate(data::Split::valid).loss, WithinRel(run.evaluation.loss, 1e-5));
-  CHECK_THROWS_WITH(checkpoint::export_weights(scratch / "run", scratch / "hf"),
+  CHECK_THROWS_WITH(huggingface::export_weights(scratch / "run", scratch / "hf"),
                     ContainsSubstring("not an empty folder"));
   std::filesystem::resize_file(scratch / "hf/model.safetensors", 9000);
-  CHECK_THROWS_WITH(checkpoint::import_model(scratch / "hf", scratch / "cut"),
+  CHECK_THROWS_WITH(huggingface::import_model(scratch / "hf", scratch / "cut"),
                     ContainsSubstring("model.safetensors is cut short"));
   CHECK(names_in(scratch.path()) == words("back hf run"));
 }
@@ -224,9 +224,9 @@ TEST_CASE("a model that fits no family is told which option prevents it", "[chec
   const Scratch scratch;
   record_run(program, words(concat(model, " --train-iters 3 --save ", (scratch / "run").string())),
              1);
-  CHECK_THROWS_WITH(checkpoint::export_model(scratch / "run", scratch / "out"),
+  CHECK_THROWS_WITH(huggingface::export_model(scratch / "run", scratch / "out"),
                     ContainsSubstring(cause));
-  CHECK_NOTHROW(checkpoint::export_weights(scratch / "run", scratch / "out"));
+  CHECK_NOTHROW(huggingface::export_weights(scratch / "run", scratch / "out"));
 }
 
 }  // namespace vitpar::test

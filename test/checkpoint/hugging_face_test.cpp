@@ -3,14 +3,15 @@
 
 #include <set>
 
-#include "../../lib/checkpoint/families.h"
-#include "../../lib/config/schema.h"
+#include "config/schema.h"
+#include "huggingface/families.h"
 #include "support/commands.h"
 #include "support/models.h"
+#include "translate/stored.h"
 #include "vitpar/checkpoint/checkpoint.h"
-#include "vitpar/checkpoint/convert.h"
 #include "vitpar/checkpoint/saver.h"
 #include "vitpar/config/command.h"
+#include "vitpar/huggingface/convert.h"
 
 namespace vitpar::test {
 namespace {
@@ -38,19 +39,19 @@ std::string export_noise(const Scratch& scratch, config::Settings settings,
                          checkpoint::Info info = {}) {
   settings = config::pinned(settings, config::derive(settings, 1));
   std::vector<checkpoint::Slice> slices;
-  for (const auto& mapping : mappings_of(checkpoint::family_for(settings), settings)) {
+  for (const auto& mapping : mappings_of(huggingface::family_for(settings), settings)) {
     for (size_t i = 0; i < mapping.ours.size(); ++i) {
       const auto& shape = mapping.our_shapes[i];
       slices.push_back({mapping.ours[i], shape, std::vector<int64_t>(shape.size()),
                         noise(mapping.ours[i], shape, at::kFloat)});
     }
   }
-  info.program = settings.program;
+  info.program = config::stored_name(settings);
   info.settings = config::values_of(settings);
   checkpoint::Saver saver({scratch / "run"}, {});
   saver.save(slices, info);
   saver.wait();
-  return checkpoint::export_model(scratch / "run", scratch / "hf");
+  return huggingface::export_model(scratch / "run", scratch / "hf");
 }
 
 nlohmann::json exported_config(const Scratch& scratch) {
@@ -67,7 +68,7 @@ void amend_exported_config(const Scratch& scratch, const std::string& members) {
 std::string outcome_of_import(const Scratch& scratch) {
   std::filesystem::remove_all(scratch / "back");
   try {
-    return checkpoint::import_model(scratch / "hf", scratch / "back");
+    return huggingface::import_model(scratch / "hf", scratch / "back");
   } catch (const InputError& error) {
     CHECK_THAT(error.what(), !ContainsSubstring("json.exception"));
     CHECK(std::string_view(error.what()).size() < 600);
@@ -111,7 +112,7 @@ TEST_CASE("each option of a model comes back from an export, or is named", "[che
   std::set<std::string> tried;
   for (const auto& [type, model] : kModelOfType) {
     const config::Settings usual = settings_of_type(type);
-    const std::string own = checkpoint::family_for(usual).name;
+    const std::string own = huggingface::family_for(usual).name;
     for (const std::string& name : config::option_names(model.program)) {
       const config::Option& option = config::option_named(name);
       const bool is_recipe = option.role.kind == config::Role::recipe &&
@@ -139,7 +140,7 @@ TEST_CASE("each option of a model comes back from an export, or is named", "[che
           CHECK_FALSE(is_recipe);
           continue;
         }
-        checkpoint::import_model(scratch / "hf", scratch / "back");
+        huggingface::import_model(scratch / "hf", scratch / "back");
         auto back = checkpoint::Checkpoint(scratch / "back").info().settings;
         const bool is_idle = name == "activation" && settings.swiglu;
         if (back[name] != option.words(settings) && !respelled.contains(flag) && !is_idle) {
@@ -272,7 +273,7 @@ TEST_CASE("import says what it leaves behind, and export what the run has change
                  ContainsSubstring("no use for model.decoder.layers.0.fc1.bias"));
 
   auto info = checkpoint::Checkpoint(source / "back").info();
-  auto settings = config::settings_from(info.program, info.settings);
+  auto settings = train::built_in_settings(info);
   settings.hidden_dropout = 0.25;
   info.optimizer.emplace();
   const Scratch tuned;

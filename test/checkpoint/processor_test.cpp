@@ -6,7 +6,7 @@
 #include "support/commands.h"
 #include "support/resave.h"
 #include "support/scratch.h"
-#include "vitpar/checkpoint/convert.h"
+#include "vitpar/huggingface/convert.h"
 
 namespace vitpar::test {
 namespace {
@@ -19,7 +19,7 @@ class ProcessorFolder {
                      "--patch-dim 4 --num-layers 1 --hidden-size 4 --num-attention-heads 1 ",
                      "--global-batch-size 1 --train-iters 1 --lr 0 --eval-iters 0 --data-mean 0.5 ",
                      "--data-std 0.5 --save ", (scratch_ / "trained").string()));
-    checkpoint::export_model(scratch_ / "trained", scratch_ / "source");
+    huggingface::export_model(scratch_ / "trained", scratch_ / "source");
     config_ = json_at(scratch_ / "source/config.json");
     config_.erase("id2label");
     config_.erase("label2id");
@@ -37,7 +37,7 @@ class ProcessorFolder {
     scratch_.write("source/config.json", config.dump());
     scratch_.write("source/preprocessor_config.json", processor);
     try {
-      return checkpoint::import_model(scratch_ / "source", run_ = next_folder());
+      return huggingface::import_model(scratch_ / "source", run_ = next_folder());
     } catch (const InputError& error) {
       return concat("refused: ", error.what());
     }
@@ -62,7 +62,7 @@ class ProcessorFolder {
     body.pop_back();
     const auto sum = crc32_z(0, reinterpret_cast<const Bytef*>(body.data()), body.size());
     scratch_.write(manifest, concat(body, ",\n\"crc32\": ", sum, "}\n"));
-    checkpoint::export_model(changed, exported);
+    huggingface::export_model(changed, exported);
     return exported;
   }
 

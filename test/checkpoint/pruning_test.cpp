@@ -121,11 +121,11 @@ TEST_CASE("a head's rows go to their classes under any layout", "[checkpoint][en
         config::parse(Program::vit, words(concat(model, "--num-classes 5 --seed 7 ", layout)))
             .settings;
     run_ranks(4, [&](const dist::World& world) {
-      train::Trainer trainer(settings, world);
-      auto& optimizer = const_cast<optim::AdamW&>(trainer.optimizer());
+      BuiltInTrainer trainer(settings, world);
+      auto& optimizer = trainer.optimizer();
       checkpoint::Saver saver({folder.path()}, world.all());
       saver.save(optimizer, {.iteration = 1});
-      old.restore_for_classes(optimizer, rows);
+      tasks::restore_for_classes(old, optimizer, rows);
       saver.save(optimizer, {.iteration = 2});
       saver.wait();
     });

@@ -29,7 +29,7 @@ std::string folder_flags(const Scratch& scratch) {
 
 std::string start_refusal(Program program, const std::string& flags) {
   try {
-    const train::Trainer trainer(config::parse(program, words(flags)).settings, alone());
+    const BuiltInTrainer trainer(config::parse(program, words(flags)).settings, alone());
   } catch (const InputError& error) {
     return error.what();
   }

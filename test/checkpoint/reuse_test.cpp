@@ -1,6 +1,6 @@
 // What the programs do with a trained model: generate, inspect, evaluate and fine-tune.
 
-#include "../data/image_files.h"
+#include "data/image_files.h"
 #include "support/commands.h"
 #include "vitpar/checkpoint/checkpoint.h"
 

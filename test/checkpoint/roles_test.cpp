@@ -2,7 +2,7 @@
 
 #include "vitpar/config/roles.h"
 
-#include "../../lib/config/schema.h"
+#include "config/schema.h"
 #include "support/commands.h"
 #include "support/models.h"
 #include "support/ranks.h"
@@ -18,7 +18,7 @@ config::Settings settings_of(Program program, const std::string& flags) {
 // A checkpoint with these settings, and no tensors.
 void save_settings(const config::Settings& settings, const std::filesystem::path& folder) {
   train::Start start = train::find_start(settings, 1);
-  start.progress.program = settings.program;
+  start.progress.program = config::stored_name(settings);
   start.progress.settings = config::values_of(config::pinned(settings, start.resolved));
   start.progress.optimizer.emplace();
   checkpoint::Saver saver({.folder = folder}, alone().all());

@@ -1,10 +1,12 @@
 // How a run's data are held against its checkpoint, and how an evaluation reads them.
 
-#include "../data/checks.h"
-#include "../data/image_files.h"
+#include "data/checks.h"
+#include "data/image_files.h"
 #include "support/commands.h"
 #include "support/models.h"
 #include "support/ranks.h"
+#include "tasks/head_rows.h"
+#include "translate/stored.h"
 #include "vitpar/config/command.h"
 #include "vitpar/core/random.h"
 
@@ -26,8 +28,8 @@ std::string flag_of(const char* name, const std::filesystem::path& path) {
   return concat(" --", name, " ", path.string(), " ");
 }
 
-train::Input input_of(Program program, const std::string& flags) {
-  return train::open_input(train::find_start(config::parse(program, words(flags)).settings, 1));
+train::Setup input_of(Program program, const std::string& flags) {
+  return set_up(config::parse(program, words(flags)).settings);
 }
 
 std::string input_refusal(Program program, const std::string& flags) {
@@ -37,7 +39,7 @@ std::string input_refusal(Program program, const std::string& flags) {
 train::EvalRecord score_of(Program program, const std::string& flags, int ranks = 1) {
   const auto settings = config::parse(program, words("--skip-train --fp64 " + flags)).settings;
   return on_ranks(ranks, [&](const dist::World& world) {
-    return train::Trainer(settings, world).evaluate(data::Split::valid);
+    return BuiltInTrainer(settings, world).evaluate(data::Split::valid);
   })[0];
 }
 
@@ -129,8 +131,8 @@ TEST_CASE("a share that nobody asked for may be too small", "[checkpoint]") {
   const Scratch scratch;
   const std::string flags = kSmallGpt + flag_of("data-path", scratch.write("a.txt", squares(99)));
   const auto input = input_of(Program::gpt, flags);
-  CHECK(input.epoch_size(data::Split::valid) == 2);
-  CHECK(input.epoch_size(data::Split::test) == 0);
+  CHECK(input.dataset->size(data::Split::valid) == 2);
+  CHECK(input.dataset->size(data::Split::test) == 0);
   CHECK_THAT(input.notes.at(0), ContainsSubstring("the test split has 0 tokens"));
   CHECK_THAT(input_refusal(Program::gpt, flags + "--split 969,30,1"),
              ContainsSubstring("the test split has 0 tokens"));
@@ -149,7 +151,7 @@ TEST_CASE("ids are never taken for another tokenizer's", "[checkpoint]") {
   output_of("vitpar preprocess " + ab + flag_of("input", text) +
             flag_of("output-prefix", scratch / "t"));
   const std::string tokens = flag_of("data-path", scratch / "t_text_document");
-  CHECK(input_of(Program::gpt, kSmallGpt + tokens).info.tokenizer->encode("ba") ==
+  CHECK(train::tokenizer_of(input_of(Program::gpt, kSmallGpt + tokens).info)->encode("ba") ==
         data::Tokenizer::Ids{1, 0});
   CHECK(input_refusal(Program::gpt, kSmallGpt + tokens + ab) == "accepted");
   CHECK_THAT(input_refusal(Program::gpt, kSmallGpt + tokens + ba),
@@ -204,7 +206,7 @@ TEST_CASE("class folders alone are trained on, and a test part may lack labels",
              words(concat(model, "--exit-interval 1", flag_of("data-path", scratch / "a/train"),
                           flag_of("save", scratch / "run"))),
              1);
-  CHECK(input_of(Program::vit, load).epoch_size() == 14);
+  CHECK(input_of(Program::vit, load).dataset->size(data::Split::train) == 14);
   CHECK_THAT(input_refusal(Program::vit, load + "--skip-train"),
              ContainsSubstring("trained on all of"));
 
@@ -213,17 +215,18 @@ TEST_CASE("class folders alone are trained on, and a test part may lack labels",
   std::filesystem::rename(scratch / "a/val/1", scratch / "b/test");
   const auto nested = input_of(Program::vit, model + flag_of("data-path", scratch / "b"));
   CHECK(nested.info.class_names == std::vector<std::string>{"1", "2"});
-  CHECK(nested.epoch_size(Split::valid) == 5);
-  CHECK(nested.images->label(Split::valid, 0) < 0);
+  CHECK(nested.dataset->size(Split::valid) == 5);
+  CHECK(images_of(nested).label(Split::valid, 0) < 0);
 
   // A model of arrays has a row for each label.
   record_run(Program::vit,
              words(concat(model, "--shapes-data --img-h 4 --img-w 4",
                           flag_of("save", scratch / "shapes"))),
              1);
-  CHECK(input_of(Program::vit, concat(model, "--finetune", flag_of("load", scratch / "shapes"),
-                                      flag_of("data-path", scratch / "b")))
-            .head_rows == std::vector<int64_t>{1, 2});
+  CHECK(tasks::head_rows(
+            input_of(Program::vit, concat(model, "--finetune", flag_of("load", scratch / "shapes"),
+                                          flag_of("data-path", scratch / "b")))) ==
+        std::vector<int64_t>{1, 2});
 }
 
 TEST_CASE("token files bring their added tokens and their end of document", "[checkpoint]") {
@@ -245,8 +248,8 @@ TEST_CASE("token files bring their added tokens and their end of document", "[ch
   const std::string tune = concat(kSmallGpt, "--finetune", flag_of("load", scratch / "run"));
   const auto input =
       input_of(Program::gpt, concat(tune, "--train-data-path", longer, "--valid-data-path", plain));
-  CHECK(input.eod == 3);
-  CHECK(input.info.tokenizer->name_of(3) == "<end>");
+  CHECK(dynamic_cast<const tasks::TokenDataset&>(*input.dataset).documents().eod == 3);
+  CHECK(train::tokenizer_of(input.info)->name_of(3) == "<end>");
   CHECK_THAT(input_refusal(Program::gpt, concat(tune, "--data-path", plain, longer)),
              ContainsSubstring("tokens 1 and 3"));
   CHECK_THAT(

@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
-#include "../../lib/dist/open_files.h"
 #include "dist/fake_nccl.h"
+#include "dist/open_files.h"
 #include "support/check.h"
 #include "vitpar/dist/mesh.h"
 

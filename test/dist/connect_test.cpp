@@ -3,8 +3,8 @@
 
 #include <semaphore>
 
-#include "../../lib/train/watch.h"
 #include "dist/fake_nccl.h"
+#include "process/watch.h"
 #include "support/commands.h"
 #include "vitpar/dist/mesh.h"
 

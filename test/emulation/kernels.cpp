@@ -1,5 +1,5 @@
 // The CUDA kernels' own source, over the stand-ins in cuda/.
-#include "../../lib/ops/kernels/cuda.cu"
+#include "kernels/cuda.cu"
 
 namespace vitpar::ops::kernels::cuda {
 

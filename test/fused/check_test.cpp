@@ -85,13 +85,13 @@ TEST_CASE("a wrong kernel, and no other, gives way to its reference", "[fused]")
   const KernelsComeBack after;
   const std::string fault =
       GENERATE("norm", "norm_backward", "dropout", "activation", "activation_backward", "rope",
-               "softmax", "merge", "adamw", "attention", "attention_backward", "product");
+               "softmax", "merge", "adamw", "attention", "attention_backward", "matmul");
   const std::string name = fault.substr(0, fault.find('_'));
   CAPTURE(fault);
   int launches = 0;
   const WrongKernel planted(fault, [&] { return ++launches > 0; });
   const std::string line = fused::choose_kernels({}, at::kBFloat16);
-  if (name == "product" && launches == 0) {
+  if (name == "matmul" && launches == 0) {
     return;  // this CPU leaves its products to LibTorch
   }
   CHECK(switched_off() == std::vector{name});
@@ -135,9 +135,9 @@ TEST_CASE("a GPU that has no code for the kernels runs the references", "[fused]
 
 TEST_CASE("a program trains past a wrong kernel on one rank, unless told not to", "[fused]") {
   need_cpu_kernels();
-  const std::string run = kTinyRun + " --nproc 2 --tensor-model-parallel-size 2";
   const auto with_fault = [&](const char* kernels) {
-    return command_line(with_wrong_kernel("norm", 1) + run + " --kernels " + kernels);
+    return command_line(with_wrong_kernel("norm", 1) + kTinyRun + " --nproc 2 --kernels " +
+                        kernels);
   };
   Process checked(with_fault("auto"));
   Process unchecked(with_fault("fused"));

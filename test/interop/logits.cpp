@@ -8,6 +8,7 @@
 
 #include "support/process.h"
 #include "support/ranks.h"
+#include "support/run.h"
 #include "vitpar/config/command.h"
 #include "vitpar/models/patchify.h"
 #include "vitpar/train/trainer.h"
@@ -20,9 +21,9 @@ int main(int argc, char** argv) try {
   const std::string stored = test::read_file(argv[3]);
   const auto input = torch::jit::pickle_load({stored.begin(), stored.end()}).toTensor();
   const auto logits = test::on_ranks(std::stoi(argv[2]), [&](const dist::World& world) {
-    train::Trainer trainer(settings, world);
+    test::BuiltInTrainer trainer(settings, world);
     const at::NoGradGuard no_grad;
-    auto& model = trainer.task().model();
+    auto& model = *trainer.task().children().at(0);
     model.eval();
     if (const auto* gpt = model.as<models::Gpt>()) {
       return gpt->forward(input, {gpt->layout(input.size(1))});

@@ -7,19 +7,20 @@
 #include <fstream>
 #include <iostream>
 
-#include "../../lib/train/translate.h"
 #include "support/process.h"
 #include "support/ranks.h"
+#include "translate/data.h"
+#include "translate/stored.h"
 #include "vitpar/checkpoint/checkpoint.h"
-#include "vitpar/checkpoint/convert.h"
+#include "vitpar/huggingface/convert.h"
 #include "vitpar/models/patchify.h"
+#include "vitpar/translate/model.h"
 
 namespace vitpar {
 namespace {
 
 at::Tensor logits_of(const checkpoint::Checkpoint& checkpoint, const config::Settings& settings,
                      const at::Tensor& input) {
-  const auto resolved = config::derive(settings, 1);
   const dist::World world = test::alone();
   const nn::Scope scope{.mesh = dist::Mesh(world)};
   const auto load = [&](torch::nn::Module& model) {
@@ -28,11 +29,11 @@ at::Tensor logits_of(const checkpoint::Checkpoint& checkpoint, const config::Set
   };
   const at::NoGradGuard no_grad;
   if (settings.program == config::Program::gpt) {
-    models::Gpt gpt(train::gpt_options(settings, resolved), scope);
+    models::Gpt gpt(train::gpt_options(settings), scope);
     load(gpt);
     return gpt.forward(input, {gpt.layout(input.size(1))});
   }
-  models::Vit vit(train::vit_options(settings, resolved), scope);
+  models::Vit vit(train::vit_options(settings), scope);
   load(vit);
   return vit.forward(models::patchify(input, settings.patch_dim), {vit.layout()});
 }
@@ -57,11 +58,11 @@ nlohmann::json patches_of(const std::filesystem::path& folder, const checkpoint:
 }
 
 void probe(const std::filesystem::path& folder, nlohmann::json& result) {
-  result["imported"] = checkpoint::import_model(folder / "source", folder / "run");
-  result["exported"] = checkpoint::export_model(folder / "run", folder / "exported");
+  result["imported"] = huggingface::import_model(folder / "source", folder / "run");
+  result["exported"] = huggingface::export_model(folder / "run", folder / "exported");
   const checkpoint::Checkpoint checkpoint(folder / "run");
   const checkpoint::Info& info = checkpoint.info();
-  const auto settings = config::settings_from(info.program, info.settings);
+  const auto settings = train::built_in_settings(info);
   result["settings"] = info.settings;
   if (exists(folder / "in.pt")) {
     const std::string stored = test::read_file(folder / "in.pt");
@@ -71,7 +72,7 @@ void probe(const std::filesystem::path& folder, nlohmann::json& result) {
   }
   if (exists(folder / "texts.json") && info.tokenizer) {
     for (const auto& text : nlohmann::json::parse(test::read_file(folder / "texts.json"))) {
-      result["tokens"].push_back(info.tokenizer->encode(text.get<std::string>()));
+      result["tokens"].push_back(train::tokenizer_of(info)->encode(text.get<std::string>()));
     }
   }
   if (exists(folder / "images")) {

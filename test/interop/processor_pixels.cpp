@@ -5,29 +5,30 @@
 #include <fstream>
 
 #include "support/resave.h"
-#include "vitpar/checkpoint/convert.h"
+#include "support/run.h"
 #include "vitpar/config/command.h"
-#include "vitpar/train/input.h"
+#include "vitpar/huggingface/convert.h"
+#include "vitpar/train/recipe.h"
 
 namespace {
 
 using namespace vitpar;
 
 std::string convert_and_read(const std::filesystem::path& folder) {
-  std::string report = checkpoint::import_model(folder / "source", folder / "run");
-  checkpoint::export_model(folder / "run", folder / "exported");
+  std::string report = huggingface::import_model(folder / "source", folder / "run");
+  huggingface::export_model(folder / "run", folder / "exported");
   test::resave(folder / "run", folder / "bare", [](auto& info) { info.companions.clear(); });
-  checkpoint::export_model(folder / "bare", folder / "rewritten");
+  huggingface::export_model(folder / "bare", folder / "rewritten");
 
   const std::vector<std::string> flags{"--skip-train",      "--load",          folder / "run",
                                        "--data-path",       folder / "images", "--predictions-file",
                                        folder / "unwritten"};
-  const auto input =
-      train::open_input(train::find_start(config::parse(config::Program::vit, flags).settings, 1));
+  const auto setup = test::set_up(config::parse(config::Program::vit, flags).settings);
+  const data::ImageData& images = test::images_of(setup);
   create_directory(folder / "pixels");
-  for (int64_t i = 0; i < input.images->size(data::Split::valid); ++i) {
-    const at::Tensor values = input.images->read(data::Split::valid, i, 1).patches;
-    const std::filesystem::path image = input.images->locate(data::Split::valid, i);
+  for (int64_t i = 0; i < images.size(data::Split::valid); ++i) {
+    const at::Tensor values = images.read(data::Split::valid, i, 1).patches;
+    const std::filesystem::path image = images.locate(data::Split::valid, i);
     std::ofstream(folder / "pixels" / image.filename(), std::ios::binary)
         .write(static_cast<const char*>(values.const_data_ptr()),
                static_cast<std::streamsize>(values.nbytes()));

@@ -6,18 +6,19 @@
 #include <fstream>
 #include <iostream>
 
+#include "support/run.h"
 #include "vitpar/config/command.h"
-#include "vitpar/train/task.h"
 
 int main(int argc, char** argv) try {
   using namespace vitpar;
   require(argc > 3, "usage: read_data gpt|vit FILE FLAGS...");
   const auto program = argv[1] == std::string("gpt") ? config::Program::gpt : config::Program::vit;
   const auto settings = config::parse(program, {argv + 3, argv + argc}).settings;
-  const auto start = train::find_start(settings, 1);
-  const auto batch = train::make_task(train::open_input(start), start.resolved, {})
-                         ->read(data::Split::train, {0, start.resolved.train_samples});
-  const auto bytes = torch::jit::pickle_save(c10::List<at::Tensor>({batch.inputs, batch.targets}));
+  const auto setup = test::set_up(settings);
+  const auto batch =
+      test::read_whole(setup, data::Split::train, {0, setup.start.resolved.train_samples});
+  const auto bytes =
+      torch::jit::pickle_save(c10::List<at::Tensor>({batch.inputs[0], batch.targets[0]}));
   return std::ofstream(argv[2], std::ios::binary).write(bytes.data(), std::ssize(bytes)).flush()
              ? 0
              : 1;

@@ -28,14 +28,14 @@ void record(const std::vector<std::string>& args) {
       out.insert(prefix + name, tensor);
     }
   }
-  train::Trainer trainer(config::parse(program, flags).settings, test::alone());
+  test::BuiltInTrainer trainer(config::parse(program, flags).settings, test::alone());
   const int64_t size = trainer.resolved().global_batch_size;
   std::map<std::string, std::vector<double>> series;
   for (const auto& step : run.steps) {
-    const auto batch = trainer.task().read(data::Split::train,
-                                           {step.consumed_samples - size, step.consumed_samples});
-    out.insert(concat("inputs/", step.iteration), batch.inputs.contiguous());
-    out.insert(concat("targets/", step.iteration), batch.targets.contiguous());
+    const auto batch = test::read_whole(trainer.setup(), data::Split::train,
+                                        {step.consumed_samples - size, step.consumed_samples});
+    out.insert(concat("inputs/", step.iteration), batch.inputs[0].contiguous());
+    out.insert(concat("targets/", step.iteration), batch.targets[0].contiguous());
     series["loss"].push_back(step.loss);
     series["grad_norm"].push_back(step.grad_norm);
     series["lr"].push_back(step.lr);

@@ -8,7 +8,8 @@
 
 #include "support/process.h"
 #include "vitpar/checkpoint/checkpoint.h"
-#include "vitpar/train/programs.h"
+#include "vitpar/commands/programs.h"
+#include "vitpar/data/tokenizer.h"
 
 namespace {
 
@@ -23,13 +24,17 @@ nlohmann::json run_vitpar(const std::vector<std::string>& arguments) {
   return {{"status", status}, {"output", output.str()}, {"errors", errors.str()}};
 }
 
+std::shared_ptr<const vitpar::data::Tokenizer> tokenizer_in(const std::string& checkpoint) {
+  const auto stored = vitpar::checkpoint::Checkpoint(checkpoint).info().tokenizer;
+  vitpar::require(stored.has_value(), checkpoint, " has no tokenizer");
+  return vitpar::data::reopen_tokenizer(stored->type, stored->path, stored->file);
+}
+
 nlohmann::json encode_texts(const nlohmann::json& job) try {
   const auto tokenizer =
       job.contains("folder")
           ? vitpar::data::Tokenizer::open({.type = "HFTokenizer", .model = job["folder"]})
-          : vitpar::checkpoint::Checkpoint(job.at("checkpoint").get<std::string>())
-                .info()
-                .tokenizer;
+          : tokenizer_in(job.at("checkpoint"));
   nlohmann::json result{{"eod", tokenizer->info().eod.value_or(-1)},
                         {"size", tokenizer->info().vocab_size}};
   for (const std::string& text : job.at("texts").get<std::vector<std::string>>()) {

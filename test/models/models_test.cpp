@@ -1,7 +1,8 @@
 #include "support/check.h"
-#include "vitpar/models/costs.h"
 #include "vitpar/models/generate.h"
 #include "vitpar/models/patchify.h"
+#include "vitpar/models/vit.h"
+#include "vitpar/nn/costs.h"
 #include "vitpar/optim/adamw.h"
 #include "vitpar/schedule/generate.h"
 #include "vitpar/schedule/simulate.h"
@@ -15,6 +16,15 @@ nn::Scope fp64_scope() { return {dist::Mesh(alone()), 1, at::kDouble}; }
 
 at::Tensor tokens_of(const std::vector<int64_t>& ids) {
   return at::tensor(ids).unsqueeze(0).to(device());
+}
+
+}  // namespace
+
+namespace {
+
+nn::Costs costs_of(const models::GptOptions& options, int64_t tokens) {
+  return nn::Costs(nn::inventory_of(
+      [&](const nn::Scope& scope) { return models::Gpt(options, scope).layout(tokens); }));
 }
 
 }  // namespace
@@ -40,7 +50,7 @@ TEST_CASE("padding the vocabulary changes no loss, and evaluation drops nothing"
   const auto loss = [&](int64_t multiple, bool training) {
     models::Gpt gpt({options, 11, 4, true, multiple}, fp64_scope());
     gpt.train(training);
-    return gpt.loss_sum(tokens_of({1, 2, 3, 4}), tokens_of({2, 3, 4, 10}), {gpt.layout(4)})
+    return gpt.loss_sum(tokens_of({1, 2, 3, 4}), tokens_of({2, 3, 4, 10}), {gpt.layout(4), 1, 0})
         .item<double>();
   };
   const double plain = loss(1, true);
@@ -151,10 +161,13 @@ TEST_CASE("patches are row-major and channel-last", "[models]") {
 TEST_CASE("FLOP counts match the published ones", "[models]") {
   // GPT-2 124M: 6 for each of its 123.5 million matrix weights, and 57 million for attention.
   const models::GptOptions gpt2{{.layers = 12, .hidden = 768, .heads = 12}, 50257, 1024};
-  CHECK_THAT(models::costs_of(gpt2, 1024).training_flops() / 1024, WithinRel(797.8e6, 1e-3));
+  CHECK_THAT(costs_of(gpt2, 1024).training_flops() / 1024, WithinRel(797.8e6, 1e-3));
   // ViT-B/16 at 224 pixels: 17.56 billion multiply-adds forward, 116 million of them for patches.
   const models::VitOptions vit{gpt2.transformer, 196, 768, 1000};
-  CHECK_THAT(models::costs_of(vit).training_flops(), WithinRel(6 * 17.56e9 - 2 * 116e6, 1e-3));
+  CHECK_THAT(nn::Costs(nn::inventory_of([&](const nn::Scope& scope) {
+               return models::Vit(vit, scope).layout();
+             })).training_flops(),
+             WithinRel(6 * 17.56e9 - 2 * 116e6, 1e-3));
 }
 
 TEST_CASE("shapes that cannot work are refused with their values", "[models]") {
@@ -171,12 +184,12 @@ TEST_CASE("by FLOP counts, only vocabulary parallelism keeps a pipeline's effici
   const auto efficiency = [](int64_t vocabulary, schedule::Vocabulary variant) {
     const models::GptOptions gpt{.transformer = {.layers = 32, .hidden = 3072, .heads = 24},
                                  .vocab_size = vocabulary};
-    const auto costs = models::costs_of(gpt, 2048).by_stage(std::vector<int64_t>(8, 4), variant, 8);
+    const auto costs = costs_of(gpt, 2048).by_stage({{0, 1, 2, 3, 4, 5, 6, 7}}, variant);
     const schedule::Request request{
         .ranks = 8, .microbatches = 128, .costs = costs, .vocabulary = variant};
     const double makespan =
         simulate(generate(schedule::Kind::one_f_one_b, request), costs).makespan;
-    return 128 * models::costs_of(gpt, 2048).training_flops() / 8 / makespan;
+    return 128 * costs_of(gpt, 2048).training_flops() / 8 / makespan;
   };
   using enum schedule::Vocabulary;
   CHECK(efficiency(262'144, none) <= 0.6 * efficiency(32'768, none));

@@ -8,7 +8,7 @@
 #include "forms.h"
 #include "support/process.h"
 #include "support/run.h"
-#include "vitpar/checkpoint/convert.h"
+#include "vitpar/huggingface/convert.h"
 
 namespace vitpar::test::mutation {
 
@@ -221,7 +221,7 @@ inline constexpr const char* kVitFlags = "--patch-dim 4 --data-path images ";
 inline void put_model(const std::string& name, const std::string& flags) {
   record_run(name == "vit" ? config::Program::vit : config::Program::gpt,
              words(kRunFlags + flags + " --exit-interval 1 --save " + name + "-run"), 1);
-  checkpoint::export_model(name + "-run", name);
+  huggingface::export_model(name + "-run", name);
 }
 
 inline void add_keys(const std::filesystem::path& path, const char* keys) {
@@ -268,8 +268,8 @@ inline void put_samples() {
     index["weight_map"][name] = shard;
   }
   put("neox/model.safetensors.index.json", index.dump());
-  checkpoint::import_model("llama", "llama-import");
-  checkpoint::import_model("vit", "vit-import");
+  huggingface::import_model("llama", "llama-import");
+  huggingface::import_model("vit", "vit-import");
 }
 
 }  // namespace vitpar::test::mutation

@@ -5,15 +5,16 @@
 #include <functional>
 #include <optional>
 
-#include "../../lib/train/generation_plan.h"
+#include "commands/generation_plan.h"
 #include "samples.h"
+#include "translate/stored.h"
 #include "vitpar/checkpoint/checkpoint.h"
 #include "vitpar/config/command.h"
 #include "vitpar/config/values.h"
 #include "vitpar/core/error.h"
 #include "vitpar/data/images.h"
 #include "vitpar/data/tokenizer.h"
-#include "vitpar/train/input.h"
+#include "vitpar/train/recipe.h"
 
 namespace vitpar::test::mutation {
 
@@ -68,9 +69,9 @@ inline void read_images(const data::ImageData& images) {
 }
 
 inline void start_run(config::Program program, const std::string& flags) {
-  const auto start = train::find_start(config::parse(program, words(flags)).settings, 1);
-  if (const auto input = train::open_input(start); input.images) {
-    read_images(*input.images);
+  const auto setup = set_up(config::parse(program, words(flags)).settings);
+  if (program == config::Program::vit) {
+    read_images(images_of(setup));
   }
 }
 
@@ -78,12 +79,12 @@ inline void start_run(config::Program program, const std::string& flags) {
 inline void use_checkpoint(const std::string& folder, bool is_vit, Calls& calls) {
   const checkpoint::Checkpoint opened(folder);
   calls.attempt([&] { opened.verify(); });
-  calls.attempt([&] { checkpoint::export_model(folder, "out/model"); });
-  if (const auto tokenizer = opened.info().tokenizer) {
+  calls.attempt([&] { huggingface::export_model(folder, "out/model"); });
+  if (const auto tokenizer = train::tokenizer_of(opened.info())) {
     calls.attempt([&] { use_tokenizer(*tokenizer); });
     calls.attempt([&] {
       train::plan_generation({.program = config::Program::generate}, opened.info(),
-                             train::stored_settings(opened.info()), *tokenizer);
+                             train::built_in_settings(opened.info()), *tokenizer);
     });
   }
   const auto program = is_vit ? config::Program::vit : config::Program::gpt;
@@ -94,13 +95,13 @@ inline void use_checkpoint(const std::string& folder, bool is_vit, Calls& calls)
       [&] { start_run(program, load + "--lr 0.01 --train-iters 2 --global-batch-size 2"); });
   if (folder.ends_with("-run")) {
     calls.attempt([&] { start_run(program, load + "--skip-train"); });
-    calls.attempt([&] { checkpoint::export_weights(folder, "out/weights"); });
+    calls.attempt([&] { huggingface::export_weights(folder, "out/weights"); });
   }
 }
 
 inline auto import_folder(const std::string& folder) {
   return [=](Calls& calls) {
-    checkpoint::import_model(folder, "out/imported");
+    huggingface::import_model(folder, "out/imported");
     use_checkpoint("out/imported", folder == "vit", calls);
   };
 }

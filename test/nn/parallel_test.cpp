@@ -132,7 +132,10 @@ TEST_CASE("recomputation changes no bit, with dropout and a frozen input", "[nn]
                                          .attention_dropout = 0.3,
                                          .recompute = recompute});
     const auto x = noise("x", {2, 9, 16}, at::kFloat);
-    model.forward(x, {.layout = {mesh, {9, true}}, .deterministic = true}).backward(x.flip(0));
+    model
+        .forward(x,
+                 {.layout = {mesh, {9, true}}, .seed = 1, .first_sample = 0, .deterministic = true})
+        .backward(x.flip(0));
     Tensors grads;
     for (const auto& parameter : model.parameters()) {
       grads.push_back(parameter.grad());

@@ -52,7 +52,7 @@ TEST_CASE("dropout drops its share, by sample and site, and backward agrees", "[
 TEST_CASE("dropout keeps only its mask for backward", "[ops]") {
   auto x = leaf(noise("x", {1, 3, 4})) + 1;
   const auto storage = x.storage().getWeakStorageImpl();
-  const auto y = ops::dropout(x, 0.5, "site", {{dist::Mesh(alone()), {.tokens = 3}}});
+  const auto y = ops::dropout(x, 0.5, "site", {{dist::Mesh(alone()), {.tokens = 3}}, 1, 0});
   x.reset();
   CHECK((y.requires_grad() && storage.expired()));
 }

@@ -1,7 +1,5 @@
 // Our kernels against ATen's operations in fp64, on sizes around those of vectors and tiles. On
 // the CPU, the cases with few rows run the emulated CUDA kernels too.
-#include "vitpar/ops/fused.h"
-
 #include <ATen/Parallel.h>
 
 #include <bit>
@@ -9,10 +7,11 @@
 #include "support/check.h"
 #include "support/emulated_gpu.h"
 #include "vitpar/attention/kernel.h"
-#include "vitpar/ops/accumulate.h"
+#include "vitpar/kernels/switches.h"
 #include "vitpar/ops/activation.h"
 #include "vitpar/ops/cross_entropy.h"
 #include "vitpar/ops/dropout.h"
+#include "vitpar/ops/matmul.h"
 #include "vitpar/ops/norm.h"
 #include "vitpar/ops/positions.h"
 #include "vitpar/ops/views.h"
@@ -78,7 +77,7 @@ TEST_CASE("bias, dropout, residual and norm in one pass", "[ops][device]") {
                                    .seed = 5,
                                    .first_sample = int64_t{1} << 33};
   const auto kept = ops::keep_mask_reference(
-      {Random(5, "site"), probability, Span{0, 3}.shifted(microbatch.first_sample),
+      {Random(5, "site"), probability, Span{0, 3}.shifted(*microbatch.first_sample),
        at::arange(tokens, at::kLong).mul(width).to(device()), width});
   // Every input takes part, so that each has a gradient.
   const auto joined = [&](const at::Tensor& stream, const at::Tensor& normed, const Tensors& in) {
@@ -264,11 +263,11 @@ TEST_CASE("products of every layout, which add or start afresh", "[ops][device]"
   const auto right = matrix("right", depth, columns, GENERATE(false, true));
   const auto bias = noise("bias", {columns}, at::kFloat);
   const auto expected = left.to(at::kDouble).mm(right.to(at::kDouble)) + bias;
-  CHECK(error(ops::product(widen(left), widen(right), bias), expected) < 1e-6);
-  CHECK(error(ops::product(widen(left), widen(right)) + bias, expected) < 1e-6);
+  CHECK(error(ops::matmul(widen(left), widen(right), bias), expected) < 1e-6);
+  CHECK(error(ops::matmul(widen(left), widen(right)) + bias, expected) < 1e-6);
   for (const auto type : {at::kFloat, at::kBFloat16}) {
     const auto sum = bias.repeat({rows, 1});
-    ops::accumulate_product(sum, left.to(type), right.to(type));
+    ops::accumulate_matmul(sum, left.to(type), right.to(type));
     // The sum is never rounded to bf16. The product is, once, where a CPU leaves it to LibTorch.
     const auto by_libtorch =
         device().is_cpu() ? widen(left.to(type).mm(right.to(type))) + bias : expected;
@@ -320,8 +319,7 @@ TEST_CASE("one pass unscales, clips, updates and rounds", "[ops][device]") {
     Tensors state;
     for (const auto& part : optimizer.parts()) {
       CHECK(at::equal(parameters[part.record.name].flatten(), part.weights.to(own)));
-      state.insert(state.end(),
-                   {part.weights, part.gradient, part.first_moment, part.second_moment});
+      state.insert(state.end(), {part.weights, part.gradient, part.state[0], part.state[1]});
     }
     return state;
   };

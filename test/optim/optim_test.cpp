@@ -203,8 +203,7 @@ TEST_CASE("a caller's collective is not mistaken for a bucket that some ranks ha
     mesh.data().barrier();
     norms[world.rank()] = gradients.finish().grad_norm;
   };
-  // It is right on Gloo, though the two communicators' order differs between the ranks.
-  CHECK_THROWS_WITH(run_ranks(2, train), ContainsSubstring("over NCCL"));
+  run_ranks(2, train);
   CHECK(norms == std::vector<double>{5, 5});
 }
 

@@ -6,7 +6,7 @@
 #include <torch/optim/adamw.h>
 
 #include "support/check.h"
-#include "vitpar/ops/fused.h"
+#include "vitpar/kernels/switches.h"
 #include "vitpar/optim/adamw.h"
 
 namespace vitpar::test {
@@ -143,7 +143,8 @@ TEST_CASE("a caller's tallies are summed with the norm", "[optim][device]") {
     CHECK(at::equal(result.tallies, at::tensor({3.0, 3 * (0x1p40 + 1)}, at::kDouble)));
   }
   CHECK(trace[0][trace[0].size() - 2].group == "gradient");
-  CHECK(trace[0].back().bytes == int64_t{8} * (3 + 2));
+  // The loss, the norm and the count, the two tallies, and three flags.
+  CHECK(trace[0].back().bytes == int64_t{8} * (3 + 2 + 3));
 
   optim::Gradients gradients({{"weight", leaf(at::zeros({1}))}}, dist::Mesh());
   CHECK_THROWS_WITH(gradients.finish({}, {}, at::zeros({2, 2})), ContainsSubstring("a vector"));

@@ -12,6 +12,10 @@ if(VITPAR_GIT_URL)
   if(NOT linked STREQUAL torch OR TARGET vitpar::train OR TARGET vitpar_tests OR VITPAR_WERROR)
     message(FATAL_ERROR "a subproject must build only vitpar::vitpar, on its parent's LibTorch")
   endif()
+
+  # Saving and loading need no more than that.
+  add_executable(checkpoint checkpoint.cpp)
+  target_link_libraries(checkpoint PRIVATE vitpar::vitpar)
 else()
   find_package(vitpar 0.1 REQUIRED)
   add_executable(pretrain_gpt pretrain_gpt.cpp)

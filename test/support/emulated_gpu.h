@@ -3,9 +3,9 @@
 #include <memory>
 #include <vector>
 
-#include "../../lib/ops/kernels/entries.h"
-#include "../../lib/ops/launch.h"
 #include "emulation/grid.h"
+#include "kernels/entries.h"
+#include "kernels/launch.h"
 #include "support/ranks.h"
 
 namespace vitpar::test {

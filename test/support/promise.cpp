@@ -45,7 +45,7 @@ void check_exact(const Run& run, const Run& reference, const Run& fp64, bool is_
                WithinRel(reference.steps[step].grad_norm, scalar_tolerance));
   }
   CHECK_THAT(run.evaluation.loss, WithinRel(reference.evaluation.loss, scalar_tolerance));
-  CHECK((!is_fp64 || run.evaluation.accuracy == reference.evaluation.accuracy));
+  CHECK((!is_fp64 || run.evaluation.metrics == reference.evaluation.metrics));
   for (const auto& [name, gradient] : reference.gradients) {
     CAPTURE(name);
     const auto zero = cancelled(fp64, name);

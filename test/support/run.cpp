@@ -13,7 +13,7 @@ namespace vitpar::test {
 namespace {
 
 // This rank's parts, in whole tensors that are NaN elsewhere.
-TensorMap place_parts(const optim::AdamW& optimizer, at::Tensor optim::Part::* values,
+TensorMap place_parts(const optim::Optimizer& optimizer, at::Tensor optim::Part::* values,
                       double scale = 1) {
   TensorMap tensors;
   for (const auto& part : optimizer.parts()) {
@@ -44,7 +44,7 @@ TensorMap assemble(const std::vector<Run>& ranks, TensorMap Run::* member) {
 }
 
 Run record_rank(const config::Settings& settings, const dist::World& world) {
-  train::Trainer trainer(settings, world, {.overlap_weight_gather = true});
+  BuiltInTrainer trainer(settings, world, {.overlap_weight_gather = true});
   const auto& optimizer = trainer.optimizer();
   Run run{.initial = place_parts(optimizer, &optim::Part::weights)};
   const int64_t last =
@@ -62,7 +62,7 @@ Run record_rank(const config::Settings& settings, const dist::World& world) {
     trainer.saver()->wait();
   }
   run.final = place_parts(optimizer, &optim::Part::weights);
-  if (settings.eval_iters != 0 && trainer.task().size(data::Split::valid) > 0) {
+  if (settings.eval_iters != 0 && trainer.dataset().size(data::Split::valid) > 0) {
     run.evaluation = trainer.evaluate(data::Split::valid);
   }
   return run;
@@ -78,7 +78,7 @@ std::vector<std::string> words(const std::string& text) {
 std::map<std::string, int> count_operations(const std::string& flags, int ranks) {
   const auto settings = config::parse(config::Program::gpt, words(flags)).settings;
   Trace trace;
-  run_ranks(ranks, [&](const dist::World& world) { train::Trainer(settings, world).step(); },
+  run_ranks(ranks, [&](const dist::World& world) { BuiltInTrainer(settings, world).step(); },
             {.trace = &trace});
   std::map<std::string, int> counts;
   for (const auto& operation : trace[0]) {

@@ -4,9 +4,38 @@
 #include <string>
 #include <vector>
 
+#include "vitpar/tasks/image_classifier.h"
+#include "vitpar/tasks/language_model.h"
 #include "vitpar/train/trainer.h"
 
 namespace vitpar::test {
+
+inline train::Recipe recipe_for(const config::Settings& settings) {
+  return settings.program == config::Program::vit ? tasks::vit_recipe("ViT")
+                                                  : tasks::gpt_recipe("GPT");
+}
+
+// A trainer of the built-in recipe that the settings are for.
+class BuiltInTrainer : public train::Trainer {
+ public:
+  BuiltInTrainer(const config::Settings& settings, const dist::World& world,
+                 const train::TrainerOptions& options = {})
+      : Trainer(recipe_for(settings), settings, world, options) {}
+};
+
+// Opens the data of a run on one rank.
+inline train::Setup set_up(const config::Settings& settings, int ranks = 1) {
+  return train::set_up(recipe_for(settings), train::find_start(settings, ranks));
+}
+
+inline const data::ImageData& images_of(const train::Setup& setup) {
+  return dynamic_cast<const tasks::ImageDataset&>(*setup.dataset).images();
+}
+
+// Reads these samples with all their tokens.
+inline train::Batch read_whole(const train::Setup& setup, data::Split split, Span samples) {
+  return setup.dataset->read({split, samples, {{0, INT32_MAX}}});
+}
 
 using TensorMap = std::map<std::string, at::Tensor>;
 

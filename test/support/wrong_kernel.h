@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "../../lib/ops/kernels/entries.h"
+#include "kernels/entries.h"
 #include "vitpar/core/error.h"
 
 namespace vitpar::test {
@@ -64,9 +64,9 @@ class WrongKernel {
     planted->right_.attend(job);
   }
 
-  static void multiply(const ops::kernels::Product& given) {
+  static void multiply(const ops::kernels::Matmul& given) {
     auto job = given;
-    job.depth -= job.depth > 1 && is("product") ? 1 : 0;
+    job.depth -= job.depth > 1 && is("matmul") ? 1 : 0;
     planted->right_.multiply(job);
   }
 

@@ -3,9 +3,9 @@
 
 #include <csignal>
 
-#include "../../lib/data/files.h"
-#include "../../lib/train/mapped_files.h"
 #include "data/image_files.h"
+#include "io/files.h"
+#include "process/mapped_files.h"
 #include "support/commands.h"
 #include "support/models.h"
 #include "vitpar/config/command.h"
@@ -40,17 +40,18 @@ config::Settings vit_settings_of(const std::string& flags) {
 }
 
 // The mean loss of the samples other than that item, by the model alone.
-double loss_without_item(train::Task& task, Split split, Span samples, int64_t item) {
+double loss_without_item(train::Trainer& trainer, Split split, Span samples, int64_t item) {
   const at::NoGradGuard no_grad;
-  task.model().train(split == Split::train);
+  train::Task& task = trainer.task();
+  task.train(split == Split::train);
   double sum = 0, count = 0;
   for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
-    if (task.images()->item_of(split, sample) != item) {
-      const train::Batch batch = task.read(split, {sample, sample + 1});
+    if (trainer.dataset().item_of(split, sample) != item) {
+      const train::Batch batch = read_whole(trainer.setup(), split, {sample, sample + 1});
       const ops::Microbatch context{
           .layout = task.layout(), .seed = 1234, .first_sample = sample, .deterministic = true};
-      const auto logits = task.forward(0, batch.inputs.to(device()), context);
-      sum += at::cross_entropy_loss(logits, batch.targets.to(device())).item<double>();
+      const auto logits = task.forward(0, {batch.inputs[0].to(device())}, context)[0];
+      sum += at::cross_entropy_loss(logits, batch.targets[0].to(device())).item<double>();
       count += 1;
     }
   }
@@ -63,18 +64,18 @@ TEST_CASE("bad samples are left out alike under every layout", "[train][device][
   const Scratch scratch;
   // Both epochs meet the image, which counts once.
   const std::string flags = write_flawed_arrays(scratch, NAN) + "--max-bad-samples 1 ";
-  train::Trainer one(vit_settings_of(flags), alone());
+  BuiltInTrainer one(vit_settings_of(flags), alone());
   std::vector<double> expected;
   for (int64_t step = 0; step < 4; ++step) {
-    expected.push_back(loss_without_item(one.task(), Split::train, {6 * step, 6 * step + 6}, 7));
+    expected.push_back(loss_without_item(one, Split::train, {6 * step, 6 * step + 6}, 7));
     CHECK_THAT(one.step().loss, WithinRel(expected.back(), 1e-10));
   }
-  expected.push_back(loss_without_item(one.task(), Split::valid, {0, 40}, 3));
+  expected.push_back(loss_without_item(one, Split::valid, {0, 40}, 3));
   const auto score = one.evaluate(Split::valid);
   CHECK_THAT(score.loss, WithinRel(expected.back(), 1e-10));
   CHECK((score.samples == 39 && score.targets == 39 && one.progress().bad_samples.size() == 1));
   const auto guesses = one.predict(Split::valid);
-  CHECK(guesses.select(1, 0).lt(0).sum().item<int64_t>() == 1);
+  CHECK(guesses.select(1, 0).isnan().sum().item<int64_t>() == 1);
   const auto notes = one.take_notes();
   CHECK(notes.size() == 3);
 
@@ -85,7 +86,7 @@ TEST_CASE("bad samples are left out alike under every layout", "[train][device][
     CAPTURE(layout);
     const auto settings = vit_settings_of(flags + layout);
     for (const auto& [losses, predicted, named] : on_ranks(ranks, [&](const dist::World& world) {
-           train::Trainer trainer(settings, world, {.overlap_weight_gather = true});
+           BuiltInTrainer trainer(settings, world, {.overlap_weight_gather = true});
            const std::vector<double> own{trainer.step().loss, trainer.step().loss,
                                          trainer.step().loss, trainer.step().loss,
                                          trainer.evaluate(Split::valid).loss};
@@ -93,7 +94,7 @@ TEST_CASE("bad samples are left out alike under every layout", "[train][device][
            return std::tuple(at::tensor(own), predictions, trainer.take_notes());
          })) {
       CHECK(error(losses, at::tensor(expected)) < 1e-10);
-      CHECK(error(predicted, guesses) < 1e-10);
+      CHECK(error(predicted.nan_to_num(-1), guesses.nan_to_num(-1)) < 1e-10);
       CHECK(named == notes);
     }
   }
@@ -112,13 +113,13 @@ TEST_CASE("the limit on bad samples holds over the jobs of a run", "[train][endi
   images[order(6)].fill_(NAN);
   scratch.write("data/train_images.npy", data::checks::npy_bytes(images, "<f4"));
   {
-    train::Trainer first(settings, alone());
+    BuiltInTrainer first(settings, alone());
     first.step();
     first.save();
     first.saver()->wait();
   }
   for (const std::string& message : on_ranks(3, [&](const dist::World& world) -> std::string {
-         train::Trainer trainer(settings, world);
+         BuiltInTrainer trainer(settings, world);
          try {
            trainer.step();
          } catch (const train::BadData& cause) {
@@ -142,7 +143,7 @@ TEST_CASE("a data file that changes under its mapping gives no update", "[train]
     REQUIRE(utimensat(AT_FDCWD, path.c_str(), times.data(), 0) == 0);
   };
   set_times(1000, 2000);
-  train::Trainer trainer(vit_settings_of(flags), alone());
+  BuiltInTrainer trainer(vit_settings_of(flags), alone());
   trainer.step();
   set_times(3000, 3000);  // as `touch` does
   trainer.step();
@@ -156,7 +157,7 @@ TEST_CASE("a read past the end of a file that was cut short is survived", "[trai
   const Scratch scratch;
   const auto path = scratch.write("tokens", std::string(1 << 18, 'a'));
   const std::string before = train::MappedFiles::list();
-  const data::MappedFile file(path);
+  const io::MappedFile file(path);
   train::MappedFiles watch(before);
   struct sigaction outer{};
   sigaction(SIGBUS, nullptr, &outer);
@@ -173,12 +174,12 @@ TEST_CASE("a skipped iteration uses its samples up, and the schedule waits", "[t
   const auto settings = [](const std::string& flags) {
     return config::parse(Program::gpt, words(kGpt2 + " --train-iters 4 --fp64 " + flags)).settings;
   };
-  train::Trainer plain(settings(""), alone());
+  BuiltInTrainer plain(settings(""), alone());
   plain.step();
   const double second_lr = plain.step().lr;
   const auto skipping = settings("--iterations-to-skip 2 --pipeline-model-parallel-size 2");
   for (const auto& steps : on_ranks(2, [&](const dist::World& world) {
-         train::Trainer trainer(skipping, world);
+         BuiltInTrainer trainer(skipping, world);
          return std::vector{trainer.step(), trainer.step(world.rank() == 1), trainer.step()};
        })) {
     CHECK((!steps[0].skipped && steps[1].skipped && steps[1].stop && !steps[2].skipped));
@@ -188,7 +189,7 @@ TEST_CASE("a skipped iteration uses its samples up, and the schedule waits", "[t
 
 TEST_CASE("an evaluation with no target has no loss", "[train][endings]") {
   const std::string flags = kGpt2 + " --vocab-size 1 --eod-id 0 --train-iters 3";
-  train::Trainer trainer(config::parse(Program::gpt, words(flags)).settings, alone());
+  BuiltInTrainer trainer(config::parse(Program::gpt, words(flags)).settings, alone());
   const auto record = trainer.evaluate(Split::valid);
   CHECK((record.targets == 0 && record.samples == 24 && std::isnan(record.loss)));
 }

@@ -2,6 +2,7 @@
 #include "support/commands.h"
 #include "support/models.h"
 #include "support/promise.h"
+#include "train/feed.h"
 #include "vitpar/config/command.h"
 #include "vitpar/data/tokenizer.h"
 #include "vitpar/train/trainer.h"
@@ -57,28 +58,30 @@ TEST_CASE("augmented JPEGs give the same run under any layout", "[train][device]
 
 TEST_CASE("a ViT computes the same from bytes as from normalised pixels", "[train][device]") {
   const Scratch scratch;
-  train::Trainer trainer(
+  BuiltInTrainer trainer(
       config::parse(Program::vit, words(vit_on_jpegs(scratch) + " --train-iters 4")).settings,
       alone());
   train::Task& task = trainer.task();
-  const data::ImageData& images = *task.images();
+  const data::ImageData& images = images_of(trainer.setup());
   const auto bytes =
       images.read_compact(data::Split::train, 0, 3, {{0, images.geometry().patch_count}}).patches;
   REQUIRE(bytes.scalar_type() == at::kByte);
   const at::NoGradGuard no_grad;
-  task.model().eval();
+  task.eval();
   const auto logits = [&](const at::Tensor& patches) {
-    return task.forward(0, patches.to(device()), {.layout = task.layout()});
+    return task.forward(0, trainer.dataset().on_device({patches.to(device())}),
+                        {.layout = task.layout()})[0];
   };
   CHECK(logits(bytes).equal(logits(images.read(data::Split::train, 0, 3).patches)));
 }
 
 TEST_CASE("a feed gives each microbatch, or its error, in its turn", "[train][device]") {
   const Scratch scratch;
-  train::Trainer trainer(
+  BuiltInTrainer trainer(
       config::parse(Program::vit, words(vit_on_jpegs(scratch) + " --train-iters 4")).settings,
       alone());
-  const train::Task& task = trainer.task();
+  const train::Reader reader(trainer.setup().dataset, trainer.task().layout().residual().spans,
+                             std::make_shared<train::MappedFiles>(train::MappedFiles::list()), 0);
   std::promise<void> failed;
   const auto samples = [&](int64_t index) {
     if (index == 4) {
@@ -87,16 +90,17 @@ TEST_CASE("a feed gives each microbatch, or its error, in its turn", "[train][de
     }
     return Span{index, index + 2};
   };
-  train::Feed feed(task, {.samples = samples,
-                          .microbatches = 8,
-                          .workers = 1,
-                          .uploads = train::upload_stream(device())});
+  train::Feed feed(reader, device(),
+                   {.samples = samples,
+                    .microbatches = 8,
+                    .workers = 1,
+                    .uploads = train::upload_stream(device())});
   const auto check_take = [&](int64_t index) {
-    const train::Batch expected = task.read(data::Split::train, samples(index));
-    const train::Batch batch = feed.take(index);
-    CHECK(batch.inputs.device().type() == device().type());
-    CHECK(batch.inputs.cpu().equal(expected.inputs));
-    CHECK(batch.targets.cpu().equal(expected.targets));
+    const train::Batch expected = read_whole(trainer.setup(), data::Split::train, samples(index));
+    const train::Batch batch = feed.take(index).value;
+    CHECK(batch.inputs[0].device().type() == device().type());
+    CHECK(batch.inputs[0].cpu().equal(expected.inputs[0]));
+    CHECK(batch.targets[0].cpu().equal(expected.targets[0]));
   };
   check_take(0);
   check_take(1);
@@ -118,8 +122,9 @@ TEST_CASE("vitpar inspect describes token files and prints an iteration's sample
   const std::string flags =
       " --preset gpt-tiny --seq-length 5 --global-batch-size 2 --tokenizer-type Byte --data-path " +
       corpus;
-  train::Trainer trainer(config::parse(Program::gpt, words(flags)).settings, alone());
-  const auto inputs = trainer.task().read(data::Split::train, {13, 14}).inputs.to(at::kByte);
+  BuiltInTrainer trainer(config::parse(Program::gpt, words(flags)).settings, alone());
+  const auto inputs =
+      read_whole(trainer.setup(), data::Split::train, {13, 14}).inputs[0].to(at::kByte);
   const std::string text(static_cast<const char*>(inputs.const_data_ptr()), 5);
   const std::string output = output_of("vitpar inspect --iteration 7" + flags);
   CHECK_THAT(output.substr(output.find("--- sample 13: ")),

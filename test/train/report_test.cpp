@@ -82,7 +82,9 @@ TEST_CASE_METHOD(ReportFixture, "a log gets Megatron-LM's line each interval and
     reporter.step(step_record(iteration, iteration));
   }
   reporter.evaluation({.iteration = 5, .loss = 1, .part = "test", .samples = 3, .targets = 24});
-  reporter.evaluation({.split = "test", .iteration = 5, .loss = 1, .accuracy = 0.875});
+  options.is_language_model = false;
+  Reporter(options).evaluation(
+      {.split = "test", .iteration = 5, .loss = 1, .metrics = {{"accuracy", 0.875}}});
   const auto lines = read_lines(std::istringstream(out.str()));
   REQUIRE(lines.size() == 5);
   CHECK_THAT(lines[0],
@@ -129,7 +131,7 @@ TEST_CASE_METHOD(ReportFixture, "a terminal keeps its lines above the bar", "[tr
     reporter.step(step_record(1, 4));
     reporter.step(step_record(2, 3));
     reporter.note("hello");
-    reporter.evaluation({.iteration = 2, .loss = 2, .accuracy = 0.875});
+    reporter.evaluation({.iteration = 2, .loss = 2, .metrics = {{"accuracy", 0.875}}});
     expected.emplace_back(
         "2/5 [=============>                   ]  loss 3.0000  15.4k tokens/s  0:02 left");
     CHECK(screen() == expected);
@@ -140,7 +142,7 @@ TEST_CASE_METHOD(ReportFixture, "a terminal keeps its lines above the bar", "[tr
 
 TEST_CASE_METHOD(ReportFixture, "the bar is gone after the last iteration", "[train]") {
   options.terminal = true;
-  options.show_samples = true;
+  options.is_language_model = false;
   Reporter reporter(options);
   reporter.step(step_record(3, 1));
   reporter.step(step_record(5, 1));
@@ -186,7 +188,7 @@ TEST_CASE_METHOD(ReportFixture, "each metrics row is in the file at once", "[tra
   reporter.evaluation({.split = "test",
                        .iteration = 1,
                        .loss = std::numeric_limits<double>::infinity(),
-                       .accuracy = 0.5});
+                       .metrics = {{"accuracy", 0.5}}});
   CHECK(rows() ==
         std::vector<std::string>{
             R"({"split":"train","iteration":1,"loss":4.25,"grad_norm":1.5,"lr":0.001,)"
@@ -266,7 +268,8 @@ TEST_CASE_METHOD(ReportFixture, "an evaluation says which part it scored, and ho
   options.terminal = true;
   options.metrics_file = scratch / "metrics.jsonl";
   Reporter reporter(options);
-  reporter.evaluation({.loss = 2, .accuracy = 0.5, .part = "test", .samples = 4, .targets = 4});
+  reporter.evaluation(
+      {.loss = 2, .metrics = {{"accuracy", 0.5}}, .part = "test", .samples = 4, .targets = 4});
   reporter.evaluation({.loss = 2, .samples = 4, .targets = 30});
   reporter.evaluation({.samples = 4});
   CHECK(screen() ==

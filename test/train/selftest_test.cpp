@@ -1,4 +1,4 @@
-#include "vitpar/train/selftest.h"
+#include "vitpar/selftest/selftest.h"
 
 #include <ATen/Parallel.h>
 #include <ATen/record_function.h>
@@ -8,9 +8,10 @@
 #include <future>
 #include <thread>
 
-#include "../../lib/train/selftest_timing.h"
+#include "selftest/timing.h"
 #include "support/commands.h"
 #include "support/models.h"
+#include "support/run.h"
 #include "support/wrong_kernel.h"
 #include "vitpar/config/command.h"
 #include "vitpar/train/verify.h"
@@ -308,8 +309,9 @@ TEST_CASE("--verify-layout passes a gradient's sign that rounding has turned",
       " --train-iters 20 --tensor-model-parallel-size 2 --verify-layout 1 --seed ",
       GENERATE(2, 7)));
   const auto settings = config::parse(Program::vit, flags).settings;
-  const auto verdicts =
-      on_ranks(2, [&](const dist::World& world) { return train::verify_layout(settings, world); });
+  const auto verdicts = on_ranks(2, [&](const dist::World& world) {
+    return train::verify_layout(recipe_for(settings), settings, world);
+  });
   CAPTURE(verdicts[0].report);
   CHECK(verdicts[0].kept);
 }
@@ -323,8 +325,9 @@ TEST_CASE("--verify-layout finds a kernel that is wrong on every rank", "[train]
                     words(kGpt2 + " --train-iters 9 --verify-layout 1" + GENERATE("", " --bf16")))
           .settings;
   const WrongKernel wrong("norm");
-  const auto verdicts =
-      on_ranks(2, [&](const dist::World& world) { return train::verify_layout(settings, world); });
+  const auto verdicts = on_ranks(2, [&](const dist::World& world) {
+    return train::verify_layout(recipe_for(settings), settings, world);
+  });
   CAPTURE(verdicts[0].report);
   CHECK_FALSE(verdicts[0].kept);
   CHECK(verdicts[0].worst.starts_with("one rank "));
@@ -340,7 +343,7 @@ TEST_CASE("--verify-layout finds a fault that fp64 does not have", "[train][self
       if (spoiled && world.rank() == 1) {
         plant_on_thread<spoil_reduce_scatter>();
       }
-      return train::verify_layout(settings, world);
+      return train::verify_layout(recipe_for(settings), settings, world);
     });
   };
   const auto [flags, precision] = GENERATE(table<std::string, std::string>(

@@ -1,30 +1,41 @@
-#include "../../lib/train/machine.h"
+#include "process/machine.h"
 #include "support/commands.h"
 #include "support/layouts.h"
-#include "vitpar/train/estimate.h"
+#include "vitpar/estimate/estimate.h"
 
 namespace vitpar::test {
 
 TEST_CASE("the estimate counts the parameters and FLOPs of the real model", "[train]") {
   const Drawn drawn = draw_case(GENERATE(range(0, 30)));
   CAPTURE(drawn.model);
-  train::Trainer trainer(
+  BuiltInTrainer trainer(
       config::parse(drawn.program, words(drawn.model + " --train-iters 1 --num-workers 0"))
           .settings,
       alone());
-  const auto needs = train::estimate(trainer.settings(), trainer.resolved());
+  const auto needs = trainer.estimate();
   int64_t parameters = 0;
   for (const auto& part : trainer.optimizer().parts()) {
     parameters += part.elements.size();
   }
   CHECK(needs.parameters == parameters);
-  double flops = 0;
-  for (const auto& module : needs.modules) {
-    flops +=
-        module.flops *
-        (module.place == models::Module::Place::each_layer ? *trainer.settings().num_layers : 1);
+  // By the usual formula: 6 FLOPs per weight and token, and attention's two matmuls.
+  const auto shape = train::transformer_options(trainer.settings());
+  const bool is_gpt = drawn.program == config::Program::gpt;
+  const int64_t tokens = needs.tokens;
+  int64_t flops = shape.layers * (is_gpt ? 6 : 12) * tokens * tokens * shape.hidden;
+  for (const auto& part : trainer.optimizer().parts()) {
+    const std::string& name = part.record.name;
+    const int64_t weights = part.record.shape.size() == 2 ? part.elements.size() : 0;
+    if (name.starts_with("transformer.") || (is_gpt && name == "head.weight") ||
+        (name == "embedding.weight" && !trainer.settings().untie_embeddings_and_output_weights)) {
+      flops += 6 * tokens * weights;
+    } else if (name.starts_with("head")) {
+      flops += 6 * weights;
+    } else if (name == "patches.weight") {
+      flops += 4 * train::vit_options(trainer.settings()).patches * weights;
+    }
   }
-  CHECK(flops == trainer.task().costs().training_flops());
+  CHECK(needs.flops == flops * trainer.resolved().global_batch_size);
 }
 
 TEST_CASE("a dry run gives the published models' sizes", "[train]") {
@@ -85,16 +96,18 @@ TEST_CASE("the vocabulary-parallel launch script's command line is accepted", "[
 }
 
 TEST_CASE("advice comes only where it applies", "[train]") {
-  const auto advice = [](const std::string& flags, int ranks, int64_t epoch = 0) {
+  const auto advice = [](const std::string& flags, int ranks) {
     const auto settings =
         config::parse(config::Program::gpt,
                       words("--preset opt-1.3b --mock-data --attention-dropout 0 " + flags))
             .settings;
-    const auto resolved = config::resolve(settings, ranks);
-    return c10::Join("\n", train::advise(settings, resolved, train::estimate(settings, resolved),
-                                         {8, 80 * 0x1p30, epoch}));
+    const auto setup = set_up(settings, ranks);
+    const auto& resolved = setup.start.resolved;
+    const auto model = train::inventory_of(tasks::gpt_recipe("GPT"), setup);
+    const auto needs = train::estimate(model, train::run_options(setup.settings, resolved));
+    return c10::Join("\n", train::advise(setup.settings, resolved, model, needs, {8, 80 * 0x1p30}));
   };
-  CHECK(advice("--tensor-model-parallel-size 8", 16, 40'000'000).empty());
+  CHECK(advice("--tensor-model-parallel-size 8", 16).empty());
   CHECK_THAT(advice("--fp16=false --device cuda", 8), ContainsSubstring("--tf32"));
   CHECK_THAT(advice("--fp16=false --dry-run", 8), ContainsSubstring("--tf32"));
   for (const std::string flags : {"--device cuda --tf32", "--device cpu"}) {
@@ -108,7 +121,13 @@ TEST_CASE("advice comes only where it applies", "[train]") {
              ContainsSubstring("off a GPU's fused kernels"));
   CHECK_THAT(advice("--hidden-size 2080", 8), ContainsSubstring("a head is 65 wide"));
   CHECK_THAT(advice("--tensor-model-parallel-size 16", 16), ContainsSubstring("span nodes of 8"));
-  CHECK_THAT(advice("", 8, 30'000'000), ContainsSubstring("4.9 times"));
+  const Scratch scratch;
+  const std::string small = concat(
+      "pretrain_gpt --preset gpt-tiny --dry-run --split 1 --seq-length 10 --global-batch-size 10 "
+      "--data-path ",
+      scratch.write("a.txt", std::string(1001, 'a')).string());
+  CHECK_THAT(output_of(small + " --train-iters 49"), ContainsSubstring("4.9 times"));
+  CHECK_THAT(output_of(small + " --train-iters 40"), !ContainsSubstring("goes over its data"));
   CHECK_THAT(advice("--micro-batch-size 64", 8), ContainsSubstring("will not fit"));
   const std::string piped =
       "--pipeline-model-parallel-size 4 --global-batch-size 8 --micro-batch-size 1 ";
@@ -120,7 +139,7 @@ TEST_CASE("advice comes only where it applies", "[train]") {
 
 TEST_CASE("cuBLAS adds in fp32, and rounds to TF32 only in an fp32 run that asks", "[train]") {
   const auto allows_tf32 = [](const std::string& flags) {
-    train::prepare_gpu_products(config::parse(config::Program::gpt, words(flags)).settings);
+    train::prepare_gpu_matmuls(config::parse(config::Program::gpt, words(flags)).settings);
     return at::globalContext().allowTF32CuBLAS();
   };
   CHECK(allows_tf32("--tf32"));
@@ -148,7 +167,7 @@ TEST_CASE("ranks that differ are named before the first step", "[train]") {
       "--preset gpt-tiny --data-path " + scratch.write("a", std::string(2000, 'a')).string();
   const auto start = [&](const std::string& flags) {
     run_ranks(3, [&](const dist::World& world) {
-      train::Trainer(
+      BuiltInTrainer(
           config::parse(config::Program::gpt, words(base + (world.rank() == 2 ? flags : "")))
               .settings,
           world);
@@ -228,8 +247,9 @@ TEST_CASE("random settings that pass the checks train", "[train]") {
     CAPTURE(flags, drawn.ranks);
     try {
       const auto settings = config::parse(drawn.program, words(flags)).settings;
-      const auto start = train::find_start(settings, drawn.ranks);
-      train::estimate(train::open_input(start).settings, start.resolved);
+      const auto setup = set_up(settings, drawn.ranks);
+      train::estimate(train::inventory_of(recipe_for(settings), setup),
+                      train::run_options(setup.settings, setup.start.resolved));
     } catch (const InputError&) {
       continue;
     }

@@ -45,14 +45,14 @@ struct Chain : torch::nn::Module {
   at::Tensor loss_sum(at::Tensor x) const {
     x = x * before;
     for (size_t i = 0; i < layers.size(); ++i) {
-      const dist::Gathered weights(blocks[i]);
+      const dist::detail::Gathered weights(blocks[i]);
       log->emplace_back("run");
       x = weights.again_in_backward(at::linear(x, layers[i]).tanh());
     }
     return (x * after).square().sum();
   }
 
-  void train_step(optim::AdamW& optimizer, const dist::World& world, int step) const {
+  void train_step(optim::Optimizer& optimizer, const dist::World& world, int step) const {
     optimizer.zero_grad();
     loss_sum(noise(concat("x", step), {8, 32}).chunk(world.size())[world.rank()]).backward();
     optimizer.step();
@@ -163,7 +163,7 @@ TEST_CASE("weights that are still on their way reach every other reader", "[zero
         optim::AdamWOptions{.bucket_elements = 1, .zero_stage = 1, .overlap_weight_gather = true});
     model.train_step(*optimizer, world, 0);
     const dist::WholeWeights whole(reader == "whole weights" ? model.parameters() : Tensors());
-    const dist::Gathered weights(reader == "outer block" ? outer : nullptr);
+    const dist::detail::Gathered weights(reader == "outer block" ? outer : nullptr);
     if (reader == "load") {
       optimizer->load([](const std::vector<optim::Part>& parts) {
         for (const auto& part : parts) {
@@ -187,7 +187,7 @@ TEST_CASE("a sharded block may be made of blocks that would have stayed whole", 
          const dist::Mesh mesh(world);
          const Chain model(mesh, log);
          const auto outer = dist::ShardedWeights::make(model.parameters(), mesh);
-         return dist::sharded_weights_of(model.layers[0]) == outer && outer->is_sharded();
+         return dist::detail::sharded_weights_of(model.layers[0]) == outer && outer->is_sharded();
        })) {
     CHECK(sharded);
   }

@@ -20,7 +20,7 @@ TEST_CASE("the models read no weight before its gather has ended", "[zero]") {
       }
     };
     const auto flags = model.flags + " --train-iters 3 --fp64 --deterministic-mode " + layout;
-    train::Trainer trainer(config::parse(model.program, words(flags)).settings,
+    BuiltInTrainer trainer(config::parse(model.program, words(flags)).settings,
                            world.observed(count_gathers), {.overlap_weight_gather = overlap});
     const std::vector losses{trainer.step().loss, trainer.step().loss, trainer.step().loss};
     const int after_step = travelling;

@@ -1,10 +1,11 @@
 #include "vitpar/train/trainer.h"
 
+#include "process/machine.h"
 #include "support/check.h"
 #include "support/models.h"
 #include "support/run.h"
 #include "vitpar/config/command.h"
-#include "vitpar/train/estimate.h"
+#include "vitpar/estimate/estimate.h"
 
 namespace vitpar::test {
 
@@ -12,7 +13,7 @@ TEST_CASE("one all-reduce gives the norm, the peak memory and the wish to stop",
   const auto settings = config::parse(Program::gpt, words(kGpt2 + " --train-iters 3")).settings;
   for (const auto& [first, second, operations] : on_ranks(3, [&](const dist::World& world) {
          std::vector<dist::Operation> issued;
-         train::Trainer trainer(settings, world.observed([&](const dist::Operation& operation) {
+         BuiltInTrainer trainer(settings, world.observed([&](const dist::Operation& operation) {
            issued.push_back(operation);
          }));
          const auto going_on = trainer.step();
@@ -25,8 +26,8 @@ TEST_CASE("one all-reduce gives the norm, the peak memory and the wish to stop",
     REQUIRE(operations.size() == 2);
     CHECK(operations[0].group == "gradient");
     // The loss, the norm and the count, then each rank's memory, the wishes to stop and to save,
-    // and the veto.
-    CHECK((operations[1].group == "world" && operations[1].bytes == int64_t{8} * (3 + 3 + 3)));
+    // and the three flags of the gradients.
+    CHECK((operations[1].group == "world" && operations[1].bytes == int64_t{8} * (3 + 3 + 2 + 3)));
   }
 }
 
@@ -39,7 +40,15 @@ TEST_CASE("the estimate of ZeRO 2's memory follows the size of the buckets", "[z
                             " --train-iters 1 --lr 1e-3 --zero-stage 2 " +
                             flags))
             .settings;
-    return train::estimate(settings, config::derive(settings, 4)).most_memory().gradients;
+    train::Setup setup;
+    setup.settings = settings;
+    setup.start.resolved = config::derive(settings, 4);
+    const auto run = train::run_options(settings, setup.start.resolved);
+    return train::estimate(train::inventory_of(tasks::gpt_recipe("GPT"), setup), run,
+                           {.backend = settings.distributed_backend.value_or(
+                                train::runs_on_cuda(settings) ? "nccl" : "gloo")})
+        .most_memory()
+        .gradients;
   };
   // Three buckets of fp32.
   const double on_cpu = gradients("--device cpu");

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "../data/token_files.h"
+#include "data/token_files.h"
 #include "support/check.h"
 #include "support/models.h"
 #include "support/promise.h"
@@ -143,7 +143,13 @@ TEST_CASE("ZeRO 3 takes a plain module with a line per block", "[zero][device]")
       }
       optimizer.step();
     }
-    const bool unreadable = model.blocks[0]->weight.isnan().all().item<bool>();
+    bool unreadable = false;
+    try {
+      model.blocks[0]->weight.sum();
+    } catch (const c10::Error& error) {
+      unreadable =
+          std::string_view(error.what()).find("outside its block") != std::string_view::npos;
+    }
     Tensors weights;
     {
       const dist::WholeWeights whole(model.parameters());
@@ -228,7 +234,7 @@ TEST_CASE("weights and optimizer must agree on sharding", "[zero]") {
                                 }),
                       ContainsSubstring(message));
   };
-  check(true, 2, "only AdamW with zero_stage 3");
+  check(true, 2, "only an Optimizer with zero_stage 3");
   check(false, 3, "needs sharded weights");
   check(false, 4, "no ZeRO stage 4");
 }
@@ -302,7 +308,7 @@ TEST_CASE("the trainer skips until the scale fits, and its learning rate waits",
           words(kGpt2 + " --train-iters 30 --fp16 --initial-loss-scale 1e9 --zero-stage 2"))
           .settings;
   for (const auto& steps : on_ranks(2, [&](const dist::World& world) {
-         train::Trainer trainer(settings, world);
+         BuiltInTrainer trainer(settings, world);
          std::vector<train::StepRecord> records(30);
          std::ranges::generate(records, [&] { return trainer.step(); });
          return records;
@@ -320,7 +326,8 @@ TEST_CASE("--verify-layout passes a sound layout, and names where an unsound one
     return on_ranks(4, [&](const dist::World& world) {
       const auto all = concat(kGpt2, " --train-iters 50 --verify-layout 3 --bf16 ", flags, " ",
                               world.rank() == 3 ? on_last_rank : "");
-      return train::verify_layout(config::parse(Program::gpt, words(all)).settings, world);
+      return train::verify_layout(tasks::gpt_recipe("GPT"),
+                                  config::parse(Program::gpt, words(all)).settings, world);
     });
   };
   for (const char* layout :

@@ -1,5 +1,7 @@
 #pragma once
 
+// Attention over a sequence whose tokens are spread over ring and Ulysses ranks.
+
 #include <ATen/ops/arange.h>
 
 #include <cmath>
@@ -15,7 +17,7 @@ namespace vitpar::attention {
 struct AttentionOptions {
   std::optional<double> scale;  // default: 1 / sqrt(head_dim)
   double dropout = 0;
-  std::string_view site = "attention";  // tells this dropout from the model's others
+  std::string_view site;  // with dropout, a name that tells it from the model's others
   // The global number of q's first head. Default: the mesh's tensor ranks cut the heads evenly.
   std::optional<int64_t> first_head;
 };
@@ -70,18 +72,19 @@ inline at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Ten
                    .sub_(own.begin / sharing);
   }
 
-  const Kernel kernel{.scale = options.scale.value_or(1 / std::sqrt(q.size(3))),
-                      .causal = layout.causal(),
-                      .recurs = !microbatch.lengths.defined() &&
-                                !(microbatch.documents.defined() && microbatch.isolate_documents),
-                      .dropout = options.dropout,
-                      .deterministic = microbatch.deterministic,
-                      .random = Random(microbatch.seed, options.site),
-                      .tokens = layout.tokens(),
-                      .first_sample = microbatch.first_sample,
-                      .first_head = options.first_head.value_or(
-                                        microbatch.layout.mesh().tensor().rank() * q.size(1)) +
-                                    own.begin};
+  const Kernel kernel{
+      .scale = options.scale.value_or(1 / std::sqrt(q.size(3))),
+      .causal = layout.causal(),
+      .recurs = !microbatch.lengths.defined() &&
+                !(microbatch.documents.defined() && microbatch.isolate_documents),
+      .dropout = options.dropout,
+      .deterministic = microbatch.deterministic,
+      .random = options.dropout > 0 ? microbatch.random(options.site) : Random(0, ""),
+      .tokens = layout.tokens(),
+      .first_sample = microbatch.first_sample.value_or(0),
+      .first_head =
+          options.first_head.value_or(microbatch.layout.mesh().tensor().rank() * q.size(1)) +
+          own.begin};
   Ring ring(microbatch, q.size(0), kernel, key_head);
   const Ulysses ulysses(group, total_size(layout.ring_spans(layout.mesh().ring().rank())));
 
@@ -93,7 +96,7 @@ inline at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Ten
   return ulysses.to_tokens({context}, {heads})[0];
 }
 
-// The same with no dropout, padding or documents.
+// Attention with no dropout, padding or documents.
 inline at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                          const dist::SequenceLayout& layout, std::optional<double> scale = {}) {
   return attend(q, k, v, ops::Microbatch{layout}, {.scale = scale});

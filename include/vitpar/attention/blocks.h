@@ -1,5 +1,7 @@
 #pragma once
 
+// Divides one step of ring attention into kernel calls that skip what is masked.
+
 #include <utility>
 #include <vector>
 
@@ -8,15 +10,15 @@
 
 namespace vitpar::attention {
 
-// What one kernel call covers. The queries are counted among the tokens of their ring rank, and the
-// keys among those of theirs.
+// The queries and keys that one kernel call covers. The queries are indexed among the tokens of
+// their ring rank, and the keys among the tokens of theirs.
 struct Block : Window {
   Kernel kernel;
 };
 
-// The blocks that cover what two ring ranks' tokens may see of each other: at most one for each
-// pair of their spans. Causality, padding and documents all cut a sequence into stretches, so what
-// they mask is left out instead of computed. `whole` is the kernel for the whole sequence.
+// Returns the blocks in which one ring rank's queries attend to another's keys: at most one for
+// each pair of their spans. Causality, padding and documents all mask contiguous ranges, so masked
+// scores are skipped instead of computed. `whole` is the kernel call for the whole sequence.
 inline std::vector<Block> blocks_between(const std::vector<Span>& query_spans,
                                          const std::vector<Span>& key_spans,
                                          const std::vector<ops::Microbatch::Segment>& segments,
@@ -26,7 +28,7 @@ inline std::vector<Block> blocks_between(const std::vector<Span>& query_spans,
   for (const Span query_span : query_spans) {
     int64_t key_offset = 0;
     for (const Span key_span : key_spans) {
-      // Two spans are either the same or apart.
+      // Two spans are either equal or disjoint.
       const bool is_hidden = whole.causal && key_span.begin > query_span.begin;
       std::vector<Window> windows;
       for (const auto& segment : segments) {

@@ -1,5 +1,7 @@
 #pragma once
 
+// One interface to the attention kernels of a single device, and the merging of their results.
+
 #include <cstdint>
 #include <vector>
 
@@ -8,19 +10,20 @@
 
 namespace vitpar::attention {
 
-// All are [batch, heads, tokens, head_dim], with a contiguous last dimension. k and v may have
-// fewer heads than q. Each of theirs then serves an equally long run of query heads.
+// Queries, keys and values, each [batch, heads, tokens, head_dim] with a contiguous last dimension.
+// k and v may have fewer heads than q; each key head then serves an equal number of consecutive
+// query heads.
 struct Qkv {
   at::Tensor q, k, v;
 };
 
-// In some samples, some queries and the keys that they see.
+// A range of queries and the range of keys that they attend to, in a range of samples.
 struct Window {
   Span samples;
   Span queries;
   Span keys;
 
-  // The window's part of a tensor [batch, heads, tokens, ...].
+  // These return the window's part of a tensor [batch, heads, tokens, ...].
   at::Tensor of_queries(const at::Tensor& x) const {
     return narrow(narrow(x, 0, samples), 2, queries);
   }
@@ -32,24 +35,24 @@ struct Window {
 struct Kernel {
   double scale = 1;
   bool causal = false;  // only where the queries and the keys are the same tokens
-  bool recurs = false;  // whether other steps make calls of the same shape
-  // Packed documents, or samples of different lengths: if there are any, attention stays within
+  bool recurs = false;  // whether other training steps make calls of the same shape
+  // Packed documents, or samples of different lengths. If there are windows, attention stays within
   // each. They are in the order of samples and tokens, and share no query and no key. A query
-  // outside all of them gets zeros, and a log-sum-exp that has no weight in `merge`.
+  // outside all windows gets zeros, and a log-sum-exp that has no weight in `merge`.
   std::vector<Window> windows;
 
   double dropout = 0;
   bool deterministic = false;  // as in `Microbatch`
   Random random{0, ""};
-  // Where the call lies in the whole [samples, heads, tokens, tokens] of probabilities, whose
-  // indices dropout goes by.
+  // The call's offsets in the global [samples, heads, tokens, tokens] tensor of probabilities,
+  // whose indices determine the dropout mask.
   int64_t tokens = 0;
   int64_t first_sample = 0;
   int64_t first_head = 0;
   int64_t first_query = 0;
   int64_t first_key = 0;
 
-  // The call for one window's part of the inputs.
+  // Returns the call for one window's part of the inputs.
   Kernel within(const Window& window) const {
     return {.scale = scale,
             .causal = causal,
@@ -70,40 +73,43 @@ struct KernelState {
   enum class Path : uint8_t { tiled, blocked, cpu_flash, cuda_flash, cuda_cudnn, cuda_efficient };
 
   Path path = Path::tiled;
-  // Of a fused GPU kernel's dropout. Where each window has a call of its own, each has an entry.
+  // The random state of a fused GPU kernel's dropout. If each window has its own call, each has an
+  // entry.
   struct Draw {
     at::Tensor seed, offset;
   };
   std::vector<Draw> draws;
 };
 
+// What an attention kernel's forward returns.
 struct KernelResult {
   at::Tensor output;     // [batch, heads, queries, head_dim], in the inputs' type or wider
   at::Tensor logsumexp;  // [batch, heads, queries], fp32 or better
   KernelState state;
 };
 
-// Runs our flash attention on the CPU, or one of LibTorch's, or where neither takes the call
-// `tiled_forward`. None keeps more than a tile of probabilities.
+// Runs our CPU flash attention or one of LibTorch's kernels, or `tiled_forward` if none of them
+// supports the call. No path keeps more than a tile of probabilities.
 KernelResult kernel_forward(const Kernel& kernel, const Qkv& inputs);
 
-// This call's share of the gradients, in the inputs' type or wider. The output and log-sum-exp in
-// `result` are those of these queries over all their keys, of this call or not.
+// Returns this call's share of the gradients, in the inputs' type or wider. The output and
+// log-sum-exp in `result` must be those of these queries over all their keys, including the keys of
+// other calls.
 Qkv kernel_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult& result,
                     const at::Tensor& grad);
 
-// Adds the result over some more keys to `total`, which is fp32 or better, in place. A total over
-// no keys is 0, with a log-sum-exp of minus infinity.
+// Merges `part`, the result over some more keys, into `total` in place. `total` is fp32 or better.
+// A total over no keys is 0, with a log-sum-exp of minus infinity.
 void merge(const KernelResult& total, const KernelResult& part);
 
-// All of `kernel.windows` in one call of LibTorch's flash attention for sequences of different
-// lengths, which exists for CUDA only.
+// Runs all of `kernel.windows` in one call of LibTorch's variable-length flash attention, which
+// exists for CUDA only.
 KernelResult varlen_forward(const Kernel& kernel, const Qkv& inputs);
 Qkv varlen_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult& result,
                     const at::Tensor& grad);
 
-// The reference: plain ATen operations on a few queries at a time, with layout-independent dropout.
-// It takes no windows.
+// Runs the reference attention: plain ATen operations on a few queries at a time, with
+// layout-independent dropout. It does not support windows.
 KernelResult tiled_forward(const Kernel& kernel, const Qkv& inputs);
 Qkv tiled_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult& result,
                    const at::Tensor& grad);

@@ -1,5 +1,7 @@
 #pragma once
 
+// The double-buffered communication of ring attention.
+
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
@@ -11,12 +13,12 @@
 
 namespace vitpar::attention {
 
-// Carries keys and values, or their gradients, round the ring, in one message for each hop. Two
+// Carries keys and values, or their gradients, around the ring, in one message for each hop. Two
 // buffers take turns: the allocator cannot reuse a buffer that NCCL has been given until the GPU
-// has caught up, so a fresh one for each hop would pile up while the host runs ahead.
+// has caught up, so fresh buffers would pile up while the host runs ahead.
 class Relay {
  public:
-  // Both are [batch, heads, the step's tokens, head_dim].
+  // Keys and values, both [batch, heads, the step's tokens, head_dim].
   struct Pair {
     at::Tensor k, v;
   };
@@ -25,8 +27,9 @@ class Relay {
   Relay(dist::Group group, std::vector<int64_t> tokens, at::Tensor like, at::ScalarType type)
       : group_(std::move(group)), tokens_(std::move(tokens)), like_(std::move(like)), type_(type) {}
 
-  // Waits for what the previous rank passed on in the step before. If it passed nothing on, this
-  // is room for the caller to fill. The step after the last is back at this rank's own tokens.
+  // Waits for the pair that the previous rank passed on in the step before, and returns it. If
+  // nothing was passed on, the caller is to fill the returned buffers. The step after the last is
+  // back at this rank's own tokens.
   Pair receive(size_t step) {
     work_.wait();
     const auto both = buffer(step).transpose(2, 3);

@@ -1,5 +1,7 @@
 #pragma once
 
+// Ring attention, forward and backward, with communication that overlaps the kernels.
+
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 
@@ -10,18 +12,19 @@
 #include "vitpar/attention/blocks.h"
 #include "vitpar/attention/relay.h"
 #include "vitpar/dist/differentiable.h"
-#include "vitpar/ops/accumulate.h"
+#include "vitpar/ops/matmul.h"
 
 namespace vitpar::attention {
 
-// Attention of this ring rank's queries over every rank's keys. In step s it holds the keys and
-// values of rank r - s, and passes them on while it computes. A ring of one is local attention.
+// Attention of this ring rank's queries over every rank's keys. In step s, rank r holds the keys
+// and values of rank r - s, and passes them on while it computes. A ring of one rank is local
+// attention.
 //
 // All tensors are [batch, heads, the ring rank's tokens, head_dim].
 class Ring {
  public:
-  // `key_head` is int64 [query heads], the key head of each. It is undefined if the heads
-  // are evenly grouped, which kernels take as they are.
+  // `key_head` is int64 [query heads], the key head of each query head. It is undefined if the
+  // heads are evenly grouped, which the kernels support directly.
   Ring(const ops::Microbatch& microbatch, int64_t batch, const Kernel& kernel, at::Tensor key_head)
       : group_(microbatch.layout.mesh().ring()), key_head_(std::move(key_head)) {
     const auto& layout = microbatch.layout;
@@ -35,6 +38,7 @@ class Ring {
     }
   }
 
+  // Returns the attention output, as one autograd operation that takes over this object.
   at::Tensor attend(const Qkv& in) && {
     return dist::differentiable({in.q, in.k, in.v}, [&]() -> dist::Taped {
       const KernelResult result = forward(in);
@@ -82,14 +86,14 @@ class Ring {
     }
   }
 
-  // Then the kernel's results need no merging.
+  // Whether one kernel call covers everything, so that its result needs no merging.
   bool is_one_block(const Qkv& in) const {
     const auto& blocks = steps_.front().blocks;
     return steps_.size() == 1 && blocks.size() == 1 && blocks[0].samples.size() == in.q.size(0) &&
            blocks[0].queries.size() == in.q.size(2) && blocks[0].keys.size() == in.k.size(2);
   }
 
-  // In fp32 or better, and in the kernels' order in memory.
+  // Returns zeros in fp32 or better, in the kernels' memory layout.
   static at::Tensor wide_zeros(const at::Tensor& like) {
     return at::zeros({like.size(0), like.size(2), like.size(1), like.size(3)},
                      like.options().dtype(accumulation_type(like.scalar_type())))
@@ -135,8 +139,9 @@ class Ring {
     }
   }
 
-  // A rank's share of its own keys' gradients stays at home. The other shares add up in fp32, one
-  // step behind the keys, and the last hop brings them there.
+  // A rank keeps its contribution to its own keys' gradients. The other ranks' contributions are
+  // summed in fp32 as they travel one step behind the keys, and the last hop brings the sum to the
+  // keys' owner.
   Qkv backward(const Qkv& own, const KernelResult& total, const at::Tensor& grad) const {
     if (is_one_block(own) && !key_head_.defined()) {
       return block_backward(steps_[0], 0, own, total, grad);
@@ -175,7 +180,7 @@ class Ring {
 
   dist::Group group_;
   at::Tensor key_head_;
-  std::vector<int64_t> keys_;  // how many this rank holds in each step
+  std::vector<int64_t> keys_;  // how many keys this rank holds in each step
   std::vector<Step> steps_;
 };
 

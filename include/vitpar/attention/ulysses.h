@@ -1,5 +1,7 @@
 #pragma once
 
+// Ulysses sequence parallelism: the all-to-alls before and after attention.
+
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
@@ -17,17 +19,18 @@ namespace vitpar::attention {
 using HeadSpans = std::vector<Span>;
 
 // The all-to-all between "some tokens, every head" and "the ring rank's tokens, some heads", for
-// any counts of both. Tensors are [batch, heads, tokens, head_dim]. They travel token-major, so
-// that what arrives from the ranks is already joined.
+// any numbers of tokens and heads. Tensors are [batch, heads, tokens, head_dim]. They travel
+// token-major, so that the parts from the ranks arrive already concatenated.
 class Ulysses {
  public:
   Ulysses(dist::Group group, int64_t ring_tokens)
       : group_(std::move(group)), tokens_(ring_tokens) {}
 
-  // Both are differentiable, and move several tensors at once.
+  // Reshards several tensors from tokens to heads. It is differentiable.
   Tensors to_heads(const Tensors& tensors, const std::vector<HeadSpans>& heads) const {
     return exchange(tensors, heads, &Ulysses::start_to_heads, &Ulysses::start_to_tokens);
   }
+  // Reshards several tensors from heads back to tokens. It is differentiable.
   Tensors to_tokens(const Tensors& tensors, const std::vector<HeadSpans>& heads) const {
     return exchange(tensors, heads, &Ulysses::start_to_tokens, &Ulysses::start_to_heads);
   }
@@ -59,8 +62,8 @@ class Ulysses {
 
   int64_t tokens_of(int rank) const { return split(tokens_, group_.size(), rank).size(); }
 
-  // The elements of this rank's tokens in each rank's heads, and of each rank's tokens in its
-  // heads.
+  // Element counts by peer: of this rank's tokens in the peer's heads, and of the peer's tokens in
+  // this rank's heads.
   struct Counts {
     std::vector<int64_t> of_own_tokens, of_own_heads;
   };
@@ -79,7 +82,7 @@ class Ulysses {
     return at::empty({std::reduce(parts.begin(), parts.end())}, like.options());
   }
 
-  // A flat, token-major part of a buffer as [batch, heads, tokens, head_dim].
+  // Views a flat, token-major part of a buffer as [batch, heads, tokens, head_dim].
   static at::Tensor unpack(const at::Tensor& flat, const at::Tensor& like, int64_t heads,
                            int64_t tokens) {
     return flat.view({tokens, like.size(0), heads, like.size(3)}).permute({1, 2, 0, 3});
@@ -97,7 +100,7 @@ class Ulysses {
     return x.unflatten(1, {group_.size(), x.size(1) / group_.size()}).permute({1, 3, 0, 2, 4});
   }
 
-  // This rank's tokens, in a flat part for each rank's heads.
+  // Returns this rank's tokens as a flat buffer, with a part for each rank's heads.
   at::Tensor cut(const at::Tensor& x, const HeadSpans& heads, const Counts& sizes) const {
     if (are_even(heads)) {
       return by_rank(x).flatten();

@@ -1,5 +1,7 @@
 #pragma once
 
+// Finding checkpoints, and loading one under any layout.
+
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -8,11 +10,11 @@
 
 namespace vitpar::checkpoint {
 
-// The checkpoints in a run's folder, oldest first; none if it is absent. Another trainer's are
-// refused with an InputError.
+// Returns the checkpoints in a run's folder, oldest first; none if it is absent. Another trainer's
+// are refused with an InputError.
 std::vector<std::filesystem::path> list_checkpoints(const std::filesystem::path& folder);
 
-// `path` if it is a checkpoint, or else the latest in it.
+// Returns `path` if it is a checkpoint, or else the latest in it.
 std::optional<std::filesystem::path> find_checkpoint(const std::filesystem::path& path);
 
 // One checkpoint, to be read under any layout. Damage throws an InputError that names the file.
@@ -26,7 +28,8 @@ class Checkpoint {
   // `path` is as for `find_checkpoint`. It opens the files at once, so that they can still be read
   // after a live run has pruned them.
   explicit Checkpoint(const std::filesystem::path& path);
-  // Lets go of them, for all copies, so that pruning frees their space. Later reads open them anew.
+  // Closes the files, for all copies, so that pruning frees their space. Later reads open them
+  // anew.
   void close_files() const;
 
   const std::filesystem::path& path() const;
@@ -38,15 +41,17 @@ class Checkpoint {
   void read(const std::vector<Slice>& slices) const;
   at::Tensor read(const std::string& name) const;
 
-  // Gives the optimizer, and so its model, the stored weights and state. Every rank calls it.
-  void restore(optim::AdamW& optimizer) const;
-  // The weights alone, but for those whose names start with `skipped`, if that is not empty.
-  void restore_weights(optim::AdamW& optimizer, const std::string& skipped = "") const;
-  // A ViT's weights, for other classes. `head_rows[i]` is the stored classifier's row for class i,
-  // or -1 if the class keeps its initial row. With no rows at all, the whole head stays as it is.
-  void restore_for_classes(optim::AdamW& optimizer, const std::vector<int64_t>& head_rows) const;
+  // Gives the optimizer the stored state, and its model the stored weights, frozen ones included.
+  // Every rank calls this and the next three.
+  void restore(optim::Optimizer& optimizer) const;
+  // Restores the module's buffers too. This undoes `Saver::save(module, optimizer, info)`.
+  void restore(const torch::nn::Module& module, optim::Optimizer& optimizer) const;
+  // Restores the weights and buffers of a module that has no optimizer.
+  void restore(const torch::nn::Module& module) const;
+  // Restores the weights alone, except those whose names start with `skipped`, if that is given.
+  void restore_weights(optim::Optimizer& optimizer, const std::string& skipped = "") const;
 
-  // Reads all of it, and says what it holds.
+  // Reads and verifies the whole checkpoint, and returns a description of it.
   std::string verify() const;
 
  private:

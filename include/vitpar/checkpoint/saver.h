@@ -1,5 +1,7 @@
 #pragma once
 
+// Saving checkpoints from all ranks, in the background.
+
 #include <filesystem>
 #include <optional>
 
@@ -34,8 +36,13 @@ class Saver {
   // Waits for the last save, copies the slices to the host and starts to write them. Between them
   // the ranks give each element once.
   void save(const std::vector<Slice>& slices, const Info& info);
-  // The same with an optimizer's weights and state, and `more`, such as buffers or frozen weights.
-  void save(optim::AdamW& optimizer, Info info, const std::vector<Slice>& more = {});
+  // Saves a module's weights and buffers with its optimizer's state. The buffers are those of the
+  // first replica.
+  void save(const torch::nn::Module& module, optim::Optimizer& optimizer, const Info& info);
+  // Saves the weights and buffers of a module that has no optimizer.
+  void save(const torch::nn::Module& module, const dist::Mesh& mesh, const Info& info);
+  // Saves an optimizer's state, all the weights that it was given, and `more`.
+  void save(optim::Optimizer& optimizer, Info info, const std::vector<Slice>& more = {});
 
   // Later saves remove nothing, as befits a run that may have gone wrong some time ago.
   void stop_pruning();
@@ -43,7 +50,7 @@ class Saver {
   // Throws what went wrong in writing, if anything has. On rank 0 it returns the checkpoints that
   // have appeared since the last call.
   std::vector<std::filesystem::path> poll();
-  // The same, once the last save has appeared.
+  // Waits until the last save has appeared, and then does what `poll` does.
   std::vector<std::filesystem::path> wait();
 
  private:

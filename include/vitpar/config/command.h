@@ -1,5 +1,7 @@
 #pragma once
 
+// Parses a program's command line, and speaks of its flags in messages.
+
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -25,12 +27,15 @@ struct Command {
 // Reads a command line, without the program's name: flags over files over the preset over the
 // defaults. Throws one InputError for all unknown names and bad values. `resolve` checks the
 // settings against each other.
-Command parse(Program program, const std::vector<std::string>& args);
+Command parse(const Settings& blank, const std::vector<std::string>& args);
+inline Command parse(Program program, const std::vector<std::string>& args) {
+  return parse(Settings{.program = program}, args);
+}
 
 // For messages: an option with its value and its origin, such as "--lr 0.1 (run.yaml:3)".
 std::string as_flag(const Settings& settings, std::string_view name);
-// How to take that value back, such as "leave out --lr". Empty where the user cannot, as for a
-// number that came from a preset or a checkpoint.
+// Returns how to take an option's value back, such as "leave out --lr". Empty where the user
+// cannot, as for a number that came from a preset or a checkpoint.
 std::string way_to_drop(const Settings& settings, std::string_view name);
 
 // The width of standard output now, if it is a terminal.

@@ -8,6 +8,9 @@
 // values are spelled in lib/config/schema.h; checks that involve several options are in
 // lib/config/checks.cpp.
 //
+// The programs are named as in lib/config/schema.cpp: `both` is pretrain_gpt and pretrain_vit,
+// `trainers` adds every recipe, and `transformers` the recipes that take the transformer's options.
+//
 // This file is included once for each use of the list. Include vitpar/config/settings.h instead.
 #ifdef VITPAR_OPTION
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Checks the settings against each other, and derives the numbers that follow from them.
+
 #include <cstdint>
 #include <optional>
 #include <string>

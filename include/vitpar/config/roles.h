@@ -48,7 +48,7 @@ struct Role {
   constexpr Role of_task() const { return with(&Role::on_finetune, Carry::dropped); }
   // It stays with the model when that is fine-tuned or exported.
   constexpr Role of_model() const { return with(&Role::on_finetune, Carry::taken); }
-  // It is part of what a score means.
+  // The option is part of what an evaluation's score means.
   constexpr Role of_score() const { return with(&Role::on_evaluation, Carry::taken); }
   // It cannot change in the middle of a run.
   constexpr Role fixed() const { return with(&Role::on_resume, Carry::binding); }
@@ -85,8 +85,8 @@ struct Role {
 
 std::string_view name_of(Role::Kind kind);
 
-// Names have dashes, such as "num-layers".
-Role role_of(const std::string& name);
+// Names have dashes, such as "num-layers". Pass a recipe's settings to find its own options too.
+Role role_of(const std::string& name, const Settings& settings = {});
 std::vector<std::string> option_names(Program program);
 std::vector<std::string> option_names(Program program, Role::Kind kind);
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The command `vitpar schedule`.
+
 #include <string>
 
 #include "vitpar/config/settings.h"

@@ -1,15 +1,19 @@
 #pragma once
 
+// The settings of a program, as flags, files and presets have given them.
+
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 namespace vitpar::config {
 
-// The two trainers, and the subcommands of `vitpar` that take flags.
+// The two built-in trainers, the subcommands of `vitpar` that take flags, and a user's own trainer.
 enum class Program : uint8_t {
   gpt,
   vit,
@@ -18,8 +22,15 @@ enum class Program : uint8_t {
   convert,
   generate,
   schedule,
-  selftest
+  selftest,
+  recipe
 };
+
+// The value of an option that a recipe has added.
+using OptionValue = std::variant<bool, int64_t, double, std::string, std::vector<int64_t>,
+                                 std::vector<double>, std::vector<std::string>>;
+
+struct Schema;
 
 // Where a setting's value came from.
 struct Origin {
@@ -27,6 +38,7 @@ struct Origin {
     user,
     preset,          // or another system's default
     adapted_preset,  // the preset's value, changed to suit a flag
+    recipe,          // the default of a user's recipe, which gives way as a preset does
     checkpoint,
     derived,  // from other settings, by `pinned`
   };
@@ -37,13 +49,17 @@ struct Origin {
   bool operator==(const Origin&) const = default;
 };
 
-// What was asked for: a member for each entry of options.h, such as `settings.num_layers`.
+// What was asked for. There is a member for each entry of options.h, such as `settings.num_layers`.
 struct Settings {
   Program program = Program::gpt;
 
 #define VITPAR_TOPIC(title)
 #define VITPAR_OPTION(name, type, initial, ...) type name = initial;
 #include "vitpar/config/options.h"
+
+  // For `Program::recipe`: its options, and the values of those that it has added.
+  std::shared_ptr<const Schema> schema;
+  std::map<std::string, OptionValue, std::less<>> own;
 
   // By option name, such as "num-layers". A member that has no entry here and differs from its
   // default was set in code, and counts as given by the user.

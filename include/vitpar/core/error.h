@@ -1,5 +1,7 @@
 #pragma once
 
+// The library's exception types, and `require`, which checks an argument or a setting.
+
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -18,7 +20,7 @@ class InputError : public Error {
   using Error::Error;
 };
 
-// The parts as `operator<<` prints them, joined.
+// Returns the parts as `operator<<` prints them, joined into one string.
 template <typename... Parts>
 std::string concat(const Parts&... parts) {
   std::ostringstream text;

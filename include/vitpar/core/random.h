@@ -1,5 +1,7 @@
 #pragma once
 
+// Counter-based random numbers, which are the same however a tensor is sharded.
+
 #include <array>
 #include <cmath>
 #include <cstdint>
@@ -14,7 +16,7 @@ struct Philox {
   using Key = std::array<uint32_t, 2>;
 
   static constexpr int kRounds = 10;
-  // Not arrays, which a GPU's code could not index.
+  // These are scalars because GPU code could not index a static array.
   static constexpr uint64_t kFirstMultiplier = 0xD2511F53, kSecondMultiplier = 0xCD9E8D57;
   static constexpr uint32_t kFirstKeyStep = 0x9E3779B9, kSecondKeyStep = 0xBB67AE85;
 
@@ -34,7 +36,7 @@ struct Philox {
 };
 
 // Random numbers as a pure function of a seed, a purpose, a sample and an element's index. There is
-// no state, so any rank can make any slice and gets what one rank would.
+// no state, so any rank can generate any slice and gets the values that a single rank would.
 //
 // The purpose is any name, such as "transformer.layers.3.mlp.up.weight". The draws of one sample
 // overlap (`uniform` and `normal` read the same bits), so give each use a purpose of its own.
@@ -50,17 +52,19 @@ class Random {
 
   constexpr Philox::Key key() const { return key_; }
 
+  // Returns 128 random bits for this sample and index.
   constexpr Philox::Block block(uint64_t sample, uint64_t index) const {
     return Philox::generate(
         {Philox::low(index), Philox::high(index), Philox::low(sample), Philox::high(sample)}, key_);
   }
 
+  // Returns the first 64 bits of `block`.
   constexpr uint64_t bits(uint64_t sample, uint64_t index) const {
     const auto words = block(sample, index);
     return (uint64_t{words[1]} << 32) | words[0];
   }
 
-  // In [0, 1).
+  // Returns a uniform draw from [0, 1).
   constexpr double uniform(uint64_t sample, uint64_t index) const {
     return static_cast<double>(bits(sample, index) >> 11) * 0x1p-53;
   }

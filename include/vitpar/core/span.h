@@ -1,5 +1,7 @@
 #pragma once
 
+// Half-open index ranges, and the integer arithmetic that shards a dimension.
+
 #include <algorithm>
 #include <cstdint>
 #include <ostream>
@@ -7,7 +9,7 @@
 
 namespace vitpar {
 
-// The indices from `begin` up to, but without, `end`.
+// The half-open range of indices [begin, end).
 struct Span {
   int64_t begin = 0;
   int64_t end = 0;
@@ -30,13 +32,14 @@ inline int64_t total_size(const std::vector<Span>& spans) {
   return total;
 }
 
-// The indices that are in both. Never of negative size.
+// Returns the indices that are in both spans. The result's size is never negative.
 constexpr Span intersect(Span a, Span b) {
   const int64_t begin = std::max(a.begin, b.begin);
   return {begin, std::max(begin, std::min(a.end, b.end))};
 }
 
-// Part `index` of `total` items cut into `parts`. The first `total % parts` parts get one more.
+// Returns part `index` of `total` items split into `parts`. The first `total % parts` parts get one
+// item more.
 constexpr Span split(int64_t total, int64_t parts, int64_t index) {
   const int64_t base = total / parts;
   const int64_t extra = total % parts;

@@ -1,5 +1,7 @@
 #pragma once
 
+// Prefetching: worker threads that prepare batches, or any other values, before they are needed.
+
 #include <c10/core/thread_pool.h>
 
 #include <algorithm>
@@ -13,8 +15,8 @@
 
 namespace vitpar::data {
 
-// Threads that run functions in the order given. With none, a function runs when its result is
-// asked for. The destructor waits for those that have begun, and drops the others.
+// A thread pool that starts functions in the order given. With no threads, a function runs when its
+// result is asked for. The destructor waits for running functions and drops the queued ones.
 class Workers {
  public:
   explicit Workers(int count) {
@@ -39,15 +41,15 @@ class Workers {
   std::optional<c10::ThreadPool> pool_;
 };
 
-// The values make(0), make(1) and so on up to `end`, each made by a worker before it is needed.
-// What `make` throws comes out of the `take` for that value.
+// Prefetches make(0), make(1) and so on up to `end` on worker threads. An exception from `make` is
+// rethrown by the `take` for that value.
 template <typename Value>
 class Ahead {
  public:
   Ahead(std::function<Value(int64_t)> make, int64_t end, int workers)
       : make_(std::move(make)), end_(end), depth_(workers + 1), workers_(workers) {}
 
-  // Any order works, and an ascending one waits least.
+  // Indices may be taken in any order, but ascending order waits least.
   Value take(int64_t index) {
     for (int64_t next = index; next == index || next < std::min(index + depth_ + 1, end_); ++next) {
       if (!started_.contains(next)) {

@@ -1,5 +1,7 @@
 #pragma once
 
+// How a stored image is resized, cropped and padded for the model; see docs/image-processors.md.
+
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -8,17 +10,16 @@
 
 namespace vitpar::data {
 
-// How a stored image becomes the model's input; see docs/image-processors.md.
 struct Fit {
-  // All but `crop` resize the whole image as Pillow does, and then take the result's centre.
+  // Every mode but `crop` resizes the whole image as Pillow does, and then takes a centre crop.
   enum Mode : uint8_t {
     crop,           // the largest central part that has the model's proportions
     squash,         // to `size`, a height and a width
-    shortest_edge,  // until that edge is `size[0]`, or the longest is `size[1]`
+    shortest_edge,  // until the shortest edge is `size[0]`, or the longest is `size[1]`
     within,         // to the largest that fits into `size`, a height and a width
     none,
   };
-  // By Pillow's numbers.
+  // Numbered as Pillow's resampling filters are.
   enum Filter : uint8_t { nearest, lanczos, bilinear, bicubic, box, hamming, mks2013, mks2021 };
 
   static constexpr std::array<std::string_view, 5> kModeNames{"crop", "squash", "shortest-edge",
@@ -29,15 +30,15 @@ struct Fit {
 
   Mode mode = crop;
   Filter filter = bilinear;
-  // In these two, one value stands for both a height and a width.
+  // In `size` and `crop_size`, a single value stands for both the height and the width.
   std::vector<int64_t> size;       // empty: the model's
-  std::vector<int64_t> crop_size;  // a centre to take first; black where the image is smaller
-  // Whether a result that is too small is filled up with the mean, below and to the right.
-  // Otherwise it is centred on black.
+  std::vector<int64_t> crop_size;  // a centre crop taken first; black where the image is smaller
+  // Whether a result that is too small is padded with the mean, below and to the right. Otherwise
+  // it is centred on black.
   bool pads = false;
   bool reverses_channels = false;
-  // The mean and the deviation must then be given, and are those of the stored values times this.
-  // An image's stored values count as 0 to 255.
+  // Multiplies the stored values, which for an image count as 0 to 255, before normalisation. If it
+  // is set, the mean and standard deviation must be given, on the rescaled scale.
   std::optional<double> rescale;
 
   bool operator==(const Fit&) const = default;

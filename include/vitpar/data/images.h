@@ -1,5 +1,7 @@
 #pragma once
 
+// Image and volume datasets for a ViT, read as batches of normalised patches.
+
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
@@ -14,7 +16,7 @@
 
 namespace vitpar::data {
 
-// Of train images, as a function of the seed and the sample's number.
+// The augmentation of train images. Its draws depend only on the seed and the sample's number.
 enum class Augment : uint8_t {
   none,
   crop_flip,
@@ -27,30 +29,30 @@ struct ImageOptions {
   bool mock = false;    // standard normal pixels, uniform labels; 224 x 224 x 3, 1000 classes
   bool shapes = false;  // generated shapes that a small ViT can learn; 28 x 28 x 1, 5 classes
 
-  // Unset ones come from the data. Images of another size are resized and cropped to fit.
+  // Unset sizes come from the data. Images of another size are resized and cropped to fit.
   std::optional<int64_t> height;
   std::optional<int64_t> width;
   std::optional<int64_t> depth;  // a third axis: volumes
   std::optional<int64_t> channels;
   std::optional<int64_t> classes;  // may exceed those that the labels use
 
-  // One value, or one per channel: on the scale 0 to 1, or for an array of another type than bytes
-  // on its own. Empty: from a fixed sample of train images.
+  // One value, or one per channel. They are on the scale 0 to 1, but an array of another dtype than
+  // uint8 keeps its own scale. If empty, they are measured on a fixed set of train images.
   std::vector<double> mean;
   std::vector<double> stddev;
-  bool checks_scale = false;  // refuses those two, as a trained model's, if the values are far off
+  bool checks_scale = false;  // refuse data far from `mean` and `stddev`, a trained model's
 
   int64_t patch_size = 16;  // along every axis
   uint64_t seed = 1234;
   Augment augment = Augment::none;
   bool pinned = false;  // whether batches are made in pinned memory, for a GPU
-  // A trained model's classes, from which class folders take their numbers as by `match_classes`.
-  // A folder that matches none is an error. The images of a folder with no train part are the valid
-  // part, and have a label where their own folder matches.
+  // A trained model's class names, from which class folders get their labels by `match_classes`. A
+  // folder that matches no name is an error. If there is no train split, all images form the valid
+  // split, and an image has a label only if its own folder matches.
   std::optional<std::vector<std::string>> known_classes;
-  // Whether as many folders, with none of those names, stand for the classes in their order.
+  // Whether folders that match no known name, one per class, stand for the classes in order.
   bool classes_may_be_renamed = false;
-  // Whether class folders with no part above them are the train part, despite `known_classes`.
+  // Whether class folders with no split folder above are the train split, despite `known_classes`.
   bool needs_train_part = false;
   Fit fit;
   // Whether `mean` and `stddev` are a checkpoint's, which may lie outside 0 to 1.
@@ -59,9 +61,9 @@ struct ImageOptions {
   bool over_white = false;  // whether transparency is laid over white; otherwise it is dropped
 };
 
-// For each of the class folders' names, the number of that class among a model's `known` ones, or
-// -1 for a new class. Names match whatever their Unicode form. If none matches, names that are all
-// numbers are the classes' numbers. `may_be_renamed` is as `ImageOptions::classes_may_be_renamed`.
+// Returns, for each class folder's name, its index among a model's `known` classes, or -1 for a new
+// class. Names match whatever their Unicode form. If none matches and all are numbers, they are
+// taken as indices. For `may_be_renamed`, see `ImageOptions::classes_may_be_renamed`.
 std::vector<int64_t> match_classes(const std::vector<std::string>& names,
                                    const std::vector<std::string>& known, bool may_be_renamed);
 
@@ -81,8 +83,8 @@ struct ImageBatch {
 
 class ImageSet;
 
-// Labelled images or volumes, cut into patches. SampleOrder says when each comes.
-// Unusable input throws InputError. Copies share the images, and any thread may read.
+// Labelled images or volumes, cut into patches and ordered by `SampleOrder`. Unusable input throws
+// InputError. Copies share the images, and any thread may read.
 class ImageData {
  public:
   explicit ImageData(const ImageOptions& options);
@@ -93,14 +95,14 @@ class ImageData {
   const std::vector<double>& mean() const { return mean_; }
   const std::vector<double>& stddev() const { return stddev_; }
 
-  // The images in one pass: 0 if the set has no such part. The
-  // test part of a set with no valid part counts as valid.
+  // The number of images in one epoch; 0 if the dataset lacks the split. If the dataset has no
+  // valid split, its test split counts as the valid split.
   int64_t size(Split split) const;
-  // The part of the data that serves as the split.
+  // The stored split that serves as `split`: test for valid, if the dataset has no valid split.
   Split part_of(Split split) const;
   // Whether the values are an array's own, and not pixels on the scale 0 to 1.
   bool has_raw_values() const;
-  // Lines that say what was inferred from the data, and what was passed over.
+  // Notes for the user on what was inferred from the data and which files were skipped.
   std::vector<std::string> notes() const;
 
   // The global samples `first` to `first + count`, on the CPU. Only the patches in `patches` are
@@ -110,31 +112,32 @@ class ImageData {
     return read_patches(split, first, count, patches, /*compact=*/false);
   }
 
-  // The same with every patch.
+  // Reads every patch of the samples.
   ImageBatch read(Split split, int64_t first, int64_t count) const {
     return read(split, first, count, {Span{0, geometry_.patch_count}});
   }
 
-  // For a GPU, a quarter of the size: the patches are bytes that await a `PixelNormaliser`, if all
-  // are images of bytes and either augmented or as stored. Otherwise they are those of `read`.
+  // Like `read`, but a quarter of the size to copy to a GPU: the patches are uint8, for a
+  // `PixelNormaliser`, if every image is 8-bit and is either augmented or used as stored. Otherwise
+  // the result is that of `read`.
   ImageBatch read_compact(Split split, int64_t first, int64_t count,
                           const std::vector<Span>& patches) const {
     return read_patches(split, first, count, patches, /*compact=*/true);
   }
 
-  // Of a global sample: its number in the split, its file or place in one, and its label, which is
-  // negative if it has none.
+  // For a global sample: its image's index in the split, its file or position in a file, and its
+  // label, which is negative if the image has none.
   int64_t item_of(Split split, int64_t sample) const;
   std::string locate(Split split, int64_t sample) const;
   int64_t label(Split split, int64_t sample) const;
-  // Of the folders, if the classes have those, or else the known classes that those matched. They
-  // are valid UTF-8.
+  // The names of the class folders, if there are any, or of the known classes that the folders were
+  // matched to. They are valid UTF-8.
   const std::vector<std::string>& class_names() const;
-  // Differs between sets that give other train samples, wherever they are. It covers every
-  // label and file name, and as many sizes and contents as are cheap to read.
+  // A hash that identifies the train data, wherever it is stored. It covers every label and file
+  // name, and as many file sizes and contents as are cheap to read.
   uint64_t fingerprint() const;
-  // Of a run whose checkpoint has format 1, and so an older fingerprint. Nothing if these are not
-  // its data; otherwise a line for each way in which they are now read differently.
+  // Checks the older kind of fingerprint in a checkpoint of format 1. Returns nullopt if that run
+  // had other data, and otherwise a line for each way in which the data is now read differently.
   std::optional<std::vector<std::string>> changes_since_format_1(uint64_t fingerprint) const;
 
  private:
@@ -149,7 +152,7 @@ class ImageData {
   std::vector<std::string> scale_notes_;
 };
 
-// Takes the patches of `read_compact`, on `device`, and returns those of `read`.
+// Normalises the patches of `read_compact` on `device`, giving the patches that `read` returns.
 class PixelNormaliser {
  public:
   PixelNormaliser(const ImageData& images, at::Device device);

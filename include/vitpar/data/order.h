@@ -1,5 +1,7 @@
 #pragma once
 
+// The shuffled order of a dataset, computed sample by sample.
+
 #include <algorithm>
 #include <bit>
 #include <cstdint>
@@ -11,9 +13,9 @@
 
 namespace vitpar::data {
 
-// Which of `size` items a global sample number stands for. Sample numbers run on into further
-// epochs, and each epoch has every item once. The train split is shuffled anew in each epoch; the
-// others repeat one shuffle, so their first n samples are a fair subset.
+// Maps a global sample number to one of `size` items. Sample numbers run on into further epochs,
+// and each epoch has every item once. The train split is shuffled anew in each epoch; the other
+// splits repeat one shuffle, so their first n samples are a fair subset.
 //
 // There is no table and no state: a rank, or a restarted run, computes just the samples it needs.
 class SampleOrder {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Tokenizes text into Megatron-LM's .idx and .bin files.
+
 #include <functional>
 
 #include "vitpar/data/tokenizer.h"
@@ -7,11 +9,11 @@
 namespace vitpar::data {
 
 struct PreprocessOptions {
-  // JSON Lines with a document on each line, or texts that are one document each; gzipped or not.
+  // JSON Lines files with a document per line, or text files of one document each; gzipped or not.
   std::vector<std::string> inputs;
-  std::string output_prefix;  // of PREFIX_KEY_document.idx and .bin
+  std::string output_prefix;  // the files are PREFIX_KEY_document.idx and .bin
   std::vector<std::string> json_keys{"text"};
-  std::optional<int64_t> eod;  // to append to each document
+  std::optional<int64_t> eod;  // the token to append to each document
   int workers = 1;
 };
 
@@ -24,8 +26,8 @@ struct PreprocessProgress {
 
 // Writes Megatron-LM's token files, in the order of the input and in constant memory, and returns
 // their prefixes. Empty documents are left out. The tokenizer is recorded in a file beside them.
-// `report` is called often, also while a pipe is silent. If it or anything else throws, nothing has
-// been written or replaced.
+// `report` is called often, even while a pipe sends nothing. If `report` or anything else throws,
+// no file has been written or replaced.
 std::vector<std::string> preprocess(
     const Tokenizer& tokenizer, const PreprocessOptions& options,
     const std::function<void(const PreprocessProgress&)>& report = {});

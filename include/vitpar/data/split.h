@@ -1,5 +1,7 @@
 #pragma once
 
+// The train, valid and test splits, and the weights that divide a dataset among them.
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -13,7 +15,7 @@ enum class Split : uint8_t { train, valid, test };
 
 inline constexpr std::array kSplits{Split::train, Split::valid, Split::test};
 
-// The place of `split` in kSplits.
+// The index of `split` in kSplits.
 constexpr size_t index_of(Split split) { return static_cast<size_t>(split); }
 
 constexpr std::string_view name_of(Split split) {
@@ -28,7 +30,7 @@ class SplitWeights {
   // Whether the weight of `split` is above zero.
   bool has(Split split) const { return bounds_[index_of(split) + 1] > bounds_[index_of(split)]; }
 
-  // Its share of `count` items. Boundaries round half to even, as in Megatron-LM.
+  // The range of `count` items in `split`. Boundaries round half to even, as in Megatron-LM.
   Span range(Split split, int64_t count) const;
 
  private:

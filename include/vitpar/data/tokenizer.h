@@ -1,5 +1,7 @@
 #pragma once
 
+// Tokenizers: raw bytes, GPT-2's BPE, Hugging Face's tokenizer.json and SentencePiece.
+
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -19,17 +21,17 @@ struct TokenizerOptions {
   std::string model;       // a SentencePiece model, a tokenizer.json or a Hugging Face folder
 };
 
-// Text to ids and back. Any thread may use it.
+// Encodes text as token ids, and decodes ids as text. Any thread may use a tokenizer.
 class Tokenizer {
  public:
   using Ids = std::vector<int32_t>;
 
   struct Info {
-    std::string type;  // which, with `file` as its model, gives this tokenizer again
+    std::string type;  // opening this type with `file` as its model gives this tokenizer again
     std::string file;  // the whole of a tokenizer.json or a SentencePiece model; empty for bytes
     int64_t vocab_size = 0;
     std::optional<int64_t> eod;  // the token that ends a document
-    Ids prefix, suffix;          // what it puts around every text
+    Ids prefix, suffix;          // the special tokens that `encode` puts around every text
     // The ids from here to `vocab_size` are of added tokens, which a model need not have rows for.
     int64_t least_vocab_size = 0;
   };
@@ -41,7 +43,7 @@ class Tokenizer {
 
   const Info& info() const { return info_; }
 
-  // Throws an InputError unless the text is UTF-8, or this is the tokenizer of bytes.
+  // Throws an InputError if the text is not UTF-8, except that the Byte tokenizer takes any bytes.
   Ids encode(std::string_view text) const {
     Ids ids = info_.prefix;
     append(text, ids);
@@ -49,12 +51,12 @@ class Tokenizer {
     return ids;
   }
 
-  // The same without the prefix and the suffix.
+  // Appends the ids of `text` to `ids`, without the prefix and the suffix.
   virtual void append(std::string_view text, Ids& ids) const = 0;
-  // The last place at which a text that starts like this can be cut, and its parts be appended one
-  // after the other, with no change to its ids. 0 if there is none.
+  // The last offset at which any text that starts with `text` can be cut, so that appending the two
+  // parts gives the same ids as appending the whole. 0 if there is no such offset.
   virtual size_t last_cut(std::string_view text) const = 0;
-  // Not always UTF-8, since a token may end within a character. Unknown ids give nothing.
+  // The result is not always UTF-8, since a token may end mid-character. Unknown ids are skipped.
   virtual std::string decode(std::span<const int64_t> ids) const = 0;
   // A token as the vocabulary spells it; empty for an unknown id.
   virtual std::string name_of(int64_t id) const = 0;
@@ -66,14 +68,18 @@ class Tokenizer {
 };
 
 // The tokenizer that `preprocess` recorded beside the token files of this prefix. Null if there is
-// no record, or if the files have been replaced since. If the record is of `expected`, that is
-// returned at once, which spares a blend of many files the work.
+// no record, or if the files have been replaced since. If the record matches `expected`, `expected`
+// is returned at once, so a blend of many files loads its tokenizer only once.
 std::shared_ptr<const Tokenizer> recorded_tokenizer(
     const std::string& prefix, const std::shared_ptr<const Tokenizer>& expected = nullptr);
-// Likewise the tokens that it appended to the documents.
+// The end-of-document tokens that `preprocess` recorded for the token files of these prefixes.
 std::set<int64_t> recorded_eods(const std::vector<std::string>& prefixes);
 
-// The bytes as UTF-8 that a terminal shows and does not obey.
+// Makes bytes safe to print: invalid UTF-8 and control characters, except \n and \t, become '?'.
 std::string printable(const std::string& bytes);
+
+// Recreates a tokenizer from the `type` and `file` of its `Info`.
+std::shared_ptr<const Tokenizer> reopen_tokenizer(const std::string& type, const std::string& path,
+                                                  std::string file);
 
 }  // namespace vitpar::data

@@ -1,5 +1,7 @@
 #pragma once
 
+// Token datasets for a GPT: token files, texts or weighted blends of them, cut into samples.
+
 #include <ATen/core/Tensor.h>
 
 #include <array>
@@ -21,7 +23,7 @@ struct TokenOptions {
   // the prefix of .idx and .bin files.
   std::vector<std::string> paths;
   std::string split = "969,30,1";
-  // In place of those two: such a list for each split that there is.
+  // An alternative to `paths` and `split`: a list like `paths` for each split that exists.
   std::array<std::vector<std::string>, 3> split_paths;
 
   int64_t seq_length = 0;
@@ -29,22 +31,22 @@ struct TokenOptions {
   // How many samples of each split will be read, over as many epochs as that takes. Default: one
   // epoch. 0: none, and the split is left out.
   std::array<std::optional<int64_t>, 3> samples;
-  // The train order depends on the length of the run. One that has been lengthened since it began
-  // gives its first length here, and so keeps its order.
+  // The train order depends on the length of the run. A run that has been lengthened since it began
+  // gives its original number of samples here, and so keeps its order.
   std::optional<int64_t> planned_samples;
 
-  // Default: the one that `preprocess` recorded beside the token files; for a text, bytes.
+  // Default: the tokenizer that `preprocess` recorded beside the token files; for a text, Byte.
   std::shared_ptr<const Tokenizer> tokenizer;
   std::optional<int64_t> vocab_size;  // default: the tokenizer's, or 256 for bytes and mock tokens
   std::string cache_path;             // of the sample tables; default: beside the data
-  bool counts_only = false;  // check and count the files, but make no tables to read samples by
-  bool mock = false;         // uniform random ids in place of files
+  bool counts_only = false;           // check and count the files, but build no sample tables
+  bool mock = false;                  // uniform random ids in place of files
 
-  // A valid or test split of which every sample is wanted is then read in the order of its files,
-  // each token once. The last sample of a file is filled up with kNoToken.
+  // Whether a valid or test split whose samples are all wanted is read in file order, each token
+  // once. The last sample of each file is padded with kNoToken.
   bool reads_whole_splits = false;
   bool splits_are_optional = false;  // whether a valid or test share that is too small is left out
-  bool text_may_be_bytes = true;     // false where a model already means something else by its ids
+  bool text_may_be_bytes = true;     // false if the model's ids already stand for other tokens
 };
 
 // Samples for a language model, in Megatron-LM's order. Unusable input throws InputError. Copies
@@ -61,20 +63,20 @@ class TokenData {
 
   // The samples in one epoch of all the split's sources; 0 if there is no such split.
   int64_t epoch_size(Split split) const;
-  // The samples that can be read: those asked for, but each only once from a valid or test split
-  // that has no weights.
+  // The number of samples that can be read. It is the number asked for, but at most one epoch for a
+  // valid or test split without blend weights.
   int64_t size(Split split) const;
 
   // The samples `first` to `first + count`, as int64 [count, seq_length + 1] on the CPU. The first
   // seq_length columns are inputs and the last seq_length are their targets.
   at::Tensor read(Split split, int64_t first, int64_t count) const;
-  // Where a sample starts, as a user would look for it.
+  // The file and position at which a sample starts, for messages.
   std::string locate(Split split, int64_t sample) const;
 
-  // Differs between data that give other train samples, wherever their files are. It covers every
-  // document's length and every id, or an even spread of the ids of large token files.
+  // A hash that identifies the train data, wherever it is stored. It covers every document's length
+  // and every id, or for large token files an evenly spaced subset of the ids.
   uint64_t fingerprint() const;
-  // The one in checkpoints of format 1, which covers fewer ids.
+  // The fingerprint that checkpoints of format 1 store, which covers fewer ids.
   uint64_t fingerprint_of_format_1() const;
 
   // Lines that say what was left out.
@@ -85,7 +87,7 @@ class TokenData {
   std::shared_ptr<const State> state_;
 };
 
-// The first id by which the two mean different things, as "id 7 is 'a' here and 'b' there".
+// Describes the first id on which two tokenizers differ, as "id 7 is 'a' here and 'b' there".
 std::optional<std::string> first_difference(const Tokenizer& here, const Tokenizer& there);
 
 // Reads all of a token file or a text, and says what it holds. Throws if an id is negative, or not

@@ -1,5 +1,7 @@
 #pragma once
 
+// The parameters with which a communication back end, such as Gloo or NCCL, is connected.
+
 #include <c10/core/Device.h>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
@@ -12,10 +14,10 @@ namespace vitpar::dist {
 
 // What a communicator carries, which decides how NCCL's kernels share the GPU with the computation.
 enum class Traffic : uint8_t {
-  // The computation will soon wait for it. Its stream has a high priority, so a collective that is
-  // issued before a matmul also starts before it.
+  // The computation will soon wait for this traffic. Its stream has a high priority, so a
+  // collective that is issued before a matmul also starts before the matmul.
   urgent,
-  // It has until the end of the step, as a bucket of gradients has.
+  // Traffic that is not needed until the end of the step, such as a bucket of gradients.
   background,
   // Urgent sends and receives that may be posted long before the peer's. Their kernels spin
   // meanwhile, so they get only a few of the GPU's multiprocessors.
@@ -25,7 +27,7 @@ enum class Traffic : uint8_t {
 // What a back end needs to make one rank's end of a communicator.
 struct Connection {
   c10::intrusive_ptr<c10d::Store> store;  // its keys are this communicator's alone
-  std::string name;                       // the same on all members, and short for any number
+  std::string name;  // the same on all members, and short however many they are
   std::vector<int> world_ranks;
   int rank = 0;  // in the group
   at::Device device = at::kCPU;

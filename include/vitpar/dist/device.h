@@ -1,7 +1,7 @@
 #pragma once
 
-// All that depends on the maker of a GPU, apart from kernels and NCCL. What a LibTorch for ROCm or
-// XPU cannot answer is left empty, or does nothing.
+// Everything that depends on the GPU's vendor, apart from kernels and NCCL. Where a LibTorch for
+// ROCm or XPU has no answer, a result is left empty or the call does nothing.
 
 #include <c10/core/Device.h>
 
@@ -13,29 +13,31 @@
 
 namespace vitpar::dist {
 
-// The kind of GPU that LibTorch was built for, which is `cuda` for ROCm too.
+// Returns the kind of GPU that LibTorch was built for, which is `cuda` for ROCm too.
 std::optional<c10::DeviceType> gpu_type();
-// Those that this process can use.
+// Returns the number of GPUs that this process can use.
 int gpu_count();
 
+// A device's identity, memory and peak speed.
 struct DeviceInfo {
   std::string name;
   std::string id;            // the same in every process, whichever GPUs each can see
-  int64_t memory_bytes = 0;  // of the CPU: the machine's
-  double peak_flops = 0;     // of dense products in 16 bits, by the maker's figures
+  int64_t memory_bytes = 0;  // for the CPU, the machine's memory
+  double peak_flops = 0;     // of dense 16-bit matmuls, by the vendor's figures
 };
 
 DeviceInfo device_info(c10::Device device);
 
-// Returns when the current stream has done all that it was given.
+// Blocks until the device's current stream has finished its work.
 void wait_for_stream(c10::Device device);
 
 // Pins host memory for as long as the result lives, so that copies between it and `device` are fast
 // and do not hold up the host. Where that cannot be done the result is null, and copies still work.
 std::shared_ptr<void> pin_host_memory(c10::Device device, void* start, size_t bytes);
 
-// For Nsight Systems: the range that it captures, and NVTX ranges, which nest on each thread.
+// Starts or stops the range that Nsight Systems captures.
 void set_profiler_range(c10::Device device, bool on);
+// These open and close an NVTX range. Ranges nest on each thread.
 void push_range(c10::Device device, const char* name);
 void pop_range(c10::Device device);
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Process groups, with asynchronous collectives and point-to-point transfers.
+
 #include <c10/util/intrusive_ptr.h>
 
 #include <cstdint>
@@ -46,17 +48,18 @@ class [[nodiscard]] Work {
 
 enum class Reduce : uint8_t { sum, max };
 
+// A tensor to send to a peer, or to receive from it.
 struct Transfer {
   at::Tensor tensor;
   int peer = 0;  // a rank of the group
 };
 
-// Ranks that communicate. Copies share one communicator. Every member issues the same operations in
-// the same order, from one thread at a time. Tensors may have any strides and be on any device:
-// those that the back end cannot take are staged.
+// A process group: ranks that communicate. Copies share one communicator. Every member must issue
+// the same operations in the same order, from one thread at a time. Tensors may have any strides
+// and be on any device: those that the back end cannot take go through a staging copy.
 class Group {
  public:
-  // This rank alone: every operation is a local copy or nothing.
+  // Makes a group of this rank alone, in which every operation is a local copy or does nothing.
   Group() : Group(at::kCPU) {}
   explicit Group(at::Device device);
   // Wraps a c10d back end. `device` is where this rank computes.
@@ -65,27 +68,31 @@ class Group {
   int rank() const { return rank_; }
   int size() const { return size_; }
   at::Device device() const { return device_; }
-  // "gloo", "nccl", a wrapped back end's own name, or "none".
+  // Returns "gloo", "nccl", a wrapped back end's own name, or "none".
   std::string backend() const;
-  // The same group under the name that errors give it.
+  // Returns a copy of the group that errors call `name`.
   Group named(std::string name) const;
-  // The same group, telling `observer` of its operations. `ranks` are its members' in the world.
+  // Returns a copy of the group that reports its operations to `observer`. `ranks` are the members'
+  // ranks in the world.
   Group observed(Observer observer, std::vector<int> ranks) const;
 
+  // Reduces `tensor` over the group, in place.
   Work all_reduce(const at::Tensor& tensor, Reduce reduce = Reduce::sum) const;
+  // Copies the root's `tensor` into that of every other rank.
   Work broadcast(const at::Tensor& tensor, int root) const;
-  // output: every rank's `input`, in rank order, in any shape with that many elements. Here and
-  // below, the smaller tensor may be this rank's part of the larger.
+  // Fills `output`, which may have any shape of the right size, with every rank's `input` in rank
+  // order. `input` may be a view of this rank's part of `output`.
   Work all_gather(const at::Tensor& output, const at::Tensor& input) const;
-  // output: this rank's part of the sum of every rank's `input`, which has size() such parts.
+  // Fills `output` with this rank's part of the sum of every rank's `input`, which has size() such
+  // parts. `output` may be a view of this rank's part of `input`.
   Work reduce_scatter(const at::Tensor& output, const at::Tensor& input) const;
-  // Rank r gets the next input_rows[r] rows of `input` and fills the next output_rows[r] rows of
-  // `output`.
+  // Sends the next input_rows[r] rows of `input` to each rank r, and receives the next
+  // output_rows[r] rows of `output` from it.
   Work all_to_all(const at::Tensor& output, const at::Tensor& input,
                   std::vector<int64_t> output_rows, std::vector<int64_t> input_rows) const;
-  // Sends and receives that progress together. Transfers between two ranks match in their order.
+  // Posts sends and receives that progress together. Transfers between two ranks match by order.
   Work exchange(const std::vector<Transfer>& sends, const std::vector<Transfer>& receives) const;
-  // Returns, on the host, when every rank has called it.
+  // Blocks the host until every rank has called it.
   void barrier() const;
 
  private:

@@ -1,5 +1,7 @@
 #pragma once
 
+// The rendezvous: how a process finds the other ranks of its job.
+
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include <chrono>
@@ -11,7 +13,7 @@ namespace vitpar::dist {
 
 inline constexpr std::chrono::milliseconds kDefaultTimeout = std::chrono::minutes(10);
 
-// Names the file through which the local launcher's ranks meet.
+// The environment variable that names the file through which the local launcher's ranks meet.
 inline constexpr const char* kStoreFileVariable = "VITPAR_STORE_FILE";
 
 // This process's place in a job, and the store through which the job's ranks meet.
@@ -25,6 +27,7 @@ struct Job {
   std::string address;  // at which the other machines reach this one; default: the host's name
 };
 
+// Settings of the rendezvous that override the launcher's.
 struct JobOptions {
   std::optional<std::string>
       master_addr;                 // default: MASTER_ADDR, or the first of Slurm's or PBS's hosts
@@ -32,11 +35,11 @@ struct JobOptions {
   std::chrono::milliseconds timeout = kDefaultTimeout;
 };
 
-// Such as "rank 3" or "ranks 1, 4 to 7". A long list ends in a count of the rest.
+// Formats ranks as "rank 3" or "ranks 1, 4 to 7". A long list ends in a count of the rest.
 std::string name_ranks(const std::vector<int>& ascending);
 
-// The job that `find_place` describes, once all its ranks have come, or a job of this process
-// alone.
+// Returns the job that `find_place` describes, once all its ranks have arrived. Without a launcher,
+// the job is this process alone.
 Job find_job(const JobOptions& options = {});
 
 }  // namespace vitpar::dist

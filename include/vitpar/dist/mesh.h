@@ -1,5 +1,7 @@
 #pragma once
 
+// The device mesh, which gives each kind of parallelism its process group.
+
 #include <array>
 #include <cstddef>
 #include <functional>
@@ -12,29 +14,31 @@
 
 namespace vitpar::dist {
 
-// The data-parallel degree is what remains of the world.
+// The degree of each kind of parallelism. The data-parallel degree is the world's size divided by
+// the product of the others.
 struct MeshShape {
   int pipeline = 1;
   int ring = 1;
   int ulysses = 1;
   int tensor = 1;
-  // Whether the tensor ranks also cut the tokens between their layers: in norms, dropout and
-  // residuals.
+  // Whether the tensor-parallel ranks also shard the tokens between their layers: in norms, dropout
+  // and residuals.
   bool sequence_parallel = false;
-  // Under ZeRO, the replicas share their state within groups of this many neighbours, and the
-  // groups are copies of each other (MiCS). 0: one group of them all.
+  // Under ZeRO, the replicas shard their state within groups of this many neighbours, and the
+  // groups are copies of each other (MiCS). 0 makes one group of all replicas.
   int shard = 0;
-  // What the mesh will serve, where that is known. Each communicator costs time at the start and
-  // memory on a GPU, so a group that these rule out shares one with another group of its ranks.
+  // The features that the mesh will serve, where they are known. Each communicator costs start-up
+  // time and GPU memory, so a group that these two rule out shares the communicator of another
+  // group with the same ranks.
   std::optional<int> zero_stage;
   bool vocabulary_parallel = true;
 };
 
 // The ranks that keep a parameter's gradient and optimizer state.
 struct StateGroups {
-  Group shards;         // each has a part
-  Group copies;         // each has the same part
-  Group shared_copies;  // the same, of a parameter that every tensor rank has whole
+  Group shards;         // each rank has a different shard
+  Group copies;         // each rank has the same shard
+  Group shared_copies;  // `copies`, for a parameter that tensor parallelism does not shard
 };
 
 // The world's ranks as a grid, with a group along each axis. Slowest link first, the axes are
@@ -43,8 +47,17 @@ struct StateGroups {
 // Every rank constructs it, with the same shape. It is a value, cheap to copy.
 class Mesh {
  public:
-  // One rank on the CPU.
+  // Makes a mesh of one rank on the CPU.
   Mesh() = default;
+
+  // One rank on the meta device, where a model can be built without memory but cannot run.
+  static Mesh meta() {
+    Mesh mesh;
+    for (Group* group : {&mesh.world_, &mesh.ulysses_, &mesh.residual_}) {
+      *group = Group(at::kMeta);
+    }
+    return mesh;
+  }
 
   explicit Mesh(const World& world, const MeshShape& shape = {}) : world_(world.all()) {
     require(shape.pipeline > 0 && shape.ring > 0 && shape.ulysses > 0 && shape.tensor > 0,
@@ -91,7 +104,7 @@ class Mesh {
     const auto for_buckets = [&](bool used, std::initializer_list<int> axes, const char* name) {
       return along(axes, name, 0, used ? Traffic::background : Traffic::urgent);
     };
-    // Shard groups of one rank are no ZeRO at all.
+    // Shard groups of one rank amount to no ZeRO.
     const bool whole = shape.zero_stage.value_or(0) == 0 || shard == 1;
     const bool sharded = shape.zero_stage != 0;
     whole_ = {Group(world.device()), for_buckets(whole, {1, 2}, "gradient"),
@@ -112,31 +125,33 @@ class Mesh {
   const Group& ring() const { return ring_; }
   const Group& ulysses() const { return ulysses_; }
   const Group& tensor() const { return tensor_; }
-  // Ring x Ulysses: the ranks that share each sample's tokens.
+  // Ring x Ulysses: the ranks that shard each sample's tokens.
   const Group& sequence() const { return sequence_; }
   // Data x ring x Ulysses: the ranks that hold the same weights.
   const Group& replicas() const { return replicas_; }
   // Replicas x tensor: the ranks that hold the same layers.
   const Group& stage() const { return stage_; }
-  // The ranks that cut the residual stream further: the tensor ranks under sequence parallelism,
+  // The ranks that shard the residual stream further: the tensor ranks under sequence parallelism,
   // and otherwise this rank alone.
   const Group& residual() const { return residual_; }
-  // With or without ZeRO. These groups have communicators of their own, so nothing that a layer or
-  // the caller issues queues behind a bucket, or is mistaken for one.
+  // Returns the groups for gradients and optimizer state, with ZeRO (`sharded`) or without. They
+  // have their own communicators, so nothing that a layer or the caller issues queues behind a
+  // gradient bucket, or is mistaken for one.
   const StateGroups& state_groups(bool sharded) const { return sharded ? sharded_ : whole_; }
-  // The `shards` again, for the gathers of ZeRO 3, which then wait for no reduction.
+  // The ranks of `StateGroups::shards` on another communicator, so that ZeRO 3's all-gathers wait
+  // for no reduction.
   const Group& weight_shards() const { return weight_shards_; }
-  // `pipeline` likewise, for the collectives of vocabulary parallelism.
+  // The pipeline's ranks on another communicator, for the collectives of vocabulary parallelism.
   const Group& vocabulary() const { return vocabulary_; }
-  // `pipeline` likewise, for what one of its ranks sends to another. Each direction has its own
-  // communicator, so a receive that is posted early holds up no send the other way.
+  // The pipeline's ranks on a communicator for sends from `sender` to `receiver`. Each direction
+  // has its own, so a receive that is posted early holds up no send the other way.
   const Group& pipeline_lane(int sender, int receiver) const {
     return sender < receiver ? pipeline_up_ : pipeline_down_;
   }
 
   at::Device device() const { return world_.device(); }
 
-  // Whether both cut a model and a sequence in the same way.
+  // Whether both meshes shard a model's layers and a sequence in the same way.
   bool has_shape_of(const Mesh& other) const {
     const auto degrees = [](const Mesh& mesh) {
       return std::array{mesh.ring_.size(), mesh.ulysses_.size(), mesh.tensor_.size(),

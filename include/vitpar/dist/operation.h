@@ -1,5 +1,7 @@
 #pragma once
 
+// Hooks for observing a group's communication, as the profiler and the watchdog do.
+
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -17,22 +19,24 @@ struct Operation {
   std::string name;        // such as "all_reduce"
   std::string group;       // such as "tensor"
   std::vector<int> ranks;  // the group's members, as ranks of the world
-  // Of a collective whose tensor has one size on all ranks: that size, or the larger of its two.
+  // For a collective with the same sizes on all ranks: the size of its tensor, or of the larger of
+  // its two tensors.
   int64_t bytes = 0;
-  // Of `all_to_all` and `exchange`.
+  // The messages of `all_to_all` and `exchange`.
   std::vector<Message> sends, receives;
-  // What leaves this rank, taking the collectives to be rings.
+  // The bytes that leave this rank, assuming ring algorithms for the collectives.
   int64_t sent_bytes = 0;
-  // An observer may add to these. They are called when the caller starts to wait for the operation,
-  // with false, and when it has succeeded, with true.
+  // An observer may add hooks here. Each is called with false when the caller starts to wait for
+  // the operation, and with true when the operation has succeeded.
   std::vector<std::function<void(bool ends)>> on_wait;
-  // Whether it is queued on the GPU, as over NCCL, so that the host's wait for it proves nothing.
-  // Only then are these called, on any thread, soon after the GPU has finished it.
+  // Whether the operation is queued on the GPU, as over NCCL, so that it may still be running after
+  // the host's wait. Only then are the `on_done` hooks called, on any thread, soon after the GPU
+  // has finished it.
   bool is_queued = false;
   std::vector<std::function<void()>> on_done;
 };
 
-// Called before each operation, on the thread that issues it.
+// A callback that runs before each operation, on the thread that issues it.
 using Observer = std::function<void(Operation&)>;
 
 }  // namespace vitpar::dist

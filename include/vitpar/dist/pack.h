@@ -1,5 +1,7 @@
 #pragma once
 
+// Flat buffers of parameters, of which each rank of a group owns one shard.
+
 #include <cstdint>
 #include <vector>
 
@@ -8,10 +10,10 @@
 namespace vitpar::dist {
 
 // Where parameters lie when they are laid end to end in one buffer, of which each rank of a group
-// owns an equal stretch. A stretch may begin and end anywhere in a parameter, and so the
+// owns an equal shard. A shard may begin and end anywhere in a parameter, and so the
 // collectives need no copy.
 struct Packing {
-  // Parameters and stretches start at multiples of this, and zeros fill the gaps.
+  // Parameters and shards start at multiples of this, and zeros fill the gaps.
   static constexpr int64_t kRow = 128;
 
   Packing() = default;
@@ -24,7 +26,7 @@ struct Packing {
     own = split(size, owners.size(), owners.rank());
   }
 
-  // Parameter i's elements in this rank's stretch, counted from the start of that.
+  // Parameter i's elements in this rank's shard, counted from the start of that.
   Span own_part(size_t i) const {
     const Span part = intersect(places[i], own);
     return part.empty() ? Span{} : part.shifted(-own.begin);
@@ -38,8 +40,8 @@ struct Packing {
 // Parameters of one type, moved into such a buffer. They keep their identity.
 class Pack {
  public:
-  // With `keep_whole` off, only this rank's stretch stays between `gather` and `release`. The
-  // parameters then keep their shape and read as NaN.
+  // With `keep_whole` off, only this rank's shard stays between `gather` and `release`. The
+  // parameters then keep their shape but cannot be read.
   Pack(Tensors parameters, Group owners, bool keep_whole);
   ~Pack();
   Pack(const Pack&) = delete;
@@ -49,11 +51,11 @@ class Pack {
   const Packing& packing() const { return packing_; }
   const at::Tensor& own() const { return own_; }
 
-  // Starts to fill the buffer from every rank's stretch; one that comes and goes, only if it is not
-  // there.
+  // Starts to fill the buffer from every rank's shard, unless it is a temporary buffer
+  // that is filled already.
   void gather();
   void wait();
-  // Frees a buffer that comes and goes.
+  // Frees the buffer, unless `keep_whole` is on.
   void release();
 
   // Of a gathered pack: until `release`, each parameter has memory of its own, which may be kept.
@@ -78,7 +80,7 @@ class Pack {
   Group owners_;
   Packing packing_;
   at::Tensor whole_, own_;
-  at::Tensor nothing_;  // the NaN, if the buffer comes and goes
+  at::Tensor nothing_;  // what the parameters point to while the buffer is freed
   std::vector<Member> members_;
   bool gathered_ = true;
   Work work_;

@@ -1,13 +1,17 @@
 #pragma once
 
+// How the ring, Ulysses and tensor ranks share the tokens of a sequence.
+
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/zeros.h>
+#include <ATen/ops/zeros_like.h>
 
 #include <memory>
 #include <vector>
 
 #include "vitpar/dist/collectives.h"
+#include "vitpar/dist/differentiable.h"
 #include "vitpar/dist/mesh.h"
 
 namespace vitpar::dist {
@@ -91,7 +95,8 @@ class SequenceLayout {
     return local().of(whole, dim);
   }
 
-  // The reverse, on every rank. Backward adds up the ranks' gradients, as for shares of one loss.
+  // Undoes `shard`, with the result on every rank. Backward adds up the ranks' gradients, as for
+  // shares of one loss.
   at::Tensor gather(const at::Tensor& part, int64_t dim = 1) const {
     require(part.size(dim) == local_tokens(), "SequenceLayout::gather: expected ", local_tokens(),
             " tokens along dimension ", dim, "; got shape ", part.sizes());
@@ -100,6 +105,25 @@ class SequenceLayout {
     const auto placed =
         at::zeros(shape, part.options()).index_copy(dim, local().positions.to(part.device()), part);
     return sum(placed, mesh().sequence(), Loss::shares);
+  }
+
+  // For a value that all ranks of a sample compute alike, such as pooled logits or their loss. It
+  // returns `x`, but lets only the first of those ranks' gradients through. The optimizer adds up
+  // the ranks' gradients, and so counts the value once. Applying it twice changes nothing.
+  at::Tensor count_once(const at::Tensor& x) const {
+    if (mesh().sequence().rank() == 0 && mesh().residual().rank() == 0) {
+      return x;
+    }
+    const auto backward = [](const BackwardCall& in) {
+      return Tensors{at::zeros_like(in.grads[0])};
+    };
+    return differentiable({x}, [&]() -> Taped { return {{x.clone()}, {}, backward}; })[0];
+  }
+
+  // Returns this rank's share of a loss that all ranks of a sample compute alike: all of it on the
+  // first sequence rank, and zero on the others. Pass the share to backward and to the optimizer.
+  at::Tensor share_of(const at::Tensor& loss) const {
+    return mesh().sequence().rank() == 0 ? count_once(loss) : loss.mul(0);
   }
 
  private:

@@ -1,5 +1,7 @@
 #pragma once
 
+// Small tensor helpers that the whole library uses.
+
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
@@ -11,17 +13,17 @@ namespace vitpar {
 
 using Tensors = std::vector<at::Tensor>;
 
-// The type in which sums of `type` are kept: fp32, or fp64 for fp64.
+// Returns the type in which sums of `type` are kept: fp32, or fp64 for fp64.
 inline at::ScalarType accumulation_type(at::ScalarType type) {
   return type == at::kDouble ? at::kDouble : at::kFloat;
 }
 
-// The tensor in its accumulation type; the tensor itself if it already is.
+// Converts the tensor to its accumulation type. A tensor of that type is returned without a copy.
 inline at::Tensor widen(const at::Tensor& tensor) {
   return tensor.to(accumulation_type(tensor.scalar_type()));
 }
 
-// A view of the indices `span` along `dim`.
+// Returns a view of the indices `span` along `dim`.
 inline at::Tensor narrow(const at::Tensor& tensor, int64_t dim, Span span) {
   return span.size() == tensor.size(dim) ? tensor : tensor.narrow(dim, span.begin, span.size());
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+// Sampling text from a `Gpt`.
+
 #include <algorithm>
 #include <functional>
 #include <span>

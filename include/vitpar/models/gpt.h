@@ -1,5 +1,7 @@
 #pragma once
 
+// The decoder-only language model.
+
 #include <memory>
 
 #include "vitpar/nn/position_embedding.h"
@@ -21,78 +23,85 @@ struct GptOptions {
 // builds only its own stages.
 class Gpt : public torch::nn::Module {
  public:
-  explicit Gpt(const GptOptions& options, const nn::Scope& scope = {}, const nn::Stages& cut = {})
+  explicit Gpt(const GptOptions& options, const nn::Scope& scope = {})
       : options_(options), scope_(scope) {
     const auto& shape = options.transformer.checked();
-    const auto stages = cut.checked(shape.layers, scope.mesh);
-    const bool spread = stages.vocabulary_parallel;
+    scope.stages.require_to_suit(scope.mesh);
+    const bool spread = scope.stages.vocabulary_parallel;
     const nn::VocabularyOptions table{options.vocab_size,      shape.hidden,
                                       shape.init_std,          options.vocab_row_multiple,
                                       options.label_smoothing, spread};
-    const bool embeds = spread || stages.is_on(0, scope.mesh);
-    const bool predicts = spread || stages.is_on(stages.last(), scope.mesh);
-    std::shared_ptr<nn::Vocabulary> input_table;
-    if (embeds || (predicts && options.tied)) {
-      input_table = scope.in_stage(spread ? -1 : 0).add<nn::Vocabulary>(*this, "embedding", table);
-      if (options.tied && (spread || stages.count() > 1)) {
-        dist::tie(input_table->weight(), (scope / "embedding").path);
-      }
-    }
-    embedding_ = embeds ? input_table : nullptr;
-    if (stages.is_on(0, scope.mesh)) {
-      positions_ =
-          scope.add<nn::PositionEmbedding>(*this, "positions", options.max_positions, shape);
-    }
-    transformer_ = scope.add<nn::Transformer>(*this, "transformer", shape, stages);
-    if (predicts) {
-      const auto end = scope.in_stage(spread ? stages.count() : stages.last());
-      head_ = options.tied ? input_table : end.add<nn::Vocabulary>(*this, "head", table);
+    // Tables that are spread over the pipeline run as a stage before the first and after the last.
+    const auto start = spread ? scope.first_stage().in_stage(-1) : scope.first_stage();
+    const auto end =
+        spread ? scope.last_stage().in_stage(scope.stages.count()) : scope.last_stage();
+
+    embedding_ = start.add<nn::Vocabulary>(*this, "embedding", table);
+    positions_ = scope.first_stage().add<nn::PositionEmbedding>(*this, "positions",
+                                                                options.max_positions, shape);
+    const auto tied = !options.tied || embedding_
+                          ? embedding_
+                          : end.add<nn::Vocabulary>(*this, "embedding", table);
+    transformer_ = scope.add<nn::Transformer>(*this, "transformer", shape);
+    head_ = options.tied && end.is_here() ? tied : end.add<nn::Vocabulary>(*this, "head", table);
+    nn::Vocabulary::declare_head(end / "head", table);
+    if (options.tied && tied && (spread || scope.stages.count() > 1)) {
+      dist::tie(tied->weight(), (scope / "embedding").path);
     }
   }
 
+  Gpt(const GptOptions& options, const nn::Scope& scope, const nn::Stages& stages)
+      : Gpt(options, scope.with_stages(stages)) {}
+
   const GptOptions& options() const { return options_; }
 
-  // The layout for a microbatch of sequences of this length.
+  // Returns the layout for a microbatch of sequences of this length.
   dist::SequenceLayout layout(int64_t tokens) const {
     return {scope_.mesh, {.tokens = tokens, .causal = true}};
   }
 
-  // tokens: int64 [batch, local_tokens]. Returns [batch, residual tokens, hidden]. In a pipeline
-  // this and `forward` are for inference, and every rank calls them.
+  // tokens: int64 [batch, local_tokens]. Returns the final norm's output, [batch, residual tokens,
+  // hidden]. In a pipeline this and `forward` are for inference, and every rank calls them.
   at::Tensor hidden_states(const at::Tensor& tokens, const ops::Microbatch& microbatch) const {
     check(tokens, microbatch);
     const auto own = embedding_ ? embedding_->embed(tokens, microbatch) : at::Tensor();
-    const auto x = nn::from_pipeline(
+    const auto x = nn::detail::from_pipeline(
         scope_, own,
         {tokens.size(0), microbatch.layout.residual().size(), options_.transformer.hidden});
     return transformer_->forward(positions_ ? positions_->forward(x, microbatch) : x, microbatch);
   }
 
-  // The logits [batch, local_tokens, vocab_size]. To train, `loss_sum` needs much less memory.
+  // Returns the logits [batch, local_tokens, vocab_size]. To train, `loss_sum` needs much less
+  // memory.
   at::Tensor forward(const at::Tensor& tokens, const ops::Microbatch& microbatch) const {
     const auto hidden = hidden_states(tokens, microbatch);
-    return nn::from_pipeline(scope_, head_ ? head_->logits(hidden, microbatch) : at::Tensor(),
-                             {tokens.size(0), tokens.size(1), options_.vocab_size});
+    return nn::detail::from_pipeline(scope_,
+                                     head_ ? head_->logits(hidden, microbatch) : at::Tensor(),
+                                     {tokens.size(0), tokens.size(1), options_.vocab_size});
   }
 
-  // The sum of the cross-entropies of the local targets, the same on each tensor rank.
+  // Returns the sum of the cross-entropies of the local targets, the same on each tensor rank.
   // targets: as `tokens`, with `ops::kIgnoreTarget` where there is none, as in padding.
   at::Tensor loss_sum(const at::Tensor& tokens, const at::Tensor& targets,
                       const ops::Microbatch& microbatch) const {
     return head().loss_sum(hidden_states(tokens, microbatch), targets, microbatch);
   }
 
-  // One of this rank's stages, to hidden states. Stage 0 takes the tokens, or with vocabulary
-  // parallelism the sum of the ranks' `embedding().embed`.
-  at::Tensor forward(int stage, at::Tensor x, const ops::Microbatch& microbatch) const {
-    if (stage == 0 && positions_) {
-      if (!transformer_->stages().vocabulary_parallel) {
-        check(x, microbatch);
-        x = embedding_->embed(x, microbatch);
-      }
-      x = positions_->forward(x, microbatch);
+  // Runs one of this rank's stages; the last returns the hidden states. Stage 0 takes the tokens,
+  // or with vocabulary parallelism the sum of the ranks' `embedding().embed`.
+  at::Tensor forward(int stage, const at::Tensor& x, const ops::Microbatch& microbatch) const {
+    if (stage > 0 || scope_.stages.vocabulary_parallel) {
+      return forward_embedded(stage, x, microbatch);
     }
-    return transformer_->forward(stage, std::move(x), microbatch);
+    check(x, microbatch);
+    return forward_embedded(stage, embedding().embed(x, microbatch), microbatch);
+  }
+
+  // Runs a stage likewise, where stage 0 takes embeddings: [batch, residual tokens, hidden].
+  at::Tensor forward_embedded(int stage, const at::Tensor& x,
+                              const ops::Microbatch& microbatch) const {
+    return transformer_->forward(
+        stage, stage == 0 && positions_ ? positions_->forward(x, microbatch) : x, microbatch);
   }
 
   const nn::Vocabulary& embedding() const {
@@ -100,7 +109,7 @@ class Gpt : public torch::nn::Module {
     return *embedding_;
   }
 
-  // What takes the last stage's hidden states.
+  // Returns the table that turns the last stage's hidden states into logits.
   const nn::Vocabulary& head() const {
     require(head_ != nullptr, "Gpt: only the last stage's rank has the head");
     return *head_;

@@ -1,5 +1,7 @@
 #pragma once
 
+// Cuts images or volumes into a ViT's patches.
+
 #include <vector>
 
 #include "vitpar/core/error.h"

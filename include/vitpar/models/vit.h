@@ -1,83 +1,91 @@
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-#include <iterator>
+// The vision transformer.
+
 #include <memory>
 #include <vector>
 
+#include "vitpar/nn/pooling.h"
 #include "vitpar/nn/position_embedding.h"
+#include "vitpar/nn/sharded.h"
 #include "vitpar/nn/transformer.h"
 #include "vitpar/ops/cross_entropy.h"
 
 namespace vitpar::models {
 
-enum class Pooling : uint8_t { class_token, mean };
+using nn::Pooling;
 
 struct VitOptions {
   nn::TransformerOptions transformer;
   int64_t patches = 0;         // of one image or volume
   int64_t patch_elements = 0;  // pixels x channels of one patch
-  int64_t classes = 0;
+  int64_t classes = 0;         // 0 for a model with no head, which only gives hidden states
   Pooling pooling = Pooling::class_token;
   bool tanh_head = false;      // a hidden layer with tanh before the linear head
   double label_smoothing = 0;  // in training mode
 
   int64_t class_tokens() const { return pooling == Pooling::class_token ? 1 : 0; }
   int64_t tokens() const { return class_tokens() + patches; }
+
+  // Returns the patches at these positions of the sequence, where the class token comes first.
+  std::vector<Span> patches_at(std::vector<Span> positions) const {
+    for (Span& span : positions) {
+      span = intersect(span.shifted(-class_tokens()), {0, patches});
+    }
+    return positions;
+  }
 };
 
-// A vision transformer that classifies images or volumes, given as patches (see `patchify`). A
-// pipeline rank builds only its own stages.
+// A vision transformer that encodes or classifies images or volumes, given as patches (see
+// `patchify`). A pipeline rank builds only its own stages.
 class Vit : public torch::nn::Module {
  public:
-  explicit Vit(const VitOptions& options, const nn::Scope& scope = {}, const nn::Stages& cut = {})
+  explicit Vit(const VitOptions& options, const nn::Scope& scope = {})
       : options_(options), scope_(scope), layout_(scope.mesh, {.tokens = options.tokens()}) {
-    require(options.patches > 0 && options.patch_elements > 0 && options.classes > 0,
+    require(options.patches > 0 && options.patch_elements > 0 && options.classes >= 0,
             "Vit: needs positive sizes; got ", options.patches, " patches of ",
             options.patch_elements, " elements and ", options.classes, " classes");
+    require(!scope.stages.vocabulary_parallel,
+            "Vit: there is no vocabulary to spread over the pipeline");
     const auto& shape = options.transformer.checked();
     const int64_t hidden = shape.hidden;
-    require(!cut.vocabulary_parallel, "Vit: there is no vocabulary to spread over the pipeline");
-    const auto stages = cut.checked(shape.layers, scope.mesh);
-    if (stages.is_on(0, scope.mesh)) {
-      if (options.pooling == Pooling::class_token) {
-        class_token_ =
-            register_parameter("class_token", scope.parameter({{"class_token", {hidden}}}));
-      }
-      patches_ = scope.add<nn::Linear>(*this, "patches", options.patch_elements, hidden,
-                                       nn::LinearOptions{.init_std = shape.init_std});
-      patch_weights_ = scope.shard(patches_->parameters());
-      positions_ = scope.add<nn::PositionEmbedding>(*this, "positions", options.tokens(), shape);
+    const nn::LinearOptions linear{.init_std = shape.init_std};
+
+    const auto start = scope.first_stage();
+    if (options.pooling == Pooling::class_token) {
+      class_token_ = start.add_parameter(*this, "class_token", {hidden});
     }
-    transformer_ = scope.add<nn::Transformer>(*this, "transformer", shape, stages);
-    if (stages.is_on(stages.last(), scope.mesh)) {
-      const nn::LinearOptions pooled{.init_std = shape.init_std, .replicated_input = true};
-      const auto end = scope.in_stage(stages.last());
+    patches_ =
+        start.with_tokens(options.patches)
+            .add<nn::Sharded<nn::Linear>>(*this, "patches", options.patch_elements, hidden, linear);
+    if (scope.inventory) {
+      (start / "patches").entry().input_needs_gradient = false;
+    }
+    positions_ = start.add<nn::PositionEmbedding>(*this, "positions", options.tokens(), shape);
+    transformer_ = scope.add<nn::Transformer>(*this, "transformer", shape);
+
+    if (const auto end = scope.last_stage().with_tokens(1); end.is_here() && options.classes > 0) {
       Tensors weights;
       if (options.tanh_head) {
-        head_hidden_ = end.add<nn::Linear>(*this, "head_hidden", hidden, hidden, pooled);
+        head_hidden_ = end.add<nn::Linear>(*this, "head_hidden", hidden, hidden, linear);
         weights = head_hidden_->parameters();
       }
-      head_ = end.add<nn::Linear>(*this, "head", hidden, options.classes, pooled);
+      head_ = end.add<nn::Linear>(*this, "head", hidden, options.classes, linear);
       std::ranges::copy(head_->parameters(), std::back_inserter(weights));
       head_weights_ = scope.shard(weights);
     }
   }
 
-  // The layout for its microbatches. The class token, if there is one, is at position 0.
+  Vit(const VitOptions& options, const nn::Scope& scope, const nn::Stages& stages)
+      : Vit(options, scope.with_stages(stages)) {}
+
+  // Returns the layout for the model's microbatches. The class token, if any, is at position 0.
   const dist::SequenceLayout& layout() const { return layout_; }
 
-  // The patches that this rank embeds.
-  std::vector<Span> local_patches() const {
-    std::vector<Span> spans;
-    for (const Span span : layout_.residual().spans) {
-      spans.push_back(intersect(span.shifted(-options_.class_tokens()), {0, options_.patches}));
-    }
-    return spans;
-  }
+  // Returns the numbers of the patches that this rank embeds.
+  std::vector<Span> local_patches() const { return options_.patches_at(layout_.residual().spans); }
 
-  // Those of `patches`, which is [batch, all the patches, patch_elements].
+  // patches: [batch, all the patches, patch_elements]. Returns those that this rank embeds.
   at::Tensor shard(const at::Tensor& patches) const {
     require(patches.dim() == 3 && patches.size(1) == options_.patches,
             "Vit::shard: expected [batch, ", options_.patches, ", patch_elements]; got ",
@@ -85,37 +93,38 @@ class Vit : public torch::nn::Module {
     return dist::Shard{local_patches()}.of(patches);
   }
 
-  // patches: [batch, local patches, patch_elements]. Returns the logits [batch, classes], the same
-  // on every rank that shares the samples. The microbatch's `lengths`, if any, count the class
-  // token. In a pipeline this is for inference, and every rank calls it.
-  at::Tensor forward(const at::Tensor& patches, const ops::Microbatch& microbatch) const {
-    const int64_t batch = patches.size(0);
-    auto x = nn::from_pipeline(scope_, patches_ ? embed(patches, microbatch) : at::Tensor(),
-                               {batch, layout_.residual().size(), options_.transformer.hidden});
-    x = transformer_->forward(x, microbatch);
-    return nn::from_pipeline(scope_, head_ ? classify(x, microbatch) : at::Tensor(),
-                             {batch, options_.classes});
+  // patches: [batch, local patches, patch_elements]. Returns the final norm's output, [batch,
+  // residual tokens, hidden]. The microbatch's `lengths`, if any, count the class token. In a
+  // pipeline this and `forward` are for inference, and every rank calls them.
+  at::Tensor hidden_states(const at::Tensor& patches, const ops::Microbatch& microbatch) const {
+    const auto x = nn::detail::from_pipeline(
+        scope_, patches_ ? embed(patches, microbatch) : at::Tensor(),
+        {patches.size(0), layout_.residual().size(), options_.transformer.hidden});
+    return transformer_->forward(x, microbatch);
   }
 
-  // One of this rank's stages. The first takes the patches, and the last returns the logits.
+  // Returns the logits [batch, classes], the same on every rank that shares the samples. All those
+  // ranks may compute the same loss from them: its gradient counts once. To report that loss, pass
+  // `layout().share_of(loss)` to the optimizer.
+  at::Tensor forward(const at::Tensor& patches, const ops::Microbatch& microbatch) const {
+    const auto hidden = hidden_states(patches, microbatch);
+    return nn::detail::from_pipeline(
+        scope_, scope_.last_stage().is_here() ? classify(hidden, microbatch) : at::Tensor(),
+        {patches.size(0), options_.classes});
+  }
+
+  // Runs one of this rank's stages. The first takes the patches. The last returns the logits, or
+  // the hidden states if the model has no head.
   at::Tensor forward(int stage, const at::Tensor& x, const ops::Microbatch& microbatch) const {
     const auto y =
         transformer_->forward(stage, stage == 0 && patches_ ? embed(x, microbatch) : x, microbatch);
-    return stage == transformer_->stages().last() ? classify(y, microbatch) : y;
+    return stage == scope_.stages.last() && head_ ? classify(y, microbatch) : y;
   }
 
-  // The labels [batch] whose losses this rank counts. The sequence ranks' gradients add up, so of
-  // those that share a sample only the first does.
-  at::Tensor own_labels(const at::Tensor& labels) const {
-    return layout_.mesh().sequence().rank() == 0 ? labels
-                                                 : at::full_like(labels, ops::kIgnoreTarget);
-  }
-
-  // This rank's share of the sum of the cross-entropies. labels: int64 [batch].
+  // Returns this rank's share of the sum of the cross-entropies. labels: int64 [batch].
   at::Tensor loss_of_logits(const at::Tensor& logits, const at::Tensor& labels) const {
-    return ops::cross_entropy_sum(
-        logits, own_labels(labels),
-        {.label_smoothing = is_training() ? options_.label_smoothing : 0});
+    return layout_.share_of(ops::cross_entropy_sum(
+        logits, labels, {.label_smoothing = is_training() ? options_.label_smoothing : 0}));
   }
 
   at::Tensor loss_sum(const at::Tensor& patches, const at::Tensor& labels,
@@ -132,10 +141,9 @@ class Vit : public torch::nn::Module {
     const int64_t own_patches = total_size(local_patches());
     require(patches.dim() == 3 && patches.size(1) == own_patches, "Vit: expected [batch, ",
             own_patches, ", patch_elements], as Vit::shard gives them; got ", patches.sizes());
-    auto x = dist::Gathered(patch_weights_)
-                 .again_in_backward(patches_->forward(patches.to(patches_->dtype()), microbatch));
+    auto x = patches_->forward(patches.to(patches_->dtype()), microbatch);
     if (class_token_.defined()) {
-      // The ranks that do not hold it take none of it, and so all have the same backward.
+      // A rank that does not hold the class token takes none of it, so all have the same backward.
       const int64_t held = layout.residual().size() - own_patches;
       x = at::cat({class_token_.expand({x.size(0), held, -1}), x}, 1);
     }
@@ -143,37 +151,23 @@ class Vit : public torch::nn::Module {
   }
 
   at::Tensor classify(const at::Tensor& hidden, const ops::Microbatch& microbatch) const {
-    const auto x = pool(hidden, microbatch);
-    const dist::Gathered weights(head_weights_);
-    return weights.again_in_backward(
-        head_->forward(head_hidden_ ? head_hidden_->forward(x, microbatch).tanh() : x, microbatch));
-  }
-
-  // [batch, hidden]: the class token, or the mean of the valid tokens, wherever they are.
-  at::Tensor pool(const at::Tensor& x, const ops::Microbatch& microbatch) const {
-    const auto& shard = layout_.residual();
-    const auto wide = accumulation_type(x.scalar_type());
-    at::Tensor own;
-    if (options_.pooling == Pooling::class_token) {
-      own = x.narrow(1, 0, shard.spans.front().begin == 0 ? 1 : 0).sum(1, false, wide);
-    } else {
-      const auto lengths = microbatch.valid_lengths(x.size(0)).unsqueeze(1);
-      const auto padding = shard.positions.ge(lengths).unsqueeze(2);
-      own = x.masked_fill(padding, 0).sum(1, false, wide) / lengths.clamp_min(1);
-    }
-    const auto& mesh = layout_.mesh();
-    own = dist::sum(own, mesh.residual(), dist::Loss::same);
-    return dist::sum(own, mesh.sequence(), dist::Loss::shares).to(x.scalar_type());
+    require(head_ != nullptr, "Vit: a model with 0 classes has no logits; use `hidden_states`");
+    const auto x = nn::pool(hidden, options_.pooling, microbatch);
+    return layout_.count_once(dist::with_weights(head_weights_, [&] {
+      return head_->forward(head_hidden_ ? head_hidden_->forward(x, microbatch).tanh() : x,
+                            microbatch);
+    }));
   }
 
   VitOptions options_;
   nn::Scope scope_;
   dist::SequenceLayout layout_;
   at::Tensor class_token_;
-  std::shared_ptr<nn::Linear> patches_, head_hidden_, head_;
+  std::shared_ptr<nn::Sharded<nn::Linear>> patches_;
   std::shared_ptr<nn::PositionEmbedding> positions_;
   std::shared_ptr<nn::Transformer> transformer_;
-  std::shared_ptr<dist::ShardedWeights> patch_weights_, head_weights_;
+  std::shared_ptr<nn::Linear> head_hidden_, head_;
+  std::shared_ptr<dist::ShardedWeights> head_weights_;
 };
 
 }  // namespace vitpar::models

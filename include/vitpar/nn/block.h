@@ -1,57 +1,68 @@
 #pragma once
 
+// The transformer block, and the interface for a block of your own.
+
 #include <memory>
 
-#include "vitpar/nn/dropout.h"
 #include "vitpar/nn/mlp.h"
 #include "vitpar/nn/norm.h"
 #include "vitpar/nn/self_attention.h"
+#include "vitpar/nn/stream.h"
 
 namespace vitpar::nn {
 
-// The pre-norm transformer layer of every model here.
+// One layer of a `Transformer`, which places it in a pipeline stage, shards its weights under
+// ZeRO 3 and recomputes it when asked.
 class Block : public torch::nn::Module {
  public:
-  Block(const Scope& scope, const TransformerOptions& options)
-      : parallel_residual_(options.parallel_residual),
-        selective_(options.recompute == Recompute::selective),
-        attention_norm_(scope.add<Norm>(*this, "attention_norm", options.hidden, options.norm)),
+  virtual void forward(Stream& stream, const ops::Microbatch& microbatch) = 0;
+};
+
+// Returns the value of `TransformerOptions::block` for a class that derives from `Block`, and whose
+// constructor takes a `Scope` and the `TransformerOptions`.
+template <typename Own>
+BlockFactory block_of() {
+  return [](const Scope& scope, const TransformerOptions& options) {
+    return std::make_shared<Own>(scope, options);
+  };
+}
+
+// The block of GPT-2, Llama and the ViT.
+class PreNormBlock : public Block {
+ public:
+  PreNormBlock(const Scope& scope, const TransformerOptions& options)
+      : attention_norm_(scope.add<Norm>(*this, "attention_norm", options.hidden, options.norm)),
         attention_(scope.add<SelfAttention>(*this, "attention", options)),
-        attention_dropout_(scope.add<Dropout>(*this, "attention_dropout", options.hidden_dropout)),
         mlp_norm_(scope.add<Norm>(*this, "mlp_norm", options.hidden, options.norm)),
-        mlp_(scope.add<Mlp>(*this, "mlp", options)),
-        mlp_dropout_(scope.add<Dropout>(*this, "mlp_dropout", options.hidden_dropout)) {}
+        mlp_(scope.add<Mlp>(*this, "mlp", options)) {}
 
-  // x: [batch, residual tokens, hidden]
-  at::Tensor forward(const at::Tensor& x, const ops::Microbatch& microbatch,
-                     const ops::Rotary& rotary = {}) const {
-    const auto first = ops::add_and_norm(x, {}, attention_norm_->call(), microbatch);
-    const auto attended = attention_dropout_->branch(
-        attention_->forward_biased(input_of(attention_norm_, first), microbatch, rotary));
-    const auto second = ops::add_and_norm(
-        first.stream, parallel_residual_ ? ops::Branch{} : attended, mlp_norm_->call(), microbatch);
-    const auto middle = parallel_residual_
-                            ? ops::add_and_norm(second.stream, attended, {}, microbatch).stream
-                            : second.stream;
-    const auto mixed = mlp_->forward_biased(input_of(mlp_norm_, second), microbatch);
-    return ops::add_and_norm(middle, mlp_dropout_->branch(mixed), {}, microbatch).stream;
+  void forward(Stream& stream, const ops::Microbatch& microbatch) override {
+    stream += attention_->forward(stream.normed(attention_norm_), microbatch);
+    stream += mlp_->forward(stream.normed(mlp_norm_), microbatch);
   }
 
- private:
-  ops::LinearInput input_of(const std::shared_ptr<Norm>& norm,
-                            const ops::Residual& residual) const {
-    return {residual.normed, [norm](const at::Tensor& x) { return norm->forward(x); },
-            residual.stream, selective_};
-  }
-
-  bool parallel_residual_;
-  bool selective_;
+ protected:
   std::shared_ptr<Norm> attention_norm_;
   std::shared_ptr<SelfAttention> attention_;
-  std::shared_ptr<Dropout> attention_dropout_;
   std::shared_ptr<Norm> mlp_norm_;
   std::shared_ptr<Mlp> mlp_;
-  std::shared_ptr<Dropout> mlp_dropout_;
+};
+
+// The block of GPT-NeoX, in which attention and the MLP both read the block's input.
+class ParallelBlock : public PreNormBlock {
+ public:
+  ParallelBlock(const Scope& scope, const TransformerOptions& options)
+      : PreNormBlock(scope, options) {
+    // Both norms keep the same tensor.
+    scope.declare({.saved = {.residual = -static_cast<double>(options.hidden)}});
+  }
+
+  void forward(Stream& stream, const ops::Microbatch& microbatch) override {
+    const auto attended = attention_->forward(stream.normed(attention_norm_), microbatch);
+    const auto mlp_input = stream.normed(mlp_norm_);
+    stream += attended;
+    stream += mlp_->forward(mlp_input, microbatch);
+  }
 };
 
 }  // namespace vitpar::nn

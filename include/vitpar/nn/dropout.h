@@ -1,5 +1,7 @@
 #pragma once
 
+// Dropout as a module, whose mask is the same under every layout.
+
 #include <torch/nn/module.h>
 
 #include <string>
@@ -10,19 +12,25 @@
 
 namespace vitpar::nn {
 
-// Dropout whose mask is the same under every layout.
+// Its mask is a function of the microbatch's seed, the scope's path, the sample and the element.
 class Dropout : public torch::nn::Module {
  public:
   Dropout(const Scope& scope, double probability) : site_(scope.path), probability_(probability) {
     ops::check_probability("Dropout", probability);
   }
 
-  // x: [batch, residual tokens, width]
+  // Returns the dropout of the output of the module in `scope`.
+  static std::shared_ptr<Dropout> after(Scope scope, double probability) {
+    scope.path += "_dropout";
+    return std::make_shared<Dropout>(scope, probability);
+  }
+
+  // x: [batch, residual tokens, width], or pooled vectors: [batch, width]
   at::Tensor forward(const at::Tensor& x, const ops::Microbatch& microbatch) const {
     return is_training() ? ops::dropout(x, probability_, site_, microbatch) : x;
   }
 
-  // For `ops::add_and_norm`.
+  // Returns the output with this dropout still to be applied, which a `Stream` does as it adds it.
   ops::Branch branch(const ops::Biased& output) const {
     return {output, is_training() ? probability_ : 0, site_};
   }

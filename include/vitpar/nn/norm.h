@@ -1,5 +1,7 @@
 #pragma once
 
+// LayerNorm and RMSNorm.
+
 #include <torch/nn/module.h>
 
 #include <cstdint>
@@ -17,13 +19,16 @@ struct NormOptions {
   bool bias = true;  // RMSNorm never has one
 };
 
+// Normalises the last dimension. To apply it to this rank's attention heads, build it in
+// `scope.with_placement(dist::Placement::partial)`.
 class Norm : public torch::nn::Module {
  public:
   Norm(const Scope& scope, int64_t width, const NormOptions& options = {}) : options_(options) {
-    weight_ = register_parameter("weight", scope.parameter({{"weight", {width}, {.mean = 1}}}));
+    weight_ = scope.add_parameter(*this, "weight", {width}, {.mean = 1});
     if (options.kind == Normalization::layer && options.bias) {
-      bias_ = register_parameter("bias", scope.parameter({{"bias", {width}}}));
+      bias_ = scope.add_parameter(*this, "bias", {width});
     }
+    scope.declare({.saved = {.residual = static_cast<double>(width)}});
   }
 
   // x: [..., width]
@@ -33,7 +38,7 @@ class Norm : public torch::nn::Module {
                : ops::layer_norm(x, weight_, bias_, options_.epsilon);
   }
 
-  // For `ops::add_and_norm`.
+  // Returns the arguments for the fused `ops::add_and_norm`.
   ops::NormCall call() const {
     return {weight_, bias_, options_.kind == Normalization::layer, options_.epsilon};
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+// Absolute positions, which are added to the embedded tokens.
+
 #include "vitpar/nn/scope.h"
 #include "vitpar/nn/transformer_options.h"
 #include "vitpar/ops/embedding.h"
@@ -14,9 +16,8 @@ class PositionEmbedding : public torch::nn::Module {
   PositionEmbedding(const Scope& scope, int64_t max_positions, const TransformerOptions& options)
       : kind_(options.positions) {
     if (kind_ == Positions::learned) {
-      const dist::Record table{
-          "weight", {max_positions, options.hidden}, {.std = options.init_std}};
-      weight_ = register_parameter("weight", scope.parameter({table}));
+      weight_ = scope.add_parameter(*this, "weight", {max_positions, options.hidden},
+                                    {.std = options.init_std});
       sharded_ = scope.shard({weight_});
     }
   }
@@ -27,12 +28,14 @@ class PositionEmbedding : public torch::nn::Module {
     const auto& shard = layout.residual();
     require(x.dim() == 3 && x.size(1) == shard.size(), "the layout gives this rank ", shard.size(),
             " tokens, but the embedded input has shape ", x.sizes());
-    const dist::Gathered weights(sharded_);
+
     switch (kind_) {
       case Positions::learned:
         require(layout.tokens() <= weight_.size(0), "a sequence of ", layout.tokens(),
                 " tokens is longer than the ", weight_.size(0), " learned positions");
-        return x + ops::embedding(weight_, microbatch.position_ids(shard), {weight_.size(0)});
+        return dist::with_weights<dist::Reads::in_forward>(sharded_, [&] {
+          return x + ops::embedding(weight_, microbatch.position_ids(shard), {weight_.size(0)});
+        });
       case Positions::sinusoidal:
         return x + ops::sinusoid(microbatch.position_ids(shard), x.size(2), x.scalar_type());
       default:

@@ -1,5 +1,7 @@
 #pragma once
 
+// ZeRO 3 for a module of your own.
+
 #include <memory>
 #include <utility>
 
@@ -7,35 +9,34 @@
 
 namespace vitpar::nn {
 
-// Any module whose `forward` returns a tensor, as one block of ZeRO 3. It is built whole, moved to
-// the scope's device and type and, if the scope has `shard_weights`, sharded.
+// Any module whose `forward` returns a tensor or `Tensors`, as one block of ZeRO 3. It is built
+// whole, moved to the scope's device and type and, if the scope has `shard_weights`, sharded. A
+// `Base` whose constructor starts with a `Scope` is given this one.
 //
 //   auto block = std::make_shared<nn::Sharded<MyBlock>>(scope, /* MyBlock's arguments */);
 template <typename Base>
 class Sharded : public Base {
  public:
   template <typename... Arguments>
+    requires std::is_constructible_v<Base, const Scope&, Arguments...>
+  explicit Sharded(const Scope& scope, Arguments&&... arguments)
+      : Base(scope, std::forward<Arguments>(arguments)...),
+        weights_(scope.shard(this->parameters())) {}
+
+  template <typename... Arguments>
   explicit Sharded(const Scope& scope, Arguments&&... arguments)
       : Base(std::forward<Arguments>(arguments)...) {
-    this->to(scope.mesh.device());
-    // Module::to would convert integer buffers too.
-    for (const auto& tensors : {this->parameters(), this->buffers()}) {
-      for (const auto& tensor : tensors) {
-        if (tensor.is_floating_point()) {
-          tensor.set_data(tensor.detach().to(scope.dtype));
-        }
-      }
-    }
+    detail::convert(*this, scope.mesh.device(), scope.dtype);
     for (const auto& parameter : this->parameters()) {
-      dist::set_stage(parameter, scope.stage);
+      dist::set_stage(parameter, scope.stage.value_or(0));
     }
     weights_ = scope.shard(this->parameters());
   }
 
   template <typename... Arguments>
-  at::Tensor forward(Arguments&&... arguments) {
-    const dist::Gathered weights(weights_);
-    return weights.again_in_backward(Base::forward(std::forward<Arguments>(arguments)...));
+  auto forward(Arguments&&... arguments) {
+    return dist::with_weights(weights_,
+                              [&] { return Base::forward(std::forward<Arguments>(arguments)...); });
   }
 
  private:

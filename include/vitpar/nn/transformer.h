@@ -1,71 +1,75 @@
 #pragma once
 
+// A stack of blocks, cut into pipeline stages.
+
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "vitpar/dist/recompute.h"
 #include "vitpar/nn/block.h"
-#include "vitpar/nn/stages.h"
 
 namespace vitpar::nn {
 
-// From embedded tokens to normalised hidden states: dropout, the blocks and the final norm. A rank
-// builds only its own stages.
+namespace detail {
+
+// For inference in a pipeline: gives every pipeline rank the sum of their `part`s, of which an
+// undefined one counts as zeros of this shape.
+inline at::Tensor from_pipeline(const Scope& scope, const at::Tensor& part, at::IntArrayRef shape) {
+  const auto& ranks = scope.mesh.pipeline();
+  require(ranks.size() == 1 || !at::GradMode::is_enabled(),
+          "a model that is cut into stages trains through pipeline::Executor; its whole forward "
+          "needs a NoGradGuard");
+  return dist::sum(part.defined() ? part : at::zeros(shape, scope.options()), ranks,
+                   dist::Loss::same);
+}
+
+}  // namespace detail
+
+// Takes embedded tokens to normalised hidden states, through dropout, the blocks and a final norm.
+// A rank builds only the blocks of its own stages, which the scope's `stages` give.
 class Transformer : public torch::nn::Module {
  public:
-  Transformer(const Scope& scope, const TransformerOptions& options, const Stages& stages = {})
+  Transformer(const Scope& scope, const TransformerOptions& options)
       : options_(options.checked()),
         scope_(scope),
-        stages_(stages.checked(options.layers, scope_.mesh)),
-        dropout_(scope.add<Dropout>(*this, "dropout", options.embedding_dropout)),
-        blocks_(stages_.count()) {
-    const auto layers = register_module("layers", std::make_shared<torch::nn::Module>("Layers"));
-    int64_t first = 0;
-    for (int stage = 0; stage < stages_.count(); first += stages_.layers[stage++]) {
-      for (int64_t i = 0; stages_.is_on(stage, scope_.mesh) && i < stages_.layers[stage]; ++i) {
-        const auto block = (scope / "layers")
-                               .in_stage(stage)
-                               .add<Block>(*layers, std::to_string(first + i), options);
-        blocks_[stage].push_back({block, scope.shard(block->parameters())});
-      }
-    }
-    if (stages_.is_on(stages_.last(), scope_.mesh)) {
-      final_norm_ = scope.in_stage(stages_.last())
-                        .add<Norm>(*this, "final_norm", options.hidden, options.norm);
-    }
+        dropout_(register_module(
+            "dropout", std::make_shared<Dropout>(scope / "dropout", options.embedding_dropout))),
+        layers_(scope.stages.count()) {
+    scope.stages.require_to_suit(scope.mesh);
+    require(!scope.stage,
+            "Transformer: its blocks span all pipeline stages, so build it in the model's own "
+            "scope, not in that of one stage");
+    scope_.recompute = std::max(scope.recompute, options.recompute);
+    add_blocks();
+    final_norm_ = scope.last_stage().add<Norm>(*this, "final_norm", options.hidden, options.norm);
   }
 
-  const Stages& stages() const { return stages_; }
-
-  // One of this rank's stages. x: [batch, residual tokens, hidden]
-  at::Tensor forward(int stage, at::Tensor x, const ops::Microbatch& microbatch) const {
-    require(stages_.is_on(stage, scope_.mesh), "pipeline rank ", scope_.mesh.pipeline().rank(),
-            " does not hold stage ", stage);
-    ops::Rotary rotary;
+  // Runs one of this rank's stages. x: [batch, residual tokens, hidden]
+  at::Tensor forward(int stage, const at::Tensor& x, ops::Microbatch microbatch) const {
+    require(scope_.stages.is_on(stage, scope_.mesh), "pipeline rank ",
+            scope_.mesh.pipeline().rank(), " does not hold stage ", stage);
     if (options_.positions == Positions::rotary) {
-      rotary = {microbatch.position_ids(microbatch.layout.local()), options_.rotary_channels(),
-                options_.rotary_base, x.scalar_type()};
+      microbatch.rotary = {microbatch.position_ids(microbatch.layout.local()),
+                           options_.rotary_channels(), options_.rotary_base, x.scalar_type()};
     }
-    x = stage == 0 ? dropout_->forward(x, microbatch) : x;
-    for (const Layer& layer : blocks_[stage]) {
-      const auto run = [=, block = layer.block](const at::Tensor& in) {
-        return block->forward(in, microbatch, rotary);
-      };
-      const dist::Gathered weights(layer.weights);
-      x = weights.again_in_backward(options_.recompute == Recompute::full
-                                        ? dist::recompute(run, x, layer.block->parameters())
-                                        : run(x));
+    Stream stream(stage == 0 ? dropout_->forward(x, microbatch) : x, microbatch, scope_.recompute);
+    for (const Layer& layer : layers_[stage]) {
+      run(layer, stream, microbatch);
     }
-    return stage == stages_.last() ? final_norm_->forward(x) : x;
+    return stage == scope_.stages.last() ? stream.normed(final_norm_).value : stream.value();
   }
 
-  // All the stages in turn, with the result on every pipeline rank.
+  // Runs all stages in turn, and gives every pipeline rank the result. In a pipeline this is for
+  // inference only.
   at::Tensor forward(at::Tensor x, const ops::Microbatch& microbatch) const {
-    for (int stage = 0; stage < stages_.count(); ++stage) {
+    for (int stage = 0; stage < scope_.stages.count(); ++stage) {
       const auto y =
-          stages_.is_on(stage, scope_.mesh) ? forward(stage, x, microbatch) : at::Tensor();
-      x = from_pipeline(scope_, y, x.sizes());
+          scope_.stages.is_on(stage, scope_.mesh) ? forward(stage, x, microbatch) : at::Tensor();
+      x = detail::from_pipeline(scope_, y, x.sizes());
     }
     return x;
   }
@@ -76,11 +80,56 @@ class Transformer : public torch::nn::Module {
     std::shared_ptr<dist::ShardedWeights> weights;
   };
 
+  void add_blocks() {
+    const auto usual =
+        options_.parallel_residual ? block_of<ParallelBlock>() : block_of<PreNormBlock>();
+    const auto list = register_module("layers", std::make_shared<torch::nn::Module>("Layers"));
+    Place place{Place::layer};
+    if (const auto& inventory = scope_.inventory) {
+      place.stack = inventory->stacks.size();
+      inventory->stacks.push_back(
+          {options_.layers, options_.hidden, scope_.recompute == Recompute::full, scope_.tokens});
+    }
+    for (int stage = 0; const int64_t count : scope_.stages.layers_of(options_.layers)) {
+      for (int64_t i = 0; i < count; ++i, ++place.index) {
+        const std::string name = std::to_string(place.index);
+        Scope own = (scope_ / "layers" / name).in_stage(stage);
+        own.place = place;
+        if (own.is_here()) {
+          const auto block =
+              list->register_module(name, (options_.block ? options_.block : usual)(own, options_));
+          layers_[stage].push_back({block, own.shard(block->parameters())});
+        }
+      }
+      ++stage;
+    }
+  }
+
+  // A block's last branch waits for the next block's norm, unless the block must end in one tensor:
+  // recomputation keeps only that tensor, and ZeRO 3 frees the branch's bias with the block.
+  void run(const Layer& layer, Stream& stream, const ops::Microbatch& microbatch) const {
+    const bool recomputes = scope_.recompute == Recompute::full;
+    if (!recomputes && !(layer.weights && layer.weights->is_sharded())) {
+      const dist::detail::Gathered up_to_date(layer.weights);
+      layer.block->forward(stream, microbatch);
+      return;
+    }
+    const auto alone = [block = layer.block, microbatch,
+                        recompute = scope_.recompute](const at::Tensor& x) {
+      Stream own(x, microbatch, recompute);
+      block->forward(own, microbatch);
+      return own.value();
+    };
+    stream.reset(dist::with_weights(layer.weights, [&] {
+      return recomputes ? dist::recompute(alone, stream.value(), layer.block->parameters())
+                        : alone(stream.value());
+    }));
+  }
+
   TransformerOptions options_;
   Scope scope_;
-  Stages stages_;
   std::shared_ptr<Dropout> dropout_;
-  std::vector<std::vector<Layer>> blocks_;  // by stage
+  std::vector<std::vector<Layer>> layers_;  // by stage
   std::shared_ptr<Norm> final_norm_;
 };
 

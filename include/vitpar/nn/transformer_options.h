@@ -1,7 +1,11 @@
 #pragma once
 
+// The sizes and choices that describe a transformer.
+
 #include <cmath>
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 
 #include "vitpar/core/error.h"
@@ -14,14 +18,14 @@ namespace vitpar::nn {
 using ops::Activation;
 enum class Positions : uint8_t { learned, sinusoidal, rotary };
 
-// What backward computes again to save memory. Attention probabilities are never kept in any case.
-enum class Recompute : uint8_t {
-  none,
-  selective,  // the outputs of the norms and of the MLP's activation: no matrix product
-  full,       // each block, from its input
-};
+class Block;
+struct TransformerOptions;
 
-// The defaults are GPT-2's, but for its tanh GELU and its dropout.
+// Builds one block. `scope.place.index` is the block's number. See `block_of`.
+using BlockFactory =
+    std::function<std::shared_ptr<Block>(const Scope& scope, const TransformerOptions&)>;
+
+// The defaults are GPT-2's, except that GELU is exact and dropout is off.
 struct TransformerOptions {
   int64_t layers = 0;
   int64_t hidden = 0;
@@ -40,10 +44,11 @@ struct TransformerOptions {
   double hidden_dropout = 0;
   double attention_dropout = 0;
   double init_std = 0.02;
-  // Of the 2 x layers outputs that add up in the residual stream. Default: `init_std` over the root
-  // of their number.
+  // The initial standard deviation of attention's and the MLP's output projections. Default:
+  // `init_std` / sqrt(2 x layers).
   std::optional<double> output_init_std;
-  Recompute recompute = Recompute::none;
+  Recompute recompute = Recompute::none;  // at least this, and more if the scope asks for it
+  BlockFactory block;                     // default: `PreNormBlock`
 
   int64_t head_dim() const { return hidden / heads; }
   int64_t key_heads() const { return query_groups.value_or(heads); }
@@ -52,6 +57,7 @@ struct TransformerOptions {
     return static_cast<int64_t>(static_cast<double>(head_dim()) * rotary_percent);
   }
 
+  // The options of a layer that reads the residual stream, and of one that writes to it.
   LinearOptions input_linear(bool bias) const { return {ops::Parallel::column, bias, init_std}; }
   LinearOptions output_linear(bool bias) const {
     return {.parallel = ops::Parallel::row,

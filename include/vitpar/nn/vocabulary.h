@@ -1,5 +1,7 @@
 #pragma once
 
+// A language model's embedding and output head, whose rows are spread over ranks.
+
 #include "vitpar/nn/scope.h"
 #include "vitpar/ops/embedding.h"
 #include "vitpar/ops/head.h"
@@ -12,7 +14,7 @@ struct VocabularyOptions {
   int64_t size = 0;
   int64_t hidden = 0;
   double init_std = 0.02;
-  // Zero rows pad each rank's table to a multiple of this, for faster products. They change no
+  // Zero rows pad each rank's table to a multiple of this, for faster matmuls. They change no
   // result.
   int64_t row_multiple = 128;
   double label_smoothing = 0;  // of the loss in training mode
@@ -34,47 +36,65 @@ class Vocabulary : public torch::nn::Module {
     const dist::Record table{"weight",
                              {options.size, options.hidden},
                              {.std = options.init_std},
-                             dist::Role::cut,
+                             dist::Placement::sharded,
                              {shard_.held, {0, options.hidden}}};
     weight_ = register_parameter("weight", scope.parameter({table}, options.row_multiple));
     sharded_ = scope.shard({weight_});
+    if (scope.inventory) {
+      scope.entry().table = {options.size, options.hidden, options.row_multiple};
+    }
+  }
+
+  // Tells the estimates that a table with these options computes logits in `scope`.
+  static void declare_head(const Scope& scope, const VocabularyOptions& options) {
+    const auto rows = static_cast<double>(options.size);
+    const auto width = static_cast<double>(options.hidden);
+    scope.declare({.matmul = rows * width,
+                   .saved = {.residual = width, .sharded = rows},
+                   .saved_for_weights = {.sharded = rows, .whole = width}});
+    if (scope.inventory) {
+      scope.entry().table = {options.size, options.hidden, options.row_multiple, /*is_head=*/true};
+    }
   }
 
   const at::Tensor& weight() const { return weight_; }
 
   // ids: int64 [batch, local_tokens]. Returns [batch, residual tokens, hidden].
   at::Tensor embed(const at::Tensor& ids, const ops::Microbatch& microbatch) const {
-    const dist::Gathered weights(sharded_);
-    return ops::embedding(weight_, ids, shard_, microbatch.layout.tensor_link());
+    return dist::with_weights<dist::Reads::in_forward>(sharded_, [&] {
+      return ops::embedding(weight_, ids, shard_, microbatch.layout.tensor_link());
+    });
   }
 
   // hidden: [batch, residual tokens, hidden]. Returns [batch, local_tokens, size] on each tensor
   // rank.
   at::Tensor logits(const at::Tensor& hidden, const ops::Microbatch& microbatch) const {
     const auto link = microbatch.layout.tensor_link();
-    const dist::Gathered weights(sharded_);
-    const auto own = weights.again_in_backward(
-        ops::linear(hidden, weight_, {}, {ops::Parallel::column, link, microbatch.deferred}));
+    const auto own = dist::with_weights(sharded_, [&] {
+      return ops::linear(hidden, weight_, {}, {ops::Parallel::column, link, microbatch.deferred});
+    });
     const auto placed = at::constant_pad_nd(own.narrow(-1, 0, shard_.held.size()),
                                             {shard_.held.begin, shard_.size - shard_.held.end});
     return dist::sum(placed, link.tensor, dist::Loss::same);
   }
 
-  // The sum of the cross-entropies of the local tokens, the same on each rank that holds rows. It
-  // goes through one buffer, of this rank's logits only. targets: int64 [batch, local_tokens], with
-  // `ops::kIgnoreTarget` where there is none.
+  // Returns the sum of the cross-entropies of the local tokens, the same on each rank that holds
+  // rows. It needs one buffer, of this rank's logits only. targets: int64 [batch, local_tokens],
+  // with `ops::kIgnoreTarget` where there is none.
   at::Tensor loss_sum(const at::Tensor& hidden, const at::Tensor& targets,
                       const ops::Microbatch& microbatch) const {
-    const dist::Gathered weights(sharded_);
-    return ops::head_loss_sum(hidden, weight_, targets, head_options(microbatch), pipeline_,
-                              microbatch.deferred);
+    return dist::with_weights<dist::Reads::in_forward>(sharded_, [&] {
+      return ops::head_loss_sum(hidden, weight_, targets, head_options(microbatch), pipeline_,
+                                microbatch.deferred);
+    });
   }
 
-  // The first step of the same, for a pipeline's S pass.
+  // Runs the first step of `loss_sum`, for a pipeline's S pass.
   ops::HeadShard begin_loss(const at::Tensor& hidden, const at::Tensor& targets,
                             const ops::Microbatch& microbatch) const {
-    const dist::Gathered weights(sharded_);
-    return {hidden, weight_, targets, head_options(microbatch)};
+    return dist::with_weights<dist::Reads::in_forward>(sharded_, [&] {
+      return ops::HeadShard(hidden, weight_, targets, head_options(microbatch));
+    });
   }
 
  private:

@@ -1,5 +1,7 @@
 #pragma once
 
+// The MLP's activation functions, fused with the bias of the linear layer before them.
+
 #include <cstdint>
 
 #include "vitpar/ops/biased.h"
@@ -8,10 +10,10 @@ namespace vitpar::ops {
 
 enum class Activation : uint8_t { gelu, gelu_tanh, relu, swiglu };
 
-// The function of x + bias, for use between two linear layers. For SwiGLU the last dimension has
-// the gates and then the others. The MLP's inside is the widest part of a block, and a new tensor
-// there would be the peak of its memory. So this may overwrite `x`, and backward the gradient it is
-// given.
+// Returns the activation function of x + bias, for use between two linear layers. For SwiGLU, the
+// last dimension holds the gates and then the values that they multiply. The MLP's inside is the
+// widest part of a block, and a new tensor there would be its peak memory. So this may overwrite
+// `x`, and its backward may overwrite the incoming gradient.
 at::Tensor activate(Activation kind, const Biased& x);
 
 }  // namespace vitpar::ops

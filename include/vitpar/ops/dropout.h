@@ -1,5 +1,7 @@
 #pragma once
 
+// Dropout whose mask depends only on the global sample and element, and so not on the layout.
+
 #include <string_view>
 
 #include "vitpar/core/random.h"
@@ -8,7 +10,7 @@
 
 namespace vitpar::ops {
 
-// A part of one dropout's mask. A sample's elements have global indices; element i is kept if the
+// Some rows of one dropout mask. A sample's elements have global indices; element i is kept if the
 // i-th 16 random bits of that sample are at least `probability` x 65,536.
 struct MaskRows {
   Random random;
@@ -18,18 +20,20 @@ struct MaskRows {
   int64_t width = 0;
 };
 
-// bool [samples, rows, width], true where kept, on the device of `starts`.
+// Returns the mask as bool [samples, rows, width], true where kept, on the device of `starts`.
 at::Tensor keep_mask(const MaskRows& rows);
-// The same bits from plain ATen operations, on any device.
+// Computes the same mask as `keep_mask` with plain ATen operations, on any device.
 at::Tensor keep_mask_reference(const MaskRows& rows);
 
+// Throws an InputError that names `operation` unless the probability is in [0, 1).
 inline void check_probability(const char* operation, double probability) {
   require(probability >= 0 && probability < 1, operation, ": the dropout probability ", probability,
           " is not at least 0 and below 1");
 }
 
-// x: [batch, residual tokens, width], tokens as in the microbatch's layout. `site` tells this
-// dropout from the model's others.
+// Applies dropout to x: [batch, residual tokens, width], tokens as in the microbatch's layout,
+// or to pooled vectors: [batch, width].
+// `site` is a name that distinguishes this dropout from the model's others.
 at::Tensor dropout(const at::Tensor& x, double probability, std::string_view site,
                    const Microbatch& microbatch);
 

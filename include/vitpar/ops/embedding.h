@@ -1,5 +1,7 @@
 #pragma once
 
+// Embedding lookup in a table whose rows may be sharded across ranks.
+
 #include <ATen/ops/embedding.h>
 #include <ATen/ops/zeros.h>
 
@@ -10,9 +12,10 @@
 
 namespace vitpar::ops {
 
-// table: [rows, width], with the shard's rows and then any padding. ids: int64 of any shape, or
-// [batch, local_tokens] with sequence parallelism. Returns the residual stream's [..., width].
-// Backward adds to the rows that were used and never makes a gradient of the table's size.
+// Looks up `ids` and returns the residual stream's [..., width]. table: [rows, width], with the
+// shard's rows and then any padding. ids: int64 of any shape, or [batch, local_tokens] with
+// sequence parallelism. Backward adds to the rows that were used and never makes a gradient of the
+// table's size.
 inline at::Tensor embedding(const at::Tensor& table, const at::Tensor& ids,
                             const VocabularyShard& shard, const dist::TensorLink& link = {}) {
   const bool whole = shard.held.size() == shard.size;

@@ -1,5 +1,7 @@
 #pragma once
 
+// The linear layer, column- or row-parallel, with a weight gradient that can be deferred.
+
 #include <ATen/ops/_unsafe_view.h>
 
 #include <cstdint>
@@ -11,17 +13,18 @@
 #include "vitpar/dist/collectives.h"
 #include "vitpar/dist/differentiable.h"
 #include "vitpar/dist/parameter.h"
-#include "vitpar/ops/accumulate.h"
+#include "vitpar/ops/matmul.h"
 
 namespace vitpar::ops {
 
-// How the tensor ranks share a linear layer.
+// How a linear layer is sharded over the tensor-parallel ranks.
 enum class Parallel : uint8_t {
   none,
-  column,  // each has some of the outputs; it takes the residual stream
-  row,     // each has some of the inputs; it returns to the residual stream
+  column,  // each rank has some of the outputs; the input is the residual stream
+  row,     // each rank has some of the inputs; the output joins the residual stream
 };
 
+// How one call of `linear` communicates, and when it computes its weight gradient.
 struct LinearCall {
   Parallel parallel = Parallel::none;
   dist::TensorLink link;
@@ -36,12 +39,13 @@ class LinearInput {
 
   LinearInput(const at::Tensor& x) : value(x), kept(x) {}  // implicit
 
-  // The input `function(source)`. With `recompute` the layer keeps `source` instead, which costs
-  // nothing if the function's own backward keeps it too, as a norm's and an activation's do.
+  // Makes the input `function(source)`. With `recompute` the layer keeps `source` instead of the
+  // result, which costs nothing if the function's own backward keeps `source` too, as a norm's and
+  // an activation's do.
   LinearInput(const Function& function, const at::Tensor& source, bool recompute)
       : LinearInput(function(source), function, source, recompute) {}
 
-  // The same, where `result` is already at hand.
+  // Like the constructor above, for a caller that already has `result` = `function(source)`.
   LinearInput(const at::Tensor& result, const Function& function, const at::Tensor& source,
               bool recompute)
       : value(result), kept(recompute ? source : value), remake(recompute ? function : nullptr) {}
@@ -64,17 +68,16 @@ inline at::Tensor in_shape_of(const at::Tensor& x, const at::Tensor& rows) {
   return at::_unsafe_view(rows, shape);
 }
 
-// What joins a layer of this kind to the residual stream; for another kind, a link that does
-// nothing.
+// Returns the call's link if the layer is of this kind, and otherwise a link that does nothing.
 inline dist::TensorLink link_if(Parallel kind, const LinearCall& call) {
   return call.parallel == kind ? call.link : dist::TensorLink{};
 }
 
 }  // namespace detail
 
-// x: [..., in], weight: [out, in], bias: [out] or undefined. Returns [..., out]. A row layer's bias
-// is whole on every rank. The weight's and the bias's gradients go straight into their sinks, or
-// else into `.grad()`.
+// Returns x weightᵀ + bias as [..., out]. x: [..., in], weight: [out, in], bias: [out] or
+// undefined. A row-parallel layer's bias is whole on every rank. The weight's and the bias's
+// gradients go straight into their gradient sinks, or else into `.grad()`.
 inline at::Tensor linear(const LinearInput& input, const at::Tensor& weight,
                          const at::Tensor& bias = {}, const LinearCall& call = {}) {
   const auto& x = input.value;
@@ -84,8 +87,8 @@ inline at::Tensor linear(const LinearInput& input, const at::Tensor& weight,
   const auto entry = detail::link_if(Parallel::column, call);
   const auto exit = detail::link_if(Parallel::row, call);
 
-  // Only this rank's tokens of the input are kept. Gathering them again overlaps the first product,
-  // and summing the input's gradient overlaps the second.
+  // Only this rank's tokens of the input are kept. Gathering them again overlaps the input
+  // gradient's matmul, and reducing the input gradient overlaps the weight gradient's matmul.
   const auto backward = [weight, bias, entry, exit, queue = call.deferred,
                          remake = input.remake](const dist::BackwardCall& in) {
     const auto whole_grad = exit.gather(in.grads[0])();
@@ -96,12 +99,12 @@ inline at::Tensor linear(const LinearInput& input, const at::Tensor& weight,
       whole_input = entry.gather(remake ? remake(in.saved[0]) : in.saved[0]);
     }
     if (in.needed[0]) {
-      input_grad = entry.reduce(detail::in_shape_of(whole_grad, product(grad, in.saved[1])));
+      input_grad = entry.reduce(detail::in_shape_of(whole_grad, ops::matmul(grad, in.saved[1])));
     }
     Tensors grads(3);
     if (in.needed[1]) {
       const auto add = [grad, rows = detail::as_rows(whole_input())](const at::Tensor& sum) {
-        accumulate_product(sum, grad.t(), rows);
+        accumulate_matmul(sum, grad.t(), rows);
       };
       grads[1] = dist::contribute(weight, add, queue.get());
     }
@@ -121,7 +124,7 @@ inline at::Tensor linear(const LinearInput& input, const at::Tensor& weight,
     const auto whole = entry.gather(x)();
     const auto rows = detail::as_rows(whole);
     const bool adds_bias = bias.defined() && exit.tensor.rank() == 0;  // once, before the sum
-    const auto y = product(rows, weight.t(), adds_bias ? bias : at::Tensor());
+    const auto y = ops::matmul(rows, weight.t(), adds_bias ? bias : at::Tensor());
     return {{exit.reduce(detail::in_shape_of(whole, y))()}, {input.kept, weight}, backward};
   })[0];
 }

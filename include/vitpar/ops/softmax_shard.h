@@ -1,5 +1,7 @@
 #pragma once
 
+// The softmax statistics from which ranks compute a cross-entropy over sharded classes.
+
 #include <cstdint>
 
 #include "vitpar/dist/group.h"
@@ -7,11 +9,11 @@
 
 namespace vitpar::ops {
 
-// A target that counts neither in the sum nor in the count.
+// A target that is left out of both the sum of the losses and their count.
 inline constexpr int64_t kIgnoreTarget = -100;
 
-// A cross-entropy, as far as one rank holds its classes. It keeps a few numbers per row, in fp32 or
-// better. Autograd sees none of it.
+// One rank's shard of a cross-entropy whose classes are sharded. It keeps a few numbers per row, in
+// fp32 or better. Autograd records none of it.
 class SoftmaxShard {
  public:
   // scores: [rows, columns], with the shard's classes and then any padding. targets: int64 [rows].
@@ -21,19 +23,19 @@ class SoftmaxShard {
   SoftmaxShard(const at::Tensor& scores, const at::Tensor& targets, const VocabularyShard& classes,
                double label_smoothing);
 
-  // Takes in the statistics of the group's other shards, by one collective. Several calls, one
-  // after the other, cover the product of their groups.
+  // Merges in the statistics of the group's other shards, with one collective. Several calls, one
+  // after the other, cover the Cartesian product of their groups.
   dist::Work merge(const dist::Group& group) const;
 
-  // Of each row's label, or 0 if it is elsewhere: [rows, 1].
+  // The column of each row's label, or 0 if another shard holds the label: [rows, 1].
   const at::Tensor& column() const { return column_; }
 
-  // These two are right once all shards have been merged.
+  // Returns the sum of the losses. Like `gradient`, it is valid once all shards have been merged.
   at::Tensor loss_sum() const;
 
-  // The gradient of `factor` x the loss, by a row's scores, is `scale` x the overwritten scores,
-  // plus `label` at `column`, minus `floor` at each class. The label stands apart because its two
-  // terms all but cancel in a good model. All are [rows, 1].
+  // The gradient of `factor` x the loss with respect to a row's scores is `scale` x the overwritten
+  // scores, plus `label` at `column`, minus `floor` at each class. The label is kept separate
+  // because its two terms nearly cancel in a good model. All are [rows, 1].
   struct Gradient {
     at::Tensor scale, label;
     at::Tensor floor;  // undefined without smoothing
@@ -43,8 +45,8 @@ class SoftmaxShard {
  private:
   at::Tensor valid_;  // whether a row has a target
   at::Tensor column_;
-  at::Tensor peak_;         // what the label's target has beyond the floor, or 0 if it is elsewhere
-  at::Tensor label_exp_;    // what the overwritten scores lack
+  at::Tensor peak_;         // the label's target above the floor, or 0 if another shard holds it
+  at::Tensor label_exp_;    // the label's exponential, which is zeroed in the scores
   at::Tensor own_largest_;  // before merging
   // [4, rows, 1]: the largest score, the sum of exp(score - largest), the score under the target,
   // and how many shards hold the label.

@@ -1,5 +1,7 @@
 #pragma once
 
+// Describes which token ids or classes a rank holds.
+
 #include <ATen/ops/_assert_async.h>
 
 #include <utility>
@@ -9,23 +11,24 @@
 
 namespace vitpar::ops {
 
-// One rank's part of a vocabulary, or of any other set of classes that ranks cut.
+// One rank's shard of a vocabulary, or of any other set of classes.
 struct VocabularyShard {
-  int64_t size = 0;  // of the whole
+  int64_t size = 0;  // of the whole vocabulary
   Span held{0, size};
 
-  // This rank's part of an even cut.
+  // Returns this rank's shard of an even split over `group`.
   static VocabularyShard of(int64_t size, const dist::Group& group) {
     return {size, split(size, group.size(), group.rank())};
   }
 
-  // Throws on the CPU, and stops the device on a GPU, without waiting for it.
+  // Asserts that all ids are in the vocabulary. A failure throws on the CPU. On a GPU it is a
+  // device-side assert, so the host does not wait.
   void check(const at::Tensor& ids) const {
     at::_assert_async(ids.ge(0).logical_and_(ids.lt(size)).all(),
                       concat("an id is outside the vocabulary of ", size));
   }
 
-  // Whether each id is somebody else's, and its row here, or 0 if it is.
+  // Returns whether each id belongs to another shard, and its row in this shard (0 if it does).
   std::pair<at::Tensor, at::Tensor> locate(const at::Tensor& ids) const {
     const auto foreign = ids.lt(held.begin).logical_or_(ids.ge(held.end));
     return {foreign, ids.sub(held.begin).masked_fill_(foreign, 0)};

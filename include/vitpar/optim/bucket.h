@@ -1,6 +1,7 @@
 #pragma once
 
-#include <cstddef>
+// Buckets: parameters whose gradients lie in one flat buffer, and are reduced in one collective.
+
 #include <memory>
 #include <string>
 #include <vector>
@@ -9,25 +10,27 @@
 
 namespace vitpar::optim {
 
-// A trainable parameter in a bucket.
+// A parameter in a bucket.
 struct Slot {
   std::string name;
   at::Tensor parameter;
-  size_t place = 0;  // in the bucket's packing
+  size_t place = 0;     // its number in the bucket's packing
+  bool reached = true;  // whether any rank's backward reached it in the last step
 };
 
-// Parameters of one type and stage whose gradients are reduced together.
+// Parameters of one type and one pipeline stage.
 struct Bucket {
-  std::vector<Slot> slots;
+  std::vector<Slot> slots;   // the trainable parameters
+  std::vector<Slot> frozen;  // the others
   dist::Packing packing;
-  std::shared_ptr<dist::Pack> pack;  // of weights that are sharded; it may hold frozen ones too
+  std::shared_ptr<dist::Pack> pack;  // the weights, if ZeRO 3 has sharded them
   dist::Group shards, copies;        // as in `dist::StateGroups`
   int stage = 0;
-  bool shared = false;  // whether every tensor rank has it whole
-  bool tied = false;    // one parameter; see `dist::tie`
-  bool repeat = false;  // of a tied one: an earlier copy counts in the norm, and this one does not
-  bool gathers_late = false;  // whether its parameters' blocks wait for the gather after an update
-  at::Tensor gradient;        // of this rank's stretch, in fp32 or better
+  bool shared = false;  // whether every tensor rank holds the parameters whole
+  bool tied = false;    // whether it is one parameter that `dist::tie` has marked
+  bool repeat = false;  // whether an earlier copy of that tied parameter counts, and this does not
+  bool gathers_late = false;  // whether its blocks, and not the step, wait for the new weights
+  at::Tensor gradient;        // of this rank's shard, in fp32 or better
 
   Tensors parameters() const {
     Tensors all;
@@ -37,11 +40,12 @@ struct Bucket {
     return all;
   }
 
-  // The slot's part of a tensor that is laid out as `gradient` is.
-  at::Tensor own_part(const Slot& slot, const at::Tensor& stretch) const {
-    return narrow(stretch, 0, packing.own_part(slot.place));
+  // Returns the slot's elements in a tensor that is laid out as `gradient` is.
+  at::Tensor own_part(const Slot& slot, const at::Tensor& shard) const {
+    return narrow(shard, 0, packing.own_part(slot.place));
   }
-  // The slot in a tensor that has all the stretches, in its shape.
+
+  // Returns the slot, in its shape, in a tensor that has every rank's shard.
   at::Tensor whole_part(const Slot& slot, const at::Tensor& whole) const {
     return narrow(whole, 0, packing.places[slot.place]).view(slot.parameter.sizes());
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+// Data parallelism for any module and any of LibTorch's optimizers.
+
 #include <c10/util/Exception.h>  // which the next one needs
 #include <torch/ordered_dict.h>
 
@@ -46,17 +48,17 @@ struct StepResult {
   bool vetoed = false;   // some rank has called the step off, so it is skipped too
 };
 
-// Data parallelism for any module and any optimizer: the parameters' gradients in flat buckets
-// of fp32 or better, which are summed over the mesh while backward runs.
+// Keeps the parameters' gradients in flat buckets of fp32 or better, and sums them over the mesh
+// while backward runs.
 //
 //   gradients.clear(microbatches);
 //   for (each microbatch) { (loss_sum / targets_in_the_global_batch).backward(); }
 //   gradients.finish();
 //   optimizer.step();
 //
-// Gradients are added, never averaged: divide the loss by the global count. A parameter that no
-// backward reaches has a zero gradient. Construct it on every rank, once the parameters have their
-// device and type. The replicas of each parameter take the first's values then.
+// Gradients are added, never averaged: divide the loss by the global count. Construct this on
+// every rank, once the parameters have their device and type. The replicas of each parameter then
+// take the first replica's values.
 class Gradients {
  public:
   Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
@@ -69,7 +71,8 @@ class Gradients {
   // Completes the sums and clips them. `loss` is this rank's share of the step's loss, if that is
   // wanted, and the same on each tensor rank. This is the step's one wait for the device. If the
   // loss or the norm is not finite, every rank throws `NotFinite` or, with a loss scale, skips.
-  // Each `.grad()` is then the gradient, unscaled and rounded to its parameter's type.
+  // Each `.grad()` is then the gradient, unscaled and rounded to its parameter's type. It is
+  // undefined for a parameter that no rank's backward has reached, so `torch::optim` skips it.
   //
   // A caller that does not know the global count of targets before backward leaves its losses
   // undivided and passes its share of the count here. Gradients and loss are divided by the total.
@@ -88,16 +91,18 @@ class Gradients {
   const std::vector<Bucket>& buckets() const;
 
  private:
-  friend class AdamW;
+  friend class Optimizer;
   class State;
 
-  // For an optimizer that reads the buckets, where each rank may have only a stretch.
+  // For an optimizer that reads the buckets, where each rank may have only a shard.
   Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
             const GradientOptions& options, int zero_stage, bool overlap_weight_gather);
   // Also returns the factor that unscales and clips the buckets, which it leaves to the caller.
   std::pair<StepResult, double> finish_buckets(const at::Tensor& loss, std::optional<int64_t> count,
                                                const at::Tensor& tallies, std::optional<bool> veto);
   std::optional<LossScale>& scaler() const;
+  // Returns the buckets that hold only frozen parameters, and so have no gradient.
+  const std::vector<Bucket>& frozen_buckets() const;
 
   std::shared_ptr<State> state_;
 };

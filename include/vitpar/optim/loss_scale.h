@@ -1,5 +1,7 @@
 #pragma once
 
+// Dynamic loss scaling, for fp16.
+
 #include <algorithm>
 #include <cmath>
 #include <cstdint>

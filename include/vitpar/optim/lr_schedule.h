@@ -1,5 +1,7 @@
 #pragma once
 
+// Learning-rate schedules: a warm-up, and then a decay.
+
 #include <algorithm>
 #include <cmath>
 #include <cstdint>

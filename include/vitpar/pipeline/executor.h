@@ -1,5 +1,7 @@
 #pragma once
 
+// The pipeline executor, which runs one step of a model by a schedule.
+
 #include <memory>
 #include <vector>
 
@@ -20,12 +22,12 @@ class Stopwatch;
 //   optimizer.step();
 class Executor {
  public:
-  // Every rank passes the same schedule, which is validated, and the same costs, which decide when
-  // receives are posted.
+  // Every rank must pass the same schedule, which is validated, and the same costs, which decide
+  // when receives are posted.
   Executor(const dist::Mesh& mesh, schedule::Schedule schedule, const schedule::Costs& costs = {});
 
   const schedule::Schedule& schedule() const { return schedule_; }
-  // The stages that this rank holds, ascending.
+  // Returns the stages that this rank holds, in ascending order.
   std::vector<int> stages() const;
 
   // Runs this rank's passes. Each backward starts from `scale` times the microbatch's loss; a
@@ -33,8 +35,8 @@ class Executor {
   // on the last stage's rank and zeros on the others.
   Loss run(const Model& model, double scale = 1);
 
-  // When this rank's passes ran in the last `run`, in seconds from its start and in the schedule's
-  // order. It waits for the device.
+  // Returns when each of this rank's passes ran in the last `run`, in seconds from its start and in
+  // the schedule's order. It waits for the device.
   std::vector<schedule::Interval> timings() const;
 
  private:

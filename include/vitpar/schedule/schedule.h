@@ -1,36 +1,41 @@
 #pragma once
 
+// A pipeline schedule as plain data: the passes that each rank runs, and what they cost.
+
 #include <cstdint>
 #include <string>
 #include <vector>
 
 namespace vitpar::schedule {
 
+// The kinds of work that a pipeline rank does on a microbatch.
 enum class PassKind : uint8_t {
   forward,        // F
   backward,       // B: the input's gradient only
   weight,         // W: the weights' gradients, any time after that B
   full_backward,  // B and W as one pass, whose gradient is sent after both
-  // With vocabulary parallelism, each rank runs these on its own rows of the two tables.
+  // With vocabulary parallelism, each rank runs the following passes on its shard of the embedding
+  // and of the output layer (the head).
   embed,           // E: looks up the tokens
   softmax,         // S: the logits, and their statistics
-  combine,         // C: scales the head's input gradient, once all statistics are in; Algorithm 2
+  combine,         // C, in Algorithm 2: scales the head's input gradient by all statistics
   table,           // T: the head's weight gradient; without C, its input gradient too
   embed_backward,  // G: the embedding's gradient
 };
 
 constexpr bool is_vocabulary(PassKind kind) { return kind >= PassKind::embed; }
 
+// One unit of work: a kind of pass, in one stage, on one microbatch.
 struct Pass {
   PassKind kind = PassKind::forward;
-  int stage =
-      0;  // counted along the model; a rank may hold several. Of a vocabulary pass: its rank
+  // Counted along the model; a rank may hold several stages. For a vocabulary pass, the rank.
+  int stage = 0;
   int microbatch = 0;
 
   bool operator==(const Pass&) const = default;
 };
 
-// As in messages: "W of stage 3, microbatch 0".
+// Returns the pass as error messages name it: "W of stage 3, microbatch 0".
 std::string describe(const Pass& pass);
 
 // What each pipeline rank does in one step, in order.
@@ -45,32 +50,34 @@ struct Schedule {
   bool operator==(const Schedule&) const = default;
 };
 
-// One microbatch in one stage, in any units of time and memory.
+// The costs of one microbatch in one stage, in any units of time and memory.
 struct StageCosts {
   double forward = 1;
   double backward = 1;
   double weight = 1;
-  // What is held from F to B, and from B to W. Either may be the larger.
+  // The memory held from F to B, and from B to W. Either may be the larger.
   double held_for_backward = 1;
   double held_for_weight = 1;
 };
 
-// One microbatch in one rank's vocabulary passes.
+// The costs of one microbatch in one rank's vocabulary passes.
 struct VocabularyCosts {
   double embed = 0;
   double softmax = 1;
   double combine = 0;
   double table = 1;
   double embed_backward = 0;
-  double held = 0;  // from S to T
+  double held = 0;  // memory, from S to T
 };
 
+// The times and memory sizes from which a schedule is planned and simulated.
 struct Costs {
-  std::vector<StageCosts> stages;  // one for each; empty: the defaults
+  std::vector<StageCosts> stages;  // one for each stage; empty for the defaults
   double link = 0;                 // the latency between two ranks, or of a collective
   VocabularyCosts vocabulary;
 
-  // Where a pass's time stands. That of a full backward is `backward`, with `weight` added to it.
+  // Returns the field that holds a pass's time. For a full backward this is `backward`, although
+  // the pass takes `backward` + `weight`.
   double& time_of(PassKind kind, int stage);
 };
 

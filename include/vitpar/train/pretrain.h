@@ -1,12 +1,14 @@
 #pragma once
 
+// The training loop, for a program that makes its own `World` and handles its own signals.
+
 #include <chrono>
 #include <functional>
 #include <string>
 #include <vector>
 
-#include "vitpar/config/settings.h"
 #include "vitpar/dist/world.h"
+#include "vitpar/train/recipe.h"
 
 namespace vitpar::train {
 
@@ -16,8 +18,9 @@ struct PretrainOptions {
   // Asked in each update and evaluation. If it holds on any rank, all finish that update or drop
   // that evaluation, and save and stop.
   std::function<bool()> wants_to_stop;
-  std::function<int()> stop_signal;  // the same, for the number of a signal that asks for it, or 0
+  std::function<int()> stop_signal;        // likewise; returns the number of a signal, or 0
   std::function<void()> on_start, on_end;  // before the first update, and after the last evaluation
+  bool refuses_generator = false;          // as in `TrainerOptions`
   std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
 };
 
@@ -27,10 +30,10 @@ struct PretrainResult {
   int signal = 0;         // that any rank's `stop_signal` gave
 };
 
-// The whole run on one rank of `world`: training, evaluation, checkpoints and, on rank 0, the
+// Does the whole run on one rank of `world`: training, evaluation, checkpoints and, on rank 0, the
 // output. After bad data, a step that is not finite or output that cannot be written, every rank
 // saves the last good update and then throws.
-PretrainResult pretrain(const config::Settings& settings, const dist::World& world,
-                        const PretrainOptions& options = {});
+PretrainResult pretrain(const Recipe& recipe, const config::Settings& settings,
+                        const dist::World& world, const PretrainOptions& options = {});
 
 }  // namespace vitpar::train

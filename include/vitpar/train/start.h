@@ -1,29 +1,38 @@
 #pragma once
 
+// Where a run begins: afresh, from some weights, or where an earlier job of the same run stopped.
+
 #include "vitpar/checkpoint/checkpoint.h"
 #include "vitpar/checkpoint/saver.h"
 #include "vitpar/config/resolve.h"
 
 namespace vitpar::train {
 
-// Where a run begins: afresh, from some weights, or where an earlier job of the same run stopped.
 struct Start {
   config::Settings settings;  // with what the checkpoint fills in
   config::Resolved resolved;  // with the lengths and the schedule of the whole run
   std::optional<checkpoint::Checkpoint> checkpoint;
   bool resumes = false;       // else only its weights are taken
   checkpoint::Info progress;  // the counters and the schedule to begin with
+  config::Settings stored;    // the checkpoint's settings
+
+  // Throws one InputError for the ways in which the run contradicts its checkpoint, if there are
+  // any.
+  void refuse(const std::vector<std::string>& conflicts, const std::string& way_on) const;
 };
 
 // Reads --load or --pretrained-checkpoint and resolves the settings. Throws one InputError for all
 // that conflict with the checkpoint.
 Start find_start(const config::Settings& settings, int world_size);
 
-// Nothing if the run does not save.
+// Returns nothing if the run does not save.
 std::optional<checkpoint::SaverOptions> saver_options(const Start& start);
 
-// A checkpoint's settings. Its data's relative paths start where its job did, if the data are
-// there.
-config::Settings stored_settings(const checkpoint::Info& info);
+// Returns a checkpoint's settings as those of the program of `blank`. The data's relative paths
+// start where the checkpoint's job started, if the data are there.
+config::Settings stored_settings(const checkpoint::Info& info, const config::Settings& blank);
+
+// Returns one spelling for all the paths that lead to a file or a folder.
+std::filesystem::path place_of(const std::string& path);
 
 }  // namespace vitpar::train

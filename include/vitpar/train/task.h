@@ -1,87 +1,98 @@
 #pragma once
 
+// A model with its loss, as the trainer runs it under any layout.
+
 #include <torch/nn/module.h>
 
-#include <cstdint>
 #include <map>
-#include <memory>
 #include <string>
+#include <vector>
 
-#include "vitpar/config/resolve.h"
-#include "vitpar/data/images.h"
-#include "vitpar/data/split.h"
-#include "vitpar/dist/mesh.h"
-#include "vitpar/models/costs.h"
+#include "vitpar/nn/scope.h"
+#include "vitpar/ops/head.h"
 #include "vitpar/ops/microbatch.h"
-#include "vitpar/train/input.h"
 
 namespace vitpar::train {
 
-// Why each of these global samples cannot be read.
-using BadSamples = std::map<int64_t, std::string>;
-
-// This rank's part of some samples.
-struct Batch {
-  at::Tensor inputs;  // may be empty on a pipeline rank that has no use for them
-  at::Tensor targets;
-  at::Tensor documents;  // as in `ops::Microbatch`, if the model is told of them
-  BadSamples bad;        // those that turned out unreadable, and have blanks in their places
+// Says what a rank's loss covers, and so which ranks' losses add up.
+enum class Targets : uint8_t {
+  // Whole samples. All ranks that share a sample compute the same loss, from `nn::pool`.
+  per_sample,
+  // The tokens of this rank's hidden states, which are `layout.residual()`.
+  per_token,
+  // The tokens `layout.local()`, as with `nn::Vocabulary::loss_sum` or a column-parallel head. The
+  // tensor ranks compute the same loss.
+  per_local_token,
 };
 
-// Sums over this rank's targets.
-struct Sums {
-  at::Tensor loss;
-  at::Tensor correct;  // of a classifier that is being evaluated; otherwise undefined
-  at::Tensor guesses;  // likewise, [samples, 2]: the likeliest class and its probability
+struct TaskOptions {
+  int64_t tokens = 0;                // of one sequence
+  bool causal = false;               // whether a token attends only to those before it
+  std::vector<std::string> metrics;  // the names that `Loss::metrics` may have
+  bool is_language_model = false;    // whether logs show the perplexity and tokens per second
+  // If a sample is a group of this many sequences, the task folds them into the batch axis. The
+  // microbatch then numbers the sequences, and has their lengths and documents.
+  int64_t sequences = 1;
 };
 
-// A model with its data: all that differs between `pretrain_gpt` and `pretrain_vit`.
-class Task {
+// A sum over the same targets as the loss. The trainer reports its mean over the global batch, or
+// over all that an evaluation reads.
+struct Metric {
+  at::Tensor sum;
+  at::Tensor count;  // what divides the sum; default: the dataset's count of targets
+};
+
+struct Loss {
+  at::Tensor sum;  // over this rank's targets; the trainer divides it by the global count
+  std::map<std::string, Metric> metrics;
+  at::Tensor predictions;  // optional, [batch, width]: what `Trainer::predict` collects
+};
+
+// Derive from this for a model of your own, and build its modules with `Scope::add`. For each
+// microbatch the trainer calls `embed`, then `forward` for every stage, then `loss`, each on the
+// rank that holds it. Without pipeline parallelism there is one stage.
+//
+// The run is the same under every layout if each sample's loss depends on that sample alone, and if
+// random numbers come from `nn::Dropout` or `Random`.
+class Task : public torch::nn::Module {
  public:
-  virtual ~Task() = default;
+  Task(const nn::Scope& scope, Targets targets, const TaskOptions& options)
+      : targets_(targets),
+        options_(options),
+        layout_(scope.mesh, {options.tokens, options.causal}) {
+    require(options.sequences > 0, "a task's sample needs at least one sequence");
+    if (scope.inventory) {
+      scope.inventory->sequences = options.sequences;
+    }
+  }
 
-  virtual torch::nn::Module& model() = 0;
-  virtual const dist::SequenceLayout& layout() const = 0;
-  virtual const nn::Stages& stages() const = 0;
-  virtual const models::Costs& costs() const = 0;
+  // Takes a batch's inputs, with all their tokens, and returns what stage 0 is given. It runs on
+  // the rank of `scope.first_stage()`.
+  virtual Tensors embed(const Tensors& inputs, const ops::Microbatch& microbatch) = 0;
 
-  // The samples in one epoch, and those of them that may be evaluated; 0 if there is no such split.
-  virtual int64_t epoch_size(data::Split split) const = 0;
-  virtual int64_t size(data::Split split) const { return epoch_size(split); }
-  // The valid targets of these global samples, wherever they are held.
-  virtual int64_t count_targets(data::Split split, Span samples) const = 0;
-  // On the host. Any thread may call that and these three, and bad data throw an InputError.
-  virtual Batch read(data::Split split, Span samples) const = 0;
-  // One sample, and a stand-in for one that has no target. Any of these can be concatenated.
-  virtual Batch read_alone(data::Split split, int64_t sample) const = 0;
-  virtual Batch blank() const = 0;
-  // One of this rank's stages. The first takes a batch's inputs.
-  virtual at::Tensor forward(int stage, const at::Tensor& x, const ops::Microbatch& microbatch) = 0;
-  // Of the last stage's output.
-  virtual Sums judge(const at::Tensor& output, const at::Tensor& targets,
-                     const ops::Microbatch& microbatch) = 0;
+  // Runs one stage, and returns what the next stage or the loss is given. The first axis of each
+  // tensor must be proportional to the number of samples, and the others must never change.
+  virtual Tensors forward(int stage, const Tensors& x, const ops::Microbatch& microbatch) = 0;
 
-  // The model, if it has tables to spread over the pipeline.
-  virtual const models::Gpt* language_model() const { return nullptr; }
+  // Takes the last stage's outputs and the batch's targets. It runs on the rank of
+  // `scope.last_stage()`.
+  virtual Loss loss(const Tensors& x, const Tensors& targets,
+                    const ops::Microbatch& microbatch) = 0;
 
-  // The images, if those are its data.
-  virtual const data::ImageData* images() const { return nullptr; }
-  // What to show of the trained model, if anything. Every rank calls it.
-  virtual std::string showcase() { return {}; }
+  // With vocabulary parallelism, every pipeline rank calls `embed`, and this in place of `loss`.
+  virtual ops::HeadShard begin_loss(const at::Tensor& /*hidden*/, const Tensors& /*targets*/,
+                                    const ops::Microbatch& /*microbatch*/) {
+    throw InputError("this task has no vocabulary to spread over the pipeline");
+  }
+
+  const dist::SequenceLayout& layout() const { return layout_; }
+  Targets targets() const { return targets_; }
+  const TaskOptions& options() const { return options_; }
+
+ private:
+  Targets targets_;
+  TaskOptions options_;
+  dist::SequenceLayout layout_;
 };
-
-std::unique_ptr<Task> make_task(const Input& input, const config::Resolved& resolved,
-                                const dist::Mesh& mesh);
-
-struct TargetCount {
-  int64_t targets = 0;
-  BadSamples bad;
-};
-
-// `Task::read` and `Task::count_targets` with blanks for the samples that are `left_out`, and for
-// any others that cannot be read, which the result lists.
-Batch read_readable(const Task& task, data::Split split, Span samples, const BadSamples& left_out);
-TargetCount count_readable(const Task& task, data::Split split, Span samples,
-                           const BadSamples& left_out);
 
 }  // namespace vitpar::train

@@ -1,9 +1,11 @@
 #pragma once
 
+// --verify-layout: compares a layout with one rank.
+
 #include <string>
 
-#include "vitpar/config/settings.h"
 #include "vitpar/dist/world.h"
+#include "vitpar/train/recipe.h"
 
 namespace vitpar::train {
 
@@ -17,12 +19,13 @@ struct Verdict {
   std::string worst;
 };
 
-// The settings that `verify_layout` runs first: in fp64 and deterministic mode.
+// Returns the settings that `verify_layout` runs first: in fp64 and deterministic mode.
 config::Settings exact_settings(config::Settings settings);
 
 // Runs `--verify-layout` updates on rank 0 alone and then under the settings' layout, and compares
 // losses, norms, the first gradients and the last weights. It does so in fp64 and, if that passes,
 // in the settings' own precision, which runs the fused kernels. Every rank calls it.
-Verdict verify_layout(const config::Settings& given, const dist::World& world);
+Verdict verify_layout(const Recipe& recipe, const config::Settings& given,
+                      const dist::World& world);
 
 }  // namespace vitpar::train

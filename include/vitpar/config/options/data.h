@@ -6,7 +6,7 @@ VITPAR_TOPIC("Tokenizer")
 VITPAR_OPTION(tokenizer_type, std::optional<std::string>, {}, data.of_model(),
               gpt | preprocess | generate,
               one_of({"Byte", "GPT2BPETokenizer", "HFTokenizer", "GPTSentencePieceTokenizer"}),
-              "What the ids stand for. Training reads a text as bytes without it.")
+              "The kind of tokenizer. Without this flag, training reads a text file as bytes.")
 VITPAR_OPTION(vocab_file, std::optional<std::string>, {}, data.copied().per_machine(),
               gpt | preprocess | generate, path("FILE"),
               "GPT-2's vocab.json, or for HFTokenizer a tokenizer.json.")
@@ -17,27 +17,29 @@ VITPAR_OPTION(tokenizer_model, std::optional<std::string>, {}, data.of_model().p
               gpt | preprocess | generate, path("FILE"),
               "A SentencePiece model, or for HFTokenizer a tokenizer.json or its folder.")
 VITPAR_OPTION(vocab_size, std::optional<int64_t>, {}, architecture, gpt | preprocess, at_least(1),
-              "Token ids are below this. Default: the tokenizer's size, or 256.")
+              "The size of the vocabulary; token ids are below it. Default: the tokenizer's size, "
+              "or 256.")
 VITPAR_OPTION(eod_id, std::optional<int64_t>, {}, data.of_model(), gpt | preprocess, at_least(0),
               "The end-of-document token. Default: the tokenizer's.")
 
 VITPAR_TOPIC("Data")
 VITPAR_OPTION(data_path, std::vector<std::string>, {},
               data.among(Role::sources).per_machine(), both, path("PATH"),
-              "For GPT a text file or an .idx/.bin prefix, several, or several with a weight "
-              "before each. For ViT a folder.")
+              "The data. For GPT, one or more text files or .idx/.bin prefixes, optionally with a "
+              "weight before each. For ViT, a folder.")
 VITPAR_OPTION(train_data_path, std::vector<std::string>, {},
               data.among(Role::sources).per_machine(), gpt, path("PATH"),
-              "The same for training only, in place of --data-path and --split.")
+              "The training data, written as for --data-path. It replaces --data-path and --split.")
 VITPAR_OPTION(valid_data_path, std::vector<std::string>, {},
               data.among(Role::sources).per_machine(), gpt, path("PATH"),
-              "With that, the data for validation.")
+              "The validation data that go with --train-data-path.")
 VITPAR_OPTION(test_data_path, std::vector<std::string>, {},
               data.among(Role::sources).per_machine(), gpt, path("PATH"),
-              "With that, the data for the test.")
+              "The test data that go with --train-data-path.")
 VITPAR_OPTION(data_cache_path, std::optional<std::string>, {}, output.per_machine(), gpt,
               path("DIR"),
-              "Where sample tables are kept. Default: beside the data, or else in the user's cache.")
+              "The folder for the cached sample index tables. Default: beside the data, or else in "
+              "the user's cache.")
 VITPAR_OPTION(split, std::string, "969,30,1", data, gpt, text("A,B,C"),
               "Shares of the data for training, validation and test.")
 VITPAR_OPTION(mock_data, bool, false, data.among(Role::sources), both, {},
@@ -46,11 +48,12 @@ VITPAR_OPTION(shapes_data, bool, false, data.among(Role::sources), vit, {},
               "Train on generated shapes.")
 VITPAR_OPTION(augment, std::string, "none", recipe.fixed(), vit,
               one_of({"none", "crop-flip", "full"}),
-              "Random changes to train images; full adds a resized crop, colour jitter and "
-              "RandAugment's operations.")
-VITPAR_OPTION(max_bad_samples, int64_t, 0, recipe.of_score(), both, at_least(0),
+              "Random augmentation of training images; full adds a resized crop, colour jitter and "
+              "RandAugment's operations to crop-flip.")
+VITPAR_OPTION(max_bad_samples, int64_t, 0, recipe.of_score(), trainers, at_least(0),
               "Leave out up to this many samples that cannot be read, and name each.")
-VITPAR_OPTION(num_workers, std::optional<int64_t>, {}, layout.per_machine(), both, between(0, 256),
+VITPAR_OPTION(num_workers, std::optional<int64_t>, {}, layout.per_machine(), trainers, between(0,
+              256),
               "Threads per rank that read batches ahead. Default: 2, or on a GPU the rank's share "
               "of the cores, up to 32.")
 // clang-format on

@@ -13,7 +13,8 @@ VITPAR_OPTION(threads, std::optional<int64_t>, {}, layout.per_machine(), jobs | 
               "CPU threads per rank. Default: a fair share of the cores.")
 VITPAR_OPTION(distributed_backend, std::optional<std::string>, {}, layout.per_machine(), jobs,
               one_of({"nccl", "gloo"}),
-              "Default: NCCL, or Gloo on CPU and when ranks outnumber GPUs.")
+              "The communication back end. Default: NCCL, or Gloo on CPU and when ranks outnumber "
+              "GPUs.")
 VITPAR_OPTION(master_addr, std::optional<std::string>, {}, layout.per_machine(), jobs, text("HOST"),
               "The host where the ranks meet. Default: the launcher's.")
 VITPAR_OPTION(master_port, std::optional<int64_t>, {}, layout.per_machine(), jobs,
@@ -24,24 +25,29 @@ VITPAR_OPTION(distributed_timeout_minutes, double, 10, layout.per_machine(), job
               "How long a rank waits for the others before it fails.")
 
 VITPAR_TOPIC("Settings")
-VITPAR_OPTION(config, std::vector<std::string>, {}, output.per_machine(), both, sources("FILE"),
-              "YAML or JSON whose keys are these flags' names. Flags override it.")
+VITPAR_OPTION(config, std::vector<std::string>, {}, output.per_machine(), trainers, sources("FILE"),
+              "YAML or JSON files of settings, whose keys are the flags' names. Flags override "
+              "them.")
 VITPAR_OPTION(neox_config, std::vector<std::string>, {}, output.per_machine(), gpt, sources("FILE"),
-              "GPT-NeoX's files, with its defaults. --config and flags override them.")
+              "GPT-NeoX configuration files, read with GPT-NeoX's defaults. --config and flags "
+              "override them.")
 VITPAR_OPTION(preset, std::optional<std::string>, {}, output, both, text("NAME"),
               "Start from a named model and recipe, which files and flags override.")
 VITPAR_OPTION(list_presets, bool, false, output, both, {},
               "Print the presets and exit.")
-VITPAR_OPTION(print_config, bool, false, output, both, {},
+VITPAR_OPTION(print_config, bool, false, output, trainers, {},
               "Print the resolved settings, as --config takes them, and exit.")
-VITPAR_OPTION(dry_run, bool, false, output, both, {},
+VITPAR_OPTION(dry_run, bool, false, output, trainers, {},
               "Check the settings, print what the run would need, and exit.")
-VITPAR_OPTION(world_size, std::optional<int64_t>, {}, layout, both, between(1, 1048576),
-              "The job's ranks, for those two. Default: the launcher's, or the fewest that fit.")
-VITPAR_OPTION(ranks_per_node, std::optional<int64_t>, {}, layout, both, at_least(1),
-              "For advice only. Default: the launcher's, or 8 in a dry run.")
-VITPAR_OPTION(device_memory_gib, std::optional<double>, {}, layout, both, above(0),
-              "For advice only. Default: the device's, or 80 in a dry run.")
+VITPAR_OPTION(world_size, std::optional<int64_t>, {}, layout, trainers, between(1, 1048576),
+              "The number of ranks that --dry-run and --print-config assume. Default: the "
+              "launcher's, or the fewest that fit.")
+VITPAR_OPTION(ranks_per_node, std::optional<int64_t>, {}, layout, trainers, at_least(1),
+              "Ranks on each node, used only for advice on the layout. Default: the launcher's, or "
+              "8 in a dry run.")
+VITPAR_OPTION(device_memory_gib, std::optional<double>, {}, layout, trainers, above(0),
+              "Memory of each device in GiB, used only for advice on the layout. Default: the "
+              "device's, or 80 in a dry run.")
 // clang-format on
 
 #endif

@@ -8,56 +8,62 @@ VITPAR_OPTION(input, std::vector<std::string>, {}, data, preprocess | convert, s
               "convert: a folder. Required.")
 VITPAR_OPTION(to, std::optional<std::string>, {}, output, convert,
               one_of({"hf", "safetensors", "vitpar"}),
-              "A Hugging Face model, one file of whole weights, or a checkpoint. Required.")
+              "The format to convert to: a Hugging Face model, one safetensors file of unsharded "
+              "weights, or a vitpar checkpoint. Required.")
 VITPAR_OPTION(output_prefix, std::optional<std::string>, {}, output, preprocess, path("P"),
-              "Write P_text_document.idx and .bin. Required.")
+              "Write the tokens to P_text_document.idx and P_text_document.bin. Required.")
 VITPAR_OPTION(json_keys, std::vector<std::string>, {}, data, preprocess, text("KEY"),
               "The keys that hold text; each gets its own files. Default: text.")
 VITPAR_OPTION(append_eod, bool, false, data, preprocess, {},
               "End each document with the end-of-document token.")
 VITPAR_OPTION(workers, std::optional<int64_t>, {}, layout, preprocess, between(1, 1024),
-              "Threads that encode. Default: one for each core.")
+              "Threads that tokenize. Default: one for each core.")
 VITPAR_OPTION(partitions, int64_t, 1, layout, preprocess, at_least(1),
-              "Megatron-LM's; no effect, since one pass uses all cores.")
+              "Accepted for Megatron-LM's sake; it has no effect, since one pass uses all cores.")
 VITPAR_OPTION(keep_sequential_samples, bool, false, layout, preprocess, {},
-              "Megatron-LM's; the order is always kept.")
+              "Accepted for Megatron-LM's sake; the order of the documents is always kept.")
 VITPAR_OPTION(split_sentences, bool, false, data, preprocess, {},
-              "Megatron-LM's, for BERT; refused.")
+              "Megatron-LM's flag for BERT's data, which vitpar refuses.")
 VITPAR_OPTION(keep_newlines, bool, false, data, preprocess, {},
-              "Megatron-LM's; no effect without --split-sentences.")
+              "Accepted for Megatron-LM's sake; it has no effect without --split-sentences.")
 VITPAR_OPTION(lang, std::optional<std::string>, {}, data, preprocess, text("NAME"),
-              "Likewise.")
+              "Accepted for Megatron-LM's sake; it has no effect without --split-sentences.")
 
 VITPAR_TOPIC("Generation")
 VITPAR_OPTION(prompt, std::optional<std::string>, {}, output, generate, text("TEXT"),
               "The text to continue. Default: the start of a document.")
 VITPAR_OPTION(max_new_tokens, int64_t, 100, output, generate, at_least(1),
-              "Stop after this many, if the document has not ended. For this and the next five, an "
-              "imported model's generation settings replace the default.")
+              "Stop after this many new tokens, if the document has not ended. An imported model's "
+              "generation settings replace the default.")
 VITPAR_OPTION(temperature, double, 1, output, generate, at_least(0),
-              "Divides the logits; 0 takes the likeliest token.")
+              "Divides the logits before sampling; 0 takes the likeliest token. An imported "
+              "model's generation settings replace the default.")
 VITPAR_OPTION(top_k, int64_t, 0, output, generate, at_least(0),
-              "Draw among this many of the likeliest tokens; 0 for all.")
+              "Sample among this many of the likeliest tokens; 0 for all. An imported model's "
+              "generation settings replace the default.")
 VITPAR_OPTION(top_p, double, 1, output, generate, between(0, 1),
-              "Draw among the fewest likeliest tokens that have this much of the probability.")
+              "Sample among the fewest likeliest tokens whose probabilities add up to this. An "
+              "imported model's generation settings replace the default.")
 VITPAR_OPTION(min_p, double, 0, output, generate, between(0, 1),
-              "Draw among the tokens that have at least this share of the likeliest's probability.")
+              "Sample among the tokens with at least this fraction of the likeliest token's "
+              "probability. An imported model's generation settings replace the default.")
 VITPAR_OPTION(repetition_penalty, double, 1, output, generate, at_least(0),
-              "Above 1, makes the tokens that the text already has less likely.")
+              "Above 1, makes the tokens that are already in the text less likely. An imported "
+              "model's generation settings replace the default.")
 VITPAR_OPTION(ignore_generation_keys, std::vector<std::string>, {}, output, generate, text("KEY"),
-              "Pass over these keys of an imported model's generation settings, such as num_beams.")
+              "Ignore these keys of an imported model's generation settings, such as num_beams.")
 
 VITPAR_TOPIC("Inspection")
 VITPAR_OPTION(path, std::vector<std::string>, {}, data, inspect, sources("PATH"),
-              "Token files, texts, image folders or one run's folder. As the first argument it "
-              "needs no flag. Default: --data-path.")
+              "What to inspect: token files, texts, image folders or one run's folder. As the "
+              "first argument it needs no flag. Default: --data-path.")
 VITPAR_OPTION(iteration, std::optional<int64_t>, {}, output, inspect, at_least(1),
               "Print this iteration's samples. Give the run's folder, with --data-path if its data "
               "have moved, or else all of its flags.")
 
 VITPAR_TOPIC("Schedule")
 VITPAR_OPTION(kind, std::optional<std::string>, {}, layout, schedule, schedule_kinds(),
-              "Required.")
+              "The pipeline schedule to simulate. Required.")
 VITPAR_OPTION(stages, std::optional<int64_t>, {}, layout, schedule, between(1, 1024),
               "Pipeline ranks. Required.")
 VITPAR_OPTION(microbatches, std::optional<int64_t>, {}, layout, schedule, between(1, 1048576),
@@ -66,41 +72,46 @@ VITPAR_OPTION(chunks, std::optional<int64_t>, {}, layout, schedule, between(1, 1
               "Chunks of the model on each rank, for interleaved. Default: 2. The V kinds have 2, "
               "and the others 1.")
 VITPAR_OPTION(time_f, double, 1, layout, schedule, between(0, 1e30),
-              "A chunk's forward pass (F) of one microbatch, in any unit.")
+              "The time of one chunk's forward pass (F) on one microbatch, in any unit.")
 VITPAR_OPTION(time_b, double, 1, layout, schedule, between(0, 1e30),
-              "Its input gradient (B).")
+              "The time of one chunk's input-gradient pass (B), in the unit of --time-f.")
 VITPAR_OPTION(time_w, double, 1, layout, schedule, between(0, 1e30),
-              "Its weight gradient (W).")
+              "The time of one chunk's weight-gradient pass (W), in the unit of --time-f.")
 VITPAR_OPTION(comm, double, 0, layout, schedule, between(0, 1e30),
-              "The latency between two ranks.")
+              "The latency between two ranks, in the unit of --time-f.")
 VITPAR_OPTION(mem_f, std::optional<double>, {}, layout, schedule, between(0, 1e30),
-              "The memory that F adds. The three add up to 0, so one left out follows from the "
-              "others. Default: 1.")
+              "The memory that a forward pass (F) adds. --mem-f, --mem-b and --mem-w add up to 0, "
+              "so one left out follows from the others. Default: 1.")
 VITPAR_OPTION(mem_b, std::optional<double>, {}, layout, schedule, between(-1e30, 1e30),
-              "What B adds; negative if it frees memory. Default: 0.")
+              "The memory that an input-gradient pass (B) adds; negative if it frees memory. "
+              "Default: 0.")
 VITPAR_OPTION(mem_w, std::optional<double>, {}, layout, schedule, between(-1e30, 0),
-              "What W adds. Default: -1.")
+              "The memory that a weight-gradient pass (W) adds; negative, since it frees memory. "
+              "Default: -1.")
 VITPAR_OPTION(mem_limit, std::optional<double>, {}, layout, schedule, between(0, 1e30),
-              "The most that a rank may hold. zb-1p, zb-2p and zb-v are planned within it, and the "
-              "others checked against it. Default: the peak of 1f1b, or twice that for zb-2p.")
+              "The most memory that a rank may hold. zb-1p, zb-2p and zb-v are planned within it, "
+              "and the other schedules checked against it. Default: the peak of 1f1b, or twice "
+              "that for zb-2p.")
 VITPAR_OPTION(vocab, std::optional<std::string>, {}, layout, schedule,
               one_of({"1", "2", "interlaced"}),
-              "Spread the embedding and the head over the ranks, by that algorithm. It raises the "
-              "memory limit by what it needs.")
+              "Shard the embedding and the output layer over the ranks, by this algorithm of "
+              "vocabulary parallelism. The memory limit rises by what the algorithm needs.")
 VITPAR_OPTION(time_s, double, 1, layout, schedule, between(0, 1e30),
-              "With that, a rank's softmax pass (S).")
+              "With --vocab, the time of a rank's softmax pass (S).")
 VITPAR_OPTION(time_t, double, 1, layout, schedule, between(0, 1e30),
-              "Its table-gradient pass (T).")
+              "With --vocab, the time of a rank's pass for the output layer's weight gradient (T).")
 VITPAR_OPTION(time_e, double, 0, layout, schedule, between(0, 1e30),
-              "Its embedding pass (E), and the backward of that (G).")
+              "With --vocab, the time of a rank's embedding pass (E), and also of its backward "
+              "(G).")
 VITPAR_OPTION(mem_s, double, 0, layout, schedule, between(0, 1e30),
-              "What S holds until T.")
+              "With --vocab, the memory held from a softmax pass (S) to its weight-gradient pass "
+              "(T).")
 VITPAR_OPTION(svg, std::optional<std::string>, {}, output, schedule, path("FILE"),
-              "Draw the schedule there.")
+              "Draw the schedule in this SVG file.")
 VITPAR_OPTION(csv, std::optional<std::string>, {}, output, schedule, path("FILE"),
-              "Write it there, in PyTorch's compute-only format.")
+              "Write the schedule to this file, in PyTorch's compute-only CSV format.")
 VITPAR_OPTION(width, std::optional<int64_t>, {}, output, schedule, between(40, 10000),
-              "The printed picture's columns. Default: the terminal's, or 100.")
+              "The width of the printed schedule, in columns. Default: the terminal's, or 100.")
 // clang-format on
 
 #endif

@@ -3,100 +3,112 @@
 
 // clang-format off
 VITPAR_TOPIC("Training")
-VITPAR_OPTION(micro_batch_size, std::optional<int64_t>, {}, layout, both, at_least(1),
-              "Samples per forward pass on a rank. Default: all of its share.")
-VITPAR_OPTION(global_batch_size, std::optional<int64_t>, {}, recipe.of_score(), both, at_least(1),
+VITPAR_OPTION(micro_batch_size, std::optional<int64_t>, {}, layout, trainers, at_least(1),
+              "Samples per forward pass on a rank. Default: the rank's whole share of the global "
+              "batch.")
+VITPAR_OPTION(global_batch_size, std::optional<int64_t>, {}, recipe.of_score(), trainers,
+              at_least(1),
               "Samples per update. Default: microbatch x accumulation x data-parallel ranks.")
-VITPAR_OPTION(gradient_accumulation_steps, std::optional<int64_t>, {}, layout, both,
+VITPAR_OPTION(gradient_accumulation_steps, std::optional<int64_t>, {}, layout, trainers,
               between(1, 1048576),
-              "Microbatches per update on a rank. Any two of these three give the third.")
-VITPAR_OPTION(train_iters, std::optional<int64_t>, {}, recipe, both, at_least(1),
+              "Microbatches per update on a rank. Any two of this flag, --micro-batch-size and "
+              "--global-batch-size give the third.")
+VITPAR_OPTION(train_iters, std::optional<int64_t>, {}, recipe, trainers, at_least(1),
               "Length of the run, in updates. This or --train-samples is required.")
-VITPAR_OPTION(train_samples, std::optional<int64_t>, {}, recipe, both, between(1, 1e18),
+VITPAR_OPTION(train_samples, std::optional<int64_t>, {}, recipe, trainers, between(1, 1e18),
               "Length of the run, in samples; rounded down to whole global batches.")
-VITPAR_OPTION(lr, std::optional<double>, {}, recipe.among(Role::schedule), both, at_least(0),
+VITPAR_OPTION(lr, std::optional<double>, {}, recipe.among(Role::schedule), trainers, at_least(0),
               "Peak learning rate. Required.")
-VITPAR_OPTION(min_lr, double, 0, recipe.among(Role::schedule), both, at_least(0),
-              "The rate at which the decay ends.")
-VITPAR_OPTION(lr_decay_style, std::string, "linear", recipe.among(Role::schedule), both,
+VITPAR_OPTION(min_lr, double, 0, recipe.among(Role::schedule), trainers, at_least(0),
+              "The learning rate at which the decay ends.")
+VITPAR_OPTION(lr_decay_style, std::string, "linear", recipe.among(Role::schedule), trainers,
               one_of({"constant", "linear", "cosine", "inverse-square-root", "exponential"}),
-              "How the rate falls after the warm-up.")
+              "How the learning rate falls after the warm-up.")
 VITPAR_OPTION(lr_rules, std::string, "megatron", recipe.among(Role::schedule),
-              both, one_of({"megatron", "neox"}),
-              "Whose schedule: GPT-NeoX's warm-up starts an update in, its linear decay aims at 0, "
-              "and its curves go on past their end.")
-VITPAR_OPTION(lr_warmup_init, double, 0, recipe.among(Role::schedule), both, at_least(0),
-              "The rate at which the warm-up starts.")
+              trainers, one_of({"megatron", "neox"}),
+              "Whose conventions the learning-rate schedule follows. With neox, the warm-up starts "
+              "one update in, a linear decay aims at 0, and the curves go on past the decay's end.")
+VITPAR_OPTION(lr_warmup_init, double, 0, recipe.among(Role::schedule), trainers, at_least(0),
+              "The learning rate at which the warm-up starts.")
 VITPAR_OPTION(lr_warmup_iters, std::optional<int64_t>, {}, recipe.among(Role::schedule),
-              both, at_least(0),
-              "Linear warm-up, in updates. Default: none.")
+              trainers, at_least(0),
+              "Length of the learning rate's linear warm-up, in updates. Default: none.")
 VITPAR_OPTION(lr_warmup_samples, std::optional<int64_t>, {}, recipe.among(Role::schedule),
-              both, between(0, 1e18),
-              "The warm-up, in samples.")
+              trainers, between(0, 1e18),
+              "Length of the learning rate's warm-up, in samples.")
 VITPAR_OPTION(lr_warmup_fraction, std::optional<double>, {}, recipe.among(Role::schedule),
-              both, at_least(0).below(1),
-              "The warm-up, as a share of the decay's length.")
+              trainers, at_least(0).below(1),
+              "Length of the learning rate's warm-up, as a fraction of the decay's length.")
 VITPAR_OPTION(lr_decay_iters, std::optional<int64_t>, {}, recipe.among(Role::schedule),
-              both, at_least(1),
-              "The update at which the decay ends. Default: the last.")
+              trainers, at_least(1),
+              "The update at which the learning rate's decay ends. Default: the last.")
 VITPAR_OPTION(lr_decay_samples, std::optional<int64_t>, {}, recipe.among(Role::schedule),
-              both, between(1, 1e18),
-              "The end of the decay, in samples.")
-VITPAR_OPTION(adam_beta1, double, 0.9, recipe, both, at_least(0).below(1),
+              trainers, between(1, 1e18),
+              "The number of samples after which the learning rate's decay ends.")
+VITPAR_OPTION(optimizer, std::string, "adam", recipe.fixed(), trainers, text("NAME"),
+              "The update rule: adam, which is AdamW, sgd, or one that a recipe adds.")
+VITPAR_OPTION(sgd_momentum, double, 0.9, recipe, trainers, at_least(0).below(1),
+              "The momentum of --optimizer sgd.")
+VITPAR_OPTION(adam_beta1, double, 0.9, recipe, trainers, at_least(0).below(1),
               "Decay of AdamW's first moment.")
-VITPAR_OPTION(adam_beta2, double, 0.999, recipe, both, at_least(0).below(1),
+VITPAR_OPTION(adam_beta2, double, 0.999, recipe, trainers, at_least(0).below(1),
               "Decay of AdamW's second moment.")
-VITPAR_OPTION(adam_eps, double, 1e-8, recipe, both, above(0),
+VITPAR_OPTION(adam_eps, double, 1e-8, recipe, trainers, above(0),
               "Added to AdamW's denominator.")
-VITPAR_OPTION(weight_decay, double, 0.01, recipe, both, at_least(0),
-              "Decoupled weight decay. Biases and norms get none.")
-VITPAR_OPTION(clip_grad, double, 1, recipe, both, at_least(0),
+VITPAR_OPTION(weight_decay, double, 0.01, recipe, trainers, at_least(0),
+              "Weight decay: decoupled for adam, and added to the gradient for sgd. Biases and "
+              "norms get none.")
+VITPAR_OPTION(clip_grad, double, 1, recipe, trainers, at_least(0),
               "The largest global gradient norm; 0 turns clipping off.")
 VITPAR_OPTION(label_smoothing, double, 0, recipe, both, at_least(0).below(1),
               "The share of each training target that is spread evenly over all classes.")
-VITPAR_OPTION(seed, int64_t, 1234, recipe.fixed().of_score(), both | generate, between(0, 1e18),
+VITPAR_OPTION(seed, int64_t, 1234, recipe.fixed().of_score(), trainers | generate, between(0, 1e18),
               "Decides the initial weights, the order of samples, dropout and sampled text.")
-VITPAR_OPTION(iterations_to_skip, std::vector<int64_t>, {}, recipe, both, at_least(1),
-              "Pass over these iterations' samples, with no update.")
-VITPAR_OPTION(eval_interval, int64_t, 1000, recipe, both, at_least(1),
-              "Updates between evaluations. Training also ends with one.")
-VITPAR_OPTION(eval_iters, int64_t, 100, recipe, both, at_least(-1),
-              "Global batches per evaluation; 0 for none, and -1, as --skip-train has by default, "
-              "for the whole split.")
-VITPAR_OPTION(exit_interval, std::optional<int64_t>, {}, output, both, at_least(1),
+VITPAR_OPTION(iterations_to_skip, std::vector<int64_t>, {}, recipe, trainers, at_least(1),
+              "Skip these iterations' samples, with no update.")
+VITPAR_OPTION(eval_interval, int64_t, 1000, recipe, trainers, at_least(1),
+              "Updates between evaluations. Training also ends with an evaluation.")
+VITPAR_OPTION(eval_iters, int64_t, 100, recipe, trainers, at_least(-1),
+              "Global batches per evaluation; 0 for none, and -1 for the whole split, which is the "
+              "default with --skip-train.")
+VITPAR_OPTION(exit_interval, std::optional<int64_t>, {}, output, trainers, at_least(1),
               "Save and stop when the iteration is a multiple of this.")
-VITPAR_OPTION(exit_duration_in_mins, std::optional<double>, {}, output.per_machine(), both,
+VITPAR_OPTION(exit_duration_in_mins, std::optional<double>, {}, output.per_machine(), trainers,
               above(0),
-              "Save and stop after the first update that ends this long after the start.")
-VITPAR_OPTION(ddp_bucket_size, std::optional<int64_t>, {}, layout, both, between(1, 1e18),
+              "Save and stop after the first update that ends this many minutes after the start.")
+VITPAR_OPTION(ddp_bucket_size, std::optional<int64_t>, {}, layout, trainers, between(1, 1e18),
               "Gradient elements per data-parallel reduction. Default: the optimizer's choice.")
 
 VITPAR_TOPIC("Precision")
-VITPAR_OPTION(bf16, bool, false, recipe, both | generate, {},
+VITPAR_OPTION(bf16, bool, false, recipe, trainers | generate, {},
               "Compute in bf16, with fp32 master weights and gradients. Without it, fp32.")
-VITPAR_OPTION(fp16, bool, false, recipe, both, {},
-              "The same in fp16, with a scaled loss. An update that overflows is skipped.")
-VITPAR_OPTION(loss_scale, std::optional<double>, {}, recipe, both, above(0).up_to(1e30),
-              "A fixed loss scale. Default: one that follows the overflows.")
-VITPAR_OPTION(initial_loss_scale, double, 65536, recipe, both, above(0).up_to(1e30),
-              "Where that one starts.")
-VITPAR_OPTION(min_loss_scale, double, 1, recipe, both, above(0).up_to(1e30),
-              "An overflow at this scale ends the run.")
-VITPAR_OPTION(loss_scale_window, int64_t, 1000, recipe, both, at_least(1),
-              "Clean updates in a row that double the scale.")
-VITPAR_OPTION(hysteresis, int64_t, 2, recipe, both, at_least(1),
-              "From this overflow on, counted since the scale last doubled, each halves it.")
-VITPAR_OPTION(fp64, bool, false, recipe, both, {},
+VITPAR_OPTION(fp16, bool, false, recipe, trainers, {},
+              "Compute in fp16, with fp32 master weights and gradients and a scaled loss. An "
+              "update that overflows is skipped.")
+VITPAR_OPTION(loss_scale, std::optional<double>, {}, recipe, trainers, above(0).up_to(1e30),
+              "A fixed loss scale for --fp16. Default: a dynamic scale, which adapts to overflows.")
+VITPAR_OPTION(initial_loss_scale, double, 65536, recipe, trainers, above(0).up_to(1e30),
+              "Initial value of the dynamic loss scale.")
+VITPAR_OPTION(min_loss_scale, double, 1, recipe, trainers, above(0).up_to(1e30),
+              "The lowest dynamic loss scale. An overflow that would lower it further ends the "
+              "run.")
+VITPAR_OPTION(loss_scale_window, int64_t, 1000, recipe, trainers, at_least(1),
+              "The dynamic loss scale doubles after this many updates in a row without an "
+              "overflow.")
+VITPAR_OPTION(hysteresis, int64_t, 2, recipe, trainers, at_least(1),
+              "Once there have been this many overflows since the dynamic loss scale last doubled, "
+              "each overflow halves it.")
+VITPAR_OPTION(fp64, bool, false, recipe, trainers, {},
               "Do everything in fp64, to compare runs closely.")
-VITPAR_OPTION(tf32, bool, false, recipe, both, {},
+VITPAR_OPTION(tf32, bool, false, recipe, trainers, {},
               "On a GPU, multiply fp32 matrices in TF32, which rounds the factors to 10 bits.")
-VITPAR_OPTION(kernels, std::string, "auto", layout, both | generate | selftest,
+VITPAR_OPTION(kernels, std::string, "auto", layout, trainers | generate | selftest,
               one_of({"auto", "fused", "reference"}),
               "auto checks each fused kernel at start-up, and replaces one that fails with its "
               "reference; fused skips the check; reference runs only LibTorch's operations.")
-VITPAR_OPTION(deterministic_mode, bool, false, recipe, both, {},
+VITPAR_OPTION(deterministic_mode, bool, false, recipe, trainers, {},
               "Use only kernels whose results and dropout masks can be reproduced.")
-VITPAR_OPTION(verify_layout, std::optional<int64_t>, {}, output, both, at_least(1),
+VITPAR_OPTION(verify_layout, std::optional<int64_t>, {}, output, trainers, at_least(1),
               "Do not train: compare this many updates under this layout and on one rank, in fp64 "
               "and then in the run's own precision.")
 // clang-format on

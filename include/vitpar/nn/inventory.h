@@ -1,0 +1,95 @@
+#pragma once
+
+// A model's sizes and work, which its modules declare while they are built. `nn::inventory_of`
+// collects them without allocating a weight, and the numbers hold for every layout.
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace vitpar::nn {
+
+// Numbers per token, by how the tensor ranks share them.
+struct Channels {
+  double residual = 0;  // in the residual stream, whose tokens sequence parallelism cuts
+  double sharded = 0;   // inside a tensor-parallel layer, whose channels the tensor ranks cut
+  double whole = 0;     // held whole by every tensor rank
+};
+
+// What a module costs, without the modules inside it.
+struct Cost {
+  // Multiply-adds per token of the forward pass's matmuls with weights. Each of the two gradients
+  // costs as much again.
+  double matmul = 0;
+  // The width of attention's queries. Its FLOPs grow with the square of the sequence.
+  double attention = 0;
+  // What forward keeps for backward. A negative number takes off what a module inside has
+  // declared, where that is recomputed or shared.
+  Channels saved;
+  Channels saved_for_weights;  // what a deferred weight gradient keeps from pass B to pass W
+  Channels working;            // the temporaries at the peak of backward
+};
+
+// Where a module stands in a model.
+struct Place {
+  enum Kind : uint8_t { first_stage, layer, last_stage };
+  Kind kind = first_stage;
+  size_t stack = 0;   // for a layer: which of `Inventory::stacks` it is in,
+  int64_t index = 0;  // and its number there
+};
+
+struct Inventory {
+  // An embedding or an output head, with a row for each token of a vocabulary.
+  struct Table {
+    int64_t rows = 0, width = 0, row_multiple = 1;
+    bool is_head = false;
+  };
+
+  struct Module {
+    std::string name;
+    Place place;
+    std::optional<int64_t> tokens;  // of a sequence, if they are not the model's
+    double parameters = 0;
+    double sharded_parameters = 0;  // those of them that the tensor ranks cut
+    Cost cost;
+    bool input_needs_gradient = true;
+    std::optional<Table> table;  // a tied head has one, but no parameters
+  };
+
+  // The blocks of one `Transformer`.
+  struct Stack {
+    int64_t layers = 0;
+    int64_t hidden = 0;
+    bool recomputes = false;        // whether backward repeats each block's forward
+    std::optional<int64_t> tokens;  // of a sequence, if they are not the model's
+  };
+
+  int64_t tokens = 0;     // of a sequence
+  int64_t sequences = 1;  // of a sample
+  bool causal = false;
+  std::deque<Module> modules;  // in the order of their construction
+  std::vector<Stack> stacks;
+  std::map<std::string, std::vector<int64_t>> shapes;  // of the parameters, by their global names
+
+  double parameters() const {
+    double total = 0;
+    for (const Module& module : modules) {
+      total += module.parameters;
+    }
+    return total;
+  }
+
+  // Returns the module of this name, which is added if it is new.
+  Module& entry(const std::string& name, const Place& place, std::optional<int64_t> own_tokens) {
+    const auto [found, is_new] = index_.emplace(name, modules.size());
+    return is_new ? modules.emplace_back(Module{name, place, own_tokens}) : modules[found->second];
+  }
+
+ private:
+  std::map<std::string, size_t> index_;
+};
+
+}  // namespace vitpar::nn

@@ -1,0 +1,113 @@
+#pragma once
+
+// The optimizer: master weights, their shards under ZeRO, and any update rule.
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "vitpar/optim/gradients.h"
+#include "vitpar/optim/update_rule.h"
+
+namespace vitpar::optim {
+
+// Parameters that train differently from the rest.
+struct ParameterGroup {
+  // Patterns of global names, in which * stands for anything, such as "transformer.layers.0.*".
+  std::vector<std::string> names;
+  double lr_factor = 1;  // multiplies the optimizer's rate
+  // Replaces the optimizer's weight decay, and applies to the group's vectors too.
+  std::optional<double> weight_decay;
+  bool frozen = false;  // a frozen parameter has no gradient and no state, but is saved
+};
+
+struct OptimizerOptions {
+  double lr = 1e-3;
+  double weight_decay = 0.01;              // of matrices; biases, norms and other vectors get none
+  double clip = 0;                         // the largest global gradient norm; 0 for no clipping
+  std::optional<int64_t> bucket_elements;  // default: `default_bucket_elements`
+  // What the ranks of a shard group share out. Stage 1: the optimizer's state. Stage 2: the
+  // gradients too, so the ranks must call backward equally often. Stage 3: also the weights of the
+  // blocks that are sharded.
+  int zero_stage = 0;
+  std::optional<LossScaleOptions> loss_scale;  // for fp16
+  // Under ZeRO 1 and 2, lets `step` return while the weights of blocks (see `dist::with_weights`)
+  // are still being gathered. Each block waits for its own when it next runs. Whoever reads or
+  // writes them elsewhere must call `wait_for_weights` first.
+  bool overlap_weight_gather = false;
+  // A parameter belongs to the first group that names it. A pattern that names none is an error.
+  std::vector<ParameterGroup> groups;
+};
+
+// What an optimizer remembers besides its tensors.
+struct Progress {
+  int64_t steps = 0;
+  std::optional<LossScaleState> loss_scale;
+  std::string rule = "adam";
+};
+
+namespace detail {
+class Shard;
+}
+
+// Trains any module over a mesh. It sums the gradients as `Gradients` does, applies the rule to
+// master weights in fp32 or better, and gives the model the result. It moves the parameters into
+// flat buffers; they keep their identity and type. As in `torch::optim`, a step leaves alone a
+// parameter that no backward pass has reached on any rank.
+class Optimizer {
+ public:
+  Optimizer(const NamedParameters& parameters, const dist::Mesh& mesh,
+            std::shared_ptr<const UpdateRule> rule, const OptimizerOptions& options = {});
+
+  // Starts a step in which this rank calls backward `backward_passes` times. The step runs on the
+  // stream that is current now.
+  void zero_grad(int64_t backward_passes = 1);
+
+  // Returns what to multiply each loss by before backward.
+  double loss_scale() const { return gradients_.loss_scale(); }
+
+  // Reduces, clips and updates. The arguments are those of `Gradients::finish`.
+  StepResult step(const at::Tensor& loss = {}, std::optional<int64_t> count = {},
+                  const at::Tensor& tallies = {}, std::optional<bool> veto = {});
+
+  // Waits for the last step's weights. Only `overlap_weight_gather` leaves any to wait for.
+  void wait_for_weights();
+
+  void set_lr(double lr);
+
+  // Takes the master weights afresh from the parameters at the next step. Writes to a parameter are
+  // noticed without this, except those through `.data()` to a 16-bit parameter after step 1.
+  void reload_weights();
+
+  const dist::Mesh& mesh() const { return mesh_; }
+  const UpdateRule& rule() const { return *rule_; }
+  const std::vector<Bucket>& buckets() const { return gradients_.buckets(); }
+
+  // Returns views of what this rank keeps of the trainable parameters, with the last step's
+  // gradients after clipping. The first call after a step may cost a pass over the gradients.
+  std::vector<Part> parts() const;
+
+  // Returns such views for a checkpoint: with the frozen parameters, and cut so that exactly one
+  // rank of the job has each element.
+  std::vector<Part> parts_to_save();
+  // Returns whether one of this rank's frozen parameters has this global name.
+  bool holds_frozen(const std::string& name) const;
+  Progress progress() const;
+
+  // Calls `fill`, which writes into this rank's parts, frozen ones included. The model then takes
+  // those weights. Every rank calls it.
+  void load(const std::function<void(const std::vector<Part>&)>& fill,
+            const std::optional<Progress>& progress = {});
+
+ private:
+  dist::Mesh mesh_;
+  std::shared_ptr<const UpdateRule> rule_;
+  double lr_ = 0;
+  Gradients gradients_;
+  int64_t steps_ = 0;
+  std::vector<std::shared_ptr<detail::Shard>> shards_;  // in the order of their updates
+};
+
+}  // namespace vitpar::optim

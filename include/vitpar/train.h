@@ -1,0 +1,15 @@
+#pragma once
+
+// All of vitpar, with the trainer and the data of the target vitpar::train.
+
+#include "vitpar/config/command.h"
+#include "vitpar/data/ahead.h"
+#include "vitpar/data/images.h"
+#include "vitpar/data/tokens.h"
+#include "vitpar/tasks/image_classifier.h"
+#include "vitpar/tasks/language_model.h"
+#include "vitpar/train/pretrain.h"
+#include "vitpar/train/report.h"
+#include "vitpar/train/trainer.h"
+#include "vitpar/train/verify.h"
+#include "vitpar/vitpar.h"

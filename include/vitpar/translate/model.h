@@ -1,0 +1,76 @@
+#pragma once
+
+// Turns resolved settings into the options of the models.
+
+#include <map>
+#include <string>
+
+#include "vitpar/config/resolve.h"
+#include "vitpar/models/gpt.h"
+#include "vitpar/models/vit.h"
+
+namespace vitpar::train {
+
+// Returns what --num-layers, --hidden-size and the other flags of a transformer describe.
+inline nn::TransformerOptions transformer_options(const config::Settings& settings) {
+  const std::map<std::string, nn::Activation> activations{{"gelu", nn::Activation::gelu},
+                                                          {"gelu-tanh", nn::Activation::gelu_tanh},
+                                                          {"relu", nn::Activation::relu}};
+  const std::map<std::string, nn::Positions> positions{{"learned_absolute", nn::Positions::learned},
+                                                       {"sinusoidal", nn::Positions::sinusoidal},
+                                                       {"rope", nn::Positions::rotary}};
+  const config::Resolved sizes = config::derive(settings, 1);
+  const bool rms = settings.normalization == "RMSNorm";
+  return {
+      .layers = settings.num_layers.value_or(0),
+      .hidden = settings.hidden_size.value_or(0),
+      .heads = settings.num_attention_heads.value_or(0),
+      .query_groups = sizes.num_query_groups,
+      .ffn_hidden = sizes.ffn_hidden_size,
+      .activation = settings.swiglu ? nn::Activation::swiglu : activations.at(settings.activation),
+      .norm = {.kind = rms ? nn::Normalization::rms : nn::Normalization::layer,
+               .epsilon = settings.norm_epsilon,
+               .bias = !settings.disable_bias_norm},
+      .attention_bias = !settings.disable_bias_linear && !settings.disable_bias_attention,
+      .mlp_bias = !settings.disable_bias_linear && !settings.disable_bias_mlp,
+      .parallel_residual = settings.parallel_residual,
+      .positions = positions.at(settings.position_embedding_type),
+      .rotary_percent = settings.rotary_percent,
+      .rotary_base = settings.rotary_base,
+      .embedding_dropout = sizes.embedding_dropout,
+      .hidden_dropout = settings.hidden_dropout,
+      .attention_dropout = settings.attention_dropout,
+      .init_std = settings.init_method_std,
+      .output_init_std = settings.output_init_std};
+}
+
+// For these two, the settings must hold the sizes that the data decide.
+inline models::GptOptions gpt_options(const config::Settings& settings) {
+  return {.transformer = transformer_options(settings),
+          .vocab_size = settings.vocab_size.value_or(0),
+          .max_positions = config::derive(settings, 1).max_position_embeddings,
+          .tied = !settings.untie_embeddings_and_output_weights,
+          .vocab_row_multiple = settings.make_vocab_size_divisible_by,
+          .label_smoothing = settings.label_smoothing};
+}
+
+inline models::VitOptions vit_options(const config::Settings& settings) {
+  models::VitOptions options{
+      .transformer = transformer_options(settings),
+      .patches = 1,
+      .patch_elements = settings.num_channels.value_or(0),
+      .classes = settings.num_classes.value_or(0),
+      .pooling = settings.pooling == "cls" ? nn::Pooling::class_token : nn::Pooling::mean,
+      .tanh_head = settings.head_type == "tanh",
+      .label_smoothing = settings.label_smoothing};
+  for (const auto& side : {settings.img_d, settings.img_h, settings.img_w}) {
+    options.patches *= side ? *side / settings.patch_dim : 1;
+    options.patch_elements *= side ? settings.patch_dim : 1;
+    require(std::max(options.patches, options.patch_elements) <= INT32_MAX,
+            "the images are too large: the patches, and the values in each, may be at most ",
+            INT32_MAX);
+  }
+  return options;
+}
+
+}  // namespace vitpar::train

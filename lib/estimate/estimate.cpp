@@ -1,0 +1,150 @@
+// Adds up each pipeline rank's weights, state and activations, and simulates its schedule.
+
+#include "vitpar/estimate/estimate.h"
+
+#include "vitpar/schedule/simulate.h"
+
+namespace vitpar::train {
+namespace {
+
+// The numbers of parameters that one rank holds before ZeRO, with the tables' padding.
+struct RankParameters {
+  double all = 0;
+  double layer = 0;  // of its largest block
+  double table = 0;  // of its largest table of tokens
+  double tied = 0;   // of a table that it uses twice, and sums apart for each use
+  double head_rows = 0, head_width = 0;
+};
+
+RankParameters parameters_of(const nn::Inventory& model, const nn::Stages& stages,
+                             const dist::MeshShape& mesh, int rank) {
+  std::vector<std::vector<int>> rank_of_layer;  // by stack
+  for (const auto& stack : model.stacks) {
+    auto& ranks = rank_of_layer.emplace_back();
+    for (size_t stage = 0; const int64_t count : stages.layers_of(stack.layers)) {
+      ranks.insert(ranks.end(), count, stages.ranks[stage++]);
+    }
+  }
+  RankParameters held;
+  std::map<std::pair<size_t, int64_t>, double> blocks;
+  for (const auto& module : model.modules) {
+    const nn::Place& place = module.place;
+    const bool is_spread = module.table && stages.vocabulary_parallel;
+    const int end =
+        place.kind == nn::Place::first_stage ? stages.ranks.front() : stages.ranks.back();
+    if (!is_spread &&
+        rank != (place.kind == nn::Place::layer ? rank_of_layer[place.stack][place.index] : end)) {
+      continue;
+    }
+    double own = module.parameters - module.sharded_parameters * (1 - 1.0 / mesh.tensor);
+    if (const auto& table = module.table) {
+      const int64_t shards = int64_t{mesh.tensor} * (is_spread ? mesh.pipeline : 1);
+      const auto rows =
+          static_cast<double>(round_up(ceil_div(table->rows, shards), table->row_multiple));
+      own = rows * static_cast<double>(table->width);
+      if (table->is_head) {
+        held.head_rows = rows;
+        held.head_width = static_cast<double>(table->width);
+      }
+      if (module.parameters == 0 && held.table > 0) {  // a tied head, beside its embedding
+        held.tied = stages.count() > 1 ? own : 0;
+        continue;
+      }
+      held.table = std::max(held.table, own);
+    }
+    held.all += own;
+    if (place.kind == nn::Place::layer) {
+      held.layer = std::max(held.layer, blocks[{place.stack, place.index}] += own);
+    }
+  }
+  return held;
+}
+
+Memory state_memory(const RankParameters& held, const RunOptions& run,
+                    const EstimateOptions& options) {
+  const auto element = static_cast<double>(c10::elementSize(run.dtype));
+  const double wide = std::max(element, 4.0);
+  const int stage = run.layout.shards() > 1 ? run.optimizer.zero_stage : 0;
+  const auto from_stage = [&](int least) { return stage >= least ? run.layout.shards() : 1; };
+  const auto copies = static_cast<double>(options.state_tensors + (element < wide ? 1 : 0));
+  Memory memory{.weights = element * held.all / from_stage(3),
+                .gradients = wide * (held.all + held.tied) / from_stage(2),
+                .optimizer = copies * wide * held.all / from_stage(1)};
+
+  // ZeRO 3 holds a block and the next. From ZeRO 2 on, a bucket is filled while two are in flight,
+  // or over Gloo one, in two buffers.
+  const double block = std::max(held.layer, held.table);
+  const auto bucket_elements = static_cast<double>(run.optimizer.bucket_elements.value_or(
+      optim::default_bucket_elements(options.backend, run.layout.replicas(), stage)));
+  const double bucket = std::min(held.all, std::max(held.table, bucket_elements));
+  memory.weights += stage == 3 ? element * (block + held.layer) : 0;
+  memory.gradients += stage >= 2 ? 3 * wide * (stage == 3 ? block : bucket) : 0;
+  return memory;
+}
+
+// For one sample. The logits have gone when a block's backward runs. While they are there, the head
+// has two rows for each token, in fp32 or better.
+double working_bytes(const RankParameters& held, const nn::Costs& costs, const RunOptions& run,
+                     int64_t tokens) {
+  const auto element = static_cast<double>(c10::elementSize(run.dtype));
+  const double local = static_cast<double>(tokens) / run.layout.mesh.ring / run.layout.mesh.ulysses;
+  const double logits = element * local * held.head_rows;
+  return std::max(held.layer > 0 ? costs.working_bytes() - logits : 0,
+                  2 * std::max(element, 4.0) * local * held.head_width);
+}
+
+}  // namespace
+
+nn::Stages stages_of(const nn::Inventory& model, const Layout& layout) {
+  nn::Stages stages{
+      .ranks = schedule::placement(layout.schedule, layout.mesh.pipeline, layout.stages_per_rank),
+      .vocabulary_parallel = layout.vocabulary != schedule::Vocabulary::none};
+  if (layout.last_stage_layers) {
+    stages.balance.last_layers = layout.last_stage_layers;
+  } else if (layout.balances_layers && !stages.vocabulary_parallel) {
+    stages.balance = nn::Costs(model).balance();
+  }
+  return stages;
+}
+
+schedule::Request schedule_request(const nn::Inventory& model, const RunOptions& run) {
+  const Layout& layout = run.layout;
+  schedule::Request request{.ranks = layout.mesh.pipeline,
+                            .microbatches = static_cast<int>(layout.microbatches),
+                            .chunks = layout.stages_per_rank,
+                            .vocabulary = layout.vocabulary};
+  request.costs = nn::Costs(model, run.dtype, layout.mesh)
+                      .by_stage(stages_of(model, layout), layout.vocabulary);
+  request.memory_limit =
+      default_memory_limit(layout.schedule, request, layout.max_pending_backward);
+  return request;
+}
+
+Estimate estimate(const nn::Inventory& model, const RunOptions& run,
+                  const EstimateOptions& options) {
+  const nn::Costs costs(model, run.dtype, run.layout.mesh);
+  const auto stages = stages_of(model, run.layout);
+  const auto request = schedule_request(model, run);
+  const auto timeline = options.schedule != nullptr
+                            ? simulate(*options.schedule, request.costs)
+                            : simulate(generate(run.layout.schedule, request), request.costs);
+  Estimate found{.parameters = model.parameters(),
+                 .tokens = model.tokens,
+                 .flops = costs.training_flops() * static_cast<double>(run.batches.size),
+                 .layers = std::vector<int64_t>(stages.count()),
+                 .idle_share = timeline.idle_share};
+  for (const auto& stack : model.stacks) {
+    std::ranges::transform(found.layers, stages.layers_of(stack.layers), found.layers.begin(),
+                           std::plus());
+  }
+  const auto samples = static_cast<double>(run.layout.micro_batch_size);
+  for (int rank = 0; rank < request.ranks; ++rank) {
+    const RankParameters held = parameters_of(model, stages, run.layout.mesh, rank);
+    Memory& memory = found.memory.emplace_back(state_memory(held, run, options));
+    memory.activations = samples * timeline.peak_memory[rank];
+    memory.working = samples * working_bytes(held, costs, run, model.sequences * model.tokens);
+  }
+  return found;
+}
+
+}  // namespace vitpar::train

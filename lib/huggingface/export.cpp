@@ -1,0 +1,178 @@
+// Exports a checkpoint as a Hugging Face folder or as plain safetensors, one tensor at a time.
+
+#include <ATen/ATen.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "checkpoint/safetensors.h"
+#include "companions.h"
+#include "families.h"
+#include "new_folder.h"
+#include "translate/stored.h"
+#include "vitpar/checkpoint/checkpoint.h"
+#include "vitpar/config/resolve.h"
+#include "vitpar/huggingface/convert.h"
+#include "vitpar/ops/positions.h"
+
+namespace vitpar::huggingface {
+namespace {
+
+constexpr int64_t kShardBytes = 5'000'000'000;
+
+void write_shards(const std::filesystem::path& folder,
+                  const std::vector<checkpoint::LazyTensor>& tensors) {
+  std::vector<std::vector<checkpoint::LazyTensor>> shards(1);
+  int64_t total = 0;
+  for (int64_t bytes = 0; const checkpoint::LazyTensor& tensor : tensors) {
+    if (bytes > 0 && bytes + tensor.bytes() > kShardBytes) {
+      shards.emplace_back();
+      bytes = 0;
+    }
+    shards.back().push_back(tensor);
+    bytes += tensor.bytes();
+    total += tensor.bytes();
+  }
+  nlohmann::json index{{"metadata", {{"total_size", total}}}};
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string name =
+        shards.size() == 1 ? "model.safetensors"
+                           : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+    checkpoint::write_safetensors(folder / name, shards[i]);
+    for (const checkpoint::LazyTensor& tensor : shards[i]) {
+      index["weight_map"][tensor.name] = name;
+    }
+  }
+  if (shards.size() > 1) {
+    io::write_file(folder / "model.safetensors.index.json", json_text(index));
+  }
+}
+
+// Biases may be absent, and sinusoidal positions are not stored.
+void require_stored(const checkpoint::Checkpoint& checkpoint, const Mapping& mapping,
+                    const config::Settings& settings) {
+  for (size_t i = 0; i < mapping.ours.size(); ++i) {
+    const std::string& name = mapping.ours[i];
+    const auto found = checkpoint.tensors().find(name);
+    const bool is_made =
+        name.ends_with(".bias") ||
+        (name == "positions.weight" && settings.position_embedding_type == "sinusoidal");
+    require(found == checkpoint.tensors().end() ? is_made
+                                                : found->second.shape == mapping.our_shapes[i],
+            "the settings of ", checkpoint.path().string(), " mean a ", name, " of shape ",
+            at::IntArrayRef(mapping.our_shapes[i]), ", which it does not have");
+  }
+}
+
+at::Tensor their_tensor(const checkpoint::Checkpoint& checkpoint, const Mapping& mapping,
+                        const config::Settings& settings, at::ScalarType type) {
+  auto theirs = at::zeros(mapping.their_shape, type);
+  const Tensors views = our_views(mapping, theirs, settings);
+  for (size_t i = 0; i < views.size(); ++i) {
+    const std::string& name = mapping.ours[i];
+    const auto& shape = mapping.our_shapes[i];
+    if (name == "positions.weight" && settings.position_embedding_type == "sinusoidal") {
+      views[i].copy_(ops::sinusoid(at::arange(shape[0]), shape[1], type));
+    } else if (!name.ends_with(".bias") || checkpoint.tensors().contains(name)) {  // else zeros
+      views[i].copy_(checkpoint.read(name).view(views[i].sizes()));
+    }
+  }
+  return theirs;
+}
+
+// The narrowest type that holds all of these weights, but never fp64.
+at::ScalarType exported_type(const checkpoint::Checkpoint& checkpoint,
+                             const std::vector<std::string>& names, at::ScalarType otherwise) {
+  std::optional<at::ScalarType> widest;
+  for (const std::string& name : names) {
+    if (const auto found = checkpoint.tensors().find(name); found != checkpoint.tensors().end()) {
+      widest = c10::promoteTypes(widest.value_or(found->second.type), found->second.type);
+    }
+  }
+  return widest == at::kDouble ? at::kFloat : widest.value_or(otherwise);
+}
+
+// transformers computes in the dtype that the config names. The imported model's dtype is kept
+// until a run has trained the weights.
+void name_exported_type(const Info& info, at::ScalarType type, nlohmann::json& config) {
+  auto& named = config["dtype"];
+  named = named.is_null() ? config.value("torch_dtype", nlohmann::json()) : named;
+  if (named.is_null() || info.optimizer) {
+    named = type == at::kHalf ? "float16" : type == at::kBFloat16 ? "bfloat16" : "float32";
+  }
+  config.erase("torch_dtype");
+}
+
+nlohmann::json source_config_of(const Info& info) {
+  const auto found = info.companions.find("config.json");
+  auto config = found == info.companions.end()
+                    ? nlohmann::json::object()
+                    : io::parse_json("the source's config.json", found->second);
+  require(config.is_object(), "the source's config.json is not a JSON object");
+  return config;
+}
+
+}  // namespace
+
+std::string export_model(const std::filesystem::path& input, const std::filesystem::path& output) {
+  const checkpoint::Checkpoint checkpoint(input);
+  const Info& info = checkpoint.info();
+  require(info.settings.contains("num-layers"), checkpoint.path().string(),
+          " does not describe its model; --to safetensors takes any");
+  const auto stored = train::built_in_settings(info);
+  const auto settings = config::pinned(stored, config::derive(stored, 1));
+  auto config = source_config_of(info);
+  const Family& family = family_for(settings, config.empty() ? nullptr : &family_of(config));
+  config = config_from(family, settings, config);
+
+  const auto mappings = mappings_of(family, settings);
+  std::vector<std::string> weights;
+  for (const Mapping& mapping : mappings) {
+    require_stored(checkpoint, mapping, settings);
+    weights.insert(weights.end(), mapping.ours.begin(), mapping.ours.end());
+  }
+  const auto widest = exported_type(checkpoint, weights, at::kFloat);
+  name_exported_type(info, widest, config);
+  std::vector<checkpoint::LazyTensor> tensors;
+  for (const Mapping& mapping : mappings) {
+    const auto type = exported_type(checkpoint, mapping.ours, widest);
+    tensors.push_back({mapping.theirs, mapping.their_shape, type,
+                       [&, type] { return their_tensor(checkpoint, mapping, settings, type); }});
+  }
+
+  Companions files = info.companions;
+  const std::string notes =
+      (family.program == config::Program::gpt ? export_tokenizer : export_image_settings)(
+          info, settings, config, files);
+  files["config.json"] = json_text(config);
+  write_new_folder(output, [&](const std::filesystem::path& draft) {
+    for (const auto& [name, bytes] : files) {
+      io::write_file(draft / name, bytes);
+    }
+    write_shards(draft, tensors);
+  });
+  std::string report = fmt::format("exported {} as {} to {}{}", checkpoint.path().string(),
+                                   family.name, output.string(), notes);
+  if (const auto lost = recipe_left_out(family, settings); !lost.empty()) {
+    report += fmt::format("; its config has no place for {}, which matters only to more training",
+                          fmt::join(lost, " and "));
+  }
+  return report;
+}
+
+std::string export_weights(const std::filesystem::path& input,
+                           const std::filesystem::path& output) {
+  const checkpoint::Checkpoint checkpoint(input);
+  std::vector<checkpoint::LazyTensor> tensors;
+  for (const auto& [name, entry] : checkpoint.tensors()) {
+    if (!name.starts_with("optimizer/")) {
+      tensors.push_back(
+          {name, entry.shape, entry.type, [&, key = name] { return checkpoint.read(key); }});
+    }
+  }
+  write_new_folder(output, [&](const std::filesystem::path& draft) {
+    checkpoint::write_safetensors(draft / "weights.safetensors", tensors);
+  });
+  return fmt::format("wrote {}", (output / "weights.safetensors").string());
+}
+
+}  // namespace vitpar::huggingface

@@ -1,0 +1,238 @@
+// Converts between a family's config.json and vitpar's settings.
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "companions.h"
+#include "families.h"
+#include "vitpar/config/resolve.h"
+#include "vitpar/config/values.h"
+
+namespace vitpar::huggingface {
+namespace {
+
+// Pairs of transformers' name and vitpar's. Export takes the first match. vitpar's SiLU is gated.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kActivations{
+    {{"gelu", "gelu"},
+     {"gelu_python", "gelu"},
+     {"gelu_new", "gelu-tanh"},
+     {"gelu_pytorch_tanh", "gelu-tanh"},
+     {"gelu_python_tanh", "gelu-tanh"},
+     {"gelu_accurate", "gelu-tanh"},
+     {"gelu_fast", "gelu-tanh"},
+     {"relu", "relu"},
+     {"silu", "swiglu"},
+     {"swish", "swiglu"}}};
+
+// Other spellings of what export writes, and keys that point at the source's own files.
+constexpr std::array kStaleConfigKeys{"rope_parameters",       "rope_scaling",        "rope_theta",
+                                      "partial_rotary_factor", "rotary_emb_base",     "rotary_pct",
+                                      "transformers_weights",  "configuration_files", "auto_map",
+                                      "_name_or_path",         "name_or_path"};
+
+// vitpar's name for one of transformers' activations; empty if vitpar lacks it.
+std::string_view our_activation(const nlohmann::json& name) {
+  const auto* found = std::ranges::find_if(kActivations, [&](auto pair) {
+    return name.is_string() && name.get_ref<const std::string&>() == pair.first;
+  });
+  return found == kActivations.end() ? "" : found->second;
+}
+
+nlohmann::json config_value(const nlohmann::json& config, const std::string& key,
+                            const nlohmann::json& absent = {}) {
+  const auto found = config.find(key);
+  return key.empty() || found == config.end() || found->is_null() ? absent : *found;
+}
+
+// Moves what transformers 5 keeps in one object to the older keys. A rope_scaling that is not empty
+// replaces all of rope_parameters, and the older keys fill only what that object lacks.
+void flatten_rope(const Family& family, nlohmann::json& config) {
+  const char* name = config["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling";
+  const auto rope = config_value(config, name, nlohmann::json::object());
+  require(rope.is_object() && std::ranges::none_of(rope, &nlohmann::json::is_object), name, " is ",
+          io::json_excerpt(rope), ", and must be one object for all layers");
+  const auto type = config_value(rope, "rope_type", config_value(rope, "type", "default"));
+  require(type == "default" || (type == "linear" && config_value(rope, "factor") == 1), name,
+          " asks for rope of the type ", io::json_excerpt(type),
+          ", and vitpar has only unscaled rope");
+  for (const auto& [inner, option] :
+       {std::pair{"rope_theta", "rotary-base"}, {"partial_rotary_factor", "rotary-percent"}}) {
+    if (const auto* key = family.key_for(option); key != nullptr && rope.contains(inner)) {
+      config[key->theirs] = rope[inner];
+    }
+  }
+}
+
+// Reads a height and a width. A single number stands for both.
+std::array<nlohmann::json, 2> config_sides(const nlohmann::json& config, const char* key,
+                                           int absent) {
+  const auto size = config_value(config, key, absent);
+  require(size.is_number() || (size.is_array() && size.size() == 2), key, " is ",
+          io::json_excerpt(size), ", and must be one number or two");
+  return {size.front(), size.back()};
+}
+
+void take_config_number(const std::string& key, const nlohmann::json& value,
+                        const std::string& option, config::Settings& settings) {
+  require(value.is_number() && std::isfinite(value.get<double>()), key, " is ",
+          io::json_excerpt(value), ", and must be a finite number");
+  try {
+    config::set_value(settings, option, {value.dump()});
+  } catch (const InputError& cause) {
+    throw InputError(fmt::format("{} is {}, but {}", key, io::json_excerpt(value), cause.what()));
+  }
+}
+
+void take_config_key(const Family::Key& key, const nlohmann::json& config,
+                     config::Settings& settings) {
+  const std::string& name = config_value(config, key.alias).is_null() ? key.theirs : key.alias;
+  const auto value = config_value(config, name, key.absent);
+  if (key.ours.empty()) {
+    require(value == key.absent, name, " is ", io::json_excerpt(value), ", and only ", key.absent,
+            " is supported");
+  } else if (key.absent.is_boolean()) {
+    require(value.is_boolean(), name, " is ", io::json_excerpt(value),
+            ", and must be true or false");
+    config::set_value(settings, key.ours, {value.get<bool>() != key.negated ? "true" : "false"});
+  } else if (!value.is_null()) {
+    take_config_number(name, value, key.ours, settings);
+  }
+}
+
+void take_config_activation(const Family& family, const nlohmann::json& config,
+                            config::Settings& settings) {
+  const auto name = config_value(config, family.activation_key, family.usual_activation);
+  const std::string_view ours = our_activation(name);
+  require(!ours.empty() && (ours == "swiglu") == settings.swiglu, family.activation_key, " is ",
+          io::json_excerpt(name), ", and vitpar's ",
+          settings.swiglu ? "gated MLP has only SiLU" : "plain MLP has only GELU and ReLU");
+  if (!settings.swiglu) {
+    settings.activation = ours;
+  }
+}
+
+// Asked to rotate an odd number of channels, transformers rotates one more, but spaces the
+// wavelengths for the odd number. Another base gives the same angles.
+void respell_odd_rope(config::Settings& settings, int64_t head_width) {
+  const auto width = static_cast<double>(head_width);
+  const double rotated = std::floor(width * settings.rotary_percent);
+  if (std::fmod(rotated, 2) == 1 && rotated < width) {
+    settings.rotary_base = std::pow(settings.rotary_base, (rotated + 1) / rotated);
+    settings.rotary_percent = std::min((rotated + 1.5) / width, 1.0);
+  }
+}
+
+// A model that no run would accept is refused now, by the trainer's own rules.
+void require_trainable_model(config::Settings settings) {
+  settings.mock_data = true;
+  settings.lr = 1;
+  settings.train_iters = settings.global_batch_size = 1;
+  if (const auto violations = config::check(settings, 1); !violations.empty()) {
+    throw InputError("its sizes mean a model where " + violations[0].message);
+  }
+}
+
+}  // namespace
+
+const Family& family_of(const nlohmann::json& config) {
+  const auto type = config_value(config, "model_type");
+  std::string known;
+  for (const Family& family : all_families()) {
+    if (type == family.model_type) {
+      return family;
+    }
+    known += (known.empty() ? "" : ", ") + family.model_type;
+  }
+  throw InputError(fmt::format("{}, and those supported are {}",
+                               type.is_null() ? "its config has no model_type"
+                                              : "its model_type is " + io::json_excerpt(type),
+                               known));
+}
+
+config::Settings settings_from(const Family& family, nlohmann::json config) {
+  require(config["quantization_config"].empty(),
+          "it has a quantization_config, and vitpar has no quantized arithmetic; import the model "
+          "that it was made from");
+  require(config["per_layer_config"].empty(),
+          "it has a per_layer_config, and vitpar's layers are all alike");
+  config::Settings settings{.program = family.program, .hidden_dropout = 0, .attention_dropout = 0};
+  for (const auto& [name, allowed] : family.fixed) {
+    if (!allowed.empty()) {
+      config::set_value(settings, name, {allowed[0]});
+    }
+  }
+  if (family.key_for("rotary-base") != nullptr) {
+    flatten_rope(family, config);
+  }
+  if (family.program == config::Program::vit) {
+    const auto [height, width] = config_sides(config, "image_size", 224);
+    take_config_number("image_size", height, "img-h", settings);
+    take_config_number("image_size", width, "img-w", settings);
+    const auto patch = config_sides(config, "patch_size", 16);
+    require(patch[0] == patch[1], "patch_size is ", io::json_excerpt(config["patch_size"]),
+            ", and vitpar's patches are square");
+    config["patch_size"] = patch[0];
+  }
+  for (const auto& key : family.keys) {
+    take_config_key(key, config, settings);
+  }
+  take_config_activation(family, config, settings);
+  const auto kept = config_value(config, family.omission.key, true);
+  require(kept.is_boolean(), family.omission.key, " is ", io::json_excerpt(kept),
+          ", and must be true or false");
+
+  const int64_t head_width = *settings.hidden_size / *settings.num_attention_heads;
+  for (const auto& [key, usual] : {std::pair{family.head_width_key, head_width},
+                                   {family.embedding_width_key, *settings.hidden_size}}) {
+    const auto width = config_value(config, key, usual);
+    require(width == usual, key, " is ", io::json_excerpt(width), ", and only ", usual,
+            ", which follows from hidden_size, is supported");
+  }
+  respell_odd_rope(settings, head_width);
+  settings.seq_length = settings.max_position_embeddings;
+  require_trainable_model(settings);
+  return config::pinned(settings, config::derive(settings, 1));
+}
+
+nlohmann::json config_from(const Family& family, const config::Settings& settings,
+                           nlohmann::json config) {
+  for (const char* key : kStaleConfigKeys) {
+    config.erase(key);
+  }
+  config.erase(family.omission.key);
+  config["model_type"] = family.model_type;
+  config["architectures"] = nlohmann::json::array({family.architecture});
+  config::Settings spelled = settings;
+  spelled.disable_bias_attention |= settings.disable_bias_linear;
+  spelled.disable_bias_mlp |= settings.disable_bias_linear;
+  auto values = config::values_of(spelled);
+  for (const auto& key : family.keys) {
+    config.erase(key.alias);
+    if (!key.ours.empty() && !values[key.ours].empty()) {
+      auto value = nlohmann::json::parse(values[key.ours][0]);
+      // transformers refuses an integer for some keys that it expects to be floats.
+      const bool is_fraction = key.ours.ends_with("dropout") || key.ours.starts_with("rotary") ||
+                               key.ours == "norm-epsilon";
+      value = is_fraction ? nlohmann::json(value.get<double>()) : value;
+      config[key.theirs] = key.negated ? nlohmann::json(!value.get<bool>()) : value;
+    }
+  }
+  const std::string activation = settings.swiglu ? "swiglu" : settings.activation;
+  if (our_activation(config[family.activation_key]) != activation) {
+    const auto* found =
+        std::ranges::find_if(kActivations, [&](auto pair) { return pair.second == activation; });
+    require(found != kActivations.end(), "transformers has no name for --activation ", activation);
+    config[family.activation_key] = found->first;
+  }
+  if (family.program == config::Program::vit) {
+    const nlohmann::json sides{settings.img_h.value_or(0), settings.img_w.value_or(0)};
+    config["image_size"] = sides[0] == sides[1] ? sides[0] : sides;
+    if (!settings.num_classes) {
+      config["architectures"][0] = "ViTModel";
+    }
+  }
+  return config;
+}
+
+}  // namespace vitpar::huggingface

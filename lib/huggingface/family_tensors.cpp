@@ -1,0 +1,115 @@
+// Maps a family's tensor names and layouts to vitpar's, and back.
+
+#include <ATen/ATen.h>
+
+#include "families.h"
+#include "vitpar/translate/model.h"
+
+namespace vitpar::huggingface {
+namespace {
+
+using Shape = std::vector<int64_t>;
+
+// Returns the shapes of our model's parameters, by their names. Every block has the first's.
+std::map<std::string, Shape> shapes_of(config::Settings settings) {
+  settings.num_layers = 1;
+  settings.num_classes = std::max<int64_t>(settings.num_classes.value_or(0), 1);  // for a head
+  settings.position_embedding_type = "learned_absolute";  // export writes sinusoids as a table
+  return nn::inventory_of([&](const nn::Scope& scope) {
+           return settings.program == config::Program::gpt
+                      ? models::Gpt(train::gpt_options(settings), scope).layout(1)
+                      : models::Vit(train::vit_options(settings), scope).layout();
+         })
+      .shapes;
+}
+
+bool has_their_bias(const Family& family, const std::string& module, const config::Settings& s) {
+  const auto is_off = [&](const char* option, bool value) {
+    return (value || s.disable_bias_linear) && family.key_for(option) != nullptr;
+  };
+  if (module.ends_with("norm")) {
+    return s.normalization == "LayerNorm";
+  }
+  if (module.find(".attention.") != std::string::npos) {
+    return !is_off("disable-bias-attention", s.disable_bias_attention) &&
+           !is_off("disable-bias-linear", false);
+  }
+  if (module.find(".mlp.") != std::string::npos) {
+    return !is_off("disable-bias-mlp", s.disable_bias_mlp) && !is_off("disable-bias-linear", false);
+  }
+  return s.program == config::Program::vit && (module == "patches" || module == "head");
+}
+
+Shape their_shape(Form form, Shape shape, int64_t count, const config::Settings& s) {
+  shape[0] = shape[0] * count + (form == Form::after_two_rows ? 2 : 0);
+  if (form == Form::transposed) {
+    std::ranges::reverse(shape);
+  } else if (form == Form::batched) {
+    shape.insert(shape.begin(), 3 - shape.size(), 1);
+  } else if (form == Form::convolution && shape.size() == 2) {
+    shape = {shape[0], s.num_channels.value_or(0), s.patch_dim, s.patch_dim};
+  }
+  return shape;
+}
+
+std::string numbered(std::string name, int64_t layer) {
+  const size_t at = name.find('#');
+  return at == std::string::npos ? name : name.replace(at, 1, std::to_string(layer));
+}
+
+}  // namespace
+
+std::vector<Mapping> mappings_of(const Family& family, const config::Settings& settings) {
+  std::vector<Naming> modules = family.modules;
+  for (Naming& module : modules) {
+    module.theirs.insert(0, family.prefix);
+    module.newer.insert(0, module.newer.empty() ? "" : family.prefix);
+  }
+  if (settings.untie_embeddings_and_output_weights || settings.num_classes) {
+    modules.push_back({family.head, {"head"}, Form::plain, family.newer_head});
+  }
+  const auto shapes = shapes_of(settings);
+  std::vector<Mapping> mappings;
+  for (const Naming& module : modules) {
+    const int64_t layers =
+        module.theirs.find('#') == std::string::npos ? 1 : settings.num_layers.value_or(0);
+    const int64_t kinds = has_their_bias(family, module.ours[0], settings) ? 2 : 1;
+    for (int64_t i = 0; i < layers * kinds; ++i) {
+      const bool is_bias = i % kinds == 1;
+      const std::string suffix = is_bias ? ".bias" : ".weight";
+      Mapping mapping{
+          {numbered(module.theirs, i / kinds) + (module.form == Form::batched ? "" : suffix),
+           {},
+           module.form,
+           module.newer.empty() ? "" : numbered(module.newer, i / kinds) + suffix}};
+      for (const std::string& name : module.ours) {
+        mapping.ours.push_back(numbered(name, i / kinds) + (name == "class_token" ? "" : suffix));
+        const Shape& shape =
+            shapes.at(numbered(name, 0) + (name == "class_token" ? "" : ".weight"));
+        mapping.our_shapes.push_back(is_bias ? Shape{shape[0]} : shape);
+      }
+      mapping.their_shape =
+          their_shape(module.form, mapping.our_shapes[0], std::ssize(module.ours), settings);
+      mappings.push_back(std::move(mapping));
+    }
+  }
+  return mappings;
+}
+
+Tensors our_views(const Mapping& mapping, const at::Tensor& theirs,
+                  const config::Settings& settings) {
+  switch (mapping.form) {
+    case Form::transposed:
+      return theirs.t().chunk(std::ssize(mapping.ours));
+    case Form::by_head:
+      return theirs.unflatten(0, {settings.num_attention_heads.value_or(0), 3, -1}).unbind(1);
+    case Form::after_two_rows:
+      return {theirs.slice(0, 2)};
+    case Form::convolution:
+      return {theirs.dim() == 4 ? theirs.movedim(1, -1) : theirs};
+    default:
+      return {theirs};
+  }
+}
+
+}  // namespace vitpar::huggingface

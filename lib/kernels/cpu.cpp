@@ -1,0 +1,125 @@
+// The entry points of the CPU kernels, which divide each job among threads. Like ATen's own
+// kernels, this file is compiled once for each instruction set.
+
+#include <ATen/Parallel.h>
+
+#include "adamw.h"
+#include "cpu_attention.h"
+
+namespace vitpar::ops::kernels::VITPAR_TARGET {
+namespace {
+
+template <typename Run>
+void with_type(Type type, const Run& run) {
+  if (type == Type::fp32) {
+    run(float{});
+  } else if (type == Type::bf16) {
+    run(c10::BFloat16{});
+  } else {
+    run(c10::Half{});
+  }
+}
+
+// Inlining everything makes the `count` of each whole vector a constant.
+template <typename T, typename Work>
+__attribute__((flatten, noinline)) void run_part(Work job, Span rows, float* sums) {
+  run_rows<T>(job, rows, sums);
+}
+
+template <typename T>
+__attribute__((flatten, noinline)) void run_head(HeadAttention<T>& attention, const Attention& job,
+                                                 int64_t task) {
+  attention.run(task / job.parts / job.heads, task / job.parts % job.heads, task % job.parts);
+}
+
+// Splits the inner dimension among threads, for a small weight's gradient. Each thread sums over
+// the tokens that its core has just worked on, and only the results cross between cores.
+void multiply_by_depth(const Matmul& job, int64_t threads) {
+  const int64_t size = job.rows * job.columns;
+  const auto others = aligned_floats((threads - 1) * size);
+  at::parallel_for(0, threads, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const Span terms = split(job.depth, threads, i);
+      const Matmul part{job.rows,
+                        job.columns,
+                        terms.size(),
+                        job.left.from(0, terms.begin),
+                        job.right.from(terms.begin),
+                        i == 0 ? job.start : Matrix{},
+                        i == 0 ? job.out : Matrix{others.get() + (i - 1) * size, job.columns}};
+      TiledMatmul(part).run({0, job.rows}, {0, job.columns});
+    }
+  });
+  at::parallel_for(0, job.rows, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      for (int64_t i = 1; i < threads; ++i) {
+        const Row<float> sum(job.out.at(row)),
+            term(others.get(), (i - 1) * size + row * job.columns);
+        for_columns(job.columns, [&](int64_t j, int64_t n) { sum.add(j, n, term.get(j, n)); });
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void run(const Job& job, const Launch& launch) {
+  at::parallel_for(0, launch.parts, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; ++part) {
+      float* sums = launch.sum_count > 0 ? launch.sums + part * launch.sum_count : nullptr;
+      std::fill_n(sums, launch.sum_count, 0.0F);
+      with_type(launch.type, [&]<typename T>(T) {
+        std::visit(
+            [&](const auto& work) {
+              run_part<T>(work, split(launch.rows, launch.parts, part), sums);
+            },
+            job);
+      });
+    }
+  });
+}
+
+void attend(const Attention& job) {
+  at::parallel_for(0, job.batch * job.heads * job.parts, 1, [&](int64_t begin, int64_t end) {
+    with_type(job.type, [&]<typename T>(T) {
+      HeadAttention<T> attention(job);
+      for (int64_t task = begin; task < end; ++task) {
+        run_head(attention, job, task);
+      }
+    });
+  });
+}
+
+void multiply(const Matmul& job) {
+  const int64_t threads =
+      std::clamp<int64_t>(job.rows * job.columns * job.depth >> 18, 1, at::get_num_threads());
+  if (threads > 1 && job.left.column != 1 &&
+      job.depth * (job.rows + job.columns) > 2 * threads * job.rows * job.columns) {
+    multiply_by_depth(job, threads);
+    return;
+  }
+  // Choose the grid of threads whose rectangles read the least of the two operands.
+  const auto cost = [&](int64_t across) {
+    return job.rows / (threads / across) + job.columns / across;
+  };
+  int64_t across = 1;
+  for (int64_t count = 2; count <= threads; ++count) {
+    across = threads % count == 0 && cost(count) < cost(across) ? count : across;
+  }
+  const auto part = [](int64_t size, int64_t unit, int64_t parts, int64_t index) {
+    const Span units = split(ceil_div(size, unit), parts, index);
+    return intersect({units.begin * unit, units.end * unit}, {0, size});
+  };
+  at::parallel_for(0, threads, 1, [&](int64_t begin, int64_t end) {
+    TiledMatmul product(job);
+    for (int64_t i = begin; i < end; ++i) {
+      const Span rows = part(job.rows, kBlockRows, threads / across, i / across);
+      const Span columns = part(job.columns, 16, across, i % across);
+      if (!rows.empty() && !columns.empty()) {
+        product.run(rows, columns);
+      }
+    }
+  });
+}
+
+}  // namespace vitpar::ops::kernels::VITPAR_TARGET

@@ -1,0 +1,248 @@
+#pragma once
+
+// Flash attention for one CPU thread. It multiplies a block of queries by a tile of keys, which
+// stay in the cache, and draws dropout where it is used, in backward too, so no mask is stored.
+
+#include <cmath>
+
+#include "cpu_matmul.h"
+#include "rows.h"
+
+namespace vitpar::ops::kernels::VITPAR_TARGET {
+
+template <typename T>
+class HeadAttention {
+ public:
+  static constexpr int64_t kQueries = 96;
+  // A multiple of kQueries, so that under a causal mask every row sees a key of each tile.
+  static constexpr int64_t kKeys = 3 * kQueries;
+
+  explicit HeadAttention(const Attention& job) : job_(job), factors_(job.mask, kKeys) {
+    const bool backward = job.output_grad.data != nullptr;
+    const int64_t keys = round_up(job.keys, kLanes);
+    const int64_t turned = ceil_div(job.keys, kKeys) * width_;
+    const int64_t queries = std::min(kQueries, job.queries);
+    const std::array<std::pair<Matrix*, int64_t>, 11> plan{
+        {{&k_, keys},
+         {&v_, keys},
+         {&k_turned_, turned},
+         {&q_, queries},
+         {&sum_, queries},
+         {&scores_, queries},
+         {&v_turned_, backward ? turned : 0},
+         {&k_grad_, backward ? keys : 0},
+         {&v_grad_, backward ? keys : 0},
+         {&output_grad_, backward ? queries : 0},
+         {&score_grads_, backward ? queries : 0}}};
+    int64_t size = 0;
+    for (const auto& [matrix, rows] : plan) {
+      size += rows * matrix->row;
+    }
+    memory_ = aligned_floats(size);
+    for (float* next = memory_.get(); const auto& [matrix, rows] : plan) {
+      matrix->data = std::exchange(next, next + rows * matrix->row);
+    }
+  }
+
+  void run(int64_t sample, int64_t head, int64_t part) {
+    sample_ = sample;
+    head_ = head;
+    const bool backward = job_.output_grad.data != nullptr;
+    take_keys(job_.k, k_, &k_turned_);
+    take_keys(job_.v, v_, backward ? &v_turned_ : nullptr);
+    if (backward) {
+      std::fill_n(k_grad_.data, job_.keys * width_, 0.0F);
+      std::fill_n(v_grad_.data, job_.keys * width_, 0.0F);
+    }
+    const int64_t blocks = ceil_div(job_.queries, kQueries);
+    for (int64_t block = part; block < job_.sharing * blocks; block += job_.parts) {
+      const int64_t first = block % blocks * kQueries;
+      head_ = head * job_.sharing + block / blocks;
+      queries_ = {first, std::min(first + kQueries, job_.queries)};
+      take(job_.q, queries_, q_, job_.scale);
+      backward ? block_backward() : block_forward();
+    }
+    for (const auto& [from, to] : {std::pair{k_grad_, job_.k_grad}, {v_grad_, job_.v_grad}}) {
+      for (int64_t key = 0; backward && key < job_.keys; ++key) {
+        job_.parts == 1
+            ? give(from.at(key), row_at<T>(to, sample, head, key))
+            : give(from.at(key), row_at<float>(to, part * job_.batch + sample, head, key));
+      }
+    }
+  }
+
+ private:
+  void take(const Strided& from, Span tokens, const Matrix& to, float factor = 1) const {
+    for (int64_t i = 0; i < tokens.size(); ++i) {
+      const auto row = row_at<T>(from, sample_, head_, tokens.begin + i);
+      for_columns(job_.head_dim, [&, out = to.at(i)](int64_t j, int64_t n) {
+        // Fetch the next head's row: the rows lie too far apart for the hardware's prefetcher.
+        __builtin_prefetch(row.data + from.head + j, 0, 2);
+
+        store(out + j, row.get(j, n) * V(factor));
+      });
+    }
+  }
+
+  template <typename Out>
+  void give(const float* from, const Row<Out>& to, float factor = 1) const {
+    for_columns(job_.head_dim,
+                [&](int64_t j, int64_t n) { to.set(j, n, load(from + j) * V(factor)); });
+  }
+
+  void take_keys(const Strided& from, const Matrix& to, const Matrix* turned) const {
+    take(from, {0, job_.keys}, to);
+    const int64_t padded = round_up(job_.keys, kLanes);
+    std::fill(to.at(job_.keys), to.at(padded), 0.0F);
+    for (int64_t first = 0; turned != nullptr && first < padded; first += kKeys) {
+      transpose(std::min(kKeys, padded - first), width_, to.from(first),
+                turned->from(first / kKeys * width_));
+    }
+  }
+
+  // Returns how many of the tile's keys a row of the block attends to.
+  int64_t seen_by(int64_t row) const {
+    return job_.causal ? std::min(queries_.begin + row + 1, keys_.end) - keys_.begin : keys_.size();
+  }
+
+  template <typename Visit>
+  void for_tiles(const Visit& visit) {
+    const int64_t last = job_.causal ? queries_.end : job_.keys;
+    for (int64_t first = 0; first < last; first += kKeys) {
+      keys_ = {first, std::min(first + kKeys, last)};
+      visit();
+    }
+  }
+
+  // These three are the tile's matmuls, with results of shape [queries, keys], [queries, channels]
+  // and [keys, channels].
+  void pair_up(const Matrix& queries, const Matrix& turned, const Matrix& out) const {
+    multiply(queries_.size(), keys_.size(), queries, turned.from(keys_.begin / kKeys * width_), out,
+             false, [&](Span rows, int64_t key) {
+               return Span{0, key < seen_by(rows.end - 1) ? job_.head_dim : 0};
+             });
+  }
+  void sum_over_keys(const Matrix& weights, const Matrix& keys) const {
+    multiply(queries_.size(), width_, weights, keys.from(keys_.begin), sum_, keys_.begin > 0,
+             [&](Span rows, int64_t /*channel*/) { return Span{0, seen_by(rows.end - 1)}; });
+  }
+  void sum_over_queries(const Matrix& weights, const Matrix& queries, const Matrix& out) const {
+    multiply(keys_.size(), width_, weights.transposed(), queries, out.from(keys_.begin), true,
+             [&](Span keys, int64_t /*channel*/) {
+               return Span{job_.causal
+                               ? std::max<int64_t>(keys_.begin + keys.begin - queries_.begin, 0)
+                               : 0,
+                           queries_.size()};
+             });
+  }
+
+  // Draws the row's dropout factors, and returns `seen_by(row)`.
+  int64_t draw(int64_t row) {
+    const int64_t query =
+        (job_.first_head + head_) * job_.tokens + job_.first_query + queries_.begin + row;
+    factors_.draw(sample_, query * job_.tokens + job_.first_key + keys_.begin, seen_by(row));
+    return seen_by(row);
+  }
+
+  // A matmul's register block reads a few keys beyond those that its first row sees.
+  static void zero_beyond(float* row, int64_t seen) { store(row + round_up(seen, kLanes), V(0)); }
+
+  void block_forward() {
+    std::array<float, kQueries> largest{}, total{};
+    for_tiles([&] {
+      pair_up(q_, k_turned_, scores_);
+      for (int64_t i = 0; i < queries_.size(); ++i) {
+        const float* scores = scores_.at(i);
+        V most(keys_.begin > 0 ? largest[i] : -FLT_MAX);
+        for_columns(seen_by(i), [&](int64_t j, int64_t n) {
+          most = larger(most, first_lanes(load(scores + j), n, -FLT_MAX));
+        });
+        if (const float before = std::exchange(largest[i], row_largest(most));
+            keys_.begin > 0 && before != largest[i]) {
+          const float shrink = std::exp(before - largest[i]);
+          total[i] *= shrink;
+          give(sum_.at(i), Row<float>(sum_.at(i)), shrink);
+        }
+      }
+      for (int64_t i = 0; i < queries_.size(); ++i) {
+        total[i] += exponentiate(i, largest[i]);
+      }
+      sum_over_keys(scores_, v_);
+    });
+    for (int64_t i = 0; i < queries_.size(); ++i) {
+      give(sum_.at(i), row_at<T>(job_.output, sample_, head_, queries_.begin + i), 1 / total[i]);
+      *row_at<float>(job_.logsumexp, sample_, head_, queries_.begin + i).data =
+          largest[i] + std::log(total[i]);
+    }
+  }
+
+  // Overwrites the row's scores with their exponentials after dropout, and returns their sum before
+  // dropout.
+  float exponentiate(int64_t row, float largest) {
+    float* scores = scores_.at(row);
+    const int64_t seen = draw(row);
+    V total(0);
+    for_columns(seen, [&](int64_t j, int64_t n) {
+      const V exponential = first_lanes(exp_of(load(scores + j) - V(largest)), n);
+      total = total + exponential;
+      store(scores + j, factors_.apply(exponential, j));
+    });
+    zero_beyond(scores, seen);
+    return row_sum(total);
+  }
+
+  void block_backward() {
+    take(job_.output_grad, queries_, output_grad_);
+    // Each query's probability-weighted mean of the gradients of its probabilities.
+    std::array<float, kQueries> means{};
+    for (int64_t i = 0; i < queries_.size(); ++i) {
+      const auto output = row_at<T>(job_.output, sample_, head_, queries_.begin + i);
+      V total(0);
+      for_columns(job_.head_dim, [&](int64_t j, int64_t n) {
+        total = fma(output.get(j, n), load(output_grad_.at(i, j)), total);
+      });
+      means[i] = row_sum(total);
+    }
+    for_tiles([&] {
+      pair_up(q_, k_turned_, scores_);
+      pair_up(output_grad_, v_turned_, score_grads_);
+      for (int64_t i = 0; i < queries_.size(); ++i) {
+        float* scores = scores_.at(i);
+        float* grads = score_grads_.at(i);
+        const V logsumexp(*row_at<float>(job_.logsumexp, sample_, head_, queries_.begin + i).data),
+            mean(means[i]);
+        const int64_t seen = draw(i);
+        for_columns(seen, [&](int64_t j, int64_t n) {
+          const V probability = first_lanes(exp_of(load(scores + j) - logsumexp), n);
+          const V kept = factors_.apply(probability, j);
+          store(scores + j, kept);
+          store(grads + j, kept * load(grads + j) - probability * mean);
+        });
+        zero_beyond(scores, seen);
+        zero_beyond(grads, seen);
+      }
+      sum_over_queries(scores_, output_grad_, v_grad_);
+      sum_over_queries(score_grads_, q_, k_grad_);
+      sum_over_keys(score_grads_, k_);
+    });
+    for (int64_t i = 0; i < queries_.size(); ++i) {
+      give(sum_.at(i), row_at<T>(job_.q_grad, sample_, head_, queries_.begin + i), job_.scale);
+    }
+  }
+
+  const Attention& job_;
+  Factors factors_;
+  int64_t width_ = round_up(job_.head_dim, kLanes);
+  // This row stride leaves room for `zero_beyond`, and is an odd number of cache lines, so that the
+  // lines of one column do not evict each other.
+  int64_t tile_row_ = round_up(std::min(kKeys, job_.keys), 32) + 16;
+  std::unique_ptr<float, FreeFloats> memory_;
+  Matrix k_{nullptr, width_}, v_ = k_, k_grad_ = k_, v_grad_ = k_;  // [keys, channels]
+  Matrix q_ = k_, output_grad_ = k_, sum_ = k_;                     // [a block's queries, channels]
+  Matrix k_turned_{nullptr, tile_row_}, v_turned_ = k_turned_;  // [tiles x channels, a tile's keys]
+  Matrix scores_ = k_turned_, score_grads_ = k_turned_;  // [a block's queries, a tile's keys]
+  int64_t sample_ = 0, head_ = 0;  // the head is that of the tensors being read
+  Span queries_, keys_;
+};
+
+}  // namespace vitpar::ops::kernels::VITPAR_TARGET

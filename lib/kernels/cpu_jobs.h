@@ -1,0 +1,52 @@
+#pragma once
+
+// The arguments of the CPU-only kernels, and the entry points of all CPU kernels.
+
+#include "jobs.h"
+
+namespace vitpar::ops::kernels {
+
+struct Matrix {
+  float* data;
+  int64_t row;  // strides
+  int64_t column = 1;
+
+  float* at(int64_t i, int64_t j = 0) const { return data + i * row + j * column; }
+  Matrix from(int64_t i, int64_t j = 0) const { return {at(i, j), row, column}; }
+  Matrix transposed() const { return {data, column, row}; }
+};
+
+// out = start + left x right. Each operand has dense rows or dense columns, and `columns` is a
+// multiple of 16. `start` may be null, `out` itself, or one row with a stride of 0.
+struct Matmul {
+  int64_t rows, columns, depth;
+  Matrix left, right, start, out;
+};
+
+// The arguments of an `attention::Kernel` call. Without `output_grad` the call is a forward.
+struct Attention {
+  Type type;
+  int64_t batch, heads, queries, keys, head_dim;  // `heads` counts those of the keys
+  int64_t sharing;                                // the query heads of each key head
+  int64_t parts;  // into which each key head's queries are split, to run in parallel
+  float scale;
+  bool causal;
+  Mask mask;
+  int64_t tokens, first_head, first_query, first_key;
+  Strided q, k, v, output, logsumexp, output_grad;
+  Strided q_grad, k_grad, v_grad;  // with several parts, the last two are fp32 [parts x batch, ...]
+};
+
+// cpu.cpp is compiled once for each of these namespaces.
+namespace avx2 {
+void run(const Job& job, const Launch& launch);
+void attend(const Attention& job);
+void multiply(const Matmul& job);
+}  // namespace avx2
+namespace avx512 {
+void run(const Job& job, const Launch& launch);
+void attend(const Attention& job);
+void multiply(const Matmul& job);
+}  // namespace avx512
+
+}  // namespace vitpar::ops::kernels

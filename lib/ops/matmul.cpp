@@ -1,0 +1,157 @@
+// Chooses among our CPU matmul, a tiled fp32 path for 16-bit types, and LibTorch's matmul.
+
+#include "vitpar/ops/matmul.h"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <ATen/Version.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/core/grad_mode.h>
+
+#include "kernels/launch.h"
+#include "vitpar/core/error.h"
+
+namespace vitpar::ops {
+namespace {
+
+// On AMD's CPUs MKL spends a tenth of a small matmul's time outside its inner loop. From about this
+// many multiplications on, it is as fast as ours.
+constexpr int64_t kLargestOwnMatmul = int64_t{1} << 29;
+
+void check_sides(const at::Tensor& left, const at::Tensor& right) {
+  require(left.dim() == 2 && right.dim() == 2 && left.size(1) == right.size(0),
+          "matrices of shapes ", left.sizes(), " and ", right.sizes(), " have no product");
+}
+
+bool is_ours(const at::Tensor& left, const at::Tensor& right) {
+#ifdef __x86_64__
+  const auto is_dense = [](const at::Tensor& x) {
+    return !x.is_neg() && (x.stride(0) == 1 || x.stride(1) == 1);
+  };
+  return __builtin_cpu_is("amd") && left.is_cpu() && left.scalar_type() == at::kFloat &&
+         kernels::has_kernel(Kernel::matmul, left, {right}) && is_dense(left) && is_dense(right) &&
+         right.size(1) > 0 && right.size(1) % 16 == 0 &&
+         left.numel() * right.size(1) <= kLargestOwnMatmul;
+#else
+  return false;
+#endif
+}
+
+bool has_onednn_matmuls(const char* query) {
+  return at::hasMKLDNN() &&
+         c10::Dispatcher::singleton().findSchemaOrThrow(query, "").typed<bool()>().call();
+}
+
+// With only AVX2, LibTorch multiplies 16-bit matrices in plain loops, 40 times as slowly as in
+// fp32. The exception is a CPU whose conversion instructions let oneDNN run the matmul.
+bool is_better_widened(const at::Tensor& left, const at::Tensor& right) {
+  static const bool kHasOnlyAvx2 = at::get_cpu_capability() == "AVX2";
+  if (!kHasOnlyAvx2 || !left.is_cpu() || left.element_size() != 2 ||
+      left.dtype() != right.dtype()) {
+    return false;
+  }
+  static const bool kHasBf16 = has_onednn_matmuls("mkldnn::_is_mkldnn_bf16_supported");
+  static const bool kHasFp16 = has_onednn_matmuls("mkldnn::_is_mkldnn_fp16_supported");
+  return !(left.scalar_type() == at::kBFloat16 ? kHasBf16 : kHasFp16);
+}
+
+// Calls `take(rows, columns, result in fp32)` for each tile, so that neither operand is converted
+// to fp32 as a whole.
+template <typename Take>
+void multiply_widened(const at::Tensor& left, const at::Tensor& right, const Take& take) {
+  constexpr int64_t kSide = 384;
+  const auto piece = [](int64_t first, int64_t size) {
+    return Span{first, std::min(first + kSide, size)};
+  };
+  for (int64_t i = 0; i < left.size(0); i += kSide) {
+    for (int64_t j = 0; j < right.size(1); j += kSide) {
+      const Span rows = piece(i, left.size(0));
+      const Span columns = piece(j, right.size(1));
+      const auto sum = at::zeros({rows.size(), columns.size()}, at::kFloat);
+      for (int64_t k = 0; k < left.size(1); k += kSide) {
+        const Span terms = piece(k, left.size(1));
+        accumulate_matmul(sum, widen(narrow(narrow(left, 0, rows), 1, terms)),
+                          widen(narrow(narrow(right, 0, terms), 1, columns)));
+      }
+      take(rows, columns, sum);
+    }
+  }
+}
+
+kernels::Matrix matrix_of(const at::Tensor& x) {
+  return {x.data_ptr<float>(), x.stride(0), x.stride(1)};
+}
+
+void multiply(const at::Tensor& left, const at::Tensor& right, const kernels::Matrix& start,
+              const at::Tensor& out) {
+  kernels::multiply({left.size(0), right.size(1), left.size(1), matrix_of(left), matrix_of(right),
+                     start, matrix_of(out)});
+}
+
+}  // namespace
+
+at::Tensor matmul(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias) {
+  check_sides(left, right);
+  require(!bias.defined() || bias.sizes() == right.sizes().slice(1),
+          "matmul: the bias does not fit ", right.size(1), " columns");
+  const at::NoGradGuard no_grad;
+  if (is_better_widened(left, right)) {
+    auto out = at::empty({left.size(0), right.size(1)}, left.options());
+    multiply_widened(left, right, [&](Span rows, Span columns, const at::Tensor& part) {
+      narrow(narrow(out, 0, rows), 1, columns)
+          .copy_(bias.defined() ? part.add_(narrow(bias, 0, columns)) : part);
+    });
+    return out;
+  }
+  const bool fits =
+      !bias.defined() || (bias.is_contiguous() && bias.dtype() == left.dtype() && bias.is_cpu());
+  if (!fits || !is_ours(left, right)) {
+    return bias.defined() ? at::addmm(bias, left, right) : left.mm(right);
+  }
+  auto out = at::empty({left.size(0), right.size(1)}, left.options());
+  multiply(left, right, {static_cast<float*>(kernels::data_of(bias)), 0}, out);
+  return out;
+}
+
+void accumulate(const at::Tensor& sum, const at::Tensor& term) {
+  // On the CPU, ATen would first write a widened copy of `term`.
+  const bool widening = sum.is_cpu() && sum.scalar_type() == at::kFloat &&
+                        term.scalar_type() == at::kBFloat16 && sum.sizes() == term.sizes() &&
+                        sum.is_contiguous() && term.is_contiguous();
+  if (!widening) {
+    sum.add_(term);
+    return;
+  }
+  auto* out = sum.data_ptr<float>();
+  const auto* in = term.const_data_ptr<at::BFloat16>();
+  at::parallel_for(0, sum.numel(), at::internal::GRAIN_SIZE, [=](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      out[i] += static_cast<float>(in[i]);
+    }
+  });
+}
+
+void accumulate_matmul(const at::Tensor& sum, const at::Tensor& left, const at::Tensor& right) {
+  check_sides(left, right);
+  require(sum.sizes() == at::IntArrayRef{left.size(0), right.size(1)},
+          "accumulate_matmul: a sum of shape ", sum.sizes(), " does not fit ", left.sizes(), " x ",
+          right.sizes());
+  if (sum.dtype() == left.dtype() && sum.is_cpu() && sum.is_contiguous() && is_ours(left, right)) {
+    multiply(left, right, matrix_of(sum), sum);
+  } else if (is_better_widened(left, right)) {
+    multiply_widened(left, right, [&](Span rows, Span columns, const at::Tensor& part) {
+      narrow(narrow(sum, 0, rows), 1, columns).add_(part);
+    });
+  } else if (sum.scalar_type() == left.scalar_type()) {
+    sum.addmm_(left, right);
+  } else if (sum.is_cuda() && sum.scalar_type() == at::kFloat) {
+    auto out = sum;
+    at::addmm_out(out, sum, left, right, at::kFloat);
+  } else {
+    // This is PyTorch's own call: it sums in fp32 and rounds once. The one call of LibTorch that
+    // adds into fp32 on a CPU, brgemm, takes no transposed operand and made a step twice as slow.
+    accumulate(sum, at::mm(left, right));
+  }
+}
+
+}  // namespace vitpar::ops

@@ -1,0 +1,182 @@
+// Sorts a shard's parameters into batches for the update rule, and keeps the model's weights equal
+// to the masters.
+
+#include "shard.h"
+
+#include <ATen/ATen.h>
+#include <c10/util/accumulate.h>
+
+#include <algorithm>
+
+#include "groups.h"
+#include "vitpar/dist/sharded_weights.h"
+
+namespace vitpar::optim::detail {
+
+Shard::Shard(const Bucket& bucket, const UpdateRule& rule, const OptimizerOptions& options)
+    : bucket_(bucket), pack_(bucket.pack) {
+  if (!bucket.gradient.defined()) {
+    own_ = master_ = pack_ ? pack_->own() : bucket.frozen[0].parameter.detach().view(-1);
+    return;
+  }
+  pack_ =
+      pack_ ? pack_
+            : std::make_shared<dist::Pack>(bucket.parameters(), bucket.shards, /*keep_whole=*/true);
+  own_ = pack_->own();
+  master_ = widen(own_);
+  state_.resize(rule.state_names().size());
+  std::ranges::generate(state_, [&] { return at::zeros_like(master_); });
+  for (const Slot& slot : bucket.slots) {
+    const ParameterGroup* group = group_of(slot.name, slot.parameter, options.groups);
+    const auto own_decay = group != nullptr ? group->weight_decay : std::nullopt;
+    members_.push_back({group != nullptr ? group->lr_factor : 1,
+                        own_decay.value_or(options.weight_decay),
+                        own_decay || slot.parameter.dim() > 1, at::zeros({}, at::kLong)});
+    if (bucket.gathers_late) {
+      dist::detail::sharded_weights_of(slot.parameter)->wait_at_use(pack_);
+    }
+  }
+}
+
+void Shard::plan_batches() {
+  constexpr int64_t kRow = dist::Packing::kRow;
+  batches_.clear();
+  for (size_t i = 0; i < members_.size(); ++i) {
+    const Slot& slot = bucket_.slots[i];
+    const Member& member = members_[i];
+    const Span own = bucket_.packing.own_part(slot.place);
+    if (!slot.reached) {
+      member.missed_steps.add_(1);
+    }
+    if (!slot.reached || own.empty()) {
+      continue;
+    }
+    const std::tuple key(member.lr_factor, member.weight_decay,
+                         member.missed_steps.item<int64_t>());
+    auto batch = std::ranges::find(batches_, key, [](const Batch& known) {
+      return std::tuple(known.lr_factor, known.weight_decay, known.missed_steps);
+    });
+    if (batch == batches_.end()) {
+      batch = batches_.insert(batch, std::make_from_tuple<Batch>(key));
+      batch->rows = at::full({master_.numel() / kRow}, int64_t{FlatUpdate::leave}, at::kByte);
+    }
+    add_parts_of(slot, member.missed_steps, own, member.decays ? batch->decayed : batch->undecayed);
+    std::fill_n(batch->rows.data_ptr<uint8_t>() + own.begin / kRow, ceil_div(own.size(), kRow),
+                member.decays ? FlatUpdate::update_and_decay : FlatUpdate::update);
+  }
+  for (Batch& batch : batches_) {
+    batch.rows = upload(batch.rows, master_.device());
+  }
+}
+
+void Shard::update(const UpdateRule& rule, double lr, int64_t number, double factor) {
+  if (!bucket_.gradient.defined()) {
+    return;
+  }
+  adopt_outside_changes();
+  pack_->release();
+  const bool all_reached = std::ranges::all_of(bucket_.slots, &Slot::reached);
+  if (!std::exchange(batches_hold_all_, all_reached) || !all_reached) {
+    plan_batches();
+  }
+  owed_factor_ = factor;
+  bool is_rounded = true;
+  for (const Batch& batch : batches_) {
+    const Step step{lr * batch.lr_factor, batch.weight_decay, number - batch.missed_steps};
+    if (rule.update_flat(
+            {step, batch.rows, owed_factor_, master_, bucket_.gradient, state_, own_})) {
+      continue;
+    }
+    scale_gradient();
+    is_rounded = false;
+    if (!batch.decayed.empty()) {
+      rule.update_all(batch.decayed, step);
+    }
+    if (!batch.undecayed.empty()) {
+      rule.update_all(batch.undecayed, {step.lr, 0, step.number});
+    }
+  }
+  if (!is_rounded) {
+    own_.copy_(master_);
+  }
+  publish();
+}
+
+void Shard::scale_gradient() {
+  if (const double factor = std::exchange(owed_factor_, 1); factor != 1) {
+    bucket_.gradient.mul_(factor);
+  }
+}
+
+void Shard::publish() {
+  // The weights of ZeRO 3 are gathered when they are used.
+  if (!bucket_.pack && bucket_.shards.size() > 1) {
+    pack_->gather();
+  }
+}
+
+void Shard::adopt_outside_changes() {
+  const dist::Packing& packing = bucket_.packing;
+  for (size_t i = 0; pack_ && i < packing.places.size(); ++i) {
+    if (pack_->take_change(i) || is_stale_) {
+      narrow(master_, 0, packing.own_part(i)).copy_(narrow(own_, 0, packing.own_part(i)));
+    }
+  }
+  is_stale_ = false;
+}
+
+void Shard::begin_load() {
+  adopt_outside_changes();
+  if (pack_) {
+    pack_->release();
+  }
+}
+
+void Shard::end_load() {
+  batches_hold_all_ = false;  // the counts of missed steps may have changed
+  own_.copy_(master_);
+  publish();
+}
+
+void Shard::wait_for_weights() {
+  if (pack_ && !bucket_.pack) {
+    pack_->wait();
+  }
+}
+
+void Shard::add_parts(Span range, bool with_frozen, std::vector<Part>& parts) {
+  scale_gradient();
+  for (size_t i = 0; i < members_.size(); ++i) {
+    add_parts_of(bucket_.slots[i], members_[i].missed_steps, range, parts);
+  }
+  for (size_t i = 0; with_frozen && i < bucket_.frozen.size(); ++i) {
+    add_parts_of(bucket_.frozen[i], {}, range, parts);
+  }
+}
+
+void Shard::add_parts_of(const Slot& slot, const at::Tensor& missed_steps, Span range,
+                         std::vector<Part>& parts) const {
+  const dist::Packing& packing = bucket_.packing;
+  const auto& parameter = slot.parameter;
+  const int64_t width =
+      parameter.dim() < 2 ? 1 : c10::multiply_integers(parameter.sizes().slice(1));
+  for (const auto& [record, rows] : dist::pieces(slot.name, parameter)) {
+    const Span box = Span{rows.begin * width, rows.end * width}.shifted(
+        packing.places[slot.place].begin - packing.own.begin);
+    const Span held = intersect(box, range);
+    if (held.empty()) {
+      continue;
+    }
+    Part& part =
+        parts.emplace_back(Part{record, held.shifted(-box.begin), narrow(master_, 0, held)});
+    if (missed_steps.defined()) {
+      part.missed_steps = missed_steps;
+      part.gradient = narrow(bucket_.gradient, 0, held);
+      for (const auto& state : state_) {
+        part.state.push_back(narrow(state, 0, held));
+      }
+    }
+  }
+}
+
+}  // namespace vitpar::optim::detail

@@ -1,0 +1,263 @@
+// Opens the tokens and the tokenizer of pretrain_gpt, and checks them against a checkpoint's.
+
+#include "vitpar/tasks/language_model.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "common.h"
+#include "huggingface/companions.h"
+#include "sample_text.h"
+#include "translate/data.h"
+#include "translate/stored.h"
+#include "vitpar/train/trainer.h"
+
+namespace vitpar::tasks {
+namespace {
+
+using data::Split;
+using train::Setup;
+using train::Start;
+using SharedTokenizer = std::shared_ptr<const data::Tokenizer>;
+
+constexpr double kMostUsefulEpochs = 4;
+
+// Returns the tokenizer of the settings, or the checkpoint's; null if neither has one.
+SharedTokenizer choose_tokenizer(Setup& setup, const SharedTokenizer& stored) {
+  const Start& start = setup.start;
+  const config::Settings& s = start.settings;
+  if (stored && s.tokenizer_model && s.tokenizer_model == start.stored.tokenizer_model) {
+    return stored;
+  }
+  auto own = train::open_tokenizer(s);
+  if (!own || !stored) {
+    return own;
+  }
+  if (const auto difference = data::first_difference(*own, *stored)) {
+    start.refuse({"the tokenizer's " + *difference},
+                 "without a tokenizer's flags the run takes the checkpoint's");
+  }
+  if (!start.resumes) {
+    return own;
+  }
+  const auto ends = [](const data::Tokenizer& tokenizer) {
+    return std::tie(tokenizer.info().eod, tokenizer.info().prefix, tokenizer.info().suffix);
+  };
+  if (ends(*own) != ends(*stored)) {
+    setup.notes.emplace_back(
+        "the tokenizer's files are now read with other start or end tokens; the run keeps those of "
+        "its checkpoint");
+  }
+  return stored;
+}
+
+// A published model may lack rows for its own added tokens. A run's new ones are meant to be used.
+void require_rows_for(const data::Tokenizer& tokenizer, const SharedTokenizer& stored,
+                      const Start& start) {
+  const config::Settings& s = start.settings;
+  const auto& own = tokenizer.info();
+  const int64_t needed =
+      stored && own.vocab_size <= stored->info().vocab_size ? own.least_vocab_size : own.vocab_size;
+  require(
+      s.vocab_size.value_or(needed) >= needed, "--vocab-size ", s.vocab_size.value_or(0),
+      config::is_from_checkpoint(s, "vocab-size") ? " (from the checkpoint)" : "",
+      " is below the tokenizer's ", needed, " ids",
+      start.checkpoint ? "; a stored embedding cannot grow, so resize it before the import" : "");
+}
+
+// Takes the end-of-document token from the user, the token files, the checkpoint or the tokenizer,
+// in this order. Returns -1 if there is none.
+int64_t choose_eod(Setup& setup, const data::TokenData& tokens, const SharedTokenizer& stored) {
+  const int64_t usual = tokens.tokenizer() ? tokens.tokenizer()->info().eod.value_or(-1) : -1;
+  const auto& recorded = tokens.recorded_eods();
+  auto& chosen = setup.settings.eod_id;
+  if (!setup.start.resumes && !config::is_from_user(setup.start.settings, "eod-id") &&
+      !recorded.empty()) {
+    require(recorded.size() == 1,
+            fmt::format(
+                "the token files end their documents with the tokens {}; choose one with --eod-id",
+                fmt::join(recorded, " and ")));
+    if (const int64_t id = *recorded.begin(); id != chosen.value_or(usual)) {
+      chosen = id;
+      setup.notes.push_back(
+          fmt::format("documents end with the token {}, as in the token files", id));
+    }
+  }
+  // An export must name the end of a tokenizer that has replaced the checkpoint's.
+  if (!chosen && usual >= 0 && stored && stored->info().eod != usual) {
+    chosen = usual;
+  }
+  return chosen.value_or(usual);
+}
+
+std::optional<std::vector<std::string>> compare_tokens(const data::TokenData& tokens,
+                                                       const checkpoint::Info& info) {
+  const uint64_t own = info.format == 1 ? tokens.fingerprint_of_format_1() : tokens.fingerprint();
+  return info.data_fingerprint == fingerprint_text(own) ? std::optional(std::vector<std::string>())
+                                                        : std::nullopt;
+}
+
+// An evaluation of a run's own data may include what was trained on, but only if the user asks for
+// that. It has not opened the train share, and may have another sequence length.
+void check_own_tokens(Setup& setup, const SharedTokenizer& tokenizer) {
+  const Start& start = setup.start;
+  const checkpoint::Info& info = start.checkpoint->info();
+  const auto trained = [](const std::string& split) {
+    return data::SplitWeights(split).range(Split::train, int64_t{1} << 30).size();
+  };
+  if (trained(start.settings.split) < trained(start.stored.split)) {
+    setup.notes.push_back(
+        fmt::format("the run trained on a part of what --split {} scores", start.settings.split));
+  }
+  if (info.data_fingerprint.empty()) {
+    return;
+  }
+  auto options = train::token_options(start.stored, config::derive(start.stored, 1));
+  options.paths = start.settings.data_path;
+  options.samples = {info.planned_samples, 0, 0};
+  options.tokenizer = tokenizer;
+  options.counts_only = true;
+  std::optional<std::vector<std::string>> differences;
+  try {
+    differences = compare_tokens(data::TokenData(options), info);
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): they have become too short
+  }
+  train::require_same_data(setup, differences);
+}
+
+void add_notes(Setup& setup, const data::TokenData& tokens) {
+  const config::Settings& s = setup.settings;
+  setup.notes.insert(setup.notes.end(), tokens.notes().begin(), tokens.notes().end());
+  if (s.skip_train && !s.data_path.empty()) {
+    setup.notes.push_back(
+        fmt::format("evaluating on the valid and test shares of {}, by --split {}",
+                    fmt::join(s.data_path, " "), s.split));
+  }
+  const double epochs = static_cast<double>(setup.start.resolved.train_samples) /
+                        static_cast<double>(tokens.epoch_size(Split::train));
+  if (!s.skip_train && epochs > kMostUsefulEpochs) {
+    setup.notes.push_back(
+        fmt::format("advice: the run goes over its data {:.1f} times; beyond about 4, a language "
+                    "model gains little and memorises",
+                    epochs));
+  }
+}
+
+std::shared_ptr<const train::Dataset> open_tokens(Setup& setup) {
+  const Start& start = setup.start;
+  const config::Settings& s = start.settings;
+  const auto stored = start.checkpoint ? train::tokenizer_of(start.checkpoint->info()) : nullptr;
+  auto options = train::token_options(s, start.resolved);
+  options.tokenizer = choose_tokenizer(setup, stored);
+  options.text_may_be_bytes = !start.checkpoint;
+  options.reads_whole_splits = true;
+  options.splits_are_optional = !config::is_from_user(s, "split");
+  options.counts_only = s.dry_run;
+  const data::TokenData tokens(options);
+
+  const auto tokenizer = tokens.tokenizer();
+  if (tokenizer && tokenizer->info().type != "Byte") {
+    require_rows_for(*tokenizer, stored, start);
+  }
+  if (std::error_code ignored;
+      !start.resumes && s.tokenizer_type == "HFTokenizer" &&
+      std::filesystem::is_directory(s.tokenizer_model.value_or(""), ignored)) {
+    huggingface::adopt_tokenizer_files(*s.tokenizer_model, setup.info.companions);
+  }
+  if (s.sample_tokens > 0) {
+    require(tokenizer != nullptr,
+            "--sample-tokens needs a --tokenizer-type, or a text file as --data-path");
+    encode_prompt(*tokenizer, s.sample_prompt, tokens.vocab_size());
+  }
+  const int64_t eod = choose_eod(setup, tokens, stored);
+  require(eod < tokens.vocab_size(), "--eod-id ", eod, " is not below the vocabulary size ",
+          tokens.vocab_size());
+  require(eod >= 0 || !(s.eod_mask_loss || s.reset_attention_mask || s.reset_position_ids),
+          "this tokenizer has no known end-of-document token; give --eod-id");
+  setup.settings.vocab_size = tokens.vocab_size();
+  train::store_tokenizer(tokenizer, setup.info);
+  add_notes(setup, tokens);
+  if (scores_own_data(start)) {
+    check_own_tokens(setup, tokenizer);
+  }
+  require(
+      !only_evaluates(s) || tokens.epoch_size(Split::valid) + tokens.epoch_size(Split::test) > 0,
+      kNothingToEvaluate,
+      "name a held-out file with --valid-data-path, or give --split a second share");
+  return std::make_shared<TokenDataset>(
+      tokens, *s.seq_length,
+      DocumentOptions{eod, s.eod_mask_loss, s.reset_attention_mask || s.reset_position_ids});
+}
+
+std::vector<std::string> assume_tokens(config::Settings& s) {
+  std::vector<std::string> unchecked;
+  for (const auto& file : {s.vocab_file, s.merge_file, s.tokenizer_model}) {
+    if (unchecked.empty() && file && !io::names_data(*file)) {
+      unchecked.push_back(fmt::format("the tokenizer, since {} is not here", *file));
+    }
+  }
+  if (unchecked.empty() && s.tokenizer_type && s.tokenizer_type != "Byte" && !s.vocab_file &&
+      !s.tokenizer_model) {
+    unchecked.emplace_back("the tokenizer, since no file is named");
+  }
+  const std::string data = absent_data(s);
+  if (unchecked.empty() && data.empty()) {
+    return {};
+  }
+  if (unchecked.empty() && s.tokenizer_type && !s.vocab_size) {
+    s.vocab_size = train::open_tokenizer(s)->info().vocab_size;
+  }
+  unchecked.push_back(data.empty() ? "the data, for want of the tokenizer" : data);
+  assume_sizes({{"vocab-size", &s.vocab_size, 50257}}, unchecked);
+  return unchecked;
+}
+
+// --sample-tokens.
+class TextSample : public train::Epilogue {
+ public:
+  void run(train::Trainer& trainer) override {
+    const config::Settings& s = trainer.settings();
+    const auto tokenizer =
+        dynamic_cast<const TokenDataset&>(trainer.dataset()).tokens().tokenizer();
+    const models::Gpt& gpt = dynamic_cast<LanguageModel&>(trainer.task()).gpt();
+    trainer.task().eval();
+    const auto ids = encode_prompt(*tokenizer, s.sample_prompt, gpt.options().vocab_size);
+    const auto added = models::generate(
+        gpt, ids,
+        {.tokens = s.sample_tokens, .context = *s.seq_length, .seed = trainer.run().seed});
+    text_ = continued_text(*tokenizer, s.sample_prompt, ids, added);
+  }
+
+  std::string write() override { return "sample:\n" + text_; }
+
+ private:
+  std::string text_;
+};
+
+}  // namespace
+
+std::string TokenDataset::fingerprint() const { return fingerprint_text(tokens_.fingerprint()); }
+
+std::optional<std::vector<std::string>> TokenDataset::compare_with(
+    const checkpoint::Info& info) const {
+  return compare_tokens(tokens_, info);
+}
+
+train::Recipe gpt_recipe(std::string name) {
+  return {.name = std::move(name),
+          .dataset = open_tokens,
+          .task =
+              [](const Setup& setup, const nn::Scope& scope) {
+                return std::make_shared<LanguageModel>(scope, train::gpt_options(setup.settings),
+                                                       setup.settings);
+              },
+          .epilogue =
+              [](train::Trainer& trainer) {
+                return trainer.settings().sample_tokens > 0 ? std::make_unique<TextSample>()
+                                                            : nullptr;
+              },
+          .assume_data = assume_tokens,
+          .base = config::Program::gpt};
+}
+
+}  // namespace vitpar::tasks

@@ -1,0 +1,67 @@
+#pragma once
+
+// Turns resolved settings into the options of the tokenizers and the data.
+
+#include <map>
+
+#include "fit.h"
+#include "vitpar/config/resolve.h"
+#include "vitpar/data/images.h"
+#include "vitpar/data/tokens.h"
+
+namespace vitpar::train {
+
+// Returns null if the settings name no tokenizer.
+inline std::shared_ptr<const data::Tokenizer> open_tokenizer(const config::Settings& settings) {
+  if (!settings.tokenizer_type) {
+    return nullptr;
+  }
+  return data::Tokenizer::open({*settings.tokenizer_type, settings.vocab_file.value_or(""),
+                                settings.merge_file.value_or(""),
+                                settings.tokenizer_model.value_or("")});
+}
+
+// The result has no tokenizer yet.
+inline data::TokenOptions token_options(const config::Settings& settings,
+                                        const config::Resolved& resolved) {
+  const auto evaluated = settings.eval_iters < 0
+                             ? std::nullopt
+                             : std::optional(settings.eval_iters * resolved.global_batch_size);
+  return {
+      .paths = settings.data_path,
+      .split = settings.split,
+      .split_paths = {settings.train_data_path, settings.valid_data_path, settings.test_data_path},
+      .seq_length = settings.seq_length.value_or(0),
+      .seed = static_cast<uint64_t>(settings.seed),
+      .samples = {settings.skip_train ? 0 : resolved.train_samples, evaluated, evaluated},
+      .planned_samples = resolved.planned_samples,
+      .vocab_size = settings.vocab_size,
+      .cache_path = settings.data_cache_path.value_or(""),
+      .mock = settings.mock_data};
+}
+
+inline data::ImageOptions image_options(const config::Settings& settings,
+                                        at::Device device = at::kCPU) {
+  const std::map<std::string, data::Augment> augments{{"none", data::Augment::none},
+                                                      {"crop-flip", data::Augment::crop_flip},
+                                                      {"full", data::Augment::full}};
+  return {.folder = settings.data_path.empty() ? "" : settings.data_path.front(),
+          .mock = settings.mock_data,
+          .shapes = settings.shapes_data,
+          .height = settings.img_h,
+          .width = settings.img_w,
+          .depth = settings.img_d,
+          .channels = settings.num_channels,
+          .classes = settings.num_classes,
+          .mean = settings.data_mean,
+          .stddev = settings.data_std,
+          .patch_size = settings.patch_dim,
+          .seed = static_cast<uint64_t>(settings.seed),
+          .augment = augments.at(settings.augment),
+          .pinned = !device.is_cpu(),
+          .fit = fit_of(settings),
+          .upright = settings.img_orientation == "exif",
+          .over_white = settings.img_alpha == "white"};
+}
+
+}  // namespace vitpar::train
