@@ -2,7 +2,8 @@
 
 // The shapes reach each branch of the CUDA kernels: rows that are and are not aligned to 16 bytes,
 // a last vector that is not full, one warp and several, more vectors than a block has threads, more
-// rows than blocks, and sums over rows that fill shared memory or exceed it.
+// rows than blocks, rows that are held in registers and rows that are not, and sums over rows that
+// fill shared memory or exceed it.
 
 #include "cases.h"
 
@@ -13,6 +14,7 @@
 #include "vitpar/ops/activation.h"
 #include "vitpar/ops/cross_entropy.h"
 #include "vitpar/ops/dropout.h"
+#include "vitpar/ops/join.h"
 #include "vitpar/ops/matmul.h"
 #include "vitpar/ops/norm.h"
 #include "vitpar/ops/positions.h"
@@ -53,7 +55,7 @@ Tensors run_norm(Inputs& in) {
   for (const Shape& shape :
        {Shape{3, 43, 0.25, true, true, true, true}, Shape{1, 4104, 0.25, true, true, true, true},
         Shape{515, 9, 0, true, false, true, false}, Shape{2, 264, 0.25, true, true, false, false},
-        Shape{2, 264, 0, false, false, true, true}}) {
+        Shape{2, 264, 0, false, false, true, true}, Shape{17, 520, 0.25, true, true, true, true}}) {
     const auto vector_if = [&](bool is_there) {
       return is_there ? in.leaf({shape.width}) : at::Tensor();
     };
@@ -89,10 +91,24 @@ Tensors run_activation(Inputs& in) {
   Tensors results;
   for (const Shape& shape :
        {Shape{gelu, 3, 43}, Shape{gelu_tanh, 3, 43}, Shape{swiglu, 3, 86, false},
-        Shape{gelu, 1030, 8}, Shape{relu, 1, 11'264}, Shape{swiglu, 1, 11'280}}) {
+        Shape{gelu, 1030, 8}, Shape{gelu_tanh, 5, 264}, Shape{relu, 2, 1048},
+        Shape{swiglu, 5, 2096}, Shape{relu, 1, 11'263}, Shape{swiglu, 1, 11'282}}) {
     const auto x = in.leaf({shape.rows, shape.width});
     const auto bias = shape.has_bias ? in.leaf({shape.width}) : at::Tensor();
     differentiate(in, {ops::activate(shape.kind, {x.clone(), bias})}, {x, bias}, results);
+  }
+  return results;
+}
+
+Tensors run_join(Inputs& in) {
+  Tensors results;
+  for (const std::vector<int64_t>& widths : {std::vector<int64_t>{43, 5}, {1048, 8, 264}}) {
+    Tensors parts;
+    for (const int64_t width : widths) {
+      parts.push_back(in.next({19, width}));
+    }
+    const auto [columns, sums] = ops::join_columns(parts, /*wants_sums=*/true);
+    append(results, {columns, sums.defined() ? sums : widen(columns).sum(0)});
   }
   return results;
 }
@@ -246,6 +262,7 @@ const std::vector<Case>& cases() {
       {Kernel::norm, run_norm},
       {Kernel::dropout, run_dropout},
       {Kernel::activation, run_activation},
+      {Kernel::join, run_join},
       {Kernel::rope, run_rope},
       {Kernel::softmax, run_softmax},
       {.kernel = Kernel::merge, .run = run_merge, .is_fp32 = true},

@@ -174,8 +174,14 @@ void for_columns(int64_t width, const Visit& visit) {
     visit(column, kLanes);
   }
   if (column < width) {
-    visit(column, width - column);
+    visit(column, width % kLanes);
   }
+}
+
+// Calls `visit(column, count, value)` for each vector of a long row.
+template <typename T, typename Visit>
+void for_values(const T* row, int64_t width, const Visit& visit) {
+  for_columns(width, [&](int64_t i, int64_t count) { visit(i, count, load(row + i, count)); });
 }
 
 // Calls `visit(stretch, column, count)` for each vector of several short ranges, such as heads.
@@ -190,6 +196,7 @@ void for_cells(int64_t stretches, int64_t width, const Visit& visit) {
 inline float row_sum(const V& x) {
   return at::vec::vec_reduce_all<float>([](const V& a, const V& b) { return a + b; }, x);
 }
+inline std::array<float, 2> row_sums(const V& x, const V& y) { return {row_sum(x), row_sum(y)}; }
 inline float row_largest(const V& x) {
   return at::vec::vec_reduce_all<float>([](const V& a, const V& b) { return larger(a, b); }, x);
 }

@@ -9,7 +9,7 @@ namespace vitpar::ops::kernels {
 // An entry is null where there is no such kernel.
 struct Entries {
   // Returns the most parts into which a launch may split its rows.
-  int64_t (*parts)(const Launch& launch) = nullptr;
+  int64_t (*parts)(const Job& job, const Launch& launch) = nullptr;
   void (*run)(const Job& job, const Launch& launch) = nullptr;
   void (*attend)(const Attention& job) = nullptr;
   void (*multiply)(const Matmul& job) = nullptr;
@@ -17,6 +17,5 @@ struct Entries {
 
 // Tests put wrong or emulated kernels here, while no kernel is running.
 Entries& cpu_entries();
-const Entries& cuda_entries();
 
 }  // namespace vitpar::ops::kernels

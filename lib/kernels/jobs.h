@@ -3,6 +3,7 @@
 // Our kernels' arguments, as plain data that compiles without LibTorch. A `void*` points to the
 // launch's type or is null to omit an operand. A matrix is dense unless it has strides.
 
+#include <array>
 #include <cstdint>
 #include <variant>
 
@@ -53,6 +54,7 @@ struct AddNormBackward {
 };
 
 enum class Function : uint8_t { gelu, gelu_tanh, relu, swiglu };
+inline constexpr int kFunctionCount = static_cast<int>(Function::swiglu) + 1;
 
 // y = function(x + bias). For SwiGLU a row of x holds the gates and then the values that they
 // multiply, and so is twice as wide.
@@ -69,6 +71,13 @@ struct ActivateBackward {
   int64_t width;
   const void *x, *bias, *y_grad;
   void* x_grad;  // may be `x` or `y_grad`
+};
+
+// Writes up to three matrices side by side. Its sums over rows are those of the result's columns.
+struct Join {
+  std::array<int64_t, 3> widths;
+  std::array<const void*, 3> parts;
+  void* joined;
 };
 
 // The rotary embedding. A row holds all the heads of one token.
@@ -105,20 +114,22 @@ struct Merge {
   Strided part, part_logsumexp;
 };
 
-using Job = std::variant<AddNorm, AddNormBackward, Activate, ActivateBackward, Rotate, Exponentiate,
-                         Merge, AdamStep>;
+using Job = std::variant<AddNorm, AddNormBackward, Activate, ActivateBackward, Join, Rotate,
+                         Exponentiate, Merge, AdamStep>;
 
 // The rows are split into parts that run in parallel. Each part has its own sums over rows.
 struct Launch {
   Type type = Type::fp32;
   int64_t rows = 0;
   int64_t parts = 1;
-  int64_t width = 0;  // roughly the number of elements in a row
+  int64_t width = 0;  // the columns over which a row's threads are spread
   int64_t sum_count = 0;
   float* sums = nullptr;  // [parts, sum_count]
 };
 
 namespace cuda {
+// Returns the most parts into which the launch should split its rows on the current GPU.
+int64_t parts(const Job& job, const Launch& launch);
 // Launches the job. Returns CUDA's error message, or null on success.
 const char* run(const Job& job, const Launch& launch, void* stream);
 // Whether there is code that the current GPU and its driver can run.

@@ -26,24 +26,22 @@ std::array<std::atomic<bool>, kKernelNames.size()> is_switched_off;
 thread_local kernels::Trial* current_trial = nullptr;
 
 // On the CPU a part sums at most 256 rows, which keeps fp32's rounding error small.
-int64_t parts_on_cpu(const kernels::Launch& launch) {
+int64_t parts_on_cpu(const kernels::Job& /*job*/, const kernels::Launch& launch) {
   const int64_t threads =
       std::clamp<int64_t>(launch.rows * launch.width / 8192, 1, at::get_num_threads());
   return launch.sum_count > 0 ? round_up(ceil_div(launch.rows, 256), threads) : threads;
 }
 
-// A GPU has a block for each row, unless there are sums to add up afterwards.
-int64_t parts_on_gpu(const kernels::Launch& launch) {
-  return launch.sum_count > 0 ? 1024 : 1 << 20;
-}
-
 #ifdef VITPAR_USE_CUDA_KERNELS
+
 void run_on_gpu(const kernels::Job& job, const kernels::Launch& launch) {
   if (const char* failure =
           kernels::cuda::run(job, launch, c10::cuda::getCurrentCUDAStream().stream())) {
     throw kernels::LaunchError(failure);
   }
 }
+
+constexpr kernels::Entries kCudaEntries{kernels::cuda::parts, run_on_gpu};
 
 // Whether the driver can load our code for this GPU. The answer is cached for each GPU.
 bool has_code_for(c10::Device device) {
@@ -60,12 +58,12 @@ bool has_code_for(c10::Device device) {
   return *answers[index].load();
 }
 #else
-constexpr decltype(kernels::Entries::run) run_on_gpu = nullptr;
+constexpr kernels::Entries kCudaEntries;
 bool has_code_for(c10::Device /*device*/) { return false; }
 #endif
 
 const kernels::Entries& entries_of(c10::Device device) {
-  return device.is_cpu() ? kernels::cpu_entries() : kernels::cuda_entries();
+  return device.is_cpu() ? kernels::cpu_entries() : kCudaEntries;
 }
 
 bool runs_on(Kernel kernel, c10::Device device, c10::ScalarType type) {
@@ -108,11 +106,6 @@ Entries& cpu_entries() {
   return chosen;
 }
 
-const Entries& cuda_entries() {
-  static const Entries kEntries{parts_on_gpu, run_on_gpu};
-  return kEntries;
-}
-
 bool is_built_for(Kernel kernel, c10::Device device, c10::ScalarType type) {
   const Entries& entries = entries_of(device);
   return (type == at::kFloat || type == at::kBFloat16 || type == at::kHalf) &&
@@ -152,14 +145,15 @@ at::Tensor launch(const Job& job, const at::Tensor& like, int64_t rows, int64_t 
                   int64_t sum_count) {
   constexpr std::array kNames{"vitpar::add_and_norm", "vitpar::add_and_norm_backward",
                               "vitpar::activate",     "vitpar::activate_backward",
-                              "vitpar::rotate",       "vitpar::exponentiate",
-                              "vitpar::merge",        "vitpar::adamw"};
+                              "vitpar::join",         "vitpar::rotate",
+                              "vitpar::exponentiate", "vitpar::merge",
+                              "vitpar::adamw"};
   static_assert(kNames.size() == std::variant_size_v<Job>);
   RECORD_FUNCTION(kNames[job.index()], c10::ArrayRef<const c10::IValue>());
   const c10::DeviceGuard on_device(like.device());
   const Entries& entries = entries_of(like.device());
   Launch how{.type = type_of(like), .rows = rows, .width = width, .sum_count = sum_count};
-  how.parts = std::min(rows, entries.parts(how));
+  how.parts = std::min(rows, entries.parts(job, how));
   at::Tensor sums;
   if (sum_count > 0) {
     sums = at::empty({how.parts, sum_count}, like.options().dtype(at::kFloat));

@@ -3,44 +3,12 @@
 // The fused row kernels, written once for the CPU and the GPU, in fp32 arithmetic. `run_rows<T>`
 // processes some rows, each while it is in the cache, and adds to the job's sums over rows.
 
-#ifdef CPU_CAPABILITY
-#include "cpu_lanes.h"
-#else
-#include "cuda_lanes.cuh"
-#endif
-
+#include <array>
 #include <cfloat>
 
-#include "vitpar/core/span.h"
+#include "row.h"
 
 namespace vitpar::ops::kernels::VITPAR_TARGET {
-
-// A row of a matrix that may be absent.
-template <typename T>
-struct Row {
-  VITPAR_KERNEL Row(const void* matrix, int64_t offset = 0)
-      : data(matrix == nullptr ? nullptr : static_cast<T*>(const_cast<void*>(matrix)) + offset) {}
-
-  VITPAR_KERNEL explicit operator bool() const { return data != nullptr; }
-  VITPAR_KERNEL V get(int64_t column, int64_t count) const { return load(data + column, count); }
-  VITPAR_KERNEL void set(int64_t column, int64_t count, const V& value) const {
-    store(data + column, value, count);
-  }
-  VITPAR_KERNEL void add(int64_t column, int64_t count, const V& value) const {
-    set(column, count, get(column, count) + value);
-  }
-  VITPAR_KERNEL void add_if_there(int64_t column, int64_t count, const V& value) const {
-    if (data != nullptr) {
-      add(column, count, value);
-    }
-  }
-  // Returns `value` plus this row's elements, or `value` alone if the row is absent.
-  VITPAR_KERNEL V plus(const V& value, int64_t column, int64_t count) const {
-    return data != nullptr ? value + get(column, count) : value;
-  }
-
-  T* data;
-};
 
 template <typename T>
 VITPAR_KERNEL Row<T> row_at(const Strided& x, int64_t sample, int64_t head, int64_t token) {
@@ -85,37 +53,41 @@ VITPAR_KERNEL Slope activation(const V& x) {
   }
 }
 
-template <typename T>
+template <typename T, typename R = Row<T>>
 VITPAR_KERNEL void run_rows(const AddNorm& job, Span rows, float* /*sums*/) {
   const int64_t width = job.width;
   const float share = 1.0F / static_cast<float>(width);
-  const Row<T> bias(job.bias), weight(job.weight), shift(job.shift);
+  RowReader<R> streams(job.stream, rows, width), branches(job.branch, rows, width);
+  const R bias = R::fetch(job.bias, 0, width), weight = R::fetch(job.weight, 0, width),
+          shift = R::fetch(job.shift, 0, width);
   Factors factors(job.dropout.mask, width);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    const Row<T> stream(job.stream, row * width), branch(job.branch, row * width);
-    const Row<T> sum(branch ? job.sum : job.stream, row * width), normed(job.normed, row * width);
+    const R stream = streams.next(), branch = branches.next();
+    R sum = stream;
     if (branch) {
+      sum = {job.sum, row * width};
       draw_row(factors, job.dropout, row, width);
-      for_columns(width, [&](int64_t i, int64_t n) {
+      R::for_vectors(width, [&](int64_t i, int64_t n) {
         sum.set(i, n, stream.plus(factors.apply(bias.plus(branch.get(i, n), i, n), i), i, n));
       });
     }
+    R normed(job.normed, row * width);
     if (!normed) {
       continue;
     }
     // The norm reads the rounded sum, so that recomputing the norm alone gives the same bits.
     V total(0);
     if (job.centred) {
-      for_columns(width, [&](int64_t i, int64_t n) { total = total + sum.get(i, n); });
+      R::for_vectors(width, [&](int64_t i, int64_t n) { total = total + sum.get(i, n); });
     }
     const float mean = job.centred ? row_sum(total) * share : 0;
     V squares(0);
-    for_columns(width, [&](int64_t i, int64_t n) {
+    R::for_vectors(width, [&](int64_t i, int64_t n) {
       const V centred = first_lanes(sum.get(i, n) - V(mean), n);
       squares = fma(centred, centred, squares);
     });
     const float inverse = 1 / sqrtf(row_sum(squares) * share + job.epsilon);
-    for_columns(width, [&](int64_t i, int64_t n) {
+    R::for_vectors(width, [&](int64_t i, int64_t n) {
       normed.set(i, n, shift.plus((sum.get(i, n) - V(mean)) * V(inverse) * weight.get(i, n), i, n));
     });
     if (leads_row()) {
@@ -125,21 +97,30 @@ VITPAR_KERNEL void run_rows(const AddNorm& job, Span rows, float* /*sums*/) {
   }
 }
 
-template <typename T>
+template <typename T, typename R = Row<T>>
 VITPAR_KERNEL void run_rows(const AddNormBackward& job, Span rows, float* sums) {
   const int64_t width = job.width;
   const float share = 1.0F / static_cast<float>(width);
-  const Row<T> weight(job.weight);
+  RowReader<R> inputs(job.sum, rows, width), sum_grads(job.sum_grad, rows, width),
+      normed_grads(job.normed_grad, rows, width);
+  const R weight = R::fetch(job.weight, 0, width);
   const int64_t after_bias = job.sums_bias ? width : 0;
-  const Row<float> bias_sum(job.sums_bias ? sums : nullptr),
-      weight_sum(job.sums_weight ? sums : nullptr, after_bias),
-      shift_sum(job.sums_shift ? sums : nullptr, after_bias + (job.sums_weight ? width : 0));
+  const int64_t after_weight = after_bias + (job.sums_weight ? width : 0);
+  auto bias_sum = R::sums(job.sums_bias ? sums : nullptr, 0, width);
+  auto weight_sum = R::sums(job.sums_weight ? sums : nullptr, after_bias, width);
+  auto shift_sum = R::sums(job.sums_shift ? sums : nullptr, after_weight, width);
   Factors factors(job.dropout.mask, width);
+  // Like the rows, a row's statistics are fetched while the row before it is in use.
+  const auto statistics_of = [&](int64_t row) -> std::array<float, 2> {
+    if (job.normed_grad == nullptr || row >= rows.end) {
+      return {};
+    }
+    return {job.statistics[2 * row], job.statistics[2 * row + 1]};
+  };
+  auto ahead = statistics_of(rows.begin);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    const Row<T> sum(job.sum, row * width), sum_grad(job.sum_grad, row * width),
-        normed_grad(job.normed_grad, row * width);
-    const Row<T> stream_grad(job.stream_grad, row * width),
-        branch_grad(job.branch_grad, row * width);
+    const R sum = inputs.next(), sum_grad = sum_grads.next(), normed_grad = normed_grads.next();
+    R stream_grad(job.stream_grad, row * width), branch_grad(job.branch_grad, row * width);
     draw_row(factors, job.dropout, row, width);
     const auto to_branch = [&](const V& grad, int64_t i, int64_t n) {
       const V kept = factors.apply(grad, i);
@@ -149,12 +130,13 @@ VITPAR_KERNEL void run_rows(const AddNormBackward& job, Span rows, float* sums) 
       }
     };
     if (!normed_grad) {
-      for_columns(width, [&](int64_t i, int64_t n) { to_branch(sum_grad.get(i, n), i, n); });
+      R::for_vectors(width, [&](int64_t i, int64_t n) { to_branch(sum_grad.get(i, n), i, n); });
       continue;
     }
-    const V mean(job.statistics[2 * row]), inverse(job.statistics[2 * row + 1]);
+    const V mean(ahead[0]), inverse(ahead[1]);
+    ahead = statistics_of(row + 1);
     V total(0), along(0);
-    for_columns(width, [&](int64_t i, int64_t n) {
+    R::for_vectors(width, [&](int64_t i, int64_t n) {
       const V grad = normed_grad.get(i, n);
       const V by_unit = grad * (sum.get(i, n) - mean) * inverse;
       weight_sum.add_if_there(i, n, by_unit);
@@ -162,9 +144,10 @@ VITPAR_KERNEL void run_rows(const AddNormBackward& job, Span rows, float* sums) 
       total = fma(grad, weight.get(i, n), total);
       along = fma(by_unit, weight.get(i, n), along);
     });
-    const V offset(job.centred ? row_sum(total) * share : 0);
-    const V slope = V(row_sum(along) * share) * inverse;
-    for_columns(width, [&](int64_t i, int64_t n) {
+    const auto [row_total, row_along] = row_sums(total, along);
+    const V offset(job.centred ? row_total * share : 0);
+    const V slope = V(row_along * share) * inverse;
+    R::for_vectors(width, [&](int64_t i, int64_t n) {
       const V own =
           normed_grad.get(i, n) * weight.get(i, n) - fma(sum.get(i, n) - mean, slope, offset);
       const V grad = sum_grad.plus(own * inverse, i, n);
@@ -174,58 +157,117 @@ VITPAR_KERNEL void run_rows(const AddNormBackward& job, Span rows, float* sums) 
   }
 }
 
-template <typename T, Function kFunction>
-VITPAR_KERNEL void activate_row(const Activate& job, int64_t row, float* /*sums*/) {
+// An activation's input, plus its bias. Each of SwiGLU's two halves is one such input.
+template <typename R>
+struct BiasedRows {
+  VITPAR_KERNEL BiasedRows(const void* x, const void* biases, Span rows, int64_t width,
+                           int64_t stride, int64_t first)
+      : reader(x, rows, width, stride, first), bias(R::fetch(biases, first, width)) {}
+
+  VITPAR_KERNEL void advance() { row = reader.next(); }
+  VITPAR_KERNEL V get(int64_t column, int64_t count) const {
+    return bias.plus(row.get(column, count), column, count);
+  }
+
+  RowReader<R> reader;
+  R bias, row{nullptr};
+};
+
+template <typename R, Function kFunction>
+VITPAR_KERNEL void activate_rows(const Activate& job, Span rows, float* /*sums*/) {
   constexpr bool kGated = kFunction == Function::swiglu;
-  const int64_t width = job.width;
-  const Row<T> x(job.x, row * width * (kGated ? 2 : 1)), bias(job.bias), y(job.y, row * width);
-  for_columns(width, [&](int64_t i, int64_t n) {
-    const V value = activation<kFunction>(bias.plus(x.get(i, n), i, n)).value;
-    y.set(i, n, kGated ? value * bias.plus(x.get(width + i, n), width + i, n) : value);
-  });
+  const int64_t width = job.width, stride = kGated ? 2 * width : width;
+  BiasedRows<R> x(job.x, job.bias, rows, width, stride, 0),
+      other(job.x, job.bias, rows, kGated ? width : 0, stride, width);
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    x.advance();
+    other.advance();
+    R y(job.y, row * width);
+    R::for_vectors(width, [&](int64_t i, int64_t n) {
+      const V value = activation<kFunction>(x.get(i, n)).value;
+      y.set(i, n, kGated ? value * other.get(i, n) : value);
+    });
+  }
 }
 
-template <typename T, Function kFunction>
-VITPAR_KERNEL void activate_row(const ActivateBackward& job, int64_t row, float* sums) {
+template <typename R, Function kFunction>
+VITPAR_KERNEL void activate_rows(const ActivateBackward& job, Span rows, float* sums) {
   constexpr bool kGated = kFunction == Function::swiglu;
-  const int64_t width = job.width;
-  const int64_t first = row * width * (kGated ? 2 : 1);
-  const Row<T> x(job.x, first), bias(job.bias), y_grad(job.y_grad, row * width),
-      x_grad(job.x_grad, first);
-  const Row<float> bias_sum(sums);
-  const auto put = [&](int64_t i, int64_t n, const V& grad) {
-    x_grad.set(i, n, grad);
-    bias_sum.add_if_there(i, n, grad);
-  };
-  for_columns(width, [&](int64_t i, int64_t n) {
-    const Slope at = activation<kFunction>(bias.plus(x.get(i, n), i, n));
-    V grad = y_grad.get(i, n);
-    if constexpr (kGated) {
-      const V other = bias.plus(x.get(width + i, n), width + i, n);
-      put(width + i, n, grad * at.value);
-      grad = grad * other;
-    }
-    put(i, n, grad * at.derivative);
-  });
+  const int64_t width = job.width, stride = kGated ? 2 * width : width;
+  BiasedRows<R> x(job.x, job.bias, rows, width, stride, 0),
+      other(job.x, job.bias, rows, kGated ? width : 0, stride, width);
+  RowReader<R> y_grads(job.y_grad, rows, width);
+  auto bias_sum = R::sums(sums, 0, width);
+  auto other_bias_sum = R::sums(kGated ? sums : nullptr, width, width);
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    x.advance();
+    other.advance();
+    const R y_grad = y_grads.next();
+    R x_grad(job.x_grad, row * stride);
+    R::for_vectors(width, [&](int64_t i, int64_t n) {
+      const Slope at = activation<kFunction>(x.get(i, n));
+      V grad = y_grad.get(i, n);
+      if constexpr (kGated) {
+        const V other_grad = grad * at.value;
+        grad = grad * other.get(i, n);
+        x_grad.set(width + i, n, other_grad);
+        other_bias_sum.add_if_there(i, n, other_grad);
+      }
+      x_grad.set(i, n, grad * at.derivative);
+      bias_sum.add_if_there(i, n, grad * at.derivative);
+    });
+  }
 }
 
-template <typename T, typename Activation>
+template <typename T, typename R = Row<T>, typename Activation>
   requires requires(Activation job) { job.function; }
 VITPAR_KERNEL void run_rows(const Activation& job, Span rows, float* sums) {
+  switch (job.function) {
+    case Function::gelu:
+      return activate_rows<R, Function::gelu>(job, rows, sums);
+    case Function::gelu_tanh:
+      return activate_rows<R, Function::gelu_tanh>(job, rows, sums);
+    case Function::relu:
+      return activate_rows<R, Function::relu>(job, rows, sums);
+    case Function::swiglu:
+      return activate_rows<R, Function::swiglu>(job, rows, sums);
+  }
+}
+
+// One of the matrices that `Join` reads.
+template <typename R>
+class JoinedPart {
+ public:
+  VITPAR_KERNEL JoinedPart(const Join& job, size_t index, int64_t first, Span rows, float* sums)
+      : reader_(job.parts[index], rows, job.widths[index]),
+        sums_(R::sums(sums, first, job.widths[index])),
+        first_(first),
+        width_(job.widths[index]) {}
+
+  VITPAR_KERNEL void copy_next_row(R joined) {
+    const R row = reader_.next();
+    R::for_vectors(width_, [&](int64_t i, int64_t n) {
+      joined.set(first_ + i, n, row.get(i, n));
+      sums_.add_if_there(i, n, row.get(i, n));
+    });
+  }
+
+ private:
+  RowReader<R> reader_;
+  decltype(R::sums(nullptr, 0, 0)) sums_;
+  int64_t first_, width_;
+};
+
+template <typename T, typename R = Row<T>>
+VITPAR_KERNEL void run_rows(const Join& job, Span rows, float* sums) {
+  const int64_t first_two = job.widths[0] + job.widths[1];
+  JoinedPart<R> first(job, 0, 0, rows, sums), second(job, 1, job.widths[0], rows, sums),
+      third(job, 2, first_two, rows, sums);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    switch (job.function) {
-      case Function::gelu:
-        activate_row<T, Function::gelu>(job, row, sums);
-        break;
-      case Function::gelu_tanh:
-        activate_row<T, Function::gelu_tanh>(job, row, sums);
-        break;
-      case Function::relu:
-        activate_row<T, Function::relu>(job, row, sums);
-        break;
-      case Function::swiglu:
-        activate_row<T, Function::swiglu>(job, row, sums);
-    }
+    const R joined(job.joined, row * (first_two + job.widths[2]));
+    first.copy_next_row(joined);
+    second.copy_next_row(joined);
+    third.copy_next_row(joined);
   }
 }
 
@@ -255,16 +297,15 @@ VITPAR_KERNEL void run_rows(const Exponentiate& job, Span rows, float* /*sums*/)
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const Row<T> scores(job.scores, row * job.width);
     const int64_t label = job.labels[row];
-    const float at_label = label < 0 ? 0 : first_lane(scores.get(label, 1));
+    const float at_label = label < 0 ? 0 : static_cast<float>(scores.data[label]);
     V most(-FLT_MAX), plain(0), total(0);
-    for_columns(job.classes, [&](int64_t i, int64_t n) {
-      const V score = scores.get(i, n);
+    for_values(scores.data, job.classes, [&](int64_t /*i*/, int64_t n, const V& score) {
       most = larger(most, first_lanes(score, n, -FLT_MAX));
       plain = plain + score;
     });
     const float largest = row_largest(most);
-    for_columns(job.classes, [&](int64_t i, int64_t n) {
-      const V exponential = first_lanes(exp_of(scores.get(i, n) - V(largest)), n);
+    for_values(scores.data, job.classes, [&](int64_t i, int64_t n, const V& score) {
+      const V exponential = first_lanes(exp_of(score - V(largest)), n);
       scores.set(i, n, exponential);
       total = total + exponential;
     });
@@ -279,7 +320,7 @@ VITPAR_KERNEL void run_rows(const Exponentiate& job, Span rows, float* /*sums*/)
       out[3] = at_label;
       out[4] = label < 0 ? 0 : first_lane(exp_of(V(at_label - largest)));
       if (label >= 0) {
-        scores.set(label, 1, V(0));
+        scores.data[label] = T(0.0F);
       }
     }
   }

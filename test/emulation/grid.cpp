@@ -105,9 +105,9 @@ const char* run_block(int64_t threads) {
 }  // namespace
 
 const char* run_grid(const Geometry& geometry, void* shared, const std::function<void()>& kernel) {
-  const auto [blocks, threads, shared_bytes] = geometry;
-  if (blocks < 1 || blocks > INT32_MAX || threads < 1 || threads > 1024 || threads % kWarp != 0 ||
-      shared_bytes > kSharedBytes - kStaticSharedBytes) {
+  const auto [blocks, threads, shared_bytes, tiles] = geometry;
+  if (tiles < 1 || tiles > UINT16_MAX || blocks < 1 || blocks > INT32_MAX || threads < 1 ||
+      threads > 1024 || threads % kWarp != 0 || shared_bytes > kSharedBytes - kStaticSharedBytes) {
     return "the launch is beyond a GPU's limits, or has a part of a warp";
   }
   while (std::ssize(pool) < threads) {
@@ -115,9 +115,11 @@ const char* run_grid(const Geometry& geometry, void* shared, const std::function
   }
   body = &kernel;
   block_size.x = threads;
+  grid_size.y = tiles;
   const std::span guard(static_cast<const uint8_t*>(shared) + shared_bytes, kGuardBytes);
-  for (int64_t i = 0; i < blocks; ++i) {
-    block_index.x = in_order(i, blocks);
+  for (int64_t i = 0; i < blocks * tiles; ++i) {
+    block_index.x = in_order(i % blocks, blocks);
+    block_index.y = in_order(i / blocks, tiles);
     std::memset(shared, 0xFF, shared_bytes + kGuardBytes);
     if (const char* fault = run_block(threads)) {
       pool.clear();  // some are still inside the kernel

@@ -14,6 +14,7 @@ namespace vitpar::test::emulation {
 
 struct Geometry {
   int64_t blocks = 1, threads = 32, shared_bytes = 0;
+  int64_t tiles = 1;  // the grid's second dimension
 };
 
 struct Device {
@@ -26,9 +27,9 @@ inline Device device;
 
 // Of the fiber that is running.
 struct Index {
-  unsigned x = 0;
+  unsigned x = 0, y = 0;
 };
-inline Index thread_index, block_index, block_size;
+inline Index thread_index, block_index, block_size, grid_size;
 
 // What a kernel may have without asking for more, with room for a guard behind it.
 inline constexpr int64_t kSharedBytes = 48 << 10, kGuardBytes = 1 << 10;

@@ -71,7 +71,7 @@ TEST_CASE("the kernels pass their check, which leaves no trace", "[fused][device
 
   const c10::InferenceMode as_when_sampling;
   const auto checks = fused::check_kernels(device(), type);
-  CHECK((checks.size() >= 7) == has_kernels);
+  CHECK((checks.size() >= 8) == has_kernels);
   for (const auto& check : checks) {
     CAPTURE(type, check.name, check.error, check.problem);
     CHECK(check.error < check.tolerance / 2);  // which leaves room for other hardware's rounding
@@ -84,8 +84,8 @@ TEST_CASE("a wrong kernel, and no other, gives way to its reference", "[fused]")
   need_cpu_kernels();
   const KernelsComeBack after;
   const std::string fault =
-      GENERATE("norm", "norm_backward", "dropout", "activation", "activation_backward", "rope",
-               "softmax", "merge", "adamw", "attention", "attention_backward", "matmul");
+      GENERATE("norm", "norm_backward", "dropout", "activation", "activation_backward", "join",
+               "rope", "softmax", "merge", "adamw", "attention", "attention_backward", "matmul");
   const std::string name = fault.substr(0, fault.find('_'));
   CAPTURE(fault);
   int launches = 0;
@@ -126,8 +126,8 @@ TEST_CASE("a GPU that has no code for the kernels runs the references", "[fused]
   CHECK_THROWS_WITH(norm_error(), ContainsSubstring("--kernels reference"));
   CHECK_FALSE(ops::kernels::cuda::loads());
   CHECK(fused::choose_kernels({}, at::kHalf) ==
-        "the reference replaces our kernel for norm, dropout, activation, rope, softmax, merge, "
-        "adamw; norm did not run: no kernel image is available");
+        "the reference replaces our kernel for norm, dropout, activation, join, rope, softmax, "
+        "merge, adamw; norm did not run: no kernel image is available");
   CHECK(norm_error() < 1e-6);
   CHECK_FALSE(ops::has_kernels(at::kCPU));
   CHECK(emulation::device.last_error == nullptr);

@@ -10,7 +10,7 @@ TEST_CASE("the CUDA kernels pass the check, whose shapes reach their branches", 
   const auto type = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
   const EmulatedGpu gpu({.runs_backwards = GENERATE(false, true)});
   const auto checks = fused::check_kernels(at::kCPU, type);
-  CHECK(checks.size() == 7);
+  CHECK(checks.size() == 8);
   for (const auto& check : checks) {
     CAPTURE(type, check.name, check.error, check.problem);
     CHECK(check.passed());
@@ -21,8 +21,8 @@ TEST_CASE("the CUDA kernels pass the check, whose shapes reach their branches", 
   for (const int64_t threads : {32, 64, 512}) {
     CHECK(some_launch_has(&emulation::Geometry::threads, threads));
   }
-  CHECK(some_launch_has(&emulation::Geometry::blocks, 1024));
-  CHECK(some_launch_has(&emulation::Geometry::shared_bytes, 44 << 10));
+  CHECK(some_launch_has(&emulation::Geometry::tiles, 2));
+  CHECK(some_launch_has(&emulation::Geometry::shared_bytes, (44 << 10) - 4));
 }
 
 TEST_CASE("the emulation refuses what a GPU would not run", "[fused]") {

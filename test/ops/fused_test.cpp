@@ -1,6 +1,7 @@
 // Our kernels against ATen's operations in fp64, on sizes around those of vectors and tiles. On
 // the CPU, the cases with few rows run the emulated CUDA kernels too.
 #include <ATen/Parallel.h>
+#include <c10/util/accumulate.h>
 
 #include <bit>
 
@@ -11,10 +12,10 @@
 #include "vitpar/ops/activation.h"
 #include "vitpar/ops/cross_entropy.h"
 #include "vitpar/ops/dropout.h"
+#include "vitpar/ops/linear.h"
 #include "vitpar/ops/matmul.h"
 #include "vitpar/ops/norm.h"
 #include "vitpar/ops/positions.h"
-#include "vitpar/ops/views.h"
 #include "vitpar/optim/adamw.h"
 
 namespace vitpar::test {
@@ -68,7 +69,7 @@ void check_in_every_type(const std::vector<std::vector<int64_t>>& shapes, const 
 }  // namespace
 
 TEST_CASE("bias, dropout, residual and norm in one pass", "[ops][device]") {
-  const int64_t width = GENERATE(5, 16, 43, 301, 4100);
+  const int64_t width = GENERATE(5, 16, 43, 301, 776, 4100);
   const double probability = GENERATE(0.0, 0.3);
   const int norm = GENERATE(0, 1, 2);  // none, RMSNorm, LayerNorm
   const int64_t tokens = width > 100 ? 2 : 211;
@@ -106,7 +107,7 @@ TEST_CASE("a norm's backward adds up only the gradients that are wanted", "[ops]
   const int wanted = GENERATE(range(0, 8));  // a bit each for the bias, the weight and the shift
   const auto gpu = EmulatedGpu::on_cpu_if(GENERATE(false, true));
   const ops::Microbatch microbatch{.layout = {dist::Mesh(alone()), {.tokens = 2}}};
-  const int64_t width = 4096;
+  const int64_t width = GENERATE(4096, 4104);  // a GPU holds the first in registers
   const auto gradients = [&](at::ScalarType type) {
     Tensors vectors;
     Tensors leaves{leaf(noise("stream", {1, 2, width}, type))};
@@ -126,8 +127,25 @@ TEST_CASE("a norm's backward adds up only the gradients that are wanted", "[ops]
   check_close(gradients(at::kFloat), gradients(at::kDouble), 3e-6);
   if (gpu) {  // only all three are too many for shared memory
     const int64_t sums = std::popcount(static_cast<unsigned>(wanted));
-    CHECK(gpu->launches().back().shared_bytes == (sums < 3 ? sums * width * 4 : 0));
+    CHECK(gpu->launches().back().shared_bytes == (width > 4096 && sums < 3 ? sums * width * 4 : 0));
   }
+}
+
+TEST_CASE("layers that share a matmul have their gradients joined and summed in one pass",
+          "[ops][device]") {
+  const auto sizes = GENERATE(values<std::vector<int64_t>>({{5, 43}, {1048, 16, 264}}));
+  const int64_t width = c10::sum_integers(sizes);
+  CAPTURE(sizes);
+  // Each part's gradient reaches the layer as a tensor of its own.
+  const auto mixed = [](const Tensors& parts) {
+    return at::cat({parts.back() * 2, parts[0] * 0.5, parts[1] * 4}, -1);
+  };
+  check_in_every_type(
+      {{2, 9, 8}, {width, 8}, {width}},
+      [&](const Tensors& in) { return mixed(ops::linear_apart(in[0], in[1], in[2], {}, sizes)); },
+      [&](const Tensors& in) {
+        return mixed(at::linear(in[0], in[1], in[2]).split_with_sizes(sizes, -1));
+      });
 }
 
 TEST_CASE("bias and activation in one pass", "[ops][device]") {
@@ -183,7 +201,7 @@ TEST_CASE("the rotary kernel, on one of several outputs", "[ops][device]") {
   check_in_every_type(
       {{2, 7, width + 5}},
       [&](const Tensors& in) {
-        const auto x = ops::split_columns(in[0], {5, width})[1].unflatten(2, {3, -1});
+        const auto x = in[0].slice(2, 5).unflatten(2, {3, -1});
         return ops::Rotary(positions, 2 * pairs, 500, x.scalar_type())(x);
       },
       [&](const Tensors& in) {

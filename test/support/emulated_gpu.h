@@ -16,7 +16,7 @@ class EmulatedGpu {
  public:
   explicit EmulatedGpu(const emulation::Device& kind = {}) {
     emulation::device = kind;
-    ops::kernels::cpu_entries() = {ops::kernels::cuda_entries().parts, run};
+    ops::kernels::cpu_entries() = {ops::kernels::cuda::parts, run};
   }
   ~EmulatedGpu() { ops::kernels::cpu_entries() = native_; }
   EmulatedGpu(const EmulatedGpu&) = delete;

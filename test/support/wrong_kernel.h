@@ -48,6 +48,8 @@ class WrongKernel {
       activate->bias = is("activation") ? nullptr : activate->bias;
     } else if (auto* activate_backward = std::get_if<ActivateBackward>(&job)) {
       activate_backward->bias = is("activation_backward") ? nullptr : activate_backward->bias;
+    } else if (auto* join = std::get_if<Join>(&job)) {
+      join->parts[1] = is("join") ? join->parts[0] : join->parts[1];
     } else if (auto* rotate = std::get_if<Rotate>(&job)) {
       rotate->direction *= is("rope") ? -1 : 1;
     } else if (auto* exponentiate = std::get_if<Exponentiate>(&job)) {

@@ -12,7 +12,6 @@
 #include "vitpar/ops/biased.h"
 #include "vitpar/ops/linear.h"
 #include "vitpar/ops/microbatch.h"
-#include "vitpar/ops/views.h"
 
 namespace vitpar::nn {
 
@@ -75,19 +74,25 @@ class Linear : public torch::nn::Module {
 
   // Returns the output with its bias still to be added, if `bias_apart` allows that.
   ops::Biased forward_biased(const ops::LinearInput& x, const ops::Microbatch& microbatch) const {
-    return {ops::linear(x, weight_, bias_apart_ ? at::Tensor() : bias_,
-                        {parallel_, microbatch.layout.tensor_link(), microbatch.deferred}),
+    return {ops::linear(x, weight_, bias_apart_ ? at::Tensor() : bias_, call_of(microbatch)),
             bias_apart_ ? bias_ : at::Tensor()};
   }
 
-  // Returns a view for each of the fused layers' outputs.
+  // Returns a view for each of the fused layers' outputs, with its bias added.
   Tensors forward_apart(const ops::LinearInput& x, const ops::Microbatch& microbatch) const {
-    return ops::split_columns(forward(x, microbatch), sizes_);
+    if (bias_apart_) {
+      return forward(x, microbatch).split_with_sizes(sizes_, -1);
+    }
+    return ops::linear_apart(x, weight_, bias_, call_of(microbatch), sizes_);
   }
 
   at::ScalarType dtype() const { return weight_.scalar_type(); }
 
  private:
+  ops::LinearCall call_of(const ops::Microbatch& microbatch) const {
+    return {parallel_, microbatch.layout.tensor_link(), microbatch.deferred};
+  }
+
   // Backward needs the input. A deferred weight gradient also keeps the output's gradient.
   Cost cost(double in, double out) const {
     switch (parallel_) {

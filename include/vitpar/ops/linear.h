@@ -13,6 +13,7 @@
 #include "vitpar/dist/collectives.h"
 #include "vitpar/dist/differentiable.h"
 #include "vitpar/dist/parameter.h"
+#include "vitpar/ops/join.h"
 #include "vitpar/ops/matmul.h"
 
 namespace vitpar::ops {
@@ -75,11 +76,10 @@ inline dist::TensorLink link_if(Parallel kind, const LinearCall& call) {
 
 }  // namespace detail
 
-// Returns x weightᵀ + bias as [..., out]. x: [..., in], weight: [out, in], bias: [out] or
-// undefined. A row-parallel layer's bias is whole on every rank. The weight's and the bias's
-// gradients go straight into their gradient sinks, or else into `.grad()`.
-inline at::Tensor linear(const LinearInput& input, const at::Tensor& weight,
-                         const at::Tensor& bias = {}, const LinearCall& call = {}) {
+// Does what `linear` does, for several layers whose weights are stacked. Returns a view of the
+// result for each, of the given sizes.
+inline Tensors linear_apart(const LinearInput& input, const at::Tensor& weight,
+                            const at::Tensor& bias, const LinearCall& call, at::IntArrayRef sizes) {
   const auto& x = input.value;
   require(x.dim() > 0 && weight.dim() == 2 && x.size(-1) == weight.size(1),
           "linear: an input of shape ", x.sizes(), " does not fit a weight of shape ",
@@ -91,7 +91,8 @@ inline at::Tensor linear(const LinearInput& input, const at::Tensor& weight,
   // gradient's matmul, and reducing the input gradient overlaps the weight gradient's matmul.
   const auto backward = [weight, bias, entry, exit, queue = call.deferred,
                          remake = input.remake](const dist::BackwardCall& in) {
-    const auto whole_grad = exit.gather(in.grads[0])();
+    const Joined joined = join_columns(in.grads, in.needed[2] && exit.tensor.size() == 1);
+    const auto whole_grad = exit.gather(joined.columns)();
     const auto grad = detail::as_rows(whole_grad);
     dist::Pending whole_input;
     dist::Pending input_grad;
@@ -109,8 +110,8 @@ inline at::Tensor linear(const LinearInput& input, const at::Tensor& weight,
       grads[1] = dist::contribute(weight, add, queue.get());
     }
     if (in.needed[2]) {
-      const auto add = [grad](const at::Tensor& sum) {
-        sum.add_(grad.sum(0, false, sum.scalar_type()));
+      const auto add = [grad, sums = joined.sums](const at::Tensor& sum) {
+        sum.add_(sums.defined() ? sums : grad.sum(0, false, sum.scalar_type()));
       };
       grads[2] = dist::contribute(bias, add, queue.get());
     }
@@ -125,8 +126,19 @@ inline at::Tensor linear(const LinearInput& input, const at::Tensor& weight,
     const auto rows = detail::as_rows(whole);
     const bool adds_bias = bias.defined() && exit.tensor.rank() == 0;  // once, before the sum
     const auto y = ops::matmul(rows, weight.t(), adds_bias ? bias : at::Tensor());
-    return {{exit.reduce(detail::in_shape_of(whole, y))()}, {input.kept, weight}, backward};
-  })[0];
+    const auto all = exit.reduce(detail::in_shape_of(whole, y))();
+    return {sizes.empty() ? Tensors{all} : all.split_with_sizes(sizes, -1),
+            {input.kept, weight},
+            backward};
+  });
+}
+
+// Returns x weightᵀ + bias as [..., out]. x: [..., in], weight: [out, in], bias: [out] or
+// undefined. A row-parallel layer's bias is whole on every rank. The weight's and the bias's
+// gradients go straight into their gradient sinks, or else into `.grad()`.
+inline at::Tensor linear(const LinearInput& input, const at::Tensor& weight,
+                         const at::Tensor& bias = {}, const LinearCall& call = {}) {
+  return linear_apart(input, weight, bias, call, {})[0];
 }
 
 }  // namespace vitpar::ops

@@ -20,6 +20,7 @@
 #define threadIdx ::vitpar::test::emulation::thread_index
 #define blockIdx ::vitpar::test::emulation::block_index
 #define blockDim ::vitpar::test::emulation::block_size
+#define gridDim ::vitpar::test::emulation::grid_size
 
 inline void __syncthreads() { vitpar::test::emulation::synchronize_threads(); }
 inline float __shfl_xor_sync(unsigned /*all*/, float value, int distance) {
@@ -32,8 +33,8 @@ inline float __shfl_xor_sync(unsigned /*all*/, float value, int distance) {
 inline float __fdividef(float a, float b) { return a * (fabsf(b) > 0x1p126F ? 0 : 1 / b); }
 
 struct dim3 {
-  dim3(unsigned size) : x(size) {}
-  unsigned x;
+  dim3(unsigned first, unsigned second = 1) : x(first), y(second) {}
+  unsigned x, y;
 };
 struct cudaFuncAttributes {};
 using cudaStream_t = void*;
@@ -52,6 +53,23 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, Kernel* /*
   return device.has_code ? cudaSuccess : device.last_error = "no kernel image is available";
 }
 
+// The GPU is a small one, with 3 multiprocessors of 1,024 threads.
+enum cudaDeviceAttr : unsigned char { cudaDevAttrMultiProcessorCount };
+inline cudaError_t cudaGetDevice(int* device) {
+  *device = 0;
+  return cudaSuccess;
+}
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr /*which*/, int /*device*/) {
+  *value = 3;
+  return cudaSuccess;
+}
+template <typename Kernel>
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel* kernel, int threads,
+                                                          size_t /*shared_bytes*/) {
+  *blocks = 1024 / threads;
+  return cudaFuncGetAttributes(nullptr, kernel);
+}
+
 // The array that the kernels declare as `extern __shared__`.
 void* emulated_shared_memory();
 
@@ -63,7 +81,8 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 blocks, dim3 th
   if (const cudaError_t refusal = cudaFuncGetAttributes(nullptr, kernel)) {
     return refusal;
   }
-  const emulation::Geometry geometry{blocks.x, threads.x, static_cast<int64_t>(shared_bytes)};
+  const emulation::Geometry geometry{blocks.x, threads.x, static_cast<int64_t>(shared_bytes),
+                                     blocks.y};
   emulation::device.launches.push_back(geometry);
   const auto call = [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
     kernel(*static_cast<Parameters*>(arguments[kIndex])...);
