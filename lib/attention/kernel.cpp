@@ -9,7 +9,7 @@
 #include <tuple>
 
 #include "blocked.h"
-#include "own_seed.h"
+#include "gpu_masks.h"
 #include "tensors.h"
 
 namespace vitpar::attention {
@@ -19,6 +19,23 @@ using Path = KernelState::Path;
 
 // The memory-efficient kernel pads its log-sum-exp to a multiple of this many queries.
 constexpr int64_t kEfficientQueryMultiple = 32;
+// The memory-efficient kernel's masks take an offset for each score. Its forward and its backward
+// overflow differently in counting more scores than these, and would then draw different masks.
+constexpr int64_t kMostEfficientScores = INT32_MAX;
+
+// The generator takes only offsets that are multiples of 4, so with dropout the memory-efficient
+// kernel gets a multiple of 4 queries.
+int64_t efficient_queries(const Kernel& kernel, const Qkv& in) {
+  return round_up(in.q.size(2), kernel.dropout > 0 ? 4 : 1);
+}
+
+int64_t efficient_scores_per_head(const Kernel& kernel, const Qkv& in) {
+  return efficient_queries(kernel, in) * in.k.size(2);
+}
+
+at::Tensor with_queries(const at::Tensor& x, int64_t queries) {
+  return x.size(2) == queries ? x : at::constant_pad_nd(x, {0, 0, 0, queries - x.size(2)});
+}
 
 Path choose_path(const Kernel& kernel, const Qkv& in) {
   if (in.q.is_cpu()) {
@@ -45,22 +62,53 @@ Path choose_path(const Kernel& kernel, const Qkv& in) {
     // The memory-efficient kernel, the only one for fp32, gets its keys repeated.
     choice = choice_for(in.q.narrow(1, 0, in.k.size(1)));
   }
+  const int64_t scores =
+      std::max(kernel.heads, in.q.size(1)) * efficient_scores_per_head(kernel, in);
+  const Path efficient =
+      kernel.dropout > 0 && scores > kMostEfficientScores ? Path::tiled : Path::cuda_efficient;
   switch (choice) {
     case at::SDPBackend::cudnn_attention:
       // LibTorch prefers cuDNN where it is faster, but cuDNN compiles a plan for every new shape,
-      // and may round a dropout probability to sixteenths. Its GPUs all run flash attention too.
-      if (kernel.recurs && kernel.dropout * 16 == std::floor(kernel.dropout * 16)) {
+      // and its masks cannot be placed by head. Its GPUs all run flash attention too.
+      if (kernel.recurs && kernel.dropout == 0) {
         return Path::cuda_cudnn;
       }
       [[fallthrough]];
     case at::SDPBackend::flash_attention:
       // Beyond this size, some GPUs have no backward for flash attention.
-      return head_dim <= 192 ? Path::cuda_flash : Path::cuda_efficient;
+      return head_dim <= 192 ? Path::cuda_flash : efficient;
     case at::SDPBackend::efficient_attention:
-      return Path::cuda_efficient;
+      return efficient;
     default:
       return Path::tiled;
   }
+}
+
+bool is_varlen(Path path, const Kernel& kernel, const Qkv& in) {
+  return path == Path::cuda_flash &&
+         (!kernel.windows.empty() ||
+          (skips_heads(kernel, in.q) && kernel.heads % in.q.size(1) == 0));
+}
+
+// Returns the windows that each get a call, or none if one call does all. A fused GPU kernel with
+// dropout gets a call for each sample if one call would skip heads or have too many scores.
+std::vector<Window> windows_of(Path path, const Kernel& kernel, const Qkv& in) {
+  const int64_t batch = in.q.size(0);
+  const bool has_too_many_scores =
+      path == Path::cuda_efficient && kernel.dropout > 0 &&
+      batch * in.q.size(1) * efficient_scores_per_head(kernel, in) > kMostEfficientScores;
+  const bool is_fused = path == Path::cuda_flash || path == Path::cuda_efficient;
+  if (!is_fused || !(skips_heads(kernel, in.q) || has_too_many_scores)) {
+    return kernel.windows;
+  }
+  const std::vector<Window> all{{{0, batch}, {0, in.q.size(2)}, {0, in.k.size(2)}}};
+  std::vector<Window> windows;
+  for (const Window& window : kernel.windows.empty() ? all : kernel.windows) {
+    for (int64_t sample = window.samples.begin; sample < window.samples.end; ++sample) {
+      windows.push_back({{sample, sample + 1}, window.queries, window.keys});
+    }
+  }
+  return windows;
 }
 
 Qkv as_qkv(const auto& grads) {
@@ -73,10 +121,8 @@ KernelResult forward_by(Path path, const Kernel& kernel, const Qkv& in) {
     case Path::blocked:
       return blocked_forward(kernel, in);
     case Path::cuda_cudnn: {
-      const auto out = with_own_seed(kernel, in.q.device(), [&] {
-        return at::_scaled_dot_product_cudnn_attention(in.q, in.k, in.v, {}, true, kernel.dropout,
-                                                       kernel.causal, false, kernel.scale);
-      });
+      const auto out = at::_scaled_dot_product_cudnn_attention(in.q, in.k, in.v, {}, true, 0,
+                                                               kernel.causal, false, kernel.scale);
       return {std::get<0>(out),
               std::get<1>(out).view(in.q.sizes().slice(0, 3)),
               {path, {{std::get<6>(out), std::get<7>(out)}}}};
@@ -87,7 +133,8 @@ KernelResult forward_by(Path path, const Kernel& kernel, const Qkv& in) {
       return {output, logsumexp, {path}};
     }
     case Path::cuda_flash: {
-      const auto out = with_own_seed(kernel, in.q.device(), [&] {
+      const MaskSource masks = masks_by_head(kernel, kFlashOffsetsPerHead);
+      const auto out = with_masks(kernel, in.q.device(), masks, [&] {
         return at::_scaled_dot_product_flash_attention(in.q, in.k, in.v, kernel.dropout,
                                                        kernel.causal, false, kernel.scale);
       });
@@ -95,11 +142,14 @@ KernelResult forward_by(Path path, const Kernel& kernel, const Qkv& in) {
     }
     case Path::cuda_efficient: {
       const Qkv repeated = with_repeated_keys(in);
-      auto [output, logsumexp, seed, offset] = with_own_seed(kernel, in.q.device(), [&] {
+      const auto q = with_queries(in.q, efficient_queries(kernel, in));
+      const MaskSource masks = masks_by_head(kernel, efficient_scores_per_head(kernel, in));
+      auto [output, logsumexp, seed, offset] = with_masks(kernel, in.q.device(), masks, [&] {
         return at::_scaled_dot_product_efficient_attention(
-            in.q, repeated.k, repeated.v, {}, true, kernel.dropout, kernel.causal, kernel.scale);
+            q, repeated.k, repeated.v, {}, true, kernel.dropout, kernel.causal, kernel.scale);
       });
-      return {output, logsumexp.narrow(2, 0, in.q.size(2)), {path, {{seed, offset}}}};
+      const Span queries{0, in.q.size(2)};
+      return {narrow(output, 2, queries), narrow(logsumexp, 2, queries), {path, {{seed, offset}}}};
     }
     default:
       return tiled_forward(kernel, in);
@@ -136,12 +186,14 @@ Qkv backward_by(Path path, const Kernel& kernel, const Qkv& in, const KernelResu
       const auto padded = at::constant_pad_nd(
           result.logsumexp, {0, round_up(queries, kEfficientQueryMultiple) - queries}, INFINITY);
       const Qkv repeated = with_repeated_keys(in);
-      return with_summed_keys(
-          as_qkv(at::_scaled_dot_product_efficient_attention_backward(
-              by_token(grad), in.q, repeated.k, repeated.v, {}, by_token(result.output),
-              padded.contiguous(), seed, offset, kernel.dropout, {true, true, true, false},
-              kernel.causal, kernel.scale)),
-          in.k.size(1));
+      const auto lengthened = [&](const at::Tensor& x) {
+        return with_queries(x, efficient_queries(kernel, in));
+      };
+      const Qkv grads = as_qkv(at::_scaled_dot_product_efficient_attention_backward(
+          by_token(lengthened(grad)), lengthened(in.q), repeated.k, repeated.v, {},
+          by_token(lengthened(result.output)), padded.contiguous(), seed, offset, kernel.dropout,
+          {true, true, true, false}, kernel.causal, kernel.scale));
+      return with_summed_keys({narrow(grads.q, 2, {0, queries}), grads.k, grads.v}, in.k.size(1));
     }
     default:
       return tiled_backward(kernel, in, result, grad);
@@ -149,11 +201,15 @@ Qkv backward_by(Path path, const Kernel& kernel, const Qkv& in, const KernelResu
 }
 
 KernelResult forward_by_window(Path path, const Kernel& kernel, const Qkv& in) {
+  const std::vector<Window> windows = windows_of(path, kernel, in);
+  if (windows.empty()) {
+    return forward_by(path, kernel, in);
+  }
   const auto wide = in.q.options().dtype(accumulation_type(in.q.scalar_type()));
   KernelResult total{empty_by_token(in.q, in.q.size(1)).zero_(),
                      at::full(in.q.sizes().slice(0, 3), kLogsumexpOfNothing, wide),
                      {path}};
-  for (const Window& window : kernel.windows) {
+  for (const Window& window : windows) {
     const KernelResult part = forward_by(path, kernel.within(window), window.of(in));
     window.of_queries(total.output).copy_(part.output);
     window.of_queries(total.logsumexp).copy_(part.logsumexp);
@@ -165,12 +221,16 @@ KernelResult forward_by_window(Path path, const Kernel& kernel, const Qkv& in) {
 
 Qkv backward_by_window(Path path, const Kernel& kernel, const Qkv& in, const KernelResult& result,
                        const at::Tensor& grad) {
+  const std::vector<Window> windows = windows_of(path, kernel, in);
+  if (windows.empty()) {
+    return backward_by(path, kernel, in, result, grad);
+  }
   Qkv grads = empty_gradients(in);
   for (const auto& part : {grads.q, grads.k, grads.v}) {
     part.zero_();
   }
-  for (size_t i = 0; i < kernel.windows.size(); ++i) {
-    const Window& window = kernel.windows[i];
+  for (size_t i = 0; i < windows.size(); ++i) {
+    const Window& window = windows[i];
     const Qkv part = backward_by(path, kernel.within(window), window.of(in),
                                  {window.of_queries(result.output),
                                   window.of_queries(result.logsumexp),
@@ -188,21 +248,17 @@ Qkv backward_by_window(Path path, const Kernel& kernel, const Qkv& in, const Ker
 
 KernelResult kernel_forward(const Kernel& kernel, const Qkv& inputs) {
   const Path path = choose_path(kernel, inputs);
-  if (kernel.windows.empty()) {
-    return forward_by(path, kernel, inputs);
-  }
-  return path == Path::cuda_flash ? varlen_forward(kernel, inputs)
-                                  : forward_by_window(path, kernel, inputs);
+
+  return is_varlen(path, kernel, inputs) ? varlen_forward(kernel, inputs)
+                                         : forward_by_window(path, kernel, inputs);
 }
 
 Qkv kernel_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult& result,
                     const at::Tensor& grad) {
   const Path path = result.state.path;
-  if (kernel.windows.empty()) {
-    return backward_by(path, kernel, inputs, result, grad);
-  }
-  return path == Path::cuda_flash ? varlen_backward(kernel, inputs, result, grad)
-                                  : backward_by_window(path, kernel, inputs, result, grad);
+
+  return is_varlen(path, kernel, inputs) ? varlen_backward(kernel, inputs, result, grad)
+                                         : backward_by_window(path, kernel, inputs, result, grad);
 }
 
 }  // namespace vitpar::attention

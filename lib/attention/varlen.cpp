@@ -1,11 +1,11 @@
-// Runs packed documents through LibTorch's variable-length flash attention.
+// Runs LibTorch's variable-length flash attention, for packed documents or for some of the heads.
 
 #include <ATen/ATen.h>
 
 #include <algorithm>
 #include <numeric>
 
-#include "own_seed.h"
+#include "gpu_masks.h"
 #include "tensors.h"
 #include "vitpar/attention/kernel.h"
 
@@ -16,11 +16,19 @@ namespace {
 class Sequences {
  public:
   // `like` is [batch, heads, tokens, ...], and `side` is a window's queries or its keys.
-  Sequences(const std::vector<Window>& windows, Span Window::* side, const at::Tensor& like)
+  //
+  // Without windows each sample is a sequence. Empty sequences after it stand for the other ranks'
+  // heads, so that the kernel numbers this rank's heads as `masks_by_head` does.
+  Sequences(const Kernel& kernel, const Qkv& in, Span Window::* side, const at::Tensor& like)
       : batch_(like.size(0)), tokens_(like.size(2)) {
     std::vector<Span> spans;  // among the tokens of all samples
     std::vector<int32_t> bounds{0};
-    for (const Window& window : windows) {
+    for (int64_t sample = 0; kernel.windows.empty() && sample < batch_; ++sample) {
+      bounds.insert(bounds.end(), kernel.heads / in.q.size(1),
+                    static_cast<int32_t>((sample + 1) * tokens_));
+      longest_ = std::max(longest_, tokens_);
+    }
+    for (const Window& window : kernel.windows) {
       for (int64_t sample = window.samples.begin; sample < window.samples.end; ++sample) {
         const Span span = spans.emplace_back((window.*side).shifted(sample * tokens_));
         bounds.push_back(bounds.back() + static_cast<int32_t>(span.size()));
@@ -70,10 +78,12 @@ class Sequences {
 }  // namespace
 
 KernelResult varlen_forward(const Kernel& kernel, const Qkv& inputs) {
-  const Sequences queries(kernel.windows, &Window::queries, inputs.q);
-  const Sequences keys(kernel.windows, &Window::keys, inputs.k);
+  const Sequences queries(kernel, inputs, &Window::queries, inputs.q);
+  const Sequences keys(kernel, inputs, &Window::keys, inputs.k);
+  const MaskSource masks =
+      kernel.windows.empty() ? masks_by_head(kernel, kFlashOffsetsPerHead) : masks_by_call(kernel);
   const auto [output, logsumexp, seed, offset, mask] =
-      with_own_seed(kernel, inputs.q.device(), [&] {
+      with_masks(kernel, inputs.q.device(), masks, [&] {
         return at::_flash_attention_forward(
             queries.pack(inputs.q), keys.pack(inputs.k), keys.pack(inputs.v), queries.bounds(),
             keys.bounds(), queries.longest(), keys.longest(), kernel.dropout, kernel.causal,
@@ -87,8 +97,8 @@ KernelResult varlen_forward(const Kernel& kernel, const Qkv& inputs) {
 
 Qkv varlen_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult& result,
                     const at::Tensor& grad) {
-  const Sequences queries(kernel.windows, &Window::queries, inputs.q);
-  const Sequences keys(kernel.windows, &Window::keys, inputs.k);
+  const Sequences queries(kernel, inputs, &Window::queries, inputs.q);
+  const Sequences keys(kernel, inputs, &Window::keys, inputs.k);
   const auto& [seed, offset] = result.state.draws[0];
   const auto [q, k, v] = at::_flash_attention_backward(
       queries.pack(grad).contiguous(), queries.pack(inputs.q), keys.pack(inputs.k),

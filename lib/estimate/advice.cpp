@@ -61,11 +61,11 @@ std::string dropout_suits_fused_attention(const Case& c) {
         "kernels, to many small operations; a dropout of 0 does not",
         dropout);
   }
-  return !(c.s.bf16 || c.s.fp16) || dropout * 16 == std::floor(dropout * 16)
+  return !(c.s.bf16 || c.s.fp16)
              ? ""
              : fmt::format(
-                   "--attention-dropout {:g} rules out cuDNN's attention, which LibTorch prefers "
-                   "as the faster on Hopper and later GPUs; 0 and multiples of 1/16 do not",
+                   "--attention-dropout {:g} rules out cuDNN's attention, which is 1.6 to 2.1 "
+                   "times as fast on an H100; a dropout of 0 does not",
                    dropout);
 }
 

@@ -138,7 +138,8 @@ class Verifier {
     if (world_.device().is_cuda() && own.attention_dropout > 0 && !asked.deterministic_mode) {
       own.attention_dropout = 0;
       truth_ = run_alone(own);
-      remarks = "  (with --attention-dropout 0: a GPU's fused masks depend on the layout)\n";
+      remarks =
+          "  (with --attention-dropout 0: a GPU's fused kernels draw other masks than fp64's)\n";
     }
     own.fp64 = false;
     own.bf16 = asked.bf16;

@@ -96,10 +96,16 @@ void check_promise(config::Program program, const std::string& model, const std:
                    const std::vector<Layout>& jobs, int steps) {
   CAPTURE(model, precision, jobs.front().ranks, jobs.front().flags, jobs.back().ranks,
           jobs.back().flags);
-  // Only the masks of a GPU's fused attention depend on the layout. Everything else is checked on
-  // the kernels that a user's run takes.
+  // The masks of a GPU's fused attention change with the ring and with documents. They also differ
+  // from fp64's, which a 16-bit run is measured against. All other runs take the default kernels.
   const bool needs_exact_masks =
-      !device().is_cpu() && config::parse(program, words(model)).settings.attention_dropout > 0;
+      !device().is_cpu() && std::ranges::any_of(jobs, [&](const Layout& job) {
+        const auto s =
+            config::parse(program, words(concat(model, " ", precision, " ", job.flags))).settings;
+        return s.attention_dropout > 0 &&
+               (s.bf16 || s.fp16 || s.reset_attention_mask || s.ring_size > 1 ||
+                s.context_parallel_size.value_or(1) > 1);
+      });
   // No step overflows at this scale.
   const auto common = concat(model, " --train-iters ", steps, " --initial-loss-scale 1024 ",
                              needs_exact_masks ? "--deterministic-mode " : "");

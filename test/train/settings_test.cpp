@@ -115,8 +115,7 @@ TEST_CASE("advice comes only where it applies", "[train]") {
                !ContainsSubstring("--tf32") && !ContainsSubstring("cuDNN"));
   }
   CHECK_THAT(advice("--device cuda --attention-dropout 0.1", 8), ContainsSubstring("cuDNN"));
-  CHECK(
-      advice("--device cuda --attention-dropout 0.125 --tensor-model-parallel-size 8", 8).empty());
+  CHECK(advice("--device cuda --attention-dropout 0 --tensor-model-parallel-size 8", 8).empty());
   CHECK_THAT(advice("--device cuda --attention-dropout 0.125 --deterministic-mode", 8),
              ContainsSubstring("off a GPU's fused kernels"));
   CHECK_THAT(advice("--hidden-size 2080", 8), ContainsSubstring("a head is 65 wide"));

@@ -20,6 +20,8 @@ struct AttentionOptions {
   std::string_view site;  // with dropout, a name that tells it from the model's others
   // The global number of q's first head. Default: the mesh's tensor ranks cut the heads evenly.
   std::optional<int64_t> first_head;
+  // With `first_head`, the heads of all ranks. Without it a GPU's masks depend on the layout.
+  std::optional<int64_t> heads;
 };
 
 namespace detail {
@@ -80,6 +82,8 @@ inline at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Ten
       .dropout = options.dropout,
       .deterministic = microbatch.deterministic,
       .random = options.dropout > 0 ? microbatch.random(options.site) : Random(0, ""),
+      .heads = options.heads.value_or(
+          options.first_head ? 0 : layout.mesh().tensor().size() * q.size(1)),
       .tokens = layout.tokens(),
       .first_sample = microbatch.first_sample.value_or(0),
       .first_head =

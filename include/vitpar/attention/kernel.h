@@ -44,8 +44,9 @@ struct Kernel {
   double dropout = 0;
   bool deterministic = false;  // as in `Microbatch`
   Random random{0, ""};
-  // The call's offsets in the global [samples, heads, tokens, tokens] tensor of probabilities,
-  // whose indices determine the dropout mask.
+  // The sizes of the global [samples, heads, tokens, tokens] tensor of probabilities, whose indices
+  // determine the dropout mask, and the call's offsets in it.
+  int64_t heads = 0;  // 0 if the caller does not know
   int64_t tokens = 0;
   int64_t first_sample = 0;
   int64_t first_head = 0;
@@ -60,6 +61,7 @@ struct Kernel {
             .dropout = dropout,
             .deterministic = deterministic,
             .random = random,
+            .heads = heads,
             .tokens = tokens,
             .first_sample = first_sample + window.samples.begin,
             .first_head = first_head,
@@ -103,7 +105,7 @@ Qkv kernel_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult&
 void merge(const KernelResult& total, const KernelResult& part);
 
 // Runs all of `kernel.windows` in one call of LibTorch's variable-length flash attention, which
-// exists for CUDA only.
+// exists for CUDA only. Without windows, the call's heads must divide `kernel.heads`.
 KernelResult varlen_forward(const Kernel& kernel, const Qkv& inputs);
 Qkv varlen_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult& result,
                     const at::Tensor& grad);

@@ -21,7 +21,8 @@ struct Microbatch {
   std::optional<uint64_t> seed;
   // The number of the first sample, counted over the whole run. The other samples follow it.
   std::optional<int64_t> first_sample;
-  // Never leave attention dropout to a fused GPU kernel, whose masks depend on the layout.
+  // Never leave attention dropout to a fused GPU kernel, whose masks depend on the ring's
+  // size and, with documents or padding, on the whole layout.
   bool deterministic = false;
 
   // The next two tensors are optional, describe the whole sequence on every rank, and stay on the
