@@ -1,3 +1,4 @@
+#include <c10/util/ScopeExit.h>
 #include <catch2/generators/catch_generators_range.hpp>
 
 #include "support/commands.h"
@@ -55,6 +56,10 @@ TEST_CASE("ten steps are five, a restart and five more, bit for bit", "[checkpoi
   CAPTURE(precision, stage);
   const auto flags =
       concat(on_text(scratch), precision, " --micro-batch-size 3 --zero-stage ", stage);
+  // The programs set this switch for --deterministic-mode, and a `Trainer` leaves it to its caller.
+  at::globalContext().setDeterministicAlgorithms(device().is_cuda(), /*warn_only=*/false);
+  const auto restore = c10::make_scope_exit(
+      [] { at::globalContext().setDeterministicAlgorithms(false, /*warn_only=*/false); });
   const Run whole = record_run(Program::gpt, words(flags), 2);
   const Run first =
       record_run(Program::gpt, words(flags + folder_flags(scratch) + "--exit-interval 5"), 2);

@@ -101,7 +101,7 @@ TEST_CASE("jobs that share a machine give one rank's run, however they start", "
   CHECK(second.wait() == 0);
   CHECK(second.output().empty());
   CHECK_THAT(three.output(), ContainsSubstring("3 data-parallel x 2 accumulated x 1"));
-  CHECK(three.errors().empty());
+  CHECK_THAT(three.errors(), Catch::Matchers::Equals(""));
 }
 
 TEST_CASE("a GPT learns a text and samples from it", "[train][device]") {
