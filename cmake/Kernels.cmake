@@ -39,8 +39,12 @@ function(vitpar_find_nvcc)
     set(problem "nvcc was not found; VITPAR_NVCC can name it" PARENT_SCOPE)
     return()
   endif()
+  set(host "${CMAKE_CXX_COMPILER}")
+  if(CMAKE_CUDA_HOST_COMPILER)
+    set(host "${CMAKE_CUDA_HOST_COMPILER}")
+  endif()
   set(command "${VITPAR_NVCC}" -c -std=c++20 -O3 --expt-relaxed-constexpr
-    "-I${PROJECT_SOURCE_DIR}/include" -ccbin "${CMAKE_CXX_COMPILER}"
+    "-I${PROJECT_SOURCE_DIR}/include" -ccbin "${host}"
     -Xcompiler=-fPIC,-fvisibility=hidden)
   foreach(architecture IN LISTS VITPAR_CUDA_ARCHITECTURES)
     list(APPEND command -gencode=arch=compute_${architecture},code=sm_${architecture})

@@ -11,20 +11,27 @@ mkdir -p "$database"
 compiler=$(sed -n 's/^CMAKE_CXX_COMPILER:[A-Z]*=//p' "$1/CMakeCache.txt")
 prefix=${compiler%/*}/..
 
-# Where the build precompiles LibTorch's headers, so does Clang, which halves the time. PyPI's
-# clang-tidy comes without that compiler.
-precompiled=""
-if clang=$(command -v "clang++-$(clang-tidy --version | sed -n 's/.*version \([0-9]*\).*/\1/p')"); then
-  read -ra flags < <(sed -n 's/^ *"command": "[^ ]* \(.*\) -Winvalid-pch -x c++-header .*/\1/p' \
-    "$1/compile_commands.json")
-  "$clang" "${flags[@]}" -fno-openmp -w --gcc-toolchain="$prefix" -idirafter"$prefix/include" \
-    -fpch-instantiate-templates -x c++-header "$1/CMakeFiles/vitpar_precompiled.dir/cmake_pch.hxx" \
-    -o "$database/torch.pch"
-  precompiled=" -include-pch $database/torch.pch"
+# Prints GCC's commands as Clang takes them. Where the build precompiles LibTorch's headers, so does
+# Clang, which halves the time. PyPI's clang-tidy comes without that compiler.
+commands_for_clang() {
+  local clang flags precompiled=""
+  if clang=$(command -v "clang++-$(clang-tidy --version | sed -n 's/.*version \([0-9]*\).*/\1/p')"); then
+    read -ra flags < <(sed -n 's/^ *"command": "[^ ]* \(.*\) -Winvalid-pch -x c++-header .*/\1/p' \
+      "$1/compile_commands.json")
+    "$clang" "${flags[@]}" -fno-openmp -w --gcc-toolchain="$prefix" -idirafter"$prefix/include" \
+      -fpch-instantiate-templates -x c++-header "$1/CMakeFiles/vitpar_precompiled.dir/cmake_pch.hxx" \
+      -o "$database/torch.pch"
+    precompiled=" -include-pch $database/torch.pch"
+  fi
+  sed -E "s| -Winvalid-pch.*cmake_pch\.hxx|$precompiled|
+    s/ -fno-inline-[a-z-]+| -fopenmp| -fno-gnu-unique| -Wno-maybe-uninitialized//g" \
+    "$1/compile_commands.json"
+}
+if [[ ${compiler##*/} == clang* ]]; then
+  cp "$1/compile_commands.json" "$database"
+else
+  commands_for_clang "$1" >"$database/compile_commands.json"
 fi
-sed -E "s| -Winvalid-pch.*cmake_pch\.hxx|$precompiled|
-  s/ -fno-inline-[a-z-]+| -fopenmp| -fno-gnu-unique| -Wno-maybe-uninitialized//g" \
-  "$1/compile_commands.json" >"$database/compile_commands.json"
 
 mapfile -t units < <(sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' "$database/compile_commands.json" |
   grep -vE 'cmake_pch|/empty\.cpp|/doc_code\.cpp|/_deps/' | grep -E "${2:-}")
