@@ -23,7 +23,7 @@ inline MaskSource masks_by_call(const Kernel& kernel) {
   return {kernel.random.bits(kernel.first_sample, row * kernel.tokens + kernel.first_key)};
 }
 
-// Flash attention's masks take an offset of the generator for each thread of a warp.
+// Flash attention advances the generator's offset by this much per head: one per thread of a warp.
 inline constexpr int64_t kFlashOffsetsPerHead = 32;
 
 // The kernels number a call's heads by sample and then by head, and move the offset on by

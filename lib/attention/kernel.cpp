@@ -19,8 +19,8 @@ using Path = KernelState::Path;
 
 // The memory-efficient kernel pads its log-sum-exp to a multiple of this many queries.
 constexpr int64_t kEfficientQueryMultiple = 32;
-// The memory-efficient kernel's masks take an offset for each score. Its forward and its backward
-// overflow differently in counting more scores than these, and would then draw different masks.
+// The memory-efficient kernel advances the generator's offset once per attention score. Beyond this
+// many scores, its forward and its backward overflow differently and so draw different masks.
 constexpr int64_t kMostEfficientScores = INT32_MAX;
 
 // The generator takes only offsets that are multiples of 4, so with dropout the memory-efficient
@@ -248,7 +248,6 @@ Qkv backward_by_window(Path path, const Kernel& kernel, const Qkv& in, const Ker
 
 KernelResult kernel_forward(const Kernel& kernel, const Qkv& inputs) {
   const Path path = choose_path(kernel, inputs);
-
   return is_varlen(path, kernel, inputs) ? varlen_forward(kernel, inputs)
                                          : forward_by_window(path, kernel, inputs);
 }
@@ -256,7 +255,6 @@ KernelResult kernel_forward(const Kernel& kernel, const Qkv& inputs) {
 Qkv kernel_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult& result,
                     const at::Tensor& grad) {
   const Path path = result.state.path;
-
   return is_varlen(path, kernel, inputs) ? varlen_backward(kernel, inputs, result, grad)
                                          : backward_by_window(path, kernel, inputs, result, grad);
 }

@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <cmath>
-
 #include "describe.h"
 #include "process/machine.h"
 #include "vitpar/config/values.h"

@@ -20,10 +20,8 @@ constexpr int kMostThreads = 512;
 constexpr int kMostThreadsOfTile = 128;
 constexpr int64_t kMostSharedSums = 11 * 1024;  // under the 48 KiB that need no opt-in
 
-template <typename Work>
-concept Activation = requires(Work job) { job.function; };
-
-// A division would cost a thread more than its work on a row, so the host gives `rows_each`.
+// Returns this block's rows. The host computes `rows_each`, because a 64-bit division would cost a
+// thread more than its work on a row.
 VITPAR_KERNEL Span own_rows(const Launch& launch, int64_t rows_each) {
   const int64_t begin = blockIdx.x * rows_each;
   return {std::min(begin, launch.rows), std::min(begin + rows_each, launch.rows)};

@@ -33,7 +33,6 @@ int64_t parts_on_cpu(const kernels::Job& /*job*/, const kernels::Launch& launch)
 }
 
 #ifdef VITPAR_USE_CUDA_KERNELS
-
 void run_on_gpu(const kernels::Job& job, const kernels::Launch& launch) {
   if (const char* failure =
           kernels::cuda::run(job, launch, c10::cuda::getCurrentCUDAStream().stream())) {

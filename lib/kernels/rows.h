@@ -219,9 +219,12 @@ VITPAR_KERNEL void activate_rows(const ActivateBackward& job, Span rows, float* 
   }
 }
 
-template <typename T, typename R = Row<T>, typename Activation>
-  requires requires(Activation job) { job.function; }
-VITPAR_KERNEL void run_rows(const Activation& job, Span rows, float* sums) {
+// An activation's forward or its backward.
+template <typename Work>
+concept Activation = requires(Work job) { job.function; };
+
+template <typename T, typename R = Row<T>, Activation Work>
+VITPAR_KERNEL void run_rows(const Work& job, Span rows, float* sums) {
   switch (job.function) {
     case Function::gelu:
       return activate_rows<R, Function::gelu>(job, rows, sums);

@@ -20,7 +20,8 @@ struct AttentionOptions {
   std::string_view site;  // with dropout, a name that tells it from the model's others
   // The global number of q's first head. Default: the mesh's tensor ranks cut the heads evenly.
   std::optional<int64_t> first_head;
-  // With `first_head`, the heads of all ranks. Without it a GPU's masks depend on the layout.
+  // The number of heads on all ranks together. Set it whenever you set `first_head`, or a GPU's
+  // dropout masks depend on the layout.
   std::optional<int64_t> heads;
 };
 

@@ -8,7 +8,7 @@ namespace vitpar::ops {
 
 struct Joined {
   at::Tensor columns;
-  at::Tensor sums;  // fp32 [columns], over all rows; undefined unless they came with the copy
+  at::Tensor sums;  // fp32 [columns], over all rows; undefined unless our kernel made the copy
 };
 
 // Returns the parts side by side in their last dimension. Where they already lie so in memory, as

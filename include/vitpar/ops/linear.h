@@ -76,8 +76,8 @@ inline dist::TensorLink link_if(Parallel kind, const LinearCall& call) {
 
 }  // namespace detail
 
-// Does what `linear` does, for several layers whose weights are stacked. Returns a view of the
-// result for each, of the given sizes.
+// Runs several layers whose weights are stacked, such as Q, K and V, as one `linear`. Returns the
+// result split into views of `sizes` columns, or whole if `sizes` is empty.
 inline Tensors linear_apart(const LinearInput& input, const at::Tensor& weight,
                             const at::Tensor& bias, const LinearCall& call, at::IntArrayRef sizes) {
   const auto& x = input.value;
