@@ -13,17 +13,39 @@ VITPAR_OPTION(gradient_accumulation_steps, std::optional<int64_t>, {}, layout, t
               between(1, 1048576),
               "Microbatches per update on a rank. Any two of this flag, --micro-batch-size and "
               "--global-batch-size give the third.")
+VITPAR_OPTION(step_batch_size_schedule, std::vector<std::string>, {}, recipe, trainers,
+              text("START:SIZE"),
+              "Global batch sizes that take over as the run goes on, such as \"0:768 250B:1536\". "
+              "The starts count tokens if there is a --seq-length, and otherwise samples.")
+VITPAR_OPTION(rampup_batch_size, std::vector<int64_t>, {}, recipe, trainers, between(0, 1e18),
+              "START INCREMENT SAMPLES: the global batch grows from START to --global-batch-size, "
+              "in even steps over the run's first SAMPLES samples.")
 VITPAR_OPTION(train_iters, std::optional<int64_t>, {}, recipe, trainers, at_least(1),
-              "Length of the run, in updates. This or --train-samples is required.")
+              "Length of the run, in updates. This, --train-samples or --train-epochs is required.")
 VITPAR_OPTION(train_samples, std::optional<int64_t>, {}, recipe, trainers, between(1, 1e18),
               "Length of the run, in samples; rounded down to whole global batches.")
+VITPAR_OPTION(train_epochs, std::optional<double>, {}, recipe, trainers, above(0).up_to(1e9),
+              "Length of the run, in passes over the train data, such as 3 or 0.5. The last global "
+              "batch is filled up from the next pass.")
 VITPAR_OPTION(lr, std::optional<double>, {}, recipe.among(Role::schedule), trainers, at_least(0),
               "Peak learning rate. Required.")
 VITPAR_OPTION(min_lr, double, 0, recipe.among(Role::schedule), trainers, at_least(0),
               "The learning rate at which the decay ends.")
 VITPAR_OPTION(lr_decay_style, std::string, "linear", recipe.among(Role::schedule), trainers,
-              one_of({"constant", "linear", "cosine", "inverse-square-root", "exponential"}),
-              "How the learning rate falls after the warm-up.")
+              one_of({"constant", "linear", "cosine", "inverse-square-root", "exponential", "WSD"}),
+              "How the learning rate falls after the warm-up. WSD holds it until a final decay.")
+VITPAR_OPTION(lr_wsd_decay_style, std::string, "exponential", recipe.among(Role::schedule),
+              trainers, one_of({"exponential", "linear", "cosine", "minus_sqrt"}),
+              "The shape of WSD's final decay.")
+VITPAR_OPTION(lr_wsd_decay_iters, std::optional<int64_t>, {}, recipe.among(Role::schedule),
+              trainers, at_least(0),
+              "Length of WSD's final decay, in updates.")
+VITPAR_OPTION(lr_wsd_decay_samples, std::optional<int64_t>, {}, recipe.among(Role::schedule),
+              trainers, between(0, 1e18),
+              "Length of WSD's final decay, in samples.")
+VITPAR_OPTION(lr_wsd_decay_fraction, std::optional<double>, {}, recipe.among(Role::schedule),
+              trainers, between(0, 1),
+              "Length of WSD's final decay, as a fraction of the whole schedule.")
 VITPAR_OPTION(lr_rules, std::string, "megatron", recipe.among(Role::schedule),
               trainers, one_of({"megatron", "neox"}),
               "Whose conventions the learning-rate schedule follows. With neox, the warm-up starts "
