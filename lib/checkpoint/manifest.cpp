@@ -17,9 +17,14 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Decay, {{Decay::constant, "constant"},
                                      {Decay::linear, "linear"},
                                      {Decay::cosine, "cosine"},
                                      {Decay::inverse_square_root, "inverse-square-root"},
-                                     {Decay::exponential, "exponential"}})
+                                     {Decay::exponential, "exponential"},
+                                     {Decay::wsd, "WSD"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(WsdDecay, {{WsdDecay::exponential, "exponential"},
+                                        {WsdDecay::linear, "linear"},
+                                        {WsdDecay::cosine, "cosine"},
+                                        {WsdDecay::minus_sqrt, "minus_sqrt"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LrSchedule, lr, min_lr, decay, warmup, decay_end,
-                                                initial_lr, neox_iteration)
+                                                initial_lr, neox_iteration, wsd_length, wsd_decay)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScaleState, value, patience, clean_steps)
 
 }  // namespace vitpar::optim

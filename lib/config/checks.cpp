@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 
+#include "lengths.h"
 #include "rule.h"
 #include "vitpar/config/values.h"
 #include "vitpar/data/split.h"
@@ -38,9 +39,11 @@ void required_options_are_set(Check& c) {
   std::vector<std::vector<std::string_view>> needs{
       {"num-layers"}, {"hidden-size"}, {"num-attention-heads"}, {"seq-length"}};
   if (!c.settings.skip_train) {
-    needs.insert(
-        needs.end(),
-        {{"lr"}, {"global-batch-size", "micro-batch-size"}, {"train-iters", "train-samples"}});
+    needs.push_back({"lr"});
+    if (c.settings.step_batch_size_schedule.empty()) {
+      needs.push_back({"global-batch-size", "micro-batch-size"});
+    }
+    needs.push_back({"train-iters", "train-samples", "train-epochs"});
   }
   std::vector<std::string> missing;
   for (const auto& need : needs) {
@@ -167,9 +170,9 @@ void split_is_readable(Check& c) {
 }
 
 void run_has_an_iteration(Check& c) {
-  if (c.settings.train_samples && c.settings.train_samples < c.resolved.global_batch_size) {
-    c.fail("{} is less than one global batch; give at least {}", c.flag("train-samples"),
-           c.resolved.global_batch_size);
+  const int64_t first = batch_schedule(c.settings, c.resolved.global_batch_size).samples_before(1);
+  if (c.settings.train_samples && c.settings.train_samples < first) {
+    c.fail("{} is less than one global batch; give at least {}", c.flag("train-samples"), first);
   }
 }
 
@@ -198,7 +201,8 @@ void warmup_ends_before_decay(Check& c) {
         "{} does not end before {} ({} samples against {}); give a shorter warm-up, such as "
         "--lr-warmup-fraction 0.1",
         first_set({"lr-warmup-iters", "lr-warmup-samples"}),
-        first_set({"lr-decay-iters", "lr-decay-samples", "train-iters", "train-samples"}),
+        first_set(
+            {"lr-decay-iters", "lr-decay-samples", "train-iters", "train-epochs", "train-samples"}),
         r.lr_warmup_samples, r.lr_decay_samples);
   }
 }

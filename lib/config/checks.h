@@ -11,6 +11,8 @@ namespace vitpar::config {
 
 // The product of all the parallel degrees except the data-parallel degree.
 int64_t ranks_per_replica(const Settings& s, const Resolved& r);
+// The greatest common divisor of the global batch and the sizes that are still to come.
+int64_t common_batch(const Resolved& r);
 // The schedule's name, if --pipeline-schedule does not give it.
 std::string implied_schedule(const Settings& s);
 // --zero-bubble-max-pending-backward, if it is a count.

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "schema.h"
+#include "vitpar/config/patterns.h"
 #include "vitpar/config/resolve.h"
 #include "vitpar/config/roles.h"
 #include "vitpar/config/values.h"
@@ -25,6 +26,9 @@ class CarryRules {
       return stored_.position_embedding_type == "learned_absolute"
                  ? Role(Role::architecture)
                  : Role(Role::recipe).of_model().of_score();
+    }
+    if (option.name == "position-embedding-type" && has_rope(given_) && has_rope(stored_)) {
+      return option.role.adaptable();  // YaRN stretches the positions of a trained rope model
     }
     return option.role;
   }
@@ -87,6 +91,9 @@ class CarryRules {
 };
 
 bool have_same_value(const Option& option, const Settings& ours, const Settings& theirs) {
+  if (option.name == "kv-channels" && ours.kv_channels == head_size(theirs)) {
+    return true;  // also where their head size follows from their width
+  }
   const auto own = option.words(ours);
   const auto stored = option.words(theirs);
   // One number stands for that of every channel.
@@ -125,6 +132,21 @@ std::string describe_lapsed(const Settings& settings, const Settings& stored) {
     }
   }
   return flags.empty() ? "" : "unlike the last job, this one has no" + flags;
+}
+
+// A published model's whole context, which may be 128k tokens, would make huge samples. Returns a
+// note if it has changed the length.
+std::string shorten_sft_samples(Settings& settings, const Settings& stored) {
+  constexpr int64_t kUsualLength = 2048;
+  if (!settings.sft || stored.sft || !is_from_checkpoint(settings, "seq-length") ||
+      settings.seq_length <= kUsualLength) {
+    return "";
+  }
+  settings.seq_length = kUsualLength;
+  settings.origins["seq-length"] = {Origin::derived};
+  return fmt::format(
+      "--sft packs rows into samples of {} tokens; the model takes a --seq-length of up to {}",
+      kUsualLength, stored.seq_length.value_or(0));
 }
 
 }  // namespace
@@ -172,6 +194,9 @@ Inheritance inherit(Settings& settings, const Settings& checkpoint, Use use) {
       // Data and tokenizers are compared by what they hold.
       changes.push_back(fmt::format("--{} was {} and is now {}", option.name, there, here));
     }
+  }
+  if (std::string note = shorten_sft_samples(settings, stored); !note.empty()) {
+    changes.push_back(std::move(note));
   }
   result.notes = describe_taken(settings);
   result.notes.insert(result.notes.end(), changes.begin(), changes.end());

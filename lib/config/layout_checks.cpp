@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -74,6 +75,35 @@ void every_rank_has_a_token(Check& c) {
   }
 }
 
+// Names the largest global batch, or with `size` one of the sizes that it has on the way.
+std::string name_batch(const Check& c, std::optional<int64_t> size = {}) {
+  const bool has_steps = !c.settings.step_batch_size_schedule.empty();
+  if (!has_steps && !size) {
+    return c.flag("global-batch-size");
+  }
+  return fmt::format("the global batch of {} in {}", size.value_or(c.resolved.global_batch_size),
+                     c.flag(has_steps ? "step-batch-size-schedule" : "rampup-batch-size"));
+}
+
+// Reports the first size still to come that is not a multiple of `step`.
+void check_later_batches(Check& c, int64_t step) {
+  const Resolved& r = c.resolved;
+  const auto& stretches = r.batches.stretches();
+  const auto odd = std::ranges::find_if(stretches, [&](auto one) { return one.size % step != 0; });
+  if (odd == stretches.end()) {
+    return;
+  }
+  const int64_t ranks = r.data_parallel_size;
+  const int64_t common = common_batch(r);
+  c.fail("{} is not a multiple of {}{} data-parallel rank{}; {}", name_batch(c, odd->size),
+         step > ranks ? fmt::format("{} per microbatch x ", step / ranks) : "", ranks,
+         ranks == 1 ? "" : "s",
+         common % ranks == 0
+             ? fmt::format("give a --micro-batch-size that divides {}", common / ranks)
+             : fmt::format("give sizes that are multiples of {}, or use {} data-parallel ranks",
+                           step, divisors_of(common)));
+}
+
 void ranks_share_the_global_batch(Check& c) {
   const int64_t ranks = c.resolved.data_parallel_size;
   const int64_t global = c.resolved.global_batch_size;
@@ -99,8 +129,10 @@ void ranks_share_the_global_batch(Check& c) {
           "the run stays the same on {} data-parallel ranks; for another --global-batch-size, {}",
           divisors_of(global), advice);
     }
-    c.fail("{} is not a multiple of {}{} data-parallel rank{}; {}", c.flag("global-batch-size"),
+    c.fail("{} is not a multiple of {}{} data-parallel rank{}; {}", name_batch(c),
            factor ? c.flag(chosen) + " x " : "", ranks, ranks == 1 ? "" : "s", advice);
+  } else if (global > 0) {
+    check_later_batches(c, (factor ? c.resolved.micro_batch_size : 1) * ranks);
   }
 }
 
@@ -111,9 +143,8 @@ void batch_sizes_agree(Check& c) {
       r.micro_batch_size * r.microbatches * r.data_parallel_size == r.global_batch_size &&
       r.global_batch_size > 0) {
     c.fail("{} is not {} x {} x {} data-parallel; give --gradient-accumulation-steps {}{}",
-           c.flag("global-batch-size"), c.flag("micro-batch-size"),
-           c.flag("gradient-accumulation-steps"), r.data_parallel_size, r.microbatches,
-           c.or_drop("gradient-accumulation-steps"));
+           name_batch(c), c.flag("micro-batch-size"), c.flag("gradient-accumulation-steps"),
+           r.data_parallel_size, r.microbatches, c.or_drop("gradient-accumulation-steps"));
   }
 }
 

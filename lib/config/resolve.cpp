@@ -5,11 +5,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <iterator>
 #include <numeric>
 
 #include "checks.h"
+#include "lengths.h"
 #include "rule.h"
 #include "schema.h"
 #include "vitpar/core/error.h"
@@ -35,6 +35,7 @@ void require_valid_values(const Settings& settings) {
 
 std::vector<Rule> all_rules() {
   std::vector<Rule> rules(run_rules().begin(), run_rules().end());
+  rules.insert(rules.end(), schedule_rules().begin(), schedule_rules().end());
   rules.insert(rules.end(), model_rules().begin(), model_rules().end());
   std::ranges::copy(layout_rules(), std::back_inserter(rules));
   return rules;
@@ -53,7 +54,9 @@ void derive_layout(const Settings& s, Resolved& r) {
 // the default must not depend on the layout.
 void derive_evaluation_batch(const Settings& s, Resolved& r) {
   constexpr int64_t kSamples = 8, kMostTokens = 8192;
-  r.global_batch_size = s.global_batch_size.value_or(kSamples);
+  const int64_t scheduled = largest_scheduled_batch(s);
+  r.global_batch_size = s.global_batch_size.value_or(scheduled > 0 ? scheduled : kSamples);
+  r.batches = batch_schedule(s, r.global_batch_size);
   r.micro_batch_size = s.micro_batch_size.value_or(
       std::clamp<int64_t>(kMostTokens / s.seq_length.value_or(1), 1, kSamples));
   r.microbatches = s.pipeline_model_parallel_size;
@@ -63,13 +66,19 @@ void derive_batch(const Settings& s, Resolved& r) {
   const int64_t steps = s.gradient_accumulation_steps.value_or(1);
   // Capped so that the product cannot overflow; a rule reports one that large.
   const int64_t chosen = std::min(s.micro_batch_size.value_or(0) * steps, kLargestSize + 1);
-  r.global_batch_size = s.global_batch_size.value_or(chosen * r.data_parallel_size);
+  r.global_batch_size = s.step_batch_size_schedule.empty()
+                            ? s.global_batch_size.value_or(chosen * r.data_parallel_size)
+                            : largest_scheduled_batch(s);
+  r.batches = batch_schedule(s, r.global_batch_size, r.standing);
   const int64_t per_rank = r.global_batch_size / r.data_parallel_size;
   r.micro_batch_size = s.micro_batch_size.value_or(per_rank / steps);
-  if (option_named("micro-batch-size").is_from_preset(s)) {
-    r.micro_batch_size = std::gcd(r.micro_batch_size, per_rank);
+  // A size that the user has not chosen adapts, to suit every batch that is still to come.
+  if (option_named("micro-batch-size").is_from_preset(s) ||
+      (!s.micro_batch_size && !s.gradient_accumulation_steps)) {
+    r.micro_batch_size = std::gcd(r.micro_batch_size, common_batch(r) / r.data_parallel_size);
   }
-  r.microbatches = s.micro_batch_size ? per_rank / r.micro_batch_size : steps;
+  const bool is_by_steps = !s.micro_batch_size && (s.gradient_accumulation_steps || per_rank == 0);
+  r.microbatches = is_by_steps ? steps : per_rank / r.micro_batch_size;
 }
 
 void derive_pipeline(const Settings& s, Resolved& r) {
@@ -102,44 +111,23 @@ void derive_model(const Settings& s, Resolved& r) {
   r.embedding_dropout = s.embedding_dropout.value_or(s.hidden_dropout);
 }
 
-void derive_lr_schedule(const Settings& s, Resolved& r) {
-  const int64_t batch = r.global_batch_size;
-  if (batch == 0 || batch > kLargestSize) {
-    return;  // a rule reports it
-  }
-  const auto in_samples = [&](std::optional<int64_t> iters, std::optional<int64_t> samples,
-                              int64_t otherwise) {
-    return iters ? *iters * batch : samples.value_or(otherwise);
-  };
-  const int64_t run = in_samples(s.train_iters, s.train_samples, 0);
-  r.train_iters = run / batch;
-  r.train_samples = run;
-  r.lr_decay_samples = in_samples(s.lr_decay_iters, s.lr_decay_samples, run);
-  const int64_t share =
-      std::llround(s.lr_warmup_fraction.value_or(0) * static_cast<double>(r.lr_decay_samples));
-  r.lr_warmup_samples = in_samples(s.lr_warmup_iters, s.lr_warmup_samples,
-                                   std::min(share, std::max<int64_t>(r.lr_decay_samples - 1, 0)));
-
-  const bool preset_warmup = option_named("lr-warmup-iters").is_from_preset(s) ||
-                             option_named("lr-warmup-samples").is_from_preset(s);
-  if (preset_warmup && r.lr_warmup_samples >= r.lr_decay_samples) {
-    const int64_t iters = r.lr_decay_samples / batch / 10;
-    r.notes.push_back(
-        fmt::format("the preset's warm-up of {} iterations does not fit this run; it is cut to {}",
-                    r.lr_warmup_samples / batch, iters));
-    r.lr_warmup_samples = iters * batch;
-  }
-}
-
 }  // namespace
 
-Resolved derive(const Settings& settings, int world_size) {
-  Resolved resolved{.world_size = world_size};
+int64_t common_batch(const Resolved& r) {
+  int64_t common = r.global_batch_size;
+  for (const auto& stretch : r.batches.stretches()) {
+    common = std::gcd(common, stretch.size);
+  }
+  return common;
+}
+
+Resolved derive(const Settings& settings, int world_size, const Standing& standing) {
+  Resolved resolved{.world_size = world_size, .standing = standing};
   derive_layout(settings, resolved);
   (settings.skip_train ? derive_evaluation_batch : derive_batch)(settings, resolved);
   derive_pipeline(settings, resolved);
   derive_model(settings, resolved);
-  derive_lr_schedule(settings, resolved);
+  derive_lengths(settings, resolved);
 
   if (const auto origin = settings.origins.find("min-lr");
       origin != settings.origins.end() && origin->second.kind == Origin::adapted_preset) {
@@ -161,23 +149,26 @@ Settings pinned(Settings settings, const Resolved& resolved) {
   pin("num-query-groups", settings.num_query_groups, resolved.num_query_groups);
   pin("max-position-embeddings", settings.max_position_embeddings,
       resolved.max_position_embeddings);
-  pin("global-batch-size", settings.global_batch_size, resolved.global_batch_size);
+  if (settings.step_batch_size_schedule.empty()) {
+    pin("global-batch-size", settings.global_batch_size, resolved.global_batch_size);
+  }
   pin("embedding-dropout", settings.embedding_dropout, resolved.embedding_dropout);
   if (option_named("micro-batch-size").is_from_preset(settings)) {
     settings.micro_batch_size = resolved.micro_batch_size;
   }
   if (settings.lr_warmup_iters && resolved.global_batch_size > 0) {
-    settings.lr_warmup_iters = resolved.lr_warmup_samples / resolved.global_batch_size;
+    settings.lr_warmup_iters = batch_schedule(settings, resolved.global_batch_size)
+                                   .iterations_within(resolved.lr_warmup_samples);
   } else if (settings.lr_warmup_samples) {
     settings.lr_warmup_samples = resolved.lr_warmup_samples;
   }
   return settings;
 }
 
-std::vector<Violation> check(const Settings& settings, int world_size) {
+std::vector<Violation> check(const Settings& settings, int world_size, const Standing& standing) {
   require(world_size >= 1, "a job needs at least one rank, not ", world_size);
   require_valid_values(settings);
-  const Resolved resolved = derive(settings, world_size);
+  const Resolved resolved = derive(settings, world_size, standing);
   std::vector<Violation> violations;
   for (const Rule& rule : all_rules()) {
     Check found{settings, resolved, {}};
@@ -199,12 +190,12 @@ int64_t least_world_size(const Settings& settings) {
   return ranks_per_replica(settings, derive(settings, 1));
 }
 
-Resolved resolve(const Settings& settings, int world_size) {
+Resolved resolve(const Settings& settings, int world_size, const Standing& standing) {
   std::vector<std::string> problems;
-  std::ranges::transform(check(settings, world_size), std::back_inserter(problems),
+  std::ranges::transform(check(settings, world_size, standing), std::back_inserter(problems),
                          &Violation::message);
   throw_if_any(problems);
-  return derive(settings, world_size);
+  return derive(settings, world_size, standing);
 }
 
 }  // namespace vitpar::config

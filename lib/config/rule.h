@@ -58,8 +58,10 @@ void while_training(Check& c) {
   }
 }
 
-// The rules for the run, for the model, and for how the ranks share the model and the batch.
+// The rules for the run, for its schedules, for the model, and for how the ranks share the model
+// and the batch.
 std::span<const Rule> run_rules();
+std::span<const Rule> schedule_rules();
 std::span<const Rule> model_rules();
 std::span<const Rule> layout_rules();
 

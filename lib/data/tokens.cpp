@@ -139,8 +139,16 @@ struct TokenData::State {
   void read_shuffled(Split split, const WeightedPaths& list, const std::vector<Corpus>& corpora) {
     Part& part = parts[index_of(split)];
     const bool trains = split == Split::train;
-    const auto asked = options.samples[index_of(split)];
-    const auto planned = trains && options.planned_samples ? options.planned_samples : asked;
+    for (const Corpus& corpus : corpora) {
+      part.epoch_size += corpus.samples(options.seq_length);
+    }
+    auto asked = options.samples[index_of(split)];
+    auto planned = asked;
+    if (trains && options.samples_by_epochs) {
+      asked = options.samples_by_epochs(part.epoch_size);
+      planned = part.epoch_size;
+    }
+    planned = trains && options.planned_samples ? options.planned_samples : planned;
     const bool weighted = !list.weights.empty() && planned;
     part.weights = weighted ? normalised(list.weights) : std::vector<double>();
 
@@ -154,7 +162,6 @@ struct TokenData::State {
         sampling.planned = planned;
       }
       const Sampler& source = part.sources.emplace_back(corpora[i], sampling);
-      part.epoch_size += source.corpus().samples(options.seq_length);
       lap_sizes.push_back(source.lap_samples());
     }
     const bool repeats = trains || weighted;
@@ -214,7 +221,8 @@ TokenData::TokenData(const TokenOptions& options) {
   std::set<std::string> paths;
   for (const Split split : kSplits) {
     const size_t index = index_of(split);
-    if (options.samples[index] == 0 || (!by_split && !weights.has(split))) {
+    const bool is_by_epochs = split == Split::train && options.samples_by_epochs;
+    if ((options.samples[index] == 0 && !is_by_epochs) || (!by_split && !weights.has(split))) {
       continue;
     }
     if (options.mock) {

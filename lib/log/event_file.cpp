@@ -76,6 +76,9 @@ void EventFile::write(const StepRecord& record) {
       {"tokens-per-second", record.tokens_per_second},
       {"throughput", record.tflops_per_rank},
       {"peak-memory-bytes", record.peak_memory_bytes}};
+  if (record.global_batch_size > 0) {
+    values.emplace_back("batch-size", record.global_batch_size);
+  }
   values.insert(values.end(), record.metrics.begin(), record.metrics.end());
   write_scalars(record.iteration, values);
 }

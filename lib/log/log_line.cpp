@@ -31,8 +31,9 @@ std::string log_line(const LogInterval& interval, const ReporterOptions& options
   if (options.log_throughput) {
     line += fmt::format(" throughput per GPU (TFLOP/s/GPU): {:.1f} |", interval.tflops_per_rank());
   }
-  line += fmt::format(" learning rate: {:.6E} | global batch size: {:5} |", last.lr,
-                      options.global_batch_size);
+  line +=
+      fmt::format(" learning rate: {:.6E} | global batch size: {:5} |", last.lr,
+                  last.global_batch_size > 0 ? last.global_batch_size : options.global_batch_size);
   if (interval.has_loss()) {
     line += fmt::format(" lm loss: {:.6E} |", interval.loss());
   }

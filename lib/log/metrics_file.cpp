@@ -98,6 +98,9 @@ void MetricsFile::write(const StepRecord& record) {
       {"peak_memory_bytes", record.peak_memory_bytes},
       {"data_seconds", record.data_seconds},
   };
+  if (record.global_batch_size > 0) {
+    row["global_batch_size"] = record.global_batch_size;
+  }
   if (record.idle_share && record.simulated_idle_share) {
     row["idle_share"] = *record.idle_share;
     row["simulated_idle_share"] = *record.simulated_idle_share;

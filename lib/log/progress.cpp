@@ -111,7 +111,11 @@ void ProgressBar::update(const StepRecord& step) {
     line_.draw("");
     return;
   }
-  const StepRecord before = shown_.value_or(step);
+  StepRecord before = shown_.value_or(step);
+  if (before.global_batch_size > 0) {  // a step's time grows with its batch
+    before.step_seconds *=
+        static_cast<double>(step.global_batch_size) / static_cast<double>(before.global_batch_size);
+  }
   weight_ = (weight_ * kSmoothing) + 1;
   shown_ = step;
   for (const auto field : {&StepRecord::step_seconds, &StepRecord::samples_per_second,
@@ -135,7 +139,14 @@ std::string ProgressBar::render() const {
   // A line that reaches the last column wraps, and could not be erased.
   const int64_t width =
       (options_.columns > 0 ? options_.columns : config::terminal_columns(80)) - 1;
-  const auto steps_left = static_cast<double>(options_.total_iterations - step.iteration);
+  // The work that is left and the whole, in steps of the present size.
+  const bool has_samples = options_.total_samples > 0 && step.global_batch_size > 0;
+  const auto in_steps = [&](int64_t iterations, int64_t samples) {
+    return has_samples ? static_cast<double>(samples) / static_cast<double>(step.global_batch_size)
+                       : static_cast<double>(iterations);
+  };
+  const double all_steps = in_steps(options_.total_iterations, options_.total_samples);
+  const double steps_left = all_steps - in_steps(step.iteration, step.consumed_samples);
   const std::string count = iteration_text(step.iteration, options_);
   const std::string loss = fmt::format("  loss {:.4f}", step.loss);
   const std::string rate =
@@ -147,8 +158,7 @@ std::string ProgressBar::render() const {
   if (room < 0) {
     return (count + loss + left).substr(0, static_cast<size_t>(width));
   }
-  const double done = 1 - (steps_left / static_cast<double>(options_.total_iterations));
-  return count + bar_text(done, room) + loss + rate + left;
+  return count + bar_text(1 - steps_left / all_steps, room) + loss + rate + left;
 }
 
 std::string terminal_line(const LogInterval& interval, const ReporterOptions& options) {

@@ -29,6 +29,17 @@ Plan::Plan(const dist::Mesh& mesh, const PlanOptions& options)
       executor_(executor_for(mesh, options)),
       simulated_idle_(schedule::simulate(executor_.schedule(), options.request.costs).idle_share) {}
 
+void Plan::set_microbatches(int microbatches) {
+  if (std::exchange(options_.request.microbatches, microbatches) != microbatches) {
+    regenerate();
+  }
+}
+
+void Plan::regenerate() {
+  executor_ = executor_for(mesh_, options_);
+  simulated_idle_ = schedule::simulate(executor_.schedule(), options_.request.costs).idle_share;
+}
+
 bool Plan::after_step() {
   if (mesh_.pipeline().size() == 1) {
     return false;
@@ -42,6 +53,7 @@ bool Plan::after_step() {
     busy_ += seconds;
     spent_[{passes[i].kind, passes[i].stage}] += timed ? seconds : 0;
   }
+  timed_microbatches_ += timed ? options_.request.microbatches : 0;
   elapsed_ += timings.back().end;
   simulated_sum_ += simulated_idle_;
   ++counted_steps_;
@@ -85,8 +97,7 @@ double Plan::time_link() const {
 // Every rank gets the same bits from the all-reduce, and so makes the same schedule.
 void Plan::replan() {
   auto& request = options_.request;
-  const double calls = static_cast<double>(options_.timed_steps.size()) * request.microbatches *
-                       mesh_.stage().size();
+  const auto calls = static_cast<double>(timed_microbatches_ * mesh_.stage().size());
   std::set<std::pair<schedule::PassKind, int>> lanes;
   for (const auto& passes : schedule().passes) {
     for (const auto& pass : passes) {
@@ -110,8 +121,7 @@ void Plan::replan() {
   for (const auto& [kind, stage] : lanes) {
     costs.time_of(kind, stage) += *mean++ / (is_vocabulary(kind) ? request.ranks : 1);
   }
-  executor_ = executor_for(mesh_, options_);
-  simulated_idle_ = schedule::simulate(executor_.schedule(), request.costs).idle_share;
+  regenerate();
 }
 
 }  // namespace vitpar::pipeline

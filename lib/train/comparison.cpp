@@ -115,8 +115,8 @@ Comparison::Difference Comparison::of_tensors(at::Tensor optim::Part::* member) 
     // A key bias's true gradient is zero, and Adam blows its rounding errors up. So those channels'
     // gradients are measured against the global norm, and their weights absolutely and in fp64
     // only.
-    const auto zero =
-        entry.second.truth->gradient.abs().lt(name.ends_with("key.bias") ? 1e-13 * norm : 0);
+    const bool is_key_bias = name.ends_with("key.bias") || name.ends_with("key_norm.bias");
+    const auto zero = entry.second.truth->gradient.abs().lt(is_key_bias ? 1e-13 * norm : 0);
     auto rest = ~zero;
     if (is_rounded() && !is_gradient) {
       // Adam's first step goes by the gradient's sign alone. Where rounding may decide it, the

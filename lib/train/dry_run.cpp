@@ -25,12 +25,13 @@ Start plan_start(const config::Settings& s, const dist::Place& place,
     return find_start(s, ranks);
   }
   unchecked.push_back(fmt::format("the checkpoint, since {} is not here", *source));
-  return {s, config::resolve(s, ranks)};
+  return {.settings = s,
+          .resolved = config::resolve(s, ranks),
+          .awaits_epoch_size = s.train_epochs && !s.skip_train};
 }
 
 void print_dry_run(const Recipe& recipe, const Start& start, std::vector<std::string> unchecked) {
-  const config::Resolved& r = start.resolved;
-  Setup setup{start, config::pinned(start.settings, r), start.progress};
+  Setup setup{start, config::pinned(start.settings, start.resolved), start.progress};
   const auto assumed =
       recipe.assume_data ? recipe.assume_data(setup.settings) : std::vector<std::string>();
   unchecked.insert(unchecked.end(), assumed.begin(), assumed.end());
@@ -38,6 +39,10 @@ void print_dry_run(const Recipe& recipe, const Start& start, std::vector<std::st
     setup = set_up(recipe, start);
   }
   const config::Settings& s = setup.settings;
+  const config::Resolved& r = setup.start.resolved;
+  if (setup.start.awaits_epoch_size) {
+    unchecked.emplace_back("the run's length, since --train-epochs needs the data");
+  }
   if (const auto saving = saver_options(start)) {
     checkpoint::refuse_another_run(*saving);
   }
@@ -66,13 +71,18 @@ void print_dry_run(const Recipe& recipe, const Start& start, std::vector<std::st
                                setup.dataset ? setup.dataset->size(Split::train) : 0));
   if (s.num_layers) {
     lines.push_back(fmt::format(
-        "{} layers of width {}, {} heads in {} query groups, MLP width {}{}{}", *s.num_layers,
-        *s.hidden_size, *s.num_attention_heads, r.num_query_groups, r.ffn_hidden_size,
-        s.vocab_size ? fmt::format(", vocabulary {}", *s.vocab_size) : "",
+        "{} layers of width {}, {} heads{} in {} query groups, MLP width {}{}{}", *s.num_layers,
+        *s.hidden_size, *s.num_attention_heads,
+        s.kv_channels ? fmt::format(" of size {}", *s.kv_channels) : "", r.num_query_groups,
+        r.ffn_hidden_size, s.vocab_size ? fmt::format(", vocabulary {}", *s.vocab_size) : "",
         s.num_classes ? fmt::format(", {} classes", *s.num_classes) : ""));
   }
-  lines.push_back(fmt::format("FLOPs: {:.4g} per iteration, {:.4g} in all", needs.flops,
-                              needs.flops * static_cast<double>(r.train_iters)));
+  const double full_batches = static_cast<double>(r.batches.samples_before(r.train_iters)) /
+                              static_cast<double>(r.global_batch_size);
+  lines.push_back(fmt::format("FLOPs: {:.4g} per iteration{}", needs.flops,
+                              setup.start.awaits_epoch_size
+                                  ? ""
+                                  : fmt::format(", {:.4g} in all", needs.flops * full_batches)));
   const bool piped = needs.memory.size() > 1;
   lines.push_back(piped ? describe_pipeline(run.layout, needs, needs.idle_share)
                         : "no pipeline, so no bubble");

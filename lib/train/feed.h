@@ -24,7 +24,7 @@ inline std::optional<c10::Stream> upload_stream(at::Device device) {
   return c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device);
 }
 
-// A rank's microbatches, numbered from the start of the run, which workers read ahead of their use.
+// A rank's microbatches, numbered from the start of the job, which workers read ahead of their use.
 class Feed {
  public:
   struct Options {

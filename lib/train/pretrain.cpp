@@ -54,7 +54,8 @@ class Loop {
         .metrics_file = settings.metrics_file.value_or(""),
         .tensorboard_dir = settings.tensorboard_dir.value_or(""),
         .terminal = stdout_is_terminal(),
-        .is_language_model = trainer_.task().options().is_language_model});
+        .is_language_model = trainer_.task().options().is_language_model,
+        .total_samples = resolved.batches.samples_before(last_)});
     note_all(options.notes);
     note_all(resolved.notes);
     note_all(introduce_job(recipe.name, trainer_, needs_, options.ranks_per_node));
@@ -198,6 +199,10 @@ class Loop {
       note(fmt::format(
           "iteration {} overflowed at the loss scale {:g} and was skipped; the scale is now {:g}",
           iteration(), record.loss_scale, trainer_.optimizer().loss_scale()));
+    }
+    if (const int64_t next = trainer_.batch_of(iteration()).size();
+        next != record.global_batch_size && !is_last) {
+      note(fmt::format("the global batch is {} from iteration {} on", next, iteration() + 1));
     }
     if (record.replanned) {
       const auto& plan = trainer_.plan();

@@ -78,6 +78,13 @@ Setup set_up(const Recipe& recipe, const Start& start, at::Device device) {
   if (start.resumes) {
     require_same_data(setup, setup.dataset->compare_with(start.checkpoint->info()));
   }
+  if (start.awaits_epoch_size) {
+    setup.start.set_epoch_size(setup.dataset->size(Split::train));
+    setup.settings = config::pinned(setup.settings, setup.start.resolved);
+    setup.info.schedule = setup.start.progress.schedule;
+    setup.info.planned_samples = setup.start.progress.planned_samples;
+    setup.info.earlier_batches = setup.start.progress.earlier_batches;
+  }
   setup.info.data_fingerprint = setup.dataset->fingerprint();
   setup.info.program = config::stored_name(setup.settings);
   setup.info.settings = config::values_of(setup.settings);

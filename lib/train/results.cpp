@@ -28,6 +28,9 @@ Results::Results(const config::Settings& settings, const config::Resolved& resol
 }
 
 void Results::add(const StepRecord& record) {
+  if (record.global_batch_size != last_.global_batch_size) {
+    seconds_.clear();
+  }
   last_end_ = std::chrono::steady_clock::now();
   first_end_ = seconds_.empty() ? last_end_ : first_end_;
   seconds_.push_back(record.step_seconds);
@@ -47,9 +50,10 @@ std::string Results::finish(bool is_language_model) {
   const double wall = is_only ? median
                               : std::chrono::duration<double>(last_end_ - first_end_).count() /
                                     static_cast<double>(timed.size());
-  const auto samples = static_cast<double>(r.global_batch_size);
+  const auto samples = static_cast<double>(last_.global_batch_size);
   const double tokens = samples * static_cast<double>(needs_.tokens);
-  const double flops = needs_.flops / static_cast<double>(r.world_size);
+  const double flops = needs_.flops * (samples / static_cast<double>(r.global_batch_size)) /
+                       static_cast<double>(r.world_size);
   const auto device = dist::device_info(device_);
   const double peak = s.bf16 || s.fp16 ? device.peak_flops : 0;
 
@@ -69,7 +73,7 @@ std::string Results::finish(bool is_language_model) {
                                      {"schedule", schedule::name_of(r.schedule)},
                                      {"zero_stage", r.zero_stage},
                                      {"recompute", s.recompute_granularity.value_or("none")},
-                                     {"global_batch_size", r.global_batch_size},
+                                     {"global_batch_size", last_.global_batch_size},
                                      {"micro_batch_size", r.micro_batch_size},
                                      {"iterations", seconds_.size()},
                                      {"loss", last_.loss},

@@ -10,7 +10,8 @@
 
 namespace vitpar::train {
 
-// The job's first update only starts the clock, unless it is the only one.
+// Covers the updates since the global batch last changed. The first of them only starts the clock,
+// unless it is the only one.
 class Results {
  public:
   Results(const config::Settings& settings, const config::Resolved& resolved, const Estimate& needs,

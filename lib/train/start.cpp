@@ -15,8 +15,11 @@
 namespace vitpar::train {
 namespace {
 
+// Under WSD, a final decay that has not begun after `done` samples may change, which is the
+// schedule's purpose.
 std::vector<std::string> schedule_conflicts(const optim::LrSchedule& ours,
-                                            const optim::LrSchedule& theirs) {
+                                            const optim::LrSchedule& theirs,
+                                            int64_t done = INT64_MAX) {
   std::vector<std::string> conflicts;
   const auto compare = [&](const char* what, const auto& own, const auto& stored) {
     if (own != stored) {
@@ -30,6 +33,16 @@ std::vector<std::string> schedule_conflicts(const optim::LrSchedule& ours,
   compare("--lr-warmup-init", ours.initial_lr, theirs.initial_lr);
   compare("the warm-up, in samples,", ours.warmup, theirs.warmup);
   compare("--lr-decay-style", style(ours), style(theirs));
+  const auto is_stable = [&](const optim::LrSchedule& schedule) {
+    return schedule.decay == optim::Decay::wsd && done <= schedule.decay_end - schedule.wsd_length;
+  };
+  if (is_stable(ours) && is_stable(theirs)) {
+    return conflicts;
+  }
+  if (ours.decay == optim::Decay::wsd && theirs.decay == optim::Decay::wsd) {
+    compare("the final decay, in samples,", ours.wsd_length, theirs.wsd_length);
+    compare("--lr-wsd-decay-style", name_of(ours.wsd_decay), name_of(theirs.wsd_decay));
+  }
   if (ours.decay != optim::Decay::constant) {
     compare("--min-lr", ours.min_lr, theirs.min_lr);
     compare("the end of the decay (by default the run's), in samples,", ours.decay_end,
@@ -54,59 +67,105 @@ void open_checkpoint(Start& start) {
   }
 }
 
-void choose_schedule(const checkpoint::Info& info, const config::Settings& stored, Start& start) {
+// `before` is what follows from the checkpoint's own settings.
+void choose_schedule(const checkpoint::Info& info, const config::Resolved& before, Start& start) {
   const config::Settings& s = start.settings;
   const optim::LrSchedule asked = lr_schedule(s, start.resolved);
   // After --use-checkpoint-opt_param-scheduler, the stored settings do not say what the run
   // follows.
-  const bool asks_nothing =
-      !config::is_given(s, config::Role::schedule) &&
-      schedule_conflicts(asked, lr_schedule(stored, config::derive(stored, 1))).empty();
+  const bool asks_nothing = !config::is_given(s, config::Role::schedule) &&
+                            schedule_conflicts(asked, lr_schedule(start.stored, before)).empty();
   if (s.use_checkpoint_opt_param_scheduler || asks_nothing) {
     return;
   }
   start.refuse(
-      s.override_opt_param_scheduler ? std::vector<std::string>()
-                                     : schedule_conflicts(asked, info.schedule),
+      s.override_opt_param_scheduler
+          ? std::vector<std::string>()
+          : schedule_conflicts(asked, info.schedule, info.updated_samples),
       "the schedule counts samples, so a length in iterations moves with the global batch. "
       "--override-opt_param-scheduler takes the new schedule, and "
       "--use-checkpoint-opt_param-scheduler the stored one");
   start.progress.schedule = asked;
 }
 
-// The batch may have changed, so what is left of the run is counted from where it stands.
-void go_on_from(const checkpoint::Info& info, const config::Settings& stored, Start& start) {
+void require_not_overrun(const checkpoint::Info& info, const config::Resolved& before,
+                         const Start& start) {
   const config::Settings& s = start.settings;
-  config::Resolved& r = start.resolved;
-  start.progress = info;
-  start.progress.by_clock = false;
-  choose_schedule(info, stored, start);
-  if (stored.global_batch_size && stored.global_batch_size != r.global_batch_size) {
-    start.progress.earlier_batches.emplace_back(info.iteration, *stored.global_batch_size);
+  const config::Resolved& r = start.resolved;
+  if (s.train_epochs) {
+    // The last batch of a finished run may reach into the next epoch.
+    const auto epoch = static_cast<double>(r.standing.epoch_size);
+    const auto before_last = static_cast<double>(info.consumed_samples - before.global_batch_size);
+    require(r.train_iters >= info.iteration || before_last < *s.train_epochs * epoch,
+            fmt::format("the run is to have {} epochs, but its checkpoint has {:.3g} already",
+                        *s.train_epochs, static_cast<double>(info.consumed_samples) / epoch));
+    return;
   }
-  const int64_t left = s.train_samples
-                           ? (*s.train_samples - info.consumed_samples) / r.global_batch_size
-                           : r.train_iters - info.iteration;
-  require(left >= 0, "the run is to have ", s.train_samples.value_or(r.train_iters),
-          s.train_samples ? " samples" : " iterations", ", but its checkpoint has ",
-          s.train_samples ? info.consumed_samples : info.iteration, " already");
-  r.train_iters = info.iteration + left;
-  r.train_samples =
-      std::max(info.planned_samples, info.consumed_samples + left * r.global_batch_size);
-  r.planned_samples = info.planned_samples;
+  require(r.train_iters >= info.iteration, "the run is to have ",
+          s.train_samples.value_or(r.train_iters), s.train_samples ? " samples" : " iterations",
+          ", but its checkpoint has ", s.train_samples ? info.consumed_samples : info.iteration,
+          " already");
+}
+
+// The batch may have changed, so what is left of the run is counted from where it stands.
+void go_on_from(const checkpoint::Info& info, Start& start) {
+  config::Resolved& r = start.resolved;
+  const config::Resolved before = config::derive(start.stored, 1, r.standing);
+  choose_schedule(info, before, start);
+  if (const int64_t size = before.batches.batch_of(info.iteration).size();
+      before.global_batch_size > 0 && size != r.batches.batch_of(info.iteration).size()) {
+    start.progress.earlier_batches.emplace_back(info.iteration, size);
+  }
+  require_not_overrun(info, before, start);
+  r.train_iters = std::max(r.train_iters, info.iteration);
+  r.train_samples = std::max(info.planned_samples, r.batches.samples_before(r.train_iters));
 
   const optim::LrSchedule& schedule = start.progress.schedule;
-  if (left > 0 && schedule.lr > 0 && info.updated_samples >= schedule.decay_end &&
-      schedule(info.updated_samples) == 0) {
+  if (r.train_iters > info.iteration && schedule.lr > 0 &&
+      info.updated_samples >= schedule.decay_end && schedule(info.updated_samples) == 0) {
     r.notes.emplace_back(
         "the learning rate has decayed to 0, so the rest of this run changes no weight");
   }
-  // The extra saves that have been made stay out of --keep-last's reach.
+}
+
+// Sets what follows from the run's length.
+void settle_length(Start& start) {
+  config::Resolved& r = start.resolved;
+  if (start.resumes) {
+    go_on_from(start.checkpoint->info(), start);
+    return;
+  }
+  start.progress.schedule = lr_schedule(start.settings, r);
+  // A run by epochs is planned one epoch at a time, so its order does not depend on its length.
+  start.progress.planned_samples =
+      start.settings.train_epochs ? r.standing.epoch_size : r.train_samples;
+}
+
+// The extra saves that have been made stay out of --keep-last's reach.
+void keep_extra_saves(Start& start) {
   auto& extra = start.settings.extra_save_iters;
-  for (const int64_t iteration : stored.extra_save_iters) {
-    if (s.save && iteration <= info.iteration && std::ranges::count(extra, iteration) == 0) {
+  for (const int64_t iteration : start.stored.extra_save_iters) {
+    if (start.settings.save && iteration <= start.progress.iteration &&
+        std::ranges::count(extra, iteration) == 0) {
       extra.push_back(iteration);
     }
+  }
+}
+
+// A few rows of fine-tuning data easily make a run that is shorter than its author thinks.
+void note_short_epochs(Start& start) {
+  config::Resolved& r = start.resolved;
+  if (r.global_batch_size > r.standing.epoch_size) {
+    r.notes.push_back(fmt::format(
+        "advice: an epoch has only {} samples, so a global batch of {} repeats some; a smaller "
+        "batch gives more updates",
+        r.standing.epoch_size, r.global_batch_size));
+  }
+  if (const optim::LrSchedule& schedule = start.progress.schedule;
+      r.train_iters == 1 && schedule.lr > 0 && schedule(0) == 0) {
+    r.notes.emplace_back(
+        "the run's only update has the warm-up's first learning rate, 0, so it changes no weight; "
+        "give --lr-warmup-iters 0 or a smaller batch");
   }
 }
 
@@ -153,6 +212,20 @@ void Start::refuse(const std::vector<std::string>& conflicts, const std::string&
                       checkpoint->path().string(), fmt::join(conflicts, "\n  - "), way_on));
 }
 
+void Start::set_epoch_size(int64_t samples) {
+  const config::Resolved earlier = resolved;
+  resolved = config::resolve(settings, static_cast<int>(earlier.world_size),
+                             {earlier.standing.iteration, earlier.standing.samples, samples});
+  resolved.planned_samples = earlier.planned_samples;
+  std::erase_if(resolved.notes, [&](const std::string& note) {
+    return std::ranges::count(earlier.notes, note) > 0;
+  });
+  resolved.notes.insert(resolved.notes.begin(), earlier.notes.begin(), earlier.notes.end());
+  awaits_epoch_size = false;
+  settle_length(*this);
+  note_short_epochs(*this);
+}
+
 config::Settings stored_settings(const checkpoint::Info& info, const config::Settings& blank) {
   config::Values values = info.settings;
   if (info.program != config::stored_name(blank)) {  // its own options may reuse any name
@@ -196,12 +269,11 @@ Start find_start(const config::Settings& settings, int world_size) {
   const auto& stored = start.stored =
       start.checkpoint ? stored_settings(start.checkpoint->info(), settings) : settings;
   const auto notes = start.checkpoint ? take_settings(stored, start) : std::vector<std::string>();
-  start.resolved = config::resolve(start.settings, world_size);
-  start.resolved.notes.insert(start.resolved.notes.end(), notes.begin(), notes.end());
-  start.progress.schedule = lr_schedule(start.settings, start.resolved);
-  start.progress.planned_samples = start.resolved.train_samples;
+  config::Standing standing;
   if (start.resumes) {
-    go_on_from(start.checkpoint->info(), stored, start);
+    start.progress = start.checkpoint->info();
+    start.progress.by_clock = false;
+    standing = {start.progress.iteration, start.progress.consumed_samples};
   } else if (start.checkpoint) {
     const checkpoint::Info& info = start.checkpoint->info();
     start.progress.special_tokens = info.special_tokens;
@@ -209,6 +281,16 @@ Start find_start(const config::Settings& settings, int world_size) {
     start.progress.iteration = settings.skip_train ? info.iteration : 0;
   }
   start.progress.working_folder = std::filesystem::current_path();
+  start.resolved = config::resolve(start.settings, world_size, standing);
+  start.resolved.notes.insert(start.resolved.notes.end(), notes.begin(), notes.end());
+  if (start.resumes) {
+    start.resolved.planned_samples = start.progress.planned_samples;
+    keep_extra_saves(start);
+  }
+  start.awaits_epoch_size = start.settings.train_epochs && !start.settings.skip_train;
+  if (!start.awaits_epoch_size) {
+    settle_length(start);
+  }
   return start;
 }
 

@@ -121,7 +121,7 @@ Trainer::State::State(const Recipe& recipe, const Start& start, const dist::Worl
     : options(given),
       saver(claim_folder(start, world)),
       setup(agreed_setup(recipe, start, world)),
-      run(run_options(setup.settings, start.resolved)),
+      run(run_options(setup.settings, setup.start.resolved)),
       mesh(world, run.layout.mesh),
       generator(mesh.device()),
       inventory(inventory_of(recipe, setup)),
@@ -169,22 +169,25 @@ void Trainer::State::check_generator() const {
       "Use nn::Dropout, vitpar::Random, or a generator of your own that is seeded for each sample");
 }
 
+// The feed counts from the start of this job, since the layout need not divide earlier batches.
 Feed::Options Trainer::State::train_feed(int64_t iterations, const BadSamples& left_out) const {
-  const int64_t microbatches = run.layout.microbatches;
+  const int64_t first = setup.start.resolved.standing.samples;
+  const int64_t stride = run.layout.micro_batch_size * mesh.data().size();
   return {.samples =
-              [this, microbatches](int64_t index) {
-                return microbatch_of(batch_of(index / microbatches), index % microbatches);
+              [this, first, stride](int64_t index) {
+                const int64_t sample = first + index * stride;
+                const Span batch = batch_of(run.batches.schedule.iterations_within(sample));
+                return microbatch_of(batch, (sample - batch.begin) / stride);
               },
-          .microbatches = iterations * microbatches,
+          .microbatches = microbatches_before(iterations),
           .workers = workers,
           .uploads = uploads,
           .left_out = left_out};
 }
 
-Span Trainer::State::batch_of(int64_t iteration) const {
-  const checkpoint::Info& first = setup.start.progress;
-  return Span{0, run.batches.size}.shifted(first.consumed_samples +
-                                           (iteration - first.iteration) * run.batches.size);
+int64_t Trainer::State::microbatches_before(int64_t iteration) const {
+  return (run.batches.schedule.samples_before(iteration) - setup.start.resolved.standing.samples) /
+         (run.layout.micro_batch_size * mesh.data().size());
 }
 
 Span Trainer::State::microbatch_of(Span samples, int64_t index) const {

@@ -20,7 +20,9 @@ struct Trainer::State {
   // Runs the split's first `count` samples forward. It fills `predictions` if that is given.
   EvalRecord run_forward(Split split, int64_t count, at::Tensor* predictions = nullptr);
 
-  Span batch_of(int64_t iteration) const;
+  Span batch_of(int64_t iteration) const { return run.batches.schedule.batch_of(iteration); }
+  // Returns how many of the feed's microbatches come before the iteration's.
+  int64_t microbatches_before(int64_t iteration) const;
   // Returns this rank's microbatch `index` of these global samples; empty if the rank has run out.
   Span microbatch_of(Span samples, int64_t index) const;
   Feed::Options train_feed(int64_t iterations, const BadSamples& left_out = {}) const;

@@ -28,14 +28,16 @@ std::pair<optim::StepResult, Metrics> Trainer::State::update(bool wants_to_stop)
   if (!task->is_training()) {
     task->train();
   }
+  const int64_t first = microbatches_before(iteration);
+  const int64_t microbatches = microbatches_before(iteration + 1) - first;
+  plan.set_microbatches(static_cast<int>(microbatches));
   BadSamples left_out;
   std::optional<Feed> again;
   for (auto count = target_counts.take(iteration);;) {
     const auto targets = static_cast<double>(std::max<int64_t>(count.value, 1));
-    optimizer.zero_grad(run.layout.microbatches);
+    optimizer.zero_grad(microbatches);
     Totals totals =
-        runner.run(plan.executor(), again ? *again : feed, iteration * run.layout.microbatches,
-                   optimizer.loss_scale() / targets);
+        runner.run(plan.executor(), again ? *again : feed, first, optimizer.loss_scale() / targets);
     check_generator();
     totals.bad.merge(count.bad);
     const auto own = own_tallies(wants_to_stop);
@@ -80,13 +82,16 @@ StepRecord Trainer::step(bool wants_to_stop) {
   const bool computes = std::ranges::count(batches.skipped, progress.iteration + 1) == 0;
   const auto [result, metrics] =
       computes ? state.update(wants_to_stop) : std::pair(state.pass_over(wants_to_stop), Metrics());
-  progress.updated_samples += result.skipped ? 0 : batches.size;
-  progress.consumed_samples = batch_of(progress.iteration).end;
-  ++progress.iteration;
+  const Span batch = batch_of(progress.iteration++);
+  progress.updated_samples += result.skipped ? 0 : batch.size();
+  progress.consumed_samples = batch.end;
+  if (batch_of(progress.iteration).size() != batch.size()) {
+    progress.earlier_batches.emplace_back(progress.iteration, batch.size());
+  }
 
   const int ranks = mesh().world().size();
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-  const double rate = computes ? static_cast<double>(batches.size) / seconds.count() : 0;
+  const double rate = computes ? static_cast<double>(batch.size()) / seconds.count() : 0;
   StepRecord record{.iteration = progress.iteration,
                     .loss = result.loss,
                     .grad_norm = result.grad_norm,
@@ -102,7 +107,8 @@ StepRecord Trainer::step(bool wants_to_stop) {
                     .peak_memory_bytes = result.tallies.slice(0, 0, ranks).max().item<int64_t>(),
                     .stop = result.tallies[ranks].item<double>() > 0,
                     .save = result.tallies[ranks + 1].item<double>() > 0,
-                    .metrics = metrics};
+                    .metrics = metrics,
+                    .global_batch_size = batch.size()};
   record.replanned = computes && state.plan.after_step();
   if (mesh().pipeline().size() > 1 && (progress.iteration % run().log_interval == 0 ||
                                        progress.iteration == batches.iterations || record.stop)) {

@@ -49,7 +49,9 @@ Outcome run_steps(const Recipe& recipe, const config::Settings& settings,
 // The microbatch does not grow, since a rank's memory depends on it. In fp64 it shrinks, which
 // shows a loss that depends on which samples share a microbatch.
 config::Settings on_one_rank(config::Settings s, const config::Resolved& resolved) {
-  s.global_batch_size = resolved.global_batch_size;
+  if (s.step_batch_size_schedule.empty()) {
+    s.global_batch_size = resolved.global_batch_size;
+  }
   int64_t size =
       s.fp64 ? std::max<int64_t>(resolved.micro_batch_size / 2, 1) : resolved.micro_batch_size;
   while (resolved.micro_batch_size % size != 0) {

@@ -2,6 +2,7 @@
 
 // Turns resolved settings into the options of the tokenizers and the data.
 
+#include <functional>
 #include <map>
 
 #include "fit.h"
@@ -27,6 +28,15 @@ inline data::TokenOptions token_options(const config::Settings& settings,
   const auto evaluated = settings.eval_iters < 0
                              ? std::nullopt
                              : std::optional(settings.eval_iters * resolved.global_batch_size);
+  std::function<int64_t(int64_t)> samples_by_epochs;
+  if (settings.train_epochs && !settings.skip_train) {
+    samples_by_epochs = [settings, resolved](int64_t epoch_size) {
+      const config::Standing standing{resolved.standing.iteration, resolved.standing.samples,
+                                      epoch_size};
+      return config::derive(settings, static_cast<int>(resolved.world_size), standing)
+          .train_samples;
+    };
+  }
   return {
       .paths = settings.data_path,
       .split = settings.split,
@@ -35,6 +45,7 @@ inline data::TokenOptions token_options(const config::Settings& settings,
       .seed = static_cast<uint64_t>(settings.seed),
       .samples = {settings.skip_train ? 0 : resolved.train_samples, evaluated, evaluated},
       .planned_samples = resolved.planned_samples,
+      .samples_by_epochs = samples_by_epochs,
       .vocab_size = settings.vocab_size,
       .cache_path = settings.data_cache_path.value_or(""),
       .mock = settings.mock_data};

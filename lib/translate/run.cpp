@@ -9,8 +9,11 @@ namespace vitpar::train {
 namespace {
 
 // In the order of `optim::Decay`.
-constexpr std::array<std::string_view, 5> kDecayNames{"constant", "linear", "cosine",
-                                                      "inverse-square-root", "exponential"};
+constexpr std::array<std::string_view, 6> kDecayNames{
+    "constant", "linear", "cosine", "inverse-square-root", "exponential", "WSD"};
+// In the order of `optim::WsdDecay`.
+constexpr std::array<std::string_view, 4> kWsdDecayNames{"exponential", "linear", "cosine",
+                                                         "minus_sqrt"};
 
 Layout layout_of(const config::Settings& s, const config::Resolved& r) {
   const std::map<std::string, nn::Recompute> recomputation{{"", nn::Recompute::none},
@@ -54,7 +57,8 @@ RunOptions run_options(const config::Settings& settings, const config::Resolved&
                       .skipped = s.iterations_to_skip,
                       .evaluated = s.eval_iters < 0 ? std::nullopt : std::optional(s.eval_iters),
                       .max_bad_samples = s.max_bad_samples,
-                      .workers = std::optional<int>(s.num_workers)},
+                      .workers = std::optional<int>(s.num_workers),
+                      .schedule = resolved.batches},
           .optimizer = {.weight_decay = s.weight_decay,
                         .clip = s.clip_grad,
                         .bucket_elements = s.ddp_bucket_size,
@@ -67,18 +71,26 @@ RunOptions run_options(const config::Settings& settings, const config::Resolved&
 }
 
 optim::LrSchedule lr_schedule(const config::Settings& settings, const config::Resolved& resolved) {
-  return {.lr = settings.lr.value_or(0),
-          .min_lr = settings.min_lr,
-          .decay = static_cast<optim::Decay>(
-              std::ranges::find(kDecayNames, settings.lr_decay_style) - kDecayNames.begin()),
-          .warmup = resolved.lr_warmup_samples,
-          .decay_end = resolved.lr_decay_samples,
-          .initial_lr = settings.lr_warmup_init,
-          .neox_iteration = settings.lr_rules == "neox" ? resolved.global_batch_size : 0};
+  return {
+      .lr = settings.lr.value_or(0),
+      .min_lr = settings.min_lr,
+      .decay = static_cast<optim::Decay>(std::ranges::find(kDecayNames, settings.lr_decay_style) -
+                                         kDecayNames.begin()),
+      .warmup = resolved.lr_warmup_samples,
+      .decay_end = resolved.lr_decay_samples,
+      .initial_lr = settings.lr_warmup_init,
+      .neox_iteration = settings.lr_rules == "neox" ? resolved.global_batch_size : 0,
+      .wsd_length = resolved.lr_wsd_decay_samples,
+      .wsd_decay = static_cast<optim::WsdDecay>(
+          std::ranges::find(kWsdDecayNames, settings.lr_wsd_decay_style) - kWsdDecayNames.begin())};
 }
 
 std::string name_of(optim::Decay decay) {
   return std::string(kDecayNames.at(static_cast<size_t>(decay)));
+}
+
+std::string name_of(optim::WsdDecay decay) {
+  return std::string(kWsdDecayNames.at(static_cast<size_t>(decay)));
 }
 
 at::ScalarType compute_type(const config::Settings& settings) {

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -34,6 +35,9 @@ struct TokenOptions {
   // The train order depends on the length of the run. A run that has been lengthened since it began
   // gives its original number of samples here, and so keeps its order.
   std::optional<int64_t> planned_samples;
+  // For a run that counts in epochs, in place of the first of `samples`: returns how many train
+  // samples will be read, given those of one epoch. Each epoch is then shuffled on its own.
+  std::function<int64_t(int64_t)> samples_by_epochs;
 
   // Default: the tokenizer that `preprocess` recorded beside the token files; for a text, Byte.
   std::shared_ptr<const Tokenizer> tokenizer;

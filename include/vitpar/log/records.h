@@ -35,6 +35,7 @@ struct StepRecord {
   bool stop = false;       // some rank has asked for this update to be the last
   bool save = false;       // some rank has asked for a checkpoint after this update
   Metrics metrics;
+  int64_t global_batch_size = 0;  // of this update; 0 stands for the reporter's
 };
 
 struct EvalRecord {
@@ -64,6 +65,8 @@ struct ReporterOptions {
   // For a language model, evaluations show the perplexity, and a terminal counts tokens per second
   // and not samples.
   bool is_language_model = true;
+  // Of the whole run. With it, the time that is left allows for a global batch that changes.
+  int64_t total_samples = 0;
 };
 
 // Returns whether standard output is a terminal on which a line can be redrawn.

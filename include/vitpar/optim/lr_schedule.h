@@ -9,7 +9,10 @@
 
 namespace vitpar::optim {
 
-enum class Decay : uint8_t { constant, linear, cosine, inverse_square_root, exponential };
+enum class Decay : uint8_t { constant, linear, cosine, inverse_square_root, exponential, wsd };
+
+// The shape of the final decay under `Decay::wsd`, which is warm-up, stable, decay.
+enum class WsdDecay : uint8_t { exponential, linear, cosine, minus_sqrt };
 
 // Megatron-LM's schedules. `warmup` and `decay_end` count from the start, in any one unit: samples
 // or iterations.
@@ -23,6 +26,9 @@ struct LrSchedule {
   // The units in one iteration, to follow GPT-NeoX instead: the warm-up starts an iteration in, a
   // linear decay aims at 0, `min_lr` is a floor, and the curve goes on past `decay_end`.
   int64_t neox_iteration = 0;
+  // Under `Decay::wsd`, the rate stays at `lr` until this many units before `decay_end`.
+  int64_t wsd_length = 0;
+  WsdDecay wsd_decay = WsdDecay::exponential;
 
   // The rate of the update that follows `done` units. With a warm-up, the first is 0.
   double operator()(int64_t done) const {
@@ -36,8 +42,12 @@ struct LrSchedule {
     if (decay == Decay::constant) {
       return lr;
     }
-    if (done > decay_end && !neox) {
+    if (done > decay_end && (!neox || decay == Decay::wsd)) {
       return min_lr;
+    }
+    if (decay == Decay::wsd) {
+      const int64_t decayed = done - (decay_end - wsd_length);
+      return decayed <= 0 ? lr : min_lr + (lr - min_lr) * wsd_share(ratio(decayed, wsd_length));
     }
     const double progress = ratio(done - warmup, decay_end - warmup);
     switch (decay) {
@@ -50,6 +60,21 @@ struct LrSchedule {
       default:
         return neox ? std::max(min_lr, lr * (1 - progress))
                     : min_lr + (lr - min_lr) * (1 - progress);
+    }
+  }
+
+ private:
+  // Falls from 1 to 0 as `progress` goes from 0 to 1.
+  double wsd_share(double progress) const {
+    switch (wsd_decay) {
+      case WsdDecay::linear:
+        return 1 - progress;
+      case WsdDecay::cosine:
+        return (1 + std::cos(std::numbers::pi * progress)) / 2;
+      case WsdDecay::minus_sqrt:
+        return 1 - std::sqrt(progress);
+      default:
+        return std::exp2(1 - progress) - 1;
     }
   }
 };

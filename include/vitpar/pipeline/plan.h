@@ -36,6 +36,10 @@ class Plan {
   const schedule::Schedule& schedule() const { return executor_.schedule(); }
   const schedule::Request& request() const { return options_.request; }
 
+  // Generates the schedule for another number of microbatches, from the costs that are known by
+  // now.
+  void set_microbatches(int microbatches);
+
   // Records the times of the executor's last run. Returns whether this call has replanned.
   bool after_step();
 
@@ -45,12 +49,14 @@ class Plan {
  private:
   double time_link() const;
   void replan();
+  void regenerate();
 
   dist::Mesh mesh_;
   PlanOptions options_;
   Executor executor_;
   double simulated_idle_;
   int64_t steps_ = 0;
+  int64_t timed_microbatches_ = 0;
   // The seconds spent in the timed steps, by kind of pass and stage.
   std::map<std::pair<schedule::PassKind, int>, double> spent_;
   // Since `idle_share` was last called.

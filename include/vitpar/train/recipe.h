@@ -68,7 +68,8 @@ struct Recipe {
   bool takes_transformer_options = false;  // see `Setup::transformer`
   std::vector<config::OwnOption> options;
 
-  // Opens the data. Every rank calls it once, and so does a dry run.
+  // Opens the data. Every rank calls it once, and so does a dry run. Under --train-epochs the run's
+  // length follows from the dataset's size, so it is not known yet.
   std::function<std::shared_ptr<const Dataset>(Setup&)> dataset;
   // Builds this rank's part of the model. It is also called with a scope on the meta device, to
   // count the whole model's parameters and FLOPs.

@@ -15,6 +15,11 @@ struct Start {
   bool resumes = false;       // else only its weights are taken
   checkpoint::Info progress;  // the counters and the schedule to begin with
   config::Settings stored;    // the checkpoint's settings
+  // Under --train-epochs, the run's length and its schedule wait for `set_epoch_size`.
+  bool awaits_epoch_size = false;
+
+  // Throws as `find_start` does, for what follows from the length. `set_up` calls it.
+  void set_epoch_size(int64_t samples);
 
   // Throws one InputError for the ways in which the run contradicts its checkpoint, if there are
   // any.

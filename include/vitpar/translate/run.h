@@ -17,7 +17,7 @@ struct Layout {
   int ranks = 1;
   dist::MeshShape mesh;
   int64_t micro_batch_size = 0;
-  int64_t microbatches = 0;  // in a step, on each data-parallel rank
+  int64_t microbatches = 0;  // in a step of the largest batch, on each data-parallel rank
   nn::Recompute recompute = nn::Recompute::none;
 
   schedule::Kind schedule = schedule::Kind::one_f_one_b;
@@ -41,12 +41,13 @@ struct Layout {
 
 // Which samples a run reads.
 struct Batches {
-  int64_t size = 0;                  // of the global batch
+  int64_t size = 0;                  // of the global batch; the largest, if it changes
   int64_t iterations = 0;            // of the whole run, which may take several jobs
   std::vector<int64_t> skipped;      // the iterations that make no update, counted from 1
   std::optional<int64_t> evaluated;  // the global batches of an evaluation; default: the split
   int64_t max_bad_samples = 0;
-  std::optional<int> workers;  // the threads that read ahead
+  std::optional<int> workers;      // the threads that read ahead
+  config::BatchSchedule schedule;  // from where this job begins
 };
 
 struct RunOptions {
@@ -63,7 +64,8 @@ RunOptions run_options(const config::Settings& settings, const config::Resolved&
 
 // Returns the learning rate's schedule, which counts samples.
 optim::LrSchedule lr_schedule(const config::Settings& settings, const config::Resolved& resolved);
-std::string name_of(optim::Decay decay);  // as --lr-decay-style takes it
+std::string name_of(optim::Decay decay);     // as --lr-decay-style takes it
+std::string name_of(optim::WsdDecay decay);  // as --lr-wsd-decay-style takes it
 
 at::ScalarType compute_type(const config::Settings& settings);
 dist::JobOptions job_options(const config::Settings& settings);
