@@ -3,6 +3,30 @@
 #include "presets.h"
 
 namespace vitpar::config {
+namespace {
+
+// The settings of Llama and all its relatives, followed by a family's own.
+std::string like_llama(std::string_view own) {
+  return std::string(R"(
+normalization: RMSNorm
+swiglu: true
+disable-bias-linear: true
+position-embedding-type: rope
+hidden-dropout: 0
+attention-dropout: 0)")
+      .append(own);
+}
+
+// The sizes in which every such family's models differ, followed by a family's own columns.
+std::vector<std::string_view> sizes_and(std::vector<std::string_view> own) {
+  own.insert(own.begin(), {"num-layers", "hidden-size", "ffn-hidden-size", "num-attention-heads",
+                           "num-query-groups"});
+  return own;
+}
+
+constexpr std::string_view kUntied = "untie-embeddings-and-output-weights";
+
+}  // namespace
 
 // A recipe gives a global batch, so that it is the same run on any number of ranks.
 std::span<const PresetFamily> all_presets() {
@@ -81,6 +105,112 @@ opt-13b    40   5120  40  2048  2    1e-4    1e-5
 opt-30b    48   7168  56  2048  2    1e-4    1e-5
 opt-66b    64   9216  72  1024  1    8e-5    8e-6
 opt-175b   96  12288  96  1024  1    3e-5    3e-6
+)"},
+      {"llama2-*", Program::gpt, "Llama 2's models, without a recipe.", like_llama(R"(
+untie-embeddings-and-output-weights: true
+seq-length: 4096
+max-position-embeddings: 4096
+vocab-size: 32000
+)"),
+       sizes_and({}), R"(
+llama2-7b   32 4096 11008 32 32
+llama2-13b  40 5120 13824 40 40
+llama2-70b  80 8192 28672 64  8
+)"},
+      {"llama3-*", Program::gpt, "Llama 3's models, without a recipe.", like_llama(R"(
+untie-embeddings-and-output-weights: true
+rotary-base: 500000
+seq-length: 8192
+max-position-embeddings: 8192
+vocab-size: 128256
+)"),
+       sizes_and({}), R"(
+llama3-8b   32 4096 14336 32 8
+llama3-70b  80 8192 28672 64 8
+)"},
+      {"llama3.*", Program::gpt, "The text models of Llama 3.1, 3.2 and 3.3, without a recipe.",
+       like_llama(R"(
+rotary-base: 500000
+use-rope-scaling: true
+seq-length: 8192
+max-position-embeddings: 131072
+vocab-size: 128256
+)"),
+       sizes_and({"rope-scaling-factor", kUntied}), R"(
+llama3.1-8b    32  4096 14336  32 8  8 true
+llama3.1-70b   80  8192 28672  64 8  8 true
+llama3.1-405b 126 16384 53248 128 8  8 true
+llama3.2-1b    16  2048  8192  32 8 32 false
+llama3.2-3b    28  3072  8192  24 8 32 false
+llama3.3-70b   80  8192 28672  64 8  8 true
+)"},
+      {"smollm2-*", Program::gpt, "SmolLM2's models, without a recipe.", like_llama(R"(
+seq-length: 2048
+max-position-embeddings: 8192
+vocab-size: 49152
+)"),
+       sizes_and({"rotary-base"}), R"(
+smollm2-135m 30  576 1536  9  3 100000
+smollm2-360m 32  960 2560 15  5 100000
+smollm2-1.7b 24 2048 8192 32 32 130000
+)"},
+      {"smollm3-3b", Program::gpt, "SmolLM3, without a recipe.", like_llama(R"(
+norm-epsilon: 1e-6
+rotary-base: 5000000
+no-rope-freq: 4
+seq-length: 4096
+max-position-embeddings: 65536
+vocab-size: 128256
+)"),
+       sizes_and({}), "smollm3-3b 36 2048 11008 16 4"},
+      {"qwen2*", Program::gpt, "The models of Qwen 2 and 2.5, without a recipe.", like_llama(R"(
+add-qkv-bias: true
+norm-epsilon: 1e-6
+rotary-base: 1000000
+seq-length: 4096
+max-position-embeddings: 32768
+)"),
+       sizes_and({"vocab-size", kUntied}), R"(
+qwen2-0.5b   24  896  4864 14 2 151936 false
+qwen2-1.5b   28 1536  8960 12 2 151936 false
+qwen2-7b     28 3584 18944 28 4 152064 true
+qwen2-72b    80 8192 29568 64 8 152064 true
+qwen2.5-0.5b 24  896  4864 14 2 151936 false
+qwen2.5-1.5b 28 1536  8960 12 2 151936 false
+qwen2.5-3b   36 2048 11008 16 2 151936 false
+qwen2.5-7b   28 3584 18944 28 4 152064 true
+qwen2.5-14b  48 5120 13824 40 8 152064 true
+qwen2.5-32b  64 5120 27648 40 8 152064 true
+qwen2.5-72b  80 8192 29568 64 8 152064 true
+)"},
+      {"qwen3-*", Program::gpt, "Qwen 3's dense models, without a recipe.", like_llama(R"(
+kv-channels: 128
+qk-layernorm: true
+norm-epsilon: 1e-6
+rotary-base: 1000000
+seq-length: 4096
+max-position-embeddings: 40960
+vocab-size: 151936
+)"),
+       sizes_and({kUntied}), R"(
+qwen3-0.6b 28 1024  3072 16 8 false
+qwen3-1.7b 28 2048  6144 16 8 false
+qwen3-4b   36 2560  9728 32 8 false
+qwen3-8b   36 4096 12288 32 8 true
+qwen3-14b  40 5120 17408 40 8 true
+qwen3-32b  64 5120 25600 64 8 true
+)"},
+      {"mistral-*", Program::gpt,
+       "Mistral 7B in its three versions, and Mistral NeMo, without a recipe.", like_llama(R"(
+kv-channels: 128
+untie-embeddings-and-output-weights: true
+seq-length: 8192
+)"),
+       sizes_and({"vocab-size", "max-position-embeddings", "rotary-base", "window-size"}), R"(
+mistral-7b-v0.1 32 4096 14336 32 8  32000  32768   10000 4095,0
+mistral-7b-v0.2 32 4096 14336 32 8  32000  32768 1000000   -1,0
+mistral-7b-v0.3 32 4096 14336 32 8  32768  32768 1000000   -1,0
+mistral-nemo    40 5120 14336 32 8 131072 131072 1000000   -1,0
 )"},
       {"vit-tiny",
        Program::vit,

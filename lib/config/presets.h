@@ -3,6 +3,7 @@
 // Presets, which are named sets of default settings.
 
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -15,7 +16,7 @@ struct PresetFamily {
   std::string_view title;
   Program program;
   std::string_view about;
-  std::string_view yaml;                  // the settings that the presets share
+  std::string yaml;                       // the settings that the presets share
   std::vector<std::string_view> columns;  // the options in which they differ
   std::string_view table;                 // a line for each: its name, then those values
 

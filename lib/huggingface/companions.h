@@ -47,4 +47,7 @@ std::string export_tokenizer(const Info& info, const config::Settings& settings,
 std::string export_image_settings(const Info& info, const config::Settings& settings,
                                   nlohmann::json& config, Companions& files);
 
+// Whether transformers builds the checkpoint's tokenizer from these exported files.
+bool reads_back_tokenizer(const Info& info, const nlohmann::json& config, const Companions& files);
+
 }  // namespace vitpar::huggingface

@@ -111,6 +111,34 @@ nlohmann::json source_config_of(const Info& info) {
   return config;
 }
 
+// All of an export but its weights.
+struct ExportedFiles {
+  ExportedFiles(const Info& info, const config::Settings& settings, const Family& chosen)
+      : family(&chosen),
+        config(config_from(chosen, settings, source_config_of(info))),
+        files(info.companions) {
+    notes = (chosen.program == config::Program::gpt ? export_tokenizer : export_image_settings)(
+        info, settings, config, files);
+  }
+
+  const Family* family;
+  nlohmann::json config;
+  Companions files;
+  std::string notes;
+};
+
+ExportedFiles files_in_best_family(const Info& info, const config::Settings& settings) {
+  const auto config = source_config_of(info);
+  const Family* source = config.empty() ? nullptr : &family_of(config);
+  ExportedFiles best(info, settings, family_for(settings, source));
+  // In a folder of this type, transformers puts Qwen's stages around any vocabulary.
+  if (best.family->model_type == "qwen2" && !reads_back_tokenizer(info, best.config, best.files)) {
+    best = ExportedFiles(info, settings, family_for(settings, source, best.family));
+    best.notes += "; as Qwen 2, transformers would tokenize by Qwen's rules and not the model's";
+  }
+  return best;
+}
+
 }  // namespace
 
 std::string export_model(const std::filesystem::path& input, const std::filesystem::path& output) {
@@ -120,9 +148,8 @@ std::string export_model(const std::filesystem::path& input, const std::filesyst
           " does not describe its model; --to safetensors takes any");
   const auto stored = train::built_in_settings(info);
   const auto settings = config::pinned(stored, config::derive(stored, 1));
-  auto config = source_config_of(info);
-  const Family& family = family_for(settings, config.empty() ? nullptr : &family_of(config));
-  config = config_from(family, settings, config);
+  ExportedFiles exported = files_in_best_family(info, settings);
+  const Family& family = *exported.family;
 
   const auto mappings = mappings_of(family, settings);
   std::vector<std::string> weights;
@@ -131,7 +158,7 @@ std::string export_model(const std::filesystem::path& input, const std::filesyst
     weights.insert(weights.end(), mapping.ours.begin(), mapping.ours.end());
   }
   const auto widest = exported_type(checkpoint, weights, at::kFloat);
-  name_exported_type(info, widest, config);
+  name_exported_type(info, widest, exported.config);
   std::vector<checkpoint::LazyTensor> tensors;
   for (const Mapping& mapping : mappings) {
     const auto type = exported_type(checkpoint, mapping.ours, widest);
@@ -139,19 +166,15 @@ std::string export_model(const std::filesystem::path& input, const std::filesyst
                        [&, type] { return their_tensor(checkpoint, mapping, settings, type); }});
   }
 
-  Companions files = info.companions;
-  const std::string notes =
-      (family.program == config::Program::gpt ? export_tokenizer : export_image_settings)(
-          info, settings, config, files);
-  files["config.json"] = json_text(config);
+  exported.files["config.json"] = json_text(exported.config);
   write_new_folder(output, [&](const std::filesystem::path& draft) {
-    for (const auto& [name, bytes] : files) {
+    for (const auto& [name, bytes] : exported.files) {
       io::write_file(draft / name, bytes);
     }
     write_shards(draft, tensors);
   });
   std::string report = fmt::format("exported {} as {} to {}{}", checkpoint.path().string(),
-                                   family.name, output.string(), notes);
+                                   family.name, output.string(), exported.notes);
   if (const auto lost = recipe_left_out(family, settings); !lost.empty()) {
     report += fmt::format("; its config has no place for {}, which matters only to more training",
                           fmt::join(lost, " and "));

@@ -1,4 +1,4 @@
-// The table of supported families: GPT-2, OPT, GPT-NeoX, Llama and ViT.
+// The table of supported families: GPT-2, OPT, GPT-NeoX, Llama and its relatives, and ViT.
 
 #include "families.h"
 
@@ -9,7 +9,9 @@ const Family::Key* Family::key_for(std::string_view option) const {
   return found == keys.end() ? nullptr : &*found;
 }
 
-const std::vector<Family>& all_families() {
+namespace {
+
+std::vector<Family> table_of_families() {
   using Ours = std::vector<std::string>;
   const auto in_layer = [](Ours names) {
     for (std::string& name : names) {
@@ -28,6 +30,8 @@ const std::vector<Family>& all_families() {
   const Ours second_norm = in_layer({"mlp_norm"});
   const Ours last_norm{"transformer.final_norm"};
   const Ours tables{"learned_absolute", "sinusoidal"};  // a sinusoid is exported as a table
+  const Ours ropes{"rope", "yarn"};
+  const Ours on{"true"};
   const Ours off{"false"};
   const Ours layer_norm{"LayerNorm"};
   const nlohmann::json none;
@@ -43,8 +47,60 @@ const std::vector<Family>& all_families() {
   };
   const char* untied = "untie-embeddings-and-output-weights";
 
+  const Family::Key attention_bias{"attention_bias", "disable-bias-attention", false, true};
+  const Family::Key mlp_bias{"mlp_bias", "disable-bias-mlp", false, true};
+  const decltype(Family::fixed) no_biases{{"disable-bias-attention", on}, {"disable-bias-mlp", on}};
+
   // clang-format off
-  static const std::vector<Family> kFamilies{
+  const auto mistral_keys = with_sizes(32, 4096, 32,
+      {{"intermediate_size", "ffn-hidden-size", 14336},
+       {"num_key_value_heads", "num-query-groups", 8},
+       {"max_position_embeddings", "max-position-embeddings", 131072}});
+  const auto qwen_keys = [](std::vector<Family::Key> keys) {
+    keys.insert(keys.end(), {{"intermediate_size", "ffn-hidden-size", 22016},
+                             {"num_key_value_heads", "num-query-groups", 32},
+                             {"vocab_size", "vocab-size", 151936},
+                             {"max_position_embeddings", "max-position-embeddings", 32768}});
+    return keys;
+  };
+
+  // Adds what Llama and its relatives share. A family's own key replaces the one given here.
+  const auto like_llama = [&](Family family) {
+    family.fixed.insert({{"normalization", {"RMSNorm"}}, {"position-embedding-type", ropes},
+                         {"swiglu", on}, {"parallel-residual", off}, {"rotary-percent", {"1"}}});
+    for (const Family::Key& shared : std::vector<Family::Key>{
+             {"intermediate_size", "ffn-hidden-size", 11008},
+             {"num_key_value_heads", "num-query-groups", none}, {"head_dim", "kv-channels", none},
+             {"vocab_size", "vocab-size", 32000},
+             {"max_position_embeddings", "max-position-embeddings", 2048},
+             {"rms_norm_eps", "norm-epsilon", 1e-6}, {"rope_theta", "rotary-base", 10000},
+             {"tie_word_embeddings", untied, false, true},
+             {"attention_dropout", "attention-dropout", 0}, causal}) {
+      if (family.key_for(shared.ours) == nullptr) {
+        family.keys.push_back(shared);
+      }
+    }
+    family.activation_key = "hidden_act";
+    family.usual_activation = "silu";
+    family.prefix = "model.";
+    family.modules.insert(family.modules.begin(),
+                          {{"embed_tokens", {"embedding"}},
+                           {"layers.#.input_layernorm", first_norm},
+                           {"layers.#.self_attn.q_proj", query},
+                           {"layers.#.self_attn.k_proj", key},
+                           {"layers.#.self_attn.v_proj", value},
+                           {"layers.#.self_attn.o_proj", output},
+                           {"layers.#.post_attention_layernorm", second_norm},
+                           {"layers.#.mlp.gate_proj", in_layer({"mlp.gate"})},
+                           {"layers.#.mlp.up_proj", up},
+                           {"layers.#.mlp.down_proj", down},
+                           {"norm", last_norm}});
+    family.head = "lm_head";
+    return family;
+  };
+
+  // Of the families that can express a model equally well, export takes the first.
+  return {
     {.name = "GPT-2", .model_type = "gpt2", .architecture = "GPT2LMHeadModel",
      .fixed = {{"normalization", layer_norm}, {"position-embedding-type", tables}, {"swiglu", off},
                {"parallel-residual", off}},
@@ -101,8 +157,7 @@ const std::vector<Family>& all_families() {
      .head = "lm_head"},
 
     {.name = "GPT-NeoX", .model_type = "gpt_neox", .architecture = "GPTNeoXForCausalLM",
-     .fixed = {{"normalization", layer_norm}, {"position-embedding-type", {"rope"}},
-               {"swiglu", off}},
+     .fixed = {{"normalization", layer_norm}, {"position-embedding-type", ropes}, {"swiglu", off}},
      .keys = with_sizes(44, 6144, 64,
                         {{"intermediate_size", "ffn-hidden-size", 24576},
                          {"vocab_size", "vocab-size", 50432},
@@ -127,34 +182,38 @@ const std::vector<Family>& all_families() {
                  {"final_layer_norm", last_norm}},
      .head = "embed_out", .newer_head = "lm_head"},
 
-    {.name = "Llama", .model_type = "llama", .architecture = "LlamaForCausalLM",
-     .fixed = {{"normalization", {"RMSNorm"}}, {"position-embedding-type", {"rope"}},
-               {"swiglu", {"true"}}, {"parallel-residual", off}, {"rotary-percent", {"1"}}},
-     .keys = with_sizes(32, 4096, 32,
-                        {{"intermediate_size", "ffn-hidden-size", 11008},
-                         {"num_key_value_heads", "num-query-groups", none},
-                         {"vocab_size", "vocab-size", 32000},
-                         {"max_position_embeddings", "max-position-embeddings", 2048},
-                         {"rms_norm_eps", "norm-epsilon", 1e-6},
-                         {"rope_theta", "rotary-base", 10000},
-                         {"attention_bias", "disable-bias-attention", false, true},
-                         {"mlp_bias", "disable-bias-mlp", false, true},
-                         {"tie_word_embeddings", untied, false, true},
-                         {"attention_dropout", "attention-dropout", 0}, causal}),
-     .activation_key = "hidden_act", .usual_activation = "silu", .head_width_key = "head_dim",
-     .prefix = "model.",
-     .modules = {{"embed_tokens", {"embedding"}},
-                 {"layers.#.input_layernorm", first_norm},
-                 {"layers.#.self_attn.q_proj", query},
-                 {"layers.#.self_attn.k_proj", key},
-                 {"layers.#.self_attn.v_proj", value},
-                 {"layers.#.self_attn.o_proj", output},
-                 {"layers.#.post_attention_layernorm", second_norm},
-                 {"layers.#.mlp.gate_proj", in_layer({"mlp.gate"})},
-                 {"layers.#.mlp.up_proj", up},
-                 {"layers.#.mlp.down_proj", down},
-                 {"norm", last_norm}},
-     .head = "lm_head"},
+    like_llama({.name = "Llama", .model_type = "llama", .architecture = "LlamaForCausalLM",
+                .keys = with_sizes(32, 4096, 32, {attention_bias, mlp_bias})}),
+
+    like_llama({.name = "Mistral", .model_type = "mistral", .architecture = "MistralForCausalLM",
+                .fixed = no_biases, .keys = mistral_keys, .windows = Windows::all_layers}),
+
+    like_llama({.name = "Ministral", .model_type = "ministral",
+                .architecture = "MinistralForCausalLM",
+                .fixed = no_biases, .keys = mistral_keys, .windows = Windows::listed_layers}),
+
+    like_llama({.name = "Qwen 2", .model_type = "qwen2", .architecture = "Qwen2ForCausalLM",
+                .fixed = {{"disable-bias-attention", on}, {"disable-bias-mlp", on},
+                          {"add-qkv-bias", on}},
+                .keys = with_sizes(32, 4096, 32, qwen_keys({})), .windows = Windows::last_layers}),
+
+    like_llama({.name = "Qwen 3", .model_type = "qwen3", .architecture = "Qwen3ForCausalLM",
+                .fixed = {{"disable-bias-mlp", on}, {"qk-layernorm", on}},
+                .keys = with_sizes(32, 4096, 32,
+                                   qwen_keys({{"head_dim", "kv-channels", 128}, attention_bias})),
+                .windows = Windows::last_layers,
+                .modules = {{"layers.#.self_attn.q_norm", in_layer({"attention.query_norm"})},
+                            {"layers.#.self_attn.k_norm", in_layer({"attention.key_norm"})}}}),
+
+    like_llama({.name = "SmolLM3", .model_type = "smollm3", .architecture = "SmolLM3ForCausalLM",
+                .keys = with_sizes(36, 2048, 16,
+                                   {{"num_key_value_heads", "num-query-groups", 4},
+                                    {"vocab_size", "vocab-size", 128256},
+                                    {"max_position_embeddings", "max-position-embeddings", 32768},
+                                    {"rope_theta", "rotary-base", 2000000},
+                                    {"tie_word_embeddings", untied, true, true},
+                                    attention_bias, mlp_bias}),
+                .windows = Windows::unrotated_layers, .lists_rotated_layers = true}),
 
     {.name = "ViT", .model_type = "vit", .architecture = "ViTForImageClassification",
      .program = config::Program::vit,
@@ -186,6 +245,12 @@ const std::vector<Family>& all_families() {
      .head = "classifier"},
   };
   // clang-format on
+}
+
+}  // namespace
+
+const std::vector<Family>& all_families() {
+  static const std::vector<Family> kFamilies = table_of_families();
   return kFamilies;
 }
 

@@ -26,6 +26,16 @@ struct Naming {
   std::string newer;  // its name inside transformers 5, which a file may have too
 };
 
+// How a family's config says which layers have the sliding window. Where there is a choice of
+// layers, `layer_types` takes precedence.
+enum class Windows : uint8_t {
+  none,
+  all_layers,        // Mistral
+  listed_layers,     // Ministral; all layers if there is no list
+  last_layers,       // Qwen: with use_sliding_window, those from max_window_layers on
+  unrotated_layers,  // SmolLM3: with use_sliding_window, those that no_rope_layers leaves unrotated
+};
+
 struct Family {
   struct Key {
     std::string theirs;
@@ -50,9 +60,12 @@ struct Family {
   std::vector<Key> keys;
   Omission omission;
   std::string activation_key, usual_activation;
-  // The config keys for two widths that vitpar derives: an attention head's and the embedding's.
+  // The config keys for two widths that must follow from the hidden size: an attention head's and
+  // the embedding's.
   std::string head_width_key, embedding_width_key;
-  std::string prefix;  // of every tensor name but the head's; a folder may omit it
+  Windows windows = Windows::none;
+  bool lists_rotated_layers = false;  // in no_rope_layers
+  std::string prefix;                 // of every tensor name but the head's; a folder may omit it
   // Modules, with # for a layer's number. Each has a weight, and a bias if the model has one. A
   // GPT's embedding comes first.
   std::vector<Naming> modules;
@@ -68,9 +81,15 @@ const std::vector<Family>& all_families();
 const Family& family_of(const nlohmann::json& config);
 config::Settings settings_from(const Family& family, nlohmann::json config);
 
-// The family that can express every architecture option, preferring `source`. Throws an InputError
-// that names the options if there is none. `settings` must come from `config::pinned`.
-const Family& family_for(const config::Settings& settings, const Family* source = nullptr);
+// The family that can express every architecture option, preferring `source` and never `unwanted`.
+// Throws an InputError that names the options if there is none. `settings` must come from
+// `config::pinned`.
+const Family& family_for(const config::Settings& settings, const Family* source = nullptr,
+                         const Family* unwanted = nullptr);
+
+// The same model, with the options for biases as the family's config must have them. A bias that
+// the model lacks and the family cannot leave out is exported as zeros.
+config::Settings with_biases_of(const Family& family, config::Settings settings);
 
 // `config` is the imported model's, if any. Its keys are kept unless the settings replace them.
 nlohmann::json config_from(const Family& family, const config::Settings& settings,

@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "families.h"
+#include "vitpar/config/patterns.h"
 #include "vitpar/config/roles.h"
 #include "vitpar/config/values.h"
 #include "vitpar/core/error.h"
@@ -12,22 +13,57 @@
 namespace vitpar::huggingface {
 namespace {
 
-// Whether the export keeps this option's value, or need not keep it, without a config key.
-bool needs_no_family_key(const std::string& name, const config::Settings& settings) {
+bool is_true_anywhere(const std::vector<bool>& marks) {
+  return std::find(marks.begin(), marks.end(), true) != marks.end();
+}
+
+bool is_true_everywhere(const std::vector<bool>& marks) {
+  return std::find(marks.begin(), marks.end(), false) == marks.end();
+}
+
+// Whether the export keeps the value of one of rope's options. Every family with rope has a place
+// for its scaling.
+bool keeps_rope_option(const Family& family, const std::string& name,
+                       const config::Settings& settings) {
+  if (!config::has_rope(settings)) {
+    return true;
+  }
+  if (name == "no-rope-freq") {
+    return family.lists_rotated_layers || is_true_everywhere(config::rotated_layers(settings));
+  }
+  return name != "rotary-base" && name != "rotary-percent";
+}
+
+// Whether the export keeps this option's value, or need not keep it, without a key of its own.
+bool needs_no_family_key(const Family& family, const std::string& name,
+                         const config::Settings& settings) {
   if (name.starts_with("img-") || name == "data-mean" || name == "data-std") {
     return name != "img-d";  // image_size and the image processor hold the other options
   }
-  if (name.starts_with("rotary-")) {
-    return settings.position_embedding_type != "rope";
+  if (name.starts_with("rotary-") || name.find("rope-") != std::string::npos ||
+      name.find("yarn-") != std::string::npos) {
+    return keeps_rope_option(family, name, settings);
+  }
+  if (name.starts_with("window-")) {
+    const auto windowed = config::windowed_layers(settings);
+    return !config::window_of(settings) || !is_true_anywhere(windowed) ||
+           (name == "window-size"
+                ? family.windows != Windows::none
+                : family.windows != Windows::all_layers || is_true_everywhere(windowed));
+  }
+  if (name == "kv-channels") {
+    return *settings.kv_channels * *settings.num_attention_heads == settings.hidden_size;
+  }
+  if (name.starts_with("disable-bias-") || name == "add-qkv-bias") {
+    return !family.fixed.contains(name);  // a missing bias becomes zeros
   }
   if (name == "num-query-groups") {
     return settings.num_query_groups == settings.num_attention_heads;
   }
-  return name.starts_with("disable-bias-") ||  // a missing bias becomes zeros
-         name == "activation" ||               // every family has its `activation_key`
-         name == "group-query-attention" ||    // it only chooses a default
-         name == "num-classes" ||              // the head's shape and the labels imply it
-         name == "seq-length";                 // any length up to the positions will do
+  return name == "activation" ||             // every family has its `activation_key`
+         name == "group-query-attention" ||  // it only chooses a default
+         name == "num-classes" ||            // the head's shape and the labels imply it
+         name == "seq-length";               // any length up to the positions will do
 }
 
 std::string as_flag_with_value(const std::string& name, const std::vector<std::string>& words) {
@@ -37,12 +73,13 @@ std::string as_flag_with_value(const std::string& name, const std::vector<std::s
 }
 
 std::vector<std::string> obstacles(const Family& family, const config::Settings& settings) {
-  auto values = config::values_of(settings);
+  auto values = config::values_of(with_biases_of(family, settings));
   auto defaults = config::values_of({.program = settings.program});
   std::vector<std::string> found;
   for (const auto& name : config::option_names(settings.program, config::Role::architecture)) {
     const auto& own = values[name];
-    if (own.empty() || family.key_for(name) != nullptr || needs_no_family_key(name, settings)) {
+    if (own.empty() || family.key_for(name) != nullptr ||
+        needs_no_family_key(family, name, settings)) {
       continue;
     }
     const auto fixed = family.fixed.find(name);
@@ -51,16 +88,33 @@ std::vector<std::string> obstacles(const Family& family, const config::Settings&
       found.push_back(as_flag_with_value(name, own));
     }
   }
+  // Llama's config insists on this, even beside a head_dim.
+  if (family.model_type == "llama" && *settings.hidden_size % *settings.num_attention_heads != 0) {
+    found.emplace_back("a --hidden-size that is no multiple of --num-attention-heads");
+  }
   return found;
 }
 
 }  // namespace
 
-const Family& family_for(const config::Settings& settings, const Family* source) {
-  // GPT-2 and OPT can express many of the same models. OPT is the one with ReLU.
+config::Settings with_biases_of(const Family& family, config::Settings settings) {
+  settings.disable_bias_attention |= settings.disable_bias_linear;
+  settings.disable_bias_mlp |= settings.disable_bias_linear;
+  if (settings.add_qkv_bias && !family.fixed.contains("add-qkv-bias")) {
+    settings.disable_bias_attention = settings.disable_bias_linear = false;
+  }
+  return settings;
+}
+
+const Family& family_for(const config::Settings& settings, const Family* source,
+                         const Family* unwanted) {
+  // Llama can express Qwen 2's biases, but only with zeros for the output projection. GPT-2 and OPT
+  // can express many of the same models, and OPT is the one with ReLU.
   const auto distance = [&](const Family& family) {
-    return std::tuple(family.program != settings.program, obstacles(family, settings).size(),
-                      &family != source, family.usual_activation != settings.activation);
+    return std::tuple(family.program != settings.program || &family == unwanted,
+                      obstacles(family, settings).size(), &family != source,
+                      settings.add_qkv_bias != family.fixed.contains("add-qkv-bias"),
+                      family.usual_activation != settings.activation);
   };
   const Family& nearest = *std::ranges::min_element(all_families(), {}, distance);
   require(nearest.program == settings.program, "this program has no model");

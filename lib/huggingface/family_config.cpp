@@ -5,7 +5,9 @@
 #include <cmath>
 
 #include "companions.h"
+#include "config_keys.h"
 #include "families.h"
+#include "vitpar/config/patterns.h"
 #include "vitpar/config/resolve.h"
 #include "vitpar/config/values.h"
 
@@ -26,10 +28,10 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kActivat
      {"swish", "swiglu"}}};
 
 // Other spellings of what export writes, and keys that point at the source's own files.
-constexpr std::array kStaleConfigKeys{"rope_parameters",       "rope_scaling",        "rope_theta",
-                                      "partial_rotary_factor", "rotary_emb_base",     "rotary_pct",
-                                      "transformers_weights",  "configuration_files", "auto_map",
-                                      "_name_or_path",         "name_or_path"};
+constexpr std::array kStaleConfigKeys{
+    "rope_parameters", "rope_scaling",  "rope_theta",           "partial_rotary_factor",
+    "rotary_emb_base", "rotary_pct",    "transformers_weights", "configuration_files",
+    "auto_map",        "_name_or_path", "name_or_path",         "original_max_position_embeddings"};
 
 // vitpar's name for one of transformers' activations; empty if vitpar lacks it.
 std::string_view our_activation(const nlohmann::json& name) {
@@ -37,31 +39,6 @@ std::string_view our_activation(const nlohmann::json& name) {
     return name.is_string() && name.get_ref<const std::string&>() == pair.first;
   });
   return found == kActivations.end() ? "" : found->second;
-}
-
-nlohmann::json config_value(const nlohmann::json& config, const std::string& key,
-                            const nlohmann::json& absent = {}) {
-  const auto found = config.find(key);
-  return key.empty() || found == config.end() || found->is_null() ? absent : *found;
-}
-
-// Moves what transformers 5 keeps in one object to the older keys. A rope_scaling that is not empty
-// replaces all of rope_parameters, and the older keys fill only what that object lacks.
-void flatten_rope(const Family& family, nlohmann::json& config) {
-  const char* name = config["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling";
-  const auto rope = config_value(config, name, nlohmann::json::object());
-  require(rope.is_object() && std::ranges::none_of(rope, &nlohmann::json::is_object), name, " is ",
-          io::json_excerpt(rope), ", and must be one object for all layers");
-  const auto type = config_value(rope, "rope_type", config_value(rope, "type", "default"));
-  require(type == "default" || (type == "linear" && config_value(rope, "factor") == 1), name,
-          " asks for rope of the type ", io::json_excerpt(type),
-          ", and vitpar has only unscaled rope");
-  for (const auto& [inner, option] :
-       {std::pair{"rope_theta", "rotary-base"}, {"partial_rotary_factor", "rotary-percent"}}) {
-    if (const auto* key = family.key_for(option); key != nullptr && rope.contains(inner)) {
-      config[key->theirs] = rope[inner];
-    }
-  }
 }
 
 // Reads a height and a width. A single number stands for both.
@@ -73,21 +50,12 @@ std::array<nlohmann::json, 2> config_sides(const nlohmann::json& config, const c
   return {size.front(), size.back()};
 }
 
-void take_config_number(const std::string& key, const nlohmann::json& value,
-                        const std::string& option, config::Settings& settings) {
-  require(value.is_number() && std::isfinite(value.get<double>()), key, " is ",
-          io::json_excerpt(value), ", and must be a finite number");
-  try {
-    config::set_value(settings, option, {value.dump()});
-  } catch (const InputError& cause) {
-    throw InputError(fmt::format("{} is {}, but {}", key, io::json_excerpt(value), cause.what()));
-  }
-}
-
 void take_config_key(const Family::Key& key, const nlohmann::json& config,
                      config::Settings& settings) {
   const std::string& name = config_value(config, key.alias).is_null() ? key.theirs : key.alias;
-  const auto value = config_value(config, name, key.absent);
+  // A null means as many key heads as query heads, whatever the family's default is.
+  const bool keeps_null = key.ours == "num-query-groups" && config.contains(name);
+  const auto value = keeps_null ? config[name] : config_value(config, name, key.absent);
   if (key.ours.empty()) {
     require(value == key.absent, name, " is ", io::json_excerpt(value), ", and only ", key.absent,
             " is supported");
@@ -112,17 +80,6 @@ void take_config_activation(const Family& family, const nlohmann::json& config,
   }
 }
 
-// Asked to rotate an odd number of channels, transformers rotates one more, but spaces the
-// wavelengths for the odd number. Another base gives the same angles.
-void respell_odd_rope(config::Settings& settings, int64_t head_width) {
-  const auto width = static_cast<double>(head_width);
-  const double rotated = std::floor(width * settings.rotary_percent);
-  if (std::fmod(rotated, 2) == 1 && rotated < width) {
-    settings.rotary_base = std::pow(settings.rotary_base, (rotated + 1) / rotated);
-    settings.rotary_percent = std::min((rotated + 1.5) / width, 1.0);
-  }
-}
-
 // A model that no run would accept is refused now, by the trainer's own rules.
 void require_trainable_model(config::Settings settings) {
   settings.mock_data = true;
@@ -135,8 +92,28 @@ void require_trainable_model(config::Settings settings) {
 
 }  // namespace
 
+nlohmann::json config_value(const nlohmann::json& config, const std::string& key,
+                            const nlohmann::json& absent) {
+  const auto found = config.find(key);
+  return key.empty() || found == config.end() || found->is_null() ? absent : *found;
+}
+
+void take_config_number(const std::string& key, const nlohmann::json& value,
+                        const std::string& option, config::Settings& settings) {
+  require(value.is_number() && std::isfinite(value.get<double>()), key, " is ",
+          io::json_excerpt(value), ", and must be a finite number");
+  try {
+    config::set_value(settings, option, {value.dump()});
+  } catch (const InputError& cause) {
+    throw InputError(fmt::format("{} is {}, but {}", key, io::json_excerpt(value), cause.what()));
+  }
+}
+
 const Family& family_of(const nlohmann::json& config) {
-  const auto type = config_value(config, "model_type");
+  auto type = config_value(config, "model_type");
+  if (type == "mistral" && config.contains("layer_types")) {  // as in transformers' AutoConfig
+    type = "ministral";
+  }
   std::string known;
   for (const Family& family : all_families()) {
     if (type == family.model_type) {
@@ -162,7 +139,8 @@ config::Settings settings_from(const Family& family, nlohmann::json config) {
       config::set_value(settings, name, {allowed[0]});
     }
   }
-  if (family.key_for("rotary-base") != nullptr) {
+  const bool has_rope = family.key_for("rotary-base") != nullptr;
+  if (has_rope) {
     flatten_rope(family, config);
   }
   if (family.program == config::Program::vit) {
@@ -189,7 +167,15 @@ config::Settings settings_from(const Family& family, nlohmann::json config) {
     require(width == usual, key, " is ", io::json_excerpt(width), ", and only ", usual,
             ", which follows from hidden_size, is supported");
   }
-  respell_odd_rope(settings, head_width);
+  if (family.key_for("kv-channels") != nullptr) {
+    const int64_t width = settings.kv_channels.value_or(std::max<int64_t>(head_width, 1));
+    const bool is_usual = width * *settings.num_attention_heads == *settings.hidden_size;
+    settings.kv_channels = is_usual ? std::nullopt : std::optional(width);
+  }
+  if (has_rope) {
+    take_rope_scaling(family, config, settings);
+  }
+  take_layer_kinds(family, config, settings);
   settings.seq_length = settings.max_position_embeddings;
   require_trainable_model(settings);
   return config::pinned(settings, config::derive(settings, 1));
@@ -201,11 +187,16 @@ nlohmann::json config_from(const Family& family, const config::Settings& setting
     config.erase(key);
   }
   config.erase(family.omission.key);
+  if (config.contains("model_type") && &family_of(config) != &family) {
+    // Left out, these would take the new family's defaults, which may lie outside the vocabulary.
+    for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+      config.emplace(key, nullptr);
+    }
+  }
   config["model_type"] = family.model_type;
   config["architectures"] = nlohmann::json::array({family.architecture});
-  config::Settings spelled = settings;
-  spelled.disable_bias_attention |= settings.disable_bias_linear;
-  spelled.disable_bias_mlp |= settings.disable_bias_linear;
+  config::Settings spelled = with_biases_of(family, settings);
+  spelled.kv_channels = config::head_size(settings);
   auto values = config::values_of(spelled);
   for (const auto& key : family.keys) {
     config.erase(key.alias);
@@ -218,6 +209,8 @@ nlohmann::json config_from(const Family& family, const config::Settings& setting
       config[key.theirs] = key.negated ? nlohmann::json(!value.get<bool>()) : value;
     }
   }
+  write_rope_scaling(settings, config);
+  write_layer_kinds(family, settings, config);
   const std::string activation = settings.swiglu ? "swiglu" : settings.activation;
   if (our_activation(config[family.activation_key]) != activation) {
     const auto* found =

@@ -13,6 +13,7 @@ using Shape = std::vector<int64_t>;
 // Returns the shapes of our model's parameters, by their names. Every block has the first's.
 std::map<std::string, Shape> shapes_of(config::Settings settings) {
   settings.num_layers = 1;
+  settings.no_rope_freq = settings.window_attn_skip_freq = std::nullopt;  // lists of all layers
   settings.num_classes = std::max<int64_t>(settings.num_classes.value_or(0), 1);  // for a head
   settings.position_embedding_type = "learned_absolute";  // export writes sinusoids as a table
   return nn::inventory_of([&](const nn::Scope& scope) {
@@ -23,19 +24,22 @@ std::map<std::string, Shape> shapes_of(config::Settings settings) {
       .shapes;
 }
 
+// `s` must come from `with_biases_of`.
 bool has_their_bias(const Family& family, const std::string& module, const config::Settings& s) {
   const auto is_off = [&](const char* option, bool value) {
-    return (value || s.disable_bias_linear) && family.key_for(option) != nullptr;
+    return value && (family.key_for(option) != nullptr || family.fixed.contains(option));
   };
   if (module.ends_with("norm")) {
     return s.normalization == "LayerNorm";
   }
   if (module.find(".attention.") != std::string::npos) {
-    return !is_off("disable-bias-attention", s.disable_bias_attention) &&
-           !is_off("disable-bias-linear", false);
+    return (s.add_qkv_bias && !module.ends_with(".output")) ||
+           (!is_off("disable-bias-attention", s.disable_bias_attention) &&
+            !is_off("disable-bias-linear", s.disable_bias_linear));
   }
   if (module.find(".mlp.") != std::string::npos) {
-    return !is_off("disable-bias-mlp", s.disable_bias_mlp) && !is_off("disable-bias-linear", false);
+    return !is_off("disable-bias-mlp", s.disable_bias_mlp) &&
+           !is_off("disable-bias-linear", s.disable_bias_linear);
   }
   return s.program == config::Program::vit && (module == "patches" || module == "head");
 }
@@ -69,11 +73,12 @@ std::vector<Mapping> mappings_of(const Family& family, const config::Settings& s
     modules.push_back({family.head, {"head"}, Form::plain, family.newer_head});
   }
   const auto shapes = shapes_of(settings);
+  const config::Settings biases = with_biases_of(family, settings);
   std::vector<Mapping> mappings;
   for (const Naming& module : modules) {
     const int64_t layers =
         module.theirs.find('#') == std::string::npos ? 1 : settings.num_layers.value_or(0);
-    const int64_t kinds = has_their_bias(family, module.ours[0], settings) ? 2 : 1;
+    const int64_t kinds = has_their_bias(family, module.ours[0], biases) ? 2 : 1;
     for (int64_t i = 0; i < layers * kinds; ++i) {
       const bool is_bias = i % kinds == 1;
       const std::string suffix = is_bias ? ".bias" : ".weight";

@@ -65,6 +65,16 @@ std::string notes_on_config(const Family& family, const nlohmann::json& config) 
   return notes;
 }
 
+// Compares in fp32, a part at a time, since an embedding may take gigabytes.
+bool have_equal_values(const LazyTensor& one, const LazyTensor& other) {
+  constexpr int64_t kPart = 1 << 20;
+  return one.shape == other.shape &&
+         std::ranges::equal(one.make().flatten().split(kPart), other.make().flatten().split(kPart),
+                            [](const at::Tensor& left, const at::Tensor& right) {
+                              return left.to(at::kFloat).equal(right.to(at::kFloat));
+                            });
+}
+
 // A folder's weights, matched to those of the model that its config describes.
 class ImportedWeights {
  public:
@@ -144,7 +154,7 @@ class ImportedWeights {
     }
     if (embedding == known_.end()) {
       known_[embedding_name] = head->second;
-    } else if (!head->second.make().to(at::kFloat).equal(embedding->second.make().to(at::kFloat))) {
+    } else if (!have_equal_values(head->second, embedding->second)) {
       settings_.untie_embeddings_and_output_weights = true;
       notes_ +=
           "; its config ties the head to the embedding, but the stored head differs and is "
@@ -176,7 +186,10 @@ class ImportedWeights {
   // A base model, or a model for another task, never had the head. Otherwise its lack is an error.
   bool was_saved_without_head() const {
     const auto classes = config_.value("architectures", nlohmann::json());
-    return classes.is_array() && !classes.empty() && classes[0] != family_.architecture;
+    return classes.is_array() && !classes.empty() &&
+           std::ranges::none_of(all_families(), [&](const Family& family) {
+             return classes[0] == family.architecture;
+           });
   }
 
   LazyTensor source_of(const Mapping& mapping) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "companions.h"
+#include "data/stages.h"
 #include "data/tokenizer_arguments.h"
 #include "data/tokenizer_folder.h"
 #include "data/tokenizers.h"
@@ -164,6 +165,19 @@ void export_without_source(const Info& info, std::optional<int64_t> eod,
   }
 }
 
+// The parts of a tokenizer that a class of transformers replaces, and that decide a text's ids.
+nlohmann::json stages_that_decide_ids(const data::Tokenizer& tokenizer) {
+  auto file = io::parse_json("the tokenizer", tokenizer.to_json());
+  auto splits = nlohmann::json::array();
+  for (auto step : data::stages::steps_of(file["pre_tokenizer"], "pretokenizers")) {
+    step.erase("trim_offsets");
+    splits.push_back(std::move(step));
+  }
+  const auto& model = file["model"];
+  return {file["normalizer"], splits, io::json_member(model, "type"),
+          io::json_field(model, "ignore_merges", false), tokenizer.info().vocab_size};
+}
+
 }  // namespace
 
 std::string import_tokenizer(const std::filesystem::path& folder, const nlohmann::json& config,
@@ -204,6 +218,15 @@ std::string export_tokenizer(const Info& info, const config::Settings& settings,
                                                                                config, files);
   return info.tokenizer ? ""
                         : "; it has no tokenizer, so add the files of the one that made its data";
+}
+
+bool reads_back_tokenizer(const Info& info, const nlohmann::json& config,
+                          const Companions& files) try {
+  const auto ours = train::tokenizer_of(info);
+  const auto theirs = ours ? tokenizer_among(files, config) : nullptr;
+  return !ours || (theirs && stages_that_decide_ids(*theirs) == stages_that_decide_ids(*ours));
+} catch (const InputError&) {
+  return false;
 }
 
 }  // namespace vitpar::huggingface

@@ -16,14 +16,19 @@
 namespace vitpar::test {
 namespace {
 
+const std::string kLlamaFlags =
+    "--seq-length 4 --vocab-size 6 --position-embedding-type rope --normalization RMSNorm "
+    "--swiglu ";
+
 const std::map<std::string, Model> kModelOfType{
     {"gpt2", {Program::gpt, "--seq-length 4 --vocab-size 6"}},
     {"opt", {Program::gpt, "--seq-length 4 --vocab-size 6 --activation relu"}},
     {"gpt_neox", {Program::gpt, "--seq-length 4 --vocab-size 6 --position-embedding-type rope"}},
-    {"llama",
+    {"llama", {Program::gpt, kLlamaFlags + "--untie-embeddings-and-output-weights"}},
+    {"qwen3",
      {Program::gpt,
-      "--seq-length 4 --vocab-size 6 --position-embedding-type rope --normalization RMSNorm "
-      "--swiglu --untie-embeddings-and-output-weights"}},
+      kLlamaFlags + "--disable-bias-mlp --qk-layernorm --window-size 2,0 --use-rope-scaling"}},
+    {"smollm3", {Program::gpt, kLlamaFlags + "--no-rope-freq 1 --position-embedding-type yarn"}},
     {"vit", {Program::vit, "--img-h 4 --img-w 4 --patch-dim 2 --num-channels 1 --num-classes 4"}}};
 
 config::Settings settings_of_type(const std::string& type) {
@@ -81,7 +86,7 @@ std::string outcome_of_import(const Scratch& scratch) {
 std::vector<config::Settings> with_other_values(const config::Settings& base,
                                                 const config::Option& option) {
   std::vector<std::string> candidates(option.values.choices.begin(), option.values.choices.end());
-  candidates.insert(candidates.end(), {"true", "false", "0.5", "1", "2", "8", "16"});
+  candidates.insert(candidates.end(), {"true", "false", "0.5", "1", "2", "8", "16", "3,0"});
   std::vector<config::Settings> changed;
   for (const std::string& word : candidates) {
     config::Settings settings = base;
@@ -107,7 +112,11 @@ TEST_CASE("each option of a model comes back from an export, or is named", "[che
                                         "--disable-bias-mlp true",
                                         "--disable-bias-norm true",
                                         "--position-embedding-type sinusoidal",
-                                        "--group-query-attention true"};
+                                        "--group-query-attention true",
+                                        "--add-qkv-bias true",
+                                        "--rotary-seq-len-interpolation-factor 1",
+                                        "--window-attn-skip-freq 1",
+                                        "--no-rope-freq 2"};
   std::set<std::string> untried;
   std::set<std::string> tried;
   for (const auto& [type, model] : kModelOfType) {
@@ -165,11 +174,25 @@ TEST_CASE("a config that vitpar cannot follow is refused by its key", "[checkpoi
       {"opt", {R"("do_layer_norm_before": false)", R"("word_embed_proj_dim": 4)"}},
       {"gpt_neox", {R"("rope_parameters": {"rope_type": "yarn"})", R"("rope_parameters": 1)"}},
       {"llama",
-       {R"("rope_scaling": {"type": "linear", "factor": 2}, "rope_parameters": {"rope_theta": 9})",
-        R"("rope_parameters": {"full_attention": {"rope_theta": 9}})", R"("head_dim": 2)",
+       {R"("rope_scaling": {"type": "dynamic", "factor": 2}, "rope_parameters": {"rope_theta": 9})",
+        R"("rope_scaling": {"rope_type": "longrope"})",
+        R"("rope_scaling": {"type": "linear", "factor": 0.5})",
+        R"("rope_scaling": {"type": "llama3", "factor": 8})",
+        R"("rope_scaling": {"type": "yarn", "factor": 2, "mscale": "1"})",
+        R"("rope_scaling": {"type": "yarn", "factor": 2, "truncate": 0.5})",
+        R"("partial_rotary_factor": 0.5, "rope_scaling": {"type": "linear", "factor": 2})",
+        R"("rope_parameters": {"full_attention": {"rope_theta": 9}})", R"("head_dim": 0)",
         R"("hidden_act": "gelu")", R"("is_causal": false)",
         R"("quantization_config": {"quant_method": "fp8"})",
         R"("per_layer_config": {"0": {"rms_norm_eps": 1}})"}},
+      {"qwen3",
+       {R"("sliding_window": 0)", R"("sliding_window": null)", R"("use_sliding_window": false)",
+        R"("use_sliding_window": 1)", R"("layer_types": ["linear_attention"])",
+        R"("layer_types": [])", R"("max_window_layers": "1", "layer_types": null)",
+        R"("original_max_position_embeddings": 0)"}},
+      {"smollm3",
+       {R"("no_rope_layers": [])", R"("no_rope_layers": ["1"])",
+        R"("no_rope_layer_interval": 0, "no_rope_layers": null)"}},
       {"vit",
        {R"("patch_size": [2, 4])", R"("image_size": [])", R"("image_size": [4, null])",
         R"("qkv_bias": 0)"}}};

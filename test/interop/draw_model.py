@@ -14,14 +14,15 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-FAMILIES = ["gpt2", "opt", "gpt_neox", "llama", "vit"]
+LIKE_LLAMA = ["llama", "mistral", "ministral", "qwen2", "qwen3", "smollm3"]
+FAMILIES = ["gpt2", "opt", "gpt_neox", *LIKE_LLAMA, "vit"]
 ACTIVATIONS = """gelu gelu_python gelu_new gelu_pytorch_tanh gelu_python_tanh gelu_accurate
     gelu_fast relu""".split()
 DROPOUTS = {
     "gpt2": ["resid_pdrop", "embd_pdrop", "attn_pdrop"],
     "opt": ["dropout", "attention_dropout"],
     "gpt_neox": ["hidden_dropout", "attention_dropout"],
-    "llama": ["attention_dropout"],
+    **{family: ["attention_dropout"] for family in LIKE_LLAMA},
     "vit": ["hidden_dropout_prob", "attention_probs_dropout_prob"],
 }
 # transformers keeps these, and none changes a logit.
@@ -40,6 +41,51 @@ def auto_class(family):
     if family == "vit":
         return transformers.AutoModelForImageClassification
     return transformers.AutoModelForCausalLM
+
+
+def draw_scaling(rng):
+    """The lengths are short, so that a few channels lie on each part of a ramp."""
+    kind = rng.choice(["default", "default", "linear", "llama3", "yarn", "yarn"])
+    rope = {"rope_type": kind}
+    if kind != "default":
+        rope["factor"] = rng.choice([1.5, 4, 32.0])
+    if kind in ("llama3", "yarn") and rng.random() < 0.8:
+        rope["original_max_position_embeddings"] = rng.choice([8, 64, 500])
+    if kind == "llama3":
+        rope |= {"low_freq_factor": rng.choice([1.0, 0.25]), "high_freq_factor": rng.choice([4, 2])}
+    if kind == "yarn":
+        options = {"beta_fast": [0, 3, None], "beta_slow": [0.3, None], "truncate": [False, True]}
+        options |= {"attention_factor": [0.8, None], "mscale": [0.7], "mscale_all_dim": [2.0, 0]}
+        rope |= {key: rng.choice(values) for key, values in options.items() if rng.random() < 0.6}
+    return rope
+
+
+def draw_like_llama(rng, family, layers, heads, head):
+    """The keys that tell Llama's relatives apart. A family ignores those that it does not know."""
+
+    def some(choices):
+        return {key: rng.choice(values) for key, values in choices.items() if rng.random() < 0.7}
+
+    keys = {"num_key_value_heads": rng.choice([1, heads]), "pad_token_id": None}
+    keys |= some({"attention_bias": [False, True], "mlp_bias": [False, True]})
+    if family == "ministral" or rng.random() < 0.5:  # transformers' Ministral needs the key
+        keys["head_dim"] = rng.choice([head, 6, 16])
+    if family != "llama" and rng.random() < 0.3:
+        keys["hidden_size"] = heads * head + heads // 2
+    if family == "llama":
+        return keys
+    windows = [1, 3, 3, 7, 7, 4096]
+    keys["sliding_window"] = rng.choice(windows if family == "ministral" else [*windows, None])
+    if "stral" not in family:
+        keys |= some({"use_sliding_window": [False, True, True, True]})
+        keys |= some({"max_window_layers": range(layers)})
+    if family == "smollm3":
+        marks = [rng.randrange(2) for _ in range(layers + 1)]
+        keys |= some({"no_rope_layer_interval": [1, 2, 3], "no_rope_layers": [None, marks]})
+    has_window = keys["sliding_window"] and ("qwen" not in family or keys.get("use_sliding_window"))
+    if family != "mistral" and has_window and rng.random() < 0.6:
+        keys["layer_types"] = rng.choices(["full_attention", "sliding_attention"], k=layers)
+    return keys
 
 
 def draw_config(rng: random.Random, family: str, vocabulary: int):
@@ -63,12 +109,16 @@ def draw_config(rng: random.Random, family: str, vocabulary: int):
         keys |= {"enable_bias": flip(0.7), "layer_norm_elementwise_affine": flip(0.7)}
     elif family == "gpt_neox":
         rope["partial_rotary_factor"] = rng.choice([0.25, 0.25, 0.5, 1.0])
+        if head * rope["partial_rotary_factor"] % 2 == 0:  # transformers' YaRN needs whole pairs
+            rope |= draw_scaling(rng)
         keys |= {"intermediate_size": inner, "hidden_act": activation, "layer_norm_eps": epsilon}
         keys |= {"use_parallel_residual": flip(), "attention_bias": flip(), "rope_parameters": rope}
-    elif family == "llama":
+    elif family in LIKE_LLAMA:
+        layers = rng.randint(1, 4)
         keys |= {"intermediate_size": inner, "hidden_act": rng.choice(["silu", "swish"])}
-        keys |= {"num_key_value_heads": rng.choice([1, heads]), "rms_norm_eps": epsilon}
-        keys |= {"attention_bias": flip(), "mlp_bias": flip(), "rope_parameters": rope}
+        keys |= {"num_hidden_layers": layers, "rms_norm_eps": epsilon}
+        keys |= draw_like_llama(rng, family, layers, heads, head)
+        keys |= {"rope_parameters": rope | draw_scaling(rng)}
     else:
         patch = rng.choice([4, 6])
         sides = [patch * rng.randint(2, 4), patch * rng.randint(2, 4)]
@@ -83,6 +133,17 @@ def draw_config(rng: random.Random, family: str, vocabulary: int):
 def respell_rope(rng, keys):
     """Several spellings may stand side by side and disagree. transformers says which counts."""
     rope = keys.pop("rope_parameters")
+    if rope["rope_type"] != "default":
+        if rng.random() < 0.5:
+            rope["type"] = rope.pop("rope_type")
+        if rng.random() < 0.5:
+            keys["rotary_emb_base"] = keys["rope_theta"] = rope.pop("rope_theta")
+        if rng.random() < 0.3:
+            rope.pop("original_max_position_embeddings", None)
+        if rng.random() < 0.2:
+            keys["original_max_position_embeddings"] = 10
+        keys[rng.choice(["rope_scaling", "rope_parameters"])] = rope
+        return
     old = {"rope_theta": 300, "rotary_emb_base": 70, "rotary_pct": 0.5}
     old |= {"partial_rotary_factor": 0.75}
     keys |= {key: value for key, value in old.items() if rng.random() < 0.5}
@@ -99,6 +160,14 @@ def respell_config(rng, config, keys):
     for field in dataclasses.fields(config):
         if field.name in keys and keys[field.name] == field.default and rng.random() < 0.5:
             del keys[field.name]
+    for derived in ("layer_types", "no_rope_layers"):
+        if rng.random() < 0.4:
+            keys.pop(derived, None)
+    if keys["model_type"] == "ministral" and "layer_types" in keys and rng.random() < 0.5:
+        keys["model_type"] = "mistral"
+    groups = keys.get("num_key_value_heads")
+    if "stral" not in config.model_type and groups == config.num_attention_heads:
+        keys["num_key_value_heads"] = rng.choice([groups, None])
     for alias, name in config.attribute_map.items():
         if name in keys and rng.random() < 0.3:
             keys[alias] = keys.pop(name)
@@ -139,7 +208,7 @@ def respell_tensors(rng, model, tensors):
     form = rng.random()
     if form < 0.25:
         return {name.removeprefix(prefix): tensor for name, tensor in tensors.items()}
-    if form < 0.35 and model.config.model_type in ("gpt2", "opt", "llama"):
+    if form < 0.35 and model.config.model_type in ("gpt2", "opt", *LIKE_LLAMA):
         return {prefix + name: tensor for name, tensor in tensors.items()}
     return tensors
 
@@ -200,7 +269,9 @@ def draw_model(rng: random.Random, folder: Path, config) -> None:
     generator = torch.Generator().manual_seed(rng.getrandbits(32))
     for name, weight in model.named_parameters():
         is_gain = weight.dim() == 1 and name.endswith("weight")
-        weight.data.normal_(float(is_gain), 0.3, generator=generator)
+        # With larger matrices, transformers' own rounding in these deeper models exceeds 1e-5.
+        deviation = 0.1 if weight.dim() == 2 and config.model_type in LIKE_LLAMA else 0.3
+        weight.data.normal_(float(is_gain), deviation, generator=generator)
     as_saved = rng.random() < 0.15
     saved = folder.with_name("saved")
     model.save_pretrained(

@@ -1,17 +1,23 @@
 // probe_folders CASE...: in each of these folders, imports source/ to run/ and exports that to
 // exported/. If there is an in.pt, the model's logits for it go to logits.pt. The tokens of
 // texts.json and the patches of images/ go to result.json, with the reports or the error.
+// In place of source/, a folder may have flags.json, with the flags of a GPT that gets random
+// weights. If those include --dry-run, the result has only its size and its config.json.
 
 #include <torch/csrc/jit/serialization/pickle.h>
 
 #include <fstream>
 #include <iostream>
 
+#include "huggingface/families.h"
 #include "support/process.h"
 #include "support/ranks.h"
 #include "translate/data.h"
 #include "translate/stored.h"
 #include "vitpar/checkpoint/checkpoint.h"
+#include "vitpar/checkpoint/saver.h"
+#include "vitpar/config/command.h"
+#include "vitpar/config/resolve.h"
 #include "vitpar/huggingface/convert.h"
 #include "vitpar/models/patchify.h"
 #include "vitpar/translate/model.h"
@@ -57,8 +63,44 @@ nlohmann::json patches_of(const std::filesystem::path& folder, const checkpoint:
   return patches;
 }
 
+void save_random_gpt(const config::Settings& settings, const std::filesystem::path& folder) {
+  const dist::World world = test::alone();
+  const models::Gpt gpt(train::gpt_options(settings), {.mesh = dist::Mesh(world)});
+  const at::NoGradGuard no_grad;
+  at::manual_seed(0);
+  for (const auto& parameter : gpt.named_parameters()) {
+    parameter.value().normal_(parameter.key().ends_with("norm.weight") ? 1 : 0, 0.1);
+  }
+  checkpoint::Info info;
+  info.program = config::stored_name(settings);
+  info.settings = config::values_of(settings);
+  if (settings.tokenizer_type) {
+    train::store_tokenizer(data::Tokenizer::open({.type = *settings.tokenizer_type,
+                                                  .model = settings.tokenizer_model.value_or("")}),
+                           info);
+  }
+  checkpoint::Saver saver({folder}, {});
+  saver.save(checkpoint::slices_of(gpt.named_parameters()), info);
+  saver.wait();
+}
+
 void probe(const std::filesystem::path& folder, nlohmann::json& result) {
-  result["imported"] = huggingface::import_model(folder / "source", folder / "run");
+  if (exists(folder / "flags.json")) {
+    const std::vector<std::string> flags =
+        nlohmann::json::parse(test::read_file(folder / "flags.json"));
+    const auto given = config::parse(config::Program::gpt, flags).settings;
+    const auto settings = config::pinned(given, config::resolve(given, 1));
+    if (settings.dry_run) {
+      result["config"] = config_from(huggingface::family_for(settings), settings);
+      result["parameters"] = nn::inventory_of([&](const nn::Scope& scope) {
+                               return models::Gpt(train::gpt_options(settings), scope).layout(1);
+                             }).parameters();
+      return;
+    }
+    save_random_gpt(settings, folder / "run");
+  } else {
+    result["imported"] = huggingface::import_model(folder / "source", folder / "run");
+  }
   result["exported"] = huggingface::export_model(folder / "run", folder / "exported");
   const checkpoint::Checkpoint checkpoint(folder / "run");
   const checkpoint::Info& info = checkpoint.info();

@@ -232,19 +232,25 @@ def test_the_exported_processor_crops_as_vitpar_does(tmp_path):
     )
 
 
-def test_special_tokens_and_the_chat_template_survive_fine_tuning(tmp_path):
+@pytest.mark.parametrize("is_in_own_file", [True, False])
+def test_special_tokens_and_the_chat_template_survive_fine_tuning(tmp_path, is_in_own_file):
     tokenizer = transformers.AutoTokenizer.from_pretrained("openai-community/gpt2")
     tokenizer.add_special_tokens({"bos_token": "<a>", "eos_token": "<z>", "pad_token": "<p>"})
     tokenizer.chat_template = "{% for m in messages %}<a>{{ m.content }}<z>{% endfor %}"
     ids = {
         f"{kind}_token_id": getattr(tokenizer, f"{kind}_token_id") for kind in ("bos", "eos", "pad")
     }
-    config = transformers.GPT2Config(
-        vocab_size=len(tokenizer), n_layer=1, n_embd=8, n_head=2, n_positions=8, **ids
-    )
+    sizes = {"num_hidden_layers": 1, "hidden_size": 8, "intermediate_size": 8, "head_dim": 6}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 8}
+    config = transformers.Qwen3Config(vocab_size=len(tokenizer), **sizes, **ids)
     stops = transformers.GenerationConfig(eos_token_id=[tokenizer.eos_token_id, 7])
-    for part in (tokenizer, transformers.GPT2LMHeadModel(config), stops):
+    for part in (tokenizer, transformers.Qwen3ForCausalLM(config), stops):
         part.save_pretrained(tmp_path / "theirs")
+    if not is_in_own_file:  # as transformers 4 saved it
+        (tmp_path / "theirs/chat_template.jinja").unlink()
+        file = tmp_path / "theirs/tokenizer_config.json"
+        options = json.loads(file.read_text()) | {"chat_template": tokenizer.chat_template}
+        file.write_text(json.dumps(options))
     flags = "--finetune --mock-data --lr 0.1 --train-iters 1 --global-batch-size 1 --eval-iters 0"
     source = convert(tmp_path / "theirs", tmp_path / "in", "vitpar")
     run(built("bin/pretrain_gpt"), *flags.split(), "--load", source, "--save", tmp_path / "run")

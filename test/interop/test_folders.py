@@ -15,14 +15,14 @@ import torch
 import transformers
 from PIL import Image
 
-from draw_model import FAMILIES, HARMLESS, auto_class, draw_config, draw_model
+from draw_model import FAMILIES, HARMLESS, LIKE_LLAMA, auto_class, draw_config, draw_model
 from draw_processor import PIXEL_TOLERANCE, draw_images, draw_processor
 from draw_tokenizer import draw_texts, draw_tokenizer
 from programs import built, run
 
 FIRST = int(os.environ.get("VITPAR_FOLDERS_FIRST", "0"))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("VITPAR_FOLDERS_COUNT", "200")))
-KEPT = ["LICENSE", "README.md", "notes.txt"]
+KEPT = ["LICENSE", "README.md", "notes.txt", "chat_template.jinja"]
 NOT_KEPT = ["tf_model.h5", "flax_model.msgpack", "optimizer.pt", "trainer_state.json", "own.py"]
 # Where each of our options acts in their models.
 DROPOUT_MODULES = {
@@ -90,7 +90,7 @@ def draw_case(seed, folder):
         case.images = draw_images(rng, folder / "images", channels)
         case.inputs = torch.randn(2, channels, height, width, generator=generator)
     else:
-        config = draw_config(rng, case.family, draw_tokenizer(rng, source))
+        config = draw_config(rng, case.family, draw_tokenizer(rng, source, case.family))
         case.texts = draw_texts(rng)
         (folder / "texts.json").write_text(json.dumps(case.texts))
         case.inputs = torch.randint(config.vocab_size, (2, 12), generator=generator)
@@ -127,8 +127,9 @@ def test_a_drawn_folder_keeps_its_meaning(cases, seed):
     assert "refused" not in ours, ours["refused"]
     theirs, back = read_with_transformers(case, source), read_with_transformers(case, exported)
 
-    assert (torch.load(case.folder / "logits.pt") - theirs.logits).abs().max() < 1e-4
-    assert (back.logits - theirs.logits).abs().max() < 1e-4
+    tolerance = 1e-5 if case.family in LIKE_LLAMA else 1e-4
+    assert (torch.load(case.folder / "logits.pt") - theirs.logits).abs().max() < tolerance
+    assert (back.logits - theirs.logits).abs().max() < tolerance
     assert {name: float(ours["settings"][name][0]) for name in theirs.dropouts} == theirs.dropouts
     assert back.dropouts == theirs.dropouts
     assert back.config.model_type == case.family
@@ -136,6 +137,8 @@ def test_a_drawn_folder_keeps_its_meaning(cases, seed):
         assert getattr(back.config, key, None) == getattr(theirs.config, key, None), key
     for name in KEPT:
         assert not (source / name).exists() or (exported / name).read_text() == f"{name} of {seed}"
+    if (generation := source / "generation_config.json").exists():
+        assert (exported / generation.name).read_bytes() == generation.read_bytes()
     assert not any((exported / name).exists() for name in NOT_KEPT)
 
     if case.family == "vit":

@@ -1,0 +1,32 @@
+#pragma once
+
+// Reading single keys of a config.json, and the groups of keys that describe rope and windows.
+
+#include "families.h"
+
+namespace vitpar::huggingface {
+
+// Returns `absent` if the key is absent or null.
+nlohmann::json config_value(const nlohmann::json& config, const std::string& key,
+                            const nlohmann::json& absent = {});
+
+// Gives the option this value, or throws an InputError that names the key.
+void take_config_number(const std::string& key, const nlohmann::json& value,
+                        const std::string& option, config::Settings& settings);
+
+// Copies the base and the rotated fraction from transformers 5's object to the family's older keys.
+void flatten_rope(const Family& family, nlohmann::json& config);
+
+// These two read rope's scaling, and which layers are rotated and windowed. `settings` must have
+// the model's sizes.
+void take_rope_scaling(const Family& family, const nlohmann::json& config,
+                       config::Settings& settings);
+void take_layer_kinds(const Family& family, const nlohmann::json& config,
+                      config::Settings& settings);
+
+// These two write the same keys.
+void write_rope_scaling(const config::Settings& settings, nlohmann::json& config);
+void write_layer_kinds(const Family& family, const config::Settings& settings,
+                       nlohmann::json& config);
+
+}  // namespace vitpar::huggingface
