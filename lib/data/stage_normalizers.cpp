@@ -21,8 +21,44 @@ Normalizer by_letter(std::function<std::string(int32_t)> rewrite) {
   };
 }
 
+// `tokenizers` normalizes by the tables of Unicode 9. These ranges hold the characters of Unicode
+// 10 to 17 that decompose, compose or are reordered, and no older ones that do.
+// clang-format off
+constexpr auto kNewerThanNormalForms = std::to_array<std::pair<int32_t, int32_t>>({
+    {0x7FD, 0x7FD}, {0x897, 0x89F}, {0x8CA, 0x8D3}, {0x9FE, 0x9FE}, {0xC3C, 0xC3C}, {0xD3B, 0xD3C},
+    {0xEBA, 0xEBA}, {0x1715, 0x1715}, {0x1ABF, 0x1AEB}, {0x1DF6, 0x1DFA}, {0x32FF, 0x32FF},
+    {0xA7F1, 0xA7F4}, {0xA82C, 0xA82C}, {0xAB69, 0xAB69}, {0x105C0, 0x105F3}, {0x10781, 0x107BA},
+    {0x10D24, 0x10D6D}, {0x10EAB, 0x10F85}, {0x11070, 0x11070}, {0x1133B, 0x1133B},
+    {0x11380, 0x113E2}, {0x1145E, 0x1145E}, {0x11839, 0x1183A}, {0x11930, 0x11A99},
+    {0x11D42, 0x11D97}, {0x11F41, 0x11F42}, {0x16100, 0x16139}, {0x16D40, 0x16D79},
+    {0x16FF0, 0x16FF1}, {0x1CCD6, 0x1CCF9}, {0x1E030, 0x1E6F5}, {0x1F16C, 0x1F16C},
+    {0x1FBF0, 0x1FBF9},
+});
+// clang-format on
+
+bool is_newer_than_normal_forms(int32_t code) {
+  const auto* range = std::ranges::lower_bound(kNewerThanNormalForms, code, {},
+                                               &std::pair<int32_t, int32_t>::second);
+  return range != kNewerThanNormalForms.end() && code >= range->first;
+}
+
+// A newer character stays as it is, and nothing moves or composes across it.
 Normalizer normal_form(bool composed, bool compatible) {
-  return [=](std::string_view text, bool&) { return to_normal_form(text, composed, compatible); };
+  return [=](std::string_view text, bool&) {
+    std::string result;
+    size_t done = 0;
+    for (size_t at = 0; at < text.size();) {
+      const bool is_ascii = static_cast<uint8_t>(text[at]) < 0x80;
+      const Letter letter = is_ascii ? Letter{} : first_letter(text.substr(at));
+      if (!is_ascii && is_newer_than_normal_forms(letter.code)) {
+        result += to_normal_form(text.substr(done, at - done), composed, compatible);
+        result += text.substr(at, letter.size);
+        done = at + letter.size;
+      }
+      at += letter.size;
+    }
+    return result + to_normal_form(text.substr(done), composed, compatible);
+  };
 }
 
 std::string lower_letter(int32_t code) {

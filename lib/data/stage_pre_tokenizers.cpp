@@ -12,6 +12,8 @@ namespace {
 constexpr const char* kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 constexpr const char* kPunctuation = R"(!-/:-@\[-`{-~\p{P})";
+// `tokenizers` takes Digits' numbers from Unicode 17, but its patterns' classes from Unicode 16.
+constexpr const char* kDigits = R"(\p{N}\x{11DE0}-\x{11DE9}\x{16FF4}-\x{16FF6})";
 
 // What becomes of a pattern's matches.
 enum class Matches : uint8_t { removed, isolated, with_previous, with_next, contiguous };
@@ -144,8 +146,9 @@ PreTokenizer make_pre_tokenizer(const Json& step, bool leaves_bytes) {
                      io::json_field(step, "invert", false));
   }
   if (type == "Digits") {
-    return splitting(io::json_field(step, "individual_digits", false) ? "\\p{N}" : "\\p{N}+",
-                     Matches::isolated);
+    return splitting(
+        fmt::format("[{}]{}", kDigits, io::json_field(step, "individual_digits", false) ? "" : "+"),
+        Matches::isolated);
   }
   if (type == "Punctuation") {
     return splitting(fmt::format("[{}]", kPunctuation), behaviour_of(step));

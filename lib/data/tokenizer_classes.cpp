@@ -28,6 +28,10 @@ std::string tokenizer_class_of(const TokenizerFolder& folder, const nlohmann::js
   name.resize(name.size() - (name.ends_with("Fast") ? 4 : 0));
   // transformers knows that the folders of these models name the wrong class.
   name = type == "qwen2" || type == "phi3" ? "" : name;
+  // A Mistral's vocabulary is read as it is, whichever class its folder names.
+  if ((type == "mistral" || type == "ministral") && !options.contains("auto_map")) {
+    return "";
+  }
   for (const auto& [candidate, entry] : classes.items()) {
     const auto& types = io::json_list(entry, "model_types");
     name = name.empty() && std::ranges::count(types, type) > 0 ? candidate : name;

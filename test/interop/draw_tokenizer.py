@@ -244,12 +244,14 @@ def write_sentencepiece(rng, folder):
     return ids, ["LlamaTokenizer"] * 2 * is_bpe
 
 
-def write_vocabulary(rng, folder):
+def write_vocabulary(rng, folder, model_type):
     """Returns the ids, the added tokens and the classes that can read the files."""
-    if flip(rng, 0.2):
+    is_qwen2 = model_type == "qwen2"  # whose class is Qwen's, whatever the folder says
+    if flip(rng, 0.2) and not is_qwen2:
         ids, classes = write_sentencepiece(rng, folder)
         return ids, draw_added(rng, ids), [*classes, "PreTrainedTokenizerFast"]
     draw = rng.choice([draw_byte_level, draw_byte_level, draw_spaced, draw_spaced, draw_words])
+    draw = draw_byte_level if is_qwen2 else draw
     model, normalizers, splits, decoders, classes = draw(rng)
     ids = model["vocab"]
     ids = numbered(piece for piece, _ in ids) if isinstance(ids, list) else ids
@@ -258,7 +260,7 @@ def write_vocabulary(rng, folder):
     if draw is draw_byte_level and flip(rng):
         write_json(folder / "vocab.json", ids)
         (folder / "merges.txt").write_text("\n".join(["#version: 0.2", *lines, ""]))
-        if flip(rng):
+        if flip(rng) and "stral" not in model_type:  # a Mistral's class cannot read these files
             return ids, added, classes[:3]
     if draw is draw_spaced and flip(rng, 0.3):
         write_sentencepiece(rng, folder)  # another one, which transformers passes over
@@ -343,10 +345,10 @@ def draw_generation(rng: random.Random, size: int) -> dict:
     return settings | {"eos_token_id": rng.choice([rng.randrange(size), some(size // 8 + 1)])}
 
 
-def draw_tokenizer(rng: random.Random, folder: Path) -> int:
+def draw_tokenizer(rng: random.Random, folder: Path, model_type: str = "") -> int:
     """Writes the tokenizer's and the generation files, and returns a size above all their ids."""
     folder.mkdir(parents=True, exist_ok=True)
-    ids, added, classes = write_vocabulary(rng, folder)
+    ids, added, classes = write_vocabulary(rng, folder, model_type)
     write_options(rng, folder, added, classes)
     if flip(rng, 0.7):
         write_json(folder / "generation_config.json", draw_generation(rng, len(ids)))

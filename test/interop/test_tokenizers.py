@@ -23,7 +23,7 @@ from draw_tokenizer import (
 )
 from programs import built, hub_file, run
 
-FAMILIES = ["gpt2", "opt", "gpt_neox", "llama"]
+FAMILIES = ["gpt2", "opt", "gpt_neox", "llama", "mistral", "qwen2", "qwen3", "smollm3"]
 
 
 def do_jobs(folder, jobs):
@@ -74,8 +74,9 @@ def test_drawn_folders_give_the_ids_of_auto_tokenizer(tmp_path):
     jobs = []
     for seed in range(250):
         rng, folder = random.Random(seed), tmp_path / str(seed)
-        draw_tokenizer(rng, folder)
-        write_json(folder / "config.json", {"model_type": rng.choice(FAMILIES)})
+        model_type = FAMILIES[seed % len(FAMILIES)]
+        draw_tokenizer(rng, folder, model_type)
+        write_json(folder / "config.json", {"model_type": model_type})
         jobs.append({"folder": str(folder), "texts": [*draw_texts(rng), "", " ", "<s>", "\n\n"]})
     for job, ours in zip(jobs, do_jobs(tmp_path, jobs), strict=True):
         assert_same_tokenizer(ours, job["folder"], job["texts"])
