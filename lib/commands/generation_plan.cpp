@@ -104,7 +104,7 @@ void read_generation_limits(GenerationKeys& keys, GenerationPlan& plan) {
   keys.read("min_length", plan.min_length);
   keys.read("max_time", plan.max_seconds);
   for (const auto& string : keys.take("stop_strings")) {
-    plan.stop_strings.push_back(io::json_as<std::string>(string, "stop_strings"));
+    plan.stops.kept.push_back(io::json_as<std::string>(string, "stop_strings"));
   }
 }
 
@@ -200,6 +200,13 @@ void take_imported_settings(const config::Settings& flags, const checkpoint::Inf
     keys.drop("max_new_tokens");
     keys.drop("max_length");
   }
+  if (flags.min_new_tokens) {
+    keys.drop("min_new_tokens");
+    keys.drop("min_length");
+  }
+  if (!flags.stop.empty()) {
+    keys.drop("stop_strings");
+  }
   if (config::is_given(flags, "repetition-penalty")) {
     keys.drop("repetition_penalty");
   }
@@ -228,8 +235,12 @@ void take_imported_settings(const config::Settings& flags, const checkpoint::Inf
 GenerationPlan plan_generation(const config::Settings& flags, const checkpoint::Info& info,
                                const config::Settings& stored, const data::Tokenizer& tokenizer) {
   require(flags.repetition_penalty > 0, "--repetition-penalty must be above 0; 1 is none");
+  constexpr int64_t kAnswerTokens = 1024;
+  const bool is_an_answer = flags.chat && !config::is_given(flags, "max-new-tokens");
   GenerationPlan plan{.start = stored.eod_id ? stored.eod_id : tokenizer.info().eod,
-                      .max_new_tokens = flags.max_new_tokens,
+                      .stops = {.cut = flags.stop},
+                      .max_new_tokens = is_an_answer ? kAnswerTokens : flags.max_new_tokens,
+                      .min_new_tokens = flags.min_new_tokens,
                       .repetition_penalty = flags.repetition_penalty,
                       .samples = flags.temperature > 0,
                       .temperature = flags.temperature,

@@ -7,6 +7,7 @@
 #include <map>
 #include <span>
 
+#include "generation_text.h"
 #include "vitpar/checkpoint/contents.h"
 #include "vitpar/config/values.h"
 #include "vitpar/data/tokenizer.h"
@@ -27,7 +28,7 @@ struct GenerationPlan {
 
   std::optional<int64_t> start;  // the token that stands for an empty prompt
   Ids ends;
-  std::vector<std::string> stop_strings;
+  StopStrings stops;
   double max_seconds = INFINITY;
   int64_t max_new_tokens = 0;         // ignored if `max_length` is set
   std::optional<int64_t> max_length;  // includes the prompt, as does `min_length`

@@ -1,15 +1,15 @@
 // Applies a generation plan's penalties and filters to the logits, in transformers' order.
 
-#include <numeric>
+#include <algorithm>
 #include <set>
 
 #include "generation_plan.h"
+#include "models/choices.h"
 
 namespace vitpar::train {
 namespace {
 
-constexpr double kRuledOut = -std::numeric_limits<double>::infinity();
-
+using models::kRuledOut;
 using TokenRun = std::span<const int64_t>;
 
 // Whether the sequence's last token would complete it after the text.
@@ -32,6 +32,9 @@ void force_tokens(TokenRun ids, std::span<double> logits) {
 }
 
 void penalize_tokens(TokenRun ids, double penalty, std::span<double> logits) {
+  if (penalty == 1) {
+    return;
+  }
   for (const int64_t id : std::set(ids.begin(), ids.end())) {
     logits[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
   }
@@ -45,103 +48,76 @@ void rule_out_ngrams(TokenRun text, TokenRun source, int64_t size, std::span<dou
   }
 }
 
-// The tokens that may still be drawn, the likeliest first.
-class TokenChoices {
- public:
-  explicit TokenChoices(std::span<double> logits) : logits_(logits), ids_(logits.size()) {
-    std::iota(ids_.begin(), ids_.end(), 0);
-    std::ranges::stable_sort(ids_, std::greater(), [&](int64_t id) { return logits[id]; });
-  }
-
-  double logit(size_t place) const { return logits_[ids_[std::min(place, ids_.size() - 1)]]; }
-
-  // Returns the softmax over the first `most` choices.
-  std::vector<double> probabilities(size_t most = SIZE_MAX) const {
-    std::vector<double> shares(std::min(most, ids_.size()));
-    for (size_t place = 0; place < shares.size(); ++place) {
-      shares[place] = std::exp(logit(place) - logit(0));
-    }
-    const double sum = std::accumulate(shares.begin(), shares.end(), 0.0);
-    std::ranges::for_each(shares, [&](double& share) { share /= sum; });
-    return shares;
-  }
-
-  // Keeps the choices for which `stays(place)` holds, asked in order, or the first if none does.
-  void keep(const std::function<bool(size_t)>& stays) {
-    std::vector<int64_t> kept;
-    std::vector<int64_t> dropped;
-    for (size_t place = 0; place < ids_.size(); ++place) {
-      (stays(place) ? kept : dropped).push_back(ids_[place]);
-    }
-    rule_out_tokens(TokenRun(dropped).subspan(kept.empty() ? 1 : 0), logits_);
-    ids_ = kept.empty() ? std::vector(1, dropped[0]) : kept;
-  }
-
- private:
-  std::span<double> logits_;
-  std::vector<int64_t> ids_;
-};
-
 double entropy_part(double share) { return share > 0 ? -share * std::log(share) : 0; }
 
-double entropy_of_shares(const std::vector<double>& shares) {
-  return std::transform_reduce(shares.begin(), shares.end(), 0.0, std::plus(), entropy_part);
+double entropy_of(models::Choices& choices) {
+  double entropy = 0;
+  for (const int64_t id : choices.ids()) {
+    entropy += entropy_part(choices.share(id));
+  }
+  return entropy;
+}
+
+// Keeps the likeliest tokens that have this part of the entropy of the first 100.
+void keep_entropy(models::Choices& choices, double part) {
+  choices.keep_likeliest(100);
+  double room = part * entropy_of(choices);
+  int64_t count = 0;
+  for (; count < choices.size(); ++count) {
+    room -= entropy_part(choices.share(choices.ranked(count)));
+    if (room < 0) {
+      break;
+    }
+  }
+  choices.keep_likeliest(count);
 }
 
 // Keeps the tokens whose surprise is nearest to the entropy, until they have this mass.
-void keep_typical_tokens(TokenChoices& choices, double mass) {
-  const auto shares = choices.probabilities();
-  const double entropy = entropy_of_shares(shares);
-  const auto distance = [&](double share) { return std::abs(-std::log(share) - entropy); };
-  auto sorted = shares;
-  std::ranges::sort(sorted, {}, distance);
-  size_t last = 0;
-  for (double sum = sorted[0]; sum < mass && last + 1 < sorted.size();) {
-    sum += sorted[++last];
+void keep_typical_tokens(models::Choices& choices, double mass) {
+  const double entropy = entropy_of(choices);
+  const auto distance = [&](int64_t id) {
+    return std::abs(-std::log(choices.share(id)) - entropy);
+  };
+  std::vector<std::pair<double, double>> sorted;  // distances and shares
+  for (const int64_t id : choices.ids()) {
+    sorted.emplace_back(distance(id), choices.share(id));
   }
-  choices.keep([&](size_t place) { return distance(shares[place]) <= distance(sorted[last]); });
+  std::ranges::sort(sorted);
+  size_t last = 0;
+  for (double sum = sorted[0].second; sum < mass && last + 1 < sorted.size();) {
+    sum += sorted[++last].second;
+  }
+  choices.keep_if([&](int64_t id) { return distance(id) <= sorted[last].first; });
 }
 
 void narrow_choices(const GenerationPlan& plan, std::span<double> logits) {
-  const double best = std::ranges::max(logits);
-  require(
-      std::isfinite(best) && std::ranges::none_of(logits, [](double x) { return std::isnan(x); }),
-      "no token can be drawn: the model's logits are not finite, or its settings rule all out");
-  std::ranges::for_each(logits, [&](double& logit) { logit = (logit - best) / plan.temperature; });
-  TokenChoices choices(logits);
-  const auto keep_from = [&](const auto& least_of) {
-    const auto shares = choices.probabilities();
-    const double least = least_of(shares);
-    choices.keep([&](size_t place) { return shares[place] >= least; });
+  models::Choices choices(logits, plan.temperature);
+  const auto keep_logits_from = [&](double least) {
+    choices.keep_if([&](int64_t id) { return choices.logit(id) >= least; });
+  };
+  const auto keep_shares_from = [&](double least) {
+    choices.keep_if([&](int64_t id) { return choices.share(id) >= least; });
   };
   if (plan.top_h) {
-    const auto shares = choices.probabilities(100);
-    double room = *plan.top_h * entropy_of_shares(shares);
-    choices.keep([&](size_t place) {
-      return place < shares.size() && (room -= entropy_part(shares[place])) >= 0;
-    });
+    keep_entropy(choices, *plan.top_h);
   }
-  if (plan.top_k > 0) {
-    choices.keep(
-        [&](size_t place) { return choices.logit(place) >= choices.logit(plan.top_k - 1); });
+  if (plan.top_k > 0 && plan.top_k < choices.size()) {
+    keep_logits_from(choices.logit(choices.ranked(plan.top_k - 1)));  // ties stay
   }
   if (plan.top_p < 1) {
-    const auto shares = choices.probabilities();
-    double sum = 0;
-    choices.keep(
-        [&](size_t place) { return std::exchange(sum, sum + shares[place]) < plan.top_p; });
+    choices.keep_mass(plan.top_p);
   }
-  keep_from([&](const auto& shares) { return plan.min_p * shares[0]; });
+  if (plan.min_p > 0) {
+    keep_logits_from(std::log(plan.min_p));  // the likeliest token's logit is 0
+  }
   if (plan.typical_p < 1) {
     keep_typical_tokens(choices, plan.typical_p);
   }
   if (plan.epsilon_cutoff > 0 && plan.epsilon_cutoff < 1) {
-    keep_from([&](const auto&) { return plan.epsilon_cutoff; });
+    keep_shares_from(plan.epsilon_cutoff);
   }
   if (const double eta = plan.eta_cutoff; eta > 0 && eta < 1) {
-    keep_from([&](const auto& shares) {
-      return std::min(eta, std::sqrt(eta) * std::exp(-entropy_of_shares(shares)));
-    });
+    keep_shares_from(std::min(eta, std::sqrt(eta) * std::exp(-entropy_of(choices))));
   }
 }
 

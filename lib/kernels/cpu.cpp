@@ -5,6 +5,7 @@
 
 #include "adamw.h"
 #include "cpu_attention.h"
+#include "cpu_decoding.h"
 
 namespace vitpar::ops::kernels::VITPAR_TARGET {
 namespace {
@@ -30,6 +31,12 @@ template <typename T>
 __attribute__((flatten, noinline)) void run_head(HeadAttention<T>& attention, const Attention& job,
                                                  int64_t task) {
   attention.run(task / job.parts / job.heads, task / job.parts % job.heads, task % job.parts);
+}
+
+template <typename T>
+__attribute__((flatten, noinline)) void run_cached_head(CachedHead<T>& attention, int64_t token,
+                                                        int64_t head) {
+  attention.run(token, head);
 }
 
 // Splits the inner dimension among threads, for a small weight's gradient. Each thread sums over
@@ -119,6 +126,27 @@ void multiply(const Matmul& job) {
         product.run(rows, columns);
       }
     }
+  });
+}
+
+void project(const Projection& job) {
+  with_type(job.type, [&]<typename T>(T) {
+    constexpr int64_t kChunk = StreamedProjection<T>::kChunk;
+    const int64_t grain = ceil_div(int64_t{1} << 15, kChunk * job.depth);  // weights worth a thread
+    at::parallel_for(0, ceil_div(job.columns, kChunk), grain, [&](int64_t begin, int64_t end) {
+      StreamedProjection<T>(job).run({begin * kChunk, std::min(end * kChunk, job.columns)});
+    });
+  });
+}
+
+void attend_cached(const CachedAttention& job) {
+  at::parallel_for(0, job.tokens * job.heads, 1, [&](int64_t begin, int64_t end) {
+    with_type(job.type, [&]<typename T>(T) {
+      CachedHead<T> attention(job);
+      for (int64_t task = begin; task < end; ++task) {
+        run_cached_head(attention, task / job.heads, task % job.heads);
+      }
+    });
   });
 }
 

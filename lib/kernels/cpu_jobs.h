@@ -31,10 +31,32 @@ struct Attention {
   int64_t parts;  // into which each key head's queries are split, to run in parallel
   float scale;
   bool causal;
+  int64_t band;  // 0 for none
   Mask mask;
   int64_t tokens, first_head, first_query, first_key;
   Strided q, k, v, output, logsumexp, output_grad;
   Strided q_grad, k_grad, v_grad;  // with several parts, the last two are fp32 [parts x batch, ...]
+};
+
+// out = x weightᵀ + bias, for a few rows. x: [rows, depth] and weight: [columns, depth] have dense
+// rows, `out` is dense, and `bias` may be null.
+struct Projection {
+  Type type;
+  int64_t rows, columns, depth;
+  int64_t x_row, weight_row;  // strides
+  const void *x, *weight, *bias;
+  void* out;
+};
+
+// One step of an `attention::Cache`. Each new token belongs to another sequence. It stores its key
+// and value at its position, and attends to the last `window` keys.
+struct CachedAttention {
+  Type type;
+  int64_t tokens, heads, sharing, head_dim, window;  // `heads` and `sharing` as in `Attention`
+  float scale;
+  const int64_t *sequences, *positions;  // of each new token
+  Strided q, k, v, output;               // [tokens, heads, head_dim]
+  Strided keys, values;                  // dense [sequences, heads, capacity, head_dim]
 };
 
 // cpu.cpp is compiled once for each of these namespaces.
@@ -42,11 +64,15 @@ namespace avx2 {
 void run(const Job& job, const Launch& launch);
 void attend(const Attention& job);
 void multiply(const Matmul& job);
+void project(const Projection& job);
+void attend_cached(const CachedAttention& job);
 }  // namespace avx2
 namespace avx512 {
 void run(const Job& job, const Launch& launch);
 void attend(const Attention& job);
 void multiply(const Matmul& job);
+void project(const Projection& job);
+void attend_cached(const CachedAttention& job);
 }  // namespace avx512
 
 }  // namespace vitpar::ops::kernels

@@ -13,6 +13,8 @@ struct Entries {
   void (*run)(const Job& job, const Launch& launch) = nullptr;
   void (*attend)(const Attention& job) = nullptr;
   void (*multiply)(const Matmul& job) = nullptr;
+  void (*project)(const Projection& job) = nullptr;
+  void (*attend_cached)(const CachedAttention& job) = nullptr;
 };
 
 // Tests put wrong or emulated kernels here, while no kernel is running.

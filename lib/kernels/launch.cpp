@@ -94,10 +94,12 @@ Entries& cpu_entries() {
   static Entries chosen = []() -> Entries {
 #ifdef __x86_64__
     if (at::get_cpu_capability() == "AVX512") {
-      return {parts_on_cpu, avx512::run, avx512::attend, avx512::multiply};
+      return {parts_on_cpu,     avx512::run,     avx512::attend,
+              avx512::multiply, avx512::project, avx512::attend_cached};
     }
     if (at::get_cpu_capability() == "AVX2") {
-      return {parts_on_cpu, avx2::run, avx2::attend, avx2::multiply};
+      return {parts_on_cpu,   avx2::run,     avx2::attend,
+              avx2::multiply, avx2::project, avx2::attend_cached};
     }
 #endif
     return {parts_on_cpu};
@@ -170,6 +172,18 @@ void attend(const Attention& job) {
 void multiply(const Matmul& job) {
   RECORD_FUNCTION("vitpar::matmul", c10::ArrayRef<const c10::IValue>());
   cpu_entries().multiply(job);
+}
+
+bool has_decoding_kernels() { return cpu_entries().project != nullptr; }
+
+void project(const Projection& job) {
+  RECORD_FUNCTION("vitpar::matmul", c10::ArrayRef<const c10::IValue>());
+  cpu_entries().project(job);
+}
+
+void attend_cached(const CachedAttention& job) {
+  RECORD_FUNCTION("vitpar::attention", c10::ArrayRef<const c10::IValue>());
+  cpu_entries().attend_cached(job);
 }
 
 }  // namespace kernels

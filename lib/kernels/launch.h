@@ -43,9 +43,13 @@ class LaunchError : public Error {
 // Runs the job on the device and in the type of `like`. Returns its fp32 sums over rows.
 at::Tensor launch(const Job& job, const at::Tensor& like, int64_t rows, int64_t width,
                   int64_t sum_count = 0);
-// These two are for the CPU only.
+// These are for the CPU only.
 void attend(const Attention& job);
 void multiply(const Matmul& job);
+// The next two belong to the switches `matmul` and `attention`, and exist if this says so.
+bool has_decoding_kernels();
+void project(const Projection& job);
+void attend_cached(const CachedAttention& job);
 
 Type type_of(const at::Tensor& x);
 Mask mask_of(const Random& random, double probability, int64_t first_sample);

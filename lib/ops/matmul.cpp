@@ -1,4 +1,4 @@
-// Chooses among our CPU matmul, a tiled fp32 path for 16-bit types, and LibTorch's matmul.
+// Chooses among our CPU matmuls, a tiled fp32 path for 16-bit types, and LibTorch's matmul.
 
 #include "vitpar/ops/matmul.h"
 
@@ -17,24 +17,29 @@ namespace {
 // On AMD's CPUs MKL spends a tenth of a small matmul's time outside its inner loop. From about this
 // many multiplications on, it is as fast as ours.
 constexpr int64_t kLargestOwnMatmul = int64_t{1} << 29;
+// Up to this many rows, packing the weight costs more than it gains.
+constexpr int64_t kMostStreamedRows = 64;
 
 void check_sides(const at::Tensor& left, const at::Tensor& right) {
   require(left.dim() == 2 && right.dim() == 2 && left.size(1) == right.size(0),
           "matrices of shapes ", left.sizes(), " and ", right.sizes(), " have no product");
 }
 
-bool is_ours(const at::Tensor& left, const at::Tensor& right) {
+bool is_fp32_on_amd(const at::Tensor& x) {
 #ifdef __x86_64__
-  const auto is_dense = [](const at::Tensor& x) {
-    return !x.is_neg() && (x.stride(0) == 1 || x.stride(1) == 1);
-  };
-  return __builtin_cpu_is("amd") && left.is_cpu() && left.scalar_type() == at::kFloat &&
-         kernels::has_kernel(Kernel::matmul, left, {right}) && is_dense(left) && is_dense(right) &&
-         right.size(1) > 0 && right.size(1) % 16 == 0 &&
-         left.numel() * right.size(1) <= kLargestOwnMatmul;
+  return __builtin_cpu_is("amd") && x.is_cpu() && x.scalar_type() == at::kFloat;
 #else
   return false;
 #endif
+}
+
+bool is_ours(const at::Tensor& left, const at::Tensor& right) {
+  const auto is_dense = [](const at::Tensor& x) {
+    return !x.is_neg() && (x.stride(0) == 1 || x.stride(1) == 1);
+  };
+  return is_fp32_on_amd(left) && kernels::has_kernel(Kernel::matmul, left, {right}) &&
+         is_dense(left) && is_dense(right) && right.size(1) > 0 && right.size(1) % 16 == 0 &&
+         left.numel() * right.size(1) <= kLargestOwnMatmul;
 }
 
 bool has_onednn_matmuls(const char* query) {
@@ -53,6 +58,18 @@ bool is_better_widened(const at::Tensor& left, const at::Tensor& right) {
   static const bool kHasBf16 = has_onednn_matmuls("mkldnn::_is_mkldnn_bf16_supported");
   static const bool kHasFp16 = has_onednn_matmuls("mkldnn::_is_mkldnn_fp16_supported");
   return !(left.scalar_type() == at::kBFloat16 ? kHasBf16 : kHasFp16);
+}
+
+// Whether this is a few rows times a linear layer's weight, as in generation.
+bool is_better_streamed(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias) {
+  const auto is_dense = [](const at::Tensor& x, int64_t dim) {
+    return !x.is_neg() && x.stride(dim) == 1;
+  };
+  return left.size(0) <= kMostStreamedRows && right.size(1) > 0 && is_dense(left, 1) &&
+         is_dense(right, 0) && (!bias.defined() || is_dense(bias, 0)) &&
+         (is_fp32_on_amd(left) || is_better_widened(left, right)) &&
+         kernels::has_decoding_kernels() &&
+         kernels::has_kernel(Kernel::matmul, left, {right, bias});
 }
 
 // Calls `take(rows, columns, result in fp32)` for each tile, so that neither operand is converted
@@ -95,6 +112,13 @@ at::Tensor matmul(const at::Tensor& left, const at::Tensor& right, const at::Ten
   require(!bias.defined() || bias.sizes() == right.sizes().slice(1),
           "matmul: the bias does not fit ", right.size(1), " columns");
   const at::NoGradGuard no_grad;
+  if (is_better_streamed(left, right, bias)) {
+    auto out = at::empty({left.size(0), right.size(1)}, left.options());
+    kernels::project({kernels::type_of(left), left.size(0), right.size(1), left.size(1),
+                      left.stride(0), right.stride(1), left.data_ptr(), right.data_ptr(),
+                      kernels::data_of(bias), out.data_ptr()});
+    return out;
+  }
   if (is_better_widened(left, right)) {
     auto out = at::empty({left.size(0), right.size(1)}, left.options());
     multiply_widened(left, right, [&](Span rows, Span columns, const at::Tensor& part) {

@@ -65,6 +65,13 @@ std::vector<Microbatch::Segment> Microbatch::segments(int64_t batch) const {
 }
 
 at::Tensor Microbatch::position_ids(const dist::Shard& shard) const {
+  if (positions.defined()) {
+    check_on_host("positions", positions,
+                  {positions.dim() > 0 ? positions.size(0) : 1, layout.tokens()});
+    return upload(shard.of(positions), layout.mesh().device());
+  }
+  require(cache == nullptr,
+          "a Microbatch with a cache needs its `positions`, as Cache::extend returns them");
   if (!reset_positions) {
     return shard.positions;
   }

@@ -12,6 +12,10 @@
 #include "vitpar/dist/sequence_layout.h"
 #include "vitpar/ops/positions.h"
 
+namespace vitpar::attention {
+class Cache;
+}  // namespace vitpar::attention
+
 namespace vitpar::ops {
 
 // All that a forward pass knows besides its tensors. Backward uses the copy that forward captured.
@@ -40,6 +44,11 @@ struct Microbatch {
   std::shared_ptr<dist::DeferredWork> deferred;
   // What attention rotates its queries and keys with. `nn::Transformer` sets it for its blocks.
   Rotary rotary;
+
+  // In generation: the keys and values of earlier tokens, which attention reads and adds to.
+  std::shared_ptr<attention::Cache> cache;
+  // If defined, int64 [batch, tokens] on the host: the positions that the model is told.
+  at::Tensor positions;
 
   // Returns the context for other sequences of the same samples, such as those of a second tower.
   // It has no lengths and no documents.
@@ -70,7 +79,7 @@ struct Microbatch {
   std::vector<Segment> segments(int64_t batch) const;
 
   // Returns the positions that the model is told, on the mesh's device: int64 [shard.size()], or
-  // [batch, shard.size()] if they are reset.
+  // [batch, shard.size()] if they are reset or given.
   at::Tensor position_ids(const dist::Shard& shard) const;
   // Returns int64 [batch] on the mesh's device: `lengths`, or else the sequence's length.
   at::Tensor valid_lengths(int64_t batch) const;

@@ -30,11 +30,34 @@ VITPAR_OPTION(lang, std::optional<std::string>, {}, data, preprocess, text("NAME
               "Accepted for Megatron-LM's sake; it has no effect without --split-sentences.")
 
 VITPAR_TOPIC("Generation")
-VITPAR_OPTION(prompt, std::optional<std::string>, {}, output, generate, text("TEXT"),
-              "The text to continue. Default: the start of a document.")
+VITPAR_OPTION(prompt, std::vector<std::string>, {}, output, generate,
+              (Accepted{.placeholder = "TEXT", .adds_up = true}),
+              "The texts to continue, or with --chat the questions to answer, each in quotes. "
+              "Default: the start of a document.")
+VITPAR_OPTION(prompt_file, std::vector<std::string>, {}, output, generate, sources("FILE"),
+              "More prompts: one on each line of a text, or JSON Lines with `prompt`, `messages` "
+              "or `input_ids`.")
+VITPAR_OPTION(chat, bool, false, output, generate, {},
+              "Answer each prompt as the assistant, in the model's chat template. With no prompt, "
+              "hold a conversation on standard input.")
+VITPAR_OPTION(system, std::optional<std::string>, {}, output, generate, text("TEXT"),
+              "With --chat, the system message. Default: the template's own, if it has one.")
+VITPAR_OPTION(jsonl, bool, false, output, generate, {},
+              "Print a line of JSON for each prompt, with the text, the token ids and why the text "
+              "ended.")
+VITPAR_OPTION(inference_max_requests, int64_t, 16, layout, generate, between(1, 65536),
+              "The most prompts that are continued at a time. It changes only speed and memory.")
+VITPAR_OPTION(report_speed, bool, false, output, generate, {},
+              "At the end, print the number of new tokens and their time on standard error.")
+VITPAR_OPTION(stop, std::vector<std::string>, {}, output, generate,
+              (Accepted{.placeholder = "TEXT", .adds_up = true}),
+              "End the text where it would go on with one of these strings, which is left out.")
+VITPAR_OPTION(min_new_tokens, std::optional<int64_t>, {}, output, generate, at_least(0),
+              "Do not end the document before this many new tokens. Default: an imported model's "
+              "generation settings, or 0.")
 VITPAR_OPTION(max_new_tokens, int64_t, 100, output, generate, at_least(1),
-              "Stop after this many new tokens, if the document has not ended. An imported model's "
-              "generation settings replace the default.")
+              "Stop after this many new tokens, if the document has not ended. With --chat the "
+              "default is 1024. An imported model's generation settings replace the default.")
 VITPAR_OPTION(temperature, double, 1, output, generate, at_least(0),
               "Divides the logits before sampling; 0 takes the likeliest token. An imported "
               "model's generation settings replace the default.")

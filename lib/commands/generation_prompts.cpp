@@ -1,0 +1,190 @@
+// Reads and encodes the prompts of `vitpar generate`, and finds where a chat template ends a turn.
+
+#include "generation_prompts.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <sstream>
+#include <utility>
+
+#include "data/token_file.h"
+#include "data/unicode.h"
+#include "io/files.h"
+#include "io/json_fields.h"
+#include "tasks/sample_text.h"
+
+namespace vitpar::train {
+namespace {
+
+using OrderedJson = nlohmann::ordered_json;
+
+// Returns what the template writes between an answer and the next question, such as "\nUser:".
+std::string text_between_turns(const chat::ChatTemplate& chat) {
+  const std::string answer = "VitparAnswer";
+  const std::string question = "VitparQuestion";
+  const auto messages =
+      OrderedJson::array({chat_message("user", "Hello"), chat_message("assistant", answer),
+                          chat_message("user", question)});
+  std::string text;
+  try {
+    text = chat.render({{"messages", messages}}, /*prompts=*/false);
+  } catch (const InputError&) {  // it may still take the conversations that it is meant for
+    return "";
+  }
+  const size_t begin = text.find(answer);
+  const size_t end = text.find(question, begin);
+  if (end == std::string::npos) {
+    return "";
+  }
+  text = text.substr(begin + answer.size(), end - begin - answer.size());
+  return text.substr(0, text.size() - data::trailing_space(text));
+}
+
+void check_prompt_messages(const OrderedJson& messages) {
+  require(messages.is_array() && !messages.empty(), "its messages must be a list of at least one");
+  for (const auto& message : messages) {
+    require(message.contains("role") && message["role"].is_string() &&
+                (message.contains("content") || message.contains("tool_calls")),
+            "each message needs a role and a content; got ", io::json_excerpt(message));
+    const auto role = message["role"].get<std::string>();
+    require(role == "system" || role == "user" || role == "assistant" || role == "tool",
+            "it has the unknown role '", role, "'; the roles are system, user, assistant and tool");
+  }
+  require(messages.back()["role"] != "assistant",
+          "its last message is the assistant's, so there is nothing to answer; leave that out");
+}
+
+}  // namespace
+
+Prompter::Prompter(const config::Settings& flags, const checkpoint::Info& info,
+                   const data::Tokenizer& tokenizer, int64_t vocab_size, GenerationPlan& plan)
+    : flags_(flags), tokenizer_(tokenizer), vocab_size_(vocab_size), start_(plan.start) {
+  if (!flags.chat) {
+    for (const char* flag : {"system", "chat-template", "chat-template-kwargs", "chat-date"}) {
+      require(!config::is_given(flags, flag), "--", flag, " needs --chat");
+    }
+    return;
+  }
+  auto files = info.companions;
+  if (flags.chat_template) {
+    chat::ChatTemplate::replace(files, *flags.chat_template);
+  }
+  template_ = chat::ChatTemplate::among(
+      files, tokenizer, {flags.chat_template_kwargs.value_or(""), flags.chat_date.value_or("")});
+  require(template_.has_value(),
+          "--chat needs a chat template, and this model has none; name one with --chat-template, "
+          "or leave out --chat to continue a text");
+  stop_at_end_of_turn(plan);
+}
+
+void Prompter::stop_at_end_of_turn(GenerationPlan& plan) const {
+  const std::optional<int64_t> marker = template_->ending(tokenizer_).token;
+  for (const auto& id : {marker, tokenizer_.info().eod}) {
+    if (id && *id < vocab_size_ && std::ranges::count(plan.ends, *id) == 0) {
+      plan.ends.push_back(*id);
+    }
+  }
+  if (const std::string text = marker ? "" : text_between_turns(*template_); !text.empty()) {
+    plan.stops.cut.push_back(text);
+  }
+}
+
+std::vector<Prompt> Prompter::given() const {
+  std::vector<Prompt> prompts;
+  prompts.reserve(flags_.prompt.size());
+  for (const std::string& text : flags_.prompt) {
+    prompts.push_back(of_text(text));
+  }
+  for (const std::string& path : flags_.prompt_file) {
+    read_file(path, prompts);
+  }
+  if (prompts.empty() && !template_) {
+    prompts.push_back(of_text(""));
+  }
+  return prompts;
+}
+
+void Prompter::read_file(const std::string& path, std::vector<Prompt>& prompts) const {
+  const std::string text = io::TextReader(path).read_all();
+  const bool is_json = data::is_json_lines(path, text);
+  const size_t before = prompts.size();
+  std::istringstream lines(text);
+  std::string line;
+  for (int64_t number = 1; std::getline(lines, line); ++number) {
+    if (data::leading_space(line) == line.size()) {
+      continue;
+    }
+    try {
+      prompts.push_back(is_json ? of_row(line) : of_text(line));
+    } catch (const InputError& cause) {
+      throw InputError(fmt::format("cannot use line {} of {}: {}", number, path, cause.what()));
+    }
+  }
+  require(prompts.size() > before, path, " has no prompt");
+}
+
+Prompt Prompter::of_row(const std::string& line) const {
+  // This also refuses the nesting that would overflow the stack of the parser below.
+  const nlohmann::json row = io::parse_json("it", line);
+  require(row.is_object(), "each line of JSON Lines must be one object");
+  const auto has = [&](const char* key) { return !io::json_member(row, key).is_null(); };
+  require(std::ranges::count_if(std::array{"prompt", "messages", "input_ids"}, has) == 1,
+          "it needs exactly one of the keys prompt, messages and input_ids");
+  Prompt prompt;
+  if (has("input_ids")) {
+    std::vector<int64_t> ids;
+    for (const auto& id : io::json_list(row, "input_ids")) {
+      ids.push_back(io::json_as<int64_t>(id, "input_ids"));
+    }
+    prompt = checked("", std::move(ids));
+    prompt.text = tokenizer_.decode(prompt.ids);
+  } else if (has("prompt") && !row["prompt"].is_array()) {
+    prompt = of_text(io::json_field<std::string>(row, "prompt"));
+  } else {
+    require(template_.has_value(), "it is a conversation, which needs --chat");
+    // A template writes a tool's keys in their order, which only this parser keeps.
+    auto ordered = OrderedJson::parse(line, nullptr, /*allow_exceptions=*/false);
+    ordered = ordered.is_discarded() ? OrderedJson(row) : ordered;
+    OrderedJson conversation{{"messages", ordered[has("prompt") ? "prompt" : "messages"]}};
+    check_prompt_messages(conversation["messages"]);
+    if (has("tools")) {
+      conversation["tools"] = ordered["tools"];
+    }
+    prompt = of_conversation(std::move(conversation));
+  }
+  prompt.seed = io::json_field(row, "seed", prompt.seed);
+  return prompt;
+}
+
+Prompt Prompter::of_text(const std::string& text) const {
+  if (template_) {
+    data::require_utf8(text);
+    return of_conversation({{"messages", OrderedJson::array({chat_message("user", text)})}});
+  }
+  return checked(text, tasks::encode_prompt(tokenizer_, text, vocab_size_, start_));
+}
+
+Prompt Prompter::of_conversation(OrderedJson conversation) const {
+  OrderedJson& messages = conversation["messages"];
+  if (flags_.system && messages[0]["role"] != "system") {
+    data::require_utf8(*flags_.system);
+    messages.insert(messages.begin(), chat_message("system", *flags_.system));
+  }
+  std::string text = template_->render(conversation, /*prompts=*/true);
+  data::Tokenizer::Ids ids;
+  tokenizer_.append(text, ids);
+  return checked(std::move(text), {ids.begin(), ids.end()});
+}
+
+Prompt Prompter::checked(std::string text, std::vector<int64_t> ids) const {
+  require(!ids.empty(), "the prompt has no token");
+  for (const int64_t id : ids) {
+    require(id >= 0 && id < vocab_size_, "the prompt has the token ", id,
+            ", and the model's are from 0 to ", vocab_size_ - 1);
+  }
+  return {std::move(text), std::move(ids), static_cast<uint64_t>(flags_.seed)};
+}
+
+}  // namespace vitpar::train
