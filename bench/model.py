@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from documents import WHOLE_SAMPLES, Documents, attend_within
 from options import Options
+from positions import Rotary, make_positions
 
 IGNORED_TARGET = -100
 
@@ -31,88 +32,59 @@ class FusedLinear(nn.Linear):
         return torch.split(self(x), list(self.parts.values()), dim=-1)
 
 
-def make_norm(options: Options) -> nn.Module:
+def make_norm(options: Options, width: int | None = None) -> nn.Module:
+    width = width or options.hidden_size
     if options.normalization == "RMSNorm":
-        return nn.RMSNorm(options.hidden_size, options.norm_epsilon)
+        return nn.RMSNorm(width, options.norm_epsilon)
     bias = not options.disable_bias_norm
-    return nn.LayerNorm(options.hidden_size, options.norm_epsilon, bias=bias)
-
-
-def position_angles(tokens: int, channels: int, base: float) -> Tensor:
-    """[tokens, channels / 2] in fp64: t * base^(-2i / channels)."""
-    frequencies = base ** (-torch.arange(0, channels, 2, dtype=torch.float64) / channels)
-    return torch.outer(torch.arange(tokens, dtype=torch.float64), frequencies)
-
-
-class Sinusoid(nn.Module):
-    def __init__(self, tokens: int, width: int) -> None:
-        super().__init__()
-        angles = position_angles(tokens, width, 10000.0)
-        self.weight = nn.Buffer(torch.stack((angles.sin(), angles.cos()), dim=-1).flatten(1))
-
-
-def make_positions(options: Options) -> nn.Embedding | Sinusoid | None:
-    """A module whose weight, [tokens, hidden], is added to the input."""
-    if options.position_embedding_type == "learned_absolute":
-        return nn.Embedding(options.tokens, options.hidden_size)
-    if options.position_embedding_type == "sinusoidal":
-        return Sinusoid(options.tokens, options.hidden_size)
-    return None
-
-
-class Rotary(nn.Module):
-    def __init__(self, options: Options) -> None:
-        super().__init__()
-        channels = int(options.head_dim * options.rotary_percent)
-        angles = position_angles(options.tokens, channels, options.rotary_base)
-        self.cos = nn.Buffer(angles.cos())
-        self.sin = nn.Buffer(angles.sin())
-
-    def forward(self, x: Tensor, positions: Tensor | None) -> Tensor:
-        """x: [batch, heads, tokens, head_dim]; positions: [batch, tokens], or 0, 1 and so on."""
-        cos, sin = (
-            table if positions is None else table[positions].unsqueeze(1)
-            for table in (self.cos, self.sin)
-        )
-        half = cos.size(-1)
-        a, b, rest = x[..., :half], x[..., half : 2 * half], x[..., 2 * half :]
-        rotated = (a * cos - b * sin, b * cos + a * sin)
-        return torch.cat((*rotated, rest), dim=-1).type_as(x)
+    return nn.LayerNorm(width, options.norm_epsilon, bias=bias)
 
 
 class Attention(nn.Module):
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, layer: int) -> None:
         super().__init__()
         if options.reset_attention_mask and options.attention_dropout:
             raise ValueError("--reset-attention-mask needs --attention-dropout 0 here")
+        self.window = options.window_of(layer)
+        if options.reset_attention_mask and self.window:
+            raise ValueError("--reset-attention-mask does not go with --window-size here")
         self.options = options
         hidden, bias = options.hidden_size, not options.disable_bias_linear
-        parts = {"query": hidden, "key": options.key_width, "value": options.key_width}
-        self.qkv = FusedLinear(hidden, parts, bias)
-        self.output = nn.Linear(hidden, hidden, bias)
-        self.rotary = Rotary(options) if options.position_embedding_type == "rope" else None
+        parts = {"query": options.query_width, "key": options.key_width, "value": options.key_width}
+        self.qkv = FusedLinear(hidden, parts, bias or options.add_qkv_bias)
+        self.query_norm, self.key_norm = (
+            make_norm(options, options.head_dim) if options.qk_layernorm else nn.Identity()
+            for _ in range(2)
+        )
+        self.output = nn.Linear(options.query_width, hidden, bias)
+        self.rotary = Rotary(options) if options.is_rotated(layer) else None
 
     def forward(self, x: Tensor, documents: Documents) -> Tensor:
-        batch, tokens, hidden = x.shape
+        batch, tokens, _ = x.shape
         query, key, value = (
             part.view(batch, tokens, -1, self.options.head_dim).transpose(1, 2)
             for part in self.qkv.split(x)
         )
+        query, key = self.query_norm(query), self.key_norm(key)
         if self.rotary is not None:
             query = self.rotary(query, documents.positions)
             key = self.rotary(key, documents.positions)
         if documents.isolation is not None:
             context = attend_within(query, key, value, documents.isolation)
         else:
+            mask = None
+            if self.window:
+                mask = x.new_ones(tokens, tokens, dtype=torch.bool).tril().triu(1 - self.window)
             context = F.scaled_dot_product_attention(
                 query,
                 key,
                 value,
+                mask,
                 dropout_p=self.options.attention_dropout if self.training else 0.0,
-                is_causal=self.options.kind == "gpt",
-                enable_gqa=self.options.key_width != hidden,
+                is_causal=self.options.kind == "gpt" and mask is None,
+                enable_gqa=self.options.key_width != self.options.query_width,
             )
-        return self.output(context.transpose(1, 2).reshape(batch, tokens, hidden))
+        return self.output(context.transpose(1, 2).reshape(batch, tokens, -1))
 
 
 class Mlp(nn.Module):
@@ -132,10 +104,10 @@ class Mlp(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, layer: int) -> None:
         super().__init__()
         self.attention_norm = make_norm(options)
-        self.attention = Attention(options)
+        self.attention = Attention(options, layer)
         self.mlp_norm = make_norm(options)
         self.mlp = Mlp(options)
         self.dropout = nn.Dropout(options.hidden_dropout)
@@ -151,7 +123,7 @@ class Transformer(nn.Module):
     def __init__(self, options: Options) -> None:
         super().__init__()
         self.dropout = nn.Dropout(options.hidden_dropout)
-        self.layers = nn.ModuleList(Block(options) for _ in range(options.num_layers))
+        self.layers = nn.ModuleList(Block(options, layer) for layer in range(options.num_layers))
         self.final_norm = make_norm(options)
 
     def forward(self, x: Tensor, documents: Documents = WHOLE_SAMPLES) -> Tensor:
@@ -167,6 +139,7 @@ class Gpt(nn.Module):
         self.embedding = nn.Embedding(options.vocab_size, options.hidden_size)
         self.positions = make_positions(options)
         self.transformer = Transformer(options)
+        self.z_loss = options.z_loss_coeff
         self.head = None
         if options.untie_embeddings_and_output_weights:
             self.head = nn.Linear(options.hidden_size, options.vocab_size, bias=False)
@@ -181,9 +154,13 @@ class Gpt(nn.Module):
             )
         head = self.embedding if self.head is None else self.head
         logits = F.linear(self.transformer(x, documents), head.weight)
-        return F.cross_entropy(
+        loss = F.cross_entropy(
             logits.flatten(0, 1), targets.flatten(), ignore_index=IGNORED_TARGET, reduction="sum"
         )
+        if self.z_loss:
+            squares = logits.logsumexp(-1).square() * (targets != IGNORED_TARGET)
+            loss = loss + self.z_loss * squares.sum()
+        return loss
 
 
 class Vit(nn.Module):

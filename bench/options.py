@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Literal, get_args, get_origin, get_type_hints
 
 Kind = Literal["gpt", "vit"]
+Positions = Literal["learned_absolute", "sinusoidal", "rope", "yarn"]
 
 
 @dataclass(frozen=True)
@@ -20,16 +21,28 @@ class Options:
     ffn_hidden_size: int = 0
     num_attention_heads: int = 0
     num_query_groups: int = 0
+    kv_channels: int = 0
+    qk_layernorm: bool = False
     normalization: Literal["LayerNorm", "RMSNorm"] = "LayerNorm"
     norm_epsilon: float = 1e-5
     activation: Literal["gelu", "gelu-tanh", "relu"] = "gelu"
     swiglu: bool = False
     disable_bias_linear: bool = False
+    add_qkv_bias: bool = False
     disable_bias_norm: bool = False
     parallel_residual: bool = False
-    position_embedding_type: Literal["learned_absolute", "sinusoidal", "rope"] = "learned_absolute"
+    position_embedding_type: Positions = "learned_absolute"
     rotary_percent: float = 1.0
     rotary_base: float = 10000.0
+    no_rope_freq: int = 0
+    rotary_seq_len_interpolation_factor: float = 1.0
+    use_rope_scaling: bool = False
+    rope_scaling_factor: float = 8.0
+    rope_original_max_position_embeddings: int = 8192
+    rotary_scaling_factor: float = 1.0
+    yarn_original_max_position_embeddings: int = 4096
+    window_size: str = "-1,0"
+    window_attn_skip_freq: int = 0
     hidden_dropout: float = 0.1
     attention_dropout: float = 0.1
     init_method_std: float = 0.02
@@ -41,6 +54,7 @@ class Options:
     eod_id: int = 0
     reset_attention_mask: bool = False
     reset_position_ids: bool = False
+    z_loss_coeff: float = 0.0
 
     img_h: int = 0
     img_w: int = 0
@@ -79,7 +93,21 @@ class Options:
 
     @property
     def head_dim(self) -> int:
-        return self.hidden_size // self.num_attention_heads
+        return self.kv_channels or self.hidden_size // self.num_attention_heads
+
+    @property
+    def query_width(self) -> int:
+        return self.head_dim * self.num_attention_heads
+
+    def is_rotated(self, layer: int) -> bool:
+        is_exempt = self.no_rope_freq > 0 and (layer + 1) % self.no_rope_freq == 0
+        return self.position_embedding_type in ("rope", "yarn") and not is_exempt
+
+    def window_of(self, layer: int) -> int:
+        """The keys that a query of the layer sees, itself included; 0 for all."""
+        period = self.window_attn_skip_freq
+        is_exempt = period > 0 and (layer + 1) % period == 0
+        return 0 if is_exempt else int(self.window_size.split(",")[0]) + 1
 
     @property
     def key_width(self) -> int:

@@ -24,7 +24,7 @@ class Embedding(nn.Module):
 
 def make_stage(options: Options, index: int, count: int) -> PipelineStage:
     parts: list[nn.Module] = [Embedding(options)] if index == 0 else []
-    parts += [Block(options) for _ in range(options.num_layers // count)]
+    parts += [Block(options, layer) for layer in range(options.num_layers // count)]
     if index == count - 1:
         parts += [make_norm(options), nn.Linear(options.hidden_size, options.vocab_size, False)]
     return PipelineStage(nn.Sequential(*parts), index, count, torch.device("cpu"))

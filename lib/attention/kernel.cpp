@@ -39,14 +39,16 @@ at::Tensor with_queries(const at::Tensor& x, int64_t queries) {
 
 Path choose_path(const Kernel& kernel, const Qkv& in) {
   if (in.q.is_cpu()) {
-    // Our kernel computes in fp32. LibTorch's can use AMX's matrix units, but has no dropout.
+    // Our kernel computes in fp32. LibTorch's can use AMX's matrix units, but has no dropout and no
+    // band.
+    const bool is_plain = kernel.dropout == 0 && !kernel.band;
     const bool has_amx =
         in.q.element_size() == 2 && at::native::cpublas::could_pack(in.q.scalar_type());
     if (ops::kernels::has_kernel(ops::Kernel::attention, in.q, {in.k, in.v}) &&
-        (kernel.dropout > 0 || !has_amx)) {
+        !(is_plain && has_amx)) {
       return Path::blocked;
     }
-    return kernel.dropout > 0 ? Path::tiled : Path::cpu_flash;
+    return is_plain ? Path::cpu_flash : Path::tiled;
   }
   // Unlike scaled_dot_product_attention, the kernels behind it do not pad head_dim.
   const int64_t head_dim = in.q.size(3);
@@ -64,13 +66,15 @@ Path choose_path(const Kernel& kernel, const Qkv& in) {
   }
   const int64_t scores =
       std::max(kernel.heads, in.q.size(1)) * efficient_scores_per_head(kernel, in);
-  const Path efficient =
-      kernel.dropout > 0 && scores > kMostEfficientScores ? Path::tiled : Path::cuda_efficient;
+  // Of LibTorch's GPU kernels, only flash attention takes a band.
+  const Path efficient = kernel.band || (kernel.dropout > 0 && scores > kMostEfficientScores)
+                             ? Path::tiled
+                             : Path::cuda_efficient;
   switch (choice) {
     case at::SDPBackend::cudnn_attention:
       // LibTorch prefers cuDNN where it is faster, but cuDNN compiles a plan for every new shape,
       // and its masks cannot be placed by head. Its GPUs all run flash attention too.
-      if (kernel.recurs && kernel.dropout == 0) {
+      if (kernel.recurs && kernel.dropout == 0 && !kernel.band) {
         return Path::cuda_cudnn;
       }
       [[fallthrough]];
@@ -85,7 +89,9 @@ Path choose_path(const Kernel& kernel, const Qkv& in) {
 }
 
 bool is_varlen(Path path, const Kernel& kernel, const Qkv& in) {
-  return path == Path::cuda_flash &&
+  // Off the diagonal, each window needs the band at an offset of its own.
+  const bool has_several_bands = kernel.band && !kernel.causal && !kernel.windows.empty();
+  return path == Path::cuda_flash && !has_several_bands &&
          (!kernel.windows.empty() ||
           (skips_heads(kernel, in.q) && kernel.heads % in.q.size(1) == 0));
 }
@@ -134,11 +140,14 @@ KernelResult forward_by(Path path, const Kernel& kernel, const Qkv& in) {
     }
     case Path::cuda_flash: {
       const MaskSource masks = masks_by_head(kernel, kFlashOffsetsPerHead);
-      const auto out = with_masks(kernel, in.q.device(), masks, [&] {
-        return at::_scaled_dot_product_flash_attention(in.q, in.k, in.v, kernel.dropout,
-                                                       kernel.causal, false, kernel.scale);
-      });
-      return {std::get<0>(out), std::get<1>(out), {path, {{std::get<6>(out), std::get<7>(out)}}}};
+      const auto [output, logsumexp, seed, offset, mask] =
+          with_masks(kernel, in.q.device(), masks, [&] {
+            return at::_flash_attention_forward(
+                in.q.transpose(1, 2), in.k.transpose(1, 2), in.v.transpose(1, 2), {}, {},
+                in.q.size(2), in.k.size(2), kernel.dropout, kernel.causal,
+                /*return_debug_mask=*/false, kernel.scale, flash_window(kernel, in));
+          });
+      return {output.transpose(1, 2), logsumexp, {path, {{seed, offset}}}};
     }
     case Path::cuda_efficient: {
       const Qkv repeated = with_repeated_keys(in);
@@ -177,11 +186,14 @@ Qkv backward_by(Path path, const Kernel& kernel, const Qkv& in, const KernelResu
       return as_qkv(at::_scaled_dot_product_flash_attention_for_cpu_backward(
           grad, in.q, in.k, in.v, result.output, result.logsumexp, 0, kernel.causal, {},
           kernel.scale));
-    case Path::cuda_flash:
-      return as_qkv(at::_scaled_dot_product_flash_attention_backward(
-          by_token(grad), in.q, in.k, in.v, by_token(result.output), result.logsumexp.contiguous(),
-          {}, {}, queries, in.k.size(2), kernel.dropout, kernel.causal, seed, offset,
-          kernel.scale));
+    case Path::cuda_flash: {
+      const auto [q, k, v] = at::_flash_attention_backward(
+          grad.transpose(1, 2).contiguous(), in.q.transpose(1, 2), in.k.transpose(1, 2),
+          in.v.transpose(1, 2), result.output.transpose(1, 2).contiguous(),
+          result.logsumexp.contiguous(), {}, {}, queries, in.k.size(2), kernel.dropout,
+          kernel.causal, seed, offset, kernel.scale, flash_window(kernel, in));
+      return {q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)};
+    }
     case Path::cuda_efficient: {
       const auto padded = at::constant_pad_nd(
           result.logsumexp, {0, round_up(queries, kEfficientQueryMultiple) - queries}, INFINITY);

@@ -5,6 +5,7 @@
 #include <ATen/ATen.h>
 
 #include <limits>
+#include <optional>
 
 #include "vitpar/attention/kernel.h"
 
@@ -32,6 +33,13 @@ inline Qkv empty_gradients(const Qkv& in) {
   }
   return {empty_by_token(in.q, heads), empty_by_token(in.k, key_heads),
           empty_by_token(in.v, key_heads)};
+}
+
+// Returns the band as flash attention's `window_size_left`. That kernel lines the last query up
+// with the last key, and counts the keys before that one.
+inline std::optional<int64_t> flash_window(const Kernel& kernel, const Qkv& in) {
+  return kernel.band ? std::optional(in.k.size(2) - 1 - kernel.band_start(in.q.size(2) - 1))
+                     : std::nullopt;
 }
 
 // Repeats the keys and values, for a kernel that needs a key head for each query head.

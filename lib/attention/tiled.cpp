@@ -24,17 +24,18 @@ at::Tensor as_matrices(const at::Tensor& tensor) {
   return widen(tensor).contiguous().flatten(0, 1);
 }
 
-at::Tensor tile_mask(const Kernel& kernel, const at::Tensor& q, Span queries, int64_t keys) {
+at::Tensor tile_mask(const Kernel& kernel, const at::Tensor& q, Span queries, Span keys) {
   const auto indices = q.options().dtype(at::kLong);
   const auto heads = at::arange(q.size(1), indices).add_(kernel.first_head).unsqueeze(1);
   const auto rows = at::arange(queries.begin, queries.end, indices).add_(kernel.first_query);
-  const auto starts = (heads * kernel.tokens + rows).mul_(kernel.tokens).add_(kernel.first_key);
+  const auto starts =
+      (heads * kernel.tokens + rows).mul_(kernel.tokens).add_(kernel.first_key + keys.begin);
   return ops::keep_mask({.random = kernel.random,
                          .probability = kernel.dropout,
                          .samples = Span{0, q.size(0)}.shifted(kernel.first_sample),
                          .starts = starts.flatten(),
-                         .width = keys})
-      .view({-1, queries.size(), keys});
+                         .width = keys.size()})
+      .view({-1, queries.size(), keys.size()});
 }
 
 // `q` and `k` are the inputs as matrices, with `q` scaled.
@@ -45,16 +46,23 @@ void for_each_tile(const Kernel& kernel, const Qkv& inputs, const at::Tensor& q,
   const int64_t step = std::max<int64_t>(budget / (k.size(0) * k.size(1)), 32);
   for (int64_t first = 0; first < q.size(1); first += step) {
     Tile tile{.queries = {first, std::min(first + step, q.size(1))}};
-    tile.keys = {0, kernel.causal ? tile.queries.end : k.size(1)};
+    tile.keys = {kernel.band ? std::max<int64_t>(kernel.band_start(first), 0) : 0,
+                 kernel.causal ? tile.queries.end : k.size(1)};
     tile.scores = narrow(q, 1, tile.queries).bmm(narrow(k, 1, tile.keys).mT());
+    const int64_t side = tile.queries.size();
+    const auto never = [&](int64_t columns) {
+      return at::full({side, columns}, -std::numeric_limits<double>::infinity(), q.options());
+    };
     if (kernel.causal) {
-      const int64_t side = tile.queries.size();
-      const double never = -std::numeric_limits<double>::infinity();
-      narrow(tile.scores, 2, tile.queries)
-          .add_(at::full({side, side}, never, q.options()).triu_(1));
+      narrow(tile.scores, 2, tile.queries.shifted(-tile.keys.begin)).add_(never(side).triu_(1));
+    }
+    if (kernel.band) {
+      const int64_t columns = std::min(side, tile.keys.size());
+      tile.scores.narrow(2, 0, columns)
+          .add_(never(columns).tril_(kernel.band_start(first) - tile.keys.begin - 1));
     }
     if (kernel.dropout > 0) {
-      tile.keep = tile_mask(kernel, inputs.q, tile.queries, tile.keys.size());
+      tile.keep = tile_mask(kernel, inputs.q, tile.queries, tile.keys);
     }
     visit(tile);
   }

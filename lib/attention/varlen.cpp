@@ -87,7 +87,7 @@ KernelResult varlen_forward(const Kernel& kernel, const Qkv& inputs) {
         return at::_flash_attention_forward(
             queries.pack(inputs.q), keys.pack(inputs.k), keys.pack(inputs.v), queries.bounds(),
             keys.bounds(), queries.longest(), keys.longest(), kernel.dropout, kernel.causal,
-            /*return_debug_mask=*/false, kernel.scale);
+            /*return_debug_mask=*/false, kernel.scale, flash_window(kernel, inputs));
       });
   // The kernel's log-sum-exp is [heads, tokens].
   return {queries.unpack(output),
@@ -104,7 +104,8 @@ Qkv varlen_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult&
       queries.pack(grad).contiguous(), queries.pack(inputs.q), keys.pack(inputs.k),
       keys.pack(inputs.v), queries.pack(result.output).contiguous(),
       queries.pack(result.logsumexp).t().contiguous(), queries.bounds(), keys.bounds(),
-      queries.longest(), keys.longest(), kernel.dropout, kernel.causal, seed, offset, kernel.scale);
+      queries.longest(), keys.longest(), kernel.dropout, kernel.causal, seed, offset, kernel.scale,
+      flash_window(kernel, inputs));
   return {queries.unpack(q), keys.unpack(k), keys.unpack(v)};
 }
 

@@ -7,6 +7,7 @@
 
 #include "checks.h"
 #include "schema.h"
+#include "vitpar/config/patterns.h"
 
 namespace vitpar::config {
 
@@ -70,7 +71,11 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
       {!is_fp32, "with --bf16, --fp16 or --fp64", {"tf32"}},
       {is_fp32 && (s.device == "cpu" || s.device == "xpu"), "on this --device", {"tf32"}},
       {s.normalization == "RMSNorm", "with RMSNorm, which has no bias", {"disable-bias-norm"}},
-      {s.position_embedding_type != "rope", "without rope", {"rotary-percent", "rotary-base"}},
+      {!s.disable_bias_linear && !s.disable_bias_attention,
+       "where attention has all its biases",
+       {"add-qkv-bias"}},
+      {!has_rope(s), "without rope", {"rotary-percent", "rotary-base"}},
+      {!s.use_rope_scaling, "without --use-rope-scaling", {"rope-scaling-factor"}},
       {s.program == Program::preprocess,
        "in vitpar preprocess",
        {"partitions", "keep-newlines", "lang", "log-interval", "vocab-size"}},
@@ -95,7 +100,7 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
       {s.skip_train,
        "with --skip-train",
        {"save", "save-interval", "save-interval-mins", "keep-last", "exit-interval",
-        "gradient-accumulation-steps", "iterations-to-skip"}},
+        "gradient-accumulation-steps", "iterations-to-skip", "rampup-batch-size", "train-epochs"}},
       {!s.load,
        "without --load",
        {"override-opt-param-scheduler", "use-checkpoint-opt-param-scheduler"}},
@@ -106,6 +111,10 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
       {s.lr_decay_style == "constant" && !s.lr_warmup_fraction,
        "with --lr-decay-style constant",
        {"lr-decay-iters", "lr-decay-samples"}},
+      {s.lr_decay_style != "WSD",
+       "without --lr-decay-style WSD",
+       {"lr-wsd-decay-style", "lr-wsd-decay-iters", "lr-wsd-decay-samples",
+        "lr-wsd-decay-fraction"}},
       {s.eval_iters == 0, "with --eval-iters 0", {"eval-interval"}},
       {!s.profile,
        "without --profile",

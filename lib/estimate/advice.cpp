@@ -5,6 +5,7 @@
 
 #include "describe.h"
 #include "process/machine.h"
+#include "vitpar/config/patterns.h"
 #include "vitpar/config/values.h"
 #include "vitpar/estimate/estimate.h"
 
@@ -25,7 +26,7 @@ std::string shapes_suit_tensor_cores(const Case& c) {
   const int64_t tensor = c.s.tensor_model_parallel_size;
   std::vector<std::string> odd;
   for (const auto& [name, size] :
-       {std::pair{"a head", c.s.hidden_size.value_or(0) / c.s.num_attention_heads.value_or(1)},
+       {std::pair{"a head", config::head_size(c.s)},
         {"a rank's part of the MLP", ceil_div(c.r.ffn_hidden_size, tensor)},
         {"a rank's part of the vocabulary (see --make-vocab-size-divisible-by)",
          round_up(ceil_div(c.s.vocab_size.value_or(0), tensor),
@@ -90,8 +91,9 @@ std::string bubble_is_small(const Case& c) {
       }
       const auto ranks = static_cast<int>(c.r.world_size);
       const double idle =
-          config::check(other, ranks).empty()
-              ? estimate(c.model, run_options(other, config::derive(other, ranks))).idle_share
+          config::check(other, ranks, c.r.standing).empty()
+              ? estimate(c.model, run_options(other, config::derive(other, ranks, c.r.standing)))
+                    .idle_share
               : 1;
       if (idle < best) {
         best = idle;

@@ -24,6 +24,27 @@ std::string describe_axes(const config::Settings& s, const config::Resolved& r) 
   return r.data_parallel_size == r.world_size ? "" : fmt::format(" ({})", fmt::join(axes, " x "));
 }
 
+// Under --train-epochs, a dry run that lacks the data does not know the number of iterations.
+std::string describe_batches(const config::Settings& s, const config::Resolved& r) {
+  const auto& stretches = r.batches.stretches();
+  const auto smallest = std::ranges::min(stretches, {}, &config::BatchSchedule::Stretch::size).size;
+  const bool changes = smallest != r.global_batch_size;
+  const std::string epochs = s.train_epochs ? fmt::format("{} epoch{} in ", *s.train_epochs,
+                                                          s.train_epochs == 1 ? "" : "s")
+                                            : "";
+  std::string text = fmt::format(
+      "{}{}iterations of {}{} samples: {} data-parallel x {}{} accumulated x {} per microbatch",
+      epochs, r.train_iters > 0 ? fmt::format("{} ", r.train_iters) : "",
+      changes ? fmt::format("{} to ", smallest) : "", r.global_batch_size, r.data_parallel_size,
+      changes ? "up to " : "", r.microbatches, r.micro_batch_size);
+  if (stretches.size() > 1) {
+    text +=
+        fmt::format("\nthe global batch starts at {}, and is {} from iteration {} on",
+                    stretches.front().size, stretches.back().size, stretches.back().iteration + 1);
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string in_bytes(double bytes) {
@@ -44,14 +65,9 @@ std::string describe_run(const std::string& model_name, const config::Settings& 
       resolved.zero_stage > 0 ? settings.mics_shard_size.value_or(resolved.replicas) : 1;
   const std::string epoch = settings.mock_data ? "mock" : std::to_string(samples);
   const std::string batches =
-      settings.skip_train
-          ? fmt::format("{} data-parallel x {} per microbatch", resolved.data_parallel_size,
-                        resolved.micro_batch_size)
-          : fmt::format(
-                "{} iterations of {} samples: {} data-parallel x {} accumulated x {} per "
-                "microbatch",
-                resolved.train_iters, resolved.global_batch_size, resolved.data_parallel_size,
-                resolved.microbatches, resolved.micro_batch_size);
+      settings.skip_train ? fmt::format("{} data-parallel x {} per microbatch",
+                                        resolved.data_parallel_size, resolved.micro_batch_size)
+                          : describe_batches(settings, resolved);
   return fmt::format(
       "{} with {:.0f} parameters in {}, {} tokens per sample{}\n"
       "ranks: {}{}{}{}\n"

@@ -11,6 +11,7 @@
 #include <torch/csrc/autograd/autograd.h>
 
 #include "vitpar/attention/attend.h"
+#include "vitpar/attention/cache.h"
 #include "vitpar/ops/activation.h"
 #include "vitpar/ops/cross_entropy.h"
 #include "vitpar/ops/dropout.h"
@@ -184,11 +185,12 @@ Tensors run_adamw(Inputs& in) {
 
 Tensors run_attention(Inputs& in) {
   Tensors results;
-  // The first call takes more than one tile each way. The second has grouped heads.
+  // The first call takes more than one tile each way. The second has grouped heads and a band.
   for (const auto& [queries, keys, heads, key_heads, head_dim] :
        {std::array<int64_t, 5>{100, 300, 1, 1, 20}, {37, 37, 4, 2, 64}}) {
     const attention::Kernel call{.scale = 0.125,
                                  .causal = queries == keys,
+                                 .band = queries == keys ? std::optional(29) : std::nullopt,
                                  .dropout = queries == keys ? 0 : 0.25,
                                  .random = Random(5, "check"),
                                  .tokens = 1001,
@@ -203,6 +205,14 @@ Tensors run_attention(Inputs& in) {
     const auto grads = attention::kernel_backward(call, qkv, result, in.next(qkv.q.sizes()));
     append(results, {result.output, result.logsumexp, grads.q, grads.k, grads.v});
   }
+  // Two steps of generation, in which the second sequence is idle.
+  attention::Cache cache(3);
+  const ops::Microbatch step{.layout = {in.mesh, {.tokens = 1, .causal = true}}};
+  for (int i = 0; i < 2; ++i) {
+    cache.extend(std::array<int64_t, 3>{1, 0, 1});
+    const auto qkv = in.next({2, 8, 1, 20}).split_with_sizes({4, 2, 2}, 1);
+    results.push_back(cache.attend(qkv[0], qkv[1], qkv[2], step, {.site = "check"}));
+  }
   return results;
 }
 
@@ -215,7 +225,8 @@ Tensors run_matmul(Inputs& in) {
   const auto grad = in.next({103, 48}, wide);
   const auto weight_grad = in.next({48, 80}, wide);
   ops::accumulate_matmul(weight_grad, grad.t(), x);
-  return {ops::matmul(x, weight.t(), in.next({48}, wide)), ops::matmul(grad, weight), weight_grad};
+  return {ops::matmul(x, weight.t(), in.next({48}, wide)), ops::matmul(grad, weight), weight_grad,
+          ops::matmul(x.narrow(0, 0, 7), weight.t())};
 }
 
 }  // namespace

@@ -105,11 +105,25 @@ class HeadAttention {
     return job_.causal ? std::min(queries_.begin + row + 1, keys_.end) - keys_.begin : keys_.size();
   }
 
+  // Returns the first key that the band lets a row of the block see.
+  int64_t band_start(int64_t row) const {
+    const int64_t start = job_.first_query + queries_.begin + row - job_.first_key - job_.band + 1;
+    return job_.band == 0 ? 0 : std::max<int64_t>(start, 0);
+  }
+
+  bool has_earlier_tiles() const { return keys_.begin > band_start(0); }
+
+  // Computes the scores of each tile that the block sees, and visits the tile. A row that the band
+  // hides a whole tile from gathers nonsense there, which its first real score shrinks to zero.
   template <typename Visit>
   void for_tiles(const Visit& visit) {
     const int64_t last = job_.causal ? queries_.end : job_.keys;
-    for (int64_t first = 0; first < last; first += kKeys) {
+    for (int64_t first = band_start(0) / kKeys * kKeys; first < last; first += kKeys) {
       keys_ = {first, std::min(first + kKeys, last)};
+      pair_up(q_, k_turned_, scores_);
+      for (int64_t i = queries_.size() - 1; i >= 0 && band_start(i) > first; --i) {
+        std::fill_n(scores_.at(i), std::min(band_start(i), keys_.end) - first, -FLT_MAX);
+      }
       visit();
     }
   }
@@ -123,7 +137,7 @@ class HeadAttention {
              });
   }
   void sum_over_keys(const Matrix& weights, const Matrix& keys) const {
-    multiply(queries_.size(), width_, weights, keys.from(keys_.begin), sum_, keys_.begin > 0,
+    multiply(queries_.size(), width_, weights, keys.from(keys_.begin), sum_, has_earlier_tiles(),
              [&](Span rows, int64_t /*channel*/) { return Span{0, seen_by(rows.end - 1)}; });
   }
   void sum_over_queries(const Matrix& weights, const Matrix& queries, const Matrix& out) const {
@@ -150,15 +164,14 @@ class HeadAttention {
   void block_forward() {
     std::array<float, kQueries> largest{}, total{};
     for_tiles([&] {
-      pair_up(q_, k_turned_, scores_);
       for (int64_t i = 0; i < queries_.size(); ++i) {
         const float* scores = scores_.at(i);
-        V most(keys_.begin > 0 ? largest[i] : -FLT_MAX);
+        V most(has_earlier_tiles() ? largest[i] : -FLT_MAX);
         for_columns(seen_by(i), [&](int64_t j, int64_t n) {
           most = larger(most, first_lanes(load(scores + j), n, -FLT_MAX));
         });
         if (const float before = std::exchange(largest[i], row_largest(most));
-            keys_.begin > 0 && before != largest[i]) {
+            has_earlier_tiles() && before != largest[i]) {
           const float shrink = std::exp(before - largest[i]);
           total[i] *= shrink;
           give(sum_.at(i), Row<float>(sum_.at(i)), shrink);
@@ -204,7 +217,6 @@ class HeadAttention {
       means[i] = row_sum(total);
     }
     for_tiles([&] {
-      pair_up(q_, k_turned_, scores_);
       pair_up(output_grad_, v_turned_, score_grads_);
       for (int64_t i = 0; i < queries_.size(); ++i) {
         float* scores = scores_.at(i);

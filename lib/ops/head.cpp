@@ -17,7 +17,7 @@ at::Tensor product_of(const at::Tensor& left, const at::Tensor& weight) {
   return ops::matmul(left, weight.to(left.scalar_type()));
 }
 
-at::Tensor checked_logits(const at::Tensor& hidden, const at::Tensor& weight,
+at::Tensor checked_hidden(const at::Tensor& hidden, const at::Tensor& weight,
                           const at::Tensor& targets, const HeadOptions& options) {
   require(hidden.dim() > 0 && weight.dim() == 2 && hidden.size(-1) == weight.size(1),
           "head: hidden states of shape ", hidden.sizes(), " do not fit a weight of shape ",
@@ -33,7 +33,25 @@ at::Tensor checked_logits(const at::Tensor& hidden, const at::Tensor& weight,
               targets.scalar_type() == at::kLong,
           "head: hidden states of shape ", hidden.sizes(),
           " need an int64 target for each row; got ", targets.dtype(), targets.sizes());
-  return product_of(hidden.reshape({targets.numel(), weight.size(1)}), weight.detach().t());
+  return hidden;
+}
+
+// Returns the indices of the tokens that have a target, or an undefined tensor for all tokens. On a
+// GPU the host would have to wait for their number.
+at::Tensor tokens_to_score(const at::Tensor& targets) {
+  if (!targets.is_cpu()) {
+    return {};
+  }
+  const auto found = targets.flatten().ne(kIgnoreTarget).nonzero().flatten();
+  if (found.size(0) == targets.numel()) {
+    return {};
+  }
+  // One token stays in any case, so that no matmul or collective is empty.
+  return found.size(0) > 0 ? found : at::zeros({1}, found.options());
+}
+
+at::Tensor take_tokens(const at::Tensor& all, const at::Tensor& indices) {
+  return indices.defined() ? all.index_select(0, indices) : all;
 }
 
 }  // namespace
@@ -43,9 +61,12 @@ HeadShard::HeadShard(const at::Tensor& hidden, const at::Tensor& weight, const a
     : options_(options),
       input_(hidden),
       weight_(weight),
-      hidden_(options.link.gather(hidden.detach())()),
-      exps_(checked_logits(hidden_, weight, targets, options)),
-      softmax_(exps_, targets.flatten(), options.classes, options.label_smoothing) {
+      hidden_(checked_hidden(options.link.gather(hidden.detach())(), weight, targets, options)),
+      scored_(tokens_to_score(targets)),
+      rows_(take_tokens(hidden_.reshape({targets.numel(), weight.size(1)}), scored_)),
+      exps_(product_of(rows_, weight.detach().t())),
+      softmax_(exps_, take_tokens(targets.flatten(), scored_), options.classes,
+               options.label_smoothing, options.z_loss) {
   softmax_.merge(options.link.tensor).wait();
   if (options.multiply_early) {
     multiply_early();
@@ -73,13 +94,18 @@ dist::Pending HeadShard::hidden_gradient(const at::Tensor& factor) {
   if (floor.defined()) {
     grad.addcmul_(floor, row_sum_, -1);
   }
-  return options_.link.reduce(grad.view(hidden_.sizes()));
+  if (!scored_.defined()) {
+    return options_.link.reduce(grad.view(hidden_.sizes()));
+  }
+  const auto all = at::zeros(hidden_.sizes(), grad.options());
+  all.view({-1, grad.size(1)}).index_copy_(0, scored_, grad);
+  return options_.link.reduce(all);
 }
 
 at::Tensor HeadShard::contribute_weight_gradient(const at::Tensor& factor,
                                                  dist::DeferredWork* queue) const {
-  const auto add = [exps = exps_, rows = hidden_.reshape({exps_.size(0), weight_.size(1)}),
-                    terms = softmax_.gradient(factor), column = softmax_.column(),
+  const auto add = [exps = exps_, rows = rows_, terms = softmax_.gradient(factor),
+                    column = softmax_.column(),
                     held = options_.classes.held.size()](const at::Tensor& sum) {
     accumulate_matmul(sum, exps.t(), (rows * terms.scale).to(exps.scalar_type()));
     if (held > 0) {

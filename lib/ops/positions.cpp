@@ -1,8 +1,12 @@
-// Applies the rotary embedding, by our kernel or by ATen operations.
+// Computes the angles of positions, and applies the rotary embedding by our kernel or by ATen.
 
 #include "vitpar/ops/positions.h"
 
 #include <ATen/ATen.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
 
 #include "kernels/launch.h"
 #include "vitpar/core/error.h"
@@ -28,7 +32,55 @@ at::Tensor rotate(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& 
   return y;
 }
 
+// Returns for each frequency the share, from 0 to 1, by which it moves to its slowed value.
+at::Tensor slowed_shares(const at::Tensor& frequencies, int64_t channels, double base,
+                         const RopeScaling& scaling) {
+  const double turns_per_frequency =
+      static_cast<double>(scaling.original_context) / (2 * std::numbers::pi);
+  if (scaling.kind == RopeScaling::llama3) {
+    return ((scaling.fast_turns - frequencies * turns_per_frequency) /
+            (scaling.fast_turns - scaling.slow_turns))
+        .clamp(0, 1);
+  }
+  if (scaling.kind == RopeScaling::yarn) {
+    const auto width = static_cast<double>(channels);
+    const auto pair_with = [&](double turns) {
+      return width / 2 * std::log(turns_per_frequency / turns) / std::log(base);
+    };
+    const double fast = pair_with(scaling.fast_turns);
+    const double slow = pair_with(scaling.slow_turns);
+    const double begin = std::max(scaling.rounds_ramp ? std::floor(fast) : fast, 0.0);
+    const double end = std::min(scaling.rounds_ramp ? std::ceil(slow) : slow, width - 1);
+    const auto pairs = at::arange(frequencies.size(0), frequencies.options());
+    return ((pairs - begin) / (end == begin ? 0.001 : end - begin)).clamp(0, 1);
+  }
+  return at::ones_like(frequencies);
+}
+
 }  // namespace
+
+at::Tensor position_angles(const at::Tensor& positions, int64_t channels, double base,
+                           const RopeScaling& scaling) {
+  const auto pairs = at::arange(0, channels, 2, positions.options().dtype(at::kDouble));
+  const auto frequencies = pairs.mul(-std::log(base) / static_cast<double>(channels)).exp();
+  if (scaling.factor != 1) {
+    frequencies.lerp_(frequencies / scaling.factor,
+                      slowed_shares(frequencies, channels, base, scaling));
+  }
+  return positions.unsqueeze(-1).mul(frequencies);
+}
+
+Rotary::Rotary(const at::Tensor& positions, int64_t channels, double base, at::ScalarType type,
+               const RopeScaling& scaling) {
+  const auto angles = position_angles(positions, channels, base, scaling).unsqueeze(-2);
+  const auto table = [&](const at::Tensor& unit) {
+    return (scaling.magnitude == 1 ? unit : unit * scaling.magnitude)
+        .to(accumulation_type(type))
+        .contiguous();
+  };
+  cos_ = table(angles.cos());
+  sin_ = table(angles.sin());
+}
 
 at::Tensor Rotary::operator()(const at::Tensor& x) const {
   if (!cos_.defined() || cos_.numel() == 0) {

@@ -53,8 +53,8 @@ at::Tensor exponentiate(const at::Tensor& scores, int64_t classes, const at::Ten
 }  // namespace
 
 SoftmaxShard::SoftmaxShard(const at::Tensor& scores, const at::Tensor& targets,
-                           const VocabularyShard& classes, double label_smoothing)
-    : floor_(label_smoothing / static_cast<double>(classes.size)) {
+                           const VocabularyShard& classes, double label_smoothing, double z_loss)
+    : floor_(label_smoothing / static_cast<double>(classes.size)), z_loss_(z_loss) {
   require(label_smoothing >= 0 && label_smoothing <= 1, "the label smoothing ", label_smoothing,
           " is not from 0 to 1");
   const int64_t held = classes.held.size();
@@ -100,12 +100,18 @@ at::Tensor SoftmaxShard::loss_sum() const {
                     "the ranks of a head must hold each class once between them; check each rank's "
                     "VocabularyShard and the group");
   const auto losses = (statistics_[0] - statistics_[2]).add_(statistics_[1].log());
+  if (z_loss_ != 0) {
+    losses.add_(log_denominator().square_(), z_loss_);
+  }
   return losses.masked_fill_(valid_.logical_not(), 0).sum();
 }
 
 SoftmaxShard::Gradient SoftmaxShard::gradient(const at::Tensor& factor) const {
   const auto weight = valid_ * factor.to(statistics_.scalar_type());
   const auto share = (own_largest_ - statistics_[0]).exp_().div_(statistics_[1]);
+  if (z_loss_ != 0) {
+    share.mul_(log_denominator().mul_(2 * z_loss_).add_(1));
+  }
   return {.scale = share * weight,
           .label = (share * label_exp_).sub_(peak_).mul_(weight),
           .floor = floor_ > 0 ? weight * floor_ : at::Tensor()};

@@ -16,6 +16,23 @@ TEST_CASE("attention and its gradients match the definition", "[attention][devic
   }
 }
 
+TEST_CASE("a sliding window matches the definition, within a tile and across several",
+          "[attention][device]") {
+  const AttentionCase test{.batch = 1,
+                           .key_heads = 2,
+                           .tokens = 700,
+                           .causal = true,
+                           .dropout = GENERATE(0.0, 0.3),
+                           .window = GENERATE(2, 97, 300, 699)};
+  CAPTURE(test);
+  const auto expected = test.expected();
+  for (const auto& [type, tolerance] :
+       {std::pair{at::kDouble, 1e-12}, {at::kFloat, 1e-5}, {at::kBFloat16, 2e-2}}) {
+    CAPTURE(type);
+    check_close(test.actual(dist::Mesh(alone()), type), expected, tolerance);
+  }
+}
+
 TEST_CASE("attend is a drop-in for scaled_dot_product_attention", "[attention][device]") {
   const dist::SequenceLayout layout(dist::Mesh(alone()), {.tokens = 19, .causal = true});
   Tensors inputs = AttentionCase{}.inputs(at::kDouble);

@@ -16,6 +16,7 @@ struct AttentionCase {
   bool causal = false;
   double dropout = 0;
   at::Tensor lengths, documents;
+  std::optional<int64_t> window;
 
   // Values that every type holds exactly.
   Tensors inputs(at::ScalarType type) const {
@@ -31,6 +32,9 @@ struct AttentionCase {
     auto mask = at::ones({batch, tokens, tokens}, at::kBool);
     if (causal) {
       mask = mask.tril();
+    }
+    if (window) {
+      mask = mask.triu(1 - *window);
     }
     if (lengths.defined()) {
       const auto valid = position.lt(lengths.unsqueeze(1));
@@ -68,7 +72,7 @@ struct AttentionCase {
                               .deterministic = deterministic,
                               .lengths = lengths,
                               .documents = documents},
-                             {.dropout = dropout, .site = "attention"});
+                             {.dropout = dropout, .site = "attention", .window = window});
   }
 
   // The same four from `attend` over the mesh, whole on every rank.
@@ -92,7 +96,7 @@ inline std::ostream& operator<<(std::ostream& out, const AttentionCase& test) {
   return out << "batch " << test.batch << ", heads " << test.heads << "/" << test.key_heads
              << ", tokens " << test.tokens << ", causal " << test.causal << ", dropout "
              << test.dropout << ", padded " << test.lengths.defined() << ", packed "
-             << test.documents.defined();
+             << test.documents.defined() << ", window " << test.window.value_or(0);
 }
 
 }  // namespace vitpar::test

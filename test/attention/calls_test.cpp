@@ -134,6 +134,33 @@ TEST_CASE("the kernel calls of a ring step do not grow with the documents", "[at
   CHECK(calls[1] <= 3);
 }
 
+TEST_CASE("a window skips the scores and the ring hops that it hides", "[attention]") {
+  // Each rank's two spans have 8 tokens, and the spans before them are its two neighbours'.
+  constexpr int kRanks = 6;
+  const auto [window, hops] =
+      GENERATE(std::pair<int64_t, int>{1, 0}, std::pair<int64_t, int>{9, 2},
+               std::pair<int64_t, int>{10, 4}, std::pair<int64_t, int>{96, 5});
+  const AttentionCase test{.tokens = 96, .causal = true, .window = window};
+  CAPTURE(test);
+  Trace trace;
+  const auto attend = [&](const dist::World& world) {
+    const dist::SequenceLayout layout(dist::Mesh(world, {.ring = kRanks}), {test.tokens, true});
+    Tensors own;
+    for (const auto& input : test.inputs(at::kDouble)) {
+      own.push_back(layout.shard(input, 2));
+    }
+    test.attend(own, layout);
+  };
+  run_ranks(kRanks, attend, {.trace = &trace});
+  CHECK(std::ranges::count(trace[0], std::string("exchange"), &dist::Operation::name) == hops);
+
+  const auto blocks = attention::blocks_between({{50, 90}}, {{0, 50}}, {{{0, 1}, {0, 90}}},
+                                                {.causal = true, .band = 8});
+  REQUIRE(blocks.size() == 1);
+  CHECK(blocks[0].queries == Span{0, 7});
+  CHECK(blocks[0].keys == Span{43, 50});
+}
+
 TEST_CASE("one rank neither repeats grouped keys nor merges documents", "[attention][device]") {
   const AttentionCase test{
       .key_heads = 2,
@@ -174,12 +201,12 @@ TEST_CASE("a relay takes keys of any lengths round the ring in two buffers",
   const auto keys_of = [](int rank) { return noise(concat("keys ", rank), {2, 3, rank + 1, 4}); };
   const auto results = on_ranks(kRanks, [&](const dist::World& world) {
     const auto owner = [&](int step) { return (world.rank() + kRanks - step) % kRanks; };
-    std::vector<int64_t> tokens(kRanks);
+    std::vector<attention::Relay::Stop> stops(kRanks);
     for (int step = 0; step < kRanks; ++step) {
-      tokens[step] = owner(step) + 1;
+      stops[step] = {step, owner(step) + 1};
     }
     const auto own = keys_of(world.rank());
-    attention::Relay relay(dist::Mesh(world, {.ring = kRanks}).ring(), tokens, own, at::kDouble);
+    attention::Relay relay(dist::Mesh(world, {.ring = kRanks}).ring(), stops, own, at::kDouble);
     relay.receive(0).k.copy_(own);
     relay.receive(0).v.copy_(-own);
     Tensors seen;  // kept, so that no address is used twice by chance

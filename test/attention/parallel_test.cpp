@@ -27,6 +27,10 @@ AttentionCase draw_case(uint64_t trial, int64_t ranks) {
     }
     test.documents = starts.view({test.batch, -1}).cumsum(1);
   }
+  if (test.causal && below(3) > 0) {
+    // With a window of one key, dQ and dK are zero and have no relative error.
+    test.window = 2 + below(below(2) == 1 ? 3 : test.tokens);
+  }
   return test;
 }
 
@@ -60,7 +64,7 @@ TEST_CASE("every mesh gives attention's exact output and gradients", "[attention
 
 TEST_CASE("the fused kernels take grouped heads, padding and documents round a ring",
           "[attention][device]") {
-  AttentionCase test = draw_case(GENERATE(range(0, 12)), 6);
+  AttentionCase test = draw_case(GENERATE(range(0, 20)), 6);
   test.head_dim = 16;
   CAPTURE(test);
   const auto results = on_ranks(6, [&](const dist::World& world) {

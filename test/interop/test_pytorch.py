@@ -20,6 +20,8 @@ COMMON = """
 GPT = "--seq-length 13 --vocab-size 37"
 PACKED = "--seq-length 13 --vocab-size 7 --eod-id 0 --reset-attention-mask --reset-position-ids"
 COSINE = "--lr-decay-style cosine --lr-warmup-iters 3 --min-lr 3e-4"
+LLAMA = f"""{GPT} {COSINE} --normalization RMSNorm --swiglu --ffn-hidden-size 40
+    --num-query-groups 2 --disable-bias-linear --position-embedding-type rope --rotary-base 100"""
 
 MODELS = {
     "gpt2": ("gpt", f"{GPT} {COSINE} --activation gelu-tanh"),
@@ -29,6 +31,23 @@ MODELS = {
         --ffn-hidden-size 88 --num-query-groups 2 --disable-bias-linear
         --position-embedding-type rope --rotary-base 500000
         --untie-embeddings-and-output-weights --adam-beta2 0.95""",
+    ),
+    # The short original contexts put frequencies before, on and after each ramp.
+    "llama3": ("gpt", f"{LLAMA} --use-rope-scaling --rope-original-max-position-embeddings 40"),
+    "qwen2": (
+        "gpt",
+        f"""{LLAMA} --add-qkv-bias --window-size 4,0 --window-attn-skip-freq 2
+        --rotary-seq-len-interpolation-factor 2.5 --adam-eps 1e-6""",
+    ),
+    "qwen3": (
+        "gpt",
+        f"""{LLAMA} --kv-channels 12 --qk-layernorm --position-embedding-type yarn
+        --rotary-scaling-factor 4 --yarn-original-max-position-embeddings 24""",
+    ),
+    "mistral": ("gpt", f"{LLAMA} --window-size 5,0 --kv-channels 6 --hidden-size 30"),
+    "smollm3": (
+        "gpt",
+        f"{LLAMA} --no-rope-freq 2 --z-loss-coeff 0.05 --vocab-size 11 --eod-mask-loss --eod-id 3",
     ),
     "opt": (
         "gpt",
@@ -102,7 +121,7 @@ def replay(record, options):
 
     # A key bias adds the same to all of a query's scores, unless it is rotated. So its true
     # gradient is zero, and both that and its weight are rounding noise.
-    rotated = options.position_embedding_type == "rope"
+    rotated = options.is_rotated(0)
     noise = [name for name in weights if name.endswith(".key.bias") and not rotated]
 
     for step in range(1, options.train_iters + 1):

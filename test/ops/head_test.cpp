@@ -66,6 +66,32 @@ TEST_CASE("a head over any group is dense cross-entropy", "[ops][device]") {
   }
 }
 
+TEST_CASE("the z-loss is the squared logarithm of the denominator, also with no target at all",
+          "[ops][device]") {
+  const auto targets =
+      GENERATE(false, true) ? masked_targets(67) : masked_targets(67).fill_(ops::kIgnoreTarget);
+  const Tensors inputs{noise("hidden", {2, 5, 6}), noise("table", {67, 6})};
+  const Tensors expected = with_gradients(inputs, [&](const Tensors& in) {
+    const auto logits = at::linear(in[0], in[1]).flatten(0, 1);
+    const auto squares = logits.logsumexp(1).square() * targets.flatten().ge(0);
+    return 0.3 * squares.sum() + at::cross_entropy_loss(logits, targets.flatten(), {},
+                                                        at::Reduction::Sum, ops::kIgnoreTarget,
+                                                        0.1);
+  });
+  const auto results = on_ranks(2, [&](const dist::World& world) {
+    const auto shard = ops::VocabularyShard::of(67, world.all());
+    return with_gradients({inputs[0], narrow(inputs[1], 0, shard.held)}, [&](const Tensors& in) {
+      return ops::head_loss_sum(in[0], in[1], targets,
+                                {.classes = shard, .label_smoothing = 0.1, .z_loss = 0.3},
+                                world.all());
+    });
+  });
+  const Tensors actual{results[1][0], results[1][1], at::cat({results[0][2], results[1][2]})};
+  for (size_t i = 0; i < expected.size(); ++i) {
+    CHECK(at::allclose(actual[i], expected[i], 1e-12, 1e-12));
+  }
+}
+
 TEST_CASE("a zeroed head gives the logarithm of the vocabulary", "[ops][device]") {
   const int64_t classes = GENERATE(67, 50257, 256008);
   for (const double loss : on_ranks(3, [&](const dist::World& world) {

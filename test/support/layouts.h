@@ -41,6 +41,23 @@ class Dice {
   uint64_t next_ = 0;
 };
 
+// Draws a sliding window, and for a model with rope its scaling and the layers without it.
+inline std::string draw_attention_pattern(Dice& dice, int tokens, bool has_rope) {
+  std::string flags;
+  if (dice.between(0, 2) > 0) {
+    flags += concat(" --window-size ", dice.between(1, tokens / 2), ",0");
+    flags += dice.maybe("--window-attn-skip-freq 2");
+  }
+  if (has_rope) {
+    flags += dice.word({"", "--rotary-seq-len-interpolation-factor 2.5",
+                        "--use-rope-scaling --rope-original-max-position-embeddings 16",
+                        "--position-embedding-type yarn --rotary-scaling-factor 4 "
+                        "--yarn-original-max-position-embeddings 16"});
+    flags += dice.word({"", "--no-rope-freq 2", "--no-rope-freq 3"});
+  }
+  return flags;
+}
+
 // Each statement draws once, so that no compiler's order of evaluation matters.
 inline Drawn draw_case(int seed) {
   Dice dice(seed);
@@ -109,6 +126,13 @@ inline Drawn draw_case(int seed) {
                              "--position-embedding-type sinusoidal"}) {
       model += dice.maybe(flag);
     }
+  }
+  model += dice.word({"", "--kv-channels 8", "--kv-channels 12"});
+  model += dice.maybe("--qk-layernorm");
+  model += dice.maybe("--disable-bias-attention --add-qkv-bias");
+  if (gpt) {
+    model += draw_attention_pattern(dice, tokens, model.find("type rope") != std::string::npos);
+    model += dice.maybe("--z-loss-coeff 0.01");
   }
   return drawn;
 }

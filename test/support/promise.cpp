@@ -32,7 +32,8 @@ at::Tensor series(const Run& run, double train::StepRecord::* member) {
 // unless they are rotated. Adam blows their rounding errors up to whole steps.
 at::Tensor cancelled(const Run& fp64, const std::string& name) {
   const auto& gradient = fp64.gradients.at(name);
-  return gradient.abs().lt(name.ends_with("key.bias") ? 1e-13 * fp64.steps[0].grad_norm : 0);
+  const bool is_key_bias = name.ends_with("key.bias") || name.ends_with("key_norm.bias");
+  return gradient.abs().lt(is_key_bias ? 1e-13 * fp64.steps[0].grad_norm : 0);
 }
 
 void check_exact(const Run& run, const Run& reference, const Run& fp64, bool is_fp64) {

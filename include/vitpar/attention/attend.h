@@ -23,6 +23,8 @@ struct AttentionOptions {
   // The number of heads on all ranks together. Set it whenever you set `first_head`, or a GPU's
   // dropout masks depend on the layout.
   std::optional<int64_t> heads;
+  // A sliding window, for a causal layout: the number of keys that a query sees, itself included.
+  std::optional<int64_t> window;
 };
 
 namespace detail {
@@ -57,6 +59,9 @@ inline at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Ten
           ", head_dim], with key heads that divide the query heads; got q ", q.sizes(), ", k ",
           k.sizes(), " and v ", v.sizes());
   ops::check_probability("attend", options.dropout);
+  require(!options.window || (layout.causal() && options.window > 0),
+          "attend: a sliding window needs a causal layout and at least one key; got ",
+          options.window.value_or(0));
 
   // Each Ulysses rank takes some query heads, and every key head that they use.
   const auto& group = layout.mesh().ulysses();
@@ -78,6 +83,7 @@ inline at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Ten
   const Kernel kernel{
       .scale = options.scale.value_or(1 / std::sqrt(q.size(3))),
       .causal = layout.causal(),
+      .band = options.window,
       .recurs = !microbatch.lengths.defined() &&
                 !(microbatch.documents.defined() && microbatch.isolate_documents),
       .dropout = options.dropout,

@@ -2,6 +2,7 @@
 
 // Divides one step of ring attention into kernel calls that skip what is masked.
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -16,9 +17,23 @@ struct Block : Window {
   Kernel kernel;
 };
 
+// Returns those of the queries and keys that see each other under the masks of `whole`, the kernel
+// call for the whole sequence. The two spans are equal or disjoint. If nothing is seen, one of the
+// results is empty.
+inline std::pair<Span, Span> in_sight(Span queries, Span keys, const Kernel& whole) {
+  if (whole.causal && keys.begin > queries.begin) {
+    return {};
+  }
+  if (!whole.band) {
+    return {queries, keys};
+  }
+  return {intersect(queries, {0, keys.end - 1 + *whole.band}),
+          intersect(keys, {queries.begin + 1 - *whole.band, queries.end})};
+}
+
 // Returns the blocks in which one ring rank's queries attend to another's keys: at most one for
-// each pair of their spans. Causality, padding and documents all mask contiguous ranges, so masked
-// scores are skipped instead of computed. `whole` is the kernel call for the whole sequence.
+// each pair of their spans. Causality, padding, documents and a band all leave contiguous ranges,
+// so masked scores are skipped instead of computed.
 inline std::vector<Block> blocks_between(const std::vector<Span>& query_spans,
                                          const std::vector<Span>& key_spans,
                                          const std::vector<ops::Microbatch::Segment>& segments,
@@ -28,13 +43,13 @@ inline std::vector<Block> blocks_between(const std::vector<Span>& query_spans,
   for (const Span query_span : query_spans) {
     int64_t key_offset = 0;
     for (const Span key_span : key_spans) {
-      // Two spans are either equal or disjoint.
-      const bool is_hidden = whole.causal && key_span.begin > query_span.begin;
       std::vector<Window> windows;
+      int64_t farthest = 0;  // from a query back to a key
       for (const auto& segment : segments) {
-        const Span queries = intersect(query_span, segment.tokens);
-        const Span keys = intersect(key_span, segment.tokens);
-        if (!is_hidden && !queries.empty() && !keys.empty()) {
+        const auto [queries, keys] = in_sight(intersect(query_span, segment.tokens),
+                                              intersect(key_span, segment.tokens), whole);
+        if (!queries.empty() && !keys.empty()) {
+          farthest = std::max(farthest, queries.end - 1 - keys.begin);
           windows.push_back(
               {segment.samples, queries.shifted(-query_span.begin), keys.shifted(-key_span.begin)});
         }
@@ -45,6 +60,9 @@ inline std::vector<Block> blocks_between(const std::vector<Span>& query_spans,
         const Window covered = windows.size() == 1 ? windows[0] : all;
         Kernel kernel = whole.within({samples, query_span, key_span}).within(covered);
         kernel.causal = whole.causal && key_span == query_span;
+        if (farthest < whole.band) {
+          kernel.band.reset();  // it hides nothing here, and more kernels work without one
+        }
         if (windows.size() > 1) {
           kernel.windows = std::move(windows);
         }

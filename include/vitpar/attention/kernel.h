@@ -3,6 +3,7 @@
 // One interface to the attention kernels of a single device, and the merging of their results.
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "vitpar/core/random.h"
@@ -35,6 +36,9 @@ struct Window {
 struct Kernel {
   double scale = 1;
   bool causal = false;  // only where the queries and the keys are the same tokens
+  // A sliding window: a query sees only the keys that stand fewer than this many tokens before it,
+  // counted from `first_query` and `first_key`. Every query must see a key.
+  std::optional<int64_t> band;
   bool recurs = false;  // whether other training steps make calls of the same shape
   // Packed documents, or samples of different lengths. If there are windows, attention stays within
   // each. They are in the order of samples and tokens, and share no query and no key. A query
@@ -53,10 +57,17 @@ struct Kernel {
   int64_t first_query = 0;
   int64_t first_key = 0;
 
+  // Returns the first of the call's keys that the band lets its query number `query` see. It is
+  // negative if the band reaches back beyond the call.
+  int64_t band_start(int64_t query) const {
+    return first_query + query - first_key - band.value() + 1;
+  }
+
   // Returns the call for one window's part of the inputs.
   Kernel within(const Window& window) const {
     return {.scale = scale,
             .causal = causal,
+            .band = band,
             .recurs = recurs,
             .dropout = dropout,
             .deterministic = deterministic,
@@ -105,7 +116,8 @@ Qkv kernel_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult&
 void merge(const KernelResult& total, const KernelResult& part);
 
 // Runs all of `kernel.windows` in one call of LibTorch's variable-length flash attention, which
-// exists for CUDA only. Without windows, the call's heads must divide `kernel.heads`.
+// exists for CUDA only. Without windows, the call's heads must divide `kernel.heads`. With
+// windows and a band, the call must be causal.
 KernelResult varlen_forward(const Kernel& kernel, const Qkv& inputs);
 Qkv varlen_backward(const Kernel& kernel, const Qkv& inputs, const KernelResult& result,
                     const at::Tensor& grad);

@@ -23,11 +23,18 @@ class Relay {
     at::Tensor k, v;
   };
 
-  // `tokens` says how many keys this rank holds in each step, and `like` gives the other sizes.
-  Relay(dist::Group group, std::vector<int64_t> tokens, at::Tensor like, at::ScalarType type)
-      : group_(std::move(group)), tokens_(std::move(tokens)), like_(std::move(like)), type_(type) {}
+  // The keys that this rank holds in one step: how many ranks back their owner is, and how many
+  // they are. All ranks have the same distances, which start at 0 and rise.
+  struct Stop {
+    int distance = 0;
+    int64_t tokens = 0;
+  };
 
-  // Waits for the pair that the previous rank passed on in the step before, and returns it. If
+  // `like` gives the sizes other than the tokens.
+  Relay(dist::Group group, std::vector<Stop> stops, at::Tensor like, at::ScalarType type)
+      : group_(std::move(group)), stops_(std::move(stops)), like_(std::move(like)), type_(type) {}
+
+  // Waits for the pair that an earlier rank passed on in the step before, and returns it. If
   // nothing was passed on, the caller is to fill the returned buffers. The step after the last is
   // back at this rank's own tokens.
   Pair receive(size_t step) {
@@ -36,12 +43,14 @@ class Relay {
     return {both[0], both[1]};
   }
 
-  // Starts to send this step's pair to the next rank, and to receive the next step's. The previous
-  // step's pair is overwritten.
+  // Starts to send this step's pair to the next rank that needs it, and to receive the next step's.
+  // The previous step's pair is overwritten.
   void pass_on(size_t step) {
     const int ranks = group_.size();
-    work_ = group_.exchange({{buffer(step), (group_.rank() + 1) % ranks}},
-                            {{buffer(step + 1), (group_.rank() + ranks - 1) % ranks}});
+    const int hop =
+        (step + 1 < stops_.size() ? stops_[step + 1].distance : ranks) - stops_[step].distance;
+    work_ = group_.exchange({{buffer(step), (group_.rank() + hop) % ranks}},
+                            {{buffer(step + 1), (group_.rank() + ranks - hop) % ranks}});
   }
 
  private:
@@ -50,15 +59,16 @@ class Relay {
     const int64_t per_token = 2 * like_.size(0) * like_.size(1) * like_.size(3);
     at::Tensor& flat = buffers_[step % 2];
     if (!flat.defined()) {
-      flat = at::empty({per_token * std::ranges::max(tokens_)}, like_.options().dtype(type_));
+      const int64_t most = std::ranges::max(stops_, {}, &Stop::tokens).tokens;
+      flat = at::empty({per_token * most}, like_.options().dtype(type_));
     }
-    const int64_t tokens = tokens_[step % tokens_.size()];
+    const int64_t tokens = stops_[step % stops_.size()].tokens;
     return flat.narrow(0, 0, per_token * tokens)
         .view({2, like_.size(0), tokens, like_.size(1), like_.size(3)});
   }
 
   dist::Group group_;
-  std::vector<int64_t> tokens_;
+  std::vector<Stop> stops_;
   at::Tensor like_;
   at::ScalarType type_;
   std::array<at::Tensor, 2> buffers_;

@@ -16,9 +16,10 @@
 
 namespace vitpar::attention {
 
-// Attention of this ring rank's queries over every rank's keys. In step s, rank r holds the keys
-// and values of rank r - s, and passes them on while it computes. A ring of one rank is local
-// attention.
+// Attention of this ring rank's queries over every rank's keys. In each step, rank r holds the keys
+// and values of a rank r - d, and passes them on while it computes. The steps take every distance d
+// in turn, except those at which a sliding window hides all keys on every rank. A ring of one rank
+// is local attention.
 //
 // All tensors are [batch, heads, the ring rank's tokens, head_dim].
 class Ring {
@@ -30,11 +31,12 @@ class Ring {
     const auto& layout = microbatch.layout;
     const auto segments = microbatch.segments(batch);
     const auto own = layout.ring_spans(group_.rank());
-    for (int step = 0; step < group_.size(); ++step) {
-      const auto visiting =
-          layout.ring_spans((group_.rank() + group_.size() - step) % group_.size());
-      keys_.push_back(total_size(visiting));
-      steps_.push_back({blocks_between(own, visiting, segments, kernel)});
+    for (int distance = 0; distance < group_.size(); ++distance) {
+      if (!kernel.band || is_needed(distance, layout, kernel)) {
+        const auto visiting = layout.ring_spans(before(group_.rank(), distance));
+        stops_.push_back({distance, total_size(visiting)});
+        steps_.push_back({blocks_between(own, visiting, segments, kernel)});
+      }
     }
   }
 
@@ -60,6 +62,25 @@ class Ring {
     std::vector<KernelState> states;  // of each block's forward
   };
 
+  int before(int rank, int distance) const {
+    return (rank + group_.size() - distance) % group_.size();
+  }
+
+  // Whether any rank sees a key of the rank that is `distance` before it.
+  bool is_needed(int distance, const dist::SequenceLayout& layout, const Kernel& kernel) const {
+    for (int rank = 0; rank < group_.size(); ++rank) {
+      for (const Span query_span : layout.ring_spans(rank)) {
+        for (const Span key_span : layout.ring_spans(before(rank, distance))) {
+          const auto [queries, keys] = in_sight(query_span, key_span, kernel);
+          if (!queries.empty() && !keys.empty()) {
+            return true;
+          }
+        }
+      }
+    }
+    return false;
+  }
+
   // Calls `visit(step, inputs)` for each rank's keys and values.
   template <typename Visit>
   void circulate(const Qkv& own, const Visit& visit) const {
@@ -72,7 +93,7 @@ class Ring {
       visit(0, inputs(own.k, own.v));
       return;
     }
-    Relay relay(group_, keys_, own.k, own.k.scalar_type());
+    Relay relay(group_, stops_, own.k, own.k.scalar_type());
     for (size_t step = 0; step < steps_.size(); ++step) {
       const auto [k, v] = relay.receive(step);
       if (step == 0) {
@@ -147,7 +168,7 @@ class Ring {
       return block_backward(steps_[0], 0, own, total, grad);
     }
     Qkv grads{wide_zeros(own.q), wide_zeros(own.k), wide_zeros(own.v)};
-    Relay shares(group_, keys_, own.k, grads.k.scalar_type());
+    Relay shares(group_, stops_, own.k, grads.k.scalar_type());
     circulate(own, [&](size_t step, const Qkv& in) {
       const auto& blocks = steps_[step].blocks;
       // The kernels run first, while the earlier ranks' sums are still on their way.
@@ -180,7 +201,7 @@ class Ring {
 
   dist::Group group_;
   at::Tensor key_head_;
-  std::vector<int64_t> keys_;  // how many keys this rank holds in each step
+  std::vector<Relay::Stop> stops_;  // of each step
   std::vector<Step> steps_;
 };
 

@@ -17,10 +17,11 @@ struct GptOptions {
   bool tied = true;           // whether the embedding is the head too
   int64_t vocab_row_multiple = 128;
   double label_smoothing = 0;  // in training mode
+  double z_loss = 0;           // in training mode, the coefficient of (log Z)² in each token's loss
 };
 
-// A decoder-only language model: GPT-2, OPT, GPT-NeoX or Llama, by its options. A pipeline rank
-// builds only its own stages.
+// A decoder-only language model: GPT-2, OPT, GPT-NeoX, Llama, Qwen or Mistral, by its options. A
+// pipeline rank builds only its own stages.
 class Gpt : public torch::nn::Module {
  public:
   explicit Gpt(const GptOptions& options, const nn::Scope& scope = {})
@@ -28,9 +29,9 @@ class Gpt : public torch::nn::Module {
     const auto& shape = options.transformer.checked();
     scope.stages.require_to_suit(scope.mesh);
     const bool spread = scope.stages.vocabulary_parallel;
-    const nn::VocabularyOptions table{options.vocab_size,      shape.hidden,
-                                      shape.init_std,          options.vocab_row_multiple,
-                                      options.label_smoothing, spread};
+    const nn::VocabularyOptions table{
+        options.vocab_size,      shape.hidden, shape.init_std, options.vocab_row_multiple,
+        options.label_smoothing, spread,       options.z_loss};
     // Tables that are spread over the pipeline run as a stage before the first and after the last.
     const auto start = spread ? scope.first_stage().in_stage(-1) : scope.first_stage();
     const auto end =
@@ -54,6 +55,7 @@ class Gpt : public torch::nn::Module {
       : Gpt(options, scope.with_stages(stages)) {}
 
   const GptOptions& options() const { return options_; }
+  const dist::Mesh& mesh() const { return scope_.mesh; }
 
   // Returns the layout for a microbatch of sequences of this length.
   dist::SequenceLayout layout(int64_t tokens) const {
@@ -74,10 +76,14 @@ class Gpt : public torch::nn::Module {
   // Returns the logits [batch, local_tokens, vocab_size]. To train, `loss_sum` needs much less
   // memory.
   at::Tensor forward(const at::Tensor& tokens, const ops::Microbatch& microbatch) const {
-    const auto hidden = hidden_states(tokens, microbatch);
-    return nn::detail::from_pipeline(scope_,
-                                     head_ ? head_->logits(hidden, microbatch) : at::Tensor(),
-                                     {tokens.size(0), tokens.size(1), options_.vocab_size});
+    return logits(hidden_states(tokens, microbatch), microbatch);
+  }
+
+  // Returns the logits of what `hidden_states` has returned, or of some of its samples.
+  at::Tensor logits(const at::Tensor& hidden, const ops::Microbatch& microbatch) const {
+    return nn::detail::from_pipeline(
+        scope_, head_ ? head_->logits(hidden, microbatch) : at::Tensor(),
+        {hidden.size(0), microbatch.layout.local_tokens(), options_.vocab_size});
   }
 
   // Returns the sum of the cross-entropies of the local targets, the same on each tensor rank.

@@ -12,7 +12,7 @@
 namespace vitpar::nn {
 
 // What one sample costs in each part of a model. Times are the FLOPs of matmuls over all the ranks
-// that share the work; padding and the masked half of causal attention do not count. Memory is the
+// that share the work; padding and the masked part of causal attention do not count. Memory is the
 // bytes of activations on one rank.
 class Costs {
  public:
@@ -53,7 +53,9 @@ class Costs {
     const Cost& cost = module.cost;
     const auto tokens = static_cast<double>(module.tokens.value_or(tokens_));
     const double matmul = 2 * sequences_ * tokens * cost.matmul;
-    const double attention = (causal_ ? 2 : 4) * sequences_ * tokens * tokens * cost.attention;
+    const double reach = std::min(tokens, static_cast<double>(cost.window.value_or(INT64_MAX)));
+    const double scores = causal_ ? (tokens - reach / 2) * reach : tokens * tokens;
+    const double attention = 4 * sequences_ * scores * cost.attention;
     const Channels traded{.sharded = mesh_.ulysses > 1 ? cost.attention : 0};  // a second output
     return {matmul + attention, (module.input_needs_gradient ? matmul : 0) + 2 * attention, matmul,
             bytes(cost.saved, module) + bytes(traded, module),

@@ -26,6 +26,7 @@ struct Cost {
   double matmul = 0;
   // The width of attention's queries. Its FLOPs grow with the square of the sequence.
   double attention = 0;
+  std::optional<int64_t> window;  // the most keys that a query of causal attention sees
   // What forward keeps for backward. A negative number takes off what a module inside has
   // declared, where that is recomputed or shared.
   Channels saved;

@@ -65,7 +65,7 @@ struct Scope {
   // How the tensor ranks hold those of the module's parameters that they do not cut.
   dist::Placement placement = dist::Placement::residual;
 
-  // The rest serves only the estimates of FLOPs and memory.
+  // The rest serves the estimates of FLOPs and memory, and tells a block its layer's number.
   std::shared_ptr<Inventory> inventory;  // null unless `inventory_of` builds the model
   Place place;
   std::optional<int64_t> tokens;  // that the module sees of a sample, if not the model's

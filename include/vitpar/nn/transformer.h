@@ -54,7 +54,8 @@ class Transformer : public torch::nn::Module {
             scope_.mesh.pipeline().rank(), " does not hold stage ", stage);
     if (options_.positions == Positions::rotary) {
       microbatch.rotary = {microbatch.position_ids(microbatch.layout.local()),
-                           options_.rotary_channels(), options_.rotary_base, x.scalar_type()};
+                           options_.rotary_channels(), options_.rotary_base, x.scalar_type(),
+                           options_.rope_scaling};
     }
     Stream stream(stage == 0 ? dropout_->forward(x, microbatch) : x, microbatch, scope_.recompute);
     for (const Layer& layer : layers_[stage]) {

@@ -7,11 +7,13 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "vitpar/core/error.h"
 #include "vitpar/nn/linear.h"
 #include "vitpar/nn/norm.h"
 #include "vitpar/ops/activation.h"
+#include "vitpar/ops/positions.h"
 
 namespace vitpar::nn {
 
@@ -31,15 +33,22 @@ struct TransformerOptions {
   int64_t hidden = 0;
   int64_t heads = 0;
   std::optional<int64_t> query_groups;  // key and value heads; default: `heads`
+  std::optional<int64_t> head_size;     // default: hidden / heads
   std::optional<int64_t> ffn_hidden;    // default: 4 x hidden
   Activation activation = Activation::gelu;
   NormOptions norm;
+  bool qk_norm = false;  // whether each head of the queries and keys gets such a norm too
   bool attention_bias = true;
+  bool qkv_bias = false;  // whether Q, K and V have a bias even without `attention_bias`
   bool mlp_bias = true;
   bool parallel_residual = false;  // x + attention(x) + mlp(x), as in GPT-NeoX
   Positions positions = Positions::learned;
   double rotary_percent = 1;  // the share of each head that is rotated
   double rotary_base = 10000;
+  ops::RopeScaling rope_scaling;
+  std::vector<bool> rotated_layers;   // whether each layer is rotated; default: all are
+  std::optional<int64_t> window;      // the keys that a query sees, itself included; default: all
+  std::vector<bool> windowed_layers;  // whether each layer has that window; default: all have
   double embedding_dropout = 0;
   double hidden_dropout = 0;
   double attention_dropout = 0;
@@ -50,11 +59,18 @@ struct TransformerOptions {
   Recompute recompute = Recompute::none;  // at least this, and more if the scope asks for it
   BlockFactory block;                     // default: `PreNormBlock`
 
-  int64_t head_dim() const { return hidden / heads; }
+  int64_t head_dim() const { return head_size.value_or(hidden / heads); }
   int64_t key_heads() const { return query_groups.value_or(heads); }
   int64_t ffn_width() const { return ffn_hidden.value_or(4 * hidden); }
   int64_t rotary_channels() const {
     return static_cast<int64_t>(static_cast<double>(head_dim()) * rotary_percent);
+  }
+
+  bool is_rotated(int64_t layer) const {
+    return rotated_layers.empty() || rotated_layers.at(layer);
+  }
+  std::optional<int64_t> window_of(int64_t layer) const {
+    return windowed_layers.empty() || windowed_layers.at(layer) ? window : std::nullopt;
   }
 
   // The options of a layer that reads the residual stream, and of one that writes to it.
@@ -70,7 +86,13 @@ struct TransformerOptions {
     require(layers > 0 && hidden > 0 && heads > 0 && key_heads() > 0 && ffn_width() > 0,
             "a transformer needs positive sizes; got ", layers, " layers, width ", hidden, ", ",
             heads, " heads, ", key_heads(), " query groups and MLP width ", ffn_width());
-    require(hidden % heads == 0, heads, " heads do not divide the width ", hidden);
+    require(head_size || hidden % heads == 0, heads, " heads do not divide the width ", hidden,
+            "; give a `head_size`");
+    require(head_dim() > 0, "a head needs a positive size; got ", head_dim());
+    for (const auto* marks : {&rotated_layers, &windowed_layers}) {
+      require(marks->empty() || std::ssize(*marks) == layers, "a transformer of ", layers,
+              " layers got `rotated_layers` or `windowed_layers` of length ", marks->size());
+    }
     require(heads % key_heads() == 0, key_heads(), " query groups do not divide ", heads, " heads");
     require(
         positions != Positions::rotary || (rotary_channels() > 0 && rotary_channels() % 2 == 0 &&

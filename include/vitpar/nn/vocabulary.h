@@ -19,6 +19,7 @@ struct VocabularyOptions {
   int64_t row_multiple = 128;
   double label_smoothing = 0;  // of the loss in training mode
   bool over_pipeline = false;  // whether the pipeline ranks cut the rows too
+  double z_loss = 0;           // the coefficient of (log Z)² in the loss, in training mode
 };
 
 // A table with a row for each token: an input embedding, an output head, or both when they are
@@ -28,6 +29,7 @@ class Vocabulary : public torch::nn::Module {
  public:
   Vocabulary(const Scope& scope, const VocabularyOptions& options)
       : label_smoothing_(options.label_smoothing),
+        z_loss_(options.z_loss),
         pipeline_(options.over_pipeline ? scope.mesh.vocabulary() : dist::Group()) {
     require(options.size > 0, "a vocabulary needs a token; got the size ", options.size);
     const auto& tensor = scope.mesh.tensor();
@@ -101,11 +103,12 @@ class Vocabulary : public torch::nn::Module {
   ops::HeadOptions head_options(const ops::Microbatch& microbatch) const {
     // A sharded table is then gathered once, and not again for backward.
     const bool early = sharded_ && sharded_->is_sharded() && at::GradMode::is_enabled();
-    return {shard_, is_training() ? label_smoothing_ : 0, microbatch.layout.tensor_link(), early,
-            /*padded=*/true};
+    return {shard_,          is_training() ? label_smoothing_ : 0, microbatch.layout.tensor_link(),
+            early,
+            /*padded=*/true, is_training() ? z_loss_ : 0};
   }
 
-  double label_smoothing_;
+  double label_smoothing_, z_loss_;
   dist::Group pipeline_;
   ops::VocabularyShard shard_;
   at::Tensor weight_;

@@ -17,12 +17,14 @@ struct HeadOptions {
   dist::TensorLink link;        // if tensor ranks hold some of the other classes
   bool multiply_early = false;  // call `HeadShard::multiply_early` on construction
   bool padded = false;          // whether rows of zeros may follow those of the classes
+  double z_loss = 0;            // as in `SoftmaxShard`
 };
 
 // One microbatch in one rank's shard of an output layer and its cross-entropy, in steps that a
 // pipeline can run separately. It holds one buffer of logits, in the compute type. The softmax's
 // denominator, which depends on the other shards, is applied to the smaller [tokens, width] side of
-// each matmul, so the logits are not rewritten. Autograd records none of this.
+// each matmul, so the logits are not rewritten. On the CPU, tokens with no target get no logits.
+// Autograd records none of this.
 class HeadShard {
  public:
   // Computes the shard's logits and their softmax statistics. hidden: [..., width], or the residual
@@ -58,7 +60,9 @@ class HeadShard {
   HeadOptions options_;
   at::Tensor input_, weight_;
   at::Tensor hidden_;  // with all the tokens
-  at::Tensor exps_;    // [tokens, rows]
+  at::Tensor scored_;  // int64 indices of the tokens that get logits; undefined if all do
+  at::Tensor rows_;    // [those tokens, width]
+  at::Tensor exps_;    // [those tokens, the weight's rows]
   SoftmaxShard softmax_;
   // `exps_` x the weight, the weight's row for each token's label, and the sum of its rows.
   at::Tensor product_, label_rows_, row_sum_;

@@ -2,22 +2,37 @@
 
 // Sinusoidal and rotary position embeddings.
 
-#include <ATen/ops/arange.h>
 #include <ATen/ops/stack.h>
 
-#include <cmath>
+#include <cstdint>
 
 #include "vitpar/dist/tensor.h"
 
 namespace vitpar::ops {
 
+// Stretches a rotary embedding over a longer context, by slowing its frequencies down.
+struct RopeScaling {
+  enum Kind : uint8_t {
+    linear,  // all frequencies by `factor`
+    llama3,  // the low ones, with a ramp that is linear in the frequency
+    yarn,    // the low ones, with a ramp that is linear in the channel
+  };
+
+  Kind kind = linear;
+  double factor = 1;
+  // A frequency that makes fewer than `slow_turns` turns in the original context is slowed by the
+  // whole factor, and one that makes more than `fast_turns` is left as it is.
+  int64_t original_context = 8192;
+  double slow_turns = 1;
+  double fast_turns = 4;
+  bool rounds_ramp = true;  // whether YaRN's ramp starts and ends at whole pairs of channels
+  double magnitude = 1;     // of the rotation; YaRN's attention factor
+};
+
 // Returns the angles position x base^(-2i / channels) as fp64 [..., ceil(channels / 2)], for
 // positions: int64 [...]. In fp32 the angle of the millionth token would be off by 0.03.
-inline at::Tensor position_angles(const at::Tensor& positions, int64_t channels, double base) {
-  const auto pairs = at::arange(0, channels, 2, positions.options().dtype(at::kDouble));
-  return positions.unsqueeze(-1).mul(
-      pairs.mul(-std::log(base) / static_cast<double>(channels)).exp());
-}
+at::Tensor position_angles(const at::Tensor& positions, int64_t channels, double base,
+                           const RopeScaling& scaling = {});
 
 // Returns the sinusoidal embedding [..., width], with sines in the even channels and cosines in the
 // odd ones.
@@ -35,11 +50,8 @@ class Rotary {
   Rotary() = default;
 
   // positions: int64 [tokens] or [batch, tokens]. `type` is that of the tensors to rotate.
-  Rotary(const at::Tensor& positions, int64_t channels, double base, at::ScalarType type) {
-    const auto angles = position_angles(positions, channels, base).unsqueeze(-2);
-    cos_ = angles.cos().to(accumulation_type(type)).contiguous();
-    sin_ = angles.sin().to(accumulation_type(type)).contiguous();
-  }
+  Rotary(const at::Tensor& positions, int64_t channels, double base, at::ScalarType type,
+         const RopeScaling& scaling = {});
 
   // Rotates x: [batch, tokens, heads, head_dim].
   at::Tensor operator()(const at::Tensor& x) const;

@@ -19,9 +19,9 @@ class SoftmaxShard {
   // scores: [rows, columns], with the shard's classes and then any padding. targets: int64 [rows].
   // The scores are overwritten with exp(score - the row's largest), and with zeros in the padding
   // and at the label. `label_smoothing` is the share of each target that is spread over all
-  // classes.
+  // classes. `z_loss` x (log Z)², where Z is the softmax's denominator, is added to each loss.
   SoftmaxShard(const at::Tensor& scores, const at::Tensor& targets, const VocabularyShard& classes,
-               double label_smoothing);
+               double label_smoothing, double z_loss = 0);
 
   // Merges in the statistics of the group's other shards, with one collective. Several calls, one
   // after the other, cover the Cartesian product of their groups.
@@ -43,6 +43,8 @@ class SoftmaxShard {
   Gradient gradient(const at::Tensor& factor) const;
 
  private:
+  at::Tensor log_denominator() const { return statistics_[1].log().add_(statistics_[0]); }
+
   at::Tensor valid_;  // whether a row has a target
   at::Tensor column_;
   at::Tensor peak_;         // the label's target above the floor, or 0 if another shard holds it
@@ -51,7 +53,7 @@ class SoftmaxShard {
   // [4, rows, 1]: the largest score, the sum of exp(score - largest), the score under the target,
   // and how many shards hold the label.
   at::Tensor statistics_;
-  double floor_;
+  double floor_, z_loss_;
 };
 
 }  // namespace vitpar::ops

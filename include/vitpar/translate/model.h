@@ -2,14 +2,37 @@
 
 // Turns resolved settings into the options of the models.
 
+#include <cmath>
 #include <map>
 #include <string>
 
+#include "vitpar/config/patterns.h"
 #include "vitpar/config/resolve.h"
 #include "vitpar/models/gpt.h"
 #include "vitpar/models/vit.h"
 
 namespace vitpar::train {
+
+inline ops::RopeScaling rope_scaling(const config::Settings& settings) {
+  if (settings.position_embedding_type == "yarn") {
+    return {.kind = ops::RopeScaling::yarn,
+            .factor = settings.rotary_scaling_factor,
+            .original_context = settings.yarn_original_max_position_embeddings,
+            .slow_turns = settings.yarn_beta_slow,
+            .fast_turns = settings.yarn_beta_fast,
+            .rounds_ramp = !settings.no_yarn_correction_range_round_to_int,
+            .magnitude = settings.yarn_attention_factor.value_or(
+                1 + 0.1 * std::log(settings.rotary_scaling_factor))};
+  }
+  if (settings.use_rope_scaling) {
+    return {.kind = ops::RopeScaling::llama3,
+            .factor = settings.rope_scaling_factor,
+            .original_context = settings.rope_original_max_position_embeddings,
+            .slow_turns = settings.rope_low_freq_factor,
+            .fast_turns = settings.rope_high_freq_factor};
+  }
+  return {.factor = settings.rotary_seq_len_interpolation_factor.value_or(1)};
+}
 
 // Returns what --num-layers, --hidden-size and the other flags of a transformer describe.
 inline nn::TransformerOptions transformer_options(const config::Settings& settings) {
@@ -18,7 +41,8 @@ inline nn::TransformerOptions transformer_options(const config::Settings& settin
                                                           {"relu", nn::Activation::relu}};
   const std::map<std::string, nn::Positions> positions{{"learned_absolute", nn::Positions::learned},
                                                        {"sinusoidal", nn::Positions::sinusoidal},
-                                                       {"rope", nn::Positions::rotary}};
+                                                       {"rope", nn::Positions::rotary},
+                                                       {"yarn", nn::Positions::rotary}};
   const config::Resolved sizes = config::derive(settings, 1);
   const bool rms = settings.normalization == "RMSNorm";
   return {
@@ -26,17 +50,24 @@ inline nn::TransformerOptions transformer_options(const config::Settings& settin
       .hidden = settings.hidden_size.value_or(0),
       .heads = settings.num_attention_heads.value_or(0),
       .query_groups = sizes.num_query_groups,
+      .head_size = settings.kv_channels,
       .ffn_hidden = sizes.ffn_hidden_size,
       .activation = settings.swiglu ? nn::Activation::swiglu : activations.at(settings.activation),
       .norm = {.kind = rms ? nn::Normalization::rms : nn::Normalization::layer,
                .epsilon = settings.norm_epsilon,
                .bias = !settings.disable_bias_norm},
+      .qk_norm = settings.qk_layernorm,
       .attention_bias = !settings.disable_bias_linear && !settings.disable_bias_attention,
+      .qkv_bias = settings.add_qkv_bias,
       .mlp_bias = !settings.disable_bias_linear && !settings.disable_bias_mlp,
       .parallel_residual = settings.parallel_residual,
       .positions = positions.at(settings.position_embedding_type),
       .rotary_percent = settings.rotary_percent,
       .rotary_base = settings.rotary_base,
+      .rope_scaling = rope_scaling(settings),
+      .rotated_layers = config::rotated_layers(settings),
+      .window = config::window_of(settings),
+      .windowed_layers = config::windowed_layers(settings),
       .embedding_dropout = sizes.embedding_dropout,
       .hidden_dropout = settings.hidden_dropout,
       .attention_dropout = settings.attention_dropout,
@@ -51,7 +82,8 @@ inline models::GptOptions gpt_options(const config::Settings& settings) {
           .max_positions = config::derive(settings, 1).max_position_embeddings,
           .tied = !settings.untie_embeddings_and_output_weights,
           .vocab_row_multiple = settings.make_vocab_size_divisible_by,
-          .label_smoothing = settings.label_smoothing};
+          .label_smoothing = settings.label_smoothing,
+          .z_loss = settings.z_loss_coeff};
 }
 
 inline models::VitOptions vit_options(const config::Settings& settings) {

@@ -17,6 +17,11 @@ VITPAR_OPTION(num_query_groups, std::optional<int64_t>, {}, architecture, transf
               "The number of key and value heads. Default: --num-attention-heads.")
 VITPAR_OPTION(group_query_attention, bool, false, architecture, transformers, {},
               "Change the default of --num-query-groups to 1.")
+VITPAR_OPTION(kv_channels, std::optional<int64_t>, {}, architecture, transformers,
+              between(1, 65536),
+              "The size of each attention head. Default: --hidden-size / --num-attention-heads.")
+VITPAR_OPTION(qk_layernorm, bool, false, architecture, transformers, {},
+              "Normalize each head of the queries and of the keys, before any rotation (QK-norm).")
 VITPAR_OPTION(normalization, std::string, "LayerNorm", architecture, transformers,
               one_of({"LayerNorm", "RMSNorm"}),
               "The kind of every normalization layer.")
@@ -31,6 +36,8 @@ VITPAR_OPTION(disable_bias_linear, bool, false, architecture, transformers, {},
               "Remove the biases of all linear layers in the transformer blocks.")
 VITPAR_OPTION(disable_bias_attention, bool, false, architecture, transformers, {},
               "Remove the biases of the attention projections.")
+VITPAR_OPTION(add_qkv_bias, bool, false, architecture, transformers, {},
+              "Keep the biases of Q, K and V where attention otherwise has none, as in Qwen 2.")
 VITPAR_OPTION(disable_bias_mlp, bool, false, architecture, transformers, {},
               "Remove the biases of the MLP's linear layers.")
 VITPAR_OPTION(disable_bias_norm, bool, false, architecture, transformers, {},
@@ -38,8 +45,9 @@ VITPAR_OPTION(disable_bias_norm, bool, false, architecture, transformers, {},
 VITPAR_OPTION(parallel_residual, bool, false, architecture, transformers, {},
               "Attention and MLP both read the block's input, as in GPT-NeoX.")
 VITPAR_OPTION(position_embedding_type, std::string, "learned_absolute", architecture, transformers,
-              one_of({"learned_absolute", "sinusoidal", "rope"}),
-              "How positions are encoded; rope is for GPT only.")
+              one_of({"learned_absolute", "sinusoidal", "rope", "yarn"}),
+              "How positions are encoded. rope and yarn, which is rope stretched by YaRN, are for "
+              "GPT only.")
 VITPAR_OPTION(hidden_dropout, double, 0.1, recipe.of_model(), transformers, at_least(0).below(1),
               "Dropout on the outputs of attention and the MLP.")
 VITPAR_OPTION(attention_dropout, double, 0.1, recipe.of_model(), transformers, at_least(0).below(1),
@@ -59,10 +67,6 @@ VITPAR_OPTION(seq_length, std::optional<int64_t>, {}, architecture.adaptable(), 
 VITPAR_OPTION(max_position_embeddings, std::optional<int64_t>, {}, architecture.adaptable(), gpt,
               at_least(1),
               "Positions that the model can tell apart. Default: --seq-length.")
-VITPAR_OPTION(rotary_percent, double, 1, architecture, gpt | own_transformer, above(0).up_to(1),
-              "The fraction of each head's channels that the rotary embedding (rope) rotates.")
-VITPAR_OPTION(rotary_base, double, 10000, architecture.adaptable(), gpt | own_transformer, above(1),
-              "The base of the rotary embedding's wavelengths.")
 VITPAR_OPTION(untie_embeddings_and_output_weights, bool, false, architecture, gpt, {},
               "Give the output layer its own weight, instead of sharing the token embedding's.")
 VITPAR_OPTION(make_vocab_size_divisible_by, int64_t, 128, layout, gpt, at_least(1),
@@ -73,10 +77,67 @@ VITPAR_OPTION(reset_attention_mask, bool, false, recipe.of_score(), gpt, {},
               "Let each token attend only within its own document.")
 VITPAR_OPTION(reset_position_ids, bool, false, recipe.of_score(), gpt, {},
               "Each document's positions start at 0.")
+VITPAR_OPTION(z_loss_coeff, double, 0, recipe, gpt, at_least(0),
+              "In training, add this times (log Z)^2 to each token's loss, where Z is the "
+              "softmax's denominator. It keeps the logits from drifting; PaLM uses 1e-4.")
 VITPAR_OPTION(sample_tokens, int64_t, 0, output, gpt, at_least(0),
               "Tokens of text to sample after training.")
 VITPAR_OPTION(sample_prompt, std::string, "\n", output, gpt, text("TEXT"),
               "The prompt that the text of --sample-tokens continues.")
+
+VITPAR_TOPIC("Rotary positions and sliding windows")
+VITPAR_OPTION(rotary_percent, double, 1, architecture, gpt | own_transformer, above(0).up_to(1),
+              "The fraction of each head's channels that the rotary embedding (rope) rotates.")
+VITPAR_OPTION(rotary_base, double, 10000, architecture.adaptable(), gpt | own_transformer, above(1),
+              "The base of the rotary embedding's wavelengths.")
+VITPAR_OPTION(no_rope_freq, std::optional<std::string>, {}, architecture, gpt | own_transformer,
+              text("N|LIST"),
+              "The layers that are not rotated: every Nth, or those with a 1 in a list such as "
+              "[0,0,0,1]*9.")
+VITPAR_OPTION(rotary_seq_len_interpolation_factor, std::optional<double>, {},
+              architecture.adaptable(), gpt | own_transformer, at_least(1),
+              "Divide rope's positions by this (linear scaling).")
+VITPAR_OPTION(use_rope_scaling, bool, false, architecture.adaptable(), gpt | own_transformer, {},
+              "Slow rope's low frequencies down, as Llama 3.1 does.")
+VITPAR_OPTION(rope_scaling_factor, double, 8, architecture.adaptable(), gpt | own_transformer,
+              at_least(1),
+              "The factor of --use-rope-scaling; Llama 3.2 has 32.")
+VITPAR_OPTION(rope_original_max_position_embeddings, int64_t, 8192, architecture.adaptable(),
+              gpt | own_transformer, at_least(1),
+              "For --use-rope-scaling, the length of the context before it was stretched.")
+VITPAR_OPTION(rope_low_freq_factor, double, 1, architecture.adaptable(), gpt | own_transformer,
+              above(0),
+              "For --use-rope-scaling, a frequency with fewer turns than this in the original "
+              "context is slowed by the whole factor.")
+VITPAR_OPTION(rope_high_freq_factor, double, 4, architecture.adaptable(), gpt | own_transformer,
+              above(0),
+              "For --use-rope-scaling, a frequency with more turns than this is left as it is.")
+VITPAR_OPTION(rotary_scaling_factor, double, 1, architecture.adaptable(), gpt | own_transformer,
+              at_least(1),
+              "The factor by which YaRN stretches the context.")
+VITPAR_OPTION(yarn_original_max_position_embeddings, int64_t, 4096, architecture.adaptable(),
+              gpt | own_transformer, at_least(1),
+              "For YaRN, the length of the context before it was stretched.")
+VITPAR_OPTION(yarn_beta_slow, double, 1, architecture.adaptable(), gpt | own_transformer, above(0),
+              "For YaRN, a frequency with fewer turns than this in the original context is slowed "
+              "by the whole factor.")
+VITPAR_OPTION(yarn_beta_fast, double, 32, architecture.adaptable(), gpt | own_transformer, above(0),
+              "For YaRN, a frequency with more turns than this is left as it is.")
+VITPAR_OPTION(yarn_attention_factor, std::optional<double>, {}, architecture.adaptable(),
+              gpt | own_transformer, above(0),
+              "YaRN multiplies the rotated channels of queries and keys by this. Default: 1 + 0.1 "
+              "x ln(--rotary-scaling-factor).")
+VITPAR_OPTION(no_yarn_correction_range_round_to_int, bool, false, architecture.adaptable(),
+              gpt | own_transformer, {},
+              "Do not round the ends of YaRN's ramp to whole pairs of channels.")
+VITPAR_OPTION(window_size, std::optional<std::string>, {}, architecture.adaptable(),
+              gpt | own_transformer, text("LEFT,RIGHT"),
+              "A query sees only itself and the LEFT tokens before it, so a window of 4096 is "
+              "4095,0. A LEFT of -1 sets no limit.")
+VITPAR_OPTION(window_attn_skip_freq, std::optional<std::string>, {}, architecture.adaptable(),
+              gpt | own_transformer, text("N|LIST"),
+              "The layers that have the window: all but every Nth, or those with a 1 in a list "
+              "such as [0]*4+[1]*8. Default: all.")
 // clang-format on
 
 #endif

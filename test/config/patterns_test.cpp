@@ -1,0 +1,55 @@
+#include "vitpar/config/patterns.h"
+
+#include "support/check.h"
+
+namespace vitpar::test {
+namespace {
+
+std::string as_digits(const std::vector<bool>& marks) {
+  std::string digits;
+  for (const bool mark : marks) {
+    digits += mark ? '1' : '0';
+  }
+  return digits;
+}
+
+}  // namespace
+
+TEST_CASE("a pattern of layers means what it means in Megatron-LM", "[config]") {
+  const auto [pattern, windowed, rotated] = GENERATE(table<std::string, std::string, std::string>({
+      {"1", "000000", "000000"},
+      {"4", "111011", "111011"},
+      {"7", "111111", "111111"},
+      {"[0, 0, 1]*2", "001001", "110110"},
+      {"([1]*2+[0]*1)*1+[0,1]+[1]", "110011", "001100"},
+  }));
+  const config::Settings settings{
+      .num_layers = 6, .no_rope_freq = pattern, .window_attn_skip_freq = pattern};
+  CHECK(as_digits(config::windowed_layers(settings)) == windowed);
+  CHECK(as_digits(config::rotated_layers(settings)) == rotated);
+}
+
+TEST_CASE("a wrong pattern of layers is refused", "[config]") {
+  const auto rotated = [](const std::string& pattern) {
+    return config::rotated_layers({.num_layers = 6, .no_rope_freq = pattern});
+  };
+  for (const std::string& pattern :
+       std::vector<std::string>{"0", "-2", "2x", "[2]", "[0,1", "[1]*", "[0,1]*3 1", "[1]*0",
+                                "[1]*2000000000*2000000000", std::string(100000, '(')}) {
+    CHECK_THROWS_WITH(rotated(pattern), ContainsSubstring("is unreadable"));
+  }
+  CHECK_THROWS_WITH(rotated("[0,1]*2"), ContainsSubstring("marks 4 layers, but there are 6"));
+}
+
+TEST_CASE("a window counts the query itself", "[config]") {
+  const auto window = [](const char* text) { return config::window_of({.window_size = text}); };
+  CHECK(window("127,0") == 128);
+  CHECK(window("(127, -1)") == 128);
+  CHECK(window("0,0") == 1);
+  CHECK(window("-1,-1") == std::nullopt);
+  for (const char* text : {"128", "127,0,0", "-2,0", "(127,0", "a,0"}) {
+    CHECK_THROWS_WITH(window(text), ContainsSubstring("such as 4095,0"));
+  }
+}
+
+}  // namespace vitpar::test
