@@ -23,6 +23,17 @@ size_t incomplete_bytes(std::string_view text) {
   return 0;
 }
 
+// Returns how many bytes at the end may yet turn into a character. SentencePiece writes U+FFFD for
+// each byte of an incomplete one.
+size_t replaced_bytes(std::string_view text) {
+  constexpr std::string_view kReplacement = "\uFFFD";
+  const size_t size = text.size();
+  for (int count = 0; count < 3 && text.ends_with(kReplacement); ++count) {
+    text.remove_suffix(kReplacement.size());
+  }
+  return size - text.size();
+}
+
 // Returns the size of the longest end of `text` that starts `string`.
 size_t started_bytes(std::string_view text, std::string_view string) {
   size_t size = std::min(text.size(), string.size());
@@ -47,16 +58,20 @@ bool TextStream::add(int64_t id) {
   if (std::ssize(recent_) >= 2 * kRecentTokens) {
     // Decoders treat the start of a text specially, so the tokens that stay must have some text.
     std::vector<int64_t> fewer(recent_.end() - kRecentTokens, recent_.end());
-    if (const size_t bytes = tokenizer_.decode(fewer).size(); bytes > 0) {
+    if (const size_t bytes = tokenizer_.decode(fewer).size(); bytes > unsettled_.size()) {
       recent_ = std::move(fewer);
-      recent_bytes_ = bytes;
+      recent_bytes_ = bytes - unsettled_.size();
     }
   }
   recent_.push_back(id);
   const std::string decoded = tokenizer_.decode(recent_);
   const size_t before = text_.size();
-  text_.append(decoded, std::min(recent_bytes_, decoded.size()));
-  recent_bytes_ = std::max(recent_bytes_, decoded.size());
+  const std::string_view fresh =
+      std::string_view(decoded).substr(std::min(recent_bytes_, decoded.size()));
+  const size_t settled = fresh.size() - replaced_bytes(fresh);
+  text_ += fresh.substr(0, settled);
+  unsettled_ = fresh.substr(settled);
+  recent_bytes_ += settled;
 
   const auto find_new = [&](const std::string& string, size_t first) {
     return text_.find(string, std::max(before + 1, first + string.size()) - string.size());
@@ -67,6 +82,7 @@ bool TextStream::add(int64_t id) {
   }
   if (cut != std::string::npos) {
     text_.resize(cut);
+    unsettled_.clear();
     return true;
   }
   return std::ranges::any_of(stops_.kept, [&](const std::string& string) {
@@ -74,7 +90,10 @@ bool TextStream::add(int64_t id) {
   });
 }
 
-void TextStream::finish() { is_finished_ = true; }
+void TextStream::finish() {
+  text_ += std::exchange(unsettled_, "");
+  is_finished_ = true;
+}
 
 std::string TextStream::take() {
   std::string_view waiting = std::string_view(text_).substr(taken_);

@@ -40,8 +40,9 @@ class TextStream {
   const StopStrings& stops_;
   // How a token is written depends on those before it, so a few are decoded again with it.
   std::vector<int64_t> recent_;
-  size_t recent_bytes_;  // how much of their text is in `text_`
-  std::string text_;     // starts with the prompt's
+  size_t recent_bytes_;    // how much of their text is in `text_`
+  std::string unsettled_;  // the rest of their text, which the next tokens may change
+  std::string text_;       // starts with the prompt's
   size_t start_, taken_;
   bool is_finished_ = false;
 };

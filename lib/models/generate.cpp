@@ -26,6 +26,12 @@ void check_request(const Request& request) {
           options.top_p);
 }
 
+void check_positions(const GptOptions& model, int64_t tokens) {
+  require(model.transformer.positions != nn::Positions::learned || tokens <= model.max_positions,
+          "generate: a sequence of ", tokens, " tokens is longer than the ", model.max_positions,
+          " learned positions; make the context at most that");
+}
+
 // Returns the tokens that the model sees of a text.
 std::span<const int64_t> seen_of(std::span<const int64_t> text, const Request& request) {
   return text.last(std::min(std::ssize(text), request.options.context));
@@ -135,6 +141,7 @@ std::vector<std::vector<int64_t>> Generator::generate(std::span<const Request> r
       if (slot.request == nullptr) {
         continue;
       }
+      check_positions(gpt_.options(), std::ssize(seen_of(slot.text, *slot.request)));
       // Past the context every token changes its position, so the text is read anew.
       if (!caches_) {
         draw({index}, read_without_cache(seen_of(slot.text, *slot.request)));

@@ -87,6 +87,24 @@ struct Recorded {
   std::vector<models::Request> requests;
 };
 
+// Decodes bytes as SentencePiece does, with U+FFFD for each one that is not part of a character.
+struct ReplacingBytes : data::Tokenizer {
+  std::string decode(std::span<const int64_t> ids) const override {
+    const std::string bytes(ids.begin(), ids.end());
+    std::string text;
+    for (std::string_view rest = bytes; !rest.empty();) {
+      const auto [code, size] = data::first_letter(rest);
+      text += code < 0 ? "\uFFFD" : rest.substr(0, size);
+      rest.remove_prefix(size);
+    }
+    return text;
+  }
+  void append(std::string_view /*text*/, Ids& /*ids*/) const override {}
+  size_t last_cut(std::string_view /*text*/) const override { return 0; }
+  std::string name_of(int64_t /*id*/) const override { return ""; }
+  std::string to_json() const override { return ""; }
+};
+
 }  // namespace
 
 TEST_CASE("a cache gives the whole forward's logits, however the tokens arrive",
@@ -123,8 +141,10 @@ TEST_CASE("a cache gives the whole forward's logits, however the tokens arrive",
 
 TEST_CASE("a cache attends in fp32 and in 16 bits as attention does in fp64",
           "[generate][device]") {
-  const auto [type, tolerance] = GENERATE(std::pair{at::kFloat, 1e-5}, std::pair{at::kHalf, 2e-3},
-                                          std::pair{at::kBFloat16, 1e-2});
+  // A GPU's fp32 attention builds each matmul from several in TF32.
+  const auto [type, tolerance] =
+      GENERATE(std::pair{at::kFloat, device().is_cpu() ? 1e-5 : 1e-4}, std::pair{at::kHalf, 2e-3},
+               std::pair{at::kBFloat16, 1e-2});
   const auto [head_dim, key_heads, window] =
       GENERATE(std::array{64, 2, 200}, std::array{21, 6, 7}, std::array{8, 1, 130});
   CAPTURE(type, head_dim);
@@ -168,6 +188,8 @@ TEST_CASE("a cache refuses what it would get wrong", "[generate]") {
   CHECK_THROWS_WITH(gpt.forward(tokens, microbatch), ContainsSubstring("has announced 3"));
   CHECK_THROWS_WITH(cache->extend(TokenIds{1}), ContainsSubstring("each of 2 sequences"));
   CHECK_THROWS_WITH(cache->truncate(1, 3), ContainsSubstring("cannot keep 3"));
+  CHECK_THROWS_WITH(models::generate(gpt, {1}, {.tokens = 6, .context = 9}),
+                    ContainsSubstring("5 tokens is longer than the 4 learned positions"));
 }
 
 TEST_CASE("a cached batch gives each prompt what it gets alone with no cache, under any layout",
@@ -280,7 +302,8 @@ TEST_CASE("top-k, top-p and the draw agree with sorting the whole vocabulary", "
 
 TEST_CASE("streamed text comes in whole characters, and never shows a string that is cut",
           "[generate]") {
-  const auto bytes = data::Tokenizer::open();
+  const std::array<std::shared_ptr<const data::Tokenizer>, 2> tokenizers{
+      data::Tokenizer::open(), std::make_shared<ReplacingBytes>()};
   const std::vector<std::string> letters{"a", "b", "é", "€", "😀"};
   for (int seed = 0; seed < 200; ++seed) {
     Dice dice(seed);
@@ -291,16 +314,16 @@ TEST_CASE("streamed text comes in whole characters, and never shows a string tha
       }
       return text;
     };
-    const std::string text = draw_text(30);
+    const std::string text = draw_text(30) + "\uFFFD";
     const train::StopStrings stops{.cut = {draw_text(dice.between(1, 4))}};
     const std::string& stop = stops.cut[0];
     CAPTURE(text, stop);
-    train::TextStream stream(*bytes, {'a', 'b'}, stops);
+    train::TextStream stream(*tokenizers[seed % 2], {'a', 'b'}, stops);
     std::string shown;
     for (size_t i = 0; i < text.size() && !stream.add(static_cast<uint8_t>(text[i])); ++i) {
       shown += stream.take();
       REQUIRE(data::find_invalid_utf8(shown) == std::string::npos);
-      REQUIRE(i + 1 - shown.size() < std::max<size_t>(stop.size(), 4));
+      REQUIRE(i + 1 - shown.size() < 3 + std::max<size_t>(stop.size(), 4));
     }
     stream.finish();
     CHECK(shown + stream.take() == text.substr(0, text.find(stop)));
