@@ -30,18 +30,22 @@ void save_settings(const config::Settings& settings, const std::filesystem::path
 // checks. The base's flags give way to those of a context.
 std::optional<config::Settings> run_with_another(Program program, const config::Option& option) {
   const std::string base =
-      concat("--num-layers 2 --hidden-size 32 --num-attention-heads 4 --lr 1 --global-batch-size 4",
+      concat("--num-layers 2 --hidden-size 32 --num-attention-heads 4 --lr 1 --micro-batch-size 4",
              program == Program::gpt ? " --seq-length 4 " : " ");
   const std::vector<std::string> contexts{
       "--mock-data --train-iters 64",
       "--mock-data",
       "--train-iters 64",
+      "--data-path a",
       "--train-iters 64 --train-data-path a",
       "--train-iters 64 --data-path a",
+      "--train-iters 64 --data-path a --sft",
       concat("--train-iters 64 --mock-data --position-embedding-type ",
-             "rope --eod-id 0 --tokenizer-type Byte")};
+             "rope --eod-id 0 --tokenizer-type Byte"),
+      "--train-iters 64 --mock-data --position-embedding-type rope --use-rope-scaling",
+      "--train-iters 64 --mock-data --position-embedding-type yarn --window-size 3,0"};
   std::vector<std::string> values(option.values.choices.begin(), option.values.choices.end());
-  values.insert(values.end(), {"true", "16", "4", "1", "0.5"});
+  values.insert(values.end(), {"true", "16", "4", "1", "0.5", "3,0", "0:4", "4 4 8"});
   for (const std::string& context : contexts) {
     for (const std::string& value : values) {
       try {
@@ -85,11 +89,25 @@ TEST_CASE("each option keeps its value across a resume, or its role says why not
         train::find_start(settings_of(program, "--load " + (scratch / "run").string()), 1);
     REQUIRE(start.resumes);
     if (option.role.on_resume == config::Carry::dropped) {
-      CHECK((name == "vocab-file" || name == "merge-file"));  // the checkpoint holds a copy
+      CHECK((name == "vocab-file" || name == "merge-file" ||
+             name == "chat-template"));  // the checkpoint holds a copy
     } else {
       CHECK(option.words(start.settings) == option.words(*first));
     }
   }
+}
+
+TEST_CASE("a new run may stretch a rope model with YaRN, and spell out its head size",
+          "[checkpoint]") {
+  const std::string model = "--hidden-size 32 --num-attention-heads 4 --position-embedding-type ";
+  const auto conflicts = [&](const std::string& flags, config::Use use) {
+    auto settings = settings_of(Program::gpt, model + flags);
+    return config::inherit(settings, settings_of(Program::gpt, model + "rope"), use).conflicts;
+  };
+  CHECK(conflicts("yarn --kv-channels 8", config::Use::finetune).empty());
+  CHECK(conflicts("yarn", config::Use::evaluate).empty());
+  CHECK(conflicts("yarn", config::Use::resume).size() == 1);
+  CHECK(conflicts("learned_absolute --kv-channels 4", config::Use::finetune).size() == 2);
 }
 
 TEST_CASE("--load alone resumes a run, from any folder, and says what it took", "[checkpoint]") {

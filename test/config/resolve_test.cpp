@@ -34,6 +34,8 @@ TEST_CASE("each rule has a case that breaks it and one that just satisfies it", 
   const std::string piped = gpt + "--pipeline-model-parallel-size 2 ";
   const std::string rope = "--position-embedding-type rope";
   const std::string unbounded = kGpt + "--mock-data --micro-batch-size 4";
+  const std::string steps = gpt + "--step-batch-size-schedule ";
+  const std::string ramp = gpt + "--global-batch-size 16 --rampup-batch-size ";
   const std::vector<Case> cases{
       {kShape + kRun, "", "--seq-length 1", "missing --seq-length; give it"},
       {unbounded, "", "--train-iters 1", "missing --train-iters or --train-samples"},
@@ -135,6 +137,32 @@ TEST_CASE("each rule has a case that breaks it and one that just satisfies it", 
        Program::vit},
       {gpt + "--tokenizer-model a", "", "--tokenizer-type HFTokenizer", "needs a --tokenizer-type"},
       {gpt + "--save-interval 2", "", "--save a", "saves nothing without --save"},
+      {gpt + rope, "--rope-scaling-factor 32", "--rope-scaling-factor 32 --use-rope-scaling",
+       "cannot take effect without --use-rope-scaling"},
+      {gpt + rope + " --use-rope-scaling", "--rotary-seq-len-interpolation-factor 2", "",
+       "both scale rope"},
+      {gpt + rope + " --use-rope-scaling", "--rope-low-freq-factor 4", "--rope-low-freq-factor 3",
+       "is not below"},
+      {gpt, "--window-size 127", "--window-size 127,0", "is unreadable"},
+      {steps, "0:4 8", "0:4 8:8", "cannot read '8'"},
+      {steps, "0:4 1G:8", "0:4 1b:8", "cannot read '1G:8'"},
+      {steps, "0:4 -8:8", "0:4", "cannot read '-8:8'"},
+      {steps, "8:4", "0:4", "begin it with 0:SIZE"},
+      {steps, "0:4 1K:8 1000:4", "0:4 1K:8 1001:4", "two sizes that start at 1000"},
+      {steps, "0:4 8:0", "0:4 8:4", "has the size 0"},
+      {steps, "0:4 8:6", "0:4 8:8", "the global batch of 6 in --step-batch-size-schedule 0:4 8:6"},
+      {steps + "0:4", "--global-batch-size 4", "", "exclude each other"},
+      {ramp, "4 4", "4 4 0", "is not START INCREMENT SAMPLES"},
+      {ramp, "20 4 9", "16 4 9", "starts above the global batch of 16"},
+      {ramp, "4 8 9", "4 12 9", "give an increment that divides 12"},
+      {ramp, "2 2 99", "4 4 99", "give a --micro-batch-size that divides 2"},
+      {ramp + "4 4 99 --micro-batch-size 1", "", "--rampup-batch-size 8 8 99",
+       "give sizes that are multiples of 8, or use 1, 2, 4 data-parallel ranks", Program::gpt, 8},
+      {unbounded + " --train-epochs 2", "", "--mock-data=false --data-path a",
+       "cannot count --mock-data"},
+      {gpt + "--lr-decay-style WSD", "", "--lr-wsd-decay-fraction 1", "needs the length"},
+      {gpt + "--lr-decay-style WSD", "--lr-wsd-decay-iters 11", "--lr-wsd-decay-iters 10",
+       "(44 samples against 40)"},
       {gpt + "--finetune", "", "--load a", "--finetune needs --load"},
   };
   std::set<std::string_view> broken;

@@ -150,6 +150,16 @@ TEST_CASE_METHOD(ReportFixture, "the bar is gone after the last iteration", "[tr
   CHECK_THAT(screen()[0], EndsWith("grad norm 1.500  24.00 samples/s"));
 }
 
+TEST_CASE_METHOD(ReportFixture, "the time left allows for larger batches to come", "[train]") {
+  options.terminal = true;
+  options.total_samples = 492;
+  StepRecord record = step_record(1, 1);
+  record.global_batch_size = 12;
+  Reporter reporter(options);
+  reporter.step(record);
+  CHECK_THAT(screen().back(), EndsWith("0:20 left"));
+}
+
 TEST_CASE_METHOD(ReportFixture, "the bar fits any width", "[train]") {
   options.terminal = true;
   options.total_iterations = 1'000'000;
