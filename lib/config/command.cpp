@@ -12,6 +12,7 @@
 #include <sstream>
 
 #include "flags.h"
+#include "megatron.h"
 #include "presets.h"
 #include "schema.h"
 #include "sources.h"
@@ -69,8 +70,8 @@ void read_flags(const std::vector<std::string>& args, Origin::Kind kind, Setting
       entry.words.push_back(*next++);
     }
     collect_problem(problems, [&] {
-      if (const auto own = in_own_terms(entry, settings)) {
-        take_flag(*own, settings, kind);
+      for (const Entry& own : in_own_terms(entry, settings)) {
+        take_flag(own, settings, kind);
       }
     });
   }
@@ -131,6 +132,7 @@ Command parse(const Settings& blank, const std::vector<std::string>& args) {
   if (blank.schema) {
     fill_in_defaults(settings, defaults_of(blank));
   }
+  megatron::complete(settings, problems);
   for (const Option& option : options_of(settings)) {
     if (option.is_path()) {
       collect_problem(problems, [&] { require_plain_paths(settings, option.name); });

@@ -9,21 +9,12 @@
 
 #include "io/files.h"
 #include "neox_keys.h"
-#include "neox_reader.h"
+#include "neox_model.h"
 #include "schema.h"
 #include "sources.h"
-#include "vitpar/core/span.h"
 
 namespace vitpar::config {
 namespace {
-
-bool is_prefix(std::string_view pattern) {
-  return pattern.ends_with('.') || pattern.ends_with('-');
-}
-
-bool matches(std::string_view name, std::string_view pattern) {
-  return is_prefix(pattern) ? name.starts_with(pattern) : name == pattern;
-}
 
 // Whether the file maps tokens to ids, as GPT-2's vocab.json does. A tokenizer.json starts with a
 // key whose value is no number.
@@ -38,11 +29,11 @@ bool is_bare_vocabulary(const std::string& path) {
   return value != std::string::npos && start[value] >= '0' && start[value] <= '9';
 }
 
-class NeoxTranslation : NeoxReader {
+class NeoxTranslation : NeoxModel {
  public:
   NeoxTranslation(const std::vector<Entry>& entries, const Settings& above,
                   std::vector<std::string>& problems)
-      : NeoxReader(above) {
+      : NeoxModel(above) {
     for (const auto& [option, value] : {std::pair{"hidden-dropout", "0"},
                                         {"attention-dropout", "0"},
                                         {"weight-decay", "0.1"},
@@ -61,11 +52,13 @@ class NeoxTranslation : NeoxReader {
         collect_problem(problems, [&, &entry = entry] { sort_out(entry); });
       }
     }
-    for (const auto part : {&NeoxTranslation::layout, &NeoxTranslation::attention,
-                            &NeoxTranslation::norms_and_positions, &NeoxTranslation::mlp,
-                            &NeoxTranslation::initialisation, &NeoxTranslation::optimizer,
-                            &NeoxTranslation::precision, &NeoxTranslation::saving,
-                            &NeoxTranslation::tokenizer, &NeoxTranslation::data_paths}) {
+    using Part = void (NeoxTranslation::*)();
+    for (const Part part :
+         std::initializer_list<Part>{&NeoxTranslation::layout, &NeoxTranslation::attention,
+                                     &NeoxTranslation::norms_and_positions, &NeoxTranslation::mlp,
+                                     &NeoxTranslation::initialisation, &NeoxTranslation::optimizer,
+                                     &NeoxTranslation::precision, &NeoxTranslation::saving,
+                                     &NeoxTranslation::tokenizer, &NeoxTranslation::data_paths}) {
       collect_problem(problems, [&] { (this->*part)(); });
     }
   }
@@ -74,25 +67,16 @@ class NeoxTranslation : NeoxReader {
 
  private:
   void sort_out(const Entry& entry) {
-    const auto is_it = [&](const std::string& pattern) { return matches(entry.name, pattern); };
-    const auto lacking = std::ranges::find_if(neox::kLacking, is_it, &neox::Lacking::key);
     if (const auto copied = neox::kCopied.find(entry.name); copied != neox::kCopied.end()) {
       copy(copied->second.empty() ? entry.name : copied->second, entry.name,
            entry.name != "lr" || !keys_.contains("optimizer.params.lr"));
-    } else if (lacking != neox::kLacking.end()) {
-      const auto word = read_switch(entry.words[0]) == false ? "false" : entry.words[0];
-      require(std::ranges::count(lacking->harmless, word) > 0,
-              entry.at_place(fmt::format("{} is not supported: vitpar has no {}", entry.typed,
-                                         lacking->feature)));
-    } else if (std::ranges::any_of(neox::kTuning, is_it)) {
-      layer_.ignored.push_back(entry.typed);
-    } else if (std::ranges::none_of(neox::kComputed, is_it)) {
-      auto names = neox::kComputed;
-      names.insert(names.end(), neox::kTuning.begin(), neox::kTuning.end());
+    } else if (std::ranges::count(neox::kComputed, entry.name) == 0 &&
+               !ignore_or_refuse(neox::kOtherKeys, entry, layer_)) {
+      auto names = whole_names(neox::kOtherKeys);
+      names.insert(names.end(), neox::kComputed.begin(), neox::kComputed.end());
       for (const auto& [name, option] : neox::kCopied) {
         names.push_back(name);
       }
-      std::erase_if(names, [](const std::string& name) { return is_prefix(name); });
       std::string nearest = fmt::format("{}", fmt::join(nearest_names(entry.name, names), " or "));
       std::ranges::replace(nearest, '-', '_');
       throw InputError(entry.at_place(
@@ -111,97 +95,6 @@ class NeoxTranslation : NeoxReader {
     }
   }
 
-  // attention_config alternates lists of attention kinds with their repeat counts.
-  void attention() {
-    const std::string key = "attention-config";
-    if (!keys_.contains(key)) {
-      return;
-    }
-    double kinds = 0;
-    double layers = 0;
-    for (const std::string& word : keys_[key].words) {
-      if (word == "all") {
-        layers = NAN;
-      } else if (const auto repeats = read_number(word)) {
-        layers += std::exchange(kinds, 0) * *repeats;
-      } else {
-        expect(word == "global" || word == "flash", key,
-               "only global and flash: it has no sparse attention, Mamba, RWKV or gMLP");
-        ++kinds;
-      }
-    }
-    const auto own = static_cast<double>(layer_.num_layers.value_or(0));
-    expect(std::isnan(layers) || own == 0 || layers + kinds == own, key,
-           fmt::format("one that covers the {} layers", own));
-  }
-
-  void norms_and_positions() {
-    set("normalization", "norm",
-        choose("norm", "layernorm",
-               {{"layernorm", "LayerNorm"},
-                {"rmsnorm", "RMSNorm"},
-                {"te_layernorm", "LayerNorm"},
-                {"te_rmsnorm", "RMSNorm"}}));
-    const bool rms = in_effect().normalization == "RMSNorm";
-    set("norm-epsilon", "", rms ? 1e-8 : 1e-5);
-    copy("norm-epsilon", "rms-norm-epsilon", rms);
-    copy("norm-epsilon", "layernorm-epsilon", !rms);
-    set("position-embedding-type", "pos-emb",
-        choose("pos-emb", "learned", {{"learned", "learned_absolute"}, {"rotary", "rope"}}));
-    const bool rope = in_effect().position_embedding_type == "rope";
-    copy("rotary-percent", "rotary-pct", rope);
-    copy("rotary-base", "rotary-emb-base", rope);
-  }
-
-  void mlp() {
-    set("disable-bias-attention", "use-bias-in-attn-linear",
-        !is_on("use-bias-in-attn-linear", true));
-    set("disable-bias-mlp", "use-bias-in-mlp", !is_on("use-bias-in-mlp", true));
-    const std::string activation =
-        choose("activation", "gelu",
-               {{"gelu", is_on("bias-gelu-fusion") ? "gelu-tanh" : "gelu"},
-                {"relu", "relu"},
-                {"swiglu", "swiglu"}});
-    if (activation == "swiglu") {
-      set("swiglu", "activation", true);
-    } else {
-      set("activation", first_given({"activation", "bias-gelu-fusion"}), activation);
-    }
-    if (keys_.contains("expansion-factor")) {
-      expect(!keys_.contains("intermediate-size"), "expansion-factor", "it or intermediate_size");
-    }
-    const Settings s = in_effect();
-    const auto hidden = static_cast<double>(s.hidden_size.value_or(0));
-    const auto size = static_cast<int64_t>(
-        number("intermediate-size", number("expansion-factor", 4, /*whole=*/false) * hidden));
-    const auto multiple = std::max<int64_t>(std::llround(number("mlp-multiple-of", 1)), 1);
-    if (hidden > 0) {
-      // A gated MLP's 3 matrices share the parameters of 2, and NeoX fuses the gate and up
-      // matrices.
-      set("ffn-hidden-size", first_given({"intermediate-size", "expansion-factor"}),
-          round_up(s.swiglu ? size / 3 : size, multiple));
-    }
-  }
-
-  void initialisation() {
-    const Choices methods{{"normal", "normal"},
-                          {"scaled_normal", "scaled"},
-                          {"small_init", "small"},
-                          {"wang_init", "wang"}};
-    const Settings s = in_effect();
-    const auto hidden = static_cast<double>(s.hidden_size.value_or(1));
-    const auto layers = static_cast<double>(s.num_layers.value_or(1));
-    const std::map<std::string, double> deviations{
-        {"normal", s.init_method_std},
-        {"scaled", s.init_method_std / std::sqrt(2 * layers)},
-        {"small", std::sqrt(2 / (5 * hidden))},
-        {"wang", 2 / (layers * std::sqrt(hidden))}};
-    set("init-method-std", first_given({"init-method", "init-method-std"}),
-        deviations.at(choose("init-method", "normal", methods)));
-    set("output-init-std", "output-layer-init-method",
-        deviations.at(choose("output-layer-init-method", "scaled_normal", methods)));
-  }
-
   void optimizer() {
     choose("optimizer.type", "Adam", {{"Adam", ""}, {"cpu_adam", ""}});
     if (const std::string key = "optimizer.params.betas"; keys_.contains(key)) {
@@ -217,9 +110,11 @@ class NeoxTranslation : NeoxReader {
             ? choose("precision", "", {{"fp16", "fp16"}, {"bfloat16", "bf16"}, {"fp32", "fp32"}})
             : "";
     std::string source = "precision";
-    for (const std::string half : {"fp16", "bf16"}) {
-      const std::string key = half + ".enabled";
-      if (keys_.contains(key) && is_on(key)) {
+    // Older files ask for bf16 inside the fp16 section.
+    const std::string in_fp16 =
+        choose("fp16.type", "fp16", {{"fp16", "fp16"}, {"bfloat16", "bf16"}});
+    for (const auto& [key, half] : Choices{{"fp16.enabled", in_fp16}, {"bf16.enabled", "bf16"}}) {
+      if (is_on(key)) {
         expect(type.empty() || type == half, key,
                fmt::format("one precision, and {} is set", type));
         type = half;
@@ -244,6 +139,9 @@ class NeoxTranslation : NeoxReader {
     copy("save-interval", "checkpoint-factor", saves);
     copy("extra-save-iters", "extra-save-iters", saves);
     copy("keep-last", "keep-last-n-checkpoints", saves);
+    if (is_on("no-load-optim")) {
+      layer_.ignored.push_back(keys_["no-load-optim"].typed);  // on Megatron-LM's condition
+    }
   }
 
   bool names_gpt2_files() {
@@ -308,10 +206,8 @@ class NeoxTranslation : NeoxReader {
 }  // namespace
 
 bool is_neox_key(std::string_view name) {
-  const auto is_it = [&](const std::string& pattern) { return matches(name, pattern); };
-  return neox::kCopied.contains(std::string(name)) || std::ranges::any_of(neox::kComputed, is_it) ||
-         std::ranges::any_of(neox::kTuning, is_it) ||
-         std::ranges::any_of(neox::kLacking, is_it, &neox::Lacking::key);
+  return neox::kCopied.contains(std::string(name)) ||
+         std::ranges::count(neox::kComputed, name) > 0 || has_name(neox::kOtherKeys, name);
 }
 
 Settings read_neox_config(const Settings& above, std::vector<std::string>& problems) {
@@ -326,7 +222,13 @@ Settings read_neox_config(const Settings& above, std::vector<std::string>& probl
     });
   }
   for (Entry& entry : entries) {
-    entry.name = entry.name == "gas" ? "gradient-accumulation-steps" : entry.name;
+    // That section's keys go to DeepSpeed as if they stood at the top.
+    if (const std::string_view extra = "deepspeed-extra-args."; entry.name.starts_with(extra)) {
+      entry.name.erase(0, extra.size());
+    }
+    if (const auto name = neox::kOldNames.find(entry.name); name != neox::kOldNames.end()) {
+      entry.name = name->second;
+    }
   }
   return NeoxTranslation(without_repeats(entries, problems), above, problems).layer();
 }

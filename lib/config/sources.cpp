@@ -9,16 +9,12 @@
 #include <map>
 #include <sstream>
 
+#include "megatron.h"
 #include "schema.h"
 #include "vitpar/config/values.h"
 
 namespace vitpar::config {
 namespace {
-
-bool is_same_value(const std::string& a, const std::string& b) {
-  return a == b || (read_number(a) && read_number(a) == read_number(b)) ||
-         (read_switch(a) && read_switch(a) == read_switch(b));
-}
 
 bool is_overridden(const Option& option, const Settings& above) {
   const auto is_set = [&](std::string_view name) { return option_named(name).is_set(above); };
@@ -37,7 +33,8 @@ bool is_overridden(const Option& option, const Settings& above) {
 void require_not_neox(const std::string& path, const std::vector<Entry>& entries) {
   std::vector<std::string> keys;
   for (const Entry& entry : entries) {
-    if (keys.size() < 2 && find_option(entry.name) == nullptr && is_neox_key(entry.name)) {
+    if (keys.size() < 2 && find_option(entry.name) == nullptr && is_neox_key(entry.name) &&
+        !megatron::has_flag(entry.name)) {
       keys.push_back(entry.typed);
     }
   }
@@ -50,6 +47,11 @@ void require_not_neox(const std::string& path, const std::vector<Entry>& entries
 }
 
 }  // namespace
+
+bool is_same_value(std::string_view a, std::string_view b) {
+  return a == b || (read_number(a) && read_number(a) == read_number(b)) ||
+         (read_switch(a) && read_switch(a) == read_switch(b));
+}
 
 std::vector<Entry> without_repeats(const std::vector<Entry>& entries,
                                    std::vector<std::string>& problems) {
@@ -120,8 +122,8 @@ Settings read_config(const Settings& above, std::vector<std::string>& problems) 
                   entry.at_place("a file cannot include another; give both to --config"));
           require(entry.words != std::vector<std::string>{"None"},
                   entry.at_place(entry.typed + " is None; write null, or leave the key out"));
-          if (const auto known = in_own_terms(entry, layer); known && !entry.is_null) {
-            own.push_back(*known);
+          if (const auto known = in_own_terms(entry, layer); !entry.is_null) {
+            own.insert(own.end(), known.begin(), known.end());
           }
         });
       }

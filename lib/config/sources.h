@@ -2,7 +2,6 @@
 
 // The sources of settings. Each makes a layer: a `Settings` whose `origins` say what it has set.
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,17 +26,23 @@ struct Entry {
   }
 };
 
+// Refuses a pipe, and a file that is too large to hold settings.
+std::string read_settings_text(const std::string& path);
+
 // YAML or JSON. A nested key is joined to its parents' by dots, and nested lists are flattened.
 std::vector<Entry> read_entries(const std::string& path);
 std::vector<Entry> parse_entries(const std::string& text, const std::string& path);
+
+// Whether two words are the same text, number or switch.
+bool is_same_value(std::string_view a, std::string_view b);
 
 // Keeps the first of each name. A repeat with another value is a problem.
 std::vector<Entry> without_repeats(const std::vector<Entry>& entries,
                                    std::vector<std::string>& problems);
 
-// Renames the entry to the option that it stands for. Returns nullopt for a flag that only tunes
-// Megatron-LM, and notes it in `layer`. Throws if the name is unknown or unsupported.
-std::optional<Entry> in_own_terms(Entry entry, Settings& layer);
+// Returns an entry for each option that the flag or key stands for. One that has no effect here
+// gives none, and is noted in `layer`. Throws if the name is unknown or unsupported.
+std::vector<Entry> in_own_terms(const Entry& entry, Settings& layer);
 
 // The few names that `typed` may misspell or abbreviate; none unless one is plausible.
 std::vector<std::string> nearest_names(std::string_view typed,

@@ -34,7 +34,9 @@ class Flattener {
       visit(entry, depth);
       require(value.IsScalar() || value.IsNull() || !takes_prose(entry), entry.place, ": ",
               entry.typed, " takes a text; put it in quotes if it starts with a bracket or a dash");
-      if (value.IsMap() && value.size() > 0) {
+      if (value.IsMap() && entry.name == "comet-others") {
+        entry.words = {"{}"};  // GPT-NeoX's free-form notes, whose keys need no values
+      } else if (value.IsMap() && value.size() > 0) {
         text_.check_tag(value, entry);
         add_mapping(value, entry.typed + ".", depth + 1);
         continue;
@@ -95,7 +97,7 @@ std::vector<Entry> parse_entries(const std::string& text, const std::string& pat
   return flattener.entries;
 }
 
-std::vector<Entry> read_entries(const std::string& path) {
+std::string read_settings_text(const std::string& path) {
   // Mapping the file refuses a pipe, which would not work since every rank reads the file.
   const io::MappedFile regular(path);
   io::TextReader reader(path);
@@ -103,6 +105,11 @@ std::vector<Entry> read_entries(const std::string& path) {
   while (reader.read(text)) {
     require(text.size() <= kLargestSettingsFile, path, " has over 4 MiB; is it a settings file?");
   }
+  return text;
+}
+
+std::vector<Entry> read_entries(const std::string& path) {
+  const std::string text = read_settings_text(path);
   const bool is_json = io::lower_case(path).ends_with(".json");
   return parse_entries(is_json ? json_as_yaml(text, path) : text, path);
 }

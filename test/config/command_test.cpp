@@ -76,8 +76,8 @@ TEST_CASE("bad flags and values are refused by name", "[config]") {
       {"--hidden-size -8", "--hidden-size -8 must be at least 1"},
       {"--seed 1e30", "--seed 1e30 does not fit in 64 bits"},
       {"--seed 1__0", "--seed takes a whole number, not '1__0'"},
-      {"--num-experts 8", "--num-experts is not supported; there is no mixture of experts"},
-      {"--warmup 0.1", "--warmup is not supported; use --lr-warmup-fraction"},
+      {"--num-experts 8", "--num-experts is not supported: vitpar has no mixture of experts"},
+      {"--learning-rate 0.1", "--learning-rate is not supported; use --lr"},
       {"--hidden-size 2147483648", "--hidden-size 2147483648 must be at most 2147483647"},
       {"--seed 99999999999999999999", "--seed 99999999999999999999 does not fit in 64 bits"},
       {"--hidden-dropout 1", "--hidden-dropout 1 must be at least 0 and below 1"},
@@ -117,7 +117,7 @@ TEST_CASE("help, version and presets are answered instead of a run", "[config]")
   CHECK(help.action == Command::Action::print);
   CHECK_THAT(help.text,
              ContainsSubstring("Training options:") && ContainsSubstring("--patch-dim N") &&
-                 ContainsSubstring("Default: 16.") && !ContainsSubstring("--seq-length") &&
+                 ContainsSubstring("Default: 16.") && !ContainsSubstring("--seq-length N") &&
                  ContainsSubstring("pretrain_vit --preset vit-tiny"));
   CHECK(command_of(Program::vit, "-h").text == help.text);
   CHECK(command_of(Program::gpt, "--version").action == Command::Action::version);

@@ -162,13 +162,44 @@ TEST_CASE("GPT-NeoX's defaults and quirks are kept", "[config]") {
             .train_data_path == std::vector<std::string>{"1.", "a", "2.", "b"});
 }
 
+TEST_CASE("GPT-NeoX's windows, epochs and older keys are translated", "[config]") {
+  const std::string window = R"("sliding_window_width": 4, "attention_config": )";
+  const Settings all = from_neox(window + R"([[["flash"], "all"]])");
+  CHECK((all.window_size == "4,0" && !all.window_attn_skip_freq));
+  CHECK(
+      from_neox(window + R"([[["global"], 2], [["flash", "global"], 3]])").window_attn_skip_freq ==
+      "[0,0,1,0,1,0,1,0]");
+  CHECK(from_file("train_epochs: 3", "a.yml", "--neox-config").train_epochs == 3);
+
+  const std::string llama = R"("mlp_type": "llama", "activation": "silu")";
+  const Settings gated = from_neox(llama, "--hidden-size 4096");
+  CHECK((gated.swiglu && gated.disable_bias_mlp && gated.ffn_hidden_size == 11008));
+  CHECK(from_neox(llama + R"(, "intermediate_size": 14336)").ffn_hidden_size == 14336);
+  const Settings half = from_neox(R"("fp16": {"enabled": true, "type": "bfloat16"})");
+  CHECK((half.bf16 && !half.fp16));
+  CHECK(from_neox(R"("save-interval": 5)", "--save a").save_interval == 5);
+  CHECK(from_neox(R"("deepspeed_extra_args": {"gradient_clipping": 2})").clip_grad == 2);
+
+  const Settings idle = from_neox(R"("z_loss": 1e-4, "comet_others": {"a"}, "prompt_end": "\n")");
+  CHECK(idle.z_loss_coeff == 0);
+  CHECK(idle.ignored == std::vector<std::string>{"comet_others", "prompt_end", "z_loss"});
+}
+
 TEST_CASE("what GPT-NeoX has and vitpar lacks is refused by name", "[config]") {
   for (const auto& [keys, message] : std::vector<std::pair<std::string, std::string>>{
            {R"("moe_num_experts": 8)",
             "a.yml:2: moe_num_experts is not supported: vitpar has no mixture of experts"},
-           {R"("attention_config": [[["mamba"], 8]])", "attention_config is mamba 8"},
+           {R"("attention_config": [[["mamba"], 8]])",
+            "mamba is not supported: vitpar has no Mamba"},
            {R"("attention_config": [[["global", "local"], 4]])", "no sparse attention"},
            {R"("attention_config": [[["flash"], 6]])", "covers the 8 layers"},
+           {R"("attention_config": [[["flash"], 1e300]])", "covers the 8 layers"},
+           {R"("attention_config": [[["flush"], 8]])", "only global and flash"},
+           {R"("sliding_window_width": 4)", "flash in attention_config"},
+           {R"("use_qk_layernorm": true)", "no norm across heads"},
+           {R"("head_size": 64)", "no RWKV"},
+           {R"("mlp_type": "llama")", "only with the activation silu"},
+           {R"("no_load_optim": true, "load": "a")", "a resumed run needs its optimizer's state"},
            {R"("pos_emb": "alibi")", "pos_emb is alibi"},
            {R"("optimizer": {"type": "OneBitAdam"})", "optimizer.type is OneBitAdam"},
            {R"("precision": "bfloat16", "fp16": {"enabled": true})", "one precision"},

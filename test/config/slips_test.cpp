@@ -143,7 +143,7 @@ TEST_CASE("a name is suggested only where it is plausible", "[config]") {
     CHECK_THROWS_WITH(test::gpt_settings("--" + typed),
                       concat("unknown flag --", typed, "; did you mean ", meant, "?"));
   }
-  for (const std::string typed : {"window-size", "kernel-size", "size", "fp8", "adam-beta3",
+  for (const std::string typed : {"bucket-count", "kernel-size", "size", "fp8", "adam-beta3",
                                   "bias-linear", "num-gpus", "log-level", "model"}) {
     CHECK_THROWS_WITH(test::gpt_settings("--" + typed + " 1"), !ContainsSubstring("did you mean"));
   }

@@ -9,6 +9,7 @@ import tokenizers
 import torch
 import transformers
 
+from dry_runs import dry_runs, fault_of, read_rows
 from programs import built, metrics_rows, need_data, run
 
 COMPANION = """{
@@ -102,3 +103,19 @@ def test_config_points_to_the_right_flag():
         done = run(built("bin/pretrain_gpt"), "--config", path, check=False)
         assert done.returncode == 2
         assert "--neox-config" in done.stderr
+
+
+def test_each_config_passes_or_needs_a_missing_feature(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    configs = read_rows(need_data("neox-configs") / "all.jsonl")
+    for config in configs:
+        path = tmp_path / config["config"]
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(json.dumps(config["keys"], indent=1))
+    # There are no weights to fine-tune, and some files name folders of their authors' machines.
+    flags = "--world-size 8 --finetune=false --load run --save run --tensorboard-dir tb".split()
+    runs = dry_runs(["--neox-config", c["config"], *c["needs"], *flags] for c in configs)
+    faults = {
+        c["config"]: fault_of(done, c["lacks"]) for c, done in zip(configs, runs, strict=True)
+    }
+    assert not {name: fault for name, fault in faults.items() if fault is not None}
