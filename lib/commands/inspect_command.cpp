@@ -8,6 +8,9 @@
 #include <ranges>
 
 #include "commands.h"
+#include "config/lengths.h"
+#include "inspect_rows.h"
+#include "tasks/row_dataset.h"
 #include "translate/data.h"
 #include "translate/stored.h"
 #include "vitpar/config/roles.h"
@@ -41,7 +44,8 @@ void print_samples(const data::ImageData& images, Span samples) {
 config::Settings relocated(const checkpoint::Info& info, const config::Settings& given) {
   for (const auto& [name, origin] : given.origins) {
     require(origin.kind != config::Origin::user || name == "path" || name == "iteration" ||
-                name == "data-cache-path" || config::role_of(name).group == config::Role::sources,
+                name == "row" || name == "data-cache-path" ||
+                config::role_of(name).group == config::Role::sources,
             "--", name, " cannot be given with a run's folder, whose checkpoint has the settings");
   }
   auto settings = stored_settings(info, built_in_settings(info));
@@ -50,6 +54,7 @@ config::Settings relocated(const checkpoint::Info& info, const config::Settings&
     settings.train_data_path = given.train_data_path;
   }
   settings.data_cache_path = given.data_cache_path;
+  settings.chat_template.reset();  // the checkpoint has a copy
   settings.valid_data_path.clear();
   settings.test_data_path.clear();
   settings.eval_iters = 0;
@@ -71,6 +76,14 @@ int64_t samples_after(const checkpoint::Info& info, int64_t batch, int64_t itera
   return samples + (iteration - at) * batch;
 }
 
+// Settings that give no length let any iteration pass.
+void require_within_run(const config::Settings& settings, int64_t iteration,
+                        const config::Standing& standing) {
+  const int64_t last = config::derive(settings, 1, standing).train_iters;
+  require(last == 0 || iteration <= std::max(last, standing.iteration), "--iteration ", iteration,
+          " is beyond the run's ", last);
+}
+
 void print_iteration_of_run(const checkpoint::Checkpoint& checkpoint,
                             const config::Settings& given) {
   const checkpoint::Info& info = checkpoint.info();
@@ -82,55 +95,74 @@ void print_iteration_of_run(const checkpoint::Checkpoint& checkpoint,
               .checkpoint = checkpoint,
               .resumes = true,
               .stored = stored_settings(info, built_in_settings(info))};
-  config::Resolved& run = start.resolved = config::derive(start.settings, 1);
-  const int64_t iteration = *given.iteration, batch = run.global_batch_size;
-  const auto samples_until = [&](int64_t last) { return samples_after(info, batch, last); };
+  start.progress.companions = info.companions;
+  config::Standing standing{info.iteration, info.consumed_samples};
+  config::Resolved& run = start.resolved = config::derive(start.settings, 1, standing);
+  const int64_t iteration = *given.iteration;
+  const auto samples_until = [&](int64_t last) {
+    return last >= info.iteration
+               ? run.batches.samples_before(last)
+               : samples_after(info, run.batches.batch_of(info.iteration).size(), last);
+  };
   require(iteration > info.data_changed_after, "the train data changed after iteration ",
           info.data_changed_after, "; name a checkpoint from before that, with its data");
   // Format 1 did not record its changes of batch.
   require(iteration >= info.iteration || samples_until(0) == 0, "the global batch changed before ",
           path, "; name one that was saved under the batch of iteration ", iteration);
-  const int64_t end = start.settings.train_samples.value_or(samples_until(run.train_iters));
-  require(samples_until(iteration) <= end, "--iteration ", iteration, " is beyond the run's ",
-          info.iteration + (end - info.consumed_samples) / batch);
   run.planned_samples = info.planned_samples;
-  run.train_samples = std::max(end, info.planned_samples);
+  run.train_samples = std::max(run.train_samples, info.planned_samples);
 
   const bool is_gpt = start.settings.program == config::Program::gpt;
   const auto dataset =
       set_up(is_gpt ? tasks::gpt_recipe("GPT") : tasks::vit_recipe("ViT"), start).dataset;
+  standing.epoch_size = dataset->size(Split::train);
+  require_within_run(start.settings, iteration, standing);
   const Span samples{samples_until(iteration - 1), samples_until(iteration)};
+  if (start.settings.sft) {
+    print_packing(dynamic_cast<const tasks::RowDataset&>(*dataset).rows(), samples);
+    return;
+  }
   is_gpt ? print_samples(dynamic_cast<const tasks::TokenDataset&>(*dataset).tokens(), samples)
          : print_samples(dynamic_cast<const tasks::ImageDataset&>(*dataset).images(), samples);
 }
 
 // The flags need not describe a model.
 void print_iteration_of_flags(const config::Settings& settings) {
-  require(settings.global_batch_size.has_value(),
+  require(settings.global_batch_size || !settings.step_batch_size_schedule.empty(),
           "--iteration needs the run's --global-batch-size");
   const auto resolved = config::derive(settings, 1);
-  require(resolved.train_iters == 0 || settings.iteration <= resolved.train_iters, "--iteration ",
-          *settings.iteration, " is beyond the run's ", resolved.train_iters);
-  const int64_t batch = resolved.global_batch_size;
-  const Span samples = Span{-batch, 0}.shifted(*settings.iteration * batch);
+  config::require_valid_batches(settings, resolved);
+  const int64_t iteration = *settings.iteration;
+  const Span samples = resolved.batches.batch_of(iteration - 1);
   if (settings.program == config::Program::vit) {
     auto options = image_options(settings);
     options.patch_size = 1;
     options.mean = {0};
     options.stddev = {1};
-    print_samples(data::ImageData(options), samples);
+    const data::ImageData images(options);
+    require_within_run(settings, iteration, {.epoch_size = images.size(Split::train)});
+    print_samples(images, samples);
     return;
   }
-  require(settings.seq_length && resolved.train_iters > 0,
-          "the order of the samples depends on --seq-length and on --train-iters or "
-          "--train-samples; give the run's");
+  if (settings.sft) {
+    Setup setup = setup_for_rows(settings);
+    const auto dataset = tasks::open_rows(setup);
+    require_within_run(setup.settings, iteration, {.epoch_size = dataset->size(Split::train)});
+    print_packing(dynamic_cast<const tasks::RowDataset&>(*dataset).rows(), samples);
+    return;
+  }
+  require(settings.seq_length && (resolved.train_iters > 0 || settings.train_epochs),
+          "the order of the samples depends on --seq-length and on --train-iters, "
+          "--train-samples or --train-epochs; give the run's");
   auto options = token_options(settings, resolved);
   options.tokenizer = open_tokenizer(settings);
   options.samples[1] = options.samples[2] = 0;
   if (!options.tokenizer && !options.vocab_size) {
     options.vocab_size = INT64_MAX;
   }
-  print_samples(data::TokenData(options), samples);
+  const data::TokenData tokens(options);
+  require_within_run(settings, iteration, {.epoch_size = tokens.epoch_size(Split::train)});
+  print_samples(tokens, samples);
 }
 
 void verify_run(const checkpoint::Checkpoint& latest, const std::string& folder) {
@@ -145,8 +177,10 @@ void verify_run(const checkpoint::Checkpoint& latest, const std::string& folder)
 
 void inspect_command(config::Settings settings) {
   const auto paths = settings.path.empty() ? settings.data_path : settings.path;
-  require(!paths.empty() || (settings.iteration && !settings.train_data_path.empty()),
-          "a path is missing; see vitpar inspect --help");
+  require(
+      !paths.empty() || ((settings.iteration || settings.sft) && !settings.train_data_path.empty()),
+      "a path is missing; see vitpar inspect --help");
+  require(settings.row.empty() || !settings.iteration, "give --row or --iteration, not both");
   std::error_code ignored;
   // Megatron-LM keeps a cache in a folder that is named as the prefix.
   const bool is_folder = !paths.empty() && std::filesystem::is_directory(paths[0], ignored) &&
@@ -157,6 +191,13 @@ void inspect_command(config::Settings settings) {
       settings.data_path.clear();
     }
     const checkpoint::Checkpoint checkpoint(*found);
+    if (!settings.row.empty()) {
+      const Start start{.settings = relocated(checkpoint.info(), settings),
+                        .checkpoint = checkpoint,
+                        .resumes = true};
+      print_rows({start, start.settings, checkpoint.info()}, settings.row);
+      return;
+    }
     settings.iteration ? print_iteration_of_run(checkpoint, settings)
                        : verify_run(checkpoint, paths[0]);
     return;
@@ -167,6 +208,16 @@ void inspect_command(config::Settings settings) {
   settings.program = is_folder ? config::Program::vit : config::Program::gpt;
   if (settings.iteration) {
     print_iteration_of_flags(settings);
+    return;
+  }
+  if (!settings.row.empty()) {
+    print_rows(setup_for_rows(settings), settings.row);
+    return;
+  }
+  if (settings.sft) {
+    Setup setup = setup_for_rows(settings);
+    tasks::open_rows(setup);
+    std::cout << data::printable(fmt::format("{}\n", fmt::join(setup.notes, "\n")));
     return;
   }
   const auto tokenizer = open_tokenizer(settings);

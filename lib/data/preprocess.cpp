@@ -10,29 +10,17 @@
 #include <list>
 #include <numeric>
 #include <set>
-#include <thread>
 
 #include "indexed_file.h"
+#include "input_chunks.h"
 #include "io/files.h"
 #include "token_file.h"
 #include "tokenizers.h"
-#include "unicode.h"
 #include "vitpar/core/error.h"
 #include "vitpar/data/ahead.h"
 
 namespace vitpar::data {
 namespace {
-
-constexpr size_t kLongestLine = size_t{1} << 30;
-
-// A chunk of an input: whole lines of JSON, or a part of one text.
-struct InputChunk {
-  std::string path;
-  int64_t first_line = 1;
-  std::string text;
-  bool is_json = false;
-  bool is_last = false;
-};
 
 // What a chunk adds to one key's files.
 struct EncodedChunk {
@@ -47,35 +35,21 @@ class ChunkEncoder {
 
   std::vector<EncodedChunk> operator()(const InputChunk& chunk) const {
     std::vector<EncodedChunk> results(keys_.size());
-    std::string_view rest = chunk.text;
     if (!chunk.is_json) {
       require(keys_ == std::vector<std::string>{"text"}, chunk.path,
               " is a plain text, which has no --json-keys");
-      require_text_encoding(tokenizer_, chunk.path, rest, chunk.first_line);
-      tokenizer_.append(rest, results[0].ids);
+      require_text_encoding(tokenizer_, chunk.path, chunk.text, chunk.first_line);
+      tokenizer_.append(chunk.text, results[0].ids);
       results[0].ends.resize(chunk.is_last ? 1 : 0, results[0].ids.size());
       return results;
     }
-    for (int64_t number = chunk.first_line; !rest.empty(); ++number) {
-      std::string_view line = rest.substr(0, rest.find('\n'));
-      rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-      if (line.find_first_not_of(" \t") != std::string_view::npos) {
-        encode_line(line, fmt::format("{}, line {}", chunk.path, number), results);
-      }
-    }
+    for_each_json_line(chunk, [&](const JsonLine& line) { encode_line(line, results); });
     return results;
   }
 
  private:
-  void encode_line(std::string_view line, const std::string& place,
-                   std::vector<EncodedChunk>& results) const {
-    require(find_invalid_utf8(line) == std::string_view::npos, place,
-            " is not UTF-8; convert the file, as with iconv");
-    require(!line.starts_with('['), place,
-            " holds array data; JSON Lines has one object on each line, as from jq -c '.[]'");
-    const auto object = io::parse_json(place + ",", line);
-    require(object.is_object(), place, " holds ", object.type_name(),
-            " data; JSON Lines has one object on each line");
+  void encode_line(const JsonLine& line, std::vector<EncodedChunk>& results) const {
+    const auto& [place, object] = std::tie(line.place, line.object);
     for (size_t i = 0; i < keys_.size(); ++i) {
       const auto value = object.find(keys_[i]);
       if (value == object.end()) {
@@ -86,14 +60,8 @@ class ChunkEncoder {
       }
       require(value->is_string(), place, ": \"", keys_[i], "\" holds ", value->type_name(),
               " data, where a string is needed");
-      const auto& text = value->get_ref<const std::string&>();
-      // A lone surrogate parses as U+FFFD. A second parse tells it from a genuine U+FFFD.
-      require(text.find("\uFFFD") == std::string::npos ||
-                  io::parse_json(place, line, /*half_pair=*/'?').value(keys_[i], "") == text,
-              place, ": \"", keys_[i],
-              "\" holds half of a surrogate pair, such as a lone \\ud83d, which is no letter; "
-              "remove it");
-      tokenizer_.append(text, results[i].ids);
+      line.require_whole_letters(keys_[i]);
+      tokenizer_.append(value->get_ref<const std::string&>(), results[i].ids);
       results[i].ends.push_back(results[i].ids.size());
     }
   }
@@ -143,65 +111,6 @@ class DocumentWriter {
   Tokenizer::Ids opening_, closing_;
   bool is_open_ = false;
 };
-
-// Opening or reading a pipe can block for ever, and cannot be interrupted, so both run on a
-// detached thread. `meanwhile` is called while they block; if it throws, the thread is abandoned.
-class PatientReader {
- public:
-  PatientReader(std::string path, std::function<void()> meanwhile)
-      : path_(std::move(path)), meanwhile_(std::move(meanwhile)) {}
-
-  bool read(std::string& text) {
-    std::packaged_task<std::optional<std::string>()> task([reader = reader_, path = path_] {
-      std::string part;
-      const bool more = (*reader ? **reader : reader->emplace(path)).read(part);
-      return more ? std::optional(std::move(part)) : std::nullopt;
-    });
-    auto result = task.get_future();
-    std::thread(std::move(task)).detach();
-    while (result.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
-      meanwhile_();
-    }
-    const auto part = result.get();
-    text += part.value_or("");
-    return part.has_value();
-  }
-
-  int64_t bytes_consumed() const { return (*reader_)->bytes_consumed(); }
-
- private:
-  std::string path_;
-  std::function<void()> meanwhile_;
-  std::shared_ptr<std::optional<io::TextReader>> reader_ =
-      std::make_shared<std::optional<io::TextReader>>();
-};
-
-// Calls `visit(chunk, bytes read so far)`.
-template <typename Visit>
-void for_each_chunk(const std::string& path, const Tokenizer& tokenizer,
-                    const std::function<void()>& while_waiting, const Visit& visit) {
-  PatientReader reader(path, while_waiting);
-  std::string text;
-  bool more = reader.read(text);
-  const bool is_json = is_json_lines(path, text);
-  // Only newly read text is searched for a cut, so that a text with no cut takes linear time.
-  for (int64_t line = 1, searched = 0;; more = reader.read(text)) {
-    const std::string_view fresh = std::string_view(text).substr(searched);
-    const size_t within = is_json ? fresh.rfind('\n') + 1 : tokenizer.last_cut(fresh);
-    if (const size_t cut = more ? searched + within : text.size(); within > 0 || !more) {
-      InputChunk chunk{path, line, text.substr(0, cut), is_json, !more};
-      line += std::ranges::count(chunk.text, '\n');
-      text.erase(0, cut);
-      visit(std::move(chunk), reader.bytes_consumed());
-    }
-    if (!more) {
-      return;
-    }
-    require(text.size() <= kLongestLine, path, ", line ", line,
-            " starts a document of over 1 GiB that must be encoded whole; split it");
-    searched = std::ssize(text);
-  }
-}
 
 // Returns the file's size, or 0 for a pipe.
 int64_t checked_input_size(const std::string& path) {
@@ -262,11 +171,12 @@ std::vector<std::string> preprocess(const Tokenizer& tokenizer, const Preprocess
   };
   for (size_t input = 0; input < sizes.size(); ++input) {
     const int64_t before = progress.bytes_read;
-    for_each_chunk(options.inputs[input], tokenizer, tell, [&](InputChunk chunk, int64_t consumed) {
-      pending.push_back(workers.start([&, own = std::move(chunk)] { return encoder(own); }));
-      progress.bytes_read = before + consumed;
-      write_until(size_t{3} * options.workers);
-    });
+    for_each_chunk(
+        options.inputs[input], &tokenizer, tell, [&](InputChunk chunk, int64_t consumed) {
+          pending.push_back(workers.start([&, own = std::move(chunk)] { return encoder(own); }));
+          progress.bytes_read = before + consumed;
+          write_until(size_t{3} * options.workers);
+        });
   }
   write_until(0);
   for (DocumentWriter& writer : writers) {

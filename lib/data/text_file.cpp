@@ -29,7 +29,7 @@ class TextFile final : public TokenFile {
     }
     require(!text.empty(), path, " is empty");
     require(!is_json_lines(path, text), path, " is JSON Lines", kHow,
-            ", or name it .txt to train on it as it is");
+            ", or give --sft if it holds conversations, or name it .txt to train on it as it is");
     require_text_encoding(*tokenizer_, path, text);
     ids_ = tokenizer_->encode(text);
   }

@@ -6,8 +6,9 @@
 #include <fmt/ranges.h>
 
 #include "common.h"
-#include "huggingface/companions.h"
+#include "row_dataset.h"
 #include "sample_text.h"
+#include "tokenizer_choice.h"
 #include "translate/data.h"
 #include "translate/stored.h"
 #include "vitpar/train/trainer.h"
@@ -18,52 +19,8 @@ namespace {
 using data::Split;
 using train::Setup;
 using train::Start;
-using SharedTokenizer = std::shared_ptr<const data::Tokenizer>;
 
 constexpr double kMostUsefulEpochs = 4;
-
-// Returns the tokenizer of the settings, or the checkpoint's; null if neither has one.
-SharedTokenizer choose_tokenizer(Setup& setup, const SharedTokenizer& stored) {
-  const Start& start = setup.start;
-  const config::Settings& s = start.settings;
-  if (stored && s.tokenizer_model && s.tokenizer_model == start.stored.tokenizer_model) {
-    return stored;
-  }
-  auto own = train::open_tokenizer(s);
-  if (!own || !stored) {
-    return own;
-  }
-  if (const auto difference = data::first_difference(*own, *stored)) {
-    start.refuse({"the tokenizer's " + *difference},
-                 "without a tokenizer's flags the run takes the checkpoint's");
-  }
-  if (!start.resumes) {
-    return own;
-  }
-  const auto ends = [](const data::Tokenizer& tokenizer) {
-    return std::tie(tokenizer.info().eod, tokenizer.info().prefix, tokenizer.info().suffix);
-  };
-  if (ends(*own) != ends(*stored)) {
-    setup.notes.emplace_back(
-        "the tokenizer's files are now read with other start or end tokens; the run keeps those of "
-        "its checkpoint");
-  }
-  return stored;
-}
-
-// A published model may lack rows for its own added tokens. A run's new ones are meant to be used.
-void require_rows_for(const data::Tokenizer& tokenizer, const SharedTokenizer& stored,
-                      const Start& start) {
-  const config::Settings& s = start.settings;
-  const auto& own = tokenizer.info();
-  const int64_t needed =
-      stored && own.vocab_size <= stored->info().vocab_size ? own.least_vocab_size : own.vocab_size;
-  require(
-      s.vocab_size.value_or(needed) >= needed, "--vocab-size ", s.vocab_size.value_or(0),
-      config::is_from_checkpoint(s, "vocab-size") ? " (from the checkpoint)" : "",
-      " is below the tokenizer's ", needed, " ids",
-      start.checkpoint ? "; a stored embedding cannot grow, so resize it before the import" : "");
-}
 
 // Takes the end-of-document token from the user, the token files, the checkpoint or the tokenizer,
 // in this order. Returns -1 if there is none.
@@ -156,19 +113,9 @@ std::shared_ptr<const train::Dataset> open_tokens(Setup& setup) {
   const data::TokenData tokens(options);
 
   const auto tokenizer = tokens.tokenizer();
-  if (tokenizer && tokenizer->info().type != "Byte") {
-    require_rows_for(*tokenizer, stored, start);
-  }
-  if (std::error_code ignored;
-      !start.resumes && s.tokenizer_type == "HFTokenizer" &&
-      std::filesystem::is_directory(s.tokenizer_model.value_or(""), ignored)) {
-    huggingface::adopt_tokenizer_files(*s.tokenizer_model, setup.info.companions);
-  }
-  if (s.sample_tokens > 0) {
-    require(tokenizer != nullptr,
-            "--sample-tokens needs a --tokenizer-type, or a text file as --data-path");
-    encode_prompt(*tokenizer, s.sample_prompt, tokens.vocab_size());
-  }
+  require_rows_for(tokenizer, stored, start);
+  choose_companions(setup);
+  check_sample_prompt(s, tokenizer, tokens.vocab_size());
   const int64_t eod = choose_eod(setup, tokens, stored);
   require(eod < tokens.vocab_size(), "--eod-id ", eod, " is not below the vocabulary size ",
           tokens.vocab_size());
@@ -217,8 +164,7 @@ class TextSample : public train::Epilogue {
  public:
   void run(train::Trainer& trainer) override {
     const config::Settings& s = trainer.settings();
-    const auto tokenizer =
-        dynamic_cast<const TokenDataset&>(trainer.dataset()).tokens().tokenizer();
+    const auto tokenizer = train::tokenizer_of(trainer.setup().info);
     const models::Gpt& gpt = dynamic_cast<LanguageModel&>(trainer.task()).gpt();
     trainer.task().eval();
     const auto ids = encode_prompt(*tokenizer, s.sample_prompt, gpt.options().vocab_size);
@@ -244,20 +190,21 @@ std::optional<std::vector<std::string>> TokenDataset::compare_with(
 }
 
 train::Recipe gpt_recipe(std::string name) {
-  return {.name = std::move(name),
-          .dataset = open_tokens,
-          .task =
-              [](const Setup& setup, const nn::Scope& scope) {
-                return std::make_shared<LanguageModel>(scope, train::gpt_options(setup.settings),
-                                                       setup.settings);
-              },
-          .epilogue =
-              [](train::Trainer& trainer) {
-                return trainer.settings().sample_tokens > 0 ? std::make_unique<TextSample>()
-                                                            : nullptr;
-              },
-          .assume_data = assume_tokens,
-          .base = config::Program::gpt};
+  return {
+      .name = std::move(name),
+      .dataset =
+          [](Setup& setup) { return setup.settings.sft ? open_rows(setup) : open_tokens(setup); },
+      .task =
+          [](const Setup& setup, const nn::Scope& scope) {
+            return std::make_shared<LanguageModel>(scope, train::gpt_options(setup.settings),
+                                                   setup.settings);
+          },
+      .epilogue =
+          [](train::Trainer& trainer) {
+            return trainer.settings().sample_tokens > 0 ? std::make_unique<TextSample>() : nullptr;
+          },
+      .assume_data = assume_tokens,
+      .base = config::Program::gpt};
 }
 
 }  // namespace vitpar::tasks

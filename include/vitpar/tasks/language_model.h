@@ -86,8 +86,8 @@ class LanguageModel : public train::Task {
       : Task(scope, train::Targets::per_local_token,
              {.tokens = settings.seq_length.value(), .causal = true, .is_language_model = true}),
         gpt_(register_module("gpt", std::make_shared<models::Gpt>(options, scope))),
-        isolates_documents_(settings.reset_attention_mask),
-        resets_positions_(settings.reset_position_ids) {}
+        isolates_documents_(settings.reset_attention_mask || settings.sft),
+        resets_positions_(settings.reset_position_ids || settings.sft) {}
 
   const models::Gpt& gpt() const { return *gpt_; }
 
@@ -117,9 +117,10 @@ class LanguageModel : public train::Task {
   bool isolates_documents_, resets_positions_;
 };
 
-// Its dataset is a `TokenDataset`, and its task a `LanguageModel`. To train another model with all
-// of pretrain_gpt's flags, replace its `task`, as examples/own_block.cpp does. The name "GPT" is
-// pretrain_gpt's: it tells `vitpar generate` and `convert` that the settings describe the model.
+// Its dataset is a `TokenDataset` unless the run has --sft, and its task a `LanguageModel`. To
+// train another model with all of pretrain_gpt's flags, replace its `task`, as
+// examples/own_block.cpp does. The name "GPT" is pretrain_gpt's: it tells `vitpar generate` and
+// `convert` that the settings describe the model.
 train::Recipe gpt_recipe(std::string name);
 
 }  // namespace vitpar::tasks

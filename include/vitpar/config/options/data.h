@@ -56,6 +56,27 @@ VITPAR_OPTION(num_workers, std::optional<int64_t>, {}, layout.per_machine(), tra
               256),
               "Threads per rank that read batches ahead. Default: 2, or on a GPU the rank's share "
               "of the cores, up to 32.")
+
+VITPAR_TOPIC("Conversations")
+VITPAR_OPTION(sft, bool, false, data.fixed(), gpt, {},
+              "Fine-tune on the answers in JSON Lines files, whose rows hold messages, a prompt "
+              "and a completion, or input_ids and labels.")
+VITPAR_OPTION(long_rows, std::string, "skip", data, gpt, one_of({"skip", "cut", "error"}),
+              "What --sft does with a row of more than --seq-length tokens. Skipped and cut rows "
+              "are counted and reported.")
+VITPAR_OPTION(chat_template, std::optional<std::string>, {}, data.copied().per_machine(),
+              gpt | generate, path("FILE"),
+              "A Jinja chat template, a tokenizer_config.json or a Hugging Face folder. "
+              "Checkpoints and exports keep the template. Default: the model's own.")
+VITPAR_OPTION(chat_template_kwargs, std::optional<std::string>, {}, data, gpt | generate,
+              text("JSON"),
+              "An object of variables for the chat template, such as enable_thinking.")
+VITPAR_OPTION(chat_date, std::optional<std::string>, {}, data, gpt | generate, text("YYYY-MM-DD"),
+              "The date that a chat template writes. Default: today's in generation; in training "
+              "2024-07-26, so that a run does not depend on the day.")
+VITPAR_OPTION(row, std::vector<int64_t>, {}, output, inspect, at_least(1),
+              "With --sft, print the tokens of the rows on these lines of the file, and mark the "
+              "trained ones.")
 // clang-format on
 
 #endif
