@@ -64,12 +64,12 @@ std::string preset_table(const PresetFamily& family) {
     return "";
   }
   std::string table =
-      fmt::format("\n| {:13} | {} |\n| {:-<13} |", "preset", fmt::join(family.columns, " | "), "");
+      fmt::format("\n| {:15} | {} |\n| {:-<15} |", "preset", fmt::join(family.columns, " | "), "");
   for (const std::string_view column : family.columns) {
     table += fmt::format(" {:-<{}} |", "", column.size());
   }
   for (const auto& row : family.rows()) {
-    table += fmt::format("\n| {:13} |", row[0]);
+    table += fmt::format("\n| {:15} |", row[0]);
     for (size_t i = 1; i < row.size(); ++i) {
       table += fmt::format(" {:>{}} |", row[i], family.columns[i - 1].size());
     }
