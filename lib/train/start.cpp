@@ -61,9 +61,11 @@ void open_checkpoint(Start& start) {
             "; to evaluate --pretrained-checkpoint, ", config::way_to_drop(s, "load"));
     start.checkpoint.emplace(*s.pretrained_checkpoint);
   } else if (s.load) {
-    require(s.save && place_of(*s.save) == place_of(*s.load) && !s.finetune && !s.skip_train,
-            "there is no checkpoint in --load ", *s.load,
-            "; a run starts afresh only if that is its --save too");
+    require(!s.finetune && !s.skip_train, "there is no checkpoint in --load ", *s.load, ", and ",
+            s.skip_train ? "--skip-train" : "--finetune",
+            " needs weights; name the folder of a run or of an imported model");
+    require(s.save && place_of(*s.save) == place_of(*s.load), "there is no checkpoint in --load ",
+            *s.load, "; a run starts afresh only if that is its --save too");
   }
 }
 
