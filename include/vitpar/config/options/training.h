@@ -13,7 +13,7 @@ VITPAR_OPTION(gradient_accumulation_steps, std::optional<int64_t>, {}, layout, t
               between(1, 1048576),
               "Microbatches per update on a rank. Any two of this flag, --micro-batch-size and "
               "--global-batch-size give the third.")
-VITPAR_OPTION(step_batch_size_schedule, std::vector<std::string>, {}, recipe, trainers,
+VITPAR_OPTION(step_batch_size_schedule, std::vector<std::string>, {}, recipe.of_score(), trainers,
               text("START:SIZE"),
               "Global batch sizes that take over as the run goes on, such as \"0:768 250B:1536\". "
               "The starts count tokens if there is a --seq-length, and otherwise samples.")
