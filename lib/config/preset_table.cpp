@@ -5,12 +5,14 @@
 namespace vitpar::config {
 namespace {
 
-// The settings of Llama and all its relatives, followed by a family's own.
+// The settings of Llama and all its relatives, followed by a family's own. They are spelled as an
+// import spells them, so that a preset agrees with its model's checkpoint.
 std::string like_llama(std::string_view own) {
   return std::string(R"(
 normalization: RMSNorm
 swiglu: true
-disable-bias-linear: true
+disable-bias-attention: true
+disable-bias-mlp: true
 position-embedding-type: rope
 hidden-dropout: 0
 attention-dropout: 0)")
