@@ -142,6 +142,11 @@ std::optional<ChatTemplate> ChatTemplate::among(const Files& files,
       all += source;
     }
   }
+  require(tokenizer.info().type != "GPTSentencePieceTokenizer" ||
+              (all.find("bos_token") == std::string::npos &&
+               all.find("eos_token") == std::string::npos),
+          "the chat template writes special tokens, which a SentencePiece model reads as plain "
+          "text; give the model's folder, with --tokenizer-type HFTokenizer");
   state->variables = special_tokens(folder, all, tokenizer);
   state->variables.insert(state->variables.end(),
                           {{"tools", Value::none()}, {"documents", Value::none()}});

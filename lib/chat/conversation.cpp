@@ -65,7 +65,7 @@ void check_message(Json& message) {
 
 // Tables store a column of free-form objects as JSON text.
 Json unpacked(const Json& row, const char* key) {
-  const Json value = row.value(key, Json());
+  Json value = row.value(key, Json());
   if (!value.is_string()) {
     return value;
   }

@@ -123,16 +123,17 @@ class Lexer {
   }
 
   void read_number() {
-    const char* end = rest_.data() + rest_.size();
+    const char* begin = &rest_.front();
+    const char* end = begin + rest_.size();
     int64_t whole = 0;
     double real = 0;
-    const auto as_whole = std::from_chars(rest_.data(), end, whole);
-    const auto as_real = std::from_chars(rest_.data(), end, real);
+    const auto as_whole = std::from_chars(begin, end, whole);
+    const auto as_real = std::from_chars(begin, end, real);
     require(as_whole.ec == std::errc() && as_real.ec == std::errc(), "a number is too large");
     // In "items.0.name", the dots are not the number's.
     const bool is_whole =
         as_real.ptr == as_whole.ptr || as_real.ptr[-1] == '.' || tokens_.back().text == ".";
-    take((is_whole ? as_whole.ptr : as_real.ptr) - rest_.data());
+    take((is_whole ? as_whole.ptr : as_real.ptr) - begin);
     add(Token::constant, {}, is_whole ? Value::integer(whole) : Value::real(real));
   }
 
@@ -143,7 +144,7 @@ class Lexer {
       return {"\n\t\r\a\b\f\v\\'\""[at]};
     }
     if (const size_t at = std::string_view("xuU").find(letter); at != std::string_view::npos) {
-      const std::string_view digits = take(size_t{2} << at);
+      const std::string digits(take(size_t{2} << at));
       const char* end = digits.data() + digits.size();
       uint32_t code = 0;
       require(std::from_chars(digits.data(), end, code, 16).ptr == end && code <= 0x10FFFF &&

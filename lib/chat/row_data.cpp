@@ -97,7 +97,6 @@ void RowData::add(Row row, int32_t file, Part& part) {
   }
   ++part.rows;
   part.longest = std::max(part.longest, length);
-  part.split_rows += passages.size() > 1 ? 1 : 0;
   part.relabelled_rows += passages[0].other_labels.empty() ? 0 : 1;
   if (length > options_.seq_length) {
     require(options_.long_rows != "error", locate(passages[0]), ": the row needs --seq-length ",
@@ -109,6 +108,7 @@ void RowData::add(Row row, int32_t file, Part& part) {
     std::erase_if(passages, [](const Passage& passage) { return passage.ids.empty(); });
     ++(passages.empty() ? part.skipped_rows : part.cut_rows);
   }
+  part.split_rows += passages.size() > 1 ? 1 : 0;
   std::ranges::move(passages, std::back_inserter(part.passages));
 }
 

@@ -45,7 +45,7 @@ Setup setup_for_rows(const config::Settings& settings) {
 
 void print_rows(Setup setup, const std::vector<int64_t>& lines) {
   const config::Settings& s = setup.settings;
-  require(s.sft, "--row shows the rows of --sft, which this run does not have");
+  require(s.sft, "--row needs --sft, or the folder of a run that had it");
   const auto& paths = s.data_path.empty() ? s.train_data_path : s.data_path;
   require(paths.size() == 1, "--row counts the lines of one file; name it with --data-path");
   const chat::RowEncoder encoder = tasks::open_row_encoder(setup);

@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tokenizers
@@ -90,7 +91,7 @@ def folder(tmp_path_factory):
 
 def show(folder, rows, template, *lines):
     flags = ["--sft", "--tokenizer-type", "HFTokenizer", "--tokenizer-model", folder]
-    flags += ["--chat-template", template, "--chat-date", datetime.date.today()]
+    flags += ["--chat-template", template]
     return vitpar("inspect", rows, *flags, "--row", *lines)
 
 
@@ -110,7 +111,9 @@ def exchanges_of(tokenizer, template, row):
     ]
 
 
-def test_each_answer_follows_the_prompt_of_its_family(folder, tmp_path):
+def test_each_answer_follows_the_prompt_of_its_family(folder, tmp_path, monkeypatch):
+    clock = SimpleNamespace(now=lambda: datetime.datetime(2024, 7, 26))
+    monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", clock)
     templates = need_data("chat-templates")
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     rows = write_rows(tmp_path / "rows.jsonl", ROWS)
@@ -142,6 +145,36 @@ def test_each_answer_follows_the_prompt_of_its_family(folder, tmp_path):
             assert tokenizer.decode(answer) == rest[:end], (name, line)
             compared += 1
     assert compared > 90
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+def test_rows_have_the_ids_of_a_tokenizer_that_marks_spaces(legacy, tmp_path):
+    bpe = tokenizers.SentencePieceBPETokenizer()
+    bpe.train_from_iterator(["[INST] one two [/INST]"] * 2, special_tokens=["<unk>", "<s>", "</s>"])
+    model = json.loads(bpe.to_str())["model"]
+    merges = [tuple(pair) for pair in model["merges"]]
+    tokenizer = transformers.LlamaTokenizer(
+        model["vocab"], merges, legacy=legacy, add_bos_token=True
+    )
+    tokenizer.save_pretrained(tmp_path)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    template = tmp_path / "template.jinja"
+    template.write_text(
+        "{% for m in messages %}{{ bos_token ~ '[INST] ' ~ m.content ~ ' [/INST]' "
+        "if m.role == 'user' else ' ' ~ m.content ~ eos_token }}{% endfor %}"
+    )
+    messages = [said("user", "one one"), said("assistant", "two two")] * 2
+    rows = [{"messages": messages}, {"prompt": "one one ", "completion": "two two"}]
+    rows = write_rows(tmp_path / "rows.jsonl", rows)
+    talk, pair = passages_in(do_commands(tmp_path, [show(tmp_path, rows, template, 1, 2)])[0])
+    assert (
+        talk[0]
+        == tokenizer.apply_chat_template(messages, chat_template=template.read_text()).input_ids
+    )
+    assert pair[0] == tokenizer("one one two two</s>").input_ids
+    for (ids, marks), answers in ((talk, 2), (pair, 1)):
+        trained = [id for id, mark in zip(ids, marks, strict=True) if mark]
+        assert tokenizer.convert_ids_to_tokens(trained) == ["▁two", "▁two", "</s>"] * answers
 
 
 ATOMS = ["1", "0", "-2", "2.5", "'a b'", "''", "' É,x\\n'", "none", "true", "u", "messages"]
@@ -280,7 +313,7 @@ class Batches(torch.utils.data.IterableDataset):
 
 
 def test_the_readme_fine_tunes_smollm2_as_trainer_does(tmp_path):
-    steps = 4  # of the README's run
+    steps = 3  # of the README's run
     for name in ["generation_config.json", "tokenizer.json", "tokenizer_config.json"]:
         hub_file(MODEL, name)
     hub_file(MODEL, "model.safetensors")
@@ -348,7 +381,6 @@ def test_the_readme_fine_tunes_smollm2_as_trainer_does(tmp_path):
     trainer.train()
     theirs = [row["loss"] for row in trainer.state.log_history if "loss" in row]
     ours = [row["loss"] for row in metrics_rows(metrics, "train")]
-    print(ours, theirs)
     assert len(ours) == steps
     assert ours == pytest.approx(theirs, abs=1e-3)
 
