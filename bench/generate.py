@@ -118,6 +118,7 @@ def print_table(args: argparse.Namespace) -> None:
         f"- Median of alternating rounds ({args.rounds}). The time includes reading the prompts, "
         "but not loading the model. Only transformers is warmed up."
     )
+    print("- In bf16 the two round at different places, so their texts can part at a near tie.")
 
 
 def main() -> None:
