@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "schema.h"
 #include "vitpar/config/patterns.h"
@@ -90,10 +91,28 @@ class CarryRules {
   Use use_;
 };
 
-bool have_same_value(const Option& option, const Settings& ours, const Settings& theirs) {
-  if (option.name == "kv-channels" && ours.kv_channels == head_size(theirs)) {
-    return true;  // also where their head size follows from their width
+// Some parts of a model can be spelled in several ways. Returns whether the option is such a
+// spelling, and our value of it would leave their model as it is.
+bool only_respells(const Option& option, const Settings& ours, const Settings& theirs) {
+  const bool has_spellings = option.name.starts_with("disable-bias-") ||
+                             option.name == "add-qkv-bias" || option.name == "kv-channels" ||
+                             option.name == "no-rope-freq";
+  if (!has_spellings || option.has_default_value(ours)) {
+    return false;
   }
+  const auto meaning = [](const Settings& s) {
+    const bool attention_bias = !s.disable_bias_linear && !s.disable_bias_attention;
+    return std::tuple(head_size(s), rotated_layers(s), attention_bias,
+                      attention_bias || s.add_qkv_bias,
+                      !s.disable_bias_linear && !s.disable_bias_mlp,
+                      !s.disable_bias_norm && s.normalization == "LayerNorm");
+  };
+  Settings changed = theirs;
+  option.copy(ours, changed);
+  return meaning(changed) == meaning(theirs);
+}
+
+bool have_same_value(const Option& option, const Settings& ours, const Settings& theirs) {
   const auto own = option.words(ours);
   const auto stored = option.words(theirs);
   // One number stands for that of every channel.
@@ -174,7 +193,7 @@ Inheritance inherit(Settings& settings, const Settings& checkpoint, Use use) {
   for (const Option& option : options_of(settings)) {
     const Carry carry = rules.role(option).on(use);
     if (!option.is_listed_for(settings.program) || carry == Carry::dropped ||
-        have_same_value(option, given, stored)) {
+        have_same_value(option, given, stored) || only_respells(option, given, stored)) {
       continue;
     }
     const std::string here = value_or_unset(option, given);

@@ -110,6 +110,22 @@ TEST_CASE("a new run may stretch a rope model with YaRN, and spell out its head 
   CHECK(conflicts("learned_absolute --kv-channels 4", config::Use::finetune).size() == 2);
 }
 
+TEST_CASE("another spelling of a checkpoint's model is no conflict", "[checkpoint]") {
+  const auto conflicts = [](const std::string& flags, const std::string& stored) {
+    const std::string model = "--num-layers 4 --position-embedding-type rope ";
+    auto settings = settings_of(Program::gpt, model + flags);
+    return config::inherit(settings, settings_of(Program::gpt, model + stored),
+                           config::Use::finetune)
+        .conflicts.size();
+  };
+  CHECK(conflicts("--disable-bias-linear", "--disable-bias-attention --disable-bias-mlp") == 0);
+  CHECK(conflicts("--disable-bias-mlp", "--disable-bias-linear") == 0);
+  CHECK(conflicts("--no-rope-freq 2", "--no-rope-freq [0,1]*2") == 0);
+  CHECK(conflicts("--disable-bias-linear", "--disable-bias-mlp") == 1);
+  CHECK(conflicts("--add-qkv-bias", "--disable-bias-linear") == 1);
+  CHECK(conflicts("--no-rope-freq 4", "--no-rope-freq [0,1]*2") == 1);
+}
+
 TEST_CASE("--load alone resumes a run, from any folder, and says what it took", "[checkpoint]") {
   const Scratch scratch;
   std::string text;
