@@ -50,7 +50,7 @@ bench: build setup-dev
 	@$(COMPILE) vitpar_benchmarks
 	@$(DEV_ENV) python bench/run.py $(ARGS)
 ifeq ($(ARGS),)
-	@for name in pipeline zero data; do $(DEV_ENV) python bench/$$name.py || exit; done
+	@for name in pipeline zero data sft generate; do $(DEV_ENV) python bench/$$name.py || exit; done
 	@$(MAKE) --no-print-directory bench-images
 	@for program in $(filter-out bench/read_images,$(basename $(wildcard bench/*.cpp))); do \
 	  $(BUILD)/$$program || exit; done

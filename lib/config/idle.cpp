@@ -93,8 +93,15 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
       {s.tokenizer_type == "Byte" || (s.tokenizer_model && s.tokenizer_type != "GPT2BPETokenizer"),
        "with this tokenizer",
        {"vocab-file"}},
-      {s.program == Program::gpt && !s.save && !s.eod_mask_loss && !s.reset_attention_mask &&
-           !s.reset_position_ids,
+      {s.program == Program::gpt && !s.sft,
+       "without --sft",
+       {"long-rows", "chat-template-kwargs", "chat-date"}},
+      {s.sft, "with --sft", {"eod-mask-loss", "data-cache-path"}},
+      {s.sft,
+       "with --sft, which always keeps rows apart",
+       {"reset-attention-mask", "reset-position-ids"}},
+      {s.program == Program::gpt && !s.sft && !s.save && !s.eod_mask_loss &&
+           !s.reset_attention_mask && !s.reset_position_ids,
        "without --eod-mask-loss, --reset-attention-mask or --reset-position-ids",
        {"eod-id"}},
       {s.skip_train,
