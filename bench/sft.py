@@ -141,7 +141,9 @@ def print_table(args: argparse.Namespace) -> None:
         f"after each packed sample of {LENGTH}. TRL's recomputation is off, and on a CPU its "
         "fused head runs as PyTorch operations."
     )
-    print(f"- The steps of one epoch, the first included; median of {args.rounds} rounds.")
+    print(
+        f"- The steps of one epoch, the first included; median of alternating rounds ({args.rounds})."
+    )
 
 
 def main() -> None:
@@ -151,7 +153,7 @@ def main() -> None:
     parser.add_argument("--model", default=MODEL, help=f"a name or a folder; {usual}")
     parser.add_argument("--bf16", action="store_true", help="mixed precision for all three")
     parser.add_argument("--rows", type=positive, default=32, help=usual)
-    parser.add_argument("--rounds", type=positive, default=2, help=usual)
+    parser.add_argument("--rounds", type=positive, default=1, help=usual)
     parser.add_argument("--threads", type=positive, default=cores, help=usual)
     try:
         print_table(parser.parse_args())
