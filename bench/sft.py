@@ -141,9 +141,7 @@ def print_table(args: argparse.Namespace) -> None:
         f"after each packed sample of {LENGTH}. TRL's recomputation is off, and on a CPU its "
         "fused head runs as PyTorch operations."
     )
-    print(
-        f"- The steps of one epoch, the first included; median of alternating rounds ({args.rounds})."
-    )
+    print(f"- All steps of one epoch; median of alternating rounds ({args.rounds}).")
 
 
 def main() -> None:
