@@ -76,7 +76,22 @@ class Stopwatch(transformers.TrainerCallback):
         self.seconds += time.perf_counter()
 
 
-def peer_epoch(packs: bool, folder: Path, rows: list[Row], scratch: Path, bf16: bool) -> Epoch:
+class PlainHeadTrainer(SFTTrainer):
+    """TRL's packing with the model's own loss. TRL's fused head has no kernel for a CPU."""
+
+    def compute_loss(self, model: Any, inputs: Any, *more: Any, **named: Any) -> Any:
+        inputs = {**inputs, "use_cache": False}  # or the rows would see each other
+        return transformers.Trainer.compute_loss(self, model, inputs, *more, **named)
+
+
+PEERS: dict[str, Any] = {
+    "`Trainer`": transformers.Trainer,
+    "`SFTTrainer` with packing": SFTTrainer,
+    "the same, with the model's own loss": PlainHeadTrainer,
+}
+
+
+def peer_epoch(kind: Any, folder: Path, rows: list[Row], scratch: Path, bf16: bool) -> Epoch:
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
@@ -88,15 +103,15 @@ def peer_epoch(packs: bool, folder: Path, rows: list[Row], scratch: Path, bf16: 
     options: dict[str, Any] = {"num_train_epochs": 1, "learning_rate": RATE, "bf16": bf16}
     options |= {"use_cpu": True, "save_strategy": "no", "disable_tqdm": True}
     trainer: Any
-    if packs:
+    if issubclass(kind, SFTTrainer):
         # Recomputation, which TRL turns on by default, would slow it down.
         options |= {"packing": True, "max_length": LENGTH, "gradient_checkpointing": False}
         config = SFTConfig(str(scratch), per_device_train_batch_size=1, **options)
-        trainer = SFTTrainer(model, config, processing_class=tokenizer, **given)
+        trainer = kind(model, config, processing_class=tokenizer, **given)
     else:
         usual = transformers.TrainingArguments(str(scratch), **options)
         pad = transformers.DataCollatorForSeq2Seq(tokenizer)
-        trainer = transformers.Trainer(model, usual, data_collator=pad, **given)
+        trainer = kind(model, usual, data_collator=pad, **given)
     with contextlib.redirect_stdout(sys.stderr):
         trainer.train()
     return watch.seconds, trainer.state.global_step
@@ -108,7 +123,7 @@ def print_table(args: argparse.Namespace) -> None:
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     folder = folder_of(args.model)
     rows = draw_rows(args.rows, json.loads((folder / "config.json").read_text())["vocab_size"])
-    epochs: dict[str, list[Epoch]] = {"vitpar": [], "Trainer": [], "SFTTrainer, packing": []}
+    epochs: dict[str, list[Epoch]] = {name: [] for name in ("vitpar", *PEERS)}
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         (scratch / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -120,8 +135,8 @@ def print_table(args: argparse.Namespace) -> None:
             print(f"round {index + 1} of {args.rounds}", file=sys.stderr)
             time.sleep(PAUSE_SECONDS)
             epochs["vitpar"].append(vitpar_epoch(scratch, args))
-            for packs, own in enumerate(list(epochs.values())[1:]):
-                own.append(peer_epoch(bool(packs), folder, rows, scratch, args.bf16))
+            for peer, kind in PEERS.items():
+                epochs[peer].append(peer_epoch(kind, folder, rows, scratch, args.bf16))
     lengths = [len(row["labels"]) for row in rows]
     answers = sum(label != IGNORED for row in rows for label in row["labels"])
     speeds = {name: answers / median(turn[0] for turn in own) for name, own in epochs.items()}
@@ -138,8 +153,7 @@ def print_table(args: argparse.Namespace) -> None:
     print(
         f"- {len(rows)} rows of {min(lengths)} to {max(lengths)} tokens; {answers} of their "
         f"{sum(lengths)} tokens are answers. Trainer pads batches of 8 rows, and the others update "
-        f"after each packed sample of {LENGTH}. TRL's recomputation is off, and on a CPU its "
-        "fused head runs as PyTorch operations."
+        f"after each packed sample of {LENGTH}. TRL's recomputation is off."
     )
     print(f"- All steps of one epoch; median of alternating rounds ({args.rounds}).")
 
