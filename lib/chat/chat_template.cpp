@@ -212,18 +212,6 @@ std::string ChatTemplate::render(const nlohmann::ordered_json& conversation, boo
   }
 }
 
-data::Tokenizer::Ids ChatTemplate::encode_prompt(const data::Tokenizer& tokenizer,
-                                                 std::span<const Message> messages) const {
-  auto list = nlohmann::ordered_json::array();
-  for (const Message& message : messages) {
-    data::require_utf8(message.content);
-    list.push_back({{"role", message.role}, {"content", message.content}});
-  }
-  data::Tokenizer::Ids ids;
-  tokenizer.append(render({{"messages", list}}, true), ids);
-  return ids;
-}
-
 ChatTemplate::Ending ChatTemplate::ending(const data::Tokenizer& tokenizer) const {
   constexpr std::string_view kAnswer = "Xanswer";
   std::string text;

@@ -7,18 +7,12 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "vitpar/data/tokenizer.h"
 
 namespace vitpar::chat {
-
-struct Message {
-  std::string role;  // system, user, assistant or tool
-  std::string content;
-};
 
 struct ChatOptions {
   std::string variables;  // a JSON object of values for the template, such as enable_thinking
@@ -43,10 +37,6 @@ class ChatTemplate {
   // `conversation` is an object with "messages", and optionally "tools" and other variables. With
   // `prompts`, the text ends with the opening of the assistant's next turn.
   std::string render(const nlohmann::ordered_json& conversation, bool prompts) const;
-
-  // The ids of the conversation and of the opening of the assistant's next turn.
-  data::Tokenizer::Ids encode_prompt(const data::Tokenizer& tokenizer,
-                                     std::span<const Message> messages) const;
 
   // How an assistant's turn ends: with which special token, and with what text after that token.
   struct Ending {

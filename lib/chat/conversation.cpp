@@ -1,10 +1,13 @@
 // Checks a row's messages, and finds an answer within what the chat template writes.
 
+#include "conversation.h"
+
 #include <fmt/format.h>
+
+#include <algorithm>
 
 #include "io/files.h"
 #include "io/json_fields.h"
-#include "rows.h"
 
 namespace vitpar::chat {
 namespace {
@@ -46,6 +49,8 @@ void check_message(Json& message) {
           io::json_excerpt(role), " is unknown; the roles are system, user, assistant and tool");
   const Json weight = message.value("weight", Json());
   require(weight.is_null() || weight == 0 || weight == 1, "its weight must be 0 or 1");
+  const Json train = message.value("train", Json());
+  require(train.is_null() || train.is_boolean(), "its \"train\" must be true or false");
   const Json calls = message.value("tool_calls", Json());
   require(calls.is_null() || calls.is_array(), "its tool_calls must be a list");
   if (calls.empty()) {  // some templates only ask whether the key is there
@@ -73,26 +78,49 @@ Json unpacked(const Json& row, const char* key) {
   return Json::parse(value.get_ref<const std::string&>(), nullptr, /*allow_exceptions=*/false);
 }
 
+bool is_answer(const Json& message) {
+  return message["role"] == "assistant" && message.value("weight", Json()) != 0 &&
+         message.value("train", Json()) != Json(false);
+}
+
+// Returns the name of a tool or of a call, or null.
+Json function_name(const Json& item) {
+  const Json& function = item.contains("function") ? item["function"] : item;
+  return function.contains("name") ? function["name"] : Json();
+}
+
 void require_calls_in(const std::string& answer, const Json& message) {
   for (const Json& call : message.value("tool_calls", Json::array())) {
-    const Json& function = call.contains("function") ? call["function"] : call;
-    require(function.contains("name") && function["name"].is_string(), "a tool call has no name");
-    require(answer.find(function["name"].get<std::string>()) != std::string::npos,
+    const Json name = function_name(call);
+    require(name.is_string(), "a tool call has no name");
+    require(answer.find(name.get<std::string>()) != std::string::npos,
             "the chat template does not write tool_calls; put the calls in the content");
   }
 }
 
+// Some data sets keep the system prompt beside the messages.
+void add_system_prompt(const Json& system, Json& messages) {
+  require(system.is_null() || system.is_string(), "its \"system\" must be a string");
+  if (system.is_null() || system.get_ref<const std::string&>().empty()) {
+    return;
+  }
+  if (messages.empty() || messages[0]["role"] != "system") {
+    messages.insert(messages.begin(), Json::object({{"role", "system"}, {"content", system}}));
+  }
+  require(messages[0]["content"] == system,
+          "its \"system\" differs from its system message; keep one of them");
+}
+
 }  // namespace
 
-Json conversation_of(const data::JsonLine& line, size_t& first_answer) {
+Conversation conversation_of(const data::JsonLine& line, const std::vector<const char*>& keys) {
   const Json row = in_file_order(line);
-  const bool is_whole = !row.value("messages", Json()).is_null();
   Json messages = Json::array();
-  for (const char* key : is_whole ? std::vector{"messages"} : std::vector{"prompt", "completion"}) {
+  for (const char* key : keys) {
     require(row[key].is_array(), "its \"", key, "\" is ", io::json_excerpt(row[key]),
-            is_whole ? ", where a list is needed"
-                     : "; prompt and completion must be two strings, or two lists of messages");
-    first_answer = std::max<size_t>(messages.size(), 1);  // nobody asks for an opening message
+            keys.size() == 1
+                ? ", where a list is needed"
+                : "; prompt and completion must be two strings, or two lists of messages");
     messages.insert(messages.end(), row[key].begin(), row[key].end());
   }
   require(messages.size() <= kMostMessages, "it has ", messages.size(),
@@ -102,6 +130,15 @@ Json conversation_of(const data::JsonLine& line, size_t& first_answer) {
       check_message(messages[i]);
     } catch (const InputError& error) {
       throw InputError(fmt::format("message {}: {}", i + 1, error.what()));
+    }
+  }
+  add_system_prompt(row.value("system", Json()), messages);
+  // Nobody asks for an opening message.
+  const size_t first_answer = std::max<size_t>(messages.size() - row[keys.back()].size(), 1);
+  std::vector<size_t> answers;
+  for (size_t i = first_answer; i < messages.size(); ++i) {
+    if (is_answer(messages[i])) {
+      answers.push_back(i);
     }
   }
   Json conversation = unpacked(row, "chat_template_kwargs");
@@ -114,7 +151,15 @@ Json conversation_of(const data::JsonLine& line, size_t& first_answer) {
     }
   }
   conversation["messages"] = std::move(messages);
-  return conversation;
+  return {std::move(conversation), std::move(answers)};
+}
+
+void require_tools_in(const std::string& prompt, const Json& conversation) {
+  for (const Json& tool : conversation.value("tools", Json::array())) {
+    const Json name = function_name(tool);
+    require(!name.is_string() || prompt.find(name.get<std::string>()) != std::string::npos,
+            "the chat template does not write its tools; describe them in a system message");
+  }
 }
 
 Exchange exchange_at(const ChatTemplate& format, Json conversation, size_t index) {

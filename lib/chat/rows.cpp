@@ -58,27 +58,41 @@ bool is_blank(const nlohmann::ordered_json& text) {
   return !text.is_string() || stripped(text.get_ref<const std::string&>(), true, false).empty();
 }
 
+// A mask that the row lacks is true everywhere.
+std::vector<bool> mask_of(const nlohmann::json& row, const char* key, size_t size) {
+  const auto& bits = io::json_list(row, key);
+  require(bits.empty() || bits.size() == size, "it has ", size, " input_ids, and its ", key,
+          " has ", bits.size(), " values");
+  std::vector<bool> mask(size, true);
+  for (size_t i = 0; i < bits.size(); ++i) {
+    require(bits[i].is_boolean() || bits[i] == 0 || bits[i] == 1, "its ", key,
+            " must hold only 0 and 1");
+    mask[i] = bits[i].is_boolean() ? bits[i].get<bool>() : bits[i] == 1;
+  }
+  return mask;
+}
+
 Passage labelled(const nlohmann::json& row, int64_t vocab_size) {
   const auto& ids = io::json_list(row, "input_ids");
   const auto& labels = io::json_list(row, "labels");
-  const auto& mask = io::json_list(row, "attention_mask");
   require(labels.size() == ids.size(), "it has ", ids.size(), " input_ids and ", labels.size(),
           " labels; give a label for each id, unshifted, and -100 where there is no loss");
-  require(mask.empty() || mask.size() == ids.size(), "it has ", ids.size(),
-          " input_ids and an attention_mask of ", mask.size());
+  const auto attends = mask_of(row, "attention_mask", ids.size());
+  // TRL takes the loss only where these two have a 1.
+  const auto is_completion = mask_of(row, "completion_mask", ids.size());
+  const auto is_assistant = mask_of(row, "assistant_masks", ids.size());
   Passage passage;
   for (size_t i = 0; i < ids.size(); ++i) {
     const auto id = io::json_as<int32_t>(ids[i], "input_ids");
-    const auto label = io::json_as<int32_t>(labels[i], "labels");
+    const auto label =
+        is_completion[i] && is_assistant[i] ? io::json_as<int32_t>(labels[i], "labels") : kNoLabel;
     require(label == kNoLabel || (label >= 0 && label < vocab_size), "its label ", label,
             " is neither -100 nor a token; the ids are below ", vocab_size);
-    if (!mask.empty() && mask[i] != 1 && mask[i] != true) {
-      require(mask[i] == 0 || mask[i] == false, "its attention_mask must hold only 0 and 1");
+    if (!attends[i]) {
       require(label == kNoLabel, "a label must be -100 where attention_mask is 0");
       continue;
     }
-    require(i == 0 || passage.ids.empty() || mask.empty() || mask[i - 1] == mask[i],
-            "its attention_mask has a 0 between two 1s");
+    require(passage.ids.empty() || attends[i - 1], "its attention_mask has a 0 between two 1s");
     if (label != kNoLabel && label != id && !passage.ids.empty()) {
       passage.other_labels.emplace_back(passage.ids.size(), label);
     }
@@ -141,22 +155,19 @@ Passage RowEncoder::encode_text(const std::string& prompt, const std::string& co
 
 // Each answer follows the very text that the model would be given when it is asked for that answer.
 // Answers share a passage for as long as each such text continues the last.
-std::vector<Passage> RowEncoder::encode_conversation(const nlohmann::ordered_json& conversation,
-                                                     size_t first_answer) const {
+std::vector<Passage> RowEncoder::encode_conversation(const Conversation& conversation) const {
   const auto& [format, ending] = chat();
-  const auto& messages = conversation["messages"];
+  const auto& messages = conversation.variables["messages"];
   std::vector<Passage> passages;
   std::string text;
   std::vector<Span> answers;
   bool says_something = false;
-  for (size_t i = first_answer; i < messages.size(); ++i) {
+  for (const size_t i : conversation.answers) {
     const auto& message = messages[i];
-    if (message["role"] != "assistant" || (message.contains("weight") && message["weight"] == 0)) {
-      continue;
-    }
     says_something =
         says_something || message.contains("tool_calls") || !is_blank(message["content"]);
-    auto [prompt, answer] = exchange_at(format, conversation, i);
+    auto [prompt, answer] = exchange_at(format, conversation.variables, i);
+    require_tools_in(prompt, conversation.variables);
     answer.resize(answer.size() - (answer.ends_with(ending.surplus) ? ending.surplus.size() : 0));
     require(!answer.empty(), "the chat template writes nothing for message ", i + 1);
     if (!prompt.starts_with(text)) {
@@ -179,6 +190,9 @@ Row RowEncoder::encode(const data::JsonLine& line) const {
     return {Row::Form::tokens, {labelled(line.object, vocab_size_)}};
   }
   if (!has("messages") && !has_pair) {
+    require(!has("conversations"),
+            "it has ShareGPT's \"conversations\"; rename that to messages, from and value to role "
+            "and content, and human and gpt to user and assistant");
     std::string keys;
     for (const auto& item : line.object.items()) {
       keys += keys.size() < 100 ? ", " + io::json_excerpt(item.key()) : "";
@@ -197,9 +211,8 @@ Row RowEncoder::encode(const data::JsonLine& line) const {
   if (has_pair && line.object["prompt"].is_string() && line.object["completion"].is_string()) {
     return {Row::Form::text, {encode_text(line.object["prompt"], line.object["completion"])}};
   }
-  size_t first_answer = 0;
-  const auto conversation = conversation_of(line, first_answer);
-  return {Row::Form::conversation, encode_conversation(conversation, first_answer)};
+  const auto lists = has_pair ? std::vector{"prompt", "completion"} : std::vector{"messages"};
+  return {Row::Form::conversation, encode_conversation(conversation_of(line, lists))};
 }
 
 Row RowEncoder::operator()(const data::JsonLine& line) const {

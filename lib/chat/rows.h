@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "chat_template.h"
+#include "conversation.h"
 #include "data/input_chunks.h"
 
 namespace vitpar::chat {
@@ -54,6 +54,12 @@ class RowEncoder {
   const std::shared_ptr<const data::Tokenizer>& tokenizer() const { return tokenizer_; }
   // The token that ends an assistant's turn, if the template has one.
   std::optional<int32_t> turn_end() const { return chat().ending.token; }
+  // Returns an encoder that ends completions with another token.
+  RowEncoder ending_with(std::optional<int64_t> eod) const {
+    RowEncoder other = *this;
+    other.eod_ = eod;
+    return other;
+  }
 
  private:
   struct Chat {
@@ -65,25 +71,12 @@ class RowEncoder {
 
   Row encode(const data::JsonLine& line) const;
   Passage encode_text(const std::string& prompt, const std::string& completion) const;
-  std::vector<Passage> encode_conversation(const nlohmann::ordered_json& conversation,
-                                           size_t first_answer) const;
+  std::vector<Passage> encode_conversation(const Conversation& conversation) const;
 
   std::shared_ptr<const data::Tokenizer> tokenizer_;
   int64_t vocab_size_;
   std::optional<int64_t> eod_;
   std::shared_ptr<LazyChat> chat_;
 };
-
-// These two are in conversation.cpp.
-
-// The row's messages, checked, with its tools and its variables for the template. `first_answer`
-// becomes the index of the first message that may be trained on.
-nlohmann::ordered_json conversation_of(const data::JsonLine& line, size_t& first_answer);
-
-// What the model is given when it is asked for a message, and what it is to write.
-struct Exchange {
-  std::string prompt, answer;
-};
-Exchange exchange_at(const ChatTemplate& format, nlohmann::ordered_json conversation, size_t index);
 
 }  // namespace vitpar::chat

@@ -9,11 +9,13 @@
 #include <sstream>
 #include <utility>
 
+#include "chat/conversation.h"
 #include "data/token_file.h"
 #include "data/unicode.h"
 #include "io/files.h"
 #include "io/json_fields.h"
 #include "tasks/sample_text.h"
+#include "translate/stored.h"
 
 namespace vitpar::train {
 namespace {
@@ -42,20 +44,6 @@ std::string text_between_turns(const chat::ChatTemplate& chat) {
   return text.substr(0, text.size() - data::trailing_space(text));
 }
 
-void check_prompt_messages(const OrderedJson& messages) {
-  require(messages.is_array() && !messages.empty(), "its messages must be a list of at least one");
-  for (const auto& message : messages) {
-    require(message.contains("role") && message["role"].is_string() &&
-                (message.contains("content") || message.contains("tool_calls")),
-            "each message needs a role and a content; got ", io::json_excerpt(message));
-    const auto role = message["role"].get<std::string>();
-    require(role == "system" || role == "user" || role == "assistant" || role == "tool",
-            "it has the unknown role '", role, "'; the roles are system, user, assistant and tool");
-  }
-  require(messages.back()["role"] != "assistant",
-          "its last message is the assistant's, so there is nothing to answer; leave that out");
-}
-
 }  // namespace
 
 Prompter::Prompter(const config::Settings& flags, const checkpoint::Info& info,
@@ -71,8 +59,12 @@ Prompter::Prompter(const config::Settings& flags, const checkpoint::Info& info,
   if (flags.chat_template) {
     chat::ChatTemplate::replace(files, *flags.chat_template);
   }
-  template_ = chat::ChatTemplate::among(
-      files, tokenizer, {flags.chat_template_kwargs.value_or(""), flags.chat_date.value_or("")});
+  // A model that was fine-tuned with variables expects the prompts that they give.
+  const auto trained_with = built_in_settings(info).chat_template_kwargs;
+  template_ =
+      chat::ChatTemplate::among(files, tokenizer,
+                                {flags.chat_template_kwargs.value_or(trained_with.value_or("")),
+                                 flags.chat_date.value_or("")});
   require(template_.has_value(),
           "--chat needs a chat template, and this model has none; name one with --chat-template, "
           "or leave out --chat to continue a text");
@@ -126,7 +118,7 @@ void Prompter::read_file(const std::string& path, std::vector<Prompt>& prompts) 
 }
 
 Prompt Prompter::of_row(const std::string& line) const {
-  // This also refuses the nesting that would overflow the stack of the parser below.
+  // This also refuses the nesting that would overflow the stack of `conversation_of`.
   const nlohmann::json row = io::parse_json("it", line);
   require(row.is_object(), "each line of JSON Lines must be one object");
   const auto has = [&](const char* key) { return !io::json_member(row, key).is_null(); };
@@ -144,14 +136,12 @@ Prompt Prompter::of_row(const std::string& line) const {
     prompt = of_text(io::json_field<std::string>(row, "prompt"));
   } else {
     require(template_.has_value(), "it is a conversation, which needs --chat");
-    // A template writes a tool's keys in their order, which only this parser keeps.
-    auto ordered = OrderedJson::parse(line, nullptr, /*allow_exceptions=*/false);
-    ordered = ordered.is_discarded() ? OrderedJson(row) : ordered;
-    OrderedJson conversation{{"messages", ordered[has("prompt") ? "prompt" : "messages"]}};
-    check_prompt_messages(conversation["messages"]);
-    if (has("tools")) {
-      conversation["tools"] = ordered["tools"];
-    }
+    const char* key = has("prompt") ? "prompt" : "messages";
+    auto conversation = chat::conversation_of({.text = line, .object = row}, {key}).variables;
+    const auto& messages = conversation["messages"];
+    require(!messages.empty(), "its messages must be a list of at least one");
+    require(messages.back()["role"] != "assistant",
+            "its last message is the assistant's, so there is nothing to answer; leave that out");
     prompt = of_conversation(std::move(conversation));
   }
   prompt.seed = io::json_field(row, "seed", prompt.seed);
@@ -173,6 +163,7 @@ Prompt Prompter::of_conversation(OrderedJson conversation) const {
     messages.insert(messages.begin(), chat_message("system", *flags_.system));
   }
   std::string text = template_->render(conversation, /*prompts=*/true);
+  chat::require_tools_in(text, conversation);
   data::Tokenizer::Ids ids;
   tokenizer_.append(text, ids);
   return checked(std::move(text), {ids.begin(), ids.end()});

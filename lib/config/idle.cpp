@@ -75,7 +75,6 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
        "where attention has all its biases",
        {"add-qkv-bias"}},
       {!has_rope(s), "without rope", {"rotary-percent", "rotary-base"}},
-      {!s.use_rope_scaling, "without --use-rope-scaling", {"rope-scaling-factor"}},
       {s.program == Program::preprocess,
        "in vitpar preprocess",
        {"partitions", "keep-newlines", "lang", "log-interval", "vocab-size"}},

@@ -168,6 +168,21 @@ std::string shorten_sft_samples(Settings& settings, const Settings& stored) {
       kUsualLength, stored.seq_length.value_or(0));
 }
 
+// YaRN stretches the context that the model was trained with. Returns a note if it has set that.
+std::string take_original_context(Settings& settings, const Settings& stored) {
+  const std::string name = "yarn-original-max-position-embeddings";
+  if (settings.position_embedding_type != "yarn" || stored.position_embedding_type != "rope" ||
+      is_from_user(settings, name) || !stored.max_position_embeddings) {
+    return "";
+  }
+  settings.yarn_original_max_position_embeddings =
+      stored.use_rope_scaling ? stored.rope_original_max_position_embeddings
+                              : *stored.max_position_embeddings;
+  settings.origins[name] = {Origin::checkpoint};
+  return fmt::format("YaRN stretches the checkpoint's context of {} tokens",
+                     settings.yarn_original_max_position_embeddings);
+}
+
 }  // namespace
 
 bool is_given(const Settings& settings, Role::Group group) {
@@ -214,8 +229,10 @@ Inheritance inherit(Settings& settings, const Settings& checkpoint, Use use) {
       changes.push_back(fmt::format("--{} was {} and is now {}", option.name, there, here));
     }
   }
-  if (std::string note = shorten_sft_samples(settings, stored); !note.empty()) {
-    changes.push_back(std::move(note));
+  for (const auto adapt : {shorten_sft_samples, take_original_context}) {
+    if (std::string note = adapt(settings, stored); !note.empty()) {
+      changes.push_back(std::move(note));
+    }
   }
   result.notes = describe_taken(settings);
   result.notes.insert(result.notes.end(), changes.begin(), changes.end());

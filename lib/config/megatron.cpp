@@ -75,9 +75,9 @@ constexpr std::array kConditionals{
                   return s.position_embedding_type == "rope" || s.position_embedding_type == "yarn";
                 },
                 "it goes only with --position-embedding-type rope"},
-    Conditional{"no-load-optim",
-                [](const Settings& s) { return !s.load || s.finetune || s.skip_train; },
-                "a resumed run needs its optimizer's state, and --finetune takes only the weights"},
+    Conditional{
+        "no-load-optim", [](const Settings& s) { return !s.load || s.finetune || s.skip_train; },
+        "--load resumes a run, with its optimizer's state; --finetune takes only the weights"},
     Conditional{"exit-on-missing-checkpoint",
                 [](const Settings& s) { return !s.load || s.load != s.save || s.finetune; },
                 "a run whose --load is its --save starts afresh if there is no checkpoint"}};

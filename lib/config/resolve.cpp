@@ -62,6 +62,17 @@ void derive_evaluation_batch(const Settings& s, Resolved& r) {
   r.microbatches = s.pipeline_model_parallel_size;
 }
 
+constexpr int64_t kMostSftTokens = 4096;  // in a default microbatch, unless one sample has more
+
+// Returns the largest divisor of `value` up to `limit`, and at least 1.
+int64_t largest_divisor(int64_t value, int64_t limit) {
+  int64_t divisor = std::max<int64_t>(std::min(value, limit), 1);
+  while (value % divisor != 0) {
+    --divisor;
+  }
+  return divisor;
+}
+
 void derive_batch(const Settings& s, Resolved& r) {
   const int64_t steps = s.gradient_accumulation_steps.value_or(1);
   // Capped so that the product cannot overflow; a rule reports one that large.
@@ -76,6 +87,11 @@ void derive_batch(const Settings& s, Resolved& r) {
   if (option_named("micro-batch-size").is_from_preset(s) ||
       (!s.micro_batch_size && !s.gradient_accumulation_steps)) {
     r.micro_batch_size = std::gcd(r.micro_batch_size, common_batch(r) / r.data_parallel_size);
+  }
+  // A published model is large, and a whole batch of its long samples would not fit in memory.
+  if (s.sft && !s.micro_batch_size && !s.gradient_accumulation_steps) {
+    r.micro_batch_size =
+        largest_divisor(r.micro_batch_size, kMostSftTokens / s.seq_length.value_or(1));
   }
   const bool is_by_steps = !s.micro_batch_size && (s.gradient_accumulation_steps || per_rank == 0);
   r.microbatches = is_by_steps ? steps : per_rank / r.micro_batch_size;

@@ -39,8 +39,11 @@ std::string describe_batches(const config::Settings& s, const config::Resolved& 
       changes ? "up to " : "", r.microbatches, r.micro_batch_size);
   if (stretches.size() > 1) {
     text +=
-        fmt::format("\nthe global batch starts at {}, and is {} from iteration {} on",
-                    stretches.front().size, stretches.back().size, stretches.back().iteration + 1);
+        fmt::format("\nthe global batch starts at {}, and is {} from iteration {} on{}",
+                    stretches.front().size, stretches.back().size, stretches.back().iteration + 1,
+                    r.train_iters > 0 && stretches.back().iteration >= r.train_iters
+                        ? ", which the run does not reach"
+                        : "");
   }
   return text;
 }

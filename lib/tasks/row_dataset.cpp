@@ -29,12 +29,13 @@ chat::RowOptions row_options(const config::Settings& s) {
 }
 
 // A model whose template ends a turn with another token than its tokenizer's would never stop.
-void adopt_turn_end(train::Setup& setup, const chat::RowEncoder& encoder,
+// Returns whether the end token has changed.
+bool adopt_turn_end(train::Setup& setup, const chat::RowEncoder& encoder,
                     const chat::RowData& rows) {
   using Form = chat::Row::Form;
   if (setup.start.resumes || setup.settings.skip_train || !rows.has(Form::conversation) ||
-      rows.has(Form::text) || config::is_from_user(setup.start.settings, "eod-id")) {
-    return;
+      config::is_from_user(setup.start.settings, "eod-id")) {
+    return false;
   }
   const auto& tokenizer = *encoder.tokenizer();
   auto& chosen = setup.settings.eod_id;
@@ -43,7 +44,9 @@ void adopt_turn_end(train::Setup& setup, const chat::RowEncoder& encoder,
     chosen = *end;
     setup.notes.push_back(fmt::format("the model's end token is now {}, which ends an answer",
                                       data::printable(tokenizer.name_of(*end))));
+    return true;
   }
+  return false;
 }
 
 // What is held out is only known to be unseen if the run's own rows are still the same.
@@ -140,7 +143,12 @@ std::shared_ptr<const train::Dataset> open_rows(train::Setup& setup) {
     config::set_value(s, "split", {s.skip_train ? "0,1" : "1,0,0"}, {config::Origin::derived});
   }
   const chat::RowEncoder encoder = open_row_encoder(setup);
-  const auto dataset = std::make_shared<RowDataset>(encoder, row_options(s));
+  auto dataset = std::make_shared<RowDataset>(encoder, row_options(s));
+  // Completions end with the new token too, so they must be encoded again.
+  if (adopt_turn_end(setup, encoder, dataset->rows()) &&
+      dataset->rows().has(chat::Row::Form::text)) {
+    dataset = std::make_shared<RowDataset>(encoder.ending_with(s.eod_id), row_options(s));
+  }
   std::ranges::move(dataset->rows().describe(), std::back_inserter(setup.notes));
   require(!only_evaluates(s) ||
               dataset->size(data::Split::valid) + dataset->size(data::Split::test) > 0,
@@ -148,7 +156,6 @@ std::shared_ptr<const train::Dataset> open_rows(train::Setup& setup) {
   if (scores_own_data(start) && start.stored.sft) {
     check_own_rows(setup, encoder);
   }
-  adopt_turn_end(setup, encoder, dataset->rows());
   return dataset;
 }
 

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "attention/tensors.h"
 #include "attention_case.h"
 
 namespace vitpar::test {
@@ -159,6 +160,67 @@ TEST_CASE("a window skips the scores and the ring hops that it hides", "[attenti
   REQUIRE(blocks.size() == 1);
   CHECK(blocks[0].queries == Span{0, 7});
   CHECK(blocks[0].keys == Span{43, 50});
+}
+
+TEST_CASE("flash attention's own rule for a window, over all blocks, gives the definition",
+          "[attention]") {
+  for (uint64_t trial = 0; trial < 300; ++trial) {
+    uint64_t next = 0;
+    const auto draw = [&](int64_t limit) {
+      return static_cast<int64_t>(Random(0, "bands").bits(trial, next++) % limit);
+    };
+    const int64_t tokens = 12 + draw(30);
+    const int64_t parts = 1 + draw(4);
+    const int64_t band = 1 + draw(tokens);
+    const std::array starts{draw(tokens), draw(tokens)};  // of each sample's second document
+    std::vector<ops::Microbatch::Segment> segments;
+    for (int64_t sample = 0; sample < 2; ++sample) {
+      segments.push_back({{sample, sample + 1}, {0, starts.at(sample)}});
+      segments.push_back({{sample, sample + 1}, {starts.at(sample), tokens}});
+    }
+    // The last span is the longest, like the two neighbouring spans of a ring's last rank.
+    std::vector<Span> spans;
+    spans.reserve(parts);
+    for (int64_t part = 0; part < parts; ++part) {
+      spans.push_back(split(tokens, parts + 1, part));
+    }
+    spans.back().end = tokens;
+
+    std::vector<int> seen(2 * tokens * tokens);
+    for (const auto& block :
+         attention::blocks_between(spans, spans, segments, {.causal = true, .band = band})) {
+      const attention::Window all{{0, 1}, {0, block.queries.size()}, {0, block.keys.size()}};
+      for (const auto& window :
+           block.kernel.windows.empty() ? std::vector{all} : block.kernel.windows) {
+        const attention::Kernel call = block.kernel.within(window);
+        const int64_t queries = window.queries.size(), keys = window.keys.size();
+        const auto left = attention::flash_window(
+            call, {at::empty({0, 0, queries, 0}), at::empty({0, 0, keys, 0})});
+        // The kernel counts from the lower right corner. With a window, "no limit" to the right
+        // stands for as many keys as there are.
+        const bool is_local = left.value_or(-1) >= 0 && left < keys;
+        const int64_t right = call.causal ? 0 : (is_local ? keys : tokens);
+        for (int64_t i = 0; i < queries; ++i) {
+          const int64_t middle = i + keys - queries;
+          for (int64_t j = is_local ? std::max<int64_t>(middle - left.value_or(0), 0) : 0;
+               j < std::min(keys, middle + right + 1); ++j) {
+            ++seen.at((call.first_sample * tokens + call.first_query + i) * tokens +
+                      call.first_key + j);
+          }
+        }
+      }
+    }
+    std::vector<int> expected;
+    for (const int64_t start : starts) {
+      for (int64_t i = 0; i < tokens * tokens; ++i) {
+        const int64_t query = i / tokens, key = i % tokens;
+        expected.push_back(
+            key <= query && query - key < band && (key >= start) == (query >= start) ? 1 : 0);
+      }
+    }
+    CAPTURE(trial);
+    REQUIRE(seen == expected);
+  }
 }
 
 TEST_CASE("one rank neither repeats grouped keys nor merges documents", "[attention][device]") {

@@ -1,6 +1,5 @@
 #include <set>
 
-#include "chat/chat_template.h"
 #include "chat/packing.h"
 #include "support/commands.h"
 #include "support/models.h"
@@ -10,23 +9,11 @@
 namespace vitpar::test {
 namespace {
 
-using chat::ChatTemplate;
 using data::Split;
 
 constexpr const char* kPlainTemplate =
     "{% for m in messages %}{{ m.role[0] }}:{{ m.content }};{% endfor %}"
     "{% if add_generation_prompt %}a:{% endif %}";
-
-std::string rendered(const std::string& source, const chat::ChatOptions& options = {}) {
-  try {
-    const auto bytes = data::Tokenizer::open();
-    const auto format = ChatTemplate::among({{"chat_template.jinja", source}}, *bytes, options);
-    const auto ids = format->encode_prompt(*bytes, {});
-    return {ids.begin(), ids.end()};
-  } catch (const InputError& error) {
-    return error.what();
-  }
-}
 
 std::string times(const std::string& text, int count) {
   std::string all;
@@ -116,6 +103,7 @@ using Shown = std::multiset<std::string>;
 }  // namespace
 
 TEST_CASE("a template outside the known part of Jinja, or without bounds, is refused", "[chat]") {
+  const Scratch scratch;
   const std::string doubling =
       "{% set n = namespace(x='a') %}{% for i in range(99) %}{% set n.x = ";
   const std::vector<std::pair<std::string, std::string>> cases{
@@ -145,19 +133,23 @@ TEST_CASE("a template outside the known part of Jinja, or without bounds, is ref
       {"{% for i in range(99999) %}{{ range(99999) | length }}{% endfor %}", "steps"}};
   for (const auto& [source, message] : cases) {
     CAPTURE(source.substr(0, 100));
-    CHECK_THAT(rendered(source), ContainsSubstring(message));
+    const auto flags = on_rows(scratch, talk({"u1", "a2"}), "{% set all = messages %}" + source);
+    CHECK_THAT(rows_refusal(flags), ContainsSubstring(message));
   }
 }
 
 TEST_CASE("a template gets its date and its variables", "[chat]") {
-  CHECK(rendered("{{ strftime_now('%a %d %b %Y') }} {{ x }}", {R"({"x": [1]})", "2024-02-29"}) ==
-        "Thu 29 Feb 2024 [1]");
-  CHECK_THAT(rendered("", {"", "2023-02-29"}), ContainsSubstring("--chat-date 2023-02-29"));
-  CHECK_THAT(rendered("", {"[]"}), ContainsSubstring("must be a JSON object"));
   const Scratch scratch;
-  const auto flags =
-      on_rows(scratch, talk({"u1", "a2"}), concat("{{ strftime_now('%F') }}", kPlainTemplate));
-  CHECK(shown_rows(rows_setup(flags)) == Shown{"2024-07-26u:1;a:[2;]"});
+  const auto flags = on_rows(scratch, talk({"u1", "a2"}),
+                             concat("{{ strftime_now('%a %d %b %Y') }} {{ x }}", kPlainTemplate));
+  CHECK(shown_rows(rows_setup(flags)) == Shown{"Fri 26 Jul 2024 u:1;a:[2;]"});
+  CHECK(shown_rows(
+            rows_setup(flags + R"(--chat-date 2024-02-29 --chat-template-kwargs {"x":[1]})")) ==
+        Shown{"Thu 29 Feb 2024 [1]u:1;a:[2;]"});
+  CHECK_THAT(rows_refusal(flags + "--chat-date 2023-02-29"),
+             ContainsSubstring("--chat-date 2023-02-29"));
+  CHECK_THAT(rows_refusal(flags + "--chat-template-kwargs []"),
+             ContainsSubstring("must be a JSON object"));
 }
 
 TEST_CASE("each form of row is trained on its answers alone", "[chat]") {
@@ -174,6 +166,28 @@ TEST_CASE("each form of row is trained on its answers alone", "[chat]") {
                                    "u:p;a:bad;a:[ok;]", "ab[c!]"});
   CHECK(setup.dataset->size(Split::valid) == 0);
   CHECK_THAT(setup.notes.back(), ContainsSubstring("the labels of 1 row differ"));
+}
+
+TEST_CASE("the keys with which other trainers mark answers and system prompts count", "[chat]") {
+  const Scratch scratch;
+  const std::string rows =
+      R"({"system": "S", "messages": [{"role": "user", "content": "x"}, {"role": "assistant", "content": "no", "train": false}, {"role": "assistant", "content": "y"}]}
+{"input_ids": [97, 98, 99, 100], "labels": [97, 98, 99, 100], "completion_mask": [0, 0, 1, 1]}
+{"input_ids": [101, 102, 103], "labels": [101, 102, 103], "assistant_masks": [0, 1, 0]})";
+  CHECK(shown_rows(rows_setup(on_rows(scratch, rows))) ==
+        Shown{"s:S;u:x;a:no;a:[y;]", "ab[cd]", "e[f]"});
+}
+
+TEST_CASE("a default microbatch of rows has few tokens, and divides the batch", "[chat]") {
+  const Scratch scratch;
+  const auto micro_batch = [&](const std::string& flags) {
+    const auto settings = config::parse(Program::gpt, words(on_rows(scratch, "") + flags)).settings;
+    return config::resolve(settings, 1).micro_batch_size;
+  };
+  CHECK(micro_batch("--seq-length 2048 --global-batch-size 32") == 2);
+  CHECK(micro_batch("--seq-length 512 --global-batch-size 12") == 6);
+  CHECK(micro_batch("--seq-length 8192 --global-batch-size 12") == 1);
+  CHECK(micro_batch("--seq-length 8192 --global-batch-size 12 --micro-batch-size 4") == 4);
 }
 
 TEST_CASE("an answer follows its own prompt where the template rewrites turns", "[chat]") {
@@ -222,6 +236,11 @@ TEST_CASE("a bad row is an error with its file and line", "[chat]") {
       {asks + R"({"role": "assistant", "content": [{"type": "image"}]}]})", "not text"},
       {asks + R"({"role": "assistant", "content": "y", "weight": 0.5}]})", "0 or 1"},
       {asks + R"({"role": "assistant", "tool_calls": [{"name": "f"}]}]})", "write tool_calls"},
+      {asks + R"({"role": "assistant", "content": "y"}], "tools": [{"name": "f"}]})",
+       "write its tools"},
+      {R"({"conversations": []})", "ShareGPT"},
+      {R"({"system": "a", "messages": [{"role": "system", "content": "b"}]})", "keep one"},
+      {R"({"input_ids": [1, 2], "labels": [1, 2], "completion_mask": [1]})", "has 1 values"},
       {R"({"input_ids": [1, 2]})", "2 input_ids and 0 labels"},
       {R"({"input_ids": [1, 2], "labels": [1, -100]})", "no answer"},
       {R"({"input_ids": [1, 256], "labels": [1, 2]})", "the token 256"},

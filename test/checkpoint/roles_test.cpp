@@ -108,6 +108,11 @@ TEST_CASE("a new run may stretch a rope model with YaRN, and spell out its head 
   CHECK(conflicts("yarn", config::Use::evaluate).empty());
   CHECK(conflicts("yarn", config::Use::resume).size() == 1);
   CHECK(conflicts("learned_absolute --kv-channels 4", config::Use::finetune).size() == 2);
+
+  auto longer = settings_of(Program::gpt, model + "yarn --seq-length 1024");
+  config::inherit(longer, settings_of(Program::gpt, model + "rope --seq-length 256"),
+                  config::Use::finetune);
+  CHECK(longer.yarn_original_max_position_embeddings == 256);
 }
 
 TEST_CASE("another spelling of a checkpoint's model is no conflict", "[checkpoint]") {

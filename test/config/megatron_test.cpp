@@ -79,7 +79,7 @@ TEST_CASE("a flag of Megatron-LM that would change the result is refused", "[con
   const test::Scratch scratch;
   for (const auto& [flags, message] : std::vector<std::pair<std::string, std::string>>{
            {"--no-position-embedding", "only with --position-embedding-type rope"},
-           {"--load a --no-load-optim", "a resumed run needs its optimizer's state"},
+           {"--load a --no-load-optim", "resumes a run, with its optimizer's state"},
            {"--load a --save a --exit-on-missing-checkpoint", "starts afresh"},
            {"--decoupled-lr 0", "vitpar has no optimizer settings by parameter"},
            {"--megatron-fsdp-main-params-dtype bf16", "vitpar has no other mix of precisions"},

@@ -1,9 +1,13 @@
 #include "vitpar/config/patterns.h"
 
-#include "support/check.h"
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
 
 namespace vitpar::test {
 namespace {
+
+using Catch::Matchers::ContainsSubstring;
 
 std::string as_digits(const std::vector<bool>& marks) {
   std::string digits;

@@ -117,8 +117,8 @@ def test_a_bad_prompt_is_refused_with_its_file_and_line(tiny, tmp_path):
         ('{"input_ids": []}', [], "has no token"),
         ('{"input_ids": [24]}', [], "from 0 to 23"),
         ('{"messages": [{"role": "user", "content": "t1"}]}', [], "needs --chat"),
-        ('{"messages": ["t1"]}', ["--chat"], "needs a role and a content"),
-        ('{"messages": [{"role": "human", "content": "t1"}]}', ["--chat"], "unknown role 'human'"),
+        ('{"messages": ["t1"]}', ["--chat"], "with a role and a content"),
+        ('{"messages": [{"role": "human", "content": "t1"}]}', ["--chat"], '"human" is unknown'),
         ('{"messages": [{"role": "assistant", "content": ""}]}', ["--chat"], "nothing to answer"),
     ]
     jobs = []
@@ -150,6 +150,25 @@ def test_a_stop_string_and_a_templates_plain_end_of_turn_are_cut(tiny, tmp_path)
     (stopped,), (answered,) = map(rows_in, do_commands(tmp_path, jobs))
     assert (stopped["text"], stopped["finish"]) == (f" {words(added)}".split(stop)[0], "stop")
     assert (answered["text"], answered["finish"]) == (words(added).split(f" {ending}")[0], "stop")
+
+
+def test_a_chat_prompt_is_read_as_in_training_and_with_its_variables(tiny, tmp_path):
+    template = tmp_path / "template.jinja"
+    template.write_text("{{ opening }} " + TEMPLATE.replace("END", "t23"))
+    asked = [{"role": "user", "content": [{"type": "text", "text": "t5"}]}]
+    answered = {"messages": [*asked, {"role": "assistant", "content": "t6"}]}
+    (tmp_path / "rows.jsonl").write_text(json.dumps(answered))
+    flags = ["--pretrained-checkpoint", f"{tiny}-run", "--save", tmp_path / "tuned-run", "--sft"]
+    flags += ["--data-path", tmp_path / "rows.jsonl", "--chat-template", template]
+    flags += ["--chat-template-kwargs", '{"opening": "t7"}', "--device", "cpu", "--lr", 0]
+    run(built("bin/pretrain_gpt"), *flags, "--global-batch-size", 1, "--train-iters", 1)
+    rows = [{"messages": asked}, {"messages": asked, "chat_template_kwargs": {"opening": "t8"}}]
+    (tmp_path / "asked.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    job = generate(
+        tmp_path / "tuned", "--chat", "--jsonl", "--prompt-file", tmp_path / "asked.jsonl"
+    )
+    prompts = [row["prompt_ids"] for row in rows_in(do_commands(tmp_path, [job])[0])]
+    assert prompts == [[7, 2, 5, 23, 3], [8, 2, 5, 23, 3]]
 
 
 def test_a_conversation_answers_each_line_at_once_and_forgets_its_oldest_turns(tiny):

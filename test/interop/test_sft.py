@@ -267,7 +267,7 @@ def test_drawn_templates_render_as_in_jinja_or_are_refused(folder, tmp_path):
 def test_a_base_model_keeps_the_template_that_it_was_given(folder, tmp_path):
     template = tmp_path / "chatml.jinja"
     template.write_text(CHATML)
-    rows = write_rows(tmp_path / "rows.jsonl", ROWS[:3])
+    rows = write_rows(tmp_path / "rows.jsonl", [*ROWS[:3], {"prompt": "One?", "completion": "1"}])
     base, tuned, exported = (tmp_path / name for name in ("base", "tuned", "exported"))
     do_commands(tmp_path, [convert(folder, base, "vitpar")])
     flags = ["--pretrained-checkpoint", base, "--sft", "--data-path", rows, "--save", tuned]
@@ -276,7 +276,7 @@ def test_a_base_model_keeps_the_template_that_it_was_given(folder, tmp_path):
     assert "samples of 2048 tokens" in log.stdout + log.stderr
     template.unlink()
     _, shown = do_commands(
-        tmp_path, [convert(tuned, exported, "hf"), vitpar("inspect", tuned, "--row", 1)]
+        tmp_path, [convert(tuned, exported, "hf"), vitpar("inspect", tuned, "--row", 1, 4)]
     )
     tokenizer = transformers.AutoTokenizer.from_pretrained(exported)
     assert tokenizer.chat_template == CHATML
@@ -286,6 +286,7 @@ def test_a_base_model_keeps_the_template_that_it_was_given(folder, tmp_path):
         passages_in(shown)[0][0]
         == tokenizer.apply_chat_template(ROWS[0]["messages"]).input_ids[:-1]
     )
+    assert passages_in(shown)[1][0][-1] == tokenizer.eos_token_id
 
 
 def readme_flags():

@@ -37,7 +37,8 @@ struct Kernel {
   double scale = 1;
   bool causal = false;  // only where the queries and the keys are the same tokens
   // A sliding window: a query sees only the keys that stand fewer than this many tokens before it,
-  // counted from `first_query` and `first_key`. Every query must see a key.
+  // counted from `first_query` and `first_key`. Every query must see a key, and no window may have
+  // more queries than keys.
   std::optional<int64_t> band;
   bool recurs = false;  // whether other training steps make calls of the same shape
   // Packed documents, or samples of different lengths. If there are windows, attention stays within

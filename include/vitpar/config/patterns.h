@@ -10,7 +10,7 @@
 
 namespace vitpar::config {
 
-// The next three throw an InputError for a value that it cannot read.
+// The next three throw an InputError for a value that they cannot read.
 
 // Returns the number of keys that a query sees under --window-size, itself included, or nothing if
 // there is no limit.

@@ -64,11 +64,11 @@ struct Scope {
   Recompute recompute = Recompute::none;
   // How the tensor ranks hold those of the module's parameters that they do not cut.
   dist::Placement placement = dist::Placement::residual;
+  Place place;  // tells a block its layer's number
 
-  // The rest serves the estimates of FLOPs and memory, and tells a block its layer's number.
+  // The rest serves only the estimates of FLOPs and memory.
   std::shared_ptr<Inventory> inventory;  // null unless `inventory_of` builds the model
-  Place place;
-  std::optional<int64_t> tokens;  // that the module sees of a sample, if not the model's
+  std::optional<int64_t> tokens;         // that the module sees of a sample, if not the model's
 
   // Returns the scope of a child.
   Scope operator/(const std::string& child) const {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "vitpar/config/patterns.h"
 #include "vitpar/config/resolve.h"
@@ -44,6 +45,7 @@ inline nn::TransformerOptions transformer_options(const config::Settings& settin
                                                        {"rope", nn::Positions::rotary},
                                                        {"yarn", nn::Positions::rotary}};
   const config::Resolved sizes = config::derive(settings, 1);
+  const std::vector<bool> all_layers;  // however many a program makes of them
   const bool rms = settings.normalization == "RMSNorm";
   return {
       .layers = settings.num_layers.value_or(0),
@@ -65,9 +67,10 @@ inline nn::TransformerOptions transformer_options(const config::Settings& settin
       .rotary_percent = settings.rotary_percent,
       .rotary_base = settings.rotary_base,
       .rope_scaling = rope_scaling(settings),
-      .rotated_layers = config::rotated_layers(settings),
+      .rotated_layers = settings.no_rope_freq ? config::rotated_layers(settings) : all_layers,
       .window = config::window_of(settings),
-      .windowed_layers = config::windowed_layers(settings),
+      .windowed_layers =
+          settings.window_attn_skip_freq ? config::windowed_layers(settings) : all_layers,
       .embedding_dropout = sizes.embedding_dropout,
       .hidden_dropout = settings.hidden_dropout,
       .attention_dropout = settings.attention_dropout,

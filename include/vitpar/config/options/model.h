@@ -117,7 +117,8 @@ VITPAR_OPTION(rotary_scaling_factor, double, 1, architecture.adaptable(), gpt | 
               "The factor by which YaRN stretches the context.")
 VITPAR_OPTION(yarn_original_max_position_embeddings, int64_t, 4096, architecture.adaptable(),
               gpt | own_transformer, at_least(1),
-              "For YaRN, the length of the context before it was stretched.")
+              "For YaRN, the length of the context before it was stretched. A checkpoint's context "
+              "replaces the default.")
 VITPAR_OPTION(yarn_beta_slow, double, 1, architecture.adaptable(), gpt | own_transformer, above(0),
               "For YaRN, a frequency with fewer turns than this in the original context is slowed "
               "by the whole factor.")

@@ -5,7 +5,7 @@
 VITPAR_TOPIC("Training")
 VITPAR_OPTION(micro_batch_size, std::optional<int64_t>, {}, layout, trainers, at_least(1),
               "Samples per forward pass on a rank. Default: the rank's whole share of the global "
-              "batch.")
+              "batch; with --sft, a part of it with at most 4096 tokens.")
 VITPAR_OPTION(global_batch_size, std::optional<int64_t>, {}, recipe.of_score(), trainers,
               at_least(1),
               "Samples per update. Default: microbatch x accumulation x data-parallel ranks.")
