@@ -199,7 +199,7 @@ TEST_CASE("what GPT-NeoX has and vitpar lacks is refused by name", "[config]") {
            {R"("use_qk_layernorm": true)", "no norm across heads"},
            {R"("head_size": 64)", "no RWKV"},
            {R"("mlp_type": "llama")", "only with the activation silu"},
-           {R"("no_load_optim": true, "load": "a")", "a resumed run needs its optimizer's state"},
+           {R"("no_load_optim": true, "load": "a")", "resumes a run, with its optimizer's state"},
            {R"("pos_emb": "alibi")", "pos_emb is alibi"},
            {R"("optimizer": {"type": "OneBitAdam"})", "optimizer.type is OneBitAdam"},
            {R"("precision": "bfloat16", "fp16": {"enabled": true})", "one precision"},
