@@ -22,7 +22,13 @@ TEST_CASE("the estimate counts the parameters and FLOPs of the real model", "[tr
   const auto shape = train::transformer_options(trainer.settings());
   const bool is_gpt = drawn.program == config::Program::gpt;
   const int64_t tokens = needs.tokens;
-  int64_t flops = shape.layers * (is_gpt ? 6 : 12) * tokens * tokens * shape.hidden;
+  int64_t flops = 0;
+  for (int64_t layer = 0; layer < shape.layers; ++layer) {
+    // A window takes a corner off the causal triangle.
+    const int64_t corner = std::max<int64_t>(tokens - shape.window_of(layer).value_or(tokens), 0);
+    flops +=
+        (is_gpt ? 6 : 12) * (tokens * tokens - corner * corner) * shape.heads * shape.head_dim();
+  }
   for (const auto& part : trainer.optimizer().parts()) {
     const std::string& name = part.record.name;
     const int64_t weights = part.record.shape.size() == 2 ? part.elements.size() : 0;
@@ -66,7 +72,7 @@ TEST_CASE("every preset is a whole model", "[train]") {
         ++count;
       }
     }
-    CHECK(count == (program == config::Program::gpt ? 14 : 41));
+    CHECK(count == (program == config::Program::gpt ? 50 : 41));
   }
 }
 
