@@ -88,10 +88,10 @@ std::string many_rows(int count) {
   const Random random(0, "rows");
   std::string rows;
   for (int row = 0; row < count; ++row) {
-    std::vector<std::string> turns;
-    for (uint64_t turn = 0; turn < (row % 3 == 0 ? 4U : 2U); ++turn) {
-      turns.push_back(concat(turn % 2 == 0 ? "u" : "a", random.bits(row, turn))
-                          .substr(0, 2 + random.bits(row, turn + 4) % 7));
+    std::vector<std::string> turns(row % 3 == 0 ? 4 : 2);
+    for (uint64_t turn = 0; turn < turns.size(); ++turn) {
+      turns[turn] = concat(turn % 2 == 0 ? "u" : "a", random.bits(row, turn))
+                        .substr(0, 2 + random.bits(row, turn + 4) % 7);
     }
     rows += talk(turns);
   }

@@ -80,15 +80,25 @@ def test_published_gpt2_gives_transformers_logits_and_loss(tmp_path):
     assert run(built("bin/vitpar"), "generate", *flags).stdout == expected + "\n"
 
 
-@pytest.mark.parametrize("name", ["EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+# In fp32, Pythia's loss moves by over 1e-4 even between transformers' own kinds of attention.
+@pytest.mark.parametrize(
+    ("name", "dtype", "tolerance"),
+    [
+        ("EleutherAI/pythia-70m", torch.float64, 1e-6),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", torch.float32, 1e-4),
+    ],
+)
 @torch.no_grad()
-def test_a_published_model_starts_fine_tuning_at_transformers_loss(tmp_path, name):
+def test_a_published_model_starts_fine_tuning_at_transformers_loss(
+    tmp_path, name, dtype, tolerance
+):
     source = published(name, "tokenizer.json", "tokenizer_config.json")
     checkpoint = convert(source, tmp_path / "run", "vitpar")
     ids = transformers.AutoTokenizer.from_pretrained(source)(TEXT, return_tensors="pt").input_ids
-    model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
-    expected = model.train()(ids, labels=ids).loss.item()
-    assert first_text_loss(tmp_path, checkpoint, ids) == pytest.approx(expected, abs=1e-4)
+    model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype)
+    expected = torch.nn.functional.cross_entropy(model.train()(ids).logits[0, :-1], ids[0, 1:])
+    loss = first_text_loss(tmp_path, checkpoint, ids, f"--fp64={dtype == torch.float64}")
+    assert loss == pytest.approx(expected.item(), abs=tolerance)
 
 
 @torch.no_grad()
