@@ -247,6 +247,7 @@ def test_drawn_templates_render_as_in_jinja_or_are_refused(folder, tmp_path):
         template = (
             "{% macro twice(a, b='!') %}{{ a }}{{ a }}{{ b }}{{ v }}{% endmacro %}"
             "{% set all = messages %}{% set messages = all[:1] %}"
+            "{{ tools[0].function.name }}"  # a template that leaves the tools out is refused
             f"<s>{drawn}<s>{{{{ 'A</s>' if all[1] }}}}"
         )
         try:
