@@ -8,6 +8,7 @@
 
 #include "data/token_file.h"
 #include "io/files.h"
+#include "vitpar/core/error.h"
 #include "vitpar/data/ahead.h"
 
 namespace vitpar::chat {

@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "schema.h"
-#include "vitpar/config/values.h"
+#include "vitpar/config/command.h"
 #include "vitpar/core/error.h"
 
 namespace vitpar::config {
