@@ -107,7 +107,7 @@ def test_config_points_to_the_right_flag():
 
 def test_each_config_passes_or_needs_a_missing_feature(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    configs = read_rows(need_data("neox-configs") / "all.jsonl")
+    configs = read_rows(need_data("neox-configs/all.jsonl"))
     for config in configs:
         path = tmp_path / config["config"]
         path.parent.mkdir(exist_ok=True)
