@@ -5,10 +5,8 @@ The programs come from $VITPAR_BUILD_DIR/bin (default: build/bin).
 
 import argparse
 import json
-import os
 import re
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,13 +15,10 @@ from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import hf_hub_download
 
 from contenders import TIMEOUT_SECONDS, BenchmarkError, output_of, positive, program_path
+from published import PAUSE_SECONDS, USUAL, folder_of, run
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-FILES = """config.json generation_config.json model.safetensors tokenizer.json
-    tokenizer_config.json""".split()
 TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 PROMPTS = [
     "Once upon a time, in a village at the edge of a forest, there lived",
@@ -43,17 +38,8 @@ PROMPTS = [
     "When a computer runs out of memory, the operating system",
     "The recipe calls for two eggs, a cup of flour and",
 ]
-# OpenMP's threads spin for up to 0.2 s after their last work.
-PAUSE_SECONDS = 0.25
 
 Turn = tuple[float, list[list[int]]]  # the seconds, and each prompt's new tokens
-
-
-def folder_of(model: str) -> Path:
-    if Path(model).is_dir():
-        return Path(model)
-    paths = [hf_hub_download(model, name) for name in FILES]
-    return Path(paths[0]).parent
 
 
 def vitpar_turn(checkpoint: Path, prompts: list[str], flags: list[str]) -> Turn:
@@ -122,19 +108,11 @@ def print_table(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    cores = len(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    usual = "default: %(default)s"
-    parser.add_argument("--model", default=MODEL, help=f"a name or a folder; {usual}")
-    parser.add_argument("--precisions", nargs="+", choices=TYPES, default=list(TYPES), help=usual)
-    parser.add_argument("--batches", nargs="+", type=positive, default=[1, 16], help=usual)
-    parser.add_argument("--tokens", type=positive, default=64, help=usual)
-    parser.add_argument("--rounds", type=positive, default=3, help=usual)
-    parser.add_argument("--threads", type=positive, default=cores, help=usual)
-    try:
-        print_table(parser.parse_args())
-    except (BenchmarkError, OSError, subprocess.TimeoutExpired) as error:
-        sys.exit(f"error: {error}")
+    parser.add_argument("--precisions", nargs="+", choices=TYPES, default=list(TYPES), help=USUAL)
+    parser.add_argument("--batches", nargs="+", type=positive, default=[1, 16], help=USUAL)
+    parser.add_argument("--tokens", type=positive, default=64, help=USUAL)
+    run(parser, print_table, rounds=3)
 
 
 if __name__ == "__main__":

@@ -7,9 +7,7 @@ import argparse
 import contextlib
 import json
 import math
-import os
 import random
-import subprocess
 import sys
 import tempfile
 import time
@@ -24,8 +22,8 @@ import trl
 from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
-from contenders import BenchmarkError, output_of, positive, program_path
-from generate import MODEL, PAUSE_SECONDS, folder_of
+from contenders import output_of, positive, program_path
+from published import PAUSE_SECONDS, USUAL, folder_of, run
 
 LENGTH = 1024  # of a packed sample; TRL's default
 RATE = 2e-5
@@ -159,18 +157,10 @@ def print_table(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    cores = len(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    usual = "default: %(default)s"
-    parser.add_argument("--model", default=MODEL, help=f"a name or a folder; {usual}")
     parser.add_argument("--bf16", action="store_true", help="mixed precision for all three")
-    parser.add_argument("--rows", type=positive, default=32, help=usual)
-    parser.add_argument("--rounds", type=positive, default=1, help=usual)
-    parser.add_argument("--threads", type=positive, default=cores, help=usual)
-    try:
-        print_table(parser.parse_args())
-    except (BenchmarkError, OSError, subprocess.TimeoutExpired) as error:
-        sys.exit(f"error: {error}")
+    parser.add_argument("--rows", type=positive, default=32, help=USUAL)
+    run(parser, print_table, rounds=1)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@
 
 #include "megatron_flags.h"
 #include "schema.h"
+#include "vitpar/config/patterns.h"
 
 namespace vitpar::config::megatron {
 namespace {
@@ -70,10 +71,7 @@ struct Conditional {
 };
 
 constexpr std::array kConditionals{
-    Conditional{"no-position-embedding",
-                [](const Settings& s) {
-                  return s.position_embedding_type == "rope" || s.position_embedding_type == "yarn";
-                },
+    Conditional{"no-position-embedding", has_rope,
                 "it goes only with --position-embedding-type rope"},
     Conditional{
         "no-load-optim", [](const Settings& s) { return !s.load || s.finetune || s.skip_train; },
