@@ -9,6 +9,25 @@
 #include "log_file.h"
 
 namespace vitpar::train {
+namespace {
+
+// Returns the start of the ranks' common time line, on this rank's clock. Rank 0 reads its clock
+// at a time between two readings of every other rank. A rank on the same machine shares that clock,
+// so it finds the value between its own two, and takes it. Any other rank takes the moment at which
+// the value arrives, which is closer than the machines' wall clocks would be.
+Instant common_start(const dist::Group& ranks) {
+  ranks.barrier();  // so that no rank waits long between its two readings
+  const Instant before = std::chrono::steady_clock::now();
+  ranks.barrier();
+  const auto ticks =
+      at::tensor(std::chrono::steady_clock::now().time_since_epoch().count(), at::kLong);
+  ranks.broadcast(ticks, 0).wait();
+  const Instant first_rank{Instant::duration(ticks.item<int64_t>())};
+  const Instant after = std::chrono::steady_clock::now();
+  return before <= first_rank && first_rank <= after ? first_rank : after;
+}
+
+}  // namespace
 
 Monitor::Monitor(const config::Settings& settings, const dist::World& world)
     : settings_(settings),
@@ -61,12 +80,10 @@ void Monitor::before_step(int64_t iteration) {
   if (s.profile && !is_tracing_ && iteration >= s.profile_step_start &&
       iteration < s.profile_step_end) {
     is_tracing_ = has_traced_ = true;
-    // Leaving a second barrier aligns the ranks' traces better than the machines' clocks would.
-    world_.all().barrier();
-    world_.all().barrier();
+    const Instant start = common_start(world_.all());
     const int rank = world_.rank();
     if (s.profile_ranks.empty() ? rank < 16 : std::ranges::count(s.profile_ranks, rank) > 0) {
-      trace_.emplace(rank, world_.device(), std::chrono::steady_clock::now());
+      trace_.emplace(rank, world_.device(), start);
     }
   }
   in_step_ = true;
