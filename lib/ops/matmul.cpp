@@ -25,9 +25,9 @@ void check_sides(const at::Tensor& left, const at::Tensor& right) {
           "matrices of shapes ", left.sizes(), " and ", right.sizes(), " have no product");
 }
 
-bool is_fp32_on_amd(const at::Tensor& x) {
+bool is_on_amd(const at::Tensor& x) {
 #ifdef __x86_64__
-  return __builtin_cpu_is("amd") && x.is_cpu() && x.scalar_type() == at::kFloat;
+  return __builtin_cpu_is("amd") && x.is_cpu();
 #else
   return false;
 #endif
@@ -37,7 +37,8 @@ bool is_ours(const at::Tensor& left, const at::Tensor& right) {
   const auto is_dense = [](const at::Tensor& x) {
     return !x.is_neg() && (x.stride(0) == 1 || x.stride(1) == 1);
   };
-  return is_fp32_on_amd(left) && kernels::has_kernel(Kernel::matmul, left, {right}) &&
+  return is_on_amd(left) && left.scalar_type() == at::kFloat &&
+         kernels::has_kernel(Kernel::matmul, left, {right}) &&
          is_dense(left) && is_dense(right) && right.size(1) > 0 && right.size(1) % 16 == 0 &&
          left.numel() * right.size(1) <= kLargestOwnMatmul;
 }
@@ -67,7 +68,7 @@ bool is_better_streamed(const at::Tensor& left, const at::Tensor& right, const a
   };
   return left.size(0) <= kMostStreamedRows && right.size(1) > 0 && is_dense(left, 1) &&
          is_dense(right, 0) && (!bias.defined() || is_dense(bias, 0)) &&
-         (is_fp32_on_amd(left) || is_better_widened(left, right)) &&
+         (is_on_amd(left) || is_better_widened(left, right)) &&
          kernels::has_decoding_kernels() &&
          kernels::has_kernel(Kernel::matmul, left, {right, bias});
 }

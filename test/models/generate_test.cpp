@@ -240,8 +240,8 @@ TEST_CASE("a generator's next call may share any start with the last, or be very
 #ifdef __x86_64__
 TEST_CASE("with our kernels, the rest of the batch changes no bit of a text's logits",
           "[generate]") {
-  if (!__builtin_cpu_is("amd") || at::get_cpu_capability() != "AVX2") {
-    return;  // LibTorch's matmuls may run here, and those sum in an order that depends on the rows
+  if (!__builtin_cpu_is("amd") || !at::get_cpu_capability().starts_with("AVX")) {
+    SKIP("LibTorch's matmuls may run here, and those sum in an order that depends on the rows");
   }
   const auto type = GENERATE(at::kFloat, at::kBFloat16);
   const int seed = GENERATE(range(0, 3));
