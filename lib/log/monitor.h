@@ -37,7 +37,7 @@ class Monitor {
 
   const config::Settings& settings_;
   dist::World world_;
-  std::mutex mutex_;  // a GPU's backward has its own thread
+  std::mutex mutex_;  // a task may wait for an operation on another thread
   bool in_step_ = false;
   int64_t steps_ = 0;  // the number of steps that the totals cover
   std::map<std::pair<std::string, std::string>, Totals> totals_;  // by group and operation

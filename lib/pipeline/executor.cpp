@@ -4,6 +4,8 @@
 
 #include <ATen/ATen.h>
 #include <ATen/record_function.h>
+#include <c10/core/AutogradState.h>
+#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 #include <map>
@@ -221,6 +223,14 @@ std::vector<int> Executor::stages() const {
 }
 
 Loss Executor::run(const Model& model, double scale) {
+  // A rank has one device, so it gains nothing from the thread that autograd keeps for each GPU.
+  // That thread starts with no CUDA context, and LibTorch warns if a matmul is its first work.
+  auto& autograd = c10::AutogradState::get_tls_state();
+  const auto restore = c10::make_scope_exit([&, before = autograd.get_multithreading_enabled()] {
+    autograd.set_multithreading_enabled(before);
+  });
+  autograd.set_multithreading_enabled(false);
+
   const auto stopwatch = std::make_shared<Stopwatch>(mesh_.device());
   Run run(mesh_, schedule_, model, scale, *stopwatch);
   if (stopwatch_ == nullptr) {

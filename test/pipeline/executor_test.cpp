@@ -1,5 +1,6 @@
 #include "vitpar/pipeline/executor.h"
 
+#include <c10/core/AutogradState.h>
 #include <torch/nn/module.h>
 
 #include <algorithm>
@@ -318,6 +319,26 @@ TEST_CASE("a schedule of forwards gives the loss and records nothing", "[pipelin
   });
   CHECK_THAT(results[1].loss, WithinRel(chain_reference(6, 4, 1).result.loss, 1e-12));
   CHECK(results[1].grad_norm == 0);
+}
+
+TEST_CASE("backward stays on the caller's thread, whose setting is restored", "[pipeline][device]") {
+  const auto uses_threads = [] {
+    return c10::AutogradState::get_tls_state().get_multithreading_enabled();
+  };
+  REQUIRE(uses_threads());
+  const dist::Mesh mesh(alone());
+  pipeline::Executor executor(mesh, schedule::generate(Kind::one_f_one_b, {}));
+  const Chain chain(1, executor.stages());
+  std::thread::id backward_thread;
+  bool used_threads = true;
+  chain.weight("theirs", 0).register_hook([&](const at::Tensor& /*gradient*/) {
+    backward_thread = std::this_thread::get_id();
+    used_threads = uses_threads();
+  });
+  executor.run(chain.model());
+  CHECK(backward_thread == std::this_thread::get_id());
+  CHECK_FALSE(used_threads);
+  CHECK(uses_threads());
 }
 
 TEST_CASE("a user's tables spread over the pipeline, and the stages hold what the schedule says",

@@ -32,7 +32,7 @@ class Executor {
 
   // Runs this rank's passes. Each backward starts from `scale` times the microbatch's loss; a
   // schedule of forwards alone records no graph. Returns the total of the unscaled losses, in fp64,
-  // on the last stage's rank and zeros on the others.
+  // on the last stage's rank and zeros on the others. Backward runs on the calling thread.
   Loss run(const Model& model, double scale = 1);
 
   // Returns when each of this rank's passes ran in the last `run`, in seconds from its start and in
