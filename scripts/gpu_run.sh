@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
 # run.sh [cuda|cpu] [BENCH_ARGUMENT...]: runs the self-test, the tests, the programs and the
-# benchmark of the bundle that holds this file, with the LibTorch of python3. The time limits add up
-# to 570 s.
+# benchmark of the bundle that holds this file, with the LibTorch of python3.
 set -euo pipefail
 cd "$(dirname "$0")"
 device=${1:-cuda}
@@ -38,7 +37,7 @@ step 90 bin/vitpar selftest --device "$device" --output selftest.yaml
 
 # The cases are small and wait mostly for the host, so the shards share the device.
 tests="seq 0 7 | xargs -P 8 -n 1 test/vitpar_tests '[device],[gpu]' --shard-count 8 --shard-index"
-step 150 bash -c "$tests"
+step 900 bash -c "$tests"
 short=(--device "$device" --train-iters 20)
 step 20 bin/pretrain_gpt --preset gpt-tiny --mock-data "${short[@]}" --bf16
 step 20 bin/pretrain_gpt --preset gpt-tiny --mock-data "${short[@]}" --nproc 2

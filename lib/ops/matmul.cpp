@@ -38,8 +38,8 @@ bool is_ours(const at::Tensor& left, const at::Tensor& right) {
     return !x.is_neg() && (x.stride(0) == 1 || x.stride(1) == 1);
   };
   return is_on_amd(left) && left.scalar_type() == at::kFloat &&
-         kernels::has_kernel(Kernel::matmul, left, {right}) &&
-         is_dense(left) && is_dense(right) && right.size(1) > 0 && right.size(1) % 16 == 0 &&
+         kernels::has_kernel(Kernel::matmul, left, {right}) && is_dense(left) && is_dense(right) &&
+         right.size(1) > 0 && right.size(1) % 16 == 0 &&
          left.numel() * right.size(1) <= kLargestOwnMatmul;
 }
 
@@ -68,8 +68,7 @@ bool is_better_streamed(const at::Tensor& left, const at::Tensor& right, const a
   };
   return left.size(0) <= kMostStreamedRows && right.size(1) > 0 && is_dense(left, 1) &&
          is_dense(right, 0) && (!bias.defined() || is_dense(bias, 0)) &&
-         (is_on_amd(left) || is_better_widened(left, right)) &&
-         kernels::has_decoding_kernels() &&
+         (is_on_amd(left) || is_better_widened(left, right)) && kernels::has_decoding_kernels() &&
          kernels::has_kernel(Kernel::matmul, left, {right, bias});
 }
 

@@ -321,7 +321,8 @@ TEST_CASE("a schedule of forwards gives the loss and records nothing", "[pipelin
   CHECK(results[1].grad_norm == 0);
 }
 
-TEST_CASE("backward stays on the caller's thread, whose setting is restored", "[pipeline][device]") {
+TEST_CASE("backward stays on the caller's thread, whose setting is restored",
+          "[pipeline][device]") {
   const auto uses_threads = [] {
     return c10::AutogradState::get_tls_state().get_multithreading_enabled();
   };
