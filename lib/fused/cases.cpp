@@ -217,7 +217,8 @@ Tensors run_attention(Inputs& in) {
 }
 
 // A linear layer's three matmuls. They run in fp32 whatever the type, since 16-bit matmuls may be
-// converted to fp32.
+// converted to fp32. The kernel for a few rows also reads 16 bits itself. It is given signs, whose
+// sums every type holds exactly.
 Tensors run_matmul(Inputs& in) {
   const auto wide = accumulation_type(in.type);
   const auto x = in.next({103, 80}, wide);
@@ -225,8 +226,10 @@ Tensors run_matmul(Inputs& in) {
   const auto grad = in.next({103, 48}, wide);
   const auto weight_grad = in.next({48, 80}, wide);
   ops::accumulate_matmul(weight_grad, grad.t(), x);
+  const auto few_rows = x.narrow(0, 0, 7);
   return {ops::matmul(x, weight.t(), in.next({48}, wide)), ops::matmul(grad, weight), weight_grad,
-          ops::matmul(x.narrow(0, 0, 7), weight.t())};
+          ops::matmul(few_rows, weight.t()),
+          ops::matmul(few_rows.sign().to(in.type), weight.sign().to(in.type).t())};
 }
 
 }  // namespace

@@ -232,7 +232,7 @@ Totals Runner::run(pipeline::Executor& executor, Feed& feed, int64_t first, doub
     return specs_of(call.stage - 1, std::max<int64_t>(samples_of(call).size(), 1));
   };
 
-  // Backward may run on another thread, but it has ended when these are read.
+  // Whether backward has reached each trained input of a stage.
   const auto reached = std::make_shared<std::map<std::pair<int, size_t>, bool>>();
   const auto watch = [&](const Tensors& x, int stage) {
     for (size_t i = 0; stage > 0 && i < x.size(); ++i) {
