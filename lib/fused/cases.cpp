@@ -217,8 +217,8 @@ Tensors run_attention(Inputs& in) {
 }
 
 // A linear layer's three matmuls. They run in fp32 whatever the type, since 16-bit matmuls may be
-// converted to fp32. The kernel for a few rows also reads 16 bits itself. It is given signs, whose
-// sums every type holds exactly.
+// converted to fp32. The kernel for a few rows converts 16-bit operands itself, so the last matmul
+// is in the run's type. Its operands are -1, 0 and 1, so its result is exact in any type.
 Tensors run_matmul(Inputs& in) {
   const auto wide = accumulation_type(in.type);
   const auto x = in.next({103, 80}, wide);

@@ -11,12 +11,12 @@
 namespace vitpar::train {
 namespace {
 
-// Returns the start of the ranks' common time line, on this rank's clock. Rank 0 reads its clock
-// at a time between two readings of every other rank. A rank on the same machine shares that clock,
-// so it finds the value between its own two, and takes it. Any other rank takes the moment at which
-// the value arrives, which is closer than the machines' wall clocks would be.
+// Returns the start of the ranks' common time line, on this rank's clock. Rank 0 broadcasts its
+// time, which it reads after every rank's `before` and before every rank's `after`. If that time
+// lies between the two, this rank is taken to share rank 0's clock. Otherwise the rank starts when
+// the broadcast arrives, which aligns machines better than their wall clocks would.
 Instant common_start(const dist::Group& ranks) {
-  ranks.barrier();  // so that no rank waits long between its two readings
+  ranks.barrier();  // keeps `before` and `after` close together
   const Instant before = std::chrono::steady_clock::now();
   ranks.barrier();
   const auto ticks =
