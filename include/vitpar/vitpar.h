@@ -11,6 +11,7 @@
 #include "vitpar/fused/check.h"
 #include "vitpar/models/generate.h"
 #include "vitpar/models/gpt.h"
+#include "vitpar/models/mae.h"
 #include "vitpar/models/patchify.h"
 #include "vitpar/models/vit.h"
 #include "vitpar/nn/costs.h"

@@ -150,17 +150,6 @@ void rope_rotates_pairs(Check& c) {
   }
 }
 
-void patches_tile_the_image(Check& c) {
-  const Settings& s = c.settings;
-  for (const auto& [name, side] :
-       {std::pair{"img-h", s.img_h}, {"img-w", s.img_w}, {"img-d", s.img_d}}) {
-    if (side && *side % s.patch_dim != 0) {
-      c.fail("{} is not a multiple of {}; the patch sizes that fit it are {}", c.flag(name),
-             c.flag("patch-dim"), divisors_of(*side));
-    }
-  }
-}
-
 void statistics_match_channels(Check& c) {
   const Settings& s = c.settings;
   for (const auto& [name, count] :
@@ -176,12 +165,12 @@ void statistics_match_channels(Check& c) {
 
 std::span<const Rule> model_rules() {
   static constexpr std::array kRules{
-      VITPAR_RULE(heads_divide_hidden_size), VITPAR_RULE(query_groups_divide_heads),
-      VITPAR_RULE(positions_cover_sequence), VITPAR_RULE(rope_is_for_gpt),
-      VITPAR_RULE(rotary_options_have_rope), VITPAR_RULE(details_have_their_feature),
-      VITPAR_RULE(rope_has_one_scaling),     VITPAR_RULE(rope_ramp_rises),
-      VITPAR_RULE(patterns_are_readable),    VITPAR_RULE(rope_rotates_pairs),
-      VITPAR_RULE(patches_tile_the_image),   VITPAR_RULE(statistics_match_channels),
+      VITPAR_RULE(heads_divide_hidden_size),  VITPAR_RULE(query_groups_divide_heads),
+      VITPAR_RULE(positions_cover_sequence),  VITPAR_RULE(rope_is_for_gpt),
+      VITPAR_RULE(rotary_options_have_rope),  VITPAR_RULE(details_have_their_feature),
+      VITPAR_RULE(rope_has_one_scaling),      VITPAR_RULE(rope_ramp_rises),
+      VITPAR_RULE(patterns_are_readable),     VITPAR_RULE(rope_rotates_pairs),
+      VITPAR_RULE(statistics_match_channels),
   };
   return kRules;
 }

@@ -15,7 +15,8 @@ const std::vector<ProgramInfo>& all_programs() {
   static const std::vector<ProgramInfo> kPrograms{
       {Program::gpt, "pretrain_gpt", "Trains a GPT language model, on one rank or many.",
        "[--preset NAME] [FLAG...]", "--preset gpt-tiny --data-path my.txt --nproc 2"},
-      {Program::vit, "pretrain_vit", "Trains a ViT image classifier, on one rank or many.",
+      {Program::vit, "pretrain_vit",
+       "Trains a ViT on images, fields or volumes, on one rank or many.",
        "[--preset NAME] [FLAG...]", "--preset vit-tiny --shapes-data --nproc 2"},
       {Program::preprocess, "vitpar preprocess",
        "Turns JSON Lines or texts into Megatron-LM's token files.",
@@ -30,6 +31,9 @@ const std::vector<ProgramInfo>& all_programs() {
       {Program::generate, "vitpar generate", "Samples text from a GPT's checkpoint.",
        "--load DIR --prompt TEXT [FLAG...]",
        "--load my-run --prompt \"Once upon a time\" --top-k 40"},
+      {Program::predict, "vitpar predict", "Writes a ViT's predictions in the format of its input.",
+       "--load DIR --input FILE... --output FILE [pretrain_vit's flags...]",
+       "--load my-run --input today.nc --output forecast.nc --rollout-steps 4"},
       {Program::schedule, "vitpar schedule", "Plans, simulates and draws a pipeline schedule.",
        "--kind KIND --stages P --microbatches M [FLAG...]",
        "--kind zb-v --stages 4 --microbatches 8 --comm 0.1 --svg zb-v.svg"},
@@ -61,6 +65,7 @@ const std::vector<Option>& all_options() {
     const unsigned inspect = bit(Program::inspect);
     const unsigned convert = bit(Program::convert);
     const unsigned generate = bit(Program::generate);
+    const unsigned predict = bit(Program::predict);
     const unsigned schedule = bit(Program::schedule);
     const unsigned selftest = bit(Program::selftest);
     const unsigned own_transformer = kOwnTransformerBit;

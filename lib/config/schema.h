@@ -127,8 +127,9 @@ struct Option {
   }
   // `vitpar inspect` also takes a run's own flags, to find its samples.
   bool is_for(Program program) const {
-    return is_listed_for(program) || (program == Program::inspect &&
-                                      (is_listed_for(Program::gpt) || is_listed_for(Program::vit)));
+    return is_listed_for(program) || (program == Program::inspect && is_listed_for(Program::gpt)) ||
+           ((program == Program::inspect || program == Program::predict) &&
+            is_listed_for(Program::vit));
   }
   std::vector<std::string_view> program_names() const;
   bool is_switch() const;

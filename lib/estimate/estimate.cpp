@@ -21,7 +21,7 @@ RankParameters parameters_of(const nn::Inventory& model, const nn::Stages& stage
   std::vector<std::vector<int>> rank_of_layer;  // by stack
   for (const auto& stack : model.stacks) {
     auto& ranks = rank_of_layer.emplace_back();
-    for (size_t stage = 0; const int64_t count : stages.layers_of(stack.layers)) {
+    for (size_t stage = 0; const int64_t count : stages.layers_of(stack.layers, stack.chain)) {
       ranks.insert(ranks.end(), count, stages.ranks[stage++]);
     }
   }
@@ -134,8 +134,8 @@ Estimate estimate(const nn::Inventory& model, const RunOptions& run,
                  .layers = std::vector<int64_t>(stages.count()),
                  .idle_share = timeline.idle_share};
   for (const auto& stack : model.stacks) {
-    std::ranges::transform(found.layers, stages.layers_of(stack.layers), found.layers.begin(),
-                           std::plus());
+    std::ranges::transform(found.layers, stages.layers_of(stack.layers, stack.chain),
+                           found.layers.begin(), std::plus());
   }
   const auto samples = static_cast<double>(run.layout.micro_batch_size);
   for (int rank = 0; rank < request.ranks; ++rank) {

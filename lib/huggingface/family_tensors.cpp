@@ -51,7 +51,7 @@ Shape their_shape(Form form, Shape shape, int64_t count, const config::Settings&
   } else if (form == Form::batched) {
     shape.insert(shape.begin(), 3 - shape.size(), 1);
   } else if (form == Form::convolution && shape.size() == 2) {
-    shape = {shape[0], s.num_channels.value_or(0), s.patch_dim, s.patch_dim};
+    shape = {shape[0], s.num_channels.value_or(0), s.patch_dim.front(), s.patch_dim.back()};
   }
   return shape;
 }

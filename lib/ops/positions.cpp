@@ -57,6 +57,27 @@ at::Tensor slowed_shares(const at::Tensor& frequencies, int64_t channels, double
   return at::ones_like(frequencies);
 }
 
+// Returns each token's rows of the axes' tables, side by side. `table_of` makes an axis's table
+// from its angles, [side, pairs], so its work grows with the sides and not with the tokens.
+template <typename Table>
+at::Tensor along_axes(const at::Tensor& positions, const TokenGrid& grid, int64_t channels,
+                      double base, const Table& table_of) {
+  const int64_t axes = std::ssize(grid.sides);
+  require(axes > 0 && channels >= 2 * axes, "positions along ", axes,
+          " axes need a grid of patches, and 2 channels for each axis; got ", channels,
+          " channels");
+  auto patches = (positions - grid.class_tokens).clamp_min(0);
+  Tensors parts;
+  for (int64_t axis = axes - 1; axis >= 0; --axis) {
+    const int64_t side = grid.sides[axis];
+    const auto table = table_of(
+        position_angles(at::arange(side, positions.options()), channels / 2 / axes * 2, base));
+    parts.push_back(at::embedding(table, patches.remainder(side)));
+    patches = patches.div(side, "floor");
+  }
+  return at::cat(parts, -1);
+}
+
 }  // namespace
 
 at::Tensor position_angles(const at::Tensor& positions, int64_t channels, double base,
@@ -70,12 +91,26 @@ at::Tensor position_angles(const at::Tensor& positions, int64_t channels, double
   return positions.unsqueeze(-1).mul(frequencies);
 }
 
-Rotary::Rotary(const at::Tensor& positions, int64_t channels, double base, at::ScalarType type,
-               const RopeScaling& scaling) {
-  const auto angles = position_angles(positions, channels, base, scaling).unsqueeze(-2);
+at::Tensor axial_angles(const at::Tensor& positions, const TokenGrid& grid, int64_t channels,
+                        double base) {
+  return along_axes(positions, grid, channels, base,
+                    [](const at::Tensor& angles) { return angles; });
+}
+
+at::Tensor axial_sinusoid(const at::Tensor& positions, const TokenGrid& grid, int64_t width,
+                          at::ScalarType type) {
+  const auto waves = along_axes(positions, grid, width, 10000, [&](const at::Tensor& angles) {
+    return at::cat({angles.sin(), angles.cos()}, -1).to(type);
+  });
+  return at::constant_pad_nd(waves, {0, width - waves.size(-1)})
+      .masked_fill_(positions.lt(grid.class_tokens).unsqueeze(-1), 0);
+}
+
+Rotary::Rotary(const at::Tensor& angles, at::ScalarType type, double magnitude) {
   const auto table = [&](const at::Tensor& unit) {
-    return (scaling.magnitude == 1 ? unit : unit * scaling.magnitude)
+    return (magnitude == 1 ? unit : unit * magnitude)
         .to(accumulation_type(type))
+        .unsqueeze(-2)
         .contiguous();
   };
   cos_ = table(angles.cos());

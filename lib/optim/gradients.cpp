@@ -101,7 +101,7 @@ class Gradients::State : public std::enable_shared_from_this<State> {
     open_ = true;
   }
 
-  std::pair<StepResult, double> finish(const at::Tensor& loss, std::optional<int64_t> count,
+  std::pair<StepResult, double> finish(const at::Tensor& loss, const std::optional<Count>& count,
                                        const at::Tensor& tallies, std::optional<bool> veto) {
     require(open_, "this step is finished already; start the next with clear() or zero_grad()");
     if (tallies.defined()) {
@@ -118,12 +118,14 @@ class Gradients::State : public std::enable_shared_from_this<State> {
     const std::string misplaced = reducer->placement_check.finish_step(mesh_.tensor());
     const Flags flags{veto.value_or(false), !misplaced.empty(),
                       !std::ranges::all_of(watched_, &Watched::reached)};
-    const auto totals = measure(loss, count.value_or(0), flags, tallies);
+    const auto totals = measure(loss, count.value_or(int64_t{0}), flags, tallies);
     const auto is_raised = [&](Flag flag) { return totals[3 + flag].item<double>() > 0; };
-    const double targets = std::max(totals[2].item<double>(), 1.0);
+    const auto counted = totals[2].item<double>();
+    const double targets = counted > 0 ? counted : 1;
     const double divisor = targets * loss_scale();
     StepResult result{totals[0].item<double>() / targets,
                       std::sqrt(totals[1].item<double>()) / divisor};
+    result.count = counted;
     result.tallies = totals.slice(0, 3 + std::ssize(flags));
     if (is_raised(vetoed)) {
       result.skipped = result.vetoed = true;
@@ -244,18 +246,22 @@ class Gradients::State : public std::enable_shared_from_this<State> {
 
   // Returns the job's loss, squared norm, count, flags and tallies, on the host. One all-reduce
   // gives every rank the same bits.
-  at::Tensor measure(const at::Tensor& loss, int64_t count, const Flags& flags,
+  at::Tensor measure(const at::Tensor& loss, const Count& count, const Flags& flags,
                      const at::Tensor& tallies) const {
     require(!loss.defined() || loss.numel() == 1, "the loss must be one number");
     const auto squares = own_squares();
     const bool reports = mesh_.tensor().rank() == 0;
-    const auto own_loss = loss.defined() && reports
-                              ? loss.detach().reshape({}).to(squares.options())
-                              : at::zeros_like(squares);
-    std::vector numbers{reports ? static_cast<double>(count) : 0};
-    numbers.insert(numbers.end(), flags.begin(), flags.end());
-    Tensors all{at::stack({own_loss, squares}),
-                upload(at::tensor(numbers, at::kDouble), mesh_.device())};
+    const auto reported = [&](const at::Tensor& number) {
+      return number.defined() && reports
+                 ? upload(number.detach().reshape({}).to(at::kDouble), mesh_.device())
+                 : at::zeros_like(squares);
+    };
+    const auto* whole_count = std::get_if<int64_t>(&count);
+    const auto own_count =
+        whole_count != nullptr ? at::tensor(*whole_count, at::kLong) : std::get<at::Tensor>(count);
+    Tensors all{at::stack({reported(loss), squares, reported(own_count)}),
+                upload(at::tensor(std::vector<double>(flags.begin(), flags.end()), at::kDouble),
+                       mesh_.device())};
     if (tallies.defined()) {
       all.push_back(upload(tallies.detach().to(at::kDouble), mesh_.device()));
     }
@@ -293,13 +299,13 @@ Gradients::Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
 void Gradients::clear(int64_t backward_passes) { state_->clear(backward_passes); }
 
 std::pair<StepResult, double> Gradients::finish_buckets(const at::Tensor& loss,
-                                                        std::optional<int64_t> count,
+                                                        const std::optional<Count>& count,
                                                         const at::Tensor& tallies,
                                                         std::optional<bool> veto) {
   return state_->finish(loss, count, tallies, veto);
 }
 
-StepResult Gradients::finish(const at::Tensor& loss, std::optional<int64_t> count,
+StepResult Gradients::finish(const at::Tensor& loss, const std::optional<Count>& count,
                              const at::Tensor& tallies, std::optional<bool> veto) {
   const auto [result, factor] = finish_buckets(loss, count, tallies, veto);
   for (const Bucket& bucket : buckets()) {

@@ -84,7 +84,7 @@ void Optimizer::set_lr(double lr) {
   lr_ = lr;
 }
 
-StepResult Optimizer::step(const at::Tensor& loss, std::optional<int64_t> count,
+StepResult Optimizer::step(const at::Tensor& loss, const std::optional<Count>& count,
                            const at::Tensor& tallies, std::optional<bool> veto) {
   RECORD_USER_SCOPE("reduce, clip and update");
   const at::NoGradGuard no_grad;

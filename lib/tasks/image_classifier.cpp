@@ -5,9 +5,8 @@
 #include <fmt/format.h>
 
 #include "common.h"
-#include "head_rows.h"
-#include "predictions.h"
 #include "translate/data.h"
+#include "vit_parts.h"
 
 namespace vitpar::tasks {
 namespace {
@@ -84,6 +83,8 @@ void check_held_out(Setup& setup, const ImageDataset& dataset) {
   }
 }
 
+}  // namespace
+
 std::shared_ptr<const train::Dataset> open_images(Setup& setup) {
   const Start& start = setup.start;
   const data::ImageData images(options_for(start, setup.device));
@@ -104,34 +105,9 @@ std::shared_ptr<const train::Dataset> open_images(Setup& setup) {
   if (scores_own_data(start)) {
     check_own_images(setup, *dataset);
   }
-  if (const auto rows = start.checkpoint && !start.resumes ? head_rows(setup) : std::nullopt) {
-    require(!s.skip_train, start.checkpoint->path().string(),
-            " has no head for these classes; fine-tune it first");
-    setup.notes.push_back(rows->empty()
-                              ? "the model gets a new head"
-                              : fmt::format("the head keeps its rows for {} of the {} classes",
-                                            std::ssize(*rows) - std::ranges::count(*rows, -1),
-                                            rows->size()));
-  }
   check_held_out(setup, *dataset);
   return dataset;
 }
-
-std::vector<std::string> assume_images(config::Settings& s) {
-  std::vector unchecked{absent_data(s)};
-  if (unchecked[0].empty()) {
-    return {};
-  }
-  const int64_t side = s.img_h.value_or(s.img_w.value_or(round_up(224, s.patch_dim)));
-  assume_sizes({{"img-h", &s.img_h, side},
-                {"img-w", &s.img_w, side},
-                {"num-channels", &s.num_channels, 3},
-                {"num-classes", &s.num_classes, 1000}},
-               unchecked);
-  return unchecked;
-}
-
-}  // namespace
 
 std::string ImageDataset::fingerprint() const { return fingerprint_text(images_.fingerprint()); }
 
@@ -144,28 +120,6 @@ std::optional<std::vector<std::string>> ImageDataset::compare_with(
   uint64_t stored = 0;
   std::from_chars(text.data(), text.data() + text.size(), stored, 16);
   return images_.changes_since_format_1(stored);
-}
-
-train::Recipe vit_recipe(std::string name) {
-  return {.name = std::move(name),
-          .dataset = open_images,
-          .task =
-              [](const Setup& setup, const nn::Scope& scope) {
-                return std::make_shared<ImageClassifier>(scope, train::vit_options(setup.settings));
-              },
-          .load_weights =
-              [](const Setup& setup, const train::Task& /*task*/, optim::Optimizer& optimizer) {
-                const auto rows = head_rows(setup);
-                rows ? restore_for_classes(*setup.start.checkpoint, optimizer, *rows)
-                     : setup.start.checkpoint->restore_weights(optimizer);
-              },
-          .epilogue =
-              [](train::Trainer& trainer) {
-                return trainer.settings().predictions_file ? std::make_unique<Predictions>(trainer)
-                                                           : nullptr;
-              },
-          .assume_data = assume_images,
-          .base = config::Program::vit};
 }
 
 }  // namespace vitpar::tasks

@@ -55,9 +55,9 @@ EvalRecord Trainer::State::run_forward(Split split, int64_t count, at::Tensor* p
   // One of the ranks that share a sample counts its targets.
   const bool counts = mesh.pipeline().rank() + mesh.sequence().rank() + mesh.tensor().rank() == 0;
 
-  // The loss, and then the metrics.
+  // The loss, its own count, and then the metrics.
   const auto sums =
-      at::zeros({1 + runner.metric_count()}, at::TensorOptions(at::kDouble).device(mesh.device()));
+      at::zeros({2 + runner.metric_count()}, at::TensorOptions(at::kDouble).device(mesh.device()));
   Tensors own_predictions;
   BadSamples left_out;
   int64_t targets = 0;
@@ -95,9 +95,10 @@ EvalRecord Trainer::State::run_forward(Split split, int64_t count, at::Tensor* p
       continue;
     }
     targets += tally.targets;
-    sums.add_(
-        at::cat({mesh.tensor().rank() == 0 ? totals.loss.view({1}) : at::zeros({1}, sums.options()),
-                 totals.metrics}));
+    sums.add_(at::cat({mesh.tensor().rank() == 0
+                           ? at::stack({totals.loss.reshape({}).to(at::kDouble), totals.count})
+                           : at::zeros({2}, sums.options()),
+                       totals.metrics}));
     if (predictions != nullptr) {
       std::ranges::move(totals.predictions, std::back_inserter(own_predictions));
     }
@@ -112,13 +113,15 @@ EvalRecord Trainer::State::run_forward(Split split, int64_t count, at::Tensor* p
     }
   }
   const auto all = sums.cpu();
+  const double divisor =
+      task->options().counts_targets ? all[1].item<double>() : static_cast<double>(targets);
   return {.split = std::string(data::name_of(split)),
           .iteration = progress.iteration,
-          .loss = targets > 0 ? all[0].item<double>() / static_cast<double>(targets) : NAN,
-          .metrics = runner.means(all.slice(0, 1), targets),
+          .loss = divisor > 0 ? all[0].item<double>() / divisor : NAN,
+          .metrics = runner.means(all.slice(0, 2), targets),
           .part = std::string(data::name_of(setup.dataset->part_of(split))),
           .samples = count - std::ssize(left_out),
-          .targets = targets};
+          .targets = divisor > 0 ? targets : 0};
 }
 
 at::Tensor Trainer::predict(Split split) {

@@ -45,7 +45,7 @@ class Feed {
              left_out = options.left_out](int64_t microbatch) {
               const c10::DeviceGuard pins_for(device);
               const Span own = samples_(microbatch);
-              return own.empty() ? Readable<Batch>{reader.stand_in()}
+              return own.empty() ? Readable<Batch>{reader.stand_in(split)}
                                  : reader.read(split, own, left_out);
             },
             options.microbatches, options.workers) {}

@@ -37,14 +37,14 @@ BadSamples take_readable(Span samples, const BadSamples& left_out, const All& al
 
 }  // namespace
 
-Reader::Reader(std::shared_ptr<const Dataset> dataset, std::vector<Span> tokens,
+Reader::Reader(std::shared_ptr<const Dataset> dataset, Request own,
                std::shared_ptr<MappedFiles> files, int64_t max_bad_samples)
     : dataset_(std::move(dataset)),
-      tokens_(std::move(tokens)),
+      own_(std::move(own)),
       files_(std::move(files)),
       max_bad_samples_(max_bad_samples) {
   require(
-      max_bad_samples == 0 || dataset_->blank(tokens_),
+      max_bad_samples == 0 || dataset_->blank(own_),
       "--max-bad-samples needs a dataset that overrides `blank`, to have a sample with no target");
 }
 
@@ -57,7 +57,7 @@ void Reader::require_unchanged_files() const {
 
 Batch Reader::read_checked(Split split, Span samples) const {
   require_unchanged_files();
-  Batch batch = dataset_->read({split, samples, tokens_});
+  Batch batch = dataset_->read(request_for(split, samples));
   for (const Tensors* tensors : {&batch.inputs, &batch.targets}) {
     for (const at::Tensor& tensor : *tensors) {
       if (!tensor.defined() || tensor.dim() == 0 || tensor.size(0) != samples.size()) {
@@ -71,11 +71,11 @@ Batch Reader::read_checked(Split split, Span samples) const {
   return batch;
 }
 
-Batch Reader::stand_in() const {
-  if (auto blank = dataset_->blank(tokens_)) {
+Batch Reader::stand_in(Split split) const {
+  if (auto blank = dataset_->blank(request_for(split, {0, 1}))) {
     return *blank;
   }
-  const Split split =
+  split =
       *std::ranges::max_element(data::kSplits, {}, [&](Split one) { return dataset_->size(one); });
   for (int64_t sample = 0;; ++sample) {
     try {
@@ -94,7 +94,7 @@ Readable<Batch> Reader::read(Split split, Span samples, const BadSamples& left_o
   auto bad = take_readable(
       samples, left_out, [&] { batch = read_checked(split, samples); },
       [&](std::optional<int64_t> sample) {
-        singles.push_back(sample ? read_checked(split, {*sample, *sample + 1}) : stand_in());
+        singles.push_back(sample ? read_checked(split, {*sample, *sample + 1}) : stand_in(split));
       });
   return {
       singles.empty() ? batch : join(singles, [](const Tensors& parts) { return at::cat(parts); }),
@@ -144,7 +144,7 @@ void Reader::agree_on_bad_data(const dist::Group& world, Split split,
       data::name_of(split), sample,
       trains ? fmt::format(", in iteration {}", progress.iteration + 1) : "",
       total > 1 ? fmt::format("; {} could not be read so far", total) : "",
-      dataset_->blank(tokens_)
+      dataset_->blank(own_)
           ? fmt::format("leave such samples out with --max-bad-samples {} or more, or ", total)
           : "",
       trains ? " and add --allow-changed-data" : ""));

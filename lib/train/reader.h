@@ -23,16 +23,16 @@ struct Readable {
 
 class Reader {
  public:
-  // `tokens` is as in `Request`. `files` watches the files that the dataset has mapped.
-  Reader(std::shared_ptr<const Dataset> dataset, std::vector<Span> tokens,
-         std::shared_ptr<MappedFiles> files, int64_t max_bad_samples);
+  // `own` has this rank's positions. `files` watches the files that the dataset has mapped.
+  Reader(std::shared_ptr<const Dataset> dataset, Request own, std::shared_ptr<MappedFiles> files,
+         int64_t max_bad_samples);
 
   // Any thread may call these three. The first two put a stand-in in the place of each sample that
   // is `left_out` or cannot be read.
   Readable<Batch> read(Split split, Span samples, const BadSamples& left_out) const;
   Readable<int64_t> count_targets(Split split, Span samples, const BadSamples& left_out) const;
   // Returns the dataset's blank sample, or else a real one, whose loss must then be discarded.
-  Batch stand_in() const;
+  Batch stand_in(Split split = Split::train) const;
 
   // Returns whether this rank, which has found `own`, must ask the others to stop and agree.
   bool has_bad_data(const BadSamples& own) const { return !own.empty() || files_->find_change(); }
@@ -44,11 +44,14 @@ class Reader {
                                          checkpoint::Info& progress);
 
  private:
+  Request request_for(Split split, Span samples) const {
+    return {split, samples, own_.tokens, own_.scored};
+  }
   Batch read_checked(Split split, Span samples) const;
   void require_unchanged_files() const;
 
   std::shared_ptr<const Dataset> dataset_;
-  std::vector<Span> tokens_;
+  Request own_;
   std::shared_ptr<MappedFiles> files_;
   int64_t max_bad_samples_;
   std::set<std::pair<Split, int64_t>> named_;  // of the held-out splits

@@ -170,17 +170,26 @@ at::Tensor Runner::take_loss(const Loss& loss, Totals& totals) const {
       mesh_.tensor().rank() == 0 && (mesh_.sequence().rank() == 0 || !is_per_sample);
   const bool counts =
       is_first || (task_.targets() == Targets::per_token && mesh_.residual().size() > 1);
+  require(loss.count.defined() == task_.options().counts_targets,
+          "Task::loss must return a `count` if and only if its options have `counts_targets`");
+  if (loss.count.defined() && (!is_per_sample || mesh_.sequence().rank() == 0)) {
+    totals.count.add_(loss.count.detach().reshape({}));
+  }
   const auto& names = task_.options().metrics;
   for (const auto& [name, metric] : loss.metrics) {
     const int64_t place = std::ranges::find(names, name) - names.begin();
     require(place < std::ssize(names), "the task reports the metric ", name,
             ", which its `TaskOptions::metrics` do not list");
-    require(metric.sum.numel() == 1 && metric.count.numel() <= 1,
-            "the sum and the count of the metric ", name, " must each be one number");
+    const int64_t size = metric.sum.numel();
+    require(size > 0 && place + size <= std::ssize(names) &&
+                (!metric.count.defined() || metric.count.numel() == size),
+            "the sum and the count of the metric ", name,
+            " must each be one number, or one for each of the metrics from there on");
     if (counts) {
-      totals.metrics[3 * place].add_(metric.sum.detach().reshape({}));
-      metric.count.defined() ? totals.metrics[3 * place + 1].add_(metric.count.detach().reshape({}))
-                             : totals.metrics[3 * place + 2].add_(1);
+      const auto rows = totals.metrics.view({-1, 3}).narrow(0, place, size);
+      rows.select(1, 0).add_(metric.sum.detach().flatten());
+      metric.count.defined() ? rows.select(1, 1).add_(metric.count.detach().flatten())
+                             : rows.select(1, 2).add_(1);
     }
   }
   if (loss.predictions.defined() && is_first && mesh_.sequence().rank() == 0) {
@@ -199,13 +208,14 @@ Metrics Runner::means(const at::Tensor& sums, int64_t targets) const {
     }
     numbers += 3;
   }
+  task_.finish_metrics(found);
   return found;
 }
 
 Totals Runner::run(pipeline::Executor& executor, Feed& feed, int64_t first, double scale) const {
   using pipeline::Call;
-  Totals totals{.metrics = at::zeros({metric_count()},
-                                     at::TensorOptions(at::kDouble).device(mesh_.device()))};
+  const auto wide = at::TensorOptions(at::kDouble).device(mesh_.device());
+  Totals totals{.count = at::zeros({}, wide), .metrics = at::zeros({metric_count()}, wide)};
   std::deque<Batch> batches;
   const auto batch_of = [&](const Call& call) -> Batch& {
     while (std::ssize(batches) <= call.microbatch) {
@@ -276,6 +286,9 @@ Totals Runner::run(pipeline::Executor& executor, Feed& feed, int64_t first, doub
   }
   if (task_.targets() == Targets::per_token) {
     mesh_.residual().all_reduce(totals.loss).wait();
+    if (task_.options().counts_targets) {
+      mesh_.residual().all_reduce(totals.count).wait();
+    }
   }
   return totals;
 }

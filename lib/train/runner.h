@@ -13,6 +13,7 @@ namespace vitpar::train {
 // One rank's share of what some microbatches have given. The shares of all ranks add up.
 struct Totals {
   at::Tensor loss;      // the same on each tensor rank, as the optimizer takes it
+  at::Tensor count;     // fp64, likewise: the sum of `Loss::count`
   at::Tensor metrics;   // fp64 on the device, for `Runner::means`
   Tensors predictions;  // of each microbatch, on one of the ranks that share it
   BadSamples bad;

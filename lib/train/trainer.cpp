@@ -97,6 +97,14 @@ optim::OptimizerOptions optimizer_options(const Recipe& recipe, const Setup& set
   return options;
 }
 
+Request own_positions(const Task& task, const nn::Stages& stages) {
+  const auto in_stage = [&](int stage) {
+    const auto& layout = task.layout();
+    return stages.is_on(stage, layout.mesh()) ? layout.residual().spans : std::vector<Span>();
+  };
+  return {.tokens = in_stage(0), .scored = in_stage(stages.last())};
+}
+
 int choose_workers(const RunOptions& run, const Reader& reader, const dist::Mesh& mesh,
                    int ranks_per_node) {
   if (run.batches.workers || mesh.device().is_cpu()) {
@@ -129,9 +137,7 @@ Trainer::State::State(const Recipe& recipe, const Start& start, const dist::Worl
       task(build_task(recipe, setup, run, mesh, stages)),
       optimizer(task->named_parameters(), mesh, update_rule(recipe, setup),
                 optimizer_options(recipe, setup, run, given.overlap_weight_gather)),
-      reader(setup.dataset,
-             stages.is_on(0, mesh) ? task->layout().residual().spans : std::vector<Span>(), files,
-             run.batches.max_bad_samples),
+      reader(setup.dataset, own_positions(*task, stages), files, run.batches.max_bad_samples),
       runner(*task, *setup.dataset, reader, stages, run),
       plan(mesh, {run.layout.schedule, schedule_request(inventory, run), run.layout.timed_steps,
                   run.layout.micro_batch_size * runner.message_bytes()}),

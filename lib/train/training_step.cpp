@@ -45,7 +45,8 @@ std::pair<optim::StepResult, Metrics> Trainer::State::update(bool wants_to_stop)
     optim::StepResult result;
     try {
       is_updating = true;
-      result = optimizer.step(totals.loss / targets, {}, tallies, reader.has_bad_data(totals.bad));
+      result = optimizer.step(totals.loss / targets, totals.count / targets, tallies,
+                              reader.has_bad_data(totals.bad));
       is_updating = false;
     } catch (const optim::NotFinite&) {
       is_updating = false;
@@ -53,7 +54,8 @@ std::pair<optim::StepResult, Metrics> Trainer::State::update(bool wants_to_stop)
     }
     if (!result.vetoed) {
       note_left_out(Split::train, left_out);
-      result.loss = count.value > 0 ? result.loss : NAN;  // 0 would pass for a perfect score
+      const bool has_targets = task->options().counts_targets ? result.count > 0 : count.value > 0;
+      result.loss = has_targets ? result.loss : NAN;  // 0 would pass for a perfect score
       return {result, runner.means(result.tallies.slice(0, own.numel()), count.value)};
     }
     reader.agree_on_bad_data(mesh.world(), Split::train, progress, totals.bad, left_out);

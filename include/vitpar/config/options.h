@@ -18,6 +18,7 @@
 #include "vitpar/config/options/job.h"
 #include "vitpar/config/options/model.h"
 #include "vitpar/config/options/vit.h"
+#include "vitpar/config/options/tasks.h"
 #include "vitpar/config/options/data.h"
 #include "vitpar/config/options/training.h"
 #include "vitpar/config/options/parallelism.h"

@@ -21,6 +21,7 @@ enum class Program : uint8_t {
   inspect,
   convert,
   generate,
+  predict,
   schedule,
   selftest,
   recipe

@@ -107,6 +107,12 @@ class SequenceLayout {
     return sum(placed, mesh().sequence(), Loss::shares);
   }
 
+  // Returns the sum of `x` over the ranks that hold the residual stream's other tokens. Backward
+  // adds up their gradients, as for shares of one loss.
+  at::Tensor sum_over_tokens(const at::Tensor& x) const {
+    return sum(sum(x, mesh().residual(), Loss::shares), mesh().sequence(), Loss::shares);
+  }
+
   // For a value that all ranks of a sample compute alike, such as pooled logits or their loss. It
   // returns `x`, but lets only the first of those ranks' gradients through. The optimizer adds up
   // the ranks' gradients, and so counts the value once. Applying it twice changes nothing.

@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "vitpar/nn/branch_scale.h"
 #include "vitpar/nn/mlp.h"
 #include "vitpar/nn/norm.h"
 #include "vitpar/nn/self_attention.h"
@@ -34,18 +35,29 @@ class PreNormBlock : public Block {
       : attention_norm_(scope.add<Norm>(*this, "attention_norm", options.hidden, options.norm)),
         attention_(scope.add<SelfAttention>(*this, "attention", options)),
         mlp_norm_(scope.add<Norm>(*this, "mlp_norm", options.hidden, options.norm)),
-        mlp_(scope.add<Mlp>(*this, "mlp", options)) {}
+        mlp_(scope.add<Mlp>(*this, "mlp", options)),
+        attention_scale_(scope.add<BranchScale>(*this, "attention_scale", options)),
+        mlp_scale_(scope.add<BranchScale>(*this, "mlp_scale", options)) {}
 
   void forward(Stream& stream, const ops::Microbatch& microbatch) override {
-    stream += attention_->forward(stream.normed(attention_norm_), microbatch);
-    stream += mlp_->forward(stream.normed(mlp_norm_), microbatch);
+    stream += attention_branch(stream.normed(attention_norm_), microbatch);
+    stream += mlp_branch(stream.normed(mlp_norm_), microbatch);
   }
 
  protected:
+  ops::Branch attention_branch(const ops::LinearInput& x, const ops::Microbatch& microbatch) const {
+    return attention_scale_->forward(attention_->forward(x, microbatch), microbatch);
+  }
+
+  ops::Branch mlp_branch(const ops::LinearInput& x, const ops::Microbatch& microbatch) const {
+    return mlp_scale_->forward(mlp_->forward(x, microbatch), microbatch);
+  }
+
   std::shared_ptr<Norm> attention_norm_;
   std::shared_ptr<SelfAttention> attention_;
   std::shared_ptr<Norm> mlp_norm_;
   std::shared_ptr<Mlp> mlp_;
+  std::shared_ptr<BranchScale> attention_scale_, mlp_scale_;
 };
 
 // The block of GPT-NeoX, in which attention and the MLP both read the block's input.
@@ -58,10 +70,10 @@ class ParallelBlock : public PreNormBlock {
   }
 
   void forward(Stream& stream, const ops::Microbatch& microbatch) override {
-    const auto attended = attention_->forward(stream.normed(attention_norm_), microbatch);
+    const auto attended = attention_branch(stream.normed(attention_norm_), microbatch);
     const auto mlp_input = stream.normed(mlp_norm_);
     stream += attended;
-    stream += mlp_->forward(mlp_input, microbatch);
+    stream += mlp_branch(mlp_input, microbatch);
   }
 };
 

@@ -66,7 +66,7 @@ class Costs {
   schedule::LayerBalance balance() const {
     double layer = 0;
     for (const Stack& stack : stacks_) {
-      layer += total(stack.scheduled(0));
+      layer += stack.shape.chain.before == 0 ? total(stack.scheduled(0)) : 0;
     }
     return layer > 0 ? schedule::LayerBalance{total(first_) / layer, total(last_) / layer}
                      : schedule::LayerBalance{};
@@ -79,7 +79,8 @@ class Costs {
     schedule::Costs costs{{stages.ranks.size(), kFree}};
     for (const Stack& stack : stacks_) {
       size_t next = 0;
-      for (size_t stage = 0; const int64_t count : stages.layers_of(stack.shape.layers)) {
+      for (size_t stage = 0;
+           const int64_t count : stages.layers_of(stack.shape.layers, stack.shape.chain)) {
         for (int64_t i = 0; i < count; ++i) {
           add(costs.stages[stage], stack.scheduled(next++));
         }

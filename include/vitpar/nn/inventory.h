@@ -42,6 +42,13 @@ struct Place {
   int64_t index = 0;  // and its number there
 };
 
+// For transformers that run one after the other, as an encoder and its decoder do: the blocks of
+// the others that come before and after this one's. A pipeline cuts them all as one stack.
+struct Chain {
+  int64_t before = 0;
+  int64_t after = 0;
+};
+
 struct Inventory {
   // An embedding or an output head, with a row for each token of a vocabulary.
   struct Table {
@@ -66,6 +73,7 @@ struct Inventory {
     int64_t hidden = 0;
     bool recomputes = false;        // whether backward repeats each block's forward
     std::optional<int64_t> tokens;  // of a sequence, if they are not the model's
+    Chain chain;
   };
 
   int64_t tokens = 0;     // of a sequence

@@ -14,7 +14,7 @@ namespace vitpar::nn {
 class PositionEmbedding : public torch::nn::Module {
  public:
   PositionEmbedding(const Scope& scope, int64_t max_positions, const TransformerOptions& options)
-      : kind_(options.positions) {
+      : kind_(options.positions), grid_(options.grid) {
     if (kind_ == Positions::learned) {
       weight_ = scope.add_parameter(*this, "weight", {max_positions, options.hidden},
                                     {.std = options.init_std});
@@ -38,6 +38,9 @@ class PositionEmbedding : public torch::nn::Module {
         });
       case Positions::sinusoidal:
         return x + ops::sinusoid(microbatch.position_ids(shard), x.size(2), x.scalar_type());
+      case Positions::sincos:
+        return x + ops::axial_sinusoid(microbatch.position_ids(shard), grid_, x.size(2),
+                                       x.scalar_type());
       default:
         return x;
     }
@@ -45,6 +48,7 @@ class PositionEmbedding : public torch::nn::Module {
 
  private:
   Positions kind_;
+  ops::TokenGrid grid_;
   at::Tensor weight_;
   std::shared_ptr<dist::ShardedWeights> sharded_;
 };

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "vitpar/dist/mesh.h"
+#include "vitpar/nn/inventory.h"
 #include "vitpar/schedule/layers.h"
 
 namespace vitpar::nn {
@@ -39,6 +40,24 @@ struct Stages {
             "the counts ", c10::Join(", ", counts), " do not cut ", total, " layers into ", count(),
             " stages");
     return counts;
+  }
+
+  // Returns the same for a stack that is part of a chain.
+  std::vector<int64_t> layers_of(int64_t own, const Chain& chain) const {
+    auto counts = layers_of(chain.before + own + chain.after);
+    for (int64_t next = -chain.before; int64_t& count : counts) {
+      const Span held{next, next + count};
+      count = intersect(held, {0, own}).size();
+      next = held.end;
+    }
+    return counts;
+  }
+
+  // Returns the stage that holds a layer of a stack of `total`.
+  int stage_of(int64_t layer, int64_t total) const {
+    auto ends = layers_of(total);
+    std::partial_sum(ends.begin(), ends.end(), ends.begin());
+    return static_cast<int>(std::ranges::upper_bound(ends, layer) - ends.begin());
   }
 
   void require_to_suit(const dist::Mesh& mesh) const {

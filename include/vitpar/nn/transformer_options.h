@@ -18,7 +18,8 @@
 namespace vitpar::nn {
 
 using ops::Activation;
-enum class Positions : uint8_t { learned, sinusoidal, rotary };
+// `sincos` needs a grid of patches. With a grid, `rotary` turns along each of its axes.
+enum class Positions : uint8_t { learned, sinusoidal, rotary, sincos };
 
 class Block;
 struct TransformerOptions;
@@ -58,6 +59,10 @@ struct TransformerOptions {
   std::optional<double> output_init_std;
   Recompute recompute = Recompute::none;  // at least this, and more if the scope asks for it
   BlockFactory block;                     // default: `PreNormBlock`
+  std::optional<double> layer_scale;      // the initial value of a vector that scales each branch
+  double drop_path = 0;                   // how often a sample skips a branch of the last block
+  ops::TokenGrid grid;                    // for positions along several axes; a `Vit` sets it
+  Chain chain;                            // the blocks of other transformers around this one's
 
   int64_t head_dim() const { return head_size.value_or(hidden / heads); }
   int64_t key_heads() const { return query_groups.value_or(heads); }
@@ -71,6 +76,11 @@ struct TransformerOptions {
   }
   std::optional<int64_t> window_of(int64_t layer) const {
     return windowed_layers.empty() || windowed_layers.at(layer) ? window : std::nullopt;
+  }
+
+  double drop_path_of(int64_t layer) const {
+    return layers > 1 ? drop_path * static_cast<double>(layer) / static_cast<double>(layers - 1)
+                      : 0;
   }
 
   // The options of a layer that reads the residual stream, and of one that writes to it.
@@ -93,6 +103,8 @@ struct TransformerOptions {
       require(marks->empty() || std::ssize(*marks) == layers, "a transformer of ", layers,
               " layers got `rotated_layers` or `windowed_layers` of length ", marks->size());
     }
+    require(drop_path >= 0 && drop_path < 1, "the rate of stochastic depth is ", drop_path,
+            "; it must be at least 0 and below 1");
     require(heads % key_heads() == 0, key_heads(), " query groups do not divide ", heads, " heads");
     require(
         positions != Positions::rotary || (rotary_channels() > 0 && rotary_channels() % 2 == 0 &&

@@ -5,6 +5,7 @@
 #include <ATen/ops/stack.h>
 
 #include <cstdint>
+#include <vector>
 
 #include "vitpar/dist/tensor.h"
 
@@ -43,6 +44,23 @@ inline at::Tensor sinusoid(const at::Tensor& positions, int64_t width, at::Scala
       .narrow(-1, 0, width);
 }
 
+// Where the tokens of an image or a volume lie: its class tokens, and then its patches in row-major
+// order. A plain sequence has no `sides`.
+struct TokenGrid {
+  std::vector<int64_t> sides;  // the patches along each axis
+  int64_t class_tokens = 0;
+};
+
+// Returns fp64 [..., axes x (channels / 2 / axes)]: the `position_angles` of each token's
+// coordinate along each axis, with the last axis first. A class token's angles are zero.
+at::Tensor axial_angles(const at::Tensor& positions, const TokenGrid& grid, int64_t channels,
+                        double base);
+
+// Returns MAE's fixed embedding [..., width]: for each axis, from the last on, its sines and then
+// its cosines. The channels that are left over, and a class token's, are zero.
+at::Tensor axial_sinusoid(const at::Tensor& positions, const TokenGrid& grid, int64_t width,
+                          at::ScalarType type);
+
 // The rotary embedding of the first `channels` of each head. Channel i pairs with i + channels / 2.
 class Rotary {
  public:
@@ -51,7 +69,11 @@ class Rotary {
 
   // positions: int64 [tokens] or [batch, tokens]. `type` is that of the tensors to rotate.
   Rotary(const at::Tensor& positions, int64_t channels, double base, at::ScalarType type,
-         const RopeScaling& scaling = {});
+         const RopeScaling& scaling = {})
+      : Rotary(position_angles(positions, channels, base, scaling), type, scaling.magnitude) {}
+
+  // angles: [tokens, pairs] or [batch, tokens, pairs], which rotate the first 2 x pairs channels.
+  Rotary(const at::Tensor& angles, at::ScalarType type, double magnitude = 1);
 
   // Rotates x: [batch, tokens, heads, head_dim].
   at::Tensor operator()(const at::Tensor& x) const;

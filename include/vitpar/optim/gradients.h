@@ -11,6 +11,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "vitpar/dist/mesh.h"
@@ -40,12 +41,16 @@ struct GradientOptions {
   std::optional<LossScaleOptions> loss_scale;  // for fp16
 };
 
+// A number of targets. A tensor of one number may be a fraction, and spares a wait for the device.
+using Count = std::variant<int64_t, at::Tensor>;
+
 struct StepResult {
   double loss = 0;       // the sum of what the pipeline, data and sequence ranks passed in
   double grad_norm = 0;  // before clipping
   bool skipped = false;  // the scaled gradients overflowed on some rank, so nobody may update
   at::Tensor tallies;    // the sum of what all the ranks passed in, in fp64 on the host
   bool vetoed = false;   // some rank has called the step off, so it is skipped too
+  double count = 0;      // the sum of the counts that the ranks passed in
 };
 
 // Keeps the parameters' gradients in flat buckets of fp32 or better, and sums them over the mesh
@@ -82,7 +87,7 @@ class Gradients {
   //
   // `veto` travels with them, and is set on every rank or on none. If it is true on any, as where
   // a batch could not be read, all skip the step whatever its numbers, and the loss scale stays.
-  StepResult finish(const at::Tensor& loss = {}, std::optional<int64_t> count = {},
+  StepResult finish(const at::Tensor& loss = {}, const std::optional<Count>& count = {},
                     const at::Tensor& tallies = {}, std::optional<bool> veto = {});
 
   // What to multiply each loss by before backward: 1, unless the options have a loss scale.
@@ -98,7 +103,8 @@ class Gradients {
   Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
             const GradientOptions& options, int zero_stage, bool overlap_weight_gather);
   // Also returns the factor that unscales and clips the buckets, which it leaves to the caller.
-  std::pair<StepResult, double> finish_buckets(const at::Tensor& loss, std::optional<int64_t> count,
+  std::pair<StepResult, double> finish_buckets(const at::Tensor& loss,
+                                               const std::optional<Count>& count,
                                                const at::Tensor& tallies, std::optional<bool> veto);
   std::optional<LossScale>& scaler() const;
   // Returns the buckets that hold only frozen parameters, and so have no gradient.

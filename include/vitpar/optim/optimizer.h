@@ -69,7 +69,7 @@ class Optimizer {
   double loss_scale() const { return gradients_.loss_scale(); }
 
   // Reduces, clips and updates. The arguments are those of `Gradients::finish`.
-  StepResult step(const at::Tensor& loss = {}, std::optional<int64_t> count = {},
+  StepResult step(const at::Tensor& loss = {}, const std::optional<Count>& count = {},
                   const at::Tensor& tallies = {}, std::optional<bool> veto = {});
 
   // Waits for the last step's weights. Only `overlap_weight_gather` leaves any to wait for.

@@ -1,14 +1,13 @@
 #pragma once
 
-// The recipe of pretrain_vit: a ViT that classifies images. Copy from it for a task of your own.
+// A ViT that classifies images, and its dataset. Copy from it for a task of your own.
 
 #include <ATen/ops/full.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
 #include "vitpar/data/images.h"
-#include "vitpar/models/vit.h"
-#include "vitpar/train/recipe.h"
+#include "vitpar/tasks/vit_task.h"
 
 namespace vitpar::tasks {
 
@@ -28,7 +27,7 @@ class ImageDataset : public train::Dataset {
   // A CPU's workers normalise as they read, and a GPU is sent bytes. A single sample is normalised
   // in any case, since it may be joined with a blank.
   train::Batch read(const train::Request& request) const override {
-    const auto& [split, samples, tokens] = request;
+    const auto& [split, samples, tokens, scored] = request;
     const auto patches = model_.patches_at(tokens);
     const auto batch = device_.is_cpu() || samples.size() == 1
                            ? images_.read(split, samples.begin, samples.size(), patches)
@@ -52,9 +51,10 @@ class ImageDataset : public train::Dataset {
     return count_targets(split, {0, size(split)}) > 0;
   }
 
-  std::optional<train::Batch> blank(const std::vector<Span>& tokens) const override {
+  std::optional<train::Batch> blank(const train::Request& request) const override {
     return train::Batch{
-        {at::zeros({1, total_size(model_.patches_at(tokens)), model_.patch_elements}, at::kFloat)},
+        {at::zeros({1, total_size(model_.patches_at(request.tokens)), model_.patch_elements},
+                   at::kFloat)},
         {at::full({1}, ops::kIgnoreTarget, at::kLong)}};
   }
 
@@ -75,27 +75,14 @@ class ImageDataset : public train::Dataset {
 
 // An evaluation reports the accuracy, and predicts each image's likeliest class and its
 // probability.
-class ImageClassifier : public train::Task {
+class ImageClassifier : public VitTask {
  public:
   ImageClassifier(const nn::Scope& scope, const models::VitOptions& options)
-      : Task(scope, train::Targets::per_sample,
-             {.tokens = options.tokens(), .metrics = {"accuracy"}}),
-        vit_(register_module("vit", std::make_shared<models::Vit>(options, scope))) {}
-
-  const models::Vit& vit() const { return *vit_; }
-
-  // The model's first stage embeds the patches, and its last returns the logits.
-  Tensors embed(const Tensors& inputs, const ops::Microbatch& /*microbatch*/) override {
-    return inputs;
-  }
-
-  Tensors forward(int stage, const Tensors& x, const ops::Microbatch& microbatch) override {
-    return {vit_->forward(stage, x[0], microbatch)};
-  }
+      : VitTask(scope, options, {.metrics = {"accuracy"}}) {}
 
   train::Loss loss(const Tensors& x, const Tensors& targets,
                    const ops::Microbatch& /*microbatch*/) override {
-    train::Loss result{vit_->loss_of_logits(x[0], targets[0])};
+    train::Loss result{vit().loss_of_logits(x[0], targets[0])};
     if (!is_training()) {
       const auto [probability, best] = x[0].to(at::kDouble).softmax(1).max(1);
       result.metrics["accuracy"] = {best.eq(targets[0]).sum()};
@@ -103,14 +90,7 @@ class ImageClassifier : public train::Task {
     }
     return result;
   }
-
- private:
-  std::shared_ptr<models::Vit> vit_;
 };
-
-// Its dataset is an `ImageDataset`, and its task an `ImageClassifier`. The name "ViT" is
-// pretrain_vit's: it tells `vitpar convert` that the settings describe the model.
-train::Recipe vit_recipe(std::string name);
 
 // Restores a ViT's weights for other classes. `head_rows[i]` is the stored head's row for class i,
 // or -1 if the class keeps its initial row. With no rows at all, the whole head stays as it is.

@@ -54,7 +54,7 @@ class TokenDataset : public train::Dataset {
     return read({split, samples}).targets[0].ne(ops::kIgnoreTarget).sum().item<int64_t>();
   }
 
-  std::optional<train::Batch> blank(const std::vector<Span>& /*tokens*/) const override {
+  std::optional<train::Batch> blank(const train::Request& /*request*/) const override {
     const auto zeros = at::zeros({1, length_}, at::kLong);
     return batch_of(zeros, at::full_like(zeros, ops::kIgnoreTarget));
   }

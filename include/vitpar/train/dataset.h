@@ -36,6 +36,9 @@ struct Request {
   // The positions that this rank embeds; none if it lacks the first stage. A dataset may read only
   // those, if its task expects that.
   std::vector<Span> tokens;
+  // Likewise, the positions of this rank's hidden states in `Task::loss`; none if it lacks the last
+  // stage.
+  std::vector<Span> scored;
 };
 
 // A source of samples. Each sample must be a function of its split and number alone, because any
@@ -61,7 +64,7 @@ class Dataset {
 
   // Returns one sample with no target, if there can be such a thing. With it, --max-bad-samples can
   // leave out the samples that cannot be read.
-  virtual std::optional<Batch> blank(const std::vector<Span>& /*tokens*/) const { return {}; }
+  virtual std::optional<Batch> blank(const Request& /*request*/) const { return {}; }
 
   // Returns a number that is the same whenever an epoch comes to the same stored sample.
   virtual int64_t item_of(Split /*split*/, int64_t sample) const { return sample; }

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "vitpar/log/records.h"
 #include "vitpar/nn/scope.h"
 #include "vitpar/ops/head.h"
 #include "vitpar/ops/microbatch.h"
@@ -33,10 +34,12 @@ struct TaskOptions {
   // If a sample is a group of this many sequences, the task folds them into the batch axis. The
   // microbatch then numbers the sequences, and has their lengths and documents.
   int64_t sequences = 1;
+  bool counts_targets = false;  // whether the loss has a `Loss::count`
 };
 
 // A sum over the same targets as the loss. The trainer reports its mean over the global batch, or
-// over all that an evaluation reads.
+// over all that an evaluation reads. Vectors stand for the metric of their name and for those that
+// follow it in `TaskOptions::metrics`.
 struct Metric {
   at::Tensor sum;
   at::Tensor count;  // what divides the sum; default: the dataset's count of targets
@@ -46,6 +49,10 @@ struct Loss {
   at::Tensor sum;  // over this rank's targets; the trainer divides it by the global count
   std::map<std::string, Metric> metrics;
   at::Tensor predictions;  // optional, [batch, width]: what `Trainer::predict` collects
+  // For targets that only their values can count, as where some are missing or have weights: this
+  // rank's count, whose sum over the global batch then divides the loss. Scale both so that the
+  // count comes near the dataset's, by which backward is scaled meanwhile.
+  at::Tensor count;
 };
 
 // Derive from this for a model of your own, and build its modules with `Scope::add`. For each
@@ -84,6 +91,9 @@ class Task : public torch::nn::Module {
                                     const ops::Microbatch& /*microbatch*/) {
     throw InputError("this task has no vocabulary to spread over the pipeline");
   }
+
+  // Turns the means of the metrics into what is reported, as by taking a root.
+  virtual void finish_metrics(Metrics& /*means*/) const {}
 
   const dist::SequenceLayout& layout() const { return layout_; }
   Targets targets() const { return targets_; }

@@ -10,6 +10,7 @@
 #include "vitpar/config/patterns.h"
 #include "vitpar/config/resolve.h"
 #include "vitpar/models/gpt.h"
+#include "vitpar/models/mae.h"
 #include "vitpar/models/vit.h"
 
 namespace vitpar::train {
@@ -42,6 +43,7 @@ inline nn::TransformerOptions transformer_options(const config::Settings& settin
                                                           {"relu", nn::Activation::relu}};
   const std::map<std::string, nn::Positions> positions{{"learned_absolute", nn::Positions::learned},
                                                        {"sinusoidal", nn::Positions::sinusoidal},
+                                                       {"sincos", nn::Positions::sincos},
                                                        {"rope", nn::Positions::rotary},
                                                        {"yarn", nn::Positions::rotary}};
   const config::Resolved sizes = config::derive(settings, 1);
@@ -75,10 +77,12 @@ inline nn::TransformerOptions transformer_options(const config::Settings& settin
       .hidden_dropout = settings.hidden_dropout,
       .attention_dropout = settings.attention_dropout,
       .init_std = settings.init_method_std,
-      .output_init_std = settings.output_init_std};
+      .output_init_std = settings.output_init_std,
+      .layer_scale = settings.layer_scale,
+      .drop_path = settings.drop_path_rate};
 }
 
-// For these two, the settings must hold the sizes that the data decide.
+// From here on, the settings must hold the sizes that the data decide.
 inline models::GptOptions gpt_options(const config::Settings& settings) {
   return {.transformer = transformer_options(settings),
           .vocab_size = settings.vocab_size.value_or(0),
@@ -89,22 +93,60 @@ inline models::GptOptions gpt_options(const config::Settings& settings) {
           .z_loss = settings.z_loss_coeff};
 }
 
-inline models::VitOptions vit_options(const config::Settings& settings) {
-  models::VitOptions options{
-      .transformer = transformer_options(settings),
-      .patches = 1,
-      .patch_elements = settings.num_channels.value_or(0),
-      .classes = settings.num_classes.value_or(0),
-      .pooling = settings.pooling == "cls" ? nn::Pooling::class_token : nn::Pooling::mean,
-      .tanh_head = settings.head_type == "tanh",
-      .label_smoothing = settings.label_smoothing};
+inline PatchGrid patch_grid(const config::Settings& settings) {
+  std::vector<int64_t> extent;
   for (const auto& side : {settings.img_d, settings.img_h, settings.img_w}) {
-    options.patches *= side ? *side / settings.patch_dim : 1;
-    options.patch_elements *= side ? settings.patch_dim : 1;
-    require(std::max(options.patches, options.patch_elements) <= INT32_MAX,
+    if (side) {
+      extent.push_back(*side);
+    }
+  }
+  return {extent, settings.patch_dim};
+}
+
+inline models::VitOptions vit_options(const config::Settings& settings) {
+  const std::map<std::string, nn::Pooling> poolings{{"cls", nn::Pooling::class_token},
+                                                    {"mean", nn::Pooling::mean},
+                                                    {"cls-mean", nn::Pooling::class_and_mean}};
+  const std::string& task = settings.task;
+  const auto& values =
+      task == "regress" || task == "dense" ? settings.num_targets : settings.num_classes;
+  const int64_t outputs = task == "mae" ? 0 : values.value_or(0);
+  const bool is_dense = task == "dense" || task == "segment";
+  const PatchGrid grid = patch_grid(settings);
+  models::VitOptions options{.transformer = transformer_options(settings),
+                             .patches = 1,
+                             .patch_elements = settings.num_channels.value_or(0),
+                             .classes = is_dense ? 0 : outputs,
+                             .pooling = poolings.at(settings.pooling),
+                             .tanh_head = settings.head_type == "tanh",
+                             .label_smoothing = settings.label_smoothing,
+                             .grid = grid.counts(),
+                             .patch_outputs = is_dense ? outputs : 0};
+  options.transformer.rotary_base = settings.axial_rope_base;
+  const auto multiply = [](int64_t& size, int64_t by) {
+    require(size <= INT32_MAX / by,
             "the images are too large: the patches, and the values in each, may be at most ",
             INT32_MAX);
+    size *= by;
+  };
+  for (size_t axis = 0; axis < grid.patch.size(); ++axis) {
+    multiply(options.patches, options.grid[axis]);
+    multiply(options.patch_elements, grid.patch[axis]);
+    multiply(options.patch_outputs, grid.patch[axis]);
   }
+  return options;
+}
+
+// The decoder is the encoder's kind of transformer, in its own sizes and with no stochastic depth.
+inline models::MaeOptions mae_options(const config::Settings& settings) {
+  models::MaeOptions options{.encoder = vit_options(settings), .mask_ratio = settings.mask_ratio};
+  auto& decoder = options.decoder = options.encoder.transformer;
+  decoder.layers = settings.decoder_num_layers;
+  decoder.hidden = settings.decoder_hidden_size;
+  decoder.heads = settings.decoder_num_attention_heads;
+  decoder.ffn_hidden = settings.decoder_ffn_hidden_size;
+  decoder.query_groups = decoder.head_size = std::nullopt;
+  decoder.drop_path = 0;
   return options;
 }
 

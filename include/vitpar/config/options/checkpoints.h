@@ -17,8 +17,8 @@ VITPAR_OPTION(extra_save_iters, std::vector<int64_t>, {}, output, trainers, at_l
 VITPAR_OPTION(keep_last, std::optional<int64_t>, {}, output.recurring(), trainers, at_least(1),
               "Remove all but this many checkpoints. Default: keep all, except that each timed one "
               "of --save-interval-mins replaces the last.")
-VITPAR_OPTION(load, std::optional<std::string>, {}, output.per_machine(), trainers | generate,
-              path("DIR"),
+VITPAR_OPTION(load, std::optional<std::string>, {}, output.per_machine(),
+              trainers | generate | predict, path("DIR"),
               "A checkpoint to load, or a folder whose latest checkpoint is loaded. If the folder "
               "has none and is also --save, a trainer starts afresh.")
 VITPAR_OPTION(finetune, bool, false, output, trainers, {},
@@ -41,9 +41,10 @@ VITPAR_OPTION(predictions_file, std::optional<std::string>, {}, output, vit, pat
               "image. With --skip-train, --data-path may be any folder of images.")
 
 VITPAR_TOPIC("Output")
-VITPAR_OPTION(output, std::optional<std::string>, {}, output, convert | selftest, path("PATH"),
-              "For convert, a new or empty folder, which is required. For selftest, the YAML file; "
-              "by default vitpar-selftest.yaml.")
+VITPAR_OPTION(output, std::optional<std::string>, {}, output, convert | predict | selftest,
+              path("PATH"),
+              "For convert, a new or empty folder, and for predict a new file; required. For "
+              "selftest, the YAML file; by default vitpar-selftest.yaml.")
 VITPAR_OPTION(log_interval, int64_t, 100, output, trainers | preprocess, at_least(1),
               "Updates between log lines.")
 VITPAR_OPTION(log_throughput, bool, false, output, trainers, {},

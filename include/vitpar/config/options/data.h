@@ -26,7 +26,7 @@ VITPAR_TOPIC("Data")
 VITPAR_OPTION(data_path, std::vector<std::string>, {},
               data.among(Role::sources).per_machine(), both, path("PATH"),
               "The data. For GPT, one or more text files or .idx/.bin prefixes, optionally with a "
-              "weight before each. For ViT, a folder.")
+              "weight before each. For ViT, a folder, or NetCDF, HDF5, NIfTI or .npy files.")
 VITPAR_OPTION(train_data_path, std::vector<std::string>, {},
               data.among(Role::sources).per_machine(), gpt, path("PATH"),
               "The training data, written as for --data-path. It replaces --data-path and --split.")
@@ -40,16 +40,17 @@ VITPAR_OPTION(data_cache_path, std::optional<std::string>, {}, output.per_machin
               path("DIR"),
               "The folder for the cached sample index tables. Default: beside the data, or else in "
               "the user's cache.")
-VITPAR_OPTION(split, std::string, "969,30,1", data, gpt, text("A,B,C"),
-              "Shares of the data for training, validation and test.")
+VITPAR_OPTION(split, std::string, "969,30,1", data, both, text("A,B,C"),
+              "Shares of the data for training, validation and test. A ViT cuts files of fields in "
+              "their order, by default 9,1.")
 VITPAR_OPTION(mock_data, bool, false, data.among(Role::sources), both, {},
               "Train on random data.")
 VITPAR_OPTION(shapes_data, bool, false, data.among(Role::sources), vit, {},
               "Train on generated shapes.")
 VITPAR_OPTION(augment, std::string, "none", recipe.fixed(), vit,
-              one_of({"none", "crop-flip", "full"}),
-              "Random augmentation of training images; full adds a resized crop, colour jitter and "
-              "RandAugment's operations to crop-flip.")
+              one_of({"none", "flip", "crop-flip", "resized-crop", "full"}),
+              "Random augmentation of training images. resized-crop also flips, and full adds "
+              "colour jitter and RandAugment's operations to that.")
 VITPAR_OPTION(max_bad_samples, int64_t, 0, recipe.of_score(), trainers, at_least(0),
               "Leave out up to this many samples that cannot be read, and name each.")
 VITPAR_OPTION(num_workers, std::optional<int64_t>, {}, layout.per_machine(), trainers, between(0,

@@ -45,9 +45,11 @@ VITPAR_OPTION(disable_bias_norm, bool, false, architecture, transformers, {},
 VITPAR_OPTION(parallel_residual, bool, false, architecture, transformers, {},
               "Attention and MLP both read the block's input, as in GPT-NeoX.")
 VITPAR_OPTION(position_embedding_type, std::string, "learned_absolute", architecture, transformers,
-              one_of({"learned_absolute", "sinusoidal", "rope", "yarn"}),
-              "How positions are encoded. rope and yarn, which is rope stretched by YaRN, are for "
-              "GPT only.")
+              one_of({"learned_absolute", "sinusoidal", "sincos", "rope", "yarn"}),
+              "How positions are encoded. sincos, for a ViT, has sines along each axis. yarn, for "
+              "GPT, is rope stretched by YaRN.")
+VITPAR_OPTION(layer_scale, std::optional<double>, {}, architecture, vit | own_transformer, above(0),
+              "Multiply each block's two branches by learned vectors, which start at this value.")
 VITPAR_OPTION(hidden_dropout, double, 0.1, recipe.of_model(), transformers, at_least(0).below(1),
               "Dropout on the outputs of attention and the MLP.")
 VITPAR_OPTION(attention_dropout, double, 0.1, recipe.of_model(), transformers, at_least(0).below(1),
@@ -55,6 +57,9 @@ VITPAR_OPTION(attention_dropout, double, 0.1, recipe.of_model(), transformers, a
 VITPAR_OPTION(embedding_dropout, std::optional<double>, {}, recipe.of_model(), transformers,
               at_least(0).below(1),
               "Dropout on the embeddings. Default: --hidden-dropout.")
+VITPAR_OPTION(drop_path_rate, double, 0, recipe, vit | own_transformer, at_least(0).below(1),
+              "Stochastic depth: how often a sample skips a branch of the last block. The rate "
+              "rises evenly from 0 in the first block.")
 VITPAR_OPTION(init_method_std, double, 0.02, recipe, transformers, above(0),
               "Standard deviation of the initial weights.")
 VITPAR_OPTION(output_init_std, std::optional<double>, {}, recipe, transformers, above(0),

@@ -3,9 +3,10 @@
 
 // clang-format off
 VITPAR_TOPIC("Preprocessing and conversion")
-VITPAR_OPTION(input, std::vector<std::string>, {}, data, preprocess | convert, sources("PATH"),
+VITPAR_OPTION(input, std::vector<std::string>, {}, data, preprocess | convert | predict,
+              sources("PATH"),
               "To preprocess: JSON Lines, or texts that are one document each; gzipped or not. To "
-              "convert: a folder. Required.")
+              "convert: a folder. To predict: files of fields, or a folder. Required.")
 VITPAR_OPTION(to, std::optional<std::string>, {}, output, convert,
               one_of({"hf", "safetensors", "vitpar"}),
               "The format to convert to: a Hugging Face model, one safetensors file of unsharded "

@@ -3,11 +3,12 @@
 
 // clang-format off
 VITPAR_TOPIC("ViT")
-VITPAR_OPTION(img_h, std::optional<int64_t>, {}, architecture, vit, at_least(1),
-              "Image height; --img-resize fits other sizes to it. Default: from the data.")
-VITPAR_OPTION(img_w, std::optional<int64_t>, {}, architecture, vit, at_least(1),
+VITPAR_OPTION(img_h, std::optional<int64_t>, {}, architecture.adaptable(), vit, at_least(1),
+              "Image height. --img-resize fits images to it, and larger fields are cropped. "
+              "Default: from the data.")
+VITPAR_OPTION(img_w, std::optional<int64_t>, {}, architecture.adaptable(), vit, at_least(1),
               "Image width. Default: from the data.")
-VITPAR_OPTION(img_d, std::optional<int64_t>, {}, architecture, vit, at_least(1),
+VITPAR_OPTION(img_d, std::optional<int64_t>, {}, architecture.adaptable(), vit, at_least(1),
               "Image depth, a third axis for volumes. Default: from the data.")
 VITPAR_OPTION(img_orientation, std::string, "exif", data.of_model(), vit,
               one_of({"exif", "stored"}),
@@ -42,11 +43,16 @@ VITPAR_OPTION(img_rescale, std::optional<double>, {}, architecture.adaptable(), 
 VITPAR_OPTION(num_channels, std::optional<int64_t>, {}, architecture, vit, at_least(1),
               "Channels per pixel. Default: from the data.")
 VITPAR_OPTION(num_classes, std::optional<int64_t>, {}, architecture.of_task(), vit, at_least(1),
-              "The number of classes. Default: from the data.")
-VITPAR_OPTION(patch_dim, int64_t, 16, architecture, vit, at_least(1),
-              "The side of a patch, in pixels.")
-VITPAR_OPTION(pooling, std::string, "cls", architecture, vit, one_of({"cls", "mean"}),
-              "What the head reads: a class token, or the mean over tokens.")
+              "The number of classes or labels. Default: from the data.")
+VITPAR_OPTION(patch_dim, std::vector<int64_t>, {16}, architecture, vit, between(1, 1 << 20),
+              "The side of a patch in pixels, or its (depth,) height and width. An image that it "
+              "does not divide is padded.")
+VITPAR_OPTION(pooling, std::string, "cls", architecture.of_model(), vit,
+              one_of({"cls", "mean", "cls-mean"}),
+              "What the head reads: a class token; the mean over tokens, with no class token; or "
+              "the class token beside the mean of the patches, as in DINOv2.")
+VITPAR_OPTION(axial_rope_base, double, 100, architecture.adaptable(), vit, above(1),
+              "The base of the wavelengths of a ViT's rope, which turns along each axis.")
 VITPAR_OPTION(head_type, std::string, "linear", architecture.adaptable(), vit,
               one_of({"linear", "tanh"}),
               "The classifier: one linear layer, or two with tanh between them.")
