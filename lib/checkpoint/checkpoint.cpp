@@ -167,9 +167,18 @@ void Checkpoint::restore(optim::Optimizer& optimizer) const {
           read({{state_name(kMissedSteps, part.record.name), {}, {}, part.missed_steps}});
         }
       }
-      std::ranges::move(
-          slices_of(std::vector{part}, was_frozen ? std::vector<std::string>() : names),
-          std::back_inserter(slices));
+      for (Slice& slice :
+           slices_of(std::vector{part}, was_frozen ? std::vector<std::string>() : names)) {
+        if (slice.name == part.record.name && stores(kTrainedWeights)) {
+          slice.name = state_name(kTrainedWeights, slice.name);
+        }
+        slices.push_back(std::move(slice));
+      }
+      if (part.average.defined() && info().optimizer->averaged_steps > 0) {
+        std::ranges::move(
+            slices_of(std::vector{optim::Part{part.record, part.elements, part.average}}),
+            std::back_inserter(slices));
+      }
     }
     read(slices);
   };
@@ -218,8 +227,9 @@ std::string Checkpoint::verify() const {
       path().string(), info().format, model.empty() ? " not described" : model, parameters,
       info().iteration, info().consumed_samples,
       optimizer
-          ? fmt::format("{}, after {} updates",
-                        optimizer->rule == "adam" ? "AdamW" : optimizer->rule, optimizer->steps)
+          ? fmt::format("{}, after {} updates{}",
+                        optimizer->rule == "adam" ? "AdamW" : optimizer->rule, optimizer->steps,
+                        optimizer->averaged_steps > 0 ? "; the model is the weights' average" : "")
           : "none",
       info().tokenizer ? info().tokenizer->type : "none", state_->pieces->file_count(),
       state_->pieces->file_bytes());

@@ -62,6 +62,9 @@ nlohmann::json describe_info(const Info& info) {
   }
   if (info.optimizer) {
     json["optimizer"] = {{"steps", info.optimizer->steps}, {"rule", info.optimizer->rule}};
+    if (info.optimizer->averaged_steps > 0) {
+      json["optimizer"]["averaged_steps"] = info.optimizer->averaged_steps;
+    }
     if (info.optimizer->loss_scale) {
       json["optimizer"]["loss_scale"] = *info.optimizer->loss_scale;
     }
@@ -154,7 +157,11 @@ Info info_of(const std::filesystem::path& folder, const nlohmann::json& manifest
   }
   if (const auto& optimizer = io::json_member(manifest, "optimizer"); !optimizer.is_null()) {
     info.optimizer = {.steps = count_field(optimizer, "steps"),
-                      .rule = json_field<std::string>(optimizer, "rule", "adam")};
+                      .rule = json_field<std::string>(optimizer, "rule", "adam"),
+                      .averaged_steps = json_field(optimizer, "averaged_steps", 0.0)};
+    const double averaged = info.optimizer->averaged_steps;
+    require(averaged == 0 || (averaged >= 1 && averaged < 0x1p56), "its averaged_steps cannot be ",
+            averaged);
     if (optimizer.contains("loss_scale")) {
       info.optimizer->loss_scale = json_field<optim::LossScaleState>(optimizer, "loss_scale");
     }

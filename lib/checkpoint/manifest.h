@@ -11,6 +11,8 @@ inline constexpr const char* kManifestName = "manifest.json";
 inline constexpr const char* kCompanionFolder = "source";
 // The name of `optim::Part::missed_steps`, which is stored like a kind of state unless it is zero.
 inline constexpr const char* kMissedSteps = "missed_steps";
+// Where the weights' own names hold their average, the trained weights are a state of this name.
+inline constexpr const char* kTrainedWeights = "trained_weights";
 // A stored shard has a checksum per block, so that a part of the shard can be read and verified.
 inline constexpr int64_t kBlockBytes = int64_t{1} << 22;
 

@@ -12,6 +12,7 @@
 #include <future>
 #include <random>
 #include <thread>
+#include <utility>
 
 #include "dist/awake_time.h"
 #include "dist/texts.h"
@@ -230,8 +231,19 @@ void Saver::save(const torch::nn::Module& module, const dist::Mesh& mesh, const 
 }
 
 void Saver::save(optim::Optimizer& optimizer, Info info, const std::vector<Slice>& more) {
-  const auto parts = optimizer.parts_to_save();
-  auto slices = slices_of(parts, optimizer.rule().state_names());
+  auto parts = optimizer.parts_to_save();
+  auto names = optimizer.rule().state_names();
+  info.optimizer = optimizer.progress();
+  // The average takes the weights' own names, so that whatever reads the model gets it.
+  if (info.optimizer->averaged_steps > 0) {
+    names.emplace_back(kTrainedWeights);
+    for (optim::Part& part : parts) {
+      if (part.average.defined()) {
+        part.state.push_back(std::exchange(part.weights, part.average));
+      }
+    }
+  }
+  auto slices = slices_of(parts, names);
   for (const optim::Part& part : parts) {
     const bool has_first_element =
         part.elements.begin == 0 &&
@@ -242,7 +254,6 @@ void Saver::save(optim::Optimizer& optimizer, Info info, const std::vector<Slice
   }
   std::ranges::copy_if(more, std::back_inserter(slices),
                        [&](const Slice& slice) { return !optimizer.holds_frozen(slice.name); });
-  info.optimizer = optimizer.progress();
   save(slices, info);
 }
 

@@ -35,8 +35,9 @@ void print_samples(const data::ImageData& images, Span samples) {
   for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
     const int64_t label = images.label(Split::train, sample);
     std::cout << data::printable(
-        fmt::format("sample {}: {}, label {}{}\n", sample, images.locate(Split::train, sample),
-                    label, images.class_names().empty() ? "" : " " + images.class_names()[label]));
+        fmt::format("sample {}: {}{}{}\n", sample, images.locate(Split::train, sample),
+                    label < 0 ? "" : fmt::format(", label {}", label),
+                    images.class_names().empty() ? "" : " " + images.class_names()[label]));
   }
 }
 

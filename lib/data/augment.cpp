@@ -157,9 +157,12 @@ struct Canvas {
   }
 };
 
-// One of RandAugment's 14 operations (Cubuk, Zoph, Shlens and Le), at magnitude 9 of 30.
-void random_operation(Canvas& canvas, Draws& draws) {
-  const double amount = draws.below(2) == 0 ? 0.3 : -0.3;
+// One of RandAugment's 14 operations (Cubuk, Zoph, Shlens and Le), at a magnitude of 0 to 30.
+void random_operation(Canvas& canvas, int64_t magnitude, Draws& draws) {
+  const double strength = static_cast<double>(magnitude) / 30;
+  const double amount = draws.below(2) == 0 ? strength : -strength;
+  const auto dropped_bits = static_cast<int>(std::lround(4 * strength));
+  const double inverted_from = 8.5 * static_cast<double>(30 - magnitude);  // 255 down to 0
   const double factor = 1 + 0.9 * amount;
   const double angle = amount * std::numbers::pi / 6;
   const auto stretch = [](int level, const auto& share) {
@@ -181,10 +184,14 @@ void random_operation(Canvas& canvas, Draws& draws) {
       [&] { canvas.contrast(factor); },
       [&] { canvas.recolour(factor, 0); },
       [&] { canvas.sharpen(factor); },
-      [&] { canvas.retone([](int level, const auto& /*share*/) { return (level & ~1) / 255.0; }); },
       [&] {
-        canvas.retone([](int level, const auto& /*share*/) {
-          return (level < 179 ? level : 255 - level) / 255.0;
+        canvas.retone([&](int level, const auto& /*share*/) {
+          return (level >> dropped_bits << dropped_bits) / 255.0;
+        });
+      },
+      [&] {
+        canvas.retone([&](int level, const auto& /*share*/) {
+          return (level < inverted_from ? level : 255 - level) / 255.0;
         });
       },
       [&] { canvas.retone(stretch); },
@@ -192,7 +199,18 @@ void random_operation(Canvas& canvas, Draws& draws) {
   operations[draws.below(std::ssize(operations))]();
 }
 
+Picture with_operations(Canvas canvas, const RandAugment& how, Draws& draws) {
+  for (int64_t i = 0; i < how.operations; ++i) {
+    random_operation(canvas, how.magnitude, draws);
+  }
+  return picture_of(std::move(canvas.values), canvas.extent, canvas.channels);
+}
+
 }  // namespace
+
+Picture flip_at_random(const Picture& picture, Draws& draws) {
+  return shifted_and_flipped(picture, {}, draws);
+}
 
 Picture move_and_flip(const Picture& picture, Draws& draws) {
   Extent shifts{};
@@ -225,15 +243,18 @@ Box random_box(const Extent& source, const Extent& extent, Draws& draws) {
 }
 
 Picture flip_and_distort(const Picture& picture, bool bounded, Draws& draws) {
-  Canvas canvas{shifted_and_flipped(picture, {}, draws).all_values(), picture.extent,
-                picture.channels, bounded};
+  Canvas canvas{flip_at_random(picture, draws).all_values(), picture.extent, picture.channels,
+                bounded};
   canvas.brighten(draws.between(0.6, 1.4));
   canvas.contrast(draws.between(0.6, 1.4));
   const double saturation = draws.between(0.6, 1.4);
   canvas.recolour(saturation, 2 * std::numbers::pi * draws.between(-0.1, 0.1));
-  random_operation(canvas, draws);
-  random_operation(canvas, draws);
-  return picture_of(std::move(canvas.values), picture.extent, picture.channels);
+  return with_operations(std::move(canvas), {.operations = 2, .magnitude = 9}, draws);
+}
+
+Picture rand_augment(const Picture& picture, bool bounded, const RandAugment& how, Draws& draws) {
+  return with_operations({picture.all_values(), picture.extent, picture.channels, bounded}, how,
+                         draws);
 }
 
 }  // namespace vitpar::data

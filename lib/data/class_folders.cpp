@@ -42,6 +42,10 @@ std::optional<std::filesystem::path> find_part_folder(
   return found;
 }
 
+bool needs_train_images(const ImageOptions& options) {
+  return !options.known_classes || options.needs_train_part;
+}
+
 bool is_name_for_unlabelled(const std::string& name) {
   return std::set<std::string>{"images", "unknown", "unlabeled", "unlabelled"}.contains(
       io::lower_case(name));
@@ -73,7 +77,7 @@ class ClassFolders final : public ImageSet {
   ClassFolders(const ImageOptions& options, const PartFolders& folders) : options_(options) {
     info_.name = options.folder;
     for (const auto& [split, folder] : folders) {
-      add(split, folder);
+      options.needs_labels ? add(split, folder) : add_unlabelled(split, folder);
     }
     infer_geometry();
   }
@@ -94,6 +98,19 @@ class ClassFolders final : public ImageSet {
     const std::string path = locate(split, item);
     return holds_arrays_ ? ImageSet::open_view(split, item, view)
                          : on_scale(path, decode_image_file(path, decoding(), view));
+  }
+
+  // With no labels, the outermost folders stand for the classes.
+  std::vector<int64_t> train_groups() const override {
+    const size_t top = (parts_[0].folder / "").native().size();
+    std::map<std::string, int64_t> folders;
+    std::vector<int64_t> groups;
+    for (const auto& [path, label] : parts_[0].files) {
+      const size_t end = path.find('/', top);
+      const auto folder = path.substr(top, end == std::string::npos ? 0 : end - top);
+      groups.push_back(folders.emplace(folder, std::ssize(folders)).first->second);
+    }
+    return folders.size() > 1 ? groups : std::vector<int64_t>();
   }
 
   uint64_t fingerprint() const override { return fingerprint_of_files(parts_[0]); }
@@ -189,18 +206,14 @@ class ClassFolders final : public ImageSet {
                                          outermost(part.files[0]) == outermost(part.files.back()));
   }
 
-  // Adds a test split that has no labels, as is usual in competitions.
-  void add_unlabelled(const std::filesystem::path& folder) {
-    const size_t place = claim_place(Split::test);
+  void add_unlabelled(Split split, const std::filesystem::path& folder) {
+    const size_t place = claim_place(split);
     FolderPart& part = parts_[place];
     part.folder = folder;
     finder_.add_files(part.files, folder, ops::kIgnoreTarget);
     require(!part.files.empty(), folder.native(), finder_.what_is_read());
     finder_.finish(part);
     info_.sizes[place] = std::ssize(part.files);
-    info_.notes.push_back(
-        folder.native() +
-        " has no class folders, so it gets no score; --predictions-file takes its images");
   }
 
   void add(Split split, const std::filesystem::path& folder) {
@@ -213,11 +226,15 @@ class ClassFolders final : public ImageSet {
         stray = entry;
       }
     }
+    // A test split with no labels is usual in competitions.
     if (split == Split::test &&
         (names.empty() ? !stray.empty()
                        : match_by_name(names, train_folders_) == std::vector<int64_t>{-1} &&
                              is_name_for_unlabelled(names[0]))) {
-      add_unlabelled(folder);
+      add_unlabelled(split, folder);
+      info_.notes.push_back(
+          folder.native() +
+          " has no class folders, so it gets no score; --predictions-file takes its images");
       return;
     }
     require(stray.empty(), stray, " is in no class folder; move it into one",
@@ -279,7 +296,16 @@ std::unique_ptr<ImageSet> open_class_folders(const ImageOptions& options) {
   const auto entries = io::list_folder(options.folder);
   const auto train = find_part_folder(entries, Split::train);
   if (!train) {
-    const bool trains = !options.known_classes || options.needs_train_part;
+    const bool trains = needs_train_images(options);
+    if (!options.needs_labels) {
+      // All of its images would be trained on.
+      for (const Split split : {Split::valid, Split::test}) {
+        const auto held_out = find_part_folder(entries, split);
+        require(!trains || !held_out, options.folder, " has ", held_out.value_or("").native(),
+                " but no folder named train; move the other images into one");
+      }
+      return nullptr;
+    }
     // Class folders with no split above them are the train split, as in torchvision's ImageFolder.
     return trains && std::ranges::count_if(entries, is_user_folder) > 1 &&
                    !find_part_folder(entries, Split::valid) &&
@@ -304,6 +330,9 @@ std::unique_ptr<ImageSet> open_class_folders(const ImageOptions& options) {
 }
 
 std::unique_ptr<ImageSet> open_loose_images(const ImageOptions& options) {
+  if (!options.needs_labels && needs_train_images(options)) {
+    return std::make_unique<ClassFolders>(options, PartFolders{{Split::train, options.folder}});
+  }
   return std::make_unique<ClassFolders>(options);
 }
 

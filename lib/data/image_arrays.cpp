@@ -8,11 +8,13 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
 #include "image_set.h"
 #include "io/files.h"
 #include "token_file.h"
 #include "vitpar/core/error.h"
+#include "vitpar/ops/softmax_shard.h"
 
 namespace vitpar::data {
 namespace {
@@ -103,12 +105,18 @@ class ImageArrays final : public ImageSet {
     const auto files = io::list_folder(options.folder);
     for (const Split split : kSplits) {
       const auto images = find_array_file(files, split, "images");
-      const auto labels = find_array_file(files, split, "labels");
-      if (images || labels) {
-        require(images && labels, options.folder, " has ", images ? *images : *labels,
-                " but no file of ", name_of(split), images ? " labels" : " images");
-        const StoredArray array = read_array(*images), numbers = read_array(*labels);
-        add(split, *images, array, *labels, numbers.native(numbers.values));
+      const auto labels =
+          options.needs_labels ? find_array_file(files, split, "labels") : std::nullopt;
+      if (!images && !labels) {
+        continue;
+      }
+      require(images && (labels || !options.needs_labels), options.folder, " has ",
+              images ? *images : *labels, " but no file of ", name_of(split),
+              images ? " labels" : " images");
+      Part& part = add_images(split, *images, read_array(*images));
+      if (labels) {
+        const StoredArray numbers = read_array(*labels);
+        add_labels(part, *labels, numbers.native(numbers.values));
       }
     }
     if (is_empty()) {
@@ -121,7 +129,8 @@ class ImageArrays final : public ImageSet {
   bool is_empty() const { return info_.format.empty(); }
 
   int64_t label(Split split, int64_t item) const override {
-    return parts_[index_of(split)].labels.const_data_ptr<int64_t>()[item];
+    const at::Tensor& labels = parts_[index_of(split)].labels;
+    return labels.defined() ? labels.const_data_ptr<int64_t>()[item] : ops::kIgnoreTarget;
   }
   Picture open(Split split, int64_t item) const override {
     return parts_[index_of(split)].images.picture(item);
@@ -130,13 +139,28 @@ class ImageArrays final : public ImageSet {
     return fmt::format("{}, image {}", parts_[index_of(split)].path, item);
   }
 
+  std::vector<int64_t> train_groups() const override {
+    std::set<int64_t> seen;
+    std::vector<int64_t> groups;
+    for (int64_t item = 0; item < info_.sizes[0]; ++item) {
+      const int64_t own = label(Split::train, item);
+      if (!seen.insert(own).second && own != groups.back()) {
+        return {};
+      }
+      groups.push_back(own);
+    }
+    return seen.size() > 1 ? groups : std::vector<int64_t>();
+  }
+
   uint64_t fingerprint() const override {
     const auto& [path, images, labels] = parts_[0];
     const at::Tensor& values = images.array.values;
     uint64_t hash = fingerprint_of(io::bytes_of<int64_t>(values.sizes()), values.element_size());
-    hash = fingerprint_of(io::bytes_of<int64_t>({labels.const_data_ptr<int64_t>(),
-                                                 static_cast<size_t>(labels.numel())}),
-                          hash);
+    if (labels.defined()) {
+      hash = fingerprint_of(io::bytes_of<int64_t>({labels.const_data_ptr<int64_t>(),
+                                                   static_cast<size_t>(labels.numel())}),
+                            hash);
+    }
     return fingerprint_of_memory(values, hash);
   }
 
@@ -144,7 +168,7 @@ class ImageArrays final : public ImageSet {
   struct Part {
     std::string path;
     ArrayAxes images;
-    at::Tensor labels;
+    at::Tensor labels;  // undefined if none are needed
   };
 
   StoredArray read_array(const std::string& path) {
@@ -184,27 +208,17 @@ class ImageArrays final : public ImageSet {
       const int64_t count = std::ssize(bytes) / record;
       const auto records = as_byte_tensor(std::move(bytes), {count, record});
       path = batches ? (folder / "data_batch_*.bin").string() : path;
-      add(split, path, {records.slice(1, label_bytes).unflatten(1, {3, 32, 32}).movedim(1, -1)},
-          path, records.select(1, label_bytes - 1));
+      Part& part = add_images(
+          split, path, {records.slice(1, label_bytes).unflatten(1, {3, 32, 32}).movedim(1, -1)});
+      if (options_.needs_labels) {
+        add_labels(part, path, records.select(1, label_bytes - 1));
+      }
     }
   }
 
-  void add(Split split, const std::string& path, const StoredArray& array,
-           const std::string& labels_path, const at::Tensor& stored_labels) {
+  Part& add_images(Split split, const std::string& path, const StoredArray& array) {
     const ArrayAxes axes = with_all_axes(path, array, options_);
     const at::Tensor& images = axes.array.values;
-    require(stored_labels.dim() > 0 && stored_labels.numel() == stored_labels.size(0), labels_path,
-            " has the shape ", stored_labels.sizes(), "; labels are one class number per image");
-    require(images.size(0) == stored_labels.size(0), path, " has ", images.size(0), " images, but ",
-            labels_path, " has ", stored_labels.size(0), " labels");
-    const auto exact = stored_labels.flatten().to(at::kDouble);
-    const auto wrong = exact.ne(exact.clamp(0, kMostClasses - 1).round()).nonzero();
-    if (wrong.numel() > 0) {
-      const auto item = wrong[0].item<int64_t>();
-      throw InputError(fmt::format("{}: label {} is {}, which is no class number from 0 to {}",
-                                   labels_path, item, exact[item].item<double>(),
-                                   kMostClasses - 1));
-    }
     const auto extent = as_sides(axes.extent(), axes.is_volume);
     const bool bounded = images.scalar_type() == at::kByte;
     if (info_.extent.empty()) {
@@ -217,8 +231,29 @@ class ImageArrays final : public ImageSet {
             describe_image(extent, images.size(4)), bounded ? ", of bytes" : ", not of bytes",
             ", and those are ", describe_image(info_.extent, info_.channels),
             info_.bounded ? ", of bytes" : ", not of bytes");
+    const size_t place = claim_place(split);
+    info_.sizes[place] = images.size(0);
+    return parts_[place] = {path, axes};
+  }
+
+  void add_labels(Part& part, const std::string& labels_path, const at::Tensor& stored_labels) {
+    const std::string& path = part.path;
+    const at::Tensor& images = part.images.array.values;
+    require(stored_labels.dim() > 0 && stored_labels.numel() == stored_labels.size(0), labels_path,
+            " has the shape ", stored_labels.sizes(), "; labels are one class number per image");
+    require(images.size(0) == stored_labels.size(0), path, " has ", images.size(0), " images, but ",
+            labels_path, " has ", stored_labels.size(0), " labels");
+    const auto exact = stored_labels.flatten().to(at::kDouble);
+    const auto wrong = exact.ne(exact.clamp(0, kMostClasses - 1).round()).nonzero();
+    if (wrong.numel() > 0) {
+      const auto item = wrong[0].item<int64_t>();
+      throw InputError(fmt::format("{}: label {} is {}, which is no class number from 0 to {}",
+                                   labels_path, item, exact[item].item<double>(),
+                                   kMostClasses - 1));
+    }
     const int64_t largest = exact.max().item<int64_t>();
-    require(info_.sizes[0] == 0 || largest < std::max(info_.classes, options_.classes.value_or(0)),
+    require(&part == parts_.data() || info_.sizes[0] == 0 ||
+                largest < std::max(info_.classes, options_.classes.value_or(0)),
             labels_path, " has the label ", largest, ", but the train labels end at ",
             info_.classes - 1, "; if that is meant, give --num-classes");
     // A single wrong label would otherwise create a classifier head that exhausts memory.
@@ -226,9 +261,7 @@ class ImageArrays final : public ImageSet {
             labels_path, " has the label ", largest, " among only ", images.size(0),
             " images; if that many classes are meant, give --num-classes");
     info_.classes = std::max(info_.classes, largest + 1);
-    const size_t place = claim_place(split);
-    info_.sizes[place] = images.size(0);
-    parts_[place] = {path, axes, exact.to(at::kLong).contiguous()};
+    part.labels = exact.to(at::kLong).contiguous();
   }
 
   ImageOptions options_;

@@ -16,7 +16,7 @@
 
 namespace vitpar::data {
 
-// Labelled images, stored or generated. Patches, order and normalisation are left to `ImageData`.
+// Images, stored or generated. Patches, order and normalisation are left to `ImageData`.
 class ImageSet {
  public:
   struct Info {
@@ -44,6 +44,8 @@ class ImageSet {
   }
   // The image's file, or its position in a file, for messages.
   virtual std::string locate(Split split, int64_t item) const = 0;
+  // If the train images are stored class by class, returns a number for each one's class.
+  virtual std::vector<int64_t> train_groups() const { return {}; }
   // Implements `ImageData::fingerprint`. By default it hashes a subset of train labels and pixels.
   virtual uint64_t fingerprint() const;
   virtual std::optional<std::vector<std::string>> changes_since_format_1(uint64_t stored) const;
@@ -94,8 +96,11 @@ inline std::vector<int64_t> as_sides(const Extent& extent, bool is_volume) {
 // These two give null if the folder holds no such set.
 std::unique_ptr<ImageSet> open_image_arrays(const ImageOptions& options);
 std::unique_ptr<ImageSet> open_class_folders(const ImageOptions& options);
-// Takes all the images at any depth as the valid split, for a model with `options.known_classes`.
+// Takes all the images at any depth as one split: train if the run trains, and otherwise valid.
 std::unique_ptr<ImageSet> open_loose_images(const ImageOptions& options);
+
+// Implements `ImageOptions::max_train_samples`.
+std::unique_ptr<ImageSet> with_first_images(std::unique_ptr<ImageSet> set, int64_t most);
 
 std::unique_ptr<ImageSet> make_mock_images(const ImageOptions& options);
 std::unique_ptr<ImageSet> make_shape_images(const ImageOptions& options);

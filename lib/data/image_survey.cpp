@@ -199,10 +199,13 @@ std::string verify_images(const ImageSet& set) {
       }
     });
     if (const int64_t size = info.sizes[index_of(split)]; size > 0) {
-      counts +=
-          fmt::format("{:12}{} images, {} to {} in a class\n",
-                      name_of(split == Split::valid && info.valid_is_test ? Split::test : split),
-                      size, std::ranges::min(by_class), std::ranges::max(by_class));
+      counts += fmt::format(
+          "{:12}{} images{}\n",
+          name_of(split == Split::valid && info.valid_is_test ? Split::test : split), size,
+          std::ranges::max(by_class) == 0
+              ? ""
+              : fmt::format(", {} to {} in a class", std::ranges::min(by_class),
+                            std::ranges::max(by_class)));
     }
   }
   const auto first_few = [](const auto& all) {

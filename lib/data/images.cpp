@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 #include <string_view>
 #include <utility>
 
@@ -42,7 +41,7 @@ std::unique_ptr<ImageSet> open_stored_images(const ImageOptions& options) {
   if (auto set = find_stored_images(options)) {
     return set;
   }
-  require(options.known_classes.has_value(), options.folder,
+  require(options.known_classes || !options.needs_labels, options.folder,
           " holds no images to train on; it needs a folder for each class, alone or inside one "
           "named train, "
           "train_images.npy with train_labels.npy, IDX files such as train-images-idx3-ubyte, or "
@@ -59,32 +58,24 @@ std::unique_ptr<ImageSet> open_image_set(const ImageOptions& options) {
        {"--img-d", options.depth},
        {"--num-channels", options.channels},
        {"--num-classes", options.classes},
-       {"--patch-dim", options.patch_size}}};
+       {"--max-train-samples", options.max_train_samples}}};
   for (const auto& [flag, size] : sizes) {
     require(size.value_or(1) > 0, flag, " ", size.value_or(1), " must be positive");
   }
+  const auto [operations, magnitude] = options.rand_augment;
+  require(operations >= 0 && magnitude >= 0 && magnitude <= 30, "--rand-augment ", operations, " ",
+          magnitude, " needs a count of operations and a magnitude from 0 to 30");
   if (options.mock) {
     return make_mock_images(options);
   }
   return options.shapes ? make_shape_images(options) : open_stored_images(options);
 }
 
-void require_whole_patches(const ImageSet::Info& set, const std::vector<int64_t>& extent,
-                           int64_t patch_size) {
-  const int64_t common =
-      std::accumulate(extent.begin(), extent.end(), int64_t{0}, std::gcd<int64_t, int64_t>);
-  if (common % patch_size == 0) {
-    return;
-  }
-  constexpr int64_t kLargestListed = 1024;
-  std::string divisors = "1";
-  for (int64_t size = 2; size <= std::min(common, kLargestListed); ++size) {
-    divisors += common % size == 0 ? fmt::format(", {}", size) : "";
-  }
-  throw InputError(
-      fmt::format("--patch-dim {} does not divide the images of {} ({}); these sizes would: {}. "
-                  "--img-h and --img-w resize the images",
-                  patch_size, set.name, describe_image(extent, set.channels), divisors));
+std::unique_ptr<ImageSet> open_train_subset(const ImageOptions& options) {
+  auto set = open_image_set(options);
+  return options.max_train_samples && set->info().sizes[0] > 0
+             ? with_first_images(std::move(set), *options.max_train_samples)
+             : std::move(set);
 }
 
 ImageGeometry resolve_geometry(const ImageSet::Info& set, const ImageOptions& options) {
@@ -110,15 +101,19 @@ ImageGeometry resolve_geometry(const ImageSet::Info& set, const ImageOptions& op
           " classes; add classes with --finetune");
   require(classes >= set.classes, "--num-classes ", classes, " is too few for ", set.name,
           ", whose labels go up to ", set.classes - 1, "; ", set.classes, " would work");
-  require_whole_patches(set, extent, options.patch_size);
 
-  ImageGeometry geometry{extent, set.channels, classes, options.patch_size, 1, set.channels};
-  for (const int64_t length : extent) {
+  const PatchGrid grid(extent, options.patch_size);
+  ImageGeometry geometry{extent, set.channels, options.needs_labels ? classes : 0, grid.patch,
+                         1,      set.channels};
+  const auto multiply = [&](int64_t& size, int64_t by) {
     const int64_t values = geometry.patch_count * geometry.patch_elements;
-    require(length <= std::numeric_limits<int64_t>::max() / values, "the images of ", set.name,
-            " (", describe_image(extent, set.channels), ") are too large");
-    geometry.patch_count *= length / options.patch_size;
-    geometry.patch_elements *= options.patch_size;
+    require(by <= std::numeric_limits<int64_t>::max() / 2 / values, "the images of ", set.name,
+            " (", describe_image(extent, set.channels), "), or their patches, are too large");
+    size *= by;
+  };
+  for (size_t axis = 0; axis < extent.size(); ++axis) {
+    multiply(geometry.patch_count, (extent[axis] - 1) / grid.patch[axis] + 1);
+    multiply(geometry.patch_elements, grid.patch[axis]);
   }
   return geometry;
 }
@@ -167,7 +162,7 @@ std::optional<std::vector<std::string>> ImageSet::changes_since_format_1(uint64_
 
 ImageData::ImageData(const ImageOptions& options)
     : options_(options),
-      set_(open_image_set(options)),
+      set_(open_train_subset(options)),
       geometry_(resolve_geometry(set_->info(), options)) {
   Normalisation chosen = choose_normalisation(*set_, options);
   mean_ = std::move(chosen.mean);
@@ -192,6 +187,10 @@ std::vector<std::string> ImageData::notes() const {
       describe_image(geometry_.extent, geometry_.channels), fmt::join(mean_, " "),
       fmt::join(stddev_, " "), info.bounded ? "on the scale 0 to 1" : "in the data's own unit",
       is_fitted ? fmt::format("; fitted from {}", fmt::join(info.extent, " x ")) : "")};
+  if (const PatchGrid grid = geometry_.grid(); grid.is_padded()) {
+    lines.push_back(fmt::format("patches of {} do not divide that size, so it is padded to {}",
+                                fmt::join(grid.patch, " x "), fmt::join(grid.padded(), " x ")));
+  }
   lines.insert(lines.end(), info.notes.begin(), info.notes.end());
   lines.insert(lines.end(), scale_notes_.begin(), scale_notes_.end());
   return printable_lines(lines);

@@ -66,7 +66,8 @@ Memory state_memory(const RankParameters& held, const RunOptions& run,
   const double wide = std::max(element, 4.0);
   const int stage = run.layout.shards() > 1 ? run.optimizer.zero_stage : 0;
   const auto from_stage = [&](int least) { return stage >= least ? run.layout.shards() : 1; };
-  const auto copies = static_cast<double>(options.state_tensors + (element < wide ? 1 : 0));
+  const auto copies = static_cast<double>(options.state_tensors + (element < wide ? 1 : 0) +
+                                          (run.optimizer.ema_decay > 0 ? 1 : 0));
   Memory memory{.weights = element * held.all / from_stage(3),
                 .gradients = wide * (held.all + held.tied) / from_stage(2),
                 .optimizer = copies * wide * held.all / from_stage(1)};

@@ -6,6 +6,7 @@
 #include <ATen/record_function.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "groups.h"
 #include "shard.h"
@@ -52,7 +53,10 @@ Optimizer::Optimizer(const NamedParameters& parameters, const dist::Mesh& mesh,
       rule_(std::move(rule)),
       gradients_(with_groups_applied(parameters, mesh, options.groups), mesh,
                  {options.clip, options.bucket_elements, options.loss_scale}, options.zero_stage,
-                 options.overlap_weight_gather) {
+                 options.overlap_weight_gather),
+      ema_decay_(options.ema_decay) {
+  require(ema_decay_ >= 0 && ema_decay_ < 1, "Optimizer: the average's decay ", ema_decay_,
+          " is not in [0, 1)");
   require(rule_ != nullptr, "Optimizer: needs an update rule");
   require(options.weight_decay >= 0, "Optimizer: the weight decay ", options.weight_decay,
           " is negative");
@@ -69,8 +73,19 @@ Optimizer::Optimizer(const NamedParameters& parameters, const dist::Mesh& mesh,
 }
 
 void Optimizer::zero_grad(int64_t backward_passes) {
+  use_average(false);
   gradients_.clear(backward_passes);
   std::ranges::for_each(shards_, &detail::Shard::forget_factor);
+}
+
+void Optimizer::use_average(bool wanted) {
+  require(wanted || average_users_ == 0,
+          "Optimizer: cannot train, save or load while an AveragedWeights lives");
+  if (averaged_steps_ > 0 && std::exchange(uses_average_, wanted) != wanted) {
+    const at::NoGradGuard no_grad;
+    std::ranges::for_each(shards_, &detail::Shard::swap_average);
+    wait_for_weights();
+  }
 }
 
 void Optimizer::reload_weights() { std::ranges::for_each(shards_, &detail::Shard::mark_stale); }
@@ -88,13 +103,17 @@ StepResult Optimizer::step(const at::Tensor& loss, const std::optional<Count>& c
                            const at::Tensor& tallies, std::optional<bool> veto) {
   RECORD_USER_SCOPE("reduce, clip and update");
   const at::NoGradGuard no_grad;
+  use_average(false);
   const auto [result, factor] = gradients_.finish_buckets(loss, count, tallies, veto);
   if (result.skipped) {
     return result;
   }
   ++steps_;
+  // The share tends to 1 - decay. It starts at 1, so the initial weights do not linger.
+  const double averaged = ema_decay_ * averaged_steps_ + 1;
+  averaged_steps_ = ema_decay_ > 0 ? averaged : 0;
   for (const auto& shard : shards_) {
-    shard->update(*rule_, lr_, steps_, factor);
+    shard->update(*rule_, lr_, steps_, factor, 1 / averaged);
   }
   for (const auto& shard : shards_) {
     if (!shard->bucket().gathers_late) {
@@ -114,6 +133,7 @@ std::vector<Part> Optimizer::parts() const {
 
 std::vector<Part> Optimizer::parts_to_save() {
   const at::NoGradGuard no_grad;
+  use_average(false);
   std::vector<Part> found;
   for (const auto& shard : shards_) {
     const Bucket& bucket = shard->bucket();
@@ -137,12 +157,13 @@ bool Optimizer::holds_frozen(const std::string& name) const {
 
 Progress Optimizer::progress() const {
   const auto& scale = gradients_.scaler();
-  return {steps_, scale ? scale->state() : std::nullopt, rule_->name()};
+  return {steps_, scale ? scale->state() : std::nullopt, rule_->name(), averaged_steps_};
 }
 
 void Optimizer::load(const std::function<void(const std::vector<Part>&)>& fill,
                      const std::optional<Progress>& progress) {
   const at::NoGradGuard no_grad;
+  use_average(false);
   std::vector<Part> all;
   for (const auto& shard : shards_) {
     shard->begin_load();
@@ -151,6 +172,7 @@ void Optimizer::load(const std::function<void(const std::vector<Part>&)>& fill,
   fill(all);
   std::ranges::for_each(shards_, &detail::Shard::end_load);
   wait_for_weights();
+  averaged_steps_ = progress && ema_decay_ > 0 ? progress->averaged_steps : 0;
   if (progress) {
     steps_ = progress->steps;
     if (auto& scale = gradients_.scaler(); scale && progress->loss_scale) {

@@ -24,6 +24,9 @@ Shard::Shard(const Bucket& bucket, const UpdateRule& rule, const OptimizerOption
             : std::make_shared<dist::Pack>(bucket.parameters(), bucket.shards, /*keep_whole=*/true);
   own_ = pack_->own();
   master_ = widen(own_);
+  if (options.ema_decay > 0) {
+    average_ = at::zeros_like(master_);
+  }
   state_.resize(rule.state_names().size());
   std::ranges::generate(state_, [&] { return at::zeros_like(master_); });
   for (const Slot& slot : bucket.slots) {
@@ -69,7 +72,7 @@ void Shard::plan_batches() {
   }
 }
 
-void Shard::update(const UpdateRule& rule, double lr, int64_t number, double factor) {
+void Shard::update(const UpdateRule& rule, double lr, int64_t number, double factor, double share) {
   if (!bucket_.gradient.defined()) {
     return;
   }
@@ -99,6 +102,25 @@ void Shard::update(const UpdateRule& rule, double lr, int64_t number, double fac
   if (!is_rounded) {
     own_.copy_(master_);
   }
+  if (average_.defined()) {
+    average_.lerp_(master_, share);
+  }
+  publish();
+}
+
+void Shard::swap_average() {
+  if (!average_.defined()) {
+    return;
+  }
+  begin_load();
+  // A frozen weight in a trained bucket is its own average, and no checkpoint restores that.
+  for (const Slot& slot : bucket_.frozen) {
+    bucket_.own_part(slot, average_).copy_(bucket_.own_part(slot, master_));
+  }
+  const auto held = master_.clone();
+  master_.copy_(average_);
+  average_.copy_(held);
+  own_.copy_(master_);
   publish();
 }
 
@@ -172,6 +194,7 @@ void Shard::add_parts_of(const Slot& slot, const at::Tensor& missed_steps, Span 
     if (missed_steps.defined()) {
       part.missed_steps = missed_steps;
       part.gradient = narrow(bucket_.gradient, 0, held);
+      part.average = average_.defined() ? narrow(average_, 0, held) : at::Tensor();
       for (const auto& state : state_) {
         part.state.push_back(narrow(state, 0, held));
       }

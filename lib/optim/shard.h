@@ -14,8 +14,8 @@ class Shard {
   const Bucket& bucket() const { return bucket_; }
 
   // Makes update number `number` from the gradient times `factor`, and starts to give the other
-  // ranks the new weights.
-  void update(const UpdateRule& rule, double lr, int64_t number, double factor);
+  // ranks the new weights. They get `share` of the average, if there is one.
+  void update(const UpdateRule& rule, double lr, int64_t number, double factor, double share);
   // The gradient is about to be cleared, so it need not be scaled any more.
   void forget_factor() { owed_factor_ = 1; }
 
@@ -27,6 +27,9 @@ class Shard {
   void begin_load();
   void end_load();
   void wait_for_weights();
+
+  // Exchanges the master weights with their average, and starts to give the model the former.
+  void swap_average();
 
   // Appends the parts that lie within `range` of the shard.
   void add_parts(Span range, bool with_frozen, std::vector<Part>& parts);
@@ -56,6 +59,7 @@ class Shard {
   std::shared_ptr<dist::Pack> pack_;  // null for a frozen parameter that stays where it is
   at::Tensor own_;                    // the model's weights
   at::Tensor master_;                 // `own_` itself, unless that has 16 bits and is trained
+  at::Tensor average_;                // of `master_`, or undefined
   Tensors state_;
   std::vector<Member> members_;  // by slot
   std::vector<Batch> batches_;

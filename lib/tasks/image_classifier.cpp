@@ -94,14 +94,19 @@ std::shared_ptr<const train::Dataset> open_images(Setup& setup) {
   s.img_h = extent[extent.size() - 2];
   s.img_w = extent.back();
   s.num_channels = images.geometry().channels;
-  s.num_classes = images.geometry().classes;
+  const bool reconstructs = s.task == "mae";
+  s.num_classes = reconstructs ? s.num_classes : images.geometry().classes;
   s.data_mean = images.mean();
   s.data_std = images.stddev();
   setup.notes = images.notes();
   setup.info.raw_values = images.has_raw_values();
   setup.info.class_names = images.class_names();
 
-  auto dataset = std::make_shared<ImageDataset>(images, train::vit_options(s), setup.device);
+  auto dataset = std::make_shared<ImageDataset>(
+      images, train::vit_options(s), setup.device,
+      ImageDatasetOptions{.reconstructs = reconstructs,
+                          .mix = {s.mixup_alpha, s.cutmix_alpha, setup.seed()},
+                          .batches = start.resolved.batches});
   if (scores_own_data(start)) {
     check_own_images(setup, *dataset);
   }

@@ -166,6 +166,7 @@ class TextSample : public train::Epilogue {
     const config::Settings& s = trainer.settings();
     const auto tokenizer = train::tokenizer_of(trainer.setup().info);
     const models::Gpt& gpt = dynamic_cast<LanguageModel&>(trainer.task()).gpt();
+    const optim::AveragedWeights average(trainer.optimizer());
     trainer.task().eval();
     const auto ids = encode_prompt(*tokenizer, s.sample_prompt, gpt.options().vocab_size);
     const auto added = models::generate(

@@ -27,6 +27,9 @@ BadSamples take_readable(Span samples, const BadSamples& left_out, const All& al
   for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
     try {
       one(left_out.contains(sample) ? std::nullopt : std::optional(sample));
+    } catch (const BadPartner& cause) {
+      bad[cause.sample] = cause.what();
+      one(std::nullopt);
     } catch (const InputError& cause) {
       bad[sample] = cause.what();
       one(std::nullopt);
@@ -55,9 +58,13 @@ void Reader::require_unchanged_files() const {
   }
 }
 
-Batch Reader::read_checked(Split split, Span samples) const {
+Batch Reader::read_checked(Split split, Span samples, const BadSamples& left_out) const {
   require_unchanged_files();
-  Batch batch = dataset_->read(request_for(split, samples));
+  Request request = request_for(split, samples);
+  for (const auto& [sample, cause] : left_out) {
+    request.left_out.insert(sample);
+  }
+  Batch batch = dataset_->read(request);
   for (const Tensors* tensors : {&batch.inputs, &batch.targets}) {
     for (const at::Tensor& tensor : *tensors) {
       if (!tensor.defined() || tensor.dim() == 0 || tensor.size(0) != samples.size()) {
@@ -92,9 +99,10 @@ Readable<Batch> Reader::read(Split split, Span samples, const BadSamples& left_o
   Batch batch;
   std::vector<Batch> singles;
   auto bad = take_readable(
-      samples, left_out, [&] { batch = read_checked(split, samples); },
+      samples, left_out, [&] { batch = read_checked(split, samples, left_out); },
       [&](std::optional<int64_t> sample) {
-        singles.push_back(sample ? read_checked(split, {*sample, *sample + 1}) : stand_in(split));
+        singles.push_back(sample ? read_checked(split, {*sample, *sample + 1}, left_out)
+                                 : stand_in(split));
       });
   return {
       singles.empty() ? batch : join(singles, [](const Tensors& parts) { return at::cat(parts); }),

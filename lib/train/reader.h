@@ -47,7 +47,7 @@ class Reader {
   Request request_for(Split split, Span samples) const {
     return {split, samples, own_.tokens, own_.scored};
   }
-  Batch read_checked(Split split, Span samples) const;
+  Batch read_checked(Split split, Span samples, const BadSamples& left_out = {}) const;
   void require_unchanged_files() const;
 
   std::shared_ptr<const Dataset> dataset_;

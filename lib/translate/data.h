@@ -54,8 +54,12 @@ inline data::TokenOptions token_options(const config::Settings& settings,
 inline data::ImageOptions image_options(const config::Settings& settings,
                                         at::Device device = at::kCPU) {
   const std::map<std::string, data::Augment> augments{{"none", data::Augment::none},
+                                                      {"flip", data::Augment::flip},
+                                                      {"resized-crop", data::Augment::resized_crop},
                                                       {"crop-flip", data::Augment::crop_flip},
                                                       {"full", data::Augment::full}};
+  const auto& numbers = settings.rand_augment;
+  require(numbers.empty() || numbers.size() == 2, "--rand-augment takes two numbers, N and M");
   return {.folder = settings.data_path.empty() ? "" : settings.data_path.front(),
           .mock = settings.mock_data,
           .shapes = settings.shapes_data,
@@ -66,13 +70,17 @@ inline data::ImageOptions image_options(const config::Settings& settings,
           .classes = settings.num_classes,
           .mean = settings.data_mean,
           .stddev = settings.data_std,
-          .patch_size = settings.patch_dim[0],
+          .patch_size = settings.patch_dim,
           .seed = static_cast<uint64_t>(settings.seed),
           .augment = augments.at(settings.augment),
           .pinned = !device.is_cpu(),
           .fit = fit_of(settings),
           .upright = settings.img_orientation == "exif",
-          .over_white = settings.img_alpha == "white"};
+          .over_white = settings.img_alpha == "white",
+          .rand_augment =
+              numbers.empty() ? data::RandAugment() : data::RandAugment{numbers[0], numbers[1]},
+          .needs_labels = settings.task != "mae",
+          .max_train_samples = settings.max_train_samples};
 }
 
 }  // namespace vitpar::train

@@ -111,7 +111,7 @@ TEST_CASE("Impossible generated images are refused", "[data]") {
   CHECK_THAT(refusal({.mock = true, .classes = -1}), checks::says("--num-classes -1"));
   CHECK_THAT(refusal({.mock = true, .height = 1LL << 40}), checks::says("too large"));
   CHECK_THAT(refusal({.shapes = true, .classes = 10}), checks::says("5 kinds"));
-  CHECK_THAT(refusal({.shapes = true}), checks::says("would: 1, 2, 4, 7, 14, 28"));
+  CHECK_THAT(refusal({.shapes = true, .max_train_samples = 0}), checks::says("samples 0"));
 }
 
 }  // namespace

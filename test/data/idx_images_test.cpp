@@ -158,7 +158,7 @@ TEST_CASE("Options that contradict the images are refused", "[data]") {
   CHECK_THAT(idx_refusal(scratch, {.depth = 12}), says("--img-d 12") && says("12 x 18"));
   CHECK_THAT(idx_refusal(scratch, {.channels = 3}), says("--num-channels 3"));
   CHECK_THAT(idx_refusal(scratch, {.classes = 2}), says("3 would work"));
-  CHECK_THAT(idx_refusal(scratch, {.patch_size = 4}), says("would: 1, 2, 3, 6"));
+  CHECK_THAT(idx_refusal(scratch, {.patch_size = {2, 2, 2}}), says("has 3 sides"));
   CHECK_THAT(idx_refusal(scratch, {.mean = {0.1, 0.2}, .patch_size = 2}), says("has 2 values"));
   CHECK_THAT(idx_refusal(scratch, {.mean = {127}, .patch_size = 2}), says("scale 0 to 1"));
   CHECK_THAT(idx_refusal(scratch, {.stddev = {0}, .patch_size = 2}), says("positive"));

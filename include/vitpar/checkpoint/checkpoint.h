@@ -18,6 +18,9 @@ std::vector<std::filesystem::path> list_checkpoints(const std::filesystem::path&
 std::optional<std::filesystem::path> find_checkpoint(const std::filesystem::path& path);
 
 // One checkpoint, to be read under any layout. Damage throws an InputError that names the file.
+//
+// If its run kept an average of the weights, that average is what the weights' names stand for. The
+// trained weights are then part of the optimizer's state, and only a resumed run takes them.
 class Checkpoint {
  public:
   struct Entry {

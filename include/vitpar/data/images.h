@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "vitpar/core/patch_grid.h"
 #include "vitpar/core/span.h"
 #include "vitpar/data/fit.h"
 #include "vitpar/data/split.h"
@@ -21,6 +22,14 @@ enum class Augment : uint8_t {
   none,
   crop_flip,
   full,  // a random resized crop, flips, colour jitter and RandAugment's operations
+  flip,
+  resized_crop,  // with flips
+};
+
+// RandAugment (Cubuk, Zoph, Shlens and Le, 2020), which follows the `Augment`.
+struct RandAugment {
+  int64_t operations = 0;  // on each train image
+  int64_t magnitude = 9;   // from 0 to 30
 };
 
 struct ImageOptions {
@@ -42,7 +51,7 @@ struct ImageOptions {
   std::vector<double> stddev;
   bool checks_scale = false;  // refuse data far from `mean` and `stddev`, a trained model's
 
-  int64_t patch_size = 16;  // along every axis
+  PatchSize patch_size = 16;  // an image that it does not divide is padded
   uint64_t seed = 1234;
   Augment augment = Augment::none;
   bool pinned = false;  // whether batches are made in pinned memory, for a GPU
@@ -59,6 +68,11 @@ struct ImageOptions {
   bool normalisation_is_stored = false;
   bool upright = true;      // whether files are turned as their EXIF orientation says
   bool over_white = false;  // whether transparency is laid over white; otherwise it is dropped
+  RandAugment rand_augment;
+  // If false, stored labels are not read, and a split's images may lie at any depth of its folder.
+  bool needs_labels = true;
+  // Keeps only the first train images. A set that is stored class by class gives them in turn.
+  std::optional<int64_t> max_train_samples;
 };
 
 // Returns, for each class folder's name, its index among a model's `known` classes, or -1 for a new
@@ -70,20 +84,22 @@ std::vector<int64_t> match_classes(const std::vector<std::string>& names,
 struct ImageGeometry {
   std::vector<int64_t> extent;  // {height, width} or {depth, height, width}
   int64_t channels = 0;
-  int64_t classes = 0;
-  int64_t patch_size = 0;
-  int64_t patch_count = 0;     // in one image; numbered row-major over the axes of `extent`
-  int64_t patch_elements = 0;  // in one patch; row-major over those axes, then the channel
+  int64_t classes = 0;              // 0 if no labels are needed
+  std::vector<int64_t> patch_size;  // along the axes of `extent`
+  int64_t patch_count = 0;          // in one image; numbered row-major over the axes of `extent`
+  int64_t patch_elements = 0;       // in one patch; row-major over those axes, then the channel
+
+  PatchGrid grid() const { return {extent, patch_size}; }
 };
 
 struct ImageBatch {
-  at::Tensor patches;  // float32 [samples, patches, patch_elements], normalised
+  at::Tensor patches;  // float32 [samples, patches, patch_elements], normalised; padding is 0
   at::Tensor labels;   // int64 [samples]
 };
 
 class ImageSet;
 
-// Labelled images or volumes, cut into patches and ordered by `SampleOrder`. Unusable input throws
+// Images or volumes, cut into patches and ordered by `SampleOrder`. Unusable input throws
 // InputError. Copies share the images, and any thread may read.
 class ImageData {
  public:
@@ -157,11 +173,19 @@ class PixelNormaliser {
  public:
   PixelNormaliser(const ImageData& images, at::Device device);
 
-  at::Tensor operator()(const at::Tensor& patches) const;
+  // Bytes cannot mark padding. So if the images are padded and these are not all their patches in
+  // order, pass the `patch_numbers` of those that were read, on the device.
+  at::Tensor operator()(const at::Tensor& patches, const at::Tensor& numbers = {}) const;
 
  private:
   at::Tensor level_, shift_, scale_;  // float32 [patch_elements]
+  // If the images are padded: for each patch, a bit for each axis along which it is the last, and
+  // for each such number, which elements are padding.
+  at::Tensor edges_, padding_;
 };
+
+// Returns the numbers in these spans, as int64 on the CPU.
+at::Tensor patch_numbers(const std::vector<Span>& patches);
 
 // Reads every image of `options.folder`, and says what the set holds. Throws an InputError that
 // lists the unusable ones.

@@ -44,6 +44,7 @@ struct AdamWOptions {
   std::optional<LossScaleOptions> loss_scale;
   bool overlap_weight_gather = false;
   std::vector<ParameterGroup> groups;
+  double ema_decay = 0;
 };
 
 // An `Optimizer` with an `AdamWRule`.
@@ -59,7 +60,8 @@ class AdamW : public Optimizer {
                    .zero_stage = options.zero_stage,
                    .loss_scale = options.loss_scale,
                    .overlap_weight_gather = options.overlap_weight_gather,
-                   .groups = options.groups}) {}
+                   .groups = options.groups,
+                   .ema_decay = options.ema_decay}) {}
 };
 
 }  // namespace vitpar::optim

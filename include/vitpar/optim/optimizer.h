@@ -2,6 +2,7 @@
 
 // The optimizer: master weights, their shards under ZeRO, and any update rule.
 
+#include <exception>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -39,6 +40,9 @@ struct OptimizerOptions {
   bool overlap_weight_gather = false;
   // A parameter belongs to the first group that names it. A pattern that names none is an error.
   std::vector<ParameterGroup> groups;
+  // Above 0, keeps an average of the master weights after each update, in which those of k updates
+  // ago count ema_decay^k times. It is sharded as they are. See `AveragedWeights`.
+  double ema_decay = 0;
 };
 
 // What an optimizer remembers besides its tensors.
@@ -46,6 +50,8 @@ struct Progress {
   int64_t steps = 0;
   std::optional<LossScaleState> loss_scale;
   std::string rule = "adam";
+  // The sum of ema_decay^k over the updates in the weights' average; 0 if there is no average.
+  double averaged_steps = 0;
 };
 
 namespace detail {
@@ -97,17 +103,48 @@ class Optimizer {
   Progress progress() const;
 
   // Calls `fill`, which writes into this rank's parts, frozen ones included. The model then takes
-  // those weights. Every rank calls it.
+  // those weights. Every rank calls it. Their average starts anew, unless `progress` has one.
   void load(const std::function<void(const std::vector<Part>&)>& fill,
             const std::optional<Progress>& progress = {});
 
  private:
+  friend class AveragedWeights;
+
+  // Gives the model the average, if there is one, or else the trained weights.
+  void use_average(bool wanted);
+
   dist::Mesh mesh_;
   std::shared_ptr<const UpdateRule> rule_;
   double lr_ = 0;
   Gradients gradients_;
   int64_t steps_ = 0;
+  double ema_decay_ = 0, averaged_steps_ = 0;
+  bool uses_average_ = false;
+  int average_users_ = 0;
   std::vector<std::shared_ptr<detail::Shard>> shards_;  // in the order of their updates
+};
+
+// For as long as this lives, the model has the average of its weights, if the optimizer keeps one.
+// Every rank makes it, between two steps. Training then goes on as if it had never been made.
+class AveragedWeights {
+ public:
+  explicit AveragedWeights(Optimizer& optimizer) : optimizer_(optimizer) {
+    optimizer.use_average(true);
+    ++optimizer.average_users_;
+  }
+  // An exception may be this rank's alone, and the others would never join its all-gather. The
+  // trained weights then come back with the next step, save or load.
+  ~AveragedWeights() noexcept(false) {
+    if (--optimizer_.average_users_ == 0 && std::uncaught_exceptions() == exceptions_) {
+      optimizer_.use_average(false);
+    }
+  }
+  AveragedWeights(const AveragedWeights&) = delete;
+  AveragedWeights& operator=(const AveragedWeights&) = delete;
+
+ private:
+  Optimizer& optimizer_;
+  int exceptions_ = std::uncaught_exceptions();
 };
 
 }  // namespace vitpar::optim

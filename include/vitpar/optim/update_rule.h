@@ -19,6 +19,7 @@ struct Part {
   Tensors state;        // one for each of the rule's `state_names`; they start as zeros
   // An int64 on the host: the steps in which no backward pass reached the parameter.
   at::Tensor missed_steps;
+  at::Tensor average;  // of the weights, if the optimizer keeps one; not for the rule to change
 };
 
 // The numbers of one update, with the parameter's group applied.

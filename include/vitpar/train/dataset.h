@@ -5,6 +5,7 @@
 #include <ATen/ops/stack.h>
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,17 @@ struct Request {
   // Likewise, the positions of this rank's hidden states in `Task::loss`; none if it lacks the last
   // stage.
   std::vector<Span> scored;
+  // The samples of the global batch that all ranks have agreed to leave out. Only a dataset that
+  // mixes samples with each other needs to know them.
+  std::set<int64_t> left_out;
+};
+
+// Such a dataset throws this if the sample that it cannot read is another one of the global batch.
+class BadPartner : public InputError {
+ public:
+  BadPartner(const InputError& cause, int64_t partner) : InputError(cause), sample(partner) {}
+
+  int64_t sample;
 };
 
 // A source of samples. Each sample must be a function of its split and number alone, because any

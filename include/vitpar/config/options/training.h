@@ -80,9 +80,9 @@ VITPAR_OPTION(adam_eps, double, 1e-8, recipe, trainers, above(0),
 VITPAR_OPTION(weight_decay, double, 0.01, recipe, trainers, at_least(0),
               "Weight decay: decoupled for adam, and added to the gradient for sgd. Biases and "
               "norms get none.")
-VITPAR_OPTION(ema_decay, std::optional<double>, {}, recipe, trainers, above(0).below(1),
-              "Keep an exponential moving average of the weights, with this decay per update. "
-              "Evaluation, prediction, export and fine-tuning then take the average.")
+VITPAR_OPTION(ema_decay, std::optional<double>, {}, recipe, trainers, at_least(0).below(1),
+              "Keep an exponential moving average of the weights, with this decay per update; 0 "
+              "for none. Evaluation, prediction, export and fine-tuning then take the average.")
 VITPAR_OPTION(clip_grad, double, 1, recipe, trainers, at_least(0),
               "The largest global gradient norm; 0 turns clipping off.")
 VITPAR_OPTION(label_smoothing, double, 0, recipe, both, at_least(0).below(1),
