@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from options import Kind, Options
 
-COMMON_FLAGS = """
-    --mock-data --hidden-dropout 0 --attention-dropout 0 --eval-iters 0
+TRAINING_FLAGS = """
+    --hidden-dropout 0 --attention-dropout 0 --eval-iters 0
     --lr 1e-4 --lr-decay-style constant --weight-decay 0.1 --clip-grad 1
 """
+COMMON_FLAGS = f"--mock-data {TRAINING_FLAGS}"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ LLAMA = """--normalization RMSNorm --position-embedding-type rope --rotary-base 
 # A vocabulary of bytes, so that attention is most of the step, as in the 3-D ViT.
 LONG_GPT = """--num-layers 4 --hidden-size 384 --num-attention-heads 6 --seq-length 4096
     --vocab-size 256"""
+
+VIT_3D = """--num-layers 4 --hidden-size 384 --num-attention-heads 6 --img-d 128 --img-h 128
+    --img-w 128 --num-channels 1 --patch-dim 8 --pooling mean"""
+VIT_B = """--num-layers 12 --hidden-size 768 --num-attention-heads 12 --img-h 224 --img-w 224
+    --num-channels 3 --patch-dim 16 --pooling cls"""
 
 CASES = {
     "gpt-small": Case(
@@ -90,11 +96,27 @@ CASES = {
     "vit-3d": Case(
         "3-D ViT",
         "vit",
-        """--num-layers 4 --hidden-size 384 --num-attention-heads 6 --img-d 128 --img-h 128
-        --img-w 128 --num-channels 1 --patch-dim 8 --num-classes 20 --pooling mean""",
+        f"{VIT_3D} --num-classes 20",
         bf16=True,
         cpu=Load(batch=1, warmup=1, steps=2),
         cuda=Load(batch=16, warmup=5, steps=20),
+    ),
+    "dense-3d": Case(
+        "3-D ViT, dense",
+        "vit",
+        f"{VIT_3D} --task dense --num-targets 1",
+        bf16=True,
+        cpu=Load(batch=1, warmup=1, steps=2),
+        cuda=Load(batch=16, warmup=5, steps=20),
+    ),
+    # The paper's model, whose decoder is the default one.
+    "mae": Case(
+        "MAE with ViT-B/16",
+        "vit",
+        f"{VIT_B} --task mae --norm-pix-loss --position-embedding-type sincos",
+        bf16=True,
+        cpu=Load(batch=8, warmup=1, steps=1),
+        cuda=Load(batch=256, warmup=5, steps=20),
     ),
     "opt": Case(
         "OPT-125M with dropout",
@@ -126,8 +148,7 @@ CASES = {
     "vit-b": Case(
         "ViT-B/16",
         "vit",
-        """--num-layers 12 --hidden-size 768 --num-attention-heads 12 --img-h 224 --img-w 224
-        --num-channels 3 --patch-dim 16 --num-classes 1000 --pooling cls --head-type linear""",
+        f"{VIT_B} --num-classes 1000 --head-type linear",
         bf16=True,
         cpu=None,
         cuda=Load(batch=256, warmup=5, steps=20),
@@ -161,15 +182,26 @@ def document_length(options: Options) -> float:
     return 1 + 2 * sum((1 - gap / tokens) * goes_on**gap for gap in range(1, tokens))
 
 
-def step_flops(options: Options) -> float:
-    hidden, tokens = options.hidden_size, options.tokens
-    mlp_matrices = 3 if options.swiglu else 2
-    weights = hidden * (2 * hidden + 2 * options.key_width + mlp_matrices * options.mlp_width)
+def head_flops(options: Options) -> int:
+    """Of one sample, for all that follows the encoder's blocks but a decoder's."""
     if options.kind == "gpt":
-        attention = 6 * hidden * document_length(options)
-        ends = 6 * tokens * hidden * options.vocab_size
-    else:
-        attention = 12 * hidden * tokens
-        head_rows = options.num_classes + (hidden if options.head_type == "tanh" else 0)
-        ends = hidden * (4 * options.patches * options.patch_elements + 6 * head_rows)
-    return options.batch_size * (options.num_layers * tokens * (6 * weights + attention) + ends)
+        return 6 * options.tokens * options.hidden_size * options.vocab_size
+    if options.task == "mae":
+        embed = (options.encoded_patches + options.class_tokens) * options.hidden_size
+        return 6 * options.decoder_hidden_size * (embed + options.patches * options.patch_elements)
+    if options.task in ("dense", "segment"):
+        return 6 * options.patches * options.hidden_size * options.patch_outputs
+    width = options.pooled_width
+    return 6 * width * (options.outputs + (width if options.head_type == "tanh" else 0))
+
+
+def step_flops(options: Options) -> float:
+    flops: float = head_flops(options)
+    if options.kind == "vit":
+        flops += 4 * options.encoded_patches * options.patch_elements * options.hidden_size
+    for stack, tokens in options.transformers:
+        hidden, mlp_matrices = stack.hidden_size, 3 if stack.swiglu else 2
+        weights = hidden * (2 * hidden + 2 * stack.key_width + mlp_matrices * stack.mlp_width)
+        attention = 6 * hidden * (document_length(stack) if stack.kind == "gpt" else 2 * tokens)
+        flops += stack.num_layers * tokens * (6 * weights + attention)
+    return options.batch_size * flops

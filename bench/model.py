@@ -1,6 +1,5 @@
-"""GPT and ViT in plain PyTorch: the benchmark's peer and the interop tests' reference."""
+"""The transformer and GPT in plain PyTorch: the benchmark's peer and the tests' reference."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 
@@ -103,20 +102,43 @@ class Mlp(nn.Module):
         return self.down(self.activation(self.up(x)))
 
 
+class BranchScale(nn.Module):
+    """Layer scale, and then stochastic depth."""
+
+    def __init__(self, options: Options, layer: int) -> None:
+        super().__init__()
+        self.weight = None
+        if options.layer_scale:
+            self.weight = nn.Parameter(torch.full((options.hidden_size,), options.layer_scale))
+        self.drop_rate = options.drop_path_rate * layer / max(1, options.num_layers - 1)
+
+    def forward(self, x: Tensor, draws: Tensor | None, branch: int) -> Tensor:
+        if self.weight is not None:
+            x = x * self.weight
+        if draws is None or not self.drop_rate:
+            return x
+        return x * (draws[:, branch, None, None] >= self.drop_rate) / (1 - self.drop_rate)
+
+
 class Block(nn.Module):
     def __init__(self, options: Options, layer: int) -> None:
         super().__init__()
         self.attention_norm = make_norm(options)
         self.attention = Attention(options, layer)
+        self.attention_scale = BranchScale(options, layer)
         self.mlp_norm = make_norm(options)
         self.mlp = Mlp(options)
+        self.mlp_scale = BranchScale(options, layer)
         self.dropout = nn.Dropout(options.hidden_dropout)
         self.parallel_residual = options.parallel_residual
 
-    def forward(self, x: Tensor, documents: Documents = WHOLE_SAMPLES) -> Tensor:
-        attended = x + self.dropout(self.attention(self.attention_norm(x), documents))
-        mlp_input = x if self.parallel_residual else attended
-        return attended + self.dropout(self.mlp(self.mlp_norm(mlp_input)))
+    def forward(
+        self, x: Tensor, documents: Documents = WHOLE_SAMPLES, draws: Tensor | None = None
+    ) -> Tensor:
+        branch = self.attention(self.attention_norm(x), documents)
+        attended = x + self.dropout(self.attention_scale(branch, draws, 0))
+        branch = self.mlp(self.mlp_norm(x if self.parallel_residual else attended))
+        return attended + self.dropout(self.mlp_scale(branch, draws, 1))
 
 
 class Transformer(nn.Module):
@@ -126,10 +148,13 @@ class Transformer(nn.Module):
         self.layers = nn.ModuleList(Block(options, layer) for layer in range(options.num_layers))
         self.final_norm = make_norm(options)
 
-    def forward(self, x: Tensor, documents: Documents = WHOLE_SAMPLES) -> Tensor:
+    def forward(
+        self, x: Tensor, documents: Documents = WHOLE_SAMPLES, draws: Tensor | None = None
+    ) -> Tensor:
+        """draws: [batch, layers, 2], uniform numbers for each branch's stochastic depth."""
         x = self.dropout(x)
-        for layer in self.layers:
-            x = layer(x, documents)
+        for index, layer in enumerate(self.layers):
+            x = layer(x, documents, None if draws is None else draws[:, index])
         return self.final_norm(x)
 
 
@@ -161,45 +186,6 @@ class Gpt(nn.Module):
             squares = logits.logsumexp(-1).square() * (targets != IGNORED_TARGET)
             loss = loss + self.z_loss * squares.sum()
         return loss
-
-
-class Vit(nn.Module):
-    def __init__(self, options: Options) -> None:
-        super().__init__()
-        hidden = options.hidden_size
-        self.patches = nn.Linear(options.patch_elements, hidden)
-        self.class_token = nn.Parameter(torch.zeros(hidden)) if options.pooling == "cls" else None
-        self.positions = make_positions(options)
-        self.transformer = Transformer(options)
-        self.head_hidden = nn.Linear(hidden, hidden) if options.head_type == "tanh" else None
-        self.head = nn.Linear(hidden, options.num_classes)
-
-    def forward(self, patches: Tensor, targets: Tensor) -> Tensor:
-        """The summed loss. patches: [batch, patches, patch_elements]; targets: [batch]."""
-        x = self.patches(patches)
-        if self.class_token is not None:
-            x = torch.cat((self.class_token.expand(x.size(0), 1, -1), x), dim=1)
-        if self.positions is not None:
-            x = x + self.positions.weight
-        x = self.transformer(x)
-        x = x.mean(dim=1) if self.class_token is None else x[:, 0]
-        if self.head_hidden is not None:
-            x = torch.tanh(self.head_hidden(x))
-        return F.cross_entropy(self.head(x), targets, ignore_index=IGNORED_TARGET, reduction="sum")
-
-
-def make_model(options: Options) -> nn.Module:
-    """Initialised as in Megatron-LM. Under --bf16 the weights stay in fp32."""
-    model = Gpt(options) if options.kind == "gpt" else Vit(options)
-    for name, parameter in model.named_parameters():
-        if name.endswith("bias"):
-            nn.init.zeros_(parameter)
-        elif name.endswith(("output.weight", "down.weight")):
-            std = options.init_method_std / math.sqrt(2 * options.num_layers)
-            nn.init.normal_(parameter, std=std)
-        elif not name.endswith("norm.weight"):
-            nn.init.normal_(parameter, std=options.init_method_std)
-    return model.to(options.device, torch.float64 if options.fp64 else torch.float32)
 
 
 def logical_views(model: nn.Module, *, gradients: bool = False) -> dict[str, Tensor]:

@@ -3,11 +3,12 @@
 import argparse
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Literal, get_args, get_origin, get_type_hints
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 Kind = Literal["gpt", "vit"]
-Positions = Literal["learned_absolute", "sinusoidal", "rope", "yarn"]
+Positions = Literal["learned_absolute", "sinusoidal", "sincos", "rope", "yarn"]
+Task = Literal["classify", "multilabel", "regress", "dense", "segment", "mae"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Options:
     hidden_dropout: float = 0.1
     attention_dropout: float = 0.1
     init_method_std: float = 0.02
+    layer_scale: float = 0.0
+    drop_path_rate: float = 0.0
 
     seq_length: int = 0
     vocab_size: int = 0
@@ -61,9 +64,23 @@ class Options:
     img_d: int = 0
     num_channels: int = 0
     num_classes: int = 0
-    patch_dim: int = 0
-    pooling: Literal["cls", "mean"] = "cls"
+    patch_dim: tuple[int, ...] = (16,)
+    pooling: Literal["cls", "mean", "cls-mean"] = "cls"
     head_type: Literal["linear", "tanh"] = "linear"
+    axial_rope_base: float = 100.0
+    label_smoothing: float = 0.0
+    layer_decay: float = 1.0
+
+    task: Task = "classify"
+    loss: Literal["", "mse", "l1", "ce", "ce-dice"] = ""
+    num_targets: int = 0
+    latitudes: tuple[float, ...] = ()  # in place of --latitude-weights, which reads a file's
+    mask_ratio: float = 0.75
+    norm_pix_loss: bool = False
+    decoder_num_layers: int = 8
+    decoder_hidden_size: int = 512
+    decoder_num_attention_heads: int = 16
+    decoder_ffn_hidden_size: int = 0
 
     micro_batch_size: int = 0
     global_batch_size: int = 0
@@ -99,6 +116,10 @@ class Options:
     def query_width(self) -> int:
         return self.head_dim * self.num_attention_heads
 
+    @property
+    def rotary_channels(self) -> int:
+        return int(self.head_dim * self.rotary_percent)
+
     def is_rotated(self, layer: int) -> bool:
         is_exempt = self.no_rope_freq > 0 and (layer + 1) % self.no_rope_freq == 0
         return self.position_embedding_type in ("rope", "yarn") and not is_exempt
@@ -123,17 +144,68 @@ class Options:
         return [size for size in (self.img_d, self.img_h, self.img_w) if size]
 
     @property
+    def patch(self) -> tuple[int, ...]:
+        return self.patch_dim * (len(self.image_shape) // len(self.patch_dim))
+
+    @property
+    def grid(self) -> list[int]:
+        """The patches along each axis."""
+        return [math.ceil(a / b) for a, b in zip(self.image_shape, self.patch, strict=True)]
+
+    @property
     def patches(self) -> int:
-        return math.prod(size // self.patch_dim for size in self.image_shape)
+        return math.prod(self.grid)
+
+    @property
+    def encoded_patches(self) -> int:
+        return int(self.patches * (1 - self.mask_ratio)) if self.task == "mae" else self.patches
 
     @property
     def patch_elements(self) -> int:
-        return self.num_channels * math.prod(self.patch_dim for _ in self.image_shape)
+        return self.num_channels * math.prod(self.patch)
+
+    @property
+    def outputs(self) -> int:
+        """What the head predicts for a sample, or for a pixel."""
+        return self.num_targets if self.task in ("regress", "dense") else self.num_classes
+
+    @property
+    def patch_outputs(self) -> int:
+        return self.outputs * math.prod(self.patch)
+
+    @property
+    def pooled_width(self) -> int:
+        return self.hidden_size * (2 if self.pooling == "cls-mean" else 1)
+
+    @property
+    def class_tokens(self) -> int:
+        return int(self.pooling != "mean")
 
     @property
     def tokens(self) -> int:
         """The tokens of one sample, a class token included."""
-        return self.seq_length if self.kind == "gpt" else self.patches + (self.pooling == "cls")
+        return self.seq_length if self.kind == "gpt" else self.patches + self.class_tokens
+
+    @property
+    def decoder(self) -> "Options":
+        """The transformer of a masked autoencoder's decoder."""
+        return replace(
+            self,
+            num_layers=self.decoder_num_layers,
+            hidden_size=self.decoder_hidden_size,
+            ffn_hidden_size=self.decoder_ffn_hidden_size,
+            num_attention_heads=self.decoder_num_attention_heads,
+            num_query_groups=0,
+            kv_channels=0,
+            drop_path_rate=0.0,
+        )
+
+    @property
+    def transformers(self) -> list[tuple["Options", int]]:
+        """The model's stacks of blocks, each with the tokens of a sample that it takes."""
+        if self.task != "mae":
+            return [(self, self.tokens)]
+        return [(self, self.encoded_patches + self.class_tokens), (self.decoder, self.tokens)]
 
     @property
     def batch_size(self) -> int:
@@ -149,6 +221,13 @@ def parse_options(kind: Kind, flags: Sequence[str]) -> Options:
             parser.add_argument(flag, action="store_true")
         elif get_origin(value_type) is Literal:
             parser.add_argument(flag, choices=get_args(value_type), default=field.default)
+        elif get_origin(value_type) is tuple:
+            item_type = get_args(value_type)[0]
+            parser.add_argument(flag, type=item_type, nargs="+", default=field.default)
         else:
             parser.add_argument(flag, type=value_type, default=field.default)
-    return Options(kind, **vars(parser.parse_args(flags)))
+    values: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in vars(parser.parse_args(flags)).items()
+    }
+    return Options(kind, **values)

@@ -3,6 +3,7 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from options import Options
@@ -32,7 +33,7 @@ def yarn_frequencies(plain: Tensor, options: Options) -> Tensor:
 
 
 def rotary_frequencies(options: Options) -> Tensor:
-    plain = plain_frequencies(int(options.head_dim * options.rotary_percent), options.rotary_base)
+    plain = plain_frequencies(options.rotary_channels, options.rotary_base)
     if options.position_embedding_type == "yarn":
         return yarn_frequencies(plain, options)
     if options.use_rope_scaling:
@@ -44,26 +45,42 @@ def position_angles(tokens: int, frequencies: Tensor) -> Tensor:
     return torch.outer(torch.arange(tokens, dtype=torch.float64), frequencies)
 
 
-class Sinusoid(nn.Module):
-    def __init__(self, tokens: int, width: int) -> None:
+def axial_angles(options: Options, channels: int, base: float) -> list[Tensor]:
+    """For x, y and then z, each with an equal share of the channels: [patches, pairs]."""
+    coordinates = torch.cartesian_prod(*(torch.arange(side).double() for side in options.grid))
+    frequencies = plain_frequencies(2 * (channels // 2 // len(options.grid)), base)
+    return [torch.outer(axis, frequencies) for axis in reversed(coordinates.unbind(1))]
+
+
+class FixedPositions(nn.Module):
+    def __init__(self, table: Tensor) -> None:
         super().__init__()
-        angles = position_angles(tokens, plain_frequencies(width, 10000.0))
-        self.weight = nn.Buffer(torch.stack((angles.sin(), angles.cos()), dim=-1).flatten(1))
+        self.weight = nn.Buffer(table)
 
 
-def make_positions(options: Options) -> nn.Embedding | Sinusoid | None:
+def make_positions(options: Options) -> nn.Embedding | FixedPositions | None:
     """A module whose weight, [tokens, hidden], is added to the input."""
+    width = options.hidden_size
     if options.position_embedding_type == "learned_absolute":
-        return nn.Embedding(options.tokens, options.hidden_size)
+        return nn.Embedding(options.tokens, width)
     if options.position_embedding_type == "sinusoidal":
-        return Sinusoid(options.tokens, options.hidden_size)
+        angles = position_angles(options.tokens, plain_frequencies(width, 10000.0))
+        return FixedPositions(torch.stack((angles.sin(), angles.cos()), dim=-1).flatten(1))
+    if options.position_embedding_type == "sincos":
+        axes = axial_angles(options, width, 10000.0)
+        table = torch.cat([wave for axis in axes for wave in (axis.sin(), axis.cos())], dim=1)
+        return FixedPositions(F.pad(table, (0, width - table.size(1), options.class_tokens, 0)))
     return None
 
 
 class Rotary(nn.Module):
     def __init__(self, options: Options) -> None:
         super().__init__()
-        angles = position_angles(options.tokens, rotary_frequencies(options))
+        if options.kind == "vit":
+            axes = axial_angles(options, options.rotary_channels, options.axial_rope_base)
+            angles = F.pad(torch.cat(axes, dim=1), (0, 0, options.class_tokens, 0))
+        else:
+            angles = position_angles(options.tokens, rotary_frequencies(options))
         magnitude = 1 + 0.1 * math.log(options.rotary_scaling_factor)
         self.cos = nn.Buffer(magnitude * angles.cos())
         self.sin = nn.Buffer(magnitude * angles.sin())

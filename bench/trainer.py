@@ -1,6 +1,7 @@
 """One training step in plain PyTorch, by Megatron-LM's rules."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +9,39 @@ import torch
 from torch import Tensor, nn
 
 from documents import find_documents
-from model import IGNORED_TARGET, make_model
+from model import IGNORED_TARGET, Gpt
 from options import Options
+from vit import TASKS, Draws, draw
+
+
+def make_model(options: Options) -> nn.Module:
+    """Initialised as in Megatron-LM. Under --bf16 the weights stay in fp32."""
+    model = Gpt(options) if options.kind == "gpt" else TASKS[options.task](options)
+    for name, parameter in model.named_parameters():
+        if name.endswith("bias"):
+            nn.init.zeros_(parameter)
+        elif name.endswith(("output.weight", "down.weight")):
+            std = options.init_method_std / math.sqrt(2 * options.num_layers)
+            nn.init.normal_(parameter, std=std)
+        elif not name.endswith(("norm.weight", "scale.weight")):
+            nn.init.normal_(parameter, std=options.init_method_std)
+    return model.to(options.device, torch.float64 if options.fp64 else torch.float32)
+
+
+def parameter_groups(model: nn.Module, options: Options) -> list[dict[str, Any]]:
+    """Vectors do not decay. Under --layer-decay the rate's `factor` falls towards the input."""
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, parameter in model.named_parameters():
+        block = re.match(r"transformer\.layers\.(\d+)", name)
+        depth = options.num_layers - int(block[1]) if block else 0
+        if name.startswith(("patches.", "class_token", "positions.")):
+            depth = options.num_layers + 1
+        decay = options.weight_decay if parameter.dim() > 1 else 0.0
+        groups.setdefault((options.layer_decay**depth, decay), []).append(parameter)
+    return [
+        {"params": parameters, "factor": factor, "weight_decay": decay}
+        for (factor, decay), parameters in groups.items()
+    ]
 
 
 def learning_rate(options: Options, updates: int) -> float:
@@ -31,36 +63,37 @@ class Trainer:
         torch.manual_seed(options.seed)
         self.options = options
         self.model = make_model(options)
-        self.summed_loss: Callable[..., Tensor] = self.model
+        self.loss: Callable[..., Tensor] = self.model
         if compiled:
             whole = not (options.reset_attention_mask and options.device == "cpu")
-            self.summed_loss = torch.compile(self.model, fullgraph=whole, dynamic=False)
+            self.loss = torch.compile(self.model, fullgraph=whole, dynamic=False)
         self.parameters = list(self.model.parameters())
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in self.parameters if p.dim() > 1]},
-            {"params": [p for p in self.parameters if p.dim() <= 1], "weight_decay": 0.0},
-        ]
         self.optimizer = torch.optim.AdamW(
-            groups,
+            parameter_groups(self.model, options),
             betas=(options.adam_beta1, options.adam_beta2),
             eps=options.adam_eps,
-            weight_decay=options.weight_decay,
             # As a reference, in fp64, it must not share a fused kernel with what it checks.
             fused=not options.fp64,
         )
         self.updates = 0
 
-    def backward(self, inputs: Tensor, targets: Tensor) -> Tensor:
+    def backward(self, inputs: Tensor, targets: Tensor, draws: Draws | None = None) -> Tensor:
         """The mean loss over a global batch's valid targets. Its gradients stay in the model."""
         options = self.options
         self.optimizer.zero_grad()
+        autocast = torch.autocast(options.device, torch.bfloat16, enabled=options.bf16)
+        if options.kind == "vit":  # in one piece, which is how its losses are defined
+            with autocast:
+                loss = self.loss(inputs, targets, draws or draw(options, len(inputs)))
+            loss.backward()
+            return loss.detach()
         count = (targets != IGNORED_TARGET).sum()
         losses = []
         for start in range(0, len(inputs), options.micro_batch_size):
             samples = slice(start, start + options.micro_batch_size)
-            told = [find_documents(inputs[samples], options)] if options.kind == "gpt" else []
-            with torch.autocast(options.device, torch.bfloat16, enabled=options.bf16):
-                loss = self.summed_loss(inputs[samples], targets[samples], *told) / count
+            documents = find_documents(inputs[samples], options)
+            with autocast:
+                loss = self.loss(inputs[samples], targets[samples], documents) / count
             loss.backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()
@@ -71,7 +104,7 @@ class Trainer:
         norm = nn.utils.clip_grad_norm_(self.parameters, limit, foreach=True)
         rate = learning_rate(self.options, self.updates)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group["factor"]
         self.optimizer.step()
         self.updates += 1
         return norm, rate

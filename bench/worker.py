@@ -25,9 +25,17 @@ Step = Callable[[], float]
 
 def mock_batch(options: Options) -> tuple[Tensor, Tensor]:
     batch, device = options.batch_size, options.device
-    if options.kind == "vit":
+    if options.kind == "vit" and options.task == "classify":
         patches = torch.rand(batch, options.patches, options.patch_elements, device=device)
         return patches, torch.randint(options.num_classes, (batch,), device=device)
+    if options.kind == "vit":
+        images = torch.rand(batch, *options.image_shape, options.num_channels, device=device)
+        if options.task == "mae":
+            return images, images
+        if options.task == "segment":
+            return images, torch.randint_like(images[..., 0], options.num_classes)
+        pixels = options.image_shape if options.task == "dense" else []
+        return images, torch.rand(batch, *pixels, options.outputs, device=device)
     ids = torch.randint(options.vocab_size, (batch, options.seq_length + 1), device=device)
     inputs, targets = ids[:, :-1].contiguous(), ids[:, 1:].contiguous()
     if options.eod_mask_loss:
@@ -48,14 +56,13 @@ def training_step(options: Options, compiled: bool) -> Step:
 
 def matmul_step(options: Options) -> tuple[Step, int]:
     """The three products of each of the step's linear layers and nothing else, and their FLOPs."""
-    hidden, width, rows = (
-        options.hidden_size,
-        options.mlp_width,
-        options.batch_size * options.tokens,
-    )
-    qkv, up = hidden + 2 * options.key_width, width * (2 if options.swiglu else 1)
-    shapes = [(hidden, qkv), (hidden, hidden), (hidden, up), (width, hidden)] * options.num_layers
-    shapes += [(hidden, options.vocab_size)] if options.kind == "gpt" else []
+    shapes = []  # the rows, inputs and outputs of each layer
+    for stack, tokens in options.transformers:
+        hidden, width, rows = stack.hidden_size, stack.mlp_width, options.batch_size * tokens
+        qkv, up = hidden + 2 * stack.key_width, width * (2 if stack.swiglu else 1)
+        block = [(hidden, qkv), (hidden, hidden), (hidden, up), (width, hidden)]
+        shapes += [(rows, inputs, outputs) for inputs, outputs in block] * stack.num_layers
+    shapes += [(rows, hidden, options.vocab_size)] if options.kind == "gpt" else []
     dtype = torch.bfloat16 if options.bf16 else torch.float32
 
     def noise(*shape: int) -> Tensor:
@@ -63,8 +70,8 @@ def matmul_step(options: Options) -> tuple[Step, int]:
 
     # Layers of one shape share their tensors, so the caches are warmer than in a real step.
     tensors = {
-        (i, o): (noise(rows, i), noise(o, i), noise(rows, o), noise(rows, i), noise(o, i))
-        for i, o in set(shapes)
+        (n, i, o): (noise(n, i), noise(o, i), noise(n, o), noise(n, i), noise(o, i))
+        for n, i, o in set(shapes)
     }
 
     def step() -> float:
@@ -75,7 +82,7 @@ def matmul_step(options: Options) -> tuple[Step, int]:
             torch.mm(y.T, x, out=weight_grad)
         return weight_grad[0, 0].item()
 
-    return step, sum(6 * rows * inputs * outputs for inputs, outputs in shapes)
+    return step, sum(6 * math.prod(shape) for shape in shapes)
 
 
 def peak_memory_bytes(device: str) -> int:

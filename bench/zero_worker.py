@@ -9,8 +9,9 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
-from model import Block, make_model
+from model import Block
 from options import Options
+from trainer import make_model
 from two_ranks import RANKS, serve_on_two_ranks
 from worker import Step, mock_batch
 

@@ -13,7 +13,7 @@ TOLERANCE = 1e-9
 # Large initial weights keep attention far from uniform, so that an error in it shows.
 COMMON = """
     --num-layers 2 --hidden-size 32 --num-attention-heads 4 --init-method-std 0.2
-    --hidden-dropout 0 --attention-dropout 0 --mock-data --fp64 --device cpu --threads 1
+    --hidden-dropout 0 --attention-dropout 0 --fp64 --device cpu --threads 1
     --micro-batch-size 2 --global-batch-size 6 --train-iters 10 --eval-iters 0
     --lr 3e-3 --weight-decay 0.1 --clip-grad 0.1
 """
@@ -111,8 +111,13 @@ def assert_tensors_match(what, actual, expected, scales):
     assert not wrong, f"{what} differ:\n" + "\n".join(wrong)
 
 
-def replay(record, options):
-    """Trains in PyTorch from the record's weights and batches, and compares as it goes."""
+def recorded_batch(record, step):
+    inputs = record[f"inputs/{step}"]
+    return inputs.double() if inputs.is_floating_point() else inputs, record[f"targets/{step}"]
+
+
+def replay(record, options, batch_of=recorded_batch):
+    """Trains in PyTorch from the record's weights, and compares as it goes."""
     trainer = Trainer(options)
     weights, initial = logical_views(trainer.model), section(record, "initial")
     assert shapes(initial) == shapes(weights)
@@ -125,9 +130,9 @@ def replay(record, options):
     noise = [name for name in weights if name.endswith(".key.bias") and not rotated]
 
     for step in range(1, options.train_iters + 1):
-        inputs, targets = record[f"inputs/{step}"], record[f"targets/{step}"]
-        assert len(inputs) == options.global_batch_size
-        loss = trainer.backward(inputs.double() if options.kind == "vit" else inputs, targets)
+        batch = batch_of(record, step)
+        assert len(batch[0]) == options.global_batch_size
+        loss = trainer.backward(*batch)
         if step == 1:
             gradients = logical_views(trainer.model, gradients=True)
             scales = dict.fromkeys(noise, torch.nn.utils.get_total_norm(gradients.values()))
@@ -143,7 +148,7 @@ def replay(record, options):
 
 @pytest.mark.parametrize(("kind", "model_flags"), MODELS.values(), ids=MODELS)
 def test_ten_clipped_steps_match(tmp_path, kind, model_flags):
-    flags = f"{COMMON} {model_flags}".split()
+    flags = f"{COMMON} --mock-data {model_flags}".split()
     options = parse_options(kind, flags)
     record = record_run(tmp_path, kind, flags)
     replay(record, options)
@@ -158,7 +163,7 @@ def test_ten_clipped_steps_match(tmp_path, kind, model_flags):
 
 
 def test_gradients_below_the_limit_are_left_alone(tmp_path):
-    flags = f"{COMMON} {GPT} {COSINE} --clip-grad 1000 --micro-batch-size 6".split()
+    flags = f"{COMMON} --mock-data {GPT} {COSINE} --clip-grad 1000 --micro-batch-size 6".split()
     record = record_run(tmp_path, "gpt", flags)
     replay(record, parse_options("gpt", flags))
     assert (record["grad_norm"] < 1000).all()
