@@ -28,6 +28,15 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--flags",
+        type=str.split,
+        default=[],
+        help="more flags for both sides, which win, as in --flags='--hidden-size 512'",
+    )
+
+
 def has_bf16(device: str) -> bool:
     features = set(Path("/proc/cpuinfo").read_text().split())
     return device == "cuda" or not features.isdisjoint({"avx512_bf16", "amx_bf16", "bf16"})
@@ -92,6 +101,12 @@ class Vitpar(Contender):
         self.rows += rows[self.warmup :]
         self.rounds.append([row["step_seconds"] for row in rows[self.warmup :]])
         self.peak_memory_bytes = max(self.peak_memory_bytes, rows[-1]["peak_memory_bytes"])
+
+    @property
+    def waiting_share(self) -> float:
+        """The share of the timed steps that went into waiting for data."""
+        waited = sum(row["data_seconds"] for row in self.rows)
+        return waited / sum(row["step_seconds"] for row in self.rows)
 
 
 class Worker(Contender):

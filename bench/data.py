@@ -132,10 +132,7 @@ def waiting(folder: Path, device: str) -> None:
     }
     for title, (trainer, steps) in trainers.items():
         trainer.take_turn(steps)
-        waited, total = (
-            sum(row[key] for row in trainer.rows) for key in ("data_seconds", "step_seconds")
-        )
-        print(f"| {title} | waits **{waited / total:.2%}** of the time |")
+        print(f"| {title} | waits **{trainer.waiting_share:.2%}** of the time |")
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 from cases import COMMON_FLAGS
-from contenders import BenchmarkError, Vitpar, Worker, positive, race
+from contenders import BenchmarkError, Vitpar, Worker, add_model_flags, positive, race
 
 FLAGS = f"""{COMMON_FLAGS} --num-layers 8 --hidden-size 256 --num-attention-heads 4
     --seq-length 256 --vocab-size 256 --untie-embeddings-and-output-weights
@@ -29,11 +29,12 @@ PEERS = (
 
 
 def measure(args: argparse.Namespace) -> tuple[dict[str, Vitpar], dict[str, Worker]]:
+    flags = [*FLAGS, *args.flags]
     ours = {
-        kind: Vitpar("gpt", [*FLAGS, *PIPELINE_FLAGS, "--pipeline-schedule", kind], WARMUP)
+        kind: Vitpar("gpt", [*flags, *PIPELINE_FLAGS, "--pipeline-schedule", kind], WARMUP)
         for kind in dict.fromkeys(["1f1b", *args.kinds])
     }
-    return ours, race(ours.values(), args.peers, "pipeline_worker.py", FLAGS, args.rounds)
+    return ours, race(ours.values(), args.peers, "pipeline_worker.py", flags, args.rounds)
 
 
 def print_table(ours: dict[str, Vitpar], peers: dict[str, Worker]) -> None:
@@ -47,8 +48,8 @@ def print_table(ours: dict[str, Vitpar], peers: dict[str, Worker]) -> None:
             idle = f"{best['idle_share']:.1%} | {best['simulated_idle_share']:.1%}"
         speed = ours["1f1b"].best_seconds / contender.best_seconds
         print(
-            f"| {title} | {contender.best_seconds:.3f} | **{speed:.2f}x** "
-            f"| {contender.step_seconds:.3f} | {idle} |"
+            f"| {title} | {contender.best_seconds:#.4g} | **{speed:.2f}x** "
+            f"| {contender.step_seconds:#.4g} | {idle} |"
         )
 
 
@@ -57,6 +58,7 @@ def main() -> None:
     parser.add_argument("--kinds", nargs="+", default=["zb-v"], help="beside 1f1b; default: zb-v")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="default: all")
     parser.add_argument("--rounds", type=positive, default=10, help="default: %(default)s")
+    add_model_flags(parser)
     try:
         print_table(*measure(parser.parse_args()))
     except (BenchmarkError, OSError, subprocess.TimeoutExpired) as error:

@@ -21,6 +21,7 @@ from contenders import (
     Contender,
     Vitpar,
     Worker,
+    add_model_flags,
     has_bf16,
     output_of,
     positive,
@@ -29,7 +30,6 @@ from contenders import (
 from options import Options, parse_options
 
 PEERS = {"eager": "PyTorch eager", "compiled": "`torch.compile`"}
-LAUNCHES = 5
 # OpenMP's threads spin for up to 0.2 s after their last work.
 PAUSE_SECONDS = 0.25
 COLUMNS = (
@@ -70,6 +70,7 @@ def flags_of(case: Case, args: argparse.Namespace) -> list[str]:
     batch = load_of(case, args.device).batch
     flags = f"""{COMMON_FLAGS} {case.flags} --device {args.device} --threads {args.threads}
         --micro-batch-size {batch} --global-batch-size {batch}""".split()
+    flags += args.flags
     return [*flags, "--bf16"] if case.bf16 and has_bf16(args.device) else flags
 
 
@@ -77,7 +78,7 @@ def launch_line(args: argparse.Namespace) -> str:
     """Ours includes the process's exit, and PyTorch's does not."""
     flags = flags_of(CASES["gpt-small"], args)
     ours, theirs = [], []
-    for _ in range(LAUNCHES):
+    for _ in range(args.launches):
         start = time.perf_counter()
         output_of(program_path("gpt"), *flags, "--train-iters=1")
         ours.append(time.perf_counter() - start)
@@ -175,6 +176,10 @@ def main() -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="default: cpu")
     parser.add_argument("--threads", type=positive, default=cores, help="default: %(default)s")
     parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
+    parser.add_argument(
+        "--launches", type=positive, default=5, help="that time the start; default: %(default)s"
+    )
+    add_model_flags(parser)
     args = parser.parse_args()
     try:
         version = "; ".join(output_of(program_path("gpt"), "--version").splitlines())

@@ -28,18 +28,20 @@ def join(make_step: MakeStep, rank: int, store: str) -> tuple[Step, Options]:
     return make_step(mode, options, rank), options
 
 
-def follow(make_step: MakeStep, store: str, orders: Connection) -> None:
+def follow(make_step: MakeStep, store: str, orders: Connection, inherited: Connection) -> None:
+    inherited.close()  # so that the end of the first rank ends the orders
     step, _ = join(make_step, 1, store)
     while orders.recv():
         step()
 
 
 def serve_on_two_ranks(make_step: MakeStep) -> None:
-    context = multiprocessing.get_context("spawn")
+    # PyTorch has no threads yet, and a forked rank does not have to import it again.
+    context = multiprocessing.get_context("fork")
     theirs, ours = context.Pipe(duplex=False)
     with tempfile.TemporaryDirectory() as folder:
         store = f"{folder}/store"
-        second = context.Process(target=follow, args=(make_step, store, theirs), daemon=True)
+        second = context.Process(target=follow, args=(make_step, store, theirs, ours), daemon=True)
         second.start()
         own_step, options = join(make_step, 0, store)
 

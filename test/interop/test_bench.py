@@ -19,11 +19,14 @@ from programs import ROOT, run
 from trainer import Trainer
 from worker import mock_batch
 
+# The tables are the same for any model, and this one's steps take no time.
+TINY = "--flags=--num-layers 4 --hidden-size 16 --seq-length 8 --vocab-size 32"
+
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_flop_formula_agrees_with_pytorch_counter(case):
     small = "--num-layers 2 --hidden-size 192 --seq-length 16 --vocab-size 64 --micro-batch-size 2"
-    small += " --img-h 32 --img-w 48"
+    small += " --img-h 32 --img-w 48 --decoder-num-layers 1 --decoder-hidden-size 64"
     options = parse_options(case.kind, f"{COMMON_FLAGS} {case.flags} {small}".split())
     options = replace(options, reset_attention_mask=False)  # or the count would be a random one
     trainer = Trainer(options)
@@ -74,8 +77,8 @@ def test_image_table_has_the_ratio_of_its_own_rates(monkeypatch):
 
 
 def test_table_has_the_ratio_of_its_own_rates():
-    flags = ["--cases", "gpt-small", "--rounds", 1, "--threads", 1, "--no-compile"]
-    output = run(sys.executable, ROOT / "bench/run.py", *flags, timeout=300).stdout
+    flags = ["--cases", "gpt-small", "--rounds", 1, "--launches", 1, "--threads", 1, "--no-compile"]
+    output = run(sys.executable, ROOT / "bench/run.py", *flags, TINY, timeout=300).stdout
 
     lines = [line.split("|")[1:-1] for line in output.splitlines() if line.startswith("|")]
     header, _, *body = ([cell.strip(" *x").replace(",", "") for cell in line] for line in lines)
@@ -86,7 +89,7 @@ def test_table_has_the_ratio_of_its_own_rates():
 
 
 def test_zero_table_has_each_stage_beside_its_peer():
-    output = run(sys.executable, ROOT / "bench/zero.py", "--rounds", 1, timeout=300).stdout
+    output = run(sys.executable, ROOT / "bench/zero.py", "--rounds", 1, TINY, timeout=300).stdout
 
     rows = [[cell.strip(" *x") for cell in line.split("|")[1:-1]] for line in output.splitlines()]
     assert [row[3] for row in rows[2:]] == ["DDP", "DDP", "FSDP2", "FSDP2"]
@@ -95,7 +98,7 @@ def test_zero_table_has_each_stage_beside_its_peer():
 
 
 def test_pipeline_table_has_both_sides_and_the_idle_shares():
-    flags = ["--rounds", 1, "--peers", "ZBVZeroBubble"]
+    flags = ["--rounds", 1, "--peers", "ZBVZeroBubble", TINY]
     output = run(sys.executable, ROOT / "bench/pipeline.py", *flags, timeout=300).stdout
 
     _, _, plain, zero_bubble, peer = (line.split("|")[1:-1] for line in output.splitlines())

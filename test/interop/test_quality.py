@@ -19,55 +19,76 @@ PRECISION_FLAGS = {"bf16": ["--bf16"], "fp32": []}
 PRECISIONS = os.environ.get("VITPAR_TEST_PRECISION") or ("bf16" if has_bf16("cpu") else "fp32")
 
 
-@pytest.fixture(params=PRECISIONS.split(","))
-def precision(request):
-    if request.param not in PRECISION_FLAGS:
-        pytest.fail(
-            f"VITPAR_TEST_PRECISION has {request.param!r}; it takes bf16, fp32 or bf16,fp32"
-        )
-    return request.param
+def precision_flags(precision):
+    if precision not in PRECISION_FLAGS:
+        pytest.fail(f"VITPAR_TEST_PRECISION has {precision!r}; it takes bf16, fp32 or bf16,fp32")
+    return PRECISION_FLAGS[precision]
 
 
-def final_evaluation(folder, program, *flags):
+def training(folder, kind, *flags):
+    """One thread gets the most out of a core with models this small."""
+    common = [
+        "--preset",
+        f"{kind}-tiny",
+        "--threads",
+        1,
+        "--metrics-file",
+        folder / "metrics.jsonl",
+    ]
+    return [built(f"bin/pretrain_{kind}"), *common, *flags]
+
+
+def final_evaluation(folder):
     metrics = folder / "metrics.jsonl"
-    run(built(program), *flags, "--metrics-file", metrics, timeout=1800)
     row = metrics_rows(metrics, "valid")[-1]
     assert row["iteration"] == metrics_rows(metrics, "train")[-1]["iteration"]
     return row
 
 
-def test_gpt_tiny_learns_shakespeare(tmp_path, capsys, precision):
-    text = shakespeare()
-    flags = ["--preset", "gpt-tiny", "--data-path", text, "--eval-iters", -1]
-    flags += PRECISION_FLAGS[precision]
-    loss = final_evaluation(tmp_path, "bin/pretrain_gpt", *flags)["loss"]
+def on_shakespeare(folder, precision):
+    flags = ["--data-path", shakespeare(), "--eval-iters", -1]
+    return training(folder, "gpt", *flags, *precision_flags(precision))
+
+
+@pytest.mark.early(command=on_shakespeare)
+@pytest.mark.parametrize("precision", PRECISIONS.split(","))
+def test_gpt_tiny_learns_shakespeare(early_run, capsys, precision):
+    loss = final_evaluation(early_run)["loss"]
     with capsys.disabled():
         print(f"\ngpt-tiny on Shakespeare in {precision}: validation loss {loss:.4f}")
     assert loss <= 1.95
 
 
-def test_vit_tiny_learns_fashion_mnist(tmp_path, capsys, precision):
+def on_fashion_mnist(folder, precision):
     images = find_data("fashion-mnist") or DEBIAN_FASHION_MNIST
     if not images.is_dir():
         pytest.skip(
             "needs fashion-mnist/ in the folder that VITPAR_TEST_DATA names, "
             "or Debian's package dataset-fashion-mnist"
         )
-    flags = ["--preset", "vit-tiny", "--data-path", images, "--eval-iters", -1]
-    flags += PRECISION_FLAGS[precision]
-    accuracy = final_evaluation(tmp_path, "bin/pretrain_vit", *flags)["accuracy"]
+    flags = ["--data-path", images, "--eval-iters", -1]
+    return training(folder, "vit", *flags, *precision_flags(precision))
+
+
+@pytest.mark.early(command=on_fashion_mnist)
+@pytest.mark.parametrize("precision", PRECISIONS.split(","))
+def test_vit_tiny_learns_fashion_mnist(early_run, capsys, precision):
+    accuracy = final_evaluation(early_run)["accuracy"]
     with capsys.disabled():
         print(f"\nvit-tiny on Fashion-MNIST in {precision}: accuracy {accuracy:.2%}")
     assert accuracy >= 0.85
 
 
-def test_vit_tiny_learns_a_sample_of_cifar10(tmp_path, capsys):
+def on_cifar10(folder):
     with tarfile.open(need_data("cifar10-sample.tar.gz")) as archive:
-        archive.extractall(tmp_path / "images", filter="data")
-    flags = ["--preset", "vit-tiny", "--patch-dim", "8", "--augment", "crop-flip", "--data-path"]
-    accuracy = final_evaluation(tmp_path, "bin/pretrain_vit", *flags, tmp_path / "images")[
-        "accuracy"
-    ]
+        archive.extractall(folder / "images", filter="data")
+    flags = ["--patch-dim", 8, "--augment", "crop-flip", "--data-path", folder / "images"]
+    return training(folder, "vit", *flags)
+
+
+@pytest.mark.early(command=on_cifar10)
+def test_vit_tiny_learns_a_sample_of_cifar10(early_run, capsys):
+    accuracy = final_evaluation(early_run)["accuracy"]
     with capsys.disabled():
         print(f"\nvit-tiny on 5,000 images of CIFAR-10: accuracy {accuracy:.2%}")
     assert accuracy > 0.44
@@ -83,5 +104,5 @@ def test_the_enwik8_script_prepares_a_text_that_trains(tmp_path, monkeypatch):
     flags = (
         run(ROOT / "examples/prepare_enwik8.sh", tmp_path).stdout.split("train with:")[1].split()
     )
-    short = ["--preset", "gpt-tiny", "--train-iters", "5", "--eval-iters", "1"]
-    assert final_evaluation(tmp_path, "bin/pretrain_gpt", *short, *flags)["loss"] < 10.8
+    run(*training(tmp_path, "gpt", "--train-iters", 5, "--eval-iters", 1, *flags), timeout=1800)
+    assert final_evaluation(tmp_path)["loss"] < 10.8
