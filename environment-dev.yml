@@ -10,6 +10,10 @@ dependencies:
   - pip
   - numpy
   - pytest
+  - h5py
+  - netcdf4
+  - nibabel
+  - iris-sample-data
   - gxx 14.*
   - clang-22
   - clang-tools 22.*

@@ -23,4 +23,8 @@ dependencies:
   - libtiff
   - libwebp-base
   - libexif
+  - hdf5 * nompi_*
+  - libnetcdf * nompi_*
+  # For its copy of nifticlib.
+  - libitk-devel 5.4.*
   - catch2 3.*

@@ -99,6 +99,47 @@ target_link_libraries(vitpar_train_dependencies INTERFACE
   cxxopts::cxxopts JPEG::JPEG PNG::PNG TIFF::TIFF
   $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 
+# The libraries of the field formats are optional: without one, its files are refused with an error
+# that names it. Each of LIBRARIES is a list of alternatives, joined by |. Only the sources that use
+# the target vitpar_field_formats see the headers, and VITPAR_WITH_<NAME>.
+add_library(vitpar_field_formats INTERFACE)
+function(vitpar_field_format name header)
+  cmake_parse_arguments(arg "" "" "LIBRARIES;SUFFIXES" ${ARGN})
+  string(TOUPPER ${name} upper)
+  option(VITPAR_WITH_${upper} "Read and write ${name} files, if the library is installed" ON)
+  if(NOT VITPAR_WITH_${upper})
+    return()
+  endif()
+  find_path(VITPAR_${upper}_INCLUDE_DIR ${header} PATH_SUFFIXES ${arg_SUFFIXES})
+  set(include "${VITPAR_${upper}_INCLUDE_DIR}")
+  set(libraries "")
+  foreach(names IN LISTS arg_LIBRARIES)
+    string(REPLACE | ";" names ${names})
+    list(GET names 0 first)
+    find_library(VITPAR_${first}_LIBRARY NAMES ${names} NAMES_PER_DIR PATH_SUFFIXES ${arg_SUFFIXES})
+    list(APPEND libraries "${VITPAR_${first}_LIBRARY}")
+  endforeach()
+  if(NOT include OR libraries MATCHES -NOTFOUND)
+    message(STATUS "vitpar: no ${name} files, since their library is not installed")
+    return()
+  endif()
+  # An HDF5 that was built for MPI needs MPI's headers too.
+  try_compile(usable SOURCE_FROM_CONTENT probe.cpp "#include <${header}>\nint main() {}\n" NO_CACHE
+    CMAKE_FLAGS "-DINCLUDE_DIRECTORIES=${include}" LINK_LIBRARIES ${libraries} ZLIB::ZLIB)
+  if(NOT usable)
+    message(STATUS "vitpar: no ${name} files, since ${include}/${header} cannot be compiled and linked")
+    return()
+  endif()
+  target_compile_definitions(vitpar_field_formats INTERFACE VITPAR_WITH_${upper})
+  target_include_directories(vitpar_field_formats SYSTEM INTERFACE "${include}")
+  target_link_libraries(vitpar_train_dependencies INTERFACE ${libraries})
+endfunction()
+
+vitpar_field_format(HDF5 hdf5_hl.h LIBRARIES hdf5_hl hdf5 SUFFIXES hdf5/serial)
+vitpar_field_format(NetCDF netcdf.h LIBRARIES netcdf)
+# conda-forge has nifticlib only as a part of ITK.
+vitpar_field_format(NIfTI nifti1_io.h LIBRARIES "niftiio|ITKniftiio-5.4" SUFFIXES nifti ITK-5.4)
+
 if(VITPAR_BUILD_TESTS)
   vitpar_require(Catch2 3 catchorg/Catch2 v3.8.1)
 endif()

@@ -15,11 +15,13 @@ if [[ -z ${LIBTORCH:-} ]]; then
 fi
 if conda_tool >/dev/null; then
   tools=$DEPS/conda-tools
-  packages_of environment.yml | grep -v ^libtorch | conda_env "$tools"
+  packages_of environment.yml | grep -Ev '^(libtorch|hdf5|libnetcdf|libitk)' | conda_env "$tools"
   export PATH=$tools/bin:$PATH CXX=$tools/bin/g++ CMAKE_PREFIX_PATH=$tools
 fi
-# The bundle is there to test the kernels, so it must not be built without them.
-CMAKE_ARGS="-DVITPAR_CUDA_KERNELS=ON ${CMAKE_ARGS:-}" LIBTORCH=$LIBTORCH CUDA=ON \
+# The bundle is there to test the kernels, so it must not be built without them. It leaves out the
+# libraries of the field formats, which would bring dozens of others.
+formats="-DVITPAR_WITH_HDF5=OFF -DVITPAR_WITH_NETCDF=OFF -DVITPAR_WITH_NIFTI=OFF"
+CMAKE_ARGS="-DVITPAR_CUDA_KERNELS=ON $formats ${CMAKE_ARGS:-}" LIBTORCH=$LIBTORCH CUDA=ON \
   scripts/setup.sh "$build" --tests
 cmake --build "$build" --parallel "${JOBS:-$(nproc)}" --target vitpar_tests
 

@@ -6,6 +6,8 @@
 #include "vitpar/data/ahead.h"
 #include "vitpar/data/images.h"
 #include "vitpar/data/tokens.h"
+#include "vitpar/fields/source.h"
+#include "vitpar/fields/writer.h"
 #include "vitpar/tasks/image_classifier.h"
 #include "vitpar/tasks/language_model.h"
 #include "vitpar/tasks/masked_autoencoder.h"

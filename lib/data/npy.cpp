@@ -28,7 +28,7 @@ std::string_view npy_value(const std::string& path, std::string_view header, std
 at::ScalarType npy_type(const std::string& path, std::string_view name) {
   static const std::map<std::string_view, at::ScalarType> kTypes{
       {"b1'", at::kChar},  {"u1'", at::kByte},   {"i1'", at::kChar},  {"u2'", at::kUInt16},
-      {"i2'", at::kShort}, {"u4'", at::kUInt32}, {"i4'", at::kInt},   {"u8'", at::kLong},
+      {"i2'", at::kShort}, {"u4'", at::kUInt32}, {"i4'", at::kInt},   {"u8'", at::kUInt64},
       {"i8'", at::kLong},  {"f2'", at::kHalf},   {"f4'", at::kFloat}, {"f8'", at::kDouble}};
   const bool has_order = name.starts_with("'<") || name.starts_with("'>") ||
                          (name.starts_with("'|") && name.ends_with("1'"));

@@ -48,7 +48,7 @@ std::vector<float> Picture::all_values() const {
 Picture picture_of(const at::Tensor& pixels, float scale) {
   return AT_DISPATCH_V2(pixels.scalar_type(), "picture_of",
                         AT_WRAP([&] { return typed_picture<scalar_t>(pixels, scale); }),
-                        AT_EXPAND(AT_ALL_TYPES), at::kHalf, at::kUInt16, at::kUInt32);
+                        AT_EXPAND(AT_ALL_TYPES), at::kHalf, at::kUInt16, at::kUInt32, at::kUInt64);
 }
 
 Picture picture_of(std::vector<float> values, const Extent& extent, int64_t channels) {

@@ -111,7 +111,10 @@ class OutputFile {
   void write(std::string_view bytes);
   void write_at(int64_t offset, std::string_view bytes);
   void read_at(int64_t offset, std::span<char> bytes) const;
-  void commit();
+  // The file's name until `commit`, for a library that writes to a path.
+  const std::string& partial_path() const { return partial_; }
+  // Without `may_replace`, it throws if the name has been taken.
+  void commit(bool may_replace = true);
 
  private:
   void check(bool succeeded) const;

@@ -57,9 +57,19 @@ void OutputFile::read_at(int64_t offset, std::span<char> bytes) const {
   check(::pread(descriptor_, bytes.data(), bytes.size(), offset) == std::ssize(bytes));
 }
 
-void OutputFile::commit() {
+void OutputFile::commit(bool may_replace) {
   check(::fsync(descriptor_) == 0);
   check(::close(std::exchange(descriptor_, -1)) == 0);
+  if (!may_replace) {
+    if (::link(partial_.c_str(), path_.c_str()) == 0) {
+      return;
+    }
+    // Some file systems have no links.
+    if (errno == EEXIST || ::access(path_.c_str(), F_OK) == 0) {
+      errno = EEXIST;
+      check(false);
+    }
+  }
   check(::rename(partial_.c_str(), path_.c_str()) == 0);
 }
 

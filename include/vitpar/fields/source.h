@@ -34,6 +34,8 @@ struct SourceOptions {
 
 // Returns whether the path has the ending of a format that `Source` reads.
 bool is_field_file(const std::string& path);
+// Returns whether vitpar was also built with that format's library.
+bool has_library_for(const std::string& path);
 
 // A series of records: the time steps of a field, or separate samples. Unusable input throws an
 // InputError that names the file and what it holds. Copies share the files, and any thread may
@@ -63,6 +65,9 @@ class Source {
   std::vector<double> latitudes() const;
   // Returns each record's time in the units of the first file, or nothing if the files have none.
   std::vector<double> times() const;
+  // Returns a sentence if the same record of `other` has this extent, but its coordinates or its
+  // NIfTI geometry put it elsewhere, as when one of the two is flipped.
+  std::optional<std::string> grid_difference(int64_t record, const Source& other) const;
 
   // For messages: a record's file and its place there, and what the files hold, such as
   // "sst.nc (surface_temperature: time 54 x latitude 18 x longitude 432, float32)".

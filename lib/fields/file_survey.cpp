@@ -1,0 +1,347 @@
+// Chooses a file's variables, checks that they fit together, and reads their coordinates.
+
+#include "file_survey.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <set>
+
+#include "axis_letters.h"
+#include "vitpar/core/error.h"
+#include "vitpar/data/tokenizer.h"
+
+namespace vitpar::fields::stored {
+namespace {
+
+constexpr int64_t kMostChannels = 1 << 20;
+
+std::string list_variables(const std::vector<const Variable*>& variables) {
+  constexpr size_t kMostShown = 100;
+  std::vector<std::string> lines;
+  for (size_t index = 0; index < std::min(variables.size(), kMostShown); ++index) {
+    lines.push_back("\n  " + variables[index]->describe());
+  }
+  if (variables.size() > kMostShown) {
+    lines.push_back(fmt::format("\n  and {} more", variables.size() - kMostShown));
+  }
+  return variables.empty() ? " nothing" : fmt::format("{}", fmt::join(lines, ""));
+}
+
+// Returns the variables that are data, and do not merely describe others.
+std::vector<const Variable*> data_variables(const Listing& listing) {
+  std::set<std::string> helpers{"time", "lat", "latitude", "lon", "longitude"};
+  for (const Variable& variable : listing.variables) {
+    for (const char* attribute : {"coordinates", "bounds", "climatology", "grid_mapping",
+                                  "formula_terms", "cell_measures", "ancillary_variables"}) {
+      for (const std::string& word : variable.words(attribute)) {
+        helpers.insert(base_name(word));
+      }
+    }
+  }
+  std::vector<const Variable*> found;
+  for (const Variable& variable : listing.variables) {
+    const std::string name = base_name(variable.name);
+    if (variable.holds_numbers() && !variable.is_coordinate && !helpers.contains(name) &&
+        !name.ends_with("_bnds") && !name.ends_with("_bounds")) {
+      found.push_back(&variable);
+    }
+  }
+  return found;
+}
+
+std::vector<Variable> choose_variables(const std::string& path, const Listing& listing,
+                                       const SourceOptions& options) {
+  if (listing.variables.size() == 1 && listing.variables[0].name.empty()) {
+    require(options.variables.empty(), path, " holds one array without a name (",
+            listing.variables[0].describe(), "); leave out ", options.variables_flag);
+    return listing.variables;
+  }
+  std::vector<const Variable*> all;
+  all.reserve(listing.variables.size());
+  for (const Variable& variable : listing.variables) {
+    all.push_back(&variable);
+  }
+  std::vector<Variable> chosen;
+  for (const std::string& name : options.variables) {
+    const Variable* found = listing.find_near(name, "");
+    if (found == nullptr) {
+      throw InputError(concat(path, " has no variable '", name, "' for ", options.variables_flag,
+                              "; it holds", list_variables(all)));
+    }
+    require(std::ranges::count(chosen, found->name, &Variable::name) == 0, options.variables_flag,
+            " names ", name, " twice");
+    chosen.push_back(*found);
+  }
+  if (chosen.empty()) {
+    std::vector<const Variable*> fields = data_variables(listing);
+    std::erase_if(fields, [&](const Variable* variable) {
+      const size_t rank = variable->axes.size();
+      return options.holds_vectors ? rank < 1 || rank > 2 : rank < 2;
+    });
+    if (fields.size() != 1) {
+      const char* kind = options.holds_vectors ? "vectors" : "fields";
+      throw InputError(concat(path, " has ", fields.size(), " variables of ", kind,
+                              "; choose with ", options.variables_flag, " among",
+                              list_variables(fields.empty() ? all : fields)));
+    }
+    chosen.push_back(*fields[0]);
+  }
+  return chosen;
+}
+
+void require_readable(const std::string& path, const Variable& variable) {
+  // No compression comes near this ratio, so such a shape would only exhaust memory.
+  constexpr int64_t kMostValuesPerByte = 1 << 16;
+  constexpr int64_t kAlwaysPossible = 1 << 28;
+  constexpr int64_t kNeverPossible = int64_t{1} << 50;
+  require(variable.problem.empty(), data::printable(variable.name), " in ", path, " ",
+          data::printable(variable.problem));
+  const std::string holder = concat(path, " (", variable.describe(), ")");
+  require(variable.holds_numbers(), holder, " must hold integers or floats");
+  const int64_t values = product(variable.shape());
+  require(values > 0, holder, " is empty");
+  const auto bytes = static_cast<int64_t>(std::filesystem::file_size(path));
+  require(values <= kAlwaysPossible ||
+              (variable.is_stored_elsewhere ? values < kNeverPossible
+                                            : values / kMostValuesPerByte <= bytes),
+          holder, " is damaged or was never filled: it has only ", bytes, " bytes");
+}
+
+// An HDF5 file without scales often has datasets such as "lat" beside the field.
+void adopt_coordinates(const Listing& listing, const std::string& letters, Variable& variable) {
+  static const std::multimap<char, std::string> kNames{
+      {'t', "time"}, {'y', "lat"}, {'y', "latitude"}, {'x', "lon"}, {'x', "longitude"}};
+  for (size_t index = 0; index < letters.size(); ++index) {
+    Axis& axis = variable.axes[index];
+    for (auto [entry, end] = kNames.equal_range(letters[index]); entry != end; ++entry) {
+      const Variable* found = listing.find_near(entry->second, variable.name);
+      if (listing.coordinate(axis) == nullptr && found != nullptr &&
+          found->shape() == Sizes{axis.size} &&
+          (found->axes[0].name.empty() ||
+           (found->axes[0].name == axis.name && letters[index] != 't'))) {
+        axis.coordinate = found->name;
+      }
+    }
+  }
+}
+
+// Returns the coordinate's values if they tell the indices apart, and else the indices.
+std::vector<std::string> index_labels(const std::string& path, File& file, const Listing& listing,
+                                      const Axis& axis) {
+  std::vector<std::string> labels;
+  if (const Variable* coordinate = listing.coordinate(axis)) {
+    std::ranges::transform(coordinate->texts, std::back_inserter(labels), data::printable);
+    if (coordinate->holds_numbers()) {
+      for (const double value : read_decoded(path, file, *coordinate)) {
+        labels.push_back(fmt::format("{:.7g}", value));
+      }
+    }
+  }
+  if (std::ssize(std::set(labels.begin(), labels.end())) != axis.size) {
+    labels.clear();
+    for (int64_t index = 0; index < axis.size; ++index) {
+      labels.push_back(std::to_string(index));
+    }
+  }
+  return labels;
+}
+
+std::vector<std::string> name_channels(const std::string& path, File& file, const Listing& listing,
+                                       const Variable& variable, const std::string& letters) {
+  const Sizes axes = axes_in_order(letters, "c");
+  int64_t count = 1;
+  for (const int64_t axis : axes) {
+    count *= variable.axes[axis].size;
+  }
+  require(count <= kMostChannels, path, " (", variable.describe(), ") has ", count,
+          " channels with the axes ", letters, "; the most is ", kMostChannels);
+  if (variable.name.empty()) {
+    return index_labels(path, file, listing, {.size = count});
+  }
+  std::vector<std::string> names{variable.name};
+  for (const int64_t axis : axes) {
+    const std::vector<std::string> labels = index_labels(path, file, listing, variable.axes[axis]);
+    std::vector<std::string> longer;
+    for (const std::string& name : names) {
+      for (const std::string& label : labels) {
+        longer.push_back(fmt::format("{}{}{}{}", name, axis == axes.front() ? "[" : ",", label,
+                                     axis == axes.back() ? "]" : ""));
+      }
+    }
+    names = std::move(longer);
+  }
+  return names;
+}
+
+// Prefers the axis's own coordinate if it counts from a date, and then one that `coordinates`
+// names.
+void add_times(File& file, FileSurvey& survey) {
+  Part& part = survey.part;
+  const Variable& variable = survey.variables[survey.leading()];
+  const size_t index = part.readings[survey.leading()].letters.find('t');
+  const Axis* axis = index == std::string::npos ? nullptr : &variable.axes[index];
+  const Variable* own = axis == nullptr ? nullptr : survey.listing.coordinate(*axis);
+  const Variable* best = nullptr;
+  int best_rank = 0;
+  const auto consider = [&](const Variable* candidate) {
+    if (candidate == nullptr || !candidate->holds_numbers() ||
+        candidate->shape() != (axis == nullptr ? Sizes{} : Sizes{axis->size}) ||
+        (axis != nullptr && candidate != own && candidate->axes[0].name != axis->name)) {
+      return;
+    }
+    const std::string name = io::lower_case(base_name(candidate->name));
+    const bool is_named = candidate->text("standard_name") == "time" || name == "time";
+    const bool is_own_time = candidate == own && (is_named || name == "t");
+    const int rank = !TimeUnits{candidate->text("units")}.has_origin() ? (is_own_time ? 1 : 0)
+                     : candidate == own                                ? 4
+                     : is_named                                        ? 3
+                                                                       : 2;
+    if (rank > best_rank) {
+      best = candidate;
+      best_rank = rank;
+    }
+  };
+  consider(own);
+  for (const std::string& name : variable.words("coordinates")) {
+    consider(survey.listing.find_near(name, variable.name));
+  }
+  if (best == nullptr) {
+    return;
+  }
+  std::vector<double> times = read_decoded(part.path, file, *best);
+  for (size_t record = 0; record < times.size(); ++record) {
+    if (std::isnan(times[record]) || (record > 0 && times[record] <= times[record - 1])) {
+      // Separate samples may carry their dates in any order.
+      require(best != own, "the times in ", part.path, " must increase, but ",
+              data::printable(best->name), "[", record, "] is ",
+              std::isnan(times[record])
+                  ? "missing"
+                  : fmt::format("{} after {}", times[record], times[record - 1]),
+              "; sort the records, and drop repeated or unwritten ones");
+      return;
+    }
+  }
+  part.time_variable = best->name;
+  part.time_units = {best->text("units"), best->text("calendar")};
+  part.times = std::move(times);
+}
+
+void add_grid(File& file, FileSurvey& survey) {
+  const std::string& letters = survey.part.readings[0].letters;
+  for (const int64_t axis : axes_in_order(letters, "zyx")) {
+    const Variable* coordinate = survey.listing.coordinate(survey.variables[0].axes[axis]);
+    std::vector<double>& values = survey.grid.emplace_back();
+    if (coordinate != nullptr && coordinate->holds_numbers()) {
+      values = read_decoded(survey.part.path, file, *coordinate);
+      if (letters[axis] == 'y' && holds_latitudes(*coordinate) &&
+          std::ranges::all_of(values, [](double value) { return std::abs(value) <= 90.001; })) {
+        survey.latitudes = values;
+      }
+    }
+    const Axis& side = survey.variables[0].axes[axis];
+    const std::vector<double>& affine = survey.listing.affine;
+    std::vector<double>& ends = survey.part.ends.emplace_back();
+    if (!values.empty()) {
+      ends = {values.front(), values.back()};
+    } else if (const size_t column = std::string_view("xyz").find(side.name);
+               !affine.empty() && column < 3) {
+      for (const int64_t index : {int64_t{0}, side.size - 1}) {
+        for (size_t row = 0; row < affine.size(); row += 4) {
+          ends.push_back(affine[row + 3] + affine[row + column] * static_cast<double>(index));
+        }
+      }
+    }
+  }
+}
+
+void add_notes(const SourceOptions& options, FileSurvey& survey) {
+  constexpr int64_t kManyRecords = 8;
+  std::set<std::string> told;
+  for (size_t index = 0; index < survey.variables.size(); ++index) {
+    const Variable& variable = survey.variables[index];
+    const std::string& letters = survey.part.readings[index].letters;
+    const std::string holder = concat(survey.part.path, " (", variable.describe(), ")");
+    if (!options.axes && !options.holds_vectors && told.insert(letters).second) {
+      survey.notes.push_back(concat(holder, " is read with the axes ", letters, "; ",
+                                    options.axes_flag, " chooses others"));
+    }
+    const size_t axis = letters.find('t');
+    if (axis < variable.compressed_chunk.size() && !options.holds_vectors &&
+        std::min(variable.compressed_chunk[axis], survey.part.records) >= kManyRecords &&
+        told.insert("chunks").second) {
+      survey.notes.push_back(concat(holder, " is compressed in chunks of ",
+                                    variable.compressed_chunk[axis],
+                                    " records, which a read must decompress whole; nccopy -c or "
+                                    "h5repack -l can give it chunks of one record"));
+    }
+  }
+}
+
+}  // namespace
+
+FileSurvey::FileSurvey(const std::string& path, File& file, const SourceOptions& options)
+    : part{.path = path},
+      listing(file.list()),
+      variables(choose_variables(path, listing, options)) {
+  for (const Variable& variable : variables) {
+    require_readable(path, variable);
+  }
+  const std::vector<std::string> all_letters = axis_letters(path, listing, variables, options);
+  const Variable* timed = nullptr;
+  std::string time_axis;
+  for (size_t index = 0; index < variables.size(); ++index) {
+    Variable& variable = variables[index];
+    const std::string& letters = all_letters[index];
+    adopt_coordinates(listing, letters, variable);
+    Sizes extent = axes_in_order(letters, "zyx");
+    for (int64_t& side : extent) {
+      side = variable.axes[side].size;
+    }
+    require(index == 0 || extent == part.extent, "the variables of ", path,
+            " differ in their grid: ", variables[0].describe(), " has the axes ", all_letters[0],
+            ", and ", variable.describe(), " has ", letters);
+    part.extent = extent;
+    if (const size_t at = letters.find('t'); at != std::string::npos) {
+      const Axis& axis = variable.axes[at];
+      if (timed == nullptr) {
+        timed = &variable;
+        time_axis = axis.coordinate;
+        part.records = axis.size;
+      }
+      require(axis.size == part.records &&
+                  (axis.coordinate == time_axis || axis.coordinate.empty() || time_axis.empty()),
+              "the variables of ", path, " differ in their records: ", timed->describe(), ", and ",
+              variable.describe());
+    }
+    part.readings.push_back(
+        {variable.name, letters, variable.shape(), variable.type, Decoding(path, variable)});
+    channels.push_back(name_channels(path, file, listing, variable, letters));
+  }
+  add_times(file, *this);
+  add_grid(file, *this);
+  add_notes(options, *this);
+}
+
+size_t FileSurvey::leading() const {
+  const auto found = std::ranges::find_if(
+      part.readings, [](auto& reading) { return reading.letters.find('t') != std::string::npos; });
+  return found == part.readings.end() ? 0 : found - part.readings.begin();
+}
+
+std::string FileSurvey::describe() const {
+  constexpr size_t kMostShown = 4;
+  std::vector<std::string> parts;
+  for (size_t index = 0; index < std::min(variables.size(), kMostShown); ++index) {
+    parts.push_back(variables[index].describe());
+  }
+  if (variables.size() > kMostShown) {
+    parts.push_back(fmt::format("and {} more", variables.size() - kMostShown));
+  }
+  return fmt::format("{} ({})", part.path, fmt::join(parts, "; "));
+}
+
+}  // namespace vitpar::fields::stored

@@ -1,0 +1,34 @@
+#pragma once
+
+// Converts between CF's units of time, such as "hours since 1970-01-01 00:00:00".
+
+#include <optional>
+#include <string>
+
+namespace vitpar::fields::stored {
+
+struct TimeUnits {
+  std::string units;
+  std::string calendar;
+
+  // Returns whether they count from a date.
+  bool has_origin() const;
+  // Returns the units of a duration, such as "hours".
+  std::string step() const { return units.substr(0, units.find(' ')); }
+};
+
+struct TimeConversion {
+  double from_seconds = 1;  // the length of each unit
+  double to_seconds = 1;
+  double shift_seconds = 0;
+
+  double operator()(double time) const {
+    return from_seconds == to_seconds ? time + shift_seconds / to_seconds
+                                      : (time * from_seconds + shift_seconds) / to_seconds;
+  }
+};
+
+// Returns nothing if the calendars differ, or if the units differ and one is not understood.
+std::optional<TimeConversion> time_conversion(const TimeUnits& from, const TimeUnits& to);
+
+}  // namespace vitpar::fields::stored
