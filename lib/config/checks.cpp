@@ -68,8 +68,10 @@ void data_is_named(Check& c) {
   if (s.program != Program::recipe && s.data_path.empty() && s.train_data_path.empty() &&
       !s.mock_data && !s.shapes_data && !(s.skip_train && has_held_out) && !s.dry_run &&
       !s.print_config) {
-    c.fail("there is no data; give {} or --mock-data",
-           c.is_gpt() ? "--data-path FILE" : "--data-path FOLDER, --shapes-data");
+    c.fail("there is no data; give {} or --mock-data", c.is_gpt() ? "--data-path FILE"
+                                                       : s.task == "classify"
+                                                           ? "--data-path FOLDER, --shapes-data"
+                                                           : "--data-path with files or a folder,");
   }
 }
 
@@ -82,13 +84,6 @@ void split_paths_include_training(Check& c) {
       c.fail("{} needs --train-data-path{}", c.flag(name),
              c.is_set("data-path") ? ", in place of " + c.flag("data-path") : "");
     }
-  }
-}
-
-void images_have_one_folder(Check& c) {
-  if (c.settings.program == Program::vit && c.settings.data_path.size() > 1) {
-    c.fail("{} names {} paths; a ViT takes one folder", c.flag("data-path"),
-           c.settings.data_path.size());
   }
 }
 
@@ -247,7 +242,6 @@ std::span<const Rule> run_rules() {
       VITPAR_RULE(required_options_are_set),
       VITPAR_RULE(data_is_named),
       VITPAR_RULE(split_paths_include_training),
-      VITPAR_RULE(images_have_one_folder),
       VITPAR_RULE(tokenizer_files_have_a_type),
       VITPAR_RULE(alternatives_exclude_each_other),
       VITPAR_TRAINING_RULE(saving_has_a_folder),

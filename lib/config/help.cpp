@@ -136,7 +136,7 @@ int terminal_columns(int otherwise) {
 std::string presets_text(Program program) {
   std::string lines;
   for (const PresetFamily& preset : all_presets()) {
-    if (preset.program == program) {
+    if (preset.program == (program == Program::predict ? Program::vit : program)) {
       lines += fmt::format("{}: {}\n{}{}\n", preset.title, preset.about, preset_flags(preset),
                            preset_table(preset));
     }

@@ -20,6 +20,8 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
   const Settings& s = settings;
   const bool piped = s.pipeline_model_parallel_size > 1;
   const bool is_fp32 = !s.bf16 && !s.fp16 && !s.fp64;
+  const bool is_vit = s.program == Program::vit;
+  const bool draws = s.task == "dense" || s.task == "segment" || s.task == "mae";
   const std::string under_schedule = fmt::format("under {}", schedule::name_of(resolved.schedule));
   const std::vector<Idle> table{
       {s.nproc.has_value(), "with --nproc", {"master-addr", "master-port"}},
@@ -81,6 +83,17 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
       {s.program == Program::preprocess && !s.append_eod, "without --append-eod", {"eod-id"}},
       {s.mock_data, "with --mock-data", {"data-cache-path"}},
       {s.mock_data || s.shapes_data, "on generated images", {"img-orientation", "img-alpha"}},
+      {is_vit && !has_rope(s), "without rope", {"axial-rope-base"}},
+      {s.num_layers == 1 && s.drop_path_rate > 0,
+       "on one block, since the first is never skipped",
+       {"drop-path-rate"}},
+      {draws && s.eval_iters == 0, "with --eval-iters 0", {"eval-pictures", "picture-dir"}},
+      {draws && s.eval_iters != 0 && s.eval_pictures == 0,
+       "with --eval-pictures 0",
+       {"picture-dir"}},
+      {draws && s.eval_iters != 0 && !s.save && !s.picture_dir && !s.tensorboard_dir,
+       "without --picture-dir, --save or --tensorboard-dir",
+       {"eval-pictures"}},
       {s.img_resize == "crop", "with --img-resize crop", {"img-resize-to", "img-crop", "img-pad"}},
       {s.img_resize == "none", "with --img-resize none", {"img-resize-to", "img-resample"}},
       {s.tokenizer_type && s.tokenizer_type != "GPT2BPETokenizer",
@@ -129,9 +142,16 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
   };
 
   std::vector<std::string> lines;
+  const auto unusable = unusable_options(s);
+  for (const auto& [name, when, way] : unusable) {
+    if (option_named(name).is_from_user(settings)) {  // a rule refuses all but the default value
+      lines.push_back(fmt::format("--{} has no effect {}", name, when));
+    }
+  }
   for (const Idle& idle : table) {
     for (const std::string_view name : idle.names) {
-      if (idle.applies && option_named(name).is_from_user(settings)) {
+      if (idle.applies && option_named(name).is_from_user(settings) &&
+          std::ranges::count(unusable, name, &Unusable::name) == 0) {
         lines.push_back(fmt::format("--{} has no effect {}", name, idle.when));
       }
     }

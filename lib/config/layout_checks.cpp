@@ -60,6 +60,11 @@ void tensor_ranks_divide_heads(Check& c) {
         groups == c.settings.num_attention_heads ? "attention heads" : "query groups",
         divisors_of(groups));
   }
+  const int64_t decoder_heads = c.settings.decoder_num_attention_heads;
+  if (c.settings.task == "mae" && decoder_heads % c.settings.tensor_model_parallel_size != 0) {
+    c.fail("{} does not divide {}; those that do are {}", c.flag("tensor-model-parallel-size"),
+           c.flag("decoder-num-attention-heads"), divisors_of(decoder_heads));
+  }
 }
 
 // A ViT's token count depends on its data, and is checked once the data is open.
@@ -193,17 +198,18 @@ void layers_fill_the_stages(Check& c) {
   if (stages == 1 || !s.num_layers) {
     return;
   }
-  const int64_t spare = *s.num_layers - (stages - 2);
+  const int64_t spare = chained_layers(s) - (stages - 2);
+  const std::string layers =
+      c.flag("num-layers") + (s.task == "mae" ? " with " + c.flag("decoder-num-layers") : "");
   if (spare < 0) {
     c.fail(
         "{} cannot fill the {} stages of {} on {} pipeline ranks; only the first and the last may "
         "have none, so it needs at least {} layers",
-        c.flag("num-layers"), stages, schedule::name_of(c.resolved.schedule),
-        s.pipeline_model_parallel_size, stages - 2);
+        layers, stages, schedule::name_of(c.resolved.schedule), s.pipeline_model_parallel_size,
+        stages - 2);
   } else if (s.enable_layer_redistribution && s.final_stage_num_layers > spare) {
     c.fail("{} leaves too little of {} for {} other stage{}; give at most {}",
-           c.flag("final-stage-num-layers"), c.flag("num-layers"), stages - 1,
-           stages == 2 ? "" : "s", spare);
+           c.flag("final-stage-num-layers"), layers, stages - 1, stages == 2 ? "" : "s", spare);
   }
 }
 

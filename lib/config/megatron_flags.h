@@ -113,7 +113,9 @@ inline const ForeignTable kOtherFlags{
      "BERT, T5 or Retro"},
     {"classes-fraction data-per-class-fraction dino- head-lr-mult iter-per-epoch mask-factor "
      "mask-type swin- vision-",
-     "DINO, inpainting or Swin"},
+     "DINO, inpainting or Swin",
+     "pretrain_vit's --task mae pre-trains without labels, and --max-train-samples takes a part of "
+     "the data"},
     // Optimisation.
     {"fp4- fp8- no-fp8- cross-entropy-mxfp8-grad first-last-layers-bf16 keep-fp8-transpose-cache "
      "kitchen- num-layers-at- reuse-grad-buf-for-mxfp8-param-ag te-precision-config-file "
@@ -168,7 +170,8 @@ inline const ForeignTable kOtherFlags{
      "inference server", "`vitpar generate` samples text"},
     {"answer-file api-prompt guess-file num-prompt-examples prompt-type strict-lambada task "
      "valid-data",
-     "benchmark tasks", "--skip-train scores a text"},
+     "benchmark tasks",
+     "--skip-train scores a text, and pretrain_vit's --task chooses what a ViT learns"},
     {"error-injection- fake-process-group fault-injector- save-activations-interval "
      "save-dgrads-interval save-params-interval save-tokens-per-expert-interval "
      "save-wgrads-interval",

@@ -19,6 +19,12 @@ void heads_divide_hidden_size(Check& c) {
     c.fail("{} is not a multiple of {}; {}", c.flag("hidden-size"), c.flag("num-attention-heads"),
            nearest_multiples(*hidden, *heads));
   }
+  const Settings& s = c.settings;
+  if (s.task == "mae" && s.decoder_hidden_size % s.decoder_num_attention_heads != 0) {
+    c.fail("{} is not a multiple of {}; {}", c.flag("decoder-hidden-size"),
+           c.flag("decoder-num-attention-heads"),
+           nearest_multiples(s.decoder_hidden_size, s.decoder_num_attention_heads));
+  }
 }
 
 void query_groups_divide_heads(Check& c) {
@@ -45,23 +51,59 @@ void positions_cover_sequence(Check& c) {
                            c.or_drop("max-position-embeddings")));
 }
 
-void rope_is_for_gpt(Check& c) {
-  if (c.settings.program == Program::vit && has_rope(c.settings)) {
-    c.fail("{} is for GPT only; use learned_absolute or sinusoidal",
+void positions_suit_the_model(Check& c) {
+  const bool is_vit = c.settings.program == Program::vit;
+  if (is_vit && c.settings.position_embedding_type == "yarn") {
+    c.fail("{} stretches a row of tokens, which a ViT's patches are not; use rope",
            c.flag("position-embedding-type"));
+  } else if (!is_vit && c.settings.position_embedding_type == "sincos") {
+    c.fail("{} needs a ViT's grid of patches; use sinusoidal", c.flag("position-embedding-type"));
   }
 }
 
-// Whether the user has given the option a value other than its default.
-bool is_changed(const Check& c, std::string_view name) {
-  const Option& option = option_named(name);
-  return option.is_from_user(c.settings) && !option.has_default_value(c.settings);
+// The data may still bring a third axis, which the model then checks.
+void axes_have_their_channels(Check& c) {
+  const Settings& s = c.settings;
+  if (s.program != Program::vit || !s.hidden_size || !s.num_attention_heads) {
+    return;
+  }
+  const int64_t axes = s.img_d || s.patch_dim.size() == 3 ? 3 : 2;
+  const auto check_sizes = [&](std::string_view width_flag, int64_t width, std::string_view whose,
+                               int64_t head) {
+    if (s.position_embedding_type == "sincos" && width < 2 * axes) {
+      c.fail("sincos needs 2 channels for each of {} axes, but has {}; give at least {}", axes,
+             c.flag(width_flag), 2 * axes);
+    } else if (s.position_embedding_type == "rope" && (head < 2 * axes || head % 2 != 0)) {
+      c.fail(
+          "rope rotates pairs along each of {} axes, but {} has {} channels; choose sizes that "
+          "give "
+          "it an even number, at least {}",
+          axes, whose, head, 2 * axes);
+    }
+  };
+  check_sizes("hidden-size", *s.hidden_size, "a head", head_size(s));
+  if (s.task == "mae") {
+    check_sizes("decoder-hidden-size", s.decoder_hidden_size, "a head of the decoder",
+                s.decoder_hidden_size / s.decoder_num_attention_heads);
+  }
+}
+
+void patches_have_a_side_per_axis(Check& c) {
+  const size_t sides = c.settings.patch_dim.size();
+  if (sides == 0 || sides > 3) {
+    c.fail("{} has {} sides; give one for all axes, or (depth,) height and width",
+           c.flag("patch-dim"), sides);
+  } else if (sides == 2 && c.settings.img_d) {
+    c.fail("{} has 2 sides, but {} makes 3 axes; give one side, or depth, height and width",
+           c.flag("patch-dim"), c.flag("img-d"));
+  }
 }
 
 void rotary_options_have_rope(Check& c) {
-  for (const std::string_view name : {"rotary-percent", "rotary-base", "no-rope-freq",
-                                      "rotary-seq-len-interpolation-factor", "use-rope-scaling"}) {
-    if (!has_rope(c.settings) && is_changed(c, name)) {
+  for (const std::string_view name :
+       {"rotary-percent", "rotary-base", "no-rope-freq", "rotary-seq-len-interpolation-factor",
+        "use-rope-scaling", "axial-rope-base"}) {
+    if (!has_rope(c.settings) && c.is_changed(name)) {
       const bool is_fixed = is_from_checkpoint(c.settings, "position-embedding-type");
       c.fail("{} cannot take effect with {}; {}{}", c.flag(name), c.flag("position-embedding-type"),
              is_fixed ? "" : "use rope, or ", way_to_drop(c.settings, name));
@@ -88,7 +130,7 @@ void details_have_their_feature(Check& c) {
        {s.window_size.has_value(), "--window-size", {"window-attn-skip-freq"}}}};
   for (const Feature& feature : features) {
     for (const std::string_view name : feature.details) {
-      if (!feature.is_on && is_changed(c, name)) {
+      if (!feature.is_on && c.is_changed(name)) {
         c.fail("{} cannot take effect without {}; give that{}", c.flag(name), feature.flag,
                c.or_drop(name));
       }
@@ -152,13 +194,17 @@ void rope_rotates_pairs(Check& c) {
 
 void statistics_match_channels(Check& c) {
   const Settings& s = c.settings;
-  for (const auto& [name, count] :
-       {std::pair{"data-mean", std::ssize(s.data_mean)}, {"data-std", std::ssize(s.data_std)}}) {
-    if (s.num_channels && count > 1 && count != s.num_channels) {
-      c.fail("{} has {} values for {}; give one, or one per channel", c.flag(name), count,
-             c.flag("num-channels"));
+  const auto check_count = [&](std::string_view name, const std::vector<double>& values,
+                               std::string_view size, std::optional<int64_t> channels) {
+    if (channels && values.size() > 1 && std::ssize(values) != channels) {
+      c.fail("{} has {} values for {}; give one, or one per channel", c.flag(name), values.size(),
+             c.flag(size));
     }
-  }
+  };
+  check_count("data-mean", s.data_mean, "num-channels", s.num_channels);
+  check_count("data-std", s.data_std, "num-channels", s.num_channels);
+  check_count("target-mean", s.target_mean, "num-targets", s.num_targets);
+  check_count("target-std", s.target_std, "num-targets", s.num_targets);
 }
 
 }  // namespace
@@ -166,7 +212,8 @@ void statistics_match_channels(Check& c) {
 std::span<const Rule> model_rules() {
   static constexpr std::array kRules{
       VITPAR_RULE(heads_divide_hidden_size),  VITPAR_RULE(query_groups_divide_heads),
-      VITPAR_RULE(positions_cover_sequence),  VITPAR_RULE(rope_is_for_gpt),
+      VITPAR_RULE(positions_cover_sequence),  VITPAR_RULE(positions_suit_the_model),
+      VITPAR_RULE(axes_have_their_channels),  VITPAR_RULE(patches_have_a_side_per_axis),
       VITPAR_RULE(rotary_options_have_rope),  VITPAR_RULE(details_have_their_feature),
       VITPAR_RULE(rope_has_one_scaling),      VITPAR_RULE(rope_ramp_rises),
       VITPAR_RULE(patterns_are_readable),     VITPAR_RULE(rope_rotates_pairs),

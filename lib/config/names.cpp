@@ -43,8 +43,10 @@ std::vector<Entry> in_own_terms(const Entry& entry, Settings& layer) {
     const Option* option = find_option(name, options_of(layer));
     return option != nullptr && option->is_for(layer.program) ? option : nullptr;
   };
+  // Megatron-LM's --target-* flags prune a GPT. For a ViT, such a name is a slip of one of its own.
+  const bool is_slip = entry.name.starts_with("target-") && option_for("target-path") != nullptr;
   const bool may_be_megatrons =
-      option_for(entry.name) == nullptr && option_named("lr").is_for(layer.program);
+      option_for(entry.name) == nullptr && !is_slip && option_named("lr").is_for(layer.program);
   const auto translated = may_be_megatrons ? megatron::translate_flag(entry, layer) : std::nullopt;
   std::vector<Entry> entries;
   for (Entry own : translated.value_or(std::vector{entry})) {

@@ -226,6 +226,9 @@ attention-dropout: 0
 init-method-std: 0.07  # about torch.nn.Linear's at this width, which learns faster than 0.02
 output-init-std: 0.04
 patch-dim: 7
+decoder-num-layers: 2
+decoder-hidden-size: 64
+decoder-num-attention-heads: 4
 global-batch-size: 128
 train-iters: 1400
 lr: 2e-3

@@ -7,6 +7,7 @@
 
 #include <sstream>
 
+#include "checks.h"
 #include "schema.h"
 #include "sources.h"
 
@@ -25,7 +26,8 @@ Settings layer_of(std::string_view yaml, Program program, const std::string& pla
 Settings preset_named(std::string_view name, Program program) {
   std::vector<std::string> names;
   for (const PresetFamily& family : all_presets()) {
-    const bool suits = family.program == program || program == Program::inspect;
+    const bool suits = family.program == program || program == Program::inspect ||
+                       (family.program == Program::vit && program == Program::predict);
     for (const auto& row : family.rows()) {
       if (row[0] == name) {
         require(suits, "--preset ", name, " is for ", program_name(family.program), ", not ",
@@ -66,6 +68,11 @@ void apply_preset(std::string_view name, Settings& settings) {
     layer.origins.erase("vocab-size");
   } else if (settings.benchmark && name.starts_with("opt-")) {
     layer.vocab_size = 51200;  // metaseq's
+  }
+  if (layer.program == Program::vit) {
+    for (const Unusable& option : unusable_options(settings)) {
+      layer.origins.erase(std::string(option.name));
+    }
   }
   fill_in_defaults(settings, layer);
 }

@@ -37,6 +37,7 @@ std::vector<Rule> all_rules() {
   std::vector<Rule> rules(run_rules().begin(), run_rules().end());
   rules.insert(rules.end(), schedule_rules().begin(), schedule_rules().end());
   rules.insert(rules.end(), model_rules().begin(), model_rules().end());
+  std::ranges::copy(task_rules(), std::back_inserter(rules));
   std::ranges::copy(layout_rules(), std::back_inserter(rules));
   return rules;
 }
@@ -106,7 +107,7 @@ void derive_pipeline(const Settings& s, Resolved& r) {
   r.stages_per_rank = std::ssize(schedule::placement(r.schedule, 1));
   if (const auto layers = s.num_layers_per_virtual_pipeline_stage;
       layers && r.schedule == schedule::Kind::interleaved) {
-    r.stages_per_rank = ceil_div(s.num_layers.value_or(1), ranks * *layers);
+    r.stages_per_rank = ceil_div(chained_layers(s), ranks * *layers);
   }
   r.max_pending_backward = pending_backward(s);
   if (s.enable_vocab_parallel && s.use_interlaced_schedule) {

@@ -24,6 +24,11 @@ struct Check {
 
   bool is_gpt() const { return settings.program == Program::gpt; }
   bool is_set(std::string_view name) const { return option_named(name).is_set(settings); }
+  // Whether the user has given the option a value other than its default.
+  bool is_changed(std::string_view name) const {
+    const Option& option = option_named(name);
+    return option.is_from_user(settings) && !option.has_default_value(settings);
+  }
 
   // Such as "--hidden-size 128 (from the preset)".
   std::string flag(std::string_view name) const { return as_flag(settings, name); }
@@ -58,11 +63,12 @@ void while_training(Check& c) {
   }
 }
 
-// The rules for the run, for its schedules, for the model, and for how the ranks share the model
-// and the batch.
+// The rules for the run, for its schedules, for the model, for a ViT's task, and for how the ranks
+// share the model and the batch.
 std::span<const Rule> run_rules();
 std::span<const Rule> schedule_rules();
 std::span<const Rule> model_rules();
+std::span<const Rule> task_rules();
 std::span<const Rule> layout_rules();
 
 }  // namespace vitpar::config

@@ -139,6 +139,7 @@ const std::vector<std::vector<std::string_view>>& alternatives() {
       {"activation", "swiglu"},
       {"data-path", "train-data-path", "mock-data", "shapes-data"},
       {"split", "train-data-path"},
+      {"split", "held-out"},
       {"global-batch-size", "step-batch-size-schedule"},
       {"rampup-batch-size", "step-batch-size-schedule"},
       {"train-iters", "train-samples", "train-epochs"},

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <set>
 
+#include "checks.h"
 #include "io/files.h"
 #include "schema.h"
 #include "sources.h"
@@ -117,6 +118,7 @@ std::vector<Entry> read_entries(const std::string& path) {
 std::string to_yaml(const Settings& settings) {
   const std::set<std::string> passing{"config",       "neox-config", "preset",    "list-presets",
                                       "print-config", "dry-run",     "world-size"};
+  const auto unusable = unusable_options(settings);  // read again, they would count as the user's
   std::string text;
   std::string_view topic;
   for (const Option& option : options_of(settings)) {
@@ -131,7 +133,9 @@ std::string to_yaml(const Settings& settings) {
       word = as_yaml(option, word);
     }
     const std::string value = fmt::format("{}", fmt::join(words, ", "));
-    text += fmt::format("{}{}: {}\n", is_stated(settings, option) ? "" : "# ", option.name,
+    const bool is_comment = !is_stated(settings, option) ||
+                            std::ranges::count(unusable, option.name, &Unusable::name) > 0;
+    text += fmt::format("{}{}: {}\n", is_comment ? "# " : "", option.name,
                         option.is_list() ? "[" + value + "]" : value);
   }
   return text;

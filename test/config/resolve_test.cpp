@@ -6,6 +6,8 @@
 #include <set>
 
 #include "command_line.h"
+#include "support/scratch.h"
+#include "vitpar/config/values.h"
 #include "vitpar/core/random.h"
 
 namespace vitpar::config {
@@ -33,6 +35,9 @@ TEST_CASE("each rule has a case that breaks it and one that just satisfies it", 
   const std::string vit = kShape + kRun;
   const std::string piped = gpt + "--pipeline-model-parallel-size 2 ";
   const std::string rope = "--position-embedding-type rope";
+  const std::string sincos = "--position-embedding-type sincos";
+  const std::string mae = vit + "--task mae ";
+  const std::string dense = vit + "--task dense --mock-data=false --data-path a.nc ";
   const std::string unbounded = kGpt + "--mock-data --micro-batch-size 4";
   const std::string steps = gpt + "--step-batch-size-schedule ";
   const std::string ramp = gpt + "--global-batch-size 16 --rampup-batch-size ";
@@ -54,7 +59,16 @@ TEST_CASE("each rule has a case that breaks it and one that just satisfies it", 
       {gpt, "--hidden-size 50", "--hidden-size 54", "the nearest that work are 48 and 54"},
       {gpt, "--num-query-groups 4", "--num-query-groups 3", "those that do are 1, 2, 3, 6"},
       {gpt, "--max-position-embeddings 7", "--max-position-embeddings 8", "below --seq-length 8"},
-      {vit, rope, "--position-embedding-type sinusoidal", "for GPT only", Program::vit},
+      {vit, "--position-embedding-type yarn", rope, "which a ViT's patches are not", Program::vit},
+      {gpt, sincos, "--position-embedding-type sinusoidal", "needs a ViT's grid"},
+      {vit + rope + " --hidden-size 24", "--img-d 4", "", "each of 3 axes, but a head has 4",
+       Program::vit},
+      {vit + rope, "--kv-channels 5", "--kv-channels 4", "a head has 5 channels", Program::vit},
+      {mae + rope, "--decoder-hidden-size 32", "--decoder-hidden-size 64",
+       "a head of the decoder has 2", Program::vit},
+      {vit + sincos + " --patch-dim 1 2 2 --num-attention-heads 1", "--hidden-size 5",
+       "--hidden-size 6", "but has --hidden-size 5; give at least 6", Program::vit},
+      {vit + "--axial-rope-base 10", "", rope, "--axial-rope-base 10 cannot take", Program::vit},
       {gpt + "--rotary-base 500", "", rope, "--rotary-base 500 cannot take effect"},
       {gpt, "--rotary-percent 0.5", "--rotary-percent 1",
        "--rotary-percent 0.5 cannot take effect"},
@@ -97,9 +111,37 @@ TEST_CASE("each rule has a case that breaks it and one that just satisfies it", 
       {gpt + "--vocab-size 9", "--eod-id 9", "--eod-id 8", "ids are below --vocab-size 9"},
       {gpt, "--split 9,x", "--split 9,1", "--split '9,x'"},
       {gpt, "--split 0,1", "--split 1", "nothing to train on"},
-      {vit, "--img-h 28", "--img-h 28 --patch-dim 14", "are 1, 2, 4, 7, 14, 28", Program::vit},
-      {vit, "--img-w 8", "--img-w 16", "--img-w 8 is not a multiple", Program::vit},
-      {vit, "--img-d 17", "--img-d 32", "--img-d 17 is not a multiple", Program::vit},
+      {vit + "--img-h 7", "--patch-dim 1 2 3 4", "--patch-dim 2 3 4", "has 4 sides", Program::vit},
+      {vit + "--patch-dim 2 4", "--img-d 8", "", "but --img-d 8 makes 3 axes", Program::vit},
+      {vit + "--task regress --num-targets 3", "--target-std 1 2", "--target-std 1 2 3",
+       "2 values for --num-targets 3", Program::vit},
+      {vit + "--mask-ratio 0.5", "", "--task mae",
+       "--mask-ratio 0.5 cannot take effect with --task classify (the default); give --task mae, "
+       "or leave out --mask-ratio",
+       Program::vit},
+      {vit + "--cutmix-alpha 1", "--task multilabel", "", "give --task classify,", Program::vit},
+      {vit + "--label-smoothing 0.1", "--task dense", "--task segment",
+       "give --task classify, multilabel or segment", Program::vit},
+      {mae, "--pooling cls-mean", "--pooling mean", "whose head reads each patch", Program::vit},
+      {dense + "--input-steps 2", "", "--lead-time 1", "without --lead-time", Program::vit},
+      {mae + "--variables t2m", "", "--mock-data=false --data-path a.nc", "on generated data",
+       Program::vit},
+      {dense, "--loss ce", "--loss l1", "give --loss mse or l1", Program::vit},
+      {vit + "--task segment", "--loss mse", "--loss ce", "ce or ce-dice", Program::vit},
+      {vit + "--task segment", "--num-classes 1", "--num-classes 2", "at least 2", Program::vit},
+      {dense + "--task segment --target-threshold 0", "--num-classes 3", "--num-classes 2",
+       "makes 2 classes", Program::vit},
+      {dense + "--held-out y=0:4", "--split 9,1", "", "exclude each other", Program::vit},
+      {dense + "--held-out y=0:4", "--lead-time 1", "", "that it has trained on", Program::vit},
+      {vit, "--rand-augment 9", "--rand-augment 2 9", "is not N M", Program::vit},
+      {mae, "--decoder-hidden-size 40", "--decoder-hidden-size 48", "are 32 and 48", Program::vit},
+      {mae + "--tensor-model-parallel-size 3", "",
+       "--decoder-num-attention-heads 3 "
+       "--decoder-hidden-size 3",
+       "does not divide --decoder-num-attention-heads 16", Program::vit, 3},
+      {mae + "--pipeline-model-parallel-size 3 --pipeline-schedule zb-v", "--decoder-num-layers 1",
+       "--decoder-num-layers 2", "--num-layers 2 with --decoder-num-layers 1 cannot fill the 6",
+       Program::vit, 3},
       {vit + "--num-channels 3", "--data-mean 0 0", "--data-mean 0 0 0", "2 values", Program::vit},
       {vit + "--num-channels 3", "--data-std 1 1", "--data-std 1", "2 values", Program::vit},
       {gpt, "--global-batch-size 100", "--global-batch-size 96",
@@ -133,8 +175,7 @@ TEST_CASE("each rule has a case that breaks it and one that just satisfies it", 
        "raise --micro-batch-size"},
       {gpt, "--valid-data-path a", "--valid-data-path a --train-data-path a --mock-data=false",
        "needs --train-data-path"},
-      {vit + "--mock-data=false", "--data-path a b", "--data-path a", "a ViT takes one folder",
-       Program::vit},
+      {dense, "--data-path a.nc .", "--data-path a.nc b.nc", "and . is a folder", Program::vit},
       {gpt + "--tokenizer-model a", "", "--tokenizer-type HFTokenizer", "needs a --tokenizer-type"},
       {gpt + "--save-interval 2", "", "--save a", "saves nothing without --save"},
       {gpt + rope, "--rope-scaling-factor 32", "--rope-scaling-factor 32 --use-rope-scaling",
@@ -303,6 +344,32 @@ TEST_CASE("an idle setting is listed once, and only while it is idle", "[config]
   }
   CHECK(resolve_gpt("--nproc 2 --master-port 29500", 2).notes ==
         std::vector<std::string>{"--master-port has no effect with --nproc"});
+}
+
+TEST_CASE("what another task needs is refused only if the user asks for it", "[config]") {
+  const std::string run = "--preset vit-tiny --mock-data ";
+  CHECK(resolve(test::vit_settings(run + "--mask-ratio 0.75"), 1).notes ==
+        std::vector<std::string>{"--mask-ratio has no effect with --task classify (the default)"});
+  CHECK(test::vit_settings(run + "--task mae").decoder_hidden_size == 64);
+  CHECK(!is_given(test::vit_settings(run), "decoder-hidden-size"));
+  CHECK(test::vit_settings("--preset alcf-tiny --task dense").head_type == "linear");
+  CHECK(test::command_of(Program::predict, run + "--rollout-steps 2").settings.hidden_size == 64);
+  CHECK_THROWS_WITH(test::vit_settings("--target-paths a"), ContainsSubstring("--target-path?"));
+
+  Settings tuned = test::vit_settings(run + "--task regress");
+  set_value(tuned, "mask-ratio", {"0.5"}, {Origin::checkpoint});
+  CHECK(check(tuned, 1).empty());
+  const test::Scratch scratch;
+  const std::string file = scratch.write("settings.yaml", to_yaml(tuned));
+  CHECK(check(test::vit_settings("--config " + file), 1).empty());
+}
+
+TEST_CASE("a pipeline's chunks count the blocks of mae's decoder", "[config]") {
+  const auto settings =
+      test::vit_settings(kShape + kRun +
+                         "--task mae --decoder-num-layers 4 --pipeline-model-parallel-size 2 "
+                         "--num-layers-per-virtual-pipeline-stage 1");
+  CHECK(resolve(settings, 2).stages_per_rank == 3);
 }
 
 TEST_CASE("random settings are refused or give consistent numbers", "[config]") {
