@@ -56,6 +56,10 @@ Mae::Mae(const MaeOptions& options, const nn::Scope& scope)
   encoder.patches = options.visible();
   encoder.classes = encoder.patch_outputs = 0;
   encoder.transformer.chain.after = options.decoder.layers;
+  const int ranks = scope.mesh.sequence().size() * scope.mesh.residual().size();
+  require(encoder.tokens() >= ranks, "a mask ratio of ", options.mask_ratio, " leaves the encoder ",
+          encoder.tokens(), " tokens, which cannot be spread over ", ranks,
+          " sequence-parallel ranks; use fewer of those ranks, or smaller patches");
   const nn::Scope encoding = scope.with_tokens(encoder.tokens());
   encoder_ = register_module("encoder", std::make_shared<Vit>(encoder, encoding));
 

@@ -155,7 +155,7 @@ TEST_CASE("patches are row-major and channel-last", "[models]") {
   const auto box = volume[0].slice(1, 2, 4).slice(3, 2, 4);
   CHECK(at::equal(patches[0][4], box.permute({1, 2, 3, 0}).flatten()));
   CHECK(models::patchify(volume.select(2, 0), 2).sizes() == at::IntArrayRef{1, 3, 8});
-  CHECK_THROWS_WITH(models::patchify(volume, 4), ContainsSubstring("does not divide"));
+  CHECK_THROWS_WITH(models::patchify(volume, {2, 2}), ContainsSubstring("have 3 axes"));
 }
 
 TEST_CASE("FLOP counts match the published ones", "[models]") {

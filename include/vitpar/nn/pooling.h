@@ -30,10 +30,11 @@ inline at::Tensor pool(const at::Tensor& hidden, Pooling pooling,
   }
   if (pooling != Pooling::class_token) {
     const auto lengths = microbatch.valid_lengths(hidden.size(0)).unsqueeze(1);
-    const auto left_out = (shard.positions.ge(lengths) | shard.positions.lt(held)).unsqueeze(2);
+    const auto left_out =
+        shard.positions.ge(lengths).logical_or(shard.positions.lt(held)).unsqueeze(2);
     own.push_back(hidden.masked_fill(left_out, 0)
                       .sum(1, false, wide)
-                      .div((lengths - class_tokens).clamp_min(1)));
+                      .div(lengths.sub(class_tokens).clamp_min(1)));
   }
   return layout.count_once(layout.sum_over_tokens(at::cat(own, 1)).to(hidden.scalar_type()));
 }
