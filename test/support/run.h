@@ -34,7 +34,7 @@ inline const data::ImageData& images_of(const train::Setup& setup) {
 
 // Reads these samples with all their tokens.
 inline train::Batch read_whole(const train::Setup& setup, data::Split split, Span samples) {
-  return setup.dataset->read({split, samples, {{0, INT32_MAX}}});
+  return setup.dataset->read({split, samples, {{0, INT32_MAX}}, {{0, INT32_MAX}}});
 }
 
 using TensorMap = std::map<std::string, at::Tensor>;
