@@ -72,7 +72,7 @@ void infer_from_images(const FolderPart& part, const ImageOptions& options, Imag
   });
   require(bounded.empty() || raw.empty(), raw, " holds floats or signed numbers, but ", bounded,
           " holds pixels on the scale 0 to 1; a set needs one kind");
-  info.format = "images in class folders";
+  info.format = options.needs_labels ? "images in class folders" : "image files";
   info.bounded = raw.empty();
   info.extent = as_sides(extents.size() == 1 ? *extents.begin() : Extent{1, 224, 224}, false);
   if (extents.size() > 1) {
@@ -105,7 +105,7 @@ ArrayAxes axes_of_sample(const std::string& path, const ImageOptions& options) {
 
 void infer_from_arrays(std::span<const FolderPart> parts, const ImageOptions& options,
                        ImageSet::Info& info) {
-  info.format = ".npy files in class folders";
+  info.format = options.needs_labels ? ".npy files in class folders" : ".npy files";
   Extent least{}, most{};
   visit_sound_files(parts[parts[0].files.empty() ? 1 : 0], 1, [&](const std::string& path) {
     const ArrayAxes axes = axes_of_sample(path, options);

@@ -77,8 +77,9 @@ std::string canonical_name(const std::filesystem::path& file) {
   return name.ends_with("-gz") ? name.substr(0, name.size() - 3) : name;
 }
 
-// The file with the images or the labels of a split. An unpacked file sorts before its gzipped
-// twin, and so wins.
+}  // namespace
+
+// An unpacked file sorts before its gzipped twin, and so wins.
 std::optional<std::string> find_array_file(const std::vector<std::filesystem::path>& files,
                                            Split split, std::string_view kind) {
   std::optional<std::string> found;
@@ -98,6 +99,8 @@ std::optional<std::string> find_array_file(const std::vector<std::filesystem::pa
   return found;
 }
 
+namespace {
+
 class ImageArrays final : public ImageSet {
  public:
   explicit ImageArrays(const ImageOptions& options) : options_(options) {
@@ -113,11 +116,12 @@ class ImageArrays final : public ImageSet {
       require(images && (labels || !options.needs_labels), options.folder, " has ",
               images ? *images : *labels, " but no file of ", name_of(split),
               images ? " labels" : " images");
-      Part& part = add_images(split, *images, read_array(*images));
+      Part part{*images, with_all_axes(*images, read_array(*images), options)};
       if (labels) {
         const StoredArray numbers = read_array(*labels);
         add_labels(part, *labels, numbers.native(numbers.values));
       }
+      add(split, part);
     }
     if (is_empty()) {
       add_cifar();
@@ -208,16 +212,17 @@ class ImageArrays final : public ImageSet {
       const int64_t count = std::ssize(bytes) / record;
       const auto records = as_byte_tensor(std::move(bytes), {count, record});
       path = batches ? (folder / "data_batch_*.bin").string() : path;
-      Part& part = add_images(
-          split, path, {records.slice(1, label_bytes).unflatten(1, {3, 32, 32}).movedim(1, -1)});
+      const auto pixels = records.slice(1, label_bytes).unflatten(1, {3, 32, 32}).movedim(1, -1);
+      Part part{path, with_all_axes(path, {pixels}, options_)};
       if (options_.needs_labels) {
         add_labels(part, path, records.select(1, label_bytes - 1));
       }
+      add(split, part);
     }
   }
 
-  Part& add_images(Split split, const std::string& path, const StoredArray& array) {
-    const ArrayAxes axes = with_all_axes(path, array, options_);
+  void add(Split split, const Part& part) {
+    const auto& [path, axes, labels] = part;
     const at::Tensor& images = axes.array.values;
     const auto extent = as_sides(axes.extent(), axes.is_volume);
     const bool bounded = images.scalar_type() == at::kByte;
@@ -233,7 +238,7 @@ class ImageArrays final : public ImageSet {
             info_.bounded ? ", of bytes" : ", not of bytes");
     const size_t place = claim_place(split);
     info_.sizes[place] = images.size(0);
-    return parts_[place] = {path, axes};
+    parts_[place] = part;
   }
 
   void add_labels(Part& part, const std::string& labels_path, const at::Tensor& stored_labels) {
@@ -252,8 +257,7 @@ class ImageArrays final : public ImageSet {
                                    kMostClasses - 1));
     }
     const int64_t largest = exact.max().item<int64_t>();
-    require(&part == parts_.data() || info_.sizes[0] == 0 ||
-                largest < std::max(info_.classes, options_.classes.value_or(0)),
+    require(info_.sizes[0] == 0 || largest < std::max(info_.classes, options_.classes.value_or(0)),
             labels_path, " has the label ", largest, ", but the train labels end at ",
             info_.classes - 1, "; if that is meant, give --num-classes");
     // A single wrong label would otherwise create a classifier head that exhausts memory.

@@ -45,7 +45,7 @@ std::unique_ptr<ImageSet> open_stored_images(const ImageOptions& options) {
           " holds no images to train on; it needs a folder for each class, alone or inside one "
           "named train, "
           "train_images.npy with train_labels.npy, IDX files such as train-images-idx3-ubyte, or "
-          "the binary version of CIFAR");
+          "the binary version of CIFAR. Only --task mae needs no classes");
   return open_loose_images(options);
 }
 

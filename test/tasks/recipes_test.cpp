@@ -79,10 +79,15 @@ TEST_CASE("mixing and reconstruction keep the promise around a bad sample", "[ta
   const auto on = [&](const char* folder) {
     return concat(kRecipeVit, "--max-bad-samples 1 --data-path ", (scratch / folder).string());
   };
-  check_promise(config::Program::vit,
-                on("volumes") + " --patch-dim 2 --mixup-alpha 1 --cutmix-alpha 1 --eval-iters 0",
-                "--fp64", 8, "--ring-size 2 --pipeline-model-parallel-size 2 --micro-batch-size 1",
-                5);
+  const std::string run =
+      concat(" --save ", (scratch / "run").string(), " --load ", (scratch / "run").string());
+  check_promise(
+      config::Program::vit,
+      on("volumes") + " --patch-dim 2 --mixup-alpha 1 --cutmix-alpha 1 --eval-iters 0", "--fp64",
+      {{8, "--ring-size 2 --pipeline-model-parallel-size 2 --micro-batch-size 1 --exit-interval 3" +
+               run},
+       {2, "--ulysses-size 2 --micro-batch-size 2" + run}},
+      6);
   const std::string mae = on("pictures") + kRecipeDecoder +
                           "--mask-ratio 0.5 --augment resized-crop --rand-augment 2 9";
   check_promise(config::Program::vit, mae, "--fp64", 4,
@@ -161,40 +166,43 @@ TEST_CASE("the average is debiased, evaluated, and resumed under any layout", "[
   CHECK(averaging.estimate().memory[0].optimizer == 1.5 * plain.estimate().memory[0].optimizer);
 }
 
-TEST_CASE("evaluating the average changes no bit of the training", "[tasks][device]") {
+TEST_CASE("evaluating the average or restarting changes no bit of the run", "[tasks][device]") {
   const std::string layout = GENERATE("--bf16 --zero-stage 1", "--zero-stage 3");
-  const auto settings =
-      recipe_settings(kRecipeShapes + "--ema-decay 0.9 --train-iters 4 " + layout);
-  auto recipe = recipe_for(settings);
+  const std::string flags = kRecipeShapes + "--ema-decay 0.9 --train-iters 5 " + layout;
+  auto recipe = tasks::vit_recipe("ViT");
   recipe.groups = [](const train::Setup&) {
     return std::vector<optim::ParameterGroup>{{.names = {"*.0.mlp.*"}, .frozen = true}};
   };
-  const auto numbers_of = [&](bool evaluates) {
+  // Returns each rank's last score and weights. The evaluations after steps 2 and 3 are stopped.
+  const auto job = [&](const Scratch& folder, int64_t steps, bool evaluates) {
+    const std::string path = folder.path();
+    const auto settings = recipe_settings(concat(flags, " --save ", path, " --load ", path));
     return on_ranks(2, [&](const dist::World& world) {
       bool stops = false;
       train::Trainer trainer(
           recipe, settings, world,
           {.overlap_weight_gather = true, .wants_to_stop = [&] { return stops; }});
       std::vector<double> numbers;
-      for (int step = 0; step < 4; ++step) {
-        numbers.push_back(trainer.step().grad_norm);
-        stops = step == 2;
+      while (trainer.progress().iteration < steps) {
+        stops = trainer.step().iteration / 2 == 1;
         try {
-          if (evaluates) {
-            trainer.evaluate(Split::valid);
+          if (evaluates || trainer.progress().iteration == 5) {
+            numbers = {trainer.evaluate(Split::valid).loss};
           }
         } catch (const train::Stopped&) {  // NOLINT(bugprone-empty-catch): the run goes on
         }
-        stops = false;
       }
-      numbers.push_back(trainer.evaluate(Split::valid).loss);
+      trainer.save();
+      trainer.saver()->wait();
       for (const auto& [name, weight] : weights_held(trainer)) {
         numbers.push_back(weight.sum().item<double>());
       }
       return numbers;
     });
   };
-  CHECK(numbers_of(true) == numbers_of(false));
+  const Scratch plain, restarted;
+  job(restarted, 3, true);
+  CHECK(job(restarted, 5, true) == job(plain, 5, false));
 }
 
 TEST_CASE("each block learns at the layer decay times the rate of the next", "[tasks][device]") {

@@ -80,7 +80,8 @@ TEST_CASE("a feed gives each microbatch, or its error, in its turn", "[train][de
   BuiltInTrainer trainer(
       config::parse(Program::vit, words(vit_on_jpegs(scratch) + " --train-iters 4")).settings,
       alone());
-  const train::Reader reader(trainer.setup().dataset, trainer.task().layout().residual().spans,
+  const train::Reader reader(trainer.setup().dataset,
+                             {.tokens = trainer.task().layout().residual().spans},
                              std::make_shared<train::MappedFiles>(train::MappedFiles::list()), 0);
   std::promise<void> failed;
   const auto samples = [&](int64_t index) {
