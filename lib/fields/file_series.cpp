@@ -130,6 +130,7 @@ FileSeries::FileSeries(SourceOptions given)
 
 void FileSeries::order_by_time() {
   std::vector<std::pair<double, size_t>> starts;
+  starts.reserve(parts.size());
   for (size_t index = 0; index < parts.size(); ++index) {
     starts.emplace_back(conversion_between(parts[index], parts[0])(parts[index].times[0]), index);
   }

@@ -35,8 +35,11 @@ struct Part {
   int64_t first_record = 0;  // in the series
 };
 
+// Returns `options.variables`, or without them the file's only field.
+std::vector<Variable> choose_variables(const std::string& path, const Listing& listing,
+                                       const SourceOptions& options);
+
 struct FileSurvey {
-  // With no `options.variables`, it takes the file's only field.
   FileSurvey(const std::string& path, File& file, const SourceOptions& options);
 
   std::string describe() const;

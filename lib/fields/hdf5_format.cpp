@@ -50,7 +50,7 @@ std::vector<std::string> hdf5_strings(hid_t type, int64_t count, Get get) {
   }
   if (H5Tis_variable_str(type) > 0) {
     std::vector<char*> pointers(count);
-    if (get(type, pointers.data()) >= 0) {
+    if (get(type, static_cast<void*>(pointers.data())) >= 0) {
       for (char* text : pointers) {
         texts.emplace_back(text == nullptr ? "" : text);
         H5free_memory(text);
@@ -128,9 +128,8 @@ class Hdf5File : public File {
   hid_t prepared(const std::string& variable) {
     if (!datasets_.contains(variable)) {
       const Hdf5Id access(H5Pcreate(H5P_DATASET_ACCESS));
-      if (is_filtered(variable)) {
-        H5Pset_chunk_cache(access, 4133, cache_bytes_, 0);
-      }
+      // Without a cache, a part of an uncompressed chunk is read alone.
+      H5Pset_chunk_cache(access, 4133, is_filtered(variable) ? cache_bytes_ : 0, 0);
       Hdf5Id dataset(H5Dopen2(file_, variable.c_str(), access));
       check(dataset, variable);
       datasets_[variable] = std::move(dataset);

@@ -80,7 +80,9 @@ class Hdf5Sink : public Sink {
     std::vector<const char*> texts(variable.texts.size());
     std::ranges::transform(variable.texts, texts.begin(), [](auto& text) { return text.c_str(); });
     if (!texts.empty()) {
-      check(H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, texts.data()), name);
+      check(
+          H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, static_cast<void*>(texts.data())),
+          name);
     }
   }
 

@@ -62,7 +62,7 @@ class ClassicHeader {
   }
 
   std::string path_;
-  int version_;
+  char version_;
   std::string_view rest_;
 };
 

@@ -84,8 +84,9 @@ class NetcdfFile : public File {
         check(nc_inq_grp_full_ncid(file_.get(), variable.substr(0, end).c_str(), &group), variable);
       }
       check(nc_inq_varid(group, base_name(variable).c_str(), &id), variable);
-      // A classic file has no cache, and refuses this.
-      nc_set_var_chunk_cache(group, id, is_compressed(group, id) ? cache_bytes_ : 1 << 20, 4133, 0);
+      // Without a cache, a part of an uncompressed chunk is read alone. A classic file refuses
+      // this.
+      nc_set_var_chunk_cache(group, id, is_compressed(group, id) ? cache_bytes_ : 0, 4133, 0);
       ids_[variable] = {group, id};
     }
     return ids_.at(variable);

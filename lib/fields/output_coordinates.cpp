@@ -91,7 +91,10 @@ void OutputCoordinates::add_records() {
   // The time is the axis's own coordinate, unless the input has it beside another name.
   const bool is_own = source != nullptr && (axis.name.empty() || axis.name == time_name ||
                                             record_axis_->coordinate == source->name);
-  axis.name = unique_name(is_own ? time_name : axis.name.empty() ? "sample" : axis.name);
+  axis.name = is_own ? time_name : axis.name.empty() ? "sample" : axis.name;
+  // With several leads, the axis holds the forecasts' starts.
+  axis.name =
+      unique_name(options_.leads.size() > 1 && axis.name == "valid_time" ? "time" : axis.name);
   axis.coordinate = is_own ? axis.name : "";
   if (record_axis_ || records.size() > 1) {
     leading_ = {axis};
@@ -289,10 +292,10 @@ Axis OutputCoordinates::new_axis(const std::string& name, const std::vector<std:
 
 void OutputCoordinates::attach(const Variable& source, Variable& predicted) {
   // Returns a variable's name in the output, or nothing if it does not hold there.
-  const auto carry = [&](const std::string& name) -> std::string {
+  const auto carry = [&](const std::string& name, bool is_mapping) -> std::string {
     const Variable* found = survey_.listing.find_near(name, source.name);
     if (found == nullptr || !found->problem.empty() ||
-        !(found->holds_numbers() || !found->texts.empty() || found->axes.empty()) ||
+        !(found->holds_numbers() || !found->texts.empty() || (is_mapping && found->axes.empty())) ||
         (!options_.leads.empty() && found->text("standard_name").starts_with("forecast_"))) {
       return "";
     }
@@ -325,11 +328,11 @@ void OutputCoordinates::attach(const Variable& source, Variable& predicted) {
     list("coordinates", name);
   }
   for (const std::string& name : source.words("coordinates")) {
-    list("coordinates", carry(name));
+    list("coordinates", carry(name, /*is_mapping=*/false));
   }
   if (const auto mapping = source.words("grid_mapping");
       !mapping.empty() && !options_.holds_vectors) {
-    list("grid_mapping", carry(mapping[0]));
+    list("grid_mapping", carry(mapping[0], /*is_mapping=*/true));
   }
 }
 

@@ -49,7 +49,7 @@ std::string legal_name(std::string name) {
   std::ranges::replace_if(
       name, [](unsigned char letter) { return letter < ' ' || letter == 127; }, '_');
   name.erase(name.find_last_not_of(" /") + 1);
-  const unsigned char first = name.empty() ? 0 : name[0];
+  const auto first = static_cast<unsigned char>(name[0]);
   return name.empty()                                              ? "prediction"
          : std::isalnum(first) != 0 || first == '_' || first > 127 ? name
                                                                    : "prediction_" + name;
