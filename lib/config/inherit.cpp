@@ -4,8 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <tuple>
 
+#include "checks.h"
+#include "data/fit_sizes.h"
 #include "schema.h"
 #include "vitpar/config/patterns.h"
 #include "vitpar/config/resolve.h"
@@ -20,7 +23,7 @@ namespace {
 class CarryRules {
  public:
   CarryRules(const Settings& given, const Settings& stored, Use use)
-      : given_(given), stored_(stored), use_(use) {}
+      : given_(given), stored_(stored), use_(use), unusable_(unusable_in_new_task()) {}
 
   Role role(const Option& option) const {
     if (option.name == "max-position-embeddings") {  // it is a size only if there is a table
@@ -31,6 +34,14 @@ class CarryRules {
     if (option.name == "position-embedding-type" && has_rope(given_) && has_rope(stored_)) {
       return option.role.adaptable();  // YaRN stretches the positions of a trained rope model
     }
+    if (option.name == "position-embedding-type" && given_.program == Program::vit &&
+        given_.position_embedding_type == "learned_absolute" && !has_rope(stored_) &&
+        option.is_from_user(given_)) {
+      return option.role.adaptable();  // the table starts as the sines that it replaces
+    }
+    if (option.name.starts_with("decoder-") || option.name == "input-steps") {
+      return option.role.of_model();  // a new decoder is built, and --num-channels binds the steps
+    }
     return option.role;
   }
 
@@ -39,8 +50,11 @@ class CarryRules {
     if (option.role.group == Role::schedule && given_.use_checkpoint_opt_param_scheduler) {
       return false;
     }
+    const bool is_of_stored_decoder =
+        use_ == Use::finetune && stored_.task == "mae" && option.name.starts_with("decoder-");
     return is_given(given_, option.name) && option.origin(given_).kind != Origin::recipe &&
-           !(option.is_from_preset(given_) && role(option).on_resume != Carry::binding);
+           !(option.is_from_preset(given_) &&
+             (role(option).on_resume != Carry::binding || is_of_stored_decoder));
   }
 
   // Whether other options that were chosen have taken its place.
@@ -53,7 +67,8 @@ class CarryRules {
       return std::ranges::count(group, option.name) > 0 && std::ranges::any_of(group, is_rival);
     });
     return has_rival || (option.role.group == Role::sources && are_sources_given()) ||
-           depends_on_a_change(option.name);
+           depends_on_a_change(option.name) ||
+           std::ranges::count(unusable_, option.name, &Unusable::name) > 0;
   }
 
  private:
@@ -68,6 +83,17 @@ class CarryRules {
     return use_ == Use::resume ? names_train_data : is_given(given_, Role::sources);
   }
 
+  // Returns the options that the task of a fine-tuned run has no use for.
+  std::vector<Unusable> unusable_in_new_task() const {
+    Settings run = given_;
+    for (const char* name : {"task", "pooling"}) {
+      if (const Option& option = option_named(name); !is_chosen(option)) {
+        option.copy(stored_, run);
+      }
+    }
+    return use_ == Use::finetune ? unusable_options(run) : std::vector<Unusable>();
+  }
+
   bool depends_on_a_change(const std::string& name) const {
     if (name == "embedding-dropout") {
       return is_chosen(option_named("hidden-dropout")) &&
@@ -76,6 +102,10 @@ class CarryRules {
     if (name == "max-position-embeddings") {
       return stored_.position_embedding_type != "learned_absolute" &&
              given_.seq_length > stored_.max_position_embeddings;
+    }
+    if (name == "decoder-ffn-hidden-size") {
+      return is_chosen(option_named("decoder-hidden-size")) &&
+             given_.decoder_hidden_size != stored_.decoder_hidden_size;
     }
     if (name == "tokenizer-model") {
       return given_.vocab_file ||
@@ -89,11 +119,20 @@ class CarryRules {
   const Settings& given_;
   const Settings& stored_;
   Use use_;
+  std::vector<Unusable> unusable_;
 };
 
 // Some parts of a model can be spelled in several ways. Returns whether the option is such a
 // spelling, and our value of it would leave their model as it is.
 bool only_respells(const Option& option, const Settings& ours, const Settings& theirs) {
+  if (option.name == "patch-dim") {  // one side stands for all
+    return theirs.patch_dim.size() == 1 && ours.patch_dim.size() == (theirs.img_d ? 3U : 2U) &&
+           std::ranges::count(ours.patch_dim, theirs.patch_dim[0]) == std::ssize(ours.patch_dim);
+  }
+  if (option.name == "decoder-ffn-hidden-size") {
+    return !theirs.decoder_ffn_hidden_size &&
+           ours.decoder_ffn_hidden_size == 4 * theirs.decoder_hidden_size;
+  }
   const bool has_spellings = option.name.starts_with("disable-bias-") ||
                              option.name == "add-qkv-bias" || option.name == "kv-channels" ||
                              option.name == "no-rope-freq";
@@ -183,6 +222,32 @@ std::string take_original_context(Settings& settings, const Settings& stored) {
                      settings.yarn_original_max_position_embeddings);
 }
 
+// A model at another size is to see the same part of an image as before. Returns a note if that has
+// changed the sizes of the checkpoint's image processor.
+std::string follow_image_size(Settings& settings, const Settings& stored) {
+  if (!stored.img_h || !stored.img_w || !settings.img_h || !settings.img_w) {
+    return "";
+  }
+  data::Fit fit{
+      .mode = settings.img_resize == "shortest-edge" ? data::Fit::shortest_edge : data::Fit::squash,
+      .size = settings.img_resize_to,
+      .crop_size = settings.img_crop};
+  const std::array before{*stored.img_h, *stored.img_w};
+  const std::array now{*settings.img_h, *settings.img_w};
+  data::scale_fit(fit, before, now);
+  std::string flags;
+  for (const auto& [name, sides, scaled] :
+       {std::tuple("img-resize-to", &settings.img_resize_to, &fit.size),
+        std::tuple("img-crop", &settings.img_crop, &fit.crop_size)}) {
+    if (before != now && is_from_checkpoint(settings, name)) {
+      *sides = *scaled;
+      settings.origins[name] = {Origin::derived};
+      flags += fmt::format(" --{} {}", name, fmt::join(*sides, " "));
+    }
+  }
+  return flags.empty() ? "" : "the image processor follows the new size:" + flags;
+}
+
 }  // namespace
 
 bool is_given(const Settings& settings, Role::Group group) {
@@ -229,7 +294,7 @@ Inheritance inherit(Settings& settings, const Settings& checkpoint, Use use) {
       changes.push_back(fmt::format("--{} was {} and is now {}", option.name, there, here));
     }
   }
-  for (const auto adapt : {shorten_sft_samples, take_original_context}) {
+  for (const auto adapt : {shorten_sft_samples, take_original_context, follow_image_size}) {
     if (std::string note = adapt(settings, stored); !note.empty()) {
       changes.push_back(std::move(note));
     }

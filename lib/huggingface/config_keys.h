@@ -1,6 +1,7 @@
 #pragma once
 
-// Reading single keys of a config.json, and the groups of keys that describe rope and windows.
+// Reading single keys of a config.json, and the groups of keys that describe rope, windows and a
+// ViT's sizes.
 
 #include "families.h"
 
@@ -28,5 +29,13 @@ void take_layer_kinds(const Family& family, const nlohmann::json& config,
 void write_rope_scaling(const config::Settings& settings, nlohmann::json& config);
 void write_layer_kinds(const Family& family, const config::Settings& settings,
                        nlohmann::json& config);
+
+// These two read and write a ViT's image, its patches and the ratio of its MLP, if the family has
+// one. `settings` must have the hidden size and the kind of MLP.
+void take_vit_sizes(const Family& family, const nlohmann::json& config, config::Settings& settings);
+void write_vit_sizes(const Family& family, const config::Settings& settings,
+                     nlohmann::json& config);
+// Describes those of the sizes that the family cannot express.
+std::vector<std::string> sizes_beyond(const Family& family, const config::Settings& settings);
 
 }  // namespace vitpar::huggingface

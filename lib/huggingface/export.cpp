@@ -8,11 +8,11 @@
 #include "companions.h"
 #include "families.h"
 #include "new_folder.h"
+#include "translate/positions.h"
 #include "translate/stored.h"
 #include "vitpar/checkpoint/checkpoint.h"
 #include "vitpar/config/resolve.h"
 #include "vitpar/huggingface/convert.h"
-#include "vitpar/ops/positions.h"
 
 namespace vitpar::huggingface {
 namespace {
@@ -47,15 +47,48 @@ void write_shards(const std::filesystem::path& folder,
   }
 }
 
-// Biases may be absent, and sinusoidal positions are not stored.
+bool is_fixed_table(const std::string& name, const config::Settings& settings) {
+  return name.ends_with("positions.weight") && train::has_fixed_positions(settings);
+}
+
+bool is_absent_scale(const std::string& name, const config::Settings& settings) {
+  return name.ends_with("_scale.weight") && !settings.layer_scale;
+}
+
+// Returns the settings with the image size for which the checkpoint has positions.
+config::Settings with_size_of_table(const checkpoint::Checkpoint& checkpoint,
+                                    config::Settings settings) {
+  const auto sides = train::stored_grid(checkpoint, settings).sides;
+  settings.img_h = sides.front() * settings.patch_dim.front();
+  settings.img_w = sides.back() * settings.patch_dim.back();
+  return settings;
+}
+
+// transformers has no place for a regression's standardisation, so the head's weight and bias are
+// changed to predict in the data's units.
+at::Tensor in_data_units(const std::string& name, const at::Tensor& weight,
+                         const config::Settings& settings) {
+  if (settings.task != "regress" || !name.starts_with("head.")) {
+    return weight;
+  }
+  const auto per_row = [&](const std::vector<double>& values, double absent) {
+    require(values.size() <= 1 || std::ssize(values) == weight.size(0), "the checkpoint has ",
+            values.size(), " means or deviations for ", weight.size(0), " targets");
+    return at::tensor(values.empty() ? std::vector{absent} : values, at::kDouble);
+  };
+  const auto deviations = per_row(settings.target_std, 1);
+  return name == "head.bias" ? weight * deviations + per_row(settings.target_mean, 0)
+                             : weight * deviations.unsqueeze(1);
+}
+
+// Biases and layer scales may be absent, and fixed positions are not stored.
 void require_stored(const checkpoint::Checkpoint& checkpoint, const Mapping& mapping,
                     const config::Settings& settings) {
   for (size_t i = 0; i < mapping.ours.size(); ++i) {
     const std::string& name = mapping.ours[i];
     const auto found = checkpoint.tensors().find(name);
-    const bool is_made =
-        name.ends_with(".bias") ||
-        (name == "positions.weight" && settings.position_embedding_type == "sinusoidal");
+    const bool is_made = name.ends_with(".bias") || is_fixed_table(name, settings) ||
+                         is_absent_scale(name, settings);
     require(found == checkpoint.tensors().end() ? is_made
                                                 : found->second.shape == mapping.our_shapes[i],
             "the settings of ", checkpoint.path().string(), " mean a ", name, " of shape ",
@@ -70,10 +103,12 @@ at::Tensor their_tensor(const checkpoint::Checkpoint& checkpoint, const Mapping&
   for (size_t i = 0; i < views.size(); ++i) {
     const std::string& name = mapping.ours[i];
     const auto& shape = mapping.our_shapes[i];
-    if (name == "positions.weight" && settings.position_embedding_type == "sinusoidal") {
-      views[i].copy_(ops::sinusoid(at::arange(shape[0]), shape[1], type));
+    if (is_fixed_table(name, settings)) {
+      views[i].copy_(train::fixed_positions(settings, shape[0], shape[1], type));
+    } else if (is_absent_scale(name, settings)) {
+      views[i].fill_(1);
     } else if (!name.ends_with(".bias") || checkpoint.tensors().contains(name)) {  // else zeros
-      views[i].copy_(checkpoint.read(name).view(views[i].sizes()));
+      views[i].copy_(in_data_units(name, checkpoint.read(name), settings).view(views[i].sizes()));
     }
   }
   return theirs;
@@ -147,9 +182,13 @@ std::string export_model(const std::filesystem::path& input, const std::filesyst
   require(info.settings.contains("num-layers"), checkpoint.path().string(),
           " does not describe its model; --to safetensors takes any");
   const auto stored = train::built_in_settings(info);
-  const auto settings = config::pinned(stored, config::derive(stored, 1));
+  auto settings = config::pinned(stored, config::derive(stored, 1));
   ExportedFiles exported = files_in_best_family(info, settings);
   const Family& family = *exported.family;
+  if (family.takes_any_size) {
+    settings = with_size_of_table(checkpoint, settings);
+    exported.config = config_from(family, settings, exported.config);
+  }
 
   const auto mappings = mappings_of(family, settings);
   std::vector<std::string> weights;

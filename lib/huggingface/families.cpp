@@ -1,4 +1,5 @@
-// The table of supported families: GPT-2, OPT, GPT-NeoX, Llama and its relatives, and ViT.
+// The table of supported families: GPT-2, OPT, GPT-NeoX, Llama and its relatives, ViT, ViTMAE and
+// DINOv2.
 
 #include "families.h"
 
@@ -41,9 +42,6 @@ std::vector<Family> table_of_families() {
                              {"hidden_size", "hidden-size", hidden},
                              {"num_attention_heads", "num-attention-heads", heads}});
     return keys;
-  };
-  const auto vit_layer = [](const std::string& stored, const std::string& newer, const Ours& ours) {
-    return Naming{"encoder.layer.#." + stored, ours, Form::plain, "layers.#." + newer};
   };
   const char* untied = "untie-embeddings-and-output-weights";
 
@@ -96,6 +94,64 @@ std::vector<Family> table_of_families() {
                            {"layers.#.mlp.down_proj", down},
                            {"norm", last_norm}});
     family.head = "lm_head";
+    return family;
+  };
+
+  // Returns the modules of ViT's blocks, under these names of a block in files, in transformers 5
+  // and in vitpar.
+  const auto vit_blocks = [](const std::string& stored, const std::string& newer,
+                             const std::string& ours) {
+    std::vector<Naming> modules{
+        {"layernorm_before", {"attention_norm"}, Form::plain, {"layernorm_before"}},
+        {"attention.attention.query", {"attention.query"}, Form::plain, {"attention.q_proj"}},
+        {"attention.attention.key", {"attention.key"}, Form::plain, {"attention.k_proj"}},
+        {"attention.attention.value", {"attention.value"}, Form::plain, {"attention.v_proj"}},
+        {"attention.output.dense", {"attention.output"}, Form::plain, {"attention.o_proj"}},
+        {"layernorm_after", {"mlp_norm"}, Form::plain, {"layernorm_after"}},
+        {"intermediate.dense", {"mlp.up"}, Form::plain, {"mlp.fc1"}},
+        {"output.dense", {"mlp.down"}, Form::plain, {"mlp.fc2"}}};
+    for (Naming& module : modules) {
+      module.theirs.insert(0, stored);
+      module.newer[0].insert(0, newer);
+      module.ours[0].insert(0, ours);
+    }
+    return modules;
+  };
+  const auto vit_encoder = vit_blocks("encoder.layer.#.", "layers.#.", "transformer.layers.#.");
+  auto mae_decoder = vit_blocks("decoder.decoder_layers.#.", "decoder.decoder_layers.#.",
+                                "decoder.transformer.layers.#.");
+  mae_decoder.insert(mae_decoder.end(),
+                     {{"decoder.decoder_embed", {"decoder.embed"}},
+                      {"decoder.mask_token", {"decoder.mask_token"}, Form::batched},
+                      {"decoder.decoder_pos_embed", {"decoder.positions"}, Form::batched},
+                      {"decoder.decoder_norm", {"decoder.transformer.final_norm"}},
+                      {"decoder.decoder_pred", {"decoder.head"}}});
+  const Ours tasks_of_a_head{"classify", "multilabel", "regress"};
+  const Family::Key vit_mlp{"intermediate_size", "ffn-hidden-size", 3072};
+  const Family::Key vit_epsilon{"layer_norm_eps", "norm-epsilon", 1e-12};
+
+  // Adds what ViT and its relatives share.
+  const auto like_vit = [&](Family family) {
+    family.program = config::Program::vit;
+    family.fixed.insert({{"normalization", layer_norm}, {"parallel-residual", off},
+                         {"position-embedding-type", {"learned_absolute", "sinusoidal", "sincos"}},
+                         {"head-type", {"linear"}}, {"img-d", {}}});
+    family.keys = with_sizes(12, 768, 12, family.keys);
+    family.keys.insert(family.keys.end(),
+                       {{"num_channels", "num-channels", 3},
+                        {"hidden_dropout_prob", "hidden-dropout", 0},
+                        {"attention_probs_dropout_prob", "attention-dropout", 0},
+                        {"is_causal", "", false}});
+    family.omission = {"qkv_bias", {"query.bias", "key.bias", "value.bias"}};
+    family.activation_key = "hidden_act";
+    family.usual_activation = "gelu";
+    family.head_width_key = "head_dim";
+    family.modules.insert(
+        family.modules.begin(),
+        {{"embeddings.cls_token", {"class_token"}, Form::batched},
+         {"embeddings.position_embeddings", {"positions"}, Form::batched},
+         {"embeddings.patch_embeddings.projection", {"patches"}, Form::convolution}});
+    family.modules.push_back({"layernorm", last_norm});
     return family;
   };
 
@@ -215,34 +271,53 @@ std::vector<Family> table_of_families() {
                                     attention_bias, mlp_bias}),
                 .windows = Windows::unrotated_layers, .lists_rotated_layers = true}),
 
-    {.name = "ViT", .model_type = "vit", .architecture = "ViTForImageClassification",
-     .program = config::Program::vit,
-     .fixed = {{"normalization", layer_norm}, {"position-embedding-type", tables}, {"swiglu", off},
-               {"parallel-residual", off}, {"pooling", {"cls"}}, {"head-type", {"linear"}},
-               {"img-d", {}}},
-     .keys = with_sizes(12, 768, 12,
-                        {{"intermediate_size", "ffn-hidden-size", 3072},
-                         {"patch_size", "patch-dim", 16}, {"num_channels", "num-channels", 3},
-                         {"layer_norm_eps", "norm-epsilon", 1e-12},
-                         {"hidden_dropout_prob", "hidden-dropout", 0},
-                         {"attention_probs_dropout_prob", "attention-dropout", 0},
-                         {"is_causal", "", false}}),
-     .omission = {"qkv_bias", {"query.bias", "key.bias", "value.bias"}},
-     .activation_key = "hidden_act", .usual_activation = "gelu", .head_width_key = "head_dim",
-     .prefix = "vit.",
-     .modules = {{"embeddings.cls_token", {"class_token"}, Form::batched},
-                 {"embeddings.position_embeddings", {"positions"}, Form::batched},
-                 {"embeddings.patch_embeddings.projection", {"patches"}, Form::convolution},
-                 vit_layer("layernorm_before", "layernorm_before", first_norm),
-                 vit_layer("attention.attention.query", "attention.q_proj", query),
-                 vit_layer("attention.attention.key", "attention.k_proj", key),
-                 vit_layer("attention.attention.value", "attention.v_proj", value),
-                 vit_layer("attention.output.dense", "attention.o_proj", output),
-                 vit_layer("layernorm_after", "layernorm_after", second_norm),
-                 vit_layer("intermediate.dense", "mlp.fc1", up),
-                 vit_layer("output.dense", "mlp.fc2", down),
-                 {"layernorm", last_norm}},
-     .head = "classifier"},
+    like_vit({.name = "ViT", .model_type = "vit", .architecture = "ViTForImageClassification",
+              .base_architecture = "ViTModel",
+              .fixed = {{"task", tasks_of_a_head}, {"swiglu", off}, {"pooling", {"cls"}}},
+              .keys = {vit_mlp, vit_epsilon},
+              .prefix = "vit.", .modules = vit_encoder, .head = "classifier"}),
+
+    like_vit({.name = "ViTMAE", .model_type = "vit_mae", .architecture = "ViTMAEForPreTraining",
+              .base_architecture = "ViTMAEModel",
+              .fixed = {{"task", {"mae"}}, {"swiglu", off}, {"pooling", {"cls", "cls-mean"}},
+                        {"embedding-dropout", {"0"}}},
+              .keys = {vit_mlp, vit_epsilon, {"mask_ratio", "mask-ratio", 0.75},
+                       {"norm_pix_loss", "norm-pix-loss", false},
+                       {"decoder_num_hidden_layers", "decoder-num-layers", 8},
+                       {"decoder_hidden_size", "decoder-hidden-size", 512},
+                       {"decoder_num_attention_heads", "decoder-num-attention-heads", 16},
+                       {"decoder_intermediate_size", "decoder-ffn-hidden-size", 2048}},
+              .prefix = "vit.", .modules = vit_encoder, .decoder = mae_decoder}),
+
+    like_vit({.name = "DINOv2", .model_type = "dinov2",
+              .architecture = "Dinov2ForImageClassification", .base_architecture = "Dinov2Model",
+              .fixed = {{"task", tasks_of_a_head}, {"pooling", {"cls-mean"}}},
+              .keys = {{"layer_norm_eps", "norm-epsilon", 1e-6},
+                       {"layerscale_value", "layer-scale", 1}, {"use_swiglu_ffn", "swiglu", false}},
+              .usual_patch = 14, .ratio_key = "mlp_ratio", .takes_any_size = true,
+              .prefix = "dinov2.",
+              .modules = {{"encoder.layer.#.norm1", first_norm},
+                          {"encoder.layer.#.attention.attention.query", query, Form::plain,
+                           {"encoder.layer.#.attention.q_proj"}},
+                          {"encoder.layer.#.attention.attention.key", key, Form::plain,
+                           {"encoder.layer.#.attention.k_proj"}},
+                          {"encoder.layer.#.attention.attention.value", value, Form::plain,
+                           {"encoder.layer.#.attention.v_proj"}},
+                          {"encoder.layer.#.attention.output.dense", output, Form::plain,
+                           {"encoder.layer.#.attention.o_proj"}},
+                          {"encoder.layer.#.layer_scale1.lambda1", in_layer({"attention_scale"}),
+                           Form::bare},
+                          {"encoder.layer.#.norm2", second_norm},
+                          {"encoder.layer.#.mlp.fc1", up},
+                          {"encoder.layer.#.mlp.fc2", down},
+                          {"encoder.layer.#.layer_scale2.lambda1", in_layer({"mlp_scale"}),
+                           Form::bare}},
+              .gated_mlp = {{"encoder.layer.#.mlp.weights_in", in_layer({"mlp.gate", "mlp.up"}),
+                             Form::stacked,
+                             {"encoder.layer.#.mlp.gate_proj", "encoder.layer.#.mlp.up_proj"}},
+                            {"encoder.layer.#.mlp.weights_out", down, Form::plain,
+                             {"encoder.layer.#.mlp.down_proj"}}},
+              .head = "classifier"}),
   };
   // clang-format on
 }

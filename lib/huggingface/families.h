@@ -15,7 +15,9 @@ enum class Form : uint8_t {
   transposed,      // GPT-2's Conv1D; with several of ours, side by side
   by_head,         // GPT-NeoX's query, key and value, which alternate head by head
   after_two_rows,  // OPT's position embeddings, which start at row 2
-  batched,         // with leading axes of size 1, to make three axes
+  stacked,         // several of ours, one below the other
+  bare,            // a parameter of its own, whose name has no ".weight"
+  batched,         // such a parameter, with leading axes of size 1 to make three axes
   convolution,     // [out, channels, height, width] for [out, height x width x channels]
 };
 
@@ -23,7 +25,8 @@ struct Naming {
   std::string theirs;
   std::vector<std::string> ours;
   Form form = Form::plain;
-  std::string newer;  // its name inside transformers 5, which a file may have too
+  // Its name inside transformers 5, which a file may have too; or a name for each of `ours`.
+  std::vector<std::string> newer;
 };
 
 // How a family's config says which layers have the sliding window. Where there is a choice of
@@ -53,6 +56,7 @@ struct Family {
 
   std::string name;
   std::string model_type, architecture;
+  std::string base_architecture;  // of a ViT that has neither a head nor a decoder
   config::Program program = config::Program::gpt;
   // The options that are the same for all the family's models, with the values that export accepts.
   // Import takes the first value.
@@ -65,16 +69,37 @@ struct Family {
   std::string head_width_key, embedding_width_key;
   Windows windows = Windows::none;
   bool lists_rotated_layers = false;  // in no_rope_layers
-  std::string prefix;                 // of every tensor name but the head's; a folder may omit it
+  int64_t usual_patch = 16;
+  std::string ratio_key;        // gives the MLP's width as a multiple of the hidden size
+  bool takes_any_size = false;  // whether transformers interpolates the positions for each image
+  std::string prefix;           // of every tensor name but the head's; a folder may omit it
   // Modules, with # for a layer's number. Each has a weight, and a bias if the model has one. A
   // GPT's embedding comes first.
   std::vector<Naming> modules;
+  std::vector<Naming> gated_mlp;  // takes the place of the modules' MLP under --swiglu
+  std::vector<Naming> decoder;    // a masked autoencoder's modules, which have no prefix
   std::string head, newer_head;
 
   const Key* key_for(std::string_view option) const;  // null if the family has no key for it
 };
 
 const std::vector<Family>& all_families();
+
+// Returns the rows of a ViT's head, or 0 if it has none.
+inline int64_t head_outputs(const config::Settings& settings) {
+  const auto& outputs = settings.task == "regress" ? settings.num_targets : settings.num_classes;
+  return settings.task == "mae" ? 0 : outputs.value_or(0);
+}
+
+// Returns whether a ViT has neither a head nor a decoder, as an imported base model.
+inline bool is_bare_encoder(const config::Settings& settings) {
+  return settings.task == "classify" && !settings.num_classes;
+}
+
+// Returns whether only a masked autoencoder has a use for the option.
+inline bool is_of_decoder(std::string_view option) {
+  return option.starts_with("decoder-") || option == "mask-ratio" || option == "norm-pix-loss";
+}
 
 // These two read a config.json, and throw an InputError that names the key which vitpar cannot
 // follow.
@@ -105,7 +130,8 @@ struct Mapping : Naming {
   std::vector<int64_t> their_shape;
 };
 
-// Lists every tensor of the Hugging Face model, including biases that it cannot turn off.
+// Lists every tensor of the Hugging Face model, including the biases and layer scales that it
+// cannot turn off.
 std::vector<Mapping> mappings_of(const Family& family, const config::Settings& settings);
 
 // Returns a view into `theirs` for each vitpar tensor, with the elements in vitpar's order.

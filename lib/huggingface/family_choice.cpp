@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "config_keys.h"
 #include "families.h"
 #include "vitpar/config/patterns.h"
 #include "vitpar/config/roles.h"
@@ -34,6 +35,21 @@ bool keeps_rope_option(const Family& family, const std::string& name,
   return name != "rotary-base" && name != "rotary-percent";
 }
 
+// The same for the options of a ViT's task. Export folds a regression's standardisation into its
+// head. A task that has no family is named alone, without the options that belong to it.
+bool keeps_task_option(const std::string& name, const config::Settings& settings) {
+  if (name == "task" || name == "head-type") {
+    return is_bare_encoder(settings);
+  }
+  if (name == "pooling") {
+    return is_bare_encoder(settings) && settings.pooling != "mean";
+  }
+  if (name == "lead-time" || name == "input-steps" || name == "forecast-target") {
+    return settings.task == "dense";
+  }
+  return name == "num-targets" || name.starts_with("target-") || is_of_decoder(name);
+}
+
 // Whether the export keeps this option's value, or need not keep it, without a key of its own.
 bool needs_no_family_key(const Family& family, const std::string& name,
                          const config::Settings& settings) {
@@ -60,7 +76,11 @@ bool needs_no_family_key(const Family& family, const std::string& name,
   if (name == "num-query-groups") {
     return settings.num_query_groups == settings.num_attention_heads;
   }
-  return name == "activation" ||             // every family has its `activation_key`
+  if (name == "ffn-hidden-size") {
+    return !family.ratio_key.empty();
+  }
+  return keeps_task_option(name, settings) || name == "patch-dim" ||  // patch_size holds it
+         name == "activation" ||             // every family has its `activation_key`
          name == "group-query-attention" ||  // it only chooses a default
          name == "num-classes" ||            // the head's shape and the labels imply it
          name == "seq-length";               // any length up to the positions will do
@@ -88,6 +108,9 @@ std::vector<std::string> obstacles(const Family& family, const config::Settings&
       found.push_back(as_flag_with_value(name, own));
     }
   }
+  if (family.program == config::Program::vit) {
+    std::ranges::move(sizes_beyond(family, settings), std::back_inserter(found));
+  }
   // Llama's config insists on this, even beside a head_dim.
   if (family.model_type == "llama" && *settings.hidden_size % *settings.num_attention_heads != 0) {
     found.emplace_back("a --hidden-size that is no multiple of --num-attention-heads");
@@ -111,10 +134,12 @@ const Family& family_for(const config::Settings& settings, const Family* source,
   // Llama can express Qwen 2's biases, but only with zeros for the output projection. GPT-2 and OPT
   // can express many of the same models, and OPT is the one with ReLU.
   const auto distance = [&](const Family& family) {
-    return std::tuple(family.program != settings.program || &family == unwanted,
-                      obstacles(family, settings).size(), &family != source,
-                      settings.add_qkv_bias != family.fixed.contains("add-qkv-bias"),
-                      family.usual_activation != settings.activation);
+    return std::tuple(
+        family.program != settings.program || &family == unwanted,
+        !is_bare_encoder(settings) && (settings.task == "mae") == family.decoder.empty(),
+        obstacles(family, settings).size(), &family != source,
+        settings.add_qkv_bias != family.fixed.contains("add-qkv-bias"),
+        family.usual_activation != settings.activation);
   };
   const Family& nearest = *std::ranges::min_element(all_families(), {}, distance);
   require(nearest.program == settings.program, "this program has no model");

@@ -41,13 +41,9 @@ std::string_view our_activation(const nlohmann::json& name) {
   return found == kActivations.end() ? "" : found->second;
 }
 
-// Reads a height and a width. A single number stands for both.
-std::array<nlohmann::json, 2> config_sides(const nlohmann::json& config, const char* key,
-                                           int absent) {
-  const auto size = config_value(config, key, absent);
-  require(size.is_number() || (size.is_array() && size.size() == 2), key, " is ",
-          io::json_excerpt(size), ", and must be one number or two");
-  return {size.front(), size.back()};
+// DINOv2 has a switch for its gated MLP, which passes over the key of the activation.
+bool ignores_activation(const Family& family, const config::Settings& settings) {
+  return settings.swiglu && family.key_for("swiglu") != nullptr;
 }
 
 void take_config_key(const Family::Key& key, const nlohmann::json& config,
@@ -70,6 +66,9 @@ void take_config_key(const Family::Key& key, const nlohmann::json& config,
 
 void take_config_activation(const Family& family, const nlohmann::json& config,
                             config::Settings& settings) {
+  if (ignores_activation(family, settings)) {
+    return;
+  }
   const auto name = config_value(config, family.activation_key, family.usual_activation);
   const std::string_view ours = our_activation(name);
   require(!ours.empty() && (ours == "swiglu") == settings.swiglu, family.activation_key, " is ",
@@ -87,6 +86,20 @@ void require_trainable_model(config::Settings settings) {
   settings.train_iters = settings.global_batch_size = 1;
   if (const auto violations = config::check(settings, 1); !violations.empty()) {
     throw InputError("its sizes mean a model where " + violations[0].message);
+  }
+}
+
+// Prepares the config of a model that is exported as another family than it came from.
+void leave_family(const Family& source, nlohmann::json& config) {
+  if (source.program == config::Program::vit) {
+    for (const Family::Key& key : source.keys) {
+      config.erase(key.theirs);
+    }
+    return;
+  }
+  // Left out, these would take the new family's defaults, which may lie outside the vocabulary.
+  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+    config.emplace(key, nullptr);
   }
 }
 
@@ -143,17 +156,14 @@ config::Settings settings_from(const Family& family, nlohmann::json config) {
   if (has_rope) {
     flatten_rope(family, config);
   }
-  if (family.program == config::Program::vit) {
-    const auto [height, width] = config_sides(config, "image_size", 224);
-    take_config_number("image_size", height, "img-h", settings);
-    take_config_number("image_size", width, "img-w", settings);
-    const auto patch = config_sides(config, "patch_size", 16);
-    require(patch[0] == patch[1], "patch_size is ", io::json_excerpt(config["patch_size"]),
-            ", and vitpar's patches are square");
-    config["patch_size"] = patch[0];
+  if (config_value(config, "mask_ratio") == 0) {  // as is usual for taking a ViTMAE's features
+    config.erase("mask_ratio");
   }
   for (const auto& key : family.keys) {
     take_config_key(key, config, settings);
+  }
+  if (family.program == config::Program::vit) {
+    take_vit_sizes(family, config, settings);
   }
   take_config_activation(family, config, settings);
   const auto kept = config_value(config, family.omission.key, true);
@@ -188,23 +198,23 @@ nlohmann::json config_from(const Family& family, const config::Settings& setting
   }
   config.erase(family.omission.key);
   if (config.contains("model_type") && &family_of(config) != &family) {
-    // Left out, these would take the new family's defaults, which may lie outside the vocabulary.
-    for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-      config.emplace(key, nullptr);
-    }
+    leave_family(family_of(config), config);
   }
   config["model_type"] = family.model_type;
   config["architectures"] = nlohmann::json::array({family.architecture});
   config::Settings spelled = with_biases_of(family, settings);
   spelled.kv_channels = config::head_size(settings);
+  spelled.decoder_ffn_hidden_size =
+      settings.decoder_ffn_hidden_size.value_or(4 * settings.decoder_hidden_size);
   auto values = config::values_of(spelled);
   for (const auto& key : family.keys) {
     config.erase(key.alias);
-    if (!key.ours.empty() && !values[key.ours].empty()) {
+    const bool is_idle = is_of_decoder(key.ours) && settings.task != "mae";
+    if (!key.ours.empty() && !values[key.ours].empty() && !is_idle) {
       auto value = nlohmann::json::parse(values[key.ours][0]);
       // transformers refuses an integer for some keys that it expects to be floats.
       const bool is_fraction = key.ours.ends_with("dropout") || key.ours.starts_with("rotary") ||
-                               key.ours == "norm-epsilon";
+                               key.ours == "norm-epsilon" || key.ours == "layer-scale";
       value = is_fraction ? nlohmann::json(value.get<double>()) : value;
       config[key.theirs] = key.negated ? nlohmann::json(!value.get<bool>()) : value;
     }
@@ -212,18 +222,21 @@ nlohmann::json config_from(const Family& family, const config::Settings& setting
   write_rope_scaling(settings, config);
   write_layer_kinds(family, settings, config);
   const std::string activation = settings.swiglu ? "swiglu" : settings.activation;
-  if (our_activation(config[family.activation_key]) != activation) {
+  if (!ignores_activation(family, settings) &&
+      our_activation(config[family.activation_key]) != activation) {
     const auto* found =
         std::ranges::find_if(kActivations, [&](auto pair) { return pair.second == activation; });
     require(found != kActivations.end(), "transformers has no name for --activation ", activation);
     config[family.activation_key] = found->first;
   }
   if (family.program == config::Program::vit) {
-    const nlohmann::json sides{settings.img_h.value_or(0), settings.img_w.value_or(0)};
-    config["image_size"] = sides[0] == sides[1] ? sides[0] : sides;
-    if (!settings.num_classes) {
-      config["architectures"][0] = "ViTModel";
+    write_vit_sizes(family, settings, config);
+    if (is_bare_encoder(settings)) {
+      config["architectures"][0] = family.base_architecture;
     }
+  }
+  if (family.model_type == "dinov2") {  // only DINOv2's own pre-training reads that token
+    config["use_mask_token"] = false;
   }
   return config;
 }

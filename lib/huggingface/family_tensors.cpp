@@ -12,13 +12,17 @@ using Shape = std::vector<int64_t>;
 
 // Returns the shapes of our model's parameters, by their names. Every block has the first's.
 std::map<std::string, Shape> shapes_of(config::Settings settings) {
-  settings.num_layers = 1;
+  settings.num_layers = settings.decoder_num_layers = 1;
   settings.no_rope_freq = settings.window_attn_skip_freq = std::nullopt;  // lists of all layers
-  settings.num_classes = std::max<int64_t>(settings.num_classes.value_or(0), 1);  // for a head
+  settings.num_classes = settings.num_targets = std::max<int64_t>(head_outputs(settings), 1);
+  settings.layer_scale = 1;                               // export writes absent ones as ones
   settings.position_embedding_type = "learned_absolute";  // export writes sinusoids as a table
   return nn::inventory_of([&](const nn::Scope& scope) {
-           return settings.program == config::Program::gpt
-                      ? models::Gpt(train::gpt_options(settings), scope).layout(1)
+           if (settings.program == config::Program::gpt) {
+             return models::Gpt(train::gpt_options(settings), scope).layout(1);
+           }
+           return settings.task == "mae"
+                      ? models::Mae(train::mae_options(settings), scope).layout()
                       : models::Vit(train::vit_options(settings), scope).layout();
          })
       .shapes;
@@ -41,7 +45,8 @@ bool has_their_bias(const Family& family, const std::string& module, const confi
     return !is_off("disable-bias-mlp", s.disable_bias_mlp) &&
            !is_off("disable-bias-linear", s.disable_bias_linear);
   }
-  return s.program == config::Program::vit && (module == "patches" || module == "head");
+  return s.program == config::Program::vit &&
+         (module == "patches" || module.ends_with("head") || module == "decoder.embed");
 }
 
 Shape their_shape(Form form, Shape shape, int64_t count, const config::Settings& s) {
@@ -61,36 +66,56 @@ std::string numbered(std::string name, int64_t layer) {
   return at == std::string::npos ? name : name.replace(at, 1, std::to_string(layer));
 }
 
+// Returns the modules that this model has, with their whole names.
+std::vector<Naming> modules_of(const Family& family, const config::Settings& settings) {
+  std::vector<Naming> modules = family.modules;
+  if (settings.swiglu && !family.gated_mlp.empty()) {
+    std::erase_if(modules, [](const Naming& module) {
+      return module.ours[0].find(".mlp.") != std::string::npos;
+    });
+    modules.insert(modules.end(), family.gated_mlp.begin(), family.gated_mlp.end());
+  }
+  for (Naming& module : modules) {
+    module.theirs.insert(0, family.prefix);
+    for (std::string& name : module.newer) {
+      name.insert(0, family.prefix);
+    }
+  }
+  if (settings.task == "mae") {
+    modules.insert(modules.end(), family.decoder.begin(), family.decoder.end());
+  } else if (settings.untie_embeddings_and_output_weights || head_outputs(settings) > 0) {
+    modules.push_back({family.head, {"head"}});
+    if (!family.newer_head.empty()) {
+      modules.back().newer = {family.newer_head};
+    }
+  }
+  return modules;
+}
+
 }  // namespace
 
 std::vector<Mapping> mappings_of(const Family& family, const config::Settings& settings) {
-  std::vector<Naming> modules = family.modules;
-  for (Naming& module : modules) {
-    module.theirs.insert(0, family.prefix);
-    module.newer.insert(0, module.newer.empty() ? "" : family.prefix);
-  }
-  if (settings.untie_embeddings_and_output_weights || settings.num_classes) {
-    modules.push_back({family.head, {"head"}, Form::plain, family.newer_head});
-  }
   const auto shapes = shapes_of(settings);
   const config::Settings biases = with_biases_of(family, settings);
   std::vector<Mapping> mappings;
-  for (const Naming& module : modules) {
-    const int64_t layers =
-        module.theirs.find('#') == std::string::npos ? 1 : settings.num_layers.value_or(0);
+  for (const Naming& module : modules_of(family, settings)) {
+    const int64_t blocks = module.ours[0].starts_with("decoder.") ? settings.decoder_num_layers
+                                                                  : settings.num_layers.value_or(0);
+    const int64_t layers = module.theirs.find('#') == std::string::npos ? 1 : blocks;
     const int64_t kinds = has_their_bias(family, module.ours[0], biases) ? 2 : 1;
+    const bool is_bare = module.form == Form::bare || module.form == Form::batched;
     for (int64_t i = 0; i < layers * kinds; ++i) {
       const bool is_bias = i % kinds == 1;
       const std::string suffix = is_bias ? ".bias" : ".weight";
       Mapping mapping{
-          {numbered(module.theirs, i / kinds) + (module.form == Form::batched ? "" : suffix),
-           {},
-           module.form,
-           module.newer.empty() ? "" : numbered(module.newer, i / kinds) + suffix}};
+          {numbered(module.theirs, i / kinds) + (is_bare ? "" : suffix), {}, module.form}};
+      for (const std::string& name : module.newer) {
+        mapping.newer.push_back(numbered(name, i / kinds) + suffix);
+      }
       for (const std::string& name : module.ours) {
-        mapping.ours.push_back(numbered(name, i / kinds) + (name == "class_token" ? "" : suffix));
-        const Shape& shape =
-            shapes.at(numbered(name, 0) + (name == "class_token" ? "" : ".weight"));
+        const bool is_token = name.ends_with("_token");
+        mapping.ours.push_back(numbered(name, i / kinds) + (is_token ? "" : suffix));
+        const Shape& shape = shapes.at(numbered(name, 0) + (is_token ? "" : ".weight"));
         mapping.our_shapes.push_back(is_bias ? Shape{shape[0]} : shape);
       }
       mapping.their_shape =
@@ -106,6 +131,8 @@ Tensors our_views(const Mapping& mapping, const at::Tensor& theirs,
   switch (mapping.form) {
     case Form::transposed:
       return theirs.t().chunk(std::ssize(mapping.ours));
+    case Form::stacked:
+      return theirs.chunk(std::ssize(mapping.ours));
     case Form::by_head:
       return theirs.unflatten(0, {settings.num_attention_heads.value_or(0), 3, -1}).unbind(1);
     case Form::after_two_rows:

@@ -30,6 +30,7 @@ struct ModelInput {
   int64_t height = 0;
   int64_t width = 0;
   int64_t channels = 0;
+  std::vector<int64_t> patch;  // if it is given, the model takes any size that such patches tile
 };
 
 // Returns a canonical form, in which equivalent steps compare equal: a mean and a deviation for
@@ -37,9 +38,10 @@ struct ModelInput {
 Preprocessing in_plain_form(Preprocessing steps, const ModelInput& model);
 
 // The steps that AutoImageProcessor would take, in plain form; nullopt if the folder has no
-// processor. Notes for the user are added to `notes`, as clauses that each start with "; ".
+// processor. Notes for the user are added to `notes`, as clauses that each start with "; ". A model
+// that takes any size gets the processor's.
 std::optional<Preprocessing> read_processor(const Companions& files, const nlohmann::json& config,
-                                            const ModelInput& model, std::string& notes);
+                                            ModelInput& model, std::string& notes);
 
 // The processor config that does `steps`, given in plain form, or comes nearest to them. Null if
 // none comes near. `raw_values` says that the model reads arrays of another dtype than uint8.

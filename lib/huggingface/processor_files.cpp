@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "families.h"
 #include "processor.h"
 #include "translate/fit.h"
 
@@ -63,12 +64,20 @@ std::vector<std::string> class_names_in(const nlohmann::json& config, int64_t cl
   return names;
 }
 
-void export_class_names(const Info& info, int64_t classes, nlohmann::json& config) {
-  // vitpar trains a softmax, whatever the source's head was for.
-  if (info.iteration > 0 && config.contains("problem_type") &&
-      (classes == 1 || config["problem_type"] != "single_label_classification")) {
+// Without a problem_type, transformers chooses its loss by the labels' type and their number.
+void export_problem_type(const Info& info, const config::Settings& settings,
+                         nlohmann::json& config) {
+  if (settings.task == "multilabel" || settings.task == "regress") {
+    config["problem_type"] =
+        settings.task == "regress" ? "regression" : "multi_label_classification";
+  } else if (info.iteration > 0 && config.contains("problem_type") &&
+             (settings.num_classes == 1 ||
+              config["problem_type"] != "single_label_classification")) {
     config.erase("problem_type");
   }
+}
+
+void export_class_names(const Info& info, int64_t classes, nlohmann::json& config) {
   const bool is_current = config.contains("id2label") && config["id2label"].is_object() &&
                           std::ssize(config["id2label"]) == classes &&
                           class_names_in(config, classes) == info.class_names;
@@ -109,7 +118,7 @@ std::optional<nlohmann::json> replacement_processor(const Info& info,
   if (settings.data_mean.empty() || settings.data_std.empty()) {
     return std::nullopt;
   }
-  const ModelInput model = model_input_of(settings);
+  ModelInput model = model_input_of(settings);
   const bool raw_values = reads_raw_values(info, settings, notes);
   Preprocessing steps{train::fit_of(settings), settings.data_mean, settings.data_std,
                       settings.img_alpha == "white"};
@@ -128,16 +137,28 @@ std::optional<nlohmann::json> replacement_processor(const Info& info,
 
 std::string import_image_settings(const std::filesystem::path& folder, const nlohmann::json& config,
                                   config::Settings& settings, Info& info) {
-  info.class_names = class_names_in(config, settings.num_classes.value_or(0));
+  info.class_names = class_names_in(config, head_outputs(settings));
   for (const char* file : {kImageProcessorFile, kWholeProcessorFile}) {
     if (!info.companions.contains(file) && is_regular_file(folder / file)) {
       info.companions[file] = io::read_file(folder / file);
     }
   }
   std::string notes;
-  auto steps = read_processor(info.companions, config, model_input_of(settings), notes);
+  ModelInput model = model_input_of(settings);
+  if (family_of(config).takes_any_size) {
+    model.patch = settings.patch_dim;
+  }
+  auto steps = read_processor(info.companions, config, model, notes);
   if (!steps) {
     return "; it has no image processor, so the mean and the deviation will come from the data";
+  }
+  if (model.height != settings.img_h || model.width != settings.img_w) {
+    notes += fmt::format(
+        "; it takes its image processor's {} x {} pixels, and keeps its positions for {} x {}, "
+        "which a run interpolates",
+        model.height, model.width, *settings.img_h, *settings.img_w);
+    settings.img_h = model.height;
+    settings.img_w = model.width;
   }
   // The usual factor, 1/255, is left unset, so that arrays of other dtypes keep their own values.
   if (steps->fit.rescale == kUsualRescale) {
@@ -152,7 +173,8 @@ std::string import_image_settings(const std::filesystem::path& folder, const nlo
 
 std::string export_image_settings(const Info& info, const config::Settings& settings,
                                   nlohmann::json& config, Companions& files) {
-  export_class_names(info, settings.num_classes.value_or(0), config);
+  export_problem_type(info, settings, config);
+  export_class_names(info, head_outputs(settings), config);
   std::string notes;
   if (const auto processor = replacement_processor(info, settings, config, notes)) {
     files.erase(kWholeProcessorFile);

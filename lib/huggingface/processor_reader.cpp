@@ -7,6 +7,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "data/fit_sizes.h"
 #include "processor.h"
 #include "processor_kinds.h"
 
@@ -122,6 +123,7 @@ const ProcessorKind& find_processor_kind(const char* file, const nlohmann::json&
     type = name_in(file, given, "feature_extractor_type");
   }
   type = type.empty() ? name_in("config.json", config, "image_processor_type") : type;
+  type = type.empty() && processor_member(config, "model_type") == "dinov2" ? "Bit" : type;
   const std::string name =
       type.substr(0, std::min(type.find("ImageProcessor"), type.find("FeatureExtractor")));
   const auto kind = std::ranges::find(kProcessorKinds, name, &ProcessorKind::name);
@@ -195,24 +197,7 @@ void enlarge_for_crop(const ProcessorKeys& keys, Fit& fit) {
   }
 }
 
-// A processor whose output has the size `made` cannot feed this model, in transformers either. Its
-// proportions still show how the model saw its images, so its sizes are scaled to the model's.
-void scale_fit_to_model(Fit& fit, const std::vector<int64_t>& made, const ModelInput& model) {
-  const std::array zooms{static_cast<double>(model.height) / static_cast<double>(made[0]),
-                         static_cast<double>(model.width) / static_cast<double>(made[1])};
-  const auto scale = [&](std::vector<int64_t>& sides, bool are_edges) {
-    for (size_t i = 0; i < sides.size(); ++i) {
-      const double side =
-          static_cast<double>(sides[i]) * (are_edges ? std::ranges::max(zooms) : zooms[i]);
-      sides[i] = std::clamp<int64_t>(std::llround(side), 1, Fit::kLargestSide);
-    }
-  };
-  scale(fit.size, fit.mode == Fit::shortest_edge);
-  scale(fit.crop_size, false);
-}
-
-Fit read_processor_geometry(const ProcessorKeys& keys, const ModelInput& model,
-                            std::string& notes) {
+Fit read_processor_geometry(const ProcessorKeys& keys, ModelInput& model, std::string& notes) {
   Fit fit{.mode = Fit::none};
   if (keys.is_on("do_resize")) {
     fit = read_processor_size(keys);
@@ -234,12 +219,18 @@ Fit read_processor_geometry(const ProcessorKeys& keys, const ModelInput& model,
   if (made.empty() && fit.mode == Fit::shortest_edge && fit.size[0] != std::ranges::min(needed)) {
     made = {fit.size[0], fit.size[0]};
   }
-  if (!made.empty() && made != needed) {
+  if (!made.empty() && !model.patch.empty()) {
+    model.height = std::max<int64_t>(made[0] / model.patch.front(), 1) * model.patch.front();
+    model.width = std::max<int64_t>(made[1] / model.patch.back(), 1) * model.patch.back();
+  }
+  // A processor whose output has another size cannot feed this model, in transformers either. Its
+  // proportions still show how the model saw its images, so its sizes are scaled to the model's.
+  if (!made.empty() && made != std::vector{model.height, model.width}) {
     notes += fmt::format(
         "; its image processor makes images of {} x {}, so its sizes were scaled to the model's {} "
         "x {}",
         made[0], made[1], model.height, model.width);
-    scale_fit_to_model(fit, made, model);
+    data::scale_fit(fit, {made[0], made[1]}, {model.height, model.width});
   }
   return fit;
 }
@@ -283,7 +274,7 @@ void read_processor_values(const ProcessorKeys& keys, int64_t channels, Preproce
 }  // namespace
 
 std::optional<Preprocessing> read_processor(const Companions& files, const nlohmann::json& config,
-                                            const ModelInput& model, std::string& notes) {
+                                            ModelInput& model, std::string& notes) {
   for (const char* file : {kWholeProcessorFile, kImageProcessorFile}) {
     if (!files.contains(file)) {
       continue;

@@ -1,8 +1,12 @@
-// Matches a run's classes with a stored head's by their names, and copies the rows that match.
+// Decides what a run keeps of a stored head, whose classes it matches by their names, and copies
+// the rows that are kept.
 
 #include "head_rows.h"
 
+#include <ATen/ATen.h>
+
 #include <numeric>
+#include <tuple>
 
 #include "data/classes.h"
 #include "vitpar/tasks/image_classifier.h"
@@ -37,12 +41,57 @@ std::vector<int64_t> rows_of_classes(const checkpoint::Info& info, int64_t store
   return rows;
 }
 
+// Whether the two heads are of one task and form, and read the same of the model.
+bool are_heads_alike(const config::Settings& one, const config::Settings& other) {
+  const bool is_dense = one.task == "dense" || one.task == "segment";
+  return one.task == other.task &&
+         (is_dense || (one.head_type == other.head_type && one.pooling == other.pooling));
+}
+
+// Whether two regressions predict the same quantities, as far as their settings say.
+bool have_same_targets(const config::Settings& one, const config::Settings& other) {
+  const auto kind = [](const config::Settings& s) {
+    return std::tuple(s.num_targets, s.lead_time && s.forecast_target == "change");
+  };
+  const auto names = [](const config::Settings& s) {
+    return s.lead_time && s.target_variables.empty() ? s.variables : s.target_variables;
+  };
+  return kind(one) == kind(other) &&
+         (names(one).empty() || names(other).empty() || names(one) == names(other));
+}
+
+void copy_stored_rows(const StoredRows& stored, const checkpoint::Slice& slice,
+                      const checkpoint::Checkpoint& checkpoint) {
+  auto values = stored.values;
+  require(std::ssize(stored.rows) == slice.shape[0] && values.dim() > 0 &&
+              values.sizes().slice(1) == at::IntArrayRef(slice.shape).slice(1) &&
+              std::ranges::max(stored.rows) < values.size(0),
+          slice.name, " has the shape ", values.sizes(), " in ", checkpoint.path().string(),
+          ", which does not give ", stored.rows.size(), " rows for the shape ",
+          at::IntArrayRef(slice.shape));
+  for (int64_t dim = 1; dim < values.dim(); ++dim) {
+    values = values.narrow(dim, slice.offset[dim], slice.values.size(dim));
+  }
+  const auto rows =
+      at::tensor(at::IntArrayRef(stored.rows).slice(slice.offset[0], slice.values.size(0)));
+  const auto kept = rows.ge(0).nonzero().flatten();
+  slice.values.index_copy_(
+      0, kept.to(slice.values.device()),
+      values.index_select(0, rows.index_select(0, kept)).to(slice.values.options()));
+}
+
 }  // namespace
 
 std::optional<std::vector<int64_t>> head_rows(const train::Setup& setup) {
   const config::Settings& stored = setup.start.stored;
-  const int64_t stored_classes =
-      stored.head_type == setup.settings.head_type ? stored.num_classes.value_or(0) : 0;
+  const config::Settings& own = setup.settings;
+  if (!are_heads_alike(stored, own) || (own.task != "classify" && own.task != "multilabel")) {
+    const bool fits = are_heads_alike(stored, own) &&
+                      (own.task == "segment" ? stored.num_classes == own.num_classes
+                                             : have_same_targets(stored, own));
+    return fits ? std::nullopt : std::optional(std::vector<int64_t>());
+  }
+  const int64_t stored_classes = stored.num_classes.value_or(0);
   const auto rows = stored_classes > 0
                         ? rows_of_classes(setup.start.checkpoint->info(), stored_classes, setup)
                         : std::vector<int64_t>();
@@ -54,31 +103,38 @@ std::optional<std::vector<int64_t>> head_rows(const train::Setup& setup) {
   return kept > 0 ? rows : std::vector<int64_t>();
 }
 
-void restore_for_classes(const checkpoint::Checkpoint& checkpoint, optim::Optimizer& optimizer,
-                         const std::vector<int64_t>& head_rows) {
-  checkpoint.restore_weights(optimizer, head_rows.empty() ? "head" : "head.");
+std::optional<StoredRows> adapt_head(const checkpoint::Checkpoint& checkpoint,
+                                     const std::string& name, const std::vector<int64_t>& rows) {
+  if (rows.empty() && (name.starts_with("head") || name.starts_with("dense_head."))) {
+    return StoredRows{};
+  }
+  return name.starts_with("head.") ? std::optional(StoredRows{checkpoint.read(name), rows})
+                                   : std::nullopt;
+}
+
+void restore_adapted(const checkpoint::Checkpoint& checkpoint, optim::Optimizer& optimizer,
+                     const WeightAdapter& adapt) {
   optimizer.load([&](const auto& parts) {
+    std::map<std::string, std::vector<checkpoint::Slice>> by_name;
     for (const checkpoint::Slice& slice : checkpoint::slices_of(parts)) {
-      if (head_rows.empty() || !slice.name.starts_with("head.")) {
-        continue;
-      }
-      auto stored = checkpoint.read(slice.name);
-      require(std::ssize(head_rows) == slice.shape[0] && stored.dim() > 0 &&
-                  stored.sizes().slice(1) == at::IntArrayRef(slice.shape).slice(1) &&
-                  std::ranges::max(head_rows) < stored.size(0),
-              slice.name, " has the shape ", stored.sizes(), " in ", checkpoint.path().string(),
-              ", which does not give ", head_rows.size(), " rows for the shape ",
-              at::IntArrayRef(slice.shape));
-      for (int64_t dim = 1; dim < stored.dim(); ++dim) {
-        stored = stored.narrow(dim, slice.offset[dim], slice.values.size(dim));
-      }
-      for (int64_t row = 0; row < slice.values.size(0); ++row) {
-        if (const int64_t source = head_rows[slice.offset[0] + row]; source >= 0) {
-          slice.values[row].copy_(stored[source]);
+      by_name[slice.name].push_back(slice);
+    }
+    for (const auto& [name, slices] : by_name) {
+      if (const auto stored = adapt(name); !stored) {
+        checkpoint.read(slices);
+      } else if (!stored->rows.empty()) {
+        for (const checkpoint::Slice& slice : slices) {
+          copy_stored_rows(*stored, slice, checkpoint);
         }
       }
     }
   });
+}
+
+void restore_for_classes(const checkpoint::Checkpoint& checkpoint, optim::Optimizer& optimizer,
+                         const std::vector<int64_t>& head_rows) {
+  restore_adapted(checkpoint, optimizer,
+                  [&](const std::string& name) { return adapt_head(checkpoint, name, head_rows); });
 }
 
 }  // namespace vitpar::tasks

@@ -20,6 +20,8 @@ const std::string kLlamaFlags =
     "--seq-length 4 --vocab-size 6 --position-embedding-type rope --normalization RMSNorm "
     "--swiglu ";
 
+const std::string kImageFlags = "--img-h 4 --img-w 4 --patch-dim 2 --num-channels 1 ";
+
 const std::map<std::string, Model> kModelOfType{
     {"gpt2", {Program::gpt, "--seq-length 4 --vocab-size 6"}},
     {"opt", {Program::gpt, "--seq-length 4 --vocab-size 6 --activation relu"}},
@@ -29,13 +31,20 @@ const std::map<std::string, Model> kModelOfType{
      {Program::gpt,
       kLlamaFlags + "--disable-bias-mlp --qk-layernorm --window-size 2,0 --use-rope-scaling"}},
     {"smollm3", {Program::gpt, kLlamaFlags + "--no-rope-freq 1 --position-embedding-type yarn"}},
-    {"vit", {Program::vit, "--img-h 4 --img-w 4 --patch-dim 2 --num-channels 1 --num-classes 4"}}};
+    {"vit", {Program::vit, kImageFlags + "--num-classes 4"}},
+    {"vit_mae",
+     {Program::vit, kImageFlags + "--task mae --decoder-num-layers 2 --decoder-hidden-size 16 "
+                                  "--decoder-num-attention-heads 4"}},
+    {"dinov2",
+     {Program::vit, kImageFlags + "--task regress --num-targets 3 --pooling cls-mean --swiglu "
+                                  "--ffn-hidden-size 24"}}};
 
-config::Settings settings_of_type(const std::string& type) {
+config::Settings settings_of_type(const std::string& type, const std::string& more = "") {
   const auto& [program, flags] = kModelOfType.at(type);
-  return config::parse(program, words(flags + " --num-layers 1 --hidden-size 8 --ffn-hidden-size 6 "
-                                              "--num-attention-heads 2 --mock-data --lr 1 "
-                                              "--train-iters 1 --global-batch-size 1"))
+  return config::parse(program, words("--num-layers 1 --hidden-size 8 --ffn-hidden-size 6 "
+                                      "--num-attention-heads 2 --mock-data --lr 1 "
+                                      "--train-iters 1 --global-batch-size 1 " +
+                                      flags + " " + more))
       .settings;
 }
 
@@ -103,6 +112,11 @@ std::vector<config::Settings> with_other_values(const config::Settings& base,
   return changed;
 }
 
+bool differs_among_vits(const std::string& name) {
+  return huggingface::is_of_decoder(name) || name.find("target") != std::string::npos ||
+         name == "layer-scale" || name == "ffn-hidden-size" || name == "embedding-dropout";
+}
+
 }  // namespace
 
 TEST_CASE("each option of a model comes back from an export, or is named", "[checkpoint]") {
@@ -112,13 +126,17 @@ TEST_CASE("each option of a model comes back from an export, or is named", "[che
                                         "--disable-bias-mlp true",
                                         "--disable-bias-norm true",
                                         "--position-embedding-type sinusoidal",
+                                        "--position-embedding-type sincos",
+                                        "--target-mean 0.5",
+                                        "--target-std 0.5",
                                         "--group-query-attention true",
                                         "--add-qkv-bias true",
                                         "--rotary-seq-len-interpolation-factor 1",
                                         "--window-attn-skip-freq 1",
                                         "--no-rope-freq 2"};
   std::set<std::string> untried;
-  std::set<std::string> tried;
+  // Only a forecast or a ViT with rope has these, and the next test has those refused.
+  std::set<std::string> tried{"lead-time", "input-steps", "forecast-target", "axial-rope-base"};
   for (const auto& [type, model] : kModelOfType) {
     const config::Settings usual = settings_of_type(type);
     const std::string own = huggingface::family_for(usual).name;
@@ -132,6 +150,9 @@ TEST_CASE("each option of a model comes back from an export, or is named", "[che
         continue;
       }
       untried.insert(name);
+      if ((type == "vit_mae" || type == "dinov2") && !differs_among_vits(name)) {
+        continue;
+      }
       for (const config::Settings& settings : with_other_values(usual, option)) {
         const std::string flag = concat("--", name, " ", option.value(settings));
         CAPTURE(type, flag);
@@ -160,6 +181,21 @@ TEST_CASE("each option of a model comes back from an export, or is named", "[che
     }
   }
   CHECK(tried == untried);
+}
+
+TEST_CASE("export names what no family of ViTs can express", "[checkpoint]") {
+  for (const auto& [type, flags, cause] : std::vector<std::array<std::string, 3>>{
+           {"vit", "--task segment", "but for --task segment."},
+           {"vit", "--img-h 5", "the padding of --img-h 5 --img-w 4 --patch-dim 2."},
+           {"vit", "--position-embedding-type rope --axial-rope-base 9", "-type rope."},
+           {"vit_mae", "--img-h 8", "ViTMAE, but for the oblong grid"},
+           {"vit_mae", "--img-h 8 --patch-dim 4 2", "the oblong patches"},
+           {"vit_mae", "--pooling mean", "ViTMAE, but for --pooling mean."},
+           {"dinov2", "--task dense --pooling cls --swiglu=false --lead-time 1", "--task dense."},
+           {"dinov2", "--ffn-hidden-size 20", "no whole mlp_ratio"}}) {
+    CHECK_THROWS_WITH(export_noise(Scratch(), settings_of_type(type, flags)),
+                      ContainsSubstring(cause));
+  }
 }
 
 TEST_CASE("a config that vitpar cannot follow is refused by its key", "[checkpoint]") {
@@ -194,8 +230,10 @@ TEST_CASE("a config that vitpar cannot follow is refused by its key", "[checkpoi
        {R"("no_rope_layers": [])", R"("no_rope_layers": ["1"])",
         R"("no_rope_layer_interval": 0, "no_rope_layers": null)"}},
       {"vit",
-       {R"("patch_size": [2, 4])", R"("image_size": [])", R"("image_size": [4, null])",
-        R"("qkv_bias": 0)"}}};
+       {R"("patch_size": [2, 3])", R"("image_size": [])", R"("image_size": [4, null])",
+        R"("qkv_bias": 0)"}},
+      {"vit_mae", {R"("mask_ratio": 1)", R"("decoder_hidden_size": 0)", R"("norm_pix_loss": 1)"}},
+      {"dinov2", {R"("mlp_ratio": "4")", R"("mlp_ratio": 1e30)", R"("image_size": [4, 8])"}}};
   for (const auto& [type, all_members] : members_by_type) {
     const Scratch scratch;
     export_noise(scratch, settings_of_type(type));

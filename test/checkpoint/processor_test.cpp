@@ -158,6 +158,7 @@ TEST_CASE("an export keeps the source's processor and names until a run changes 
   const auto fine_tune = [](auto& info) {
     info.iteration = 5;
     info.class_names = Names{"p", "q"};
+    CHECK(std::exchange(info.settings["task"][0], "classify") == "multilabel");
   };
   auto config = ProcessorFolder::json_at(folder.export_after(fine_tune) / "config.json");
   CHECK(config["id2label"] == nlohmann::json{{"0", "p"}, {"1", "q"}, {"2", "LABEL_2"}});

@@ -3,6 +3,8 @@
 // texts.json and the patches of images/ go to result.json, with the reports or the error.
 // In place of source/, a folder may have flags.json, with the flags of a GPT that gets random
 // weights. If those include --dry-run, the result has only its size and its config.json.
+// A ViT's folder may have tune.json, with the flags of a run that starts from run/. That run's
+// outputs for in.pt then go to logits.pt, and its weights are exported to tuned/.
 
 #include <torch/csrc/jit/serialization/pickle.h>
 
@@ -12,6 +14,7 @@
 #include "huggingface/families.h"
 #include "support/process.h"
 #include "support/ranks.h"
+#include "support/run.h"
 #include "translate/data.h"
 #include "translate/stored.h"
 #include "vitpar/checkpoint/checkpoint.h"
@@ -20,10 +23,47 @@
 #include "vitpar/config/resolve.h"
 #include "vitpar/huggingface/convert.h"
 #include "vitpar/models/patchify.h"
+#include "vitpar/tasks/masked_autoencoder.h"
 #include "vitpar/translate/model.h"
 
 namespace vitpar {
 namespace {
+
+at::Tensor tensor_in(const std::filesystem::path& file) {
+  const std::string stored = test::read_file(file);
+  return torch::jit::pickle_load({stored.begin(), stored.end()}).toTensor();
+}
+
+void save_logits(const std::filesystem::path& folder, const c10::IValue& logits) {
+  const auto bytes = torch::jit::pickle_save(logits);
+  std::ofstream(folder / "logits.pt", std::ios::binary).write(bytes.data(), std::ssize(bytes));
+}
+
+// Saves the hidden states and the logits, or a masked autoencoder's predictions and its loss for
+// the patches of visible.pt.
+void probe_tuning(const std::filesystem::path& folder, nlohmann::json& result) {
+  std::vector<std::string> flags = nlohmann::json::parse(test::read_file(folder / "tune.json"));
+  flags.insert(flags.end(), {"--finetune", "--load", folder / "run", "--save", folder / "tuning"});
+  const dist::World world = test::alone();
+  test::BuiltInTrainer trainer(config::parse(config::Program::vit, flags).settings, world);
+  trainer.save();
+  trainer.saver()->wait();
+  result["tuned"] = huggingface::export_model(folder / "tuning", folder / "tuned");
+  const at::NoGradGuard no_grad;
+  trainer.task().eval();
+  const auto patches = models::patchify(tensor_in(folder / "in.pt"), trainer.settings().patch_dim);
+  const ops::Microbatch microbatch{trainer.task().layout()};
+  if (const auto* task = dynamic_cast<tasks::MaskedAutoencoder*>(&trainer.task())) {
+    const auto visible = tensor_in(folder / "visible.pt");
+    const auto painted = task->mae().forward(0, patches, visible, microbatch);
+    const train::Loss loss = task->loss_of(painted, patches, visible);
+    save_logits(folder, std::tuple(painted, loss.sum / loss.count));
+    return;
+  }
+  const auto& vit = dynamic_cast<tasks::VitTask&>(trainer.task()).vit();
+  save_logits(folder,
+              std::tuple(vit.hidden_states(patches, microbatch), vit.forward(patches, microbatch)));
+}
 
 at::Tensor logits_of(const checkpoint::Checkpoint& checkpoint, const config::Settings& settings,
                      const at::Tensor& input) {
@@ -106,11 +146,10 @@ void probe(const std::filesystem::path& folder, nlohmann::json& result) {
   const checkpoint::Info& info = checkpoint.info();
   const auto settings = train::built_in_settings(info);
   result["settings"] = info.settings;
-  if (exists(folder / "in.pt")) {
-    const std::string stored = test::read_file(folder / "in.pt");
-    const auto input = torch::jit::pickle_load({stored.begin(), stored.end()}).toTensor();
-    const auto bytes = torch::jit::pickle_save(logits_of(checkpoint, settings, input));
-    std::ofstream(folder / "logits.pt", std::ios::binary).write(bytes.data(), std::ssize(bytes));
+  if (exists(folder / "tune.json")) {
+    probe_tuning(folder, result);
+  } else if (exists(folder / "in.pt")) {
+    save_logits(folder, logits_of(checkpoint, settings, tensor_in(folder / "in.pt")));
   }
   if (exists(folder / "texts.json") && info.tokenizer) {
     for (const auto& text : nlohmann::json::parse(test::read_file(folder / "texts.json"))) {

@@ -10,7 +10,7 @@ namespace vitpar::huggingface {
 // be absent or an empty folder, and appears only when it is complete. A model that cannot be
 // converted throws an InputError that says why.
 
-// Converts a Hugging Face GPT-2, OPT, GPT-NeoX, Llama or ViT to a checkpoint of its weights.
+// Converts a model of a family that docs/hugging-face.md lists to a checkpoint of its weights.
 std::string import_model(const std::filesystem::path& input, const std::filesystem::path& output);
 
 // Converts a checkpoint to a Hugging Face folder, with a config and a tokenizer or image processor.
