@@ -11,6 +11,8 @@ void preprocess_command(const config::Settings& settings);
 void inspect_command(config::Settings settings);
 void convert_command(const config::Settings& settings);
 void generate_command(const config::Settings& settings);
+// This one runs as a job, prints its own error, and returns the exit status.
+int predict_main(const std::vector<std::string>& args);
 
 // Every rank calls it. Rank 0 prints the notes and the report, and writes the file. Returns what
 // has failed, as an error's message; empty if nothing has.

@@ -25,6 +25,8 @@ Commands:
       Convert between checkpoints and Hugging Face models.
   generate --load DIR --prompt TEXT [FLAG...]
       Sample text from a GPT's checkpoint.
+  predict --load DIR --input FILE... --output FILE [FLAG...]
+      Write a ViT's forecasts, fields, masks or vectors in the format of the input.
   launch --nproc N PROGRAM [ARGUMENTS]
       Run N ranks of a program that calls vitpar::dist::join(), on this machine.
   schedule --kind KIND --stages P --microbatches M [FLAG...]
@@ -75,6 +77,9 @@ int vitpar_main(const std::vector<std::string>& args) {
     require(!args.empty(), "a command is missing; see vitpar --help");
     if (args[0] == "selftest") {
       return selftest_main({args.begin() + 1, args.end()});
+    }
+    if (args[0] == "predict") {
+      return predict_main({args.begin() + 1, args.end()});
     }
     const std::map<std::string,
                    std::pair<config::Program, std::function<void(const config::Settings&)>>>

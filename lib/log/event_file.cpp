@@ -1,7 +1,8 @@
 // Writes TensorBoard's event files, whose few protobuf messages are encoded by hand.
 
 // The file is a series of TFRecords, each an Event of TensorBoard's event.proto. The few fields
-// that scalars need are encoded here, which spares users a protobuf that must match LibTorch's.
+// that scalars and images need are encoded here, which spares users a protobuf that must match
+// LibTorch's.
 #include "event_file.h"
 
 #include <fmt/format.h>
@@ -59,8 +60,8 @@ double seconds_since_1970() {
 
 }  // namespace
 
-EventFile::EventFile(const std::filesystem::path& path, int64_t iteration)
-    : file_("--tensorboard-dir", path) {
+EventFile::EventFile(const std::filesystem::path& path, int64_t iteration, std::string loss_name)
+    : file_("--tensorboard-dir", path), loss_name_(std::move(loss_name)) {
   write_event(0, field(3, std::string("brain.Event:2")));
   write_event(iteration + 1,
               field(7, field(1, uint64_t{1})));  // a SessionLog whose status is START
@@ -68,7 +69,7 @@ EventFile::EventFile(const std::filesystem::path& path, int64_t iteration)
 
 void EventFile::write(const StepRecord& record) {
   std::vector<std::pair<std::string, double>> values{
-      {"lm loss", record.loss},
+      {loss_name_, record.loss},
       {"grad-norm", record.grad_norm},
       {"learning-rate", record.lr},
       {"loss-scale", record.loss_scale},
@@ -85,11 +86,19 @@ void EventFile::write(const StepRecord& record) {
 
 void EventFile::write(const EvalRecord& record) {
   const std::string part = long_name(record.part);
-  std::vector<std::pair<std::string, double>> values{{"lm loss " + part, record.loss}};
+  std::vector<std::pair<std::string, double>> values{{loss_name_ + " " + part, record.loss}};
   for (const auto& [name, value] : record.metrics) {
     values.emplace_back(fmt::format("{} {}", name, part), value);
   }
   write_scalars(record.iteration, values);
+}
+
+void EventFile::write(int64_t iteration, const PictureRecord& record) {
+  constexpr uint64_t kRgb = 3;
+  const std::string image = field(1, static_cast<uint64_t>(record.height)) +
+                            field(2, static_cast<uint64_t>(record.width)) + field(3, kRgb) +
+                            field(4, record.png);
+  write_event(iteration, field(5, field(1, field(1, "pictures/" + record.name) + field(4, image))));
 }
 
 void EventFile::write_scalars(int64_t step,

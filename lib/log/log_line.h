@@ -72,6 +72,10 @@ inline std::string long_name(const std::string& part) {
   return part == "valid" ? "validation" : part;
 }
 
+// Returns the metrics that a line has room for. Of a large family, such as "rmse/t2m", "rmse/u10"
+// and so on, those are the first few.
+Metrics shown_metrics(const Metrics& all);
+
 // Megatron-LM's lines, which existing scripts parse.
 std::string log_line(const LogInterval& interval, const ReporterOptions& options);
 std::string log_line(const EvalRecord& record, const ReporterOptions& options);

@@ -60,13 +60,21 @@ std::string duration_text(double seconds) {
   return fmt::format("{}:{:02}", whole / 60, whole % 60);
 }
 
-std::string metrics_text(const Metrics& metrics) {
+// The loss of a regression may be far below 1.
+std::string loss_text(double loss) {
+  return loss != 0 && std::abs(loss) < 0.01 ? fmt::format("{:.2e}", loss)
+                                            : fmt::format("{:.4f}", loss);
+}
+
+std::string metrics_text(const Metrics& all) {
+  const Metrics shown = shown_metrics(all);
   std::string text;
-  for (const auto& [name, value] : metrics) {
+  for (const auto& [name, value] : shown) {
     text += name.ends_with("accuracy") ? fmt::format("  {} {:.2f}%", name, value * 100)
                                        : fmt::format("  {} {:.4g}", name, value);
   }
-  return text;
+  return shown.size() < all.size() ? fmt::format("{}  and {} more", text, all.size() - shown.size())
+                                   : text;
 }
 
 }  // namespace
@@ -148,7 +156,7 @@ std::string ProgressBar::render() const {
   const double all_steps = in_steps(options_.total_iterations, options_.total_samples);
   const double steps_left = all_steps - in_steps(step.iteration, step.consumed_samples);
   const std::string count = iteration_text(step.iteration, options_);
-  const std::string loss = fmt::format("  loss {:.4f}", step.loss);
+  const std::string loss = "  loss " + loss_text(step.loss);
   const std::string rate =
       "  " + throughput_text(step.samples_per_second, step.tokens_per_second, options_);
   const std::string left = "  " + duration_text(steps_left * step.step_seconds) + " left";
@@ -165,7 +173,7 @@ std::string terminal_line(const LogInterval& interval, const ReporterOptions& op
   const StepRecord& last = interval.last();
   std::string line = iteration_text(last.iteration, options);
   if (interval.has_loss()) {
-    line += fmt::format("  loss {:.4f}", interval.loss()) + metrics_text(interval.metrics());
+    line += "  loss " + loss_text(interval.loss()) + metrics_text(interval.metrics());
   }
   line += fmt::format(
       "  lr {:.2e}  grad norm {:.3f}  {}", last.lr, last.grad_norm,
@@ -186,7 +194,7 @@ std::string terminal_line(const LogInterval& interval, const ReporterOptions& op
 std::string terminal_line(const EvalRecord& record, const ReporterOptions& options) {
   std::string line = fmt::format("{}  {} loss ", iteration_text(record.iteration, options),
                                  long_name(record.part));
-  line += has_score(record) ? fmt::format("{:.4f}", record.loss) : "unknown";
+  line += has_score(record) ? loss_text(record.loss) : "unknown";
   line += has_score(record) ? metrics_text(record.metrics) : "";
   if (record.samples > 0) {
     line += fmt::format("  on {} sample{}", record.samples, record.samples == 1 ? "" : "s");

@@ -23,7 +23,9 @@ void load_pretrained(const train::Setup& setup, const train::Task& task,
 // Returns the parameter groups of --layer-decay.
 std::vector<optim::ParameterGroup> layer_groups(const train::Setup& setup);
 
-// Returns what writes the run's pictures and predictions, or null.
+// Returns what writes --predictions-file, or null.
 std::unique_ptr<train::Epilogue> vit_epilogue(train::Trainer& trainer);
+// Draws --eval-pictures samples of a task that predicts patches.
+std::vector<train::PictureRecord> vit_pictures(train::Trainer& trainer, data::Split split);
 
 }  // namespace vitpar::tasks

@@ -84,6 +84,7 @@ train::Recipe vit_recipe(std::string name) {
           .groups = layer_groups,
           .load_weights = load_pretrained,
           .epilogue = vit_epilogue,
+          .pictures = vit_pictures,
           .assume_data = assume_vit_data,
           .base = config::Program::vit};
 }

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "evaluated_samples.h"
 #include "trainer_state.h"
 
 namespace vitpar::train {
@@ -25,16 +26,50 @@ RoundTally sum_tallies(const dist::Group& ranks, const RoundTally& own) {
   return {values[0] > 0, values[1] > 0, values[2]};
 }
 
-// Returns [count, width] on every rank. Some ranks each have the rows of their share of the
-// samples.
-at::Tensor gather_predictions(const Tensors& own, int64_t count, const dist::Mesh& mesh) {
+// Returns [count, tokens, width]. `rows` are those of the samples `share` and of this rank's last
+// tokens, or undefined. The result has only the tokens for which some rank has a row.
+at::Tensor place_tokens(const at::Tensor& rows, Span share, int64_t count, int64_t width,
+                        const Task& task, at::ScalarType type) {
+  const dist::SequenceLayout& layout = task.layout();
+  const auto has_row = at::zeros({layout.tokens()}, at::kLong);
+  at::Tensor positions;
+  if (rows.defined()) {
+    const auto& own = task.targets() == Targets::per_token ? layout.residual() : layout.local();
+    require(rows.size(1) <= own.size(), "the task predicts ", rows.size(1),
+            " tokens on a rank that holds ", own.size());
+    positions = own.positions.cpu().slice(0, own.size() - rows.size(1));
+    has_row.index_fill_(0, positions, 1);
+  }
+  layout.mesh().world().all_reduce(has_row, dist::Reduce::max).wait();
+  if (layout.mesh().world().size() == 1) {
+    return rows.to(type);
+  }
+  auto all = at::zeros({count, has_row.sum().item<int64_t>(), width}, type);
+  if (rows.defined()) {
+    narrow(all, 0, share)
+        .index_copy_(1, has_row.cumsum(0).index_select(0, positions) - 1, rows.to(type));
+  }
+  return all;
+}
+
+// Returns what `Trainer::predict` does. Some ranks each have a part of it, as in `Totals`.
+at::Tensor gather_predictions(const Tensors& own, int64_t count, const Task& task,
+                              at::ScalarType type) {
+  const dist::Mesh& mesh = task.layout().mesh();
   const Span share = split(count, mesh.data().size(), mesh.data().rank());
-  const auto rows = own.empty() ? at::Tensor() : at::cat(own).reshape({share.size(), -1}).cpu();
-  const auto width = at::tensor(own.empty() ? 0 : rows.size(1), at::kLong);
-  mesh.world().all_reduce(width, dist::Reduce::max).wait();
-  require(width.item<int64_t>() > 0, "the task's loss gives no predictions");
-  auto all = at::zeros({count, width.item<int64_t>()}, at::kDouble);
-  if (!own.empty()) {
+  auto rows = own.empty() ? at::Tensor() : at::cat(own);
+  const auto shape = at::zeros({2}, at::kLong);  // the axes and the width
+  if (rows.defined()) {
+    rows = rows.dim() == 3 ? rows : rows.view({share.size(), -1});
+    shape.copy_(at::tensor({rows.dim(), rows.size(-1)}));
+  }
+  mesh.world().all_reduce(shape, dist::Reduce::max).wait();
+  const auto width = shape[1].item<int64_t>();
+  require(width > 0, "the task's loss gives no predictions");
+  const bool is_of_tokens = shape[0].item<int64_t>() == 3;
+  auto all = is_of_tokens ? place_tokens(rows, share, count, width, task, type)
+                          : at::zeros({count, width}, at::kDouble);
+  if (!is_of_tokens && rows.defined()) {
     narrow(all, 0, share).copy_(rows);
   }
   mesh.world().all_reduce(all).wait();
@@ -43,12 +78,14 @@ at::Tensor gather_predictions(const Tensors& own, int64_t count, const dist::Mes
 
 }  // namespace
 
-EvalRecord Trainer::State::run_forward(Split split, int64_t count, at::Tensor* predictions) {
+EvalRecord Trainer::State::run_forward(Split split, Span chosen, at::Tensor* predictions) {
+  const int64_t count = chosen.size();
   require(count > 0, "there are no ", data::name_of(split), " samples to evaluate");
   const at::NoGradGuard no_grad;
+  const optim::AveragedWeights average(optimizer);
   task->eval();
   const int64_t total = ceil_div(ceil_div(count, mesh.data().size()), run.layout.micro_batch_size);
-  const auto samples_of = [&](int64_t index) { return microbatch_of({0, count}, index); };
+  const auto samples_of = [&](int64_t index) { return microbatch_of(chosen, index); };
   const int64_t round = std::min(
       std::max<int64_t>(run.layout.microbatches, kRoundPerPipelineRank * mesh.pipeline().size()),
       kLongestRound);
@@ -77,7 +114,7 @@ EvalRecord Trainer::State::run_forward(Split split, int64_t count, at::Tensor* p
       executor.emplace(mesh, with_vocabulary(schedule::forward_only(stages.ranks, microbatches),
                                              run.layout.vocabulary));
     }
-    Totals totals = runner.run(*executor, *held_out, done, 1);
+    Totals totals = runner.run(*executor, *held_out, done, 1, predictions != nullptr);
     int64_t own_targets = 0;
     for (int64_t index = done; counts && index < done + microbatches; ++index) {
       if (const Span samples = samples_of(index); !samples.empty()) {
@@ -99,17 +136,17 @@ EvalRecord Trainer::State::run_forward(Split split, int64_t count, at::Tensor* p
                            ? at::stack({totals.loss.reshape({}).to(at::kDouble), totals.count})
                            : at::zeros({2}, sums.options()),
                        totals.metrics}));
-    if (predictions != nullptr) {
-      std::ranges::move(totals.predictions, std::back_inserter(own_predictions));
+    for (const at::Tensor& part : totals.predictions.value_or(Tensors())) {
+      own_predictions.push_back(part.cpu());
     }
     done += microbatches;
   }
   mesh.world().all_reduce(sums).wait();
   note_left_out(split, left_out);
   if (predictions != nullptr) {
-    *predictions = gather_predictions(own_predictions, count, mesh);
+    *predictions = gather_predictions(own_predictions, count, *task, accumulation_type(run.dtype));
     for (const auto& [sample, cause] : left_out) {
-      (*predictions)[sample].fill_(NAN);
+      (*predictions)[sample - chosen.begin].fill_(NAN);
     }
   }
   const auto all = sums.cpu();
@@ -124,17 +161,19 @@ EvalRecord Trainer::State::run_forward(Split split, int64_t count, at::Tensor* p
           .targets = divisor > 0 ? targets : 0};
 }
 
-at::Tensor Trainer::predict(Split split) {
+at::Tensor Trainer::predict(Split split) { return predict(split, {0, dataset().size(split)}); }
+
+at::Tensor Trainer::predict(Split split, Span samples) {
+  require(samples.begin >= 0 && samples.end <= dataset().size(split), "Trainer::predict: samples ",
+          samples.begin, " to ", samples.end, " are not among the ", dataset().size(split), " ",
+          data::name_of(split), " samples");
   at::Tensor predictions;
-  state_->run_forward(split, dataset().size(split), &predictions);
+  state_->run_forward(split, samples, &predictions);
   return predictions;
 }
 
 EvalRecord Trainer::evaluate(Split split) {
-  const Batches& batches = run().batches;
-  const int64_t size = dataset().size(split);
-  const bool is_whole_split = !batches.evaluated || *batches.evaluated > size / batches.size;
-  return state_->run_forward(split, is_whole_split ? size : *batches.evaluated * batches.size);
+  return state_->run_forward(split, {0, evaluated_samples(run().batches, dataset().size(split))});
 }
 
 }  // namespace vitpar::train

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "agreement.h"
+#include "dist/texts.h"
 #include "ending.h"
 #include "estimate/describe.h"
 #include "introduction.h"
@@ -32,6 +33,15 @@ class Loop {
                   .refuses_generator = options.refuses_generator}),
         epilogue_(recipe.epilogue ? recipe.epilogue(trainer_) : nullptr) {
     const auto& resolved = trainer_.resolved();
+    const std::filesystem::path picture_dir = settings.picture_dir.value_or(
+        saves() ? std::filesystem::path(*settings.save) / "pictures" : "");
+    // Only rank 0's folders count.
+    if (recipe.pictures &&
+        !dist::broadcast_text(trainer_.mesh().world(),
+                              picture_dir.string() + settings.tensorboard_dir.value_or(""), 0)
+             .empty()) {
+      draw_ = recipe.pictures;
+    }
     if (world.rank() > 0) {
       return;
     }
@@ -55,7 +65,9 @@ class Loop {
         .tensorboard_dir = settings.tensorboard_dir.value_or(""),
         .terminal = stdout_is_terminal(),
         .is_language_model = trainer_.task().options().is_language_model,
-        .total_samples = resolved.batches.samples_before(last_)});
+        .total_samples = resolved.batches.samples_before(last_),
+        .loss_name = trainer_.task().options().loss_name,
+        .picture_dir = picture_dir});
     note_all(options.notes);
     note_all(resolved.notes);
     note_all(introduce_job(recipe.name, trainer_, needs_, options.ranks_per_node));
@@ -294,6 +306,14 @@ class Loop {
                       "values that are far too large",
                       record.part));
     }
+    if (draw_ && record.targets > 0) {
+      const auto pictures = draw_(trainer_, split);
+      report([&] {
+        for (const PictureRecord& picture : pictures) {
+          reporter_->picture(iteration(), picture);
+        }
+      });
+    }
     return record.targets > 0;
   }
 
@@ -315,6 +335,7 @@ class Loop {
   const config::Settings& settings_ = trainer_.settings();
   RunFolder folder_{settings_.save.value_or("")};
   std::unique_ptr<Epilogue> epilogue_;
+  decltype(Recipe::pictures) draw_;  // null if no picture is wanted
   Estimate needs_ = trainer_.estimate();
   std::chrono::steady_clock::time_point last_save_ =
       std::chrono::steady_clock::now();  // or the start

@@ -8,6 +8,7 @@
 #include <system_error>
 #include <utility>
 
+#include "io/files.h"
 #include "log/event_file.h"
 #include "log/event_folder.h"
 #include "log/log_line.h"
@@ -61,7 +62,8 @@ Reporter::Reporter(const ReporterOptions& options) : state_(std::make_unique<Sta
   if (!options.tensorboard_dir.empty()) {
     const auto path = place_event_file(options);
     state_->events.emplace(path,
-                           options.only_adds ? INT32_MAX : options.resumed_iteration.value_or(0));
+                           options.only_adds ? INT32_MAX : options.resumed_iteration.value_or(0),
+                           options.loss_name);
     if (!equivalent(path.parent_path(), options.tensorboard_dir)) {
       note(fmt::format(
           "this run's events go to {}, so that TensorBoard still shows the earlier ones",
@@ -99,6 +101,20 @@ void Reporter::evaluation(const EvalRecord& record) {
     state_->metrics->write(record);
   }
   note(state_->bar ? terminal_line(record, state_->options) : log_line(record, state_->options));
+}
+
+void Reporter::picture(int64_t iteration, const PictureRecord& record) {
+  if (state_->events) {
+    state_->events->write(iteration, record);
+  }
+  if (const auto& folder = state_->options.picture_dir; !folder.empty()) {
+    std::error_code error;
+    if (create_directories(folder, error); error) {
+      throw Error(fmt::format("cannot make the folder {} for pictures: {}; see --picture-dir",
+                              folder.string(), error.message()));
+    }
+    io::write_file(folder / fmt::format("{}_iter_{:07}.png", record.name, iteration), record.png);
+  }
 }
 
 void Reporter::note(std::string_view text) {

@@ -192,8 +192,12 @@ at::Tensor Runner::take_loss(const Loss& loss, Totals& totals) const {
                              : rows.select(1, 2).add_(1);
     }
   }
-  if (loss.predictions.defined() && is_first && mesh_.sequence().rank() == 0) {
-    totals.predictions.push_back(loss.predictions.detach());
+  if (totals.predictions && loss.predictions.defined()) {
+    const bool is_of_tokens = !is_per_sample && loss.predictions.dim() == 3;
+    if (is_of_tokens ? counts : is_first && mesh_.sequence().rank() == 0) {
+      const auto values = loss.predictions.detach();
+      totals.predictions->push_back(is_of_tokens ? values : values.flatten());
+    }
   }
   return is_per_sample ? task_.layout().share_of(loss.sum) : loss.sum;
 }
@@ -212,10 +216,14 @@ Metrics Runner::means(const at::Tensor& sums, int64_t targets) const {
   return found;
 }
 
-Totals Runner::run(pipeline::Executor& executor, Feed& feed, int64_t first, double scale) const {
+Totals Runner::run(pipeline::Executor& executor, Feed& feed, int64_t first, double scale,
+                   bool keeps_predictions) const {
   using pipeline::Call;
   const auto wide = at::TensorOptions(at::kDouble).device(mesh_.device());
   Totals totals{.count = at::zeros({}, wide), .metrics = at::zeros({metric_count()}, wide)};
+  if (keeps_predictions) {
+    totals.predictions.emplace();
+  }
   std::deque<Batch> batches;
   const auto batch_of = [&](const Call& call) -> Batch& {
     while (std::ssize(batches) <= call.microbatch) {

@@ -12,10 +12,12 @@ namespace vitpar::train {
 
 // One rank's share of what some microbatches have given. The shares of all ranks add up.
 struct Totals {
-  at::Tensor loss;      // the same on each tensor rank, as the optimizer takes it
-  at::Tensor count;     // fp64, likewise: the sum of `Loss::count`
-  at::Tensor metrics;   // fp64 on the device, for `Runner::means`
-  Tensors predictions;  // of each microbatch, on one of the ranks that share it
+  at::Tensor loss;     // the same on each tensor rank, as the optimizer takes it
+  at::Tensor count;    // fp64, likewise: the sum of `Loss::count`
+  at::Tensor metrics;  // fp64 on the device, for `Runner::means`
+  // If they are wanted: those of each microbatch, on one of the ranks that compute the same. They
+  // are flat, or [batch, this rank's tokens, width].
+  std::optional<Tensors> predictions;
   BadSamples bad;
 };
 
@@ -28,7 +30,8 @@ class Runner {
 
   // Runs the executor's schedule on the feed's microbatches from `first` on. Each backward pass
   // starts from `scale` times its loss.
-  Totals run(pipeline::Executor& executor, Feed& feed, int64_t first, double scale) const;
+  Totals run(pipeline::Executor& executor, Feed& feed, int64_t first, double scale,
+             bool keeps_predictions = false) const;
 
   // Takes the sum of all ranks' `Totals::metrics`, on the host.
   Metrics means(const at::Tensor& sums, int64_t targets) const;

@@ -17,8 +17,8 @@ struct Trainer::State {
   optim::StepResult pass_over(bool wants_to_stop) const;
   at::Tensor own_tallies(bool wants_to_stop) const;
 
-  // Runs the split's first `count` samples forward. It fills `predictions` if that is given.
-  EvalRecord run_forward(Split split, int64_t count, at::Tensor* predictions = nullptr);
+  // Runs some of the split's samples forward. It fills `predictions` if that is given.
+  EvalRecord run_forward(Split split, Span chosen, at::Tensor* predictions = nullptr);
 
   Span batch_of(int64_t iteration) const { return run.batches.schedule.batch_of(iteration); }
   // Returns how many of the feed's microbatches come before the iteration's.

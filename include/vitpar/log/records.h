@@ -48,6 +48,13 @@ struct EvalRecord {
   int64_t targets = 0;       // their tokens or labels; with none, there is no loss to report
 };
 
+// A picture of an evaluation.
+struct PictureRecord {
+  std::string name;  // such as "valid_0"; the same in each evaluation, and fit for a file's name
+  int64_t height = 0, width = 0;
+  std::string png;  // the bytes of an RGB file
+};
+
 struct ReporterOptions {
   int64_t total_iterations = 0;  // of the whole run, which may take several jobs
   std::string run;               // a name for its rows of metrics, the same in all of its jobs
@@ -67,6 +74,8 @@ struct ReporterOptions {
   bool is_language_model = true;
   // Of the whole run. With it, the time that is left allows for a global batch that changes.
   int64_t total_samples = 0;
+  std::string loss_name = "lm loss";  // in log lines and TensorBoard
+  std::filesystem::path picture_dir;  // empty for none; it is made for the first picture
 };
 
 // Returns whether standard output is a terminal on which a line can be redrawn.

@@ -22,7 +22,7 @@ class MaskedAutoencoder : public train::Task {
   MaskedAutoencoder(const nn::Scope& scope, const models::MaeOptions& model, const PatchGrid& grid,
                     bool normalises_patches = false)
       : Task(scope, train::Targets::per_token,
-             {.tokens = model.encoder.tokens(), .counts_targets = true}),
+             {.tokens = model.encoder.tokens(), .counts_targets = true, .loss_name = "loss"}),
         options_(model),
         normalises_patches_(normalises_patches),
         mae_(register_module("mae", std::make_shared<models::Mae>(model, scope))) {

@@ -14,7 +14,8 @@ namespace vitpar::tasks {
 class MultilabelClassifier : public VitTask {
  public:
   MultilabelClassifier(const nn::Scope& scope, const models::VitOptions& model)
-      : VitTask(scope, model, {.metrics = {"accuracy", "f1"}, .counts_targets = true}),
+      : VitTask(scope, model,
+                {.metrics = {"accuracy", "f1"}, .counts_targets = true, .loss_name = "loss"}),
         label_smoothing_(model.label_smoothing) {}
 
   train::Loss loss(const Tensors& x, const Tensors& targets,

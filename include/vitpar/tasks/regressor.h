@@ -32,7 +32,8 @@ class Regressor : public VitTask {
  public:
   Regressor(const nn::Scope& scope, const models::VitOptions& model,
             const RegressorOptions& options = {})
-      : VitTask(scope, model, {.metrics = metric_names(options), .counts_targets = true}),
+      : VitTask(scope, model,
+                {.metrics = metric_names(options), .counts_targets = true, .loss_name = "loss"}),
         options_(options),
         channels_(std::ssize(options.channels)),
         values_(static_cast<double>(model.patch_outputs > 0 ? model.patches * model.patch_outputs

@@ -30,7 +30,10 @@ class Segmenter : public VitTask {
  public:
   Segmenter(const nn::Scope& scope, const models::VitOptions& model,
             const SegmenterOptions& options = {})
-      : VitTask(scope, model, {.metrics = metric_names(options.classes), .counts_targets = true}),
+      : VitTask(scope, model,
+                {.metrics = metric_names(options.classes),
+                 .counts_targets = true,
+                 .loss_name = "loss"}),
         options_(options),
         label_smoothing_(model.label_smoothing) {
     require(options.classes >= 2 && model.patch_outputs > 0 &&

@@ -85,6 +85,9 @@ struct Recipe {
   std::function<void(const Setup&, const Task&, optim::Optimizer&)> load_weights;
   // Called on every rank before the first update. It may return null.
   std::function<std::unique_ptr<Epilogue>(Trainer&)> epilogue;
+  // Called on every rank after each evaluation, if there is a folder or a TensorBoard for pictures.
+  // Those that rank 0 returns are written.
+  std::function<std::vector<PictureRecord>(Trainer&, Split)> pictures;
   // For a dry run on a machine that lacks the data: fills in likely sizes, and returns a line for
   // each thing that it could not check. If it returns none, the data are opened.
   std::function<std::vector<std::string>(config::Settings&)> assume_data;

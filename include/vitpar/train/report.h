@@ -21,10 +21,12 @@ class Reporter {
   Reporter(const Reporter&) = delete;
   Reporter& operator=(const Reporter&) = delete;
 
-  // These three throw an Error if a row or a line cannot be written. After `out` has failed once,
+  // These four throw an Error if a row or a line cannot be written. After `out` has failed once,
   // lines are dropped without one, so that a run can still be brought to its end.
   void step(const StepRecord& record);
   void evaluation(const EvalRecord& record);
+  // Writes NAME_ITERATION.png in the picture folder, and an image for TensorBoard.
+  void picture(int64_t iteration, const PictureRecord& record);
   // Prints `text` and a newline, above the bar if there is one.
   void note(std::string_view text);
 

@@ -35,6 +35,7 @@ struct TaskOptions {
   // microbatch then numbers the sequences, and has their lengths and documents.
   int64_t sequences = 1;
   bool counts_targets = false;  // whether the loss has a `Loss::count`
+  std::string loss_name = "lm loss";  // in logs; Megatron-LM's scripts look for this one
 };
 
 // A sum over the same targets as the loss. The trainer reports its mean over the global batch, or
@@ -48,7 +49,9 @@ struct Metric {
 struct Loss {
   at::Tensor sum;  // over this rank's targets; the trainer divides it by the global count
   std::map<std::string, Metric> metrics;
-  at::Tensor predictions;  // optional, [batch, width]: what `Trainer::predict` collects
+  // Optional: what `Trainer::predict` collects. It is [batch, width], or if the targets are tokens
+  // it may be [batch, this rank's tokens, width]. Leading tokens may be left out, as a class token.
+  at::Tensor predictions;
   // For targets that only their values can count, as where some are missing or have weights: this
   // rank's count, whose sum over the global batch then divides the loss. Scale both so that the
   // count comes near the dataset's, by which backward is scaled meanwhile.

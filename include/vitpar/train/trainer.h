@@ -61,7 +61,10 @@ class Trainer {
   EvalRecord evaluate(Split split);
   // Returns the `Loss::predictions` of the whole split, in the order of its samples, as fp64
   // [samples, width], on the host of every rank. A sample that was left out has NaN.
+  // Predictions for tokens come as [samples, tokens, width], in fp32 unless the run is in fp64.
   at::Tensor predict(Split split);
+  // Does the same for some of the split's samples.
+  at::Tensor predict(Split split, Span samples);
 
   // Starts to save the run as it stands, unless that has been saved. It needs --save.
   void save(bool by_clock = false);
