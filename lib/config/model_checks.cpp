@@ -196,7 +196,10 @@ void statistics_match_channels(Check& c) {
   const Settings& s = c.settings;
   const auto check_count = [&](std::string_view name, const std::vector<double>& values,
                                std::string_view size, std::optional<int64_t> channels) {
-    if (channels && values.size() > 1 && std::ssize(values) != channels) {
+    // A forecast's input steps may share their values.
+    const bool is_of_one_step =
+        size == "num-channels" && std::ssize(values) * s.input_steps == channels;
+    if (channels && values.size() > 1 && std::ssize(values) != channels && !is_of_one_step) {
       c.fail("{} has {} values for {}; give one, or one per channel", c.flag(name), values.size(),
              c.flag(size));
     }

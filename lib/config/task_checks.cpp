@@ -26,14 +26,15 @@ const std::vector<TaskOptions> kTaskOptions{
     {{"classify"}, {"mixup-alpha", "cutmix-alpha"}},
     {{"classify", "mae"},
      {"shapes-data", "rand-augment", "img-orientation", "img-alpha", "img-resize", "img-resize-to",
-      "img-resample", "img-crop", "img-pad", "img-bgr", "img-rescale"}},
+      "img-resample", "img-crop", "img-pad", "img-bgr"}},
     {{"classify", "multilabel", "segment"}, {"num-classes", "label-smoothing"}},
     {{"classify", "multilabel", "regress"}, {"head-type"}},
-    {{"classify", "multilabel", "regress", "dense", "segment"},
+    {{"multilabel", "regress", "dense", "segment", "mae"}, {"variables", "data-axes", "split"}},
+    {{"multilabel", "regress", "dense", "segment"},
      {"target-path", "target-variables", "target-axes"}},
     {{"regress", "dense"}, {"num-targets", "target-mean", "target-std"}},
     {{"dense"}, {"lead-time", "input-steps", "forecast-target"}},
-    {{"segment"}, {"target-threshold"}},
+    {{"multilabel", "segment"}, {"target-threshold"}},
     {{"dense", "segment"}, {"latitude-weights"}},
     {{"dense", "segment", "mae"}, {"held-out", "picture-dir", "eval-pictures"}},
     {{"mae"},
@@ -142,6 +143,8 @@ std::vector<Unusable> unusable_options(const Settings& s) {
       {"variables", "target-path", "target-variables", "data-axes", "target-axes",
        "target-threshold", "held-out", "split"},
       "on generated data", "give files to --data-path");
+  add(!s.data_path.empty() && is_folder(s.data_path[0]), {"split"},
+      "on a folder, whose files name their splits", "give files to --data-path");
   return found;
 }
 

@@ -77,6 +77,11 @@ void print_dry_run(const Recipe& recipe, const Start& start, std::vector<std::st
         r.ffn_hidden_size, s.vocab_size ? fmt::format(", vocabulary {}", *s.vocab_size) : "",
         s.num_classes ? fmt::format(", {} classes", *s.num_classes) : ""));
   }
+  if (s.task == "mae") {
+    lines.push_back(fmt::format(
+        "the encoder sees {} tokens; the decoder has {} layers of width {} and {} heads", fewest,
+        s.decoder_num_layers, s.decoder_hidden_size, s.decoder_num_attention_heads));
+  }
   const double full_batches = static_cast<double>(r.batches.samples_before(r.train_iters)) /
                               static_cast<double>(r.global_batch_size);
   lines.push_back(fmt::format("FLOPs: {:.4g} per iteration{}", needs.flops,

@@ -19,6 +19,7 @@ struct Drawn {
   config::Program program = config::Program::gpt;
   std::string model, layout;
   int ranks = 1;
+  std::string task;  // of a ViT
 };
 
 class Dice {
@@ -58,10 +59,87 @@ inline std::string draw_attention_pattern(Dice& dice, int tokens, bool has_rope)
   return flags;
 }
 
+// What a ViT must suit.
+struct VitNeeds {
+  int token_ranks = 1;  // that share the residual stream
+  int tensor_ranks = 1;
+  int heads = 1;
+};
+
+// Draws the patches and the image's sides, which they seldom divide. In a third of the draws the
+// encoder has one token for each rank, so that the first may hold the class token alone.
+inline std::string draw_grid(Dice& dice, const VitNeeds& needs, bool has_class_token, bool hides) {
+  const bool is_tight = dice.between(0, 2) == 0;
+  const int spare = is_tight ? 0 : dice.between(2, 7);
+  const int seen = std::max(needs.token_ranks - (has_class_token ? 1 : 0), 2) + spare;
+  const int hidden = hides ? dice.between(1, 2 * seen) : 0;
+  std::vector<int> counts(dice.between(2, 3), 1);
+  int across = 1;
+  for (size_t axis = 0; !is_tight && axis + 1 < counts.size(); ++axis) {
+    across *= counts[axis] = dice.between(1, 3);
+  }
+  counts.back() = static_cast<int>(ceil_div(seen + hidden, across));
+
+  std::string patch = " --patch-dim", sides;
+  const std::array flags{" --img-d ", " --img-h ", " --img-w "};
+  for (size_t next = 3 - counts.size(); const int count : counts) {
+    const int side = dice.between(next == 2 ? 2 : 1, 3);
+    patch += concat(" ", side);
+    sides += concat(flags.at(next++), count * side - dice.between(0, side - 1));
+  }
+  const double ratio = 1 - (seen + 0.5) / (across * counts.back());
+  return patch + sides + (hidden > 0 ? concat(" --mask-ratio ", ratio) : "");
+}
+
+// Draws a ViT's task on mock data, its positions and its recipe.
+inline void draw_vit(Dice& dice, const VitNeeds& needs, Drawn& drawn) {
+  const std::string& task = drawn.task =
+      dice.one_of<std::string>({"classify", "multilabel", "regress", "dense", "segment", "mae"});
+  const bool is_pooled = task == "classify" || task == "multilabel" || task == "regress";
+  const std::string pooling = dice.word({"cls", "mean", is_pooled ? "cls-mean" : "cls"});
+  auto& model = drawn.model;
+  // Heads of 6 channels have a pair for each axis.
+  model += concat(" --task ", task, " --num-channels 3 --hidden-size ", 6 * needs.heads,
+                  " --pooling", pooling);
+  model += draw_grid(dice, needs, pooling != " mean", task == "mae");
+  model += " --position-embedding-type" +
+           dice.word({"learned_absolute", "sinusoidal", "sincos", "rope", "rope"});
+  std::vector<std::string> choices{"--drop-path-rate 0.4", "--layer-scale 0.5", "--ema-decay 0.6",
+                                   "--layer-decay 0.7"};
+  if (is_pooled) {
+    choices.emplace_back("--head-type tanh");
+  }
+  if (task == "regress" || task == "dense") {
+    model += " --num-targets 3";
+    choices.emplace_back("--loss l1");
+  } else if (task == "mae") {
+    const int heads = needs.tensor_ranks * dice.between(1, 2);
+    model += concat(" --decoder-num-attention-heads ", heads, " --decoder-hidden-size ", 6 * heads,
+                    " --decoder-ffn-hidden-size 11 --decoder-num-layers ", dice.between(1, 3));
+    model += dice.word({"--norm-pix-loss", ""});
+  } else {
+    model += " --num-classes 5";
+    choices.emplace_back("--label-smoothing 0.1");
+  }
+  if (task == "segment") {
+    choices.insert(choices.end(), {"--latitude-weights", "--loss ce"});
+  } else if (task == "dense") {
+    choices.emplace_back("--latitude-weights");
+    model += dice.word({"", "--lead-time 2 --input-steps 2 --num-channels 6",
+                        "--lead-time 1 --forecast-target state"});
+  } else if (task == "classify") {
+    model += dice.word(
+        {"", "--mixup-alpha 0.8", "--cutmix-alpha 1", "--mixup-alpha 0.8 --cutmix-alpha 1"});
+  }
+  for (const std::string& flag : choices) {
+    model += dice.maybe(flag);
+  }
+}
+
 // Each statement draws once, so that no compiler's order of evaluation matters.
-inline Drawn draw_case(int seed) {
+inline Drawn draw_case(int seed, bool is_vit = false) {
   Dice dice(seed);
-  const bool gpt = dice.between(0, 2) > 0;
+  const bool gpt = dice.between(0, 2) > 0 && !is_vit;
   std::array<int, 5> degrees{};
   const auto& [pipeline, data, ring, ulysses, tensor] = degrees;
   Drawn drawn{gpt ? config::Program::gpt : config::Program::vit};
@@ -103,7 +181,7 @@ inline Drawn draw_case(int seed) {
   model += concat(" --ffn-hidden-size ", dice.between(5, 30));
   model += dice.word({"", "--swiglu", "--activation relu", "--activation gelu-tanh"});
   for (const char* flag : {"--normalization RMSNorm", "--disable-bias-linear",
-                           "--parallel-residual", "--label-smoothing 0.1"}) {
+                           "--parallel-residual", gpt ? "--label-smoothing 0.1" : ""}) {
     model += dice.maybe(flag);
   }
   const int tokens = ring * ulysses * tensor + dice.between(2, 9);
@@ -120,12 +198,8 @@ inline Drawn draw_case(int seed) {
     layout += dice.maybe("--enable-vocab-parallel");
     layout += dice.word({"", "--disable-backward-fusion", "--use-interlaced-schedule"});
   } else {
-    model +=
-        concat(" --patch-dim 2 --num-channels 2 --num-classes 5 --img-h 2 --img-w ", 2 * tokens);
-    for (const char* flag : {"--img-d 2", "--pooling mean", "--head-type tanh",
-                             "--position-embedding-type sinusoidal"}) {
-      model += dice.maybe(flag);
-    }
+    const bool cuts_tokens = layout.find("--sequence-parallel") != std::string::npos;
+    draw_vit(dice, {ring * ulysses * (cuts_tokens ? tensor : 1), tensor, heads}, drawn);
   }
   model += dice.word({"", "--kv-channels 8", "--kv-channels 12"});
   model += dice.maybe("--qk-layernorm");

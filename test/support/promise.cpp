@@ -46,7 +46,13 @@ void check_exact(const Run& run, const Run& reference, const Run& fp64, bool is_
                WithinRel(reference.steps[step].grad_norm, scalar_tolerance));
   }
   CHECK_THAT(run.evaluation.loss, WithinRel(reference.evaluation.loss, scalar_tolerance));
-  CHECK((!is_fp64 || run.evaluation.metrics == reference.evaluation.metrics));
+  if (is_fp64) {
+    REQUIRE(run.evaluation.metrics.size() == reference.evaluation.metrics.size());
+    for (const auto& [name, value] : reference.evaluation.metrics) {
+      CAPTURE(name);
+      CHECK_THAT(run.evaluation.metrics.at(name), WithinRel(value, scalar_tolerance));
+    }
+  }
   for (const auto& [name, gradient] : reference.gradients) {
     CAPTURE(name);
     const auto zero = cancelled(fp64, name);

@@ -21,8 +21,15 @@ TEST_CASE("the estimate counts the parameters and FLOPs of the real model", "[tr
   // By the usual formula: 6 FLOPs per weight and token, and attention's two matmuls.
   const auto shape = train::transformer_options(trainer.settings());
   const bool is_gpt = drawn.program == config::Program::gpt;
-  const int64_t tokens = needs.tokens;
   int64_t flops = 0;
+  const int64_t patches = is_gpt ? 0 : train::vit_options(trainer.settings()).patches;
+  int64_t embedded = patches;
+  if (drawn.task == "mae") {
+    const auto mae = train::mae_options(trainer.settings());
+    embedded = mae.visible();
+    flops += 12 * mae.decoder.layers * needs.tokens * needs.tokens * mae.decoder.hidden;
+  }
+  const int64_t tokens = needs.tokens - patches + embedded;  // in the first transformer
   for (int64_t layer = 0; layer < shape.layers; ++layer) {
     // A window takes a corner off the causal triangle.
     const int64_t corner = std::max<int64_t>(tokens - shape.window_of(layer).value_or(tokens), 0);
@@ -32,25 +39,33 @@ TEST_CASE("the estimate counts the parameters and FLOPs of the real model", "[tr
   for (const auto& part : trainer.optimizer().parts()) {
     const std::string& name = part.record.name;
     const int64_t weights = part.record.shape.size() == 2 ? part.elements.size() : 0;
-    if (name.starts_with("transformer.") || (is_gpt && name == "head.weight") ||
+    if (name.starts_with("transformer.") || name == "decoder.embed.weight" ||
+        (is_gpt && name == "head.weight") ||
         (name == "embedding.weight" && !trainer.settings().untie_embeddings_and_output_weights)) {
       flops += 6 * tokens * weights;
+    } else if (name.starts_with("decoder.transformer.")) {
+      flops += 6 * needs.tokens * weights;
+    } else if (name == "dense_head.weight" || name == "decoder.head.weight") {
+      flops += 6 * patches * weights;
     } else if (name.starts_with("head")) {
       flops += 6 * weights;
     } else if (name == "patches.weight") {
-      flops += 4 * train::vit_options(trainer.settings()).patches * weights;
+      flops += 4 * embedded * weights;
     }
   }
   CHECK(needs.flops == flops * trainer.resolved().global_batch_size);
 }
 
 TEST_CASE("a dry run gives the published models' sizes", "[train]") {
-  // As transformers counts them, less the two rows by which OPT offsets its positions.
+  // As transformers counts them, less the two rows by which OPT offsets its positions, and MAE's
+  // fixed tables of positions.
   for (const auto& [command, parameters] : std::vector<std::pair<std::string, int64_t>>{
            {"pretrain_gpt --preset gpt2", 124'439'808},
            {"pretrain_gpt --preset opt-125m", 125'239'296 - 2 * 768},
            {"pretrain_gpt --preset opt-66b", 65'719'701'504 - 2 * 9216},
            {"pretrain_vit --preset vit-b", 86'567'656},
+           {"pretrain_vit --preset vit-b --task mae --position-embedding-type sincos",
+            111'907'840 - 197 * (768 + 512)},
            {"pretrain_vit --preset vit-l", 304'326'632}}) {
     CHECK_THAT(output_of(command +
                          " --dry-run --lr 1 --global-batch-size 8 --train-iters 9 --world-size 8"),
@@ -237,6 +252,9 @@ TEST_CASE("random settings that pass the checks train", "[train]") {
                                        "patch-dim",
                                        "num-classes",
                                        "num-channels",
+                                       "num-targets",
+                                       "decoder-num-layers",
+                                       "decoder-num-attention-heads",
                                        "clip-grad"};
   int trained = 0;
   for (int seed = 0; seed < 400; ++seed) {
