@@ -9,11 +9,13 @@
 
 #include "commands.h"
 #include "config/lengths.h"
+#include "inspect_fields.h"
 #include "inspect_rows.h"
 #include "tasks/row_dataset.h"
 #include "translate/data.h"
 #include "translate/stored.h"
 #include "vitpar/config/roles.h"
+#include "vitpar/tasks/field_dataset.h"
 #include "vitpar/tasks/image_classifier.h"
 #include "vitpar/tasks/language_model.h"
 
@@ -41,6 +43,13 @@ void print_samples(const data::ImageData& images, Span samples) {
   }
 }
 
+void print_samples(const fields::Samples& all, Span samples) {
+  for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
+    std::cout << data::printable(
+        fmt::format("sample {}: {}\n", sample, all.locate(Split::train, sample)));
+  }
+}
+
 // A run's settings, with the place of its data and of their tables as they are given now.
 config::Settings relocated(const checkpoint::Info& info, const config::Settings& given) {
   for (const auto& [name, origin] : given.origins) {
@@ -53,6 +62,7 @@ config::Settings relocated(const checkpoint::Info& info, const config::Settings&
   if (!given.data_path.empty() || !given.train_data_path.empty()) {
     settings.data_path = given.data_path;
     settings.train_data_path = given.train_data_path;
+    settings.target_path = given.target_path.empty() ? settings.target_path : given.target_path;
   }
   settings.data_cache_path = given.data_cache_path;
   settings.chat_template.reset();  // the checkpoint has a copy
@@ -123,6 +133,10 @@ void print_iteration_of_run(const checkpoint::Checkpoint& checkpoint,
     print_packing(dynamic_cast<const tasks::RowDataset&>(*dataset).rows(), samples);
     return;
   }
+  if (const auto* own = dynamic_cast<const tasks::FieldDataset*>(dataset.get())) {
+    print_samples(own->samples(), samples);
+    return;
+  }
   is_gpt ? print_samples(dynamic_cast<const tasks::TokenDataset&>(*dataset).tokens(), samples)
          : print_samples(dynamic_cast<const tasks::ImageDataset&>(*dataset).images(), samples);
 }
@@ -135,6 +149,12 @@ void print_iteration_of_flags(const config::Settings& settings) {
   config::require_valid_batches(settings, resolved);
   const int64_t iteration = *settings.iteration;
   const Span samples = resolved.batches.batch_of(iteration - 1);
+  if (inspects_fields(settings)) {
+    const fields::Samples all = samples_of_flags(settings);
+    require_within_run(settings, iteration, {.epoch_size = all.size(Split::train)});
+    print_samples(all, samples);
+    return;
+  }
   if (settings.program == config::Program::vit) {
     auto options = image_options(settings);
     options.patch_size = 1;
@@ -206,7 +226,8 @@ void inspect_command(config::Settings settings) {
   require(settings.data_path.empty() || settings.data_path == paths, "both ",
           paths.empty() ? "" : paths[0], " and --data-path name the data; give one of them");
   settings.data_path = paths;
-  settings.program = is_folder ? config::Program::vit : config::Program::gpt;
+  const bool are_fields = inspects_fields(settings);
+  settings.program = is_folder || are_fields ? config::Program::vit : config::Program::gpt;
   if (settings.iteration) {
     print_iteration_of_flags(settings);
     return;
@@ -219,6 +240,10 @@ void inspect_command(config::Settings settings) {
     Setup setup = setup_for_rows(settings);
     tasks::open_rows(setup);
     std::cout << data::printable(fmt::format("{}\n", fmt::join(setup.notes, "\n")));
+    return;
+  }
+  if (are_fields) {
+    print_fields(settings);
     return;
   }
   const auto tokenizer = open_tokenizer(settings);

@@ -1,0 +1,64 @@
+// Prints the variables and channels of files of fields, and what a run would make of them.
+
+#include "inspect_fields.h"
+
+#include <filesystem>
+#include <iostream>
+
+#include "fields/description.h"
+#include "tasks/field_data.h"
+#include "tasks/vit_parts.h"
+#include "vitpar/data/tokenizer.h"
+#include "vitpar/tasks/field_dataset.h"
+
+namespace vitpar::train {
+
+bool inspects_fields(const config::Settings& settings) {
+  return !settings.data_path.empty() && !settings.sft &&
+         (tasks::reads_fields(settings) || !tasks::target_arrays(settings.data_path[0]).empty());
+}
+
+fields::Samples samples_of_flags(const config::Settings& settings) {
+  Setup setup{Start{settings}, settings};
+  return tasks::open_samples(setup);
+}
+
+void print_fields(const config::Settings& settings) {
+  const auto print = [](const std::string& text) { std::cout << data::printable(text); };
+  const auto print_notes = [&](const std::vector<std::string>& notes) {
+    for (const std::string& note : notes) {
+      print("note        " + note + "\n");
+    }
+  };
+  const std::string& first = settings.data_path[0];
+  std::error_code ignored;
+  const bool is_folder = std::filesystem::is_directory(first, ignored);
+  for (const std::string& path : is_folder ? tasks::target_arrays(first) : std::vector{first}) {
+    print(fields::describe_variables(path));
+  }
+  if (settings.task != "classify") {
+    Setup setup{Start{settings}, settings};
+    tasks::open_samples(setup);
+    print_notes(setup.notes);
+    return;
+  }
+  if (is_folder) {
+    print_notes({"--task checks the images against these targets"});
+    return;
+  }
+  try {
+    const fields::Source source = tasks::open_input_fields(settings, settings.data_path);
+    print(fields::describe_series(fields::series_of(source)));
+    print_notes(source.notes());
+  } catch (const InputError& doubt) {
+    // A file with several fields is sound, and the list above is what its user needs.
+    const bool asks_for_a_choice =
+        std::string_view(doubt.what()).find("--variables") != std::string::npos;
+    if (!asks_for_a_choice || !settings.variables.empty()) {
+      throw;
+    }
+    print_notes({doubt.what()});
+  }
+}
+
+}  // namespace vitpar::train
