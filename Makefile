@@ -42,17 +42,18 @@ package-test: build
 fetch-test: build
 	@$(BUILD_ENV) test/package/fetched.sh $(BUILD)
 
+# By default an idle OpenMP thread spins for 200 ms, which keeps a core busy through most tests.
 interop: setup-tests setup-torchvision
 	@$(COMPILE) vitpar_programs vitpar_interop vitpar_benchmarks_read_images
-	@$(DEV_ENV) pytest test/interop -rs $(ARGS)
+	@$(DEV_ENV) KMP_BLOCKTIME=1 pytest test/interop -rs $(ARGS)
 
 bench: build setup-dev
 	@$(COMPILE) vitpar_benchmarks
 	@$(DEV_ENV) python bench/run.py $(ARGS)
 ifeq ($(ARGS),)
-	@for name in pipeline zero data sft generate; do $(DEV_ENV) python bench/$$name.py || exit; done
+	@for name in pipeline zero data fields sft generate; do $(DEV_ENV) python bench/$$name.py || exit; done
 	@$(MAKE) --no-print-directory bench-images
-	@for program in $(filter-out bench/read_images,$(basename $(wildcard bench/*.cpp))); do \
+	@for program in $(filter-out bench/read_%,$(basename $(wildcard bench/*.cpp))); do \
 	  $(BUILD)/$$program || exit; done
 endif
 
