@@ -2,7 +2,11 @@
 
 // Arrays of images or volumes, and what their axes mean.
 
+#include <filesystem>
+#include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "image_set.h"
 
@@ -19,6 +23,10 @@ struct StoredArray {
 
 // Memory-maps the file, so a false size in its header cannot cause an allocation.
 StoredArray open_npy(const std::string& path);
+
+// Returns the file that holds a split's "images", "labels" or "targets", if there is one.
+std::optional<std::string> find_array_file(const std::vector<std::filesystem::path>& files,
+                                           Split split, std::string_view kind);
 
 struct ArrayAxes {
   StoredArray array;  // [samples, depth, height, width, channels]

@@ -2,6 +2,7 @@
 
 #include "vitpar/fields/encoding.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>

@@ -163,8 +163,8 @@ void Samples::find_runs(data::Split split) {
           " and --lead-time ", lead, across_gaps > 0 ? " at even steps" : "",
           "; give that split more steps");
   if (taken > 0) {
-    notes_.push_back(fmt::format("{} has {} {}, from {} on", data::name_of(part_of(split)), taken,
-                                 lead > 0 ? "forecasts" : "records",
+    notes_.push_back(fmt::format("{} has {} {}{}, starting with {}", data::name_of(part_of(split)),
+                                 taken, lead > 0 ? "forecast" : "record", taken == 1 ? "" : "s",
                                  own.locate(runs[0].records.begin)));
   }
 }

@@ -1,5 +1,6 @@
 // What samples take from a bounded part of their train data: moments, classes and a fingerprint.
 
+#include <ATen/TensorOperators.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 

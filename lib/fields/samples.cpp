@@ -2,6 +2,7 @@
 
 #include "vitpar/fields/samples.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/where.h>

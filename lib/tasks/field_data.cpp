@@ -9,6 +9,7 @@
 
 #include "data/image_arrays.h"
 #include "io/files.h"
+#include "vitpar/config/values.h"
 #include "vitpar/tasks/field_dataset.h"
 
 namespace vitpar::tasks {
@@ -217,6 +218,13 @@ std::array<fields::SplitRecords, 3> open_field_splits(config::Settings& settings
           " needs --data-path, or --mock-data");
   std::error_code ignored;
   if (std::filesystem::is_directory(settings.data_path[0], ignored)) {
+    // Arrays have no names, whatever the files of a checkpoint's run had.
+    if (config::is_from_checkpoint(settings, "variables")) {
+      settings.variables.clear();
+    }
+    if (config::is_from_checkpoint(settings, "target-variables")) {
+      settings.target_variables.clear();
+    }
     return folder_field_splits(settings);
   }
   require(std::filesystem::exists(settings.data_path[0], ignored), "--data-path ",

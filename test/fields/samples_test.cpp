@@ -70,20 +70,21 @@ at::Tensor plain_patches(const at::Tensor& field, const Window& window, const Pa
   for (int64_t pixel = 0; pixel < product(padded); ++pixel) {
     const std::array own{pixel / padded[2] / padded[1], pixel / padded[2] % padded[1],
                          pixel % padded[2]};
-    std::array<int64_t, 3> at{};
+    std::array<int64_t, 3> place{};
     int64_t patch = 0, within = 0;
     bool is_there = true, is_hidden = !window.hidden.empty();
     for (int64_t axis = 0; axis < 3; ++axis) {
       const Span side = window.box[axis];
-      at[axis] = window.flips[axis] ? side.end - 1 - own[axis] : side.begin + own[axis];
-      is_there &= own[axis] < side.size() && at[axis] >= 0 && at[axis] < field.size(axis);
-      is_hidden =
-          is_hidden && at[axis] >= window.hidden[axis].begin && at[axis] < window.hidden[axis].end;
+      place[axis] = window.flips[axis] ? side.end - 1 - own[axis] : side.begin + own[axis];
+      is_there &= own[axis] < side.size() && place[axis] >= 0 && place[axis] < field.size(axis);
+      is_hidden = is_hidden && place[axis] >= window.hidden[axis].begin &&
+                  place[axis] < window.hidden[axis].end;
       patch = patch * (padded[axis] / grid.patch[axis]) + own[axis] / grid.patch[axis];
       within = within * grid.patch[axis] + own[axis] % grid.patch[axis];
     }
     for (int64_t channel = 0; is_there && !is_hidden && channel < field.size(3); ++channel) {
-      to[patch * grid.patch_pixels() + within][channel] = from[at[0]][at[1]][at[2]][channel];
+      to[patch * grid.patch_pixels() + within][channel] =
+          from[place[0]][place[1]][place[2]][channel];
     }
   }
   return pixels.view({grid.count(), grid.patch_pixels(), -1});
