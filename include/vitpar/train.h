@@ -12,6 +12,7 @@
 #include "vitpar/tasks/language_model.h"
 #include "vitpar/tasks/masked_autoencoder.h"
 #include "vitpar/tasks/multilabel.h"
+#include "vitpar/tasks/predict.h"
 #include "vitpar/tasks/regressor.h"
 #include "vitpar/tasks/segmenter.h"
 #include "vitpar/train/pretrain.h"

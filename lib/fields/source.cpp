@@ -66,6 +66,20 @@ std::optional<std::string> Source::grid_difference(int64_t record, const Source&
   return {};
 }
 
+bool Source::is_constant(int64_t channel) const {
+  for (const stored::Reading& reading : state_->parts[0].readings) {
+    int64_t own = 1;
+    for (size_t axis = 0; axis < reading.letters.size(); ++axis) {
+      own *= reading.letters[axis] == 'c' ? reading.shape[axis] : 1;
+    }
+    channel -= own;
+    if (channel < 0) {
+      return reading.letters.find('t') == std::string::npos;
+    }
+  }
+  return false;
+}
+
 std::string Source::locate(int64_t record) const {
   const stored::Part& part = state_->part_of(record);
   return part.records == 1 ? part.path

@@ -11,15 +11,22 @@
 #include <vector>
 
 #include "fields/probes.h"
+#include "io/files.h"
 #include "predict_settings.h"
 #include "prediction_output.h"
 #include "sliding_windows.h"
 #include "vit_parts.h"
+#include "vitpar/config/values.h"
 #include "vitpar/data/tokenizer.h"
 #include "vitpar/tasks/field_dataset.h"
 
 namespace vitpar::tasks {
 namespace {
+
+bool has_named_variables(const std::string& path) {
+  const std::string name = io::lower_case(path);
+  return !name.ends_with(".npy") && !name.ends_with(".nii") && !name.ends_with(".nii.gz");
+}
 
 // One rank's part of the job. Every rank holds the fields that are being worked on.
 class FilePredictor {
@@ -30,6 +37,9 @@ class FilePredictor {
   // Does all the checks, and opens the output, before the model is built.
   std::shared_ptr<const train::Dataset> open(train::Setup& setup) {
     config::Settings& s = setup.settings;
+    if (config::is_from_checkpoint(s, "variables") && !has_named_variables(s.data_path[0])) {
+      s.variables.clear();
+    }
     const fields::Source source = open_input_fields(s, s.data_path);
     inputs_ = fields::series_of(source);
     setup.info.class_names = setup.start.checkpoint->info().class_names;

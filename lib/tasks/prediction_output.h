@@ -24,7 +24,7 @@ class PredictionOutput {
       try {
         fields_.emplace(input_, options_);
       } catch (const InputError& cause) {
-        throw InputError(concat("--output ", cause.what(),
+        throw InputError(concat("--output: ", cause.what(),
                                 options_.holds_vectors ? "; vectors can go to a .jsonl too" : ""));
       }
       return;

@@ -54,11 +54,15 @@ def test_a_netcdf_forecast_has_the_score_and_the_picture_of_its_evaluation(tmp_p
             file[name].units = units
         file.createVariable("sst", "f4", ("time", "lat", "lon"), fill_value=-9).units = "K"
         file["sst"][:] = np.ma.masked_invalid(sst)
+        file.createVariable("wind", "f4", ("time", "lat", "lon"))[:] = np.nan_to_num(sst)
         file.createVariable("depth", "f4", ("lat", "lon"))[:] = np.arange(30).reshape(5, 6)
     flags = "--task dense --lead-time 1 --input-steps 2 --split 3,1 --variables sst depth".split()
     flags += ["--target-variables", "sst", "--tensorboard-dir", tmp_path / "events"]
     score = train(tmp_path, *flags, "--data-path", source)
-    predict(tmp_path, "--input", source, "--output", output, "--rollout-steps", 2, "--nproc", 2)
+    flags = ["--input", source, "--output", output, "--rollout-steps", 2]
+    refused = predict(tmp_path, *flags, "--variables", "sst", "wind", check=False)
+    assert "wind is not forecast but changes" in refused.stderr
+    predict(tmp_path, *flags, "--nproc", 2)
 
     with netCDF4.Dataset(output) as file:
         assert file["sst"].units == "K"

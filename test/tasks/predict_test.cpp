@@ -192,6 +192,10 @@ TEST_CASE("a segmentation blends logits, and a regression averages its windows",
     const auto mean =
         at::stack(outputs).mean(0) * at::tensor(s.target_std) + at::tensor(s.target_mean);
     CHECK(read_floats(folder / "out.npy", {2}).allclose(mean, 2e-7, 0));
+    predict_on(1, flags + ".jsonl");
+    const std::string rows = read_file(folder / "out.npy.jsonl");
+    CHECK_THAT(std::stod(rows.substr(rows.rfind(':') + 1)),
+               WithinRel(mean[1].item<double>(), 1e-9));
   }
 }
 

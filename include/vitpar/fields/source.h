@@ -53,6 +53,8 @@ class Source {
   // Returns a name for each channel, such as "t2m", "z[500]" or "3".
   const std::vector<std::string>& channel_names() const;
   int64_t channels() const { return std::ssize(channel_names()); }
+  // Returns whether the channel's variable has no axis of records, as a land mask has none.
+  bool is_constant(int64_t channel) const;
   // Returns whether the values are stored as unsigned bytes, with no scale or offset.
   bool holds_bytes() const;
 

@@ -34,7 +34,7 @@ struct TaskOptions {
   // If a sample is a group of this many sequences, the task folds them into the batch axis. The
   // microbatch then numbers the sequences, and has their lengths and documents.
   int64_t sequences = 1;
-  bool counts_targets = false;  // whether the loss has a `Loss::count`
+  bool counts_targets = false;        // whether the loss has a `Loss::count`
   std::string loss_name = "lm loss";  // in logs; Megatron-LM's scripts look for this one
 };
 
