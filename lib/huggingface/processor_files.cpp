@@ -126,8 +126,14 @@ std::optional<nlohmann::json> replacement_processor(const Info& info,
   steps = in_plain_form(std::move(steps), model);
   std::string said_at_import;
   const auto source = read_processor(info.companions, config, model, said_at_import);
+  // In reading, its sizes were scaled to the model's, but a trained model needs them written so.
+  ModelInput made = model;
+  made.patch = {1};
+  read_processor(info.companions, config, made, said_at_import);
+  const bool has_the_size =
+      !info.optimizer || (made.height == model.height && made.width == model.width);
   // The imported processor may have the same steps, yet convert raw values to bytes to resize them.
-  if (source == steps && (!raw_values || steps.fit.mode == data::Fit::none)) {
+  if (source == steps && has_the_size && (!raw_values || steps.fit.mode == data::Fit::none)) {
     return std::nullopt;
   }
   return std::make_optional<nlohmann::json>(write_processor(steps, model, raw_values, notes));

@@ -43,9 +43,14 @@ std::optional<config::Settings> run_with_another(Program program, const config::
       concat("--train-iters 64 --mock-data --position-embedding-type ",
              "rope --eod-id 0 --tokenizer-type Byte"),
       "--train-iters 64 --mock-data --position-embedding-type rope --use-rope-scaling",
-      "--train-iters 64 --mock-data --position-embedding-type yarn --window-size 3,0"};
+      "--train-iters 64 --mock-data --position-embedding-type yarn --window-size 3,0",
+      "--train-iters 64 --mock-data --task mae",
+      "--train-iters 64 --mock-data --position-embedding-type rope",
+      "--train-iters 64 --data-path a --task dense --lead-time 1",
+      "--train-iters 64 --data-path a --task segment"};
   std::vector<std::string> values(option.values.choices.begin(), option.values.choices.end());
-  values.insert(values.end(), {"true", "16", "4", "1", "0.5", "3,0", "0:4", "4 4 8"});
+  values.insert(values.end(),
+                {"true", "16", "4", "1", "0.5", "3,0", "0:4", "4 4 8", "2 9", "y=0:4"});
   for (const std::string& context : contexts) {
     for (const std::string& value : values) {
       try {

@@ -125,7 +125,8 @@ def test_dinov2_has_the_features_of_transformers(tmp_path):
             image_size=14, mlp_ratio=3, use_swiglu_ffn=gated, num_labels=3, **SIZES
         )
         model, pixels = with_noise(kind(config)), torch.randn(2, 3, side, side)
-        flags = "--num-classes 3" + ("" if side == 8 else f" --img-h {side} --img-w {side}")
+        flags = "--mock-data=false --shapes-data --num-classes 3"
+        flags += "" if side == 8 else f" --img-h {side} --img-w {side}"
         folder = prepare(tmp_path / str(len(cases)), model, pixels, flags, newer_names)
         processor = {"size": {"shortest_edge": 12}, "crop_size": 8}
         (folder / "source/preprocessor_config.json").write_text(json.dumps(processor))
