@@ -2,6 +2,8 @@
 
 #include "axis_letters.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 
@@ -185,13 +187,13 @@ std::vector<std::string> axis_letters(const std::string& path, const Listing& li
   std::vector<std::string> all;
   for (const Variable& variable : variables) {
     const size_t rank = variable.axes.size();
-    const std::string holder = concat(path, " (", variable.describe(), ")");
+    const std::string holder = fmt::format("{} ({})", path, variable.describe());
     require(options.holds_vectors || rank >= 2, holder, " is no field, which has at least 2 axes");
     if (options.axes) {
       const std::string letters = rank == full.axes.size() || given.size() != full.axes.size()
                                       ? given
                                       : fewer_letters(variable, full, given);
-      const std::string fault = letters.size() != rank ? concat("it needs ", rank, " letters")
+      const std::string fault = letters.size() != rank ? fmt::format("it needs {} letters", rank)
                                                        : fault_of(letters, options.holds_vectors);
       require(fault.empty() || given.size() != full.axes.size(), options.axes_flag, " ", given,
               " does not suit ", holder, ": ", fault);

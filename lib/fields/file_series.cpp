@@ -39,7 +39,7 @@ bool is_same_grid(const std::vector<double>& a, const std::vector<double>& b) {
 }
 
 void require_agreement(const FileSurvey& first, const FileSurvey& other) {
-  const std::string both = concat(first.describe(), " and ", other.describe());
+  const std::string both = fmt::format("{} and {}", first.describe(), other.describe());
   require(first.part.times.empty() == other.part.times.empty(), "only one of ", both,
           " has a time coordinate");
   for (size_t index = 0; index < first.variables.size(); ++index) {
@@ -48,7 +48,7 @@ void require_agreement(const FileSurvey& first, const FileSurvey& other) {
     require(ours.size() == theirs.size(), both, " differ in their channels: ", ours.size(), " and ",
             theirs.size());
     if (const auto [a, b] = std::ranges::mismatch(ours, theirs); a != ours.end()) {
-      throw InputError(concat(both, " differ in their channels: ", *a, " and ", *b));
+      throw InputError(fmt::format("{} differ in their channels: {} and {}", both, *a, *b));
     }
     const std::string units = first.variables[index].text("units");
     const std::string other_units = other.variables[index].text("units");
@@ -71,12 +71,13 @@ TimeConversion conversion_between(const Part& from, const Part& to) {
   const auto conversion = time_conversion(from.time_units, to.time_units);
   const auto describe = [](const Part& part) {
     const auto& [units, calendar] = part.time_units;
-    return data::printable(concat(part.path, " ('", units, "', ",
-                                  calendar.empty() ? "standard" : calendar, " calendar)"));
+    return data::printable(fmt::format("{} ('{}', {} calendar)", part.path, units,
+                                       calendar.empty() ? "standard" : calendar));
   };
   if (!conversion) {
-    throw InputError(concat("the times of ", describe(from), " cannot be converted to those of ",
-                            describe(to), "; give both the same units and calendar"));
+    throw InputError(fmt::format(
+        "the times of {} cannot be converted to those of {}; give both the same units and calendar",
+        describe(from), describe(to)));
   }
   return *conversion;
 }
@@ -122,9 +123,8 @@ FileSeries::FileSeries(SourceOptions given)
   }
   description = first.describe();
   if (parts.size() > 1) {
-    description +=
-        concat(" and ", parts.size() - 1, parts.size() == 2 ? " more file" : " more files",
-               ", with ", records, " records in all");
+    description += fmt::format(" and {}{}, with {} records in all", parts.size() - 1,
+                               parts.size() == 2 ? " more file" : " more files", records);
   }
 }
 
@@ -162,7 +162,7 @@ void FileSeries::order_by_time() {
 
 const Part& FileSeries::part_of(int64_t record) const {
   if (record < 0 || record >= records) {
-    throw InputError(concat(description, " has no record ", record));
+    throw InputError(fmt::format("{} has no record {}", description, record));
   }
   return *--std::ranges::upper_bound(parts, record, {}, &Part::first_record);
 }

@@ -171,19 +171,19 @@ void add_notes(const SourceOptions& options, FileSurvey& survey) {
   for (size_t index = 0; index < survey.variables.size(); ++index) {
     const Variable& variable = survey.variables[index];
     const std::string& letters = survey.part.readings[index].letters;
-    const std::string holder = concat(survey.part.path, " (", variable.describe(), ")");
+    const std::string holder = fmt::format("{} ({})", survey.part.path, variable.describe());
     if (!options.axes && !options.holds_vectors && told.insert(letters).second) {
-      survey.notes.push_back(concat(holder, " is read with the axes ", letters, "; ",
-                                    options.axes_flag, " chooses others"));
+      survey.notes.push_back(fmt::format("{} is read with the axes {}; {} chooses others", holder,
+                                         letters, options.axes_flag));
     }
     const size_t axis = letters.find('t');
     if (axis < variable.compressed_chunk.size() && !options.holds_vectors &&
         std::min(variable.compressed_chunk[axis], survey.part.records) >= kManyRecords &&
         told.insert("chunks").second) {
-      survey.notes.push_back(concat(holder, " is compressed in chunks of ",
-                                    variable.compressed_chunk[axis],
-                                    " records, which a read must decompress whole; nccopy -c or "
-                                    "h5repack -l can give it chunks of one record"));
+      survey.notes.push_back(
+          fmt::format("{} is compressed in chunks of {} records, which a read must decompress "
+                      "whole; nccopy -c or h5repack -l can give it chunks of one record",
+                      holder, variable.compressed_chunk[axis]));
     }
   }
 }

@@ -5,6 +5,7 @@
 #ifdef VITPAR_WITH_HDF5
 
 #include <ATen/ops/empty.h>
+#include <fmt/format.h>
 #include <hdf5_hl.h>
 
 #include <array>
@@ -121,7 +122,7 @@ class Hdf5File : public File {
  private:
   void check(int64_t status, const std::string& what) const {
     if (status < 0) {
-      throw InputError(concat("cannot read ", what, " in ", path_, ": ", hdf5_cause()));
+      throw InputError(fmt::format("cannot read {} in {}: {}", what, path_, hdf5_cause()));
     }
   }
 
@@ -211,8 +212,10 @@ class Hdf5File : public File {
       const H5Z_filter_t filter = H5Pget_filter2(creation, index, nullptr, nullptr, nullptr,
                                                  name.size() - 1, name.data(), nullptr);
       if (H5Zfilter_avail(filter) <= 0) {
-        variable.problem = concat("is compressed with the filter ", name.data(), " (", filter,
-                                  "); set HDF5_PLUGIN_PATH to its plugin, or save it with gzip");
+        variable.problem = fmt::format(
+            "is compressed with the filter {} ({}); set HDF5_PLUGIN_PATH to its plugin, or save it "
+            "with gzip",
+            name.data(), filter);
       }
       std::vector<hsize_t> chunk(variable.axes.size());
       H5Pget_chunk(creation, static_cast<int>(chunk.size()), chunk.data());

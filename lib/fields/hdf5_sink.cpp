@@ -2,6 +2,7 @@
 
 #ifdef VITPAR_WITH_HDF5
 
+#include <fmt/format.h>
 #include <hdf5_hl.h>
 
 #include <algorithm>
@@ -56,7 +57,7 @@ class Hdf5Sink : public Sink {
  private:
   void check(int64_t status, const std::string& what) const {
     if (status < 0) {
-      throw Error(concat("cannot write ", what, " of ", path_, ": ", hdf5_cause()));
+      throw Error(fmt::format("cannot write {} of {}: {}", what, path_, hdf5_cause()));
     }
   }
   Hdf5Id owned(hid_t id, const std::string& what) const {

@@ -1,6 +1,8 @@
 // Compares a classic NetCDF file's size with its header. libnetcdf does not: it returns zeros for
 // what is cut off, and allocates whatever a damaged header asks for.
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -100,8 +102,9 @@ void check_classic_netcdf(const std::string& path) {
       const int64_t id = header.size();
       header.check(id < std::ssize(axes) && rank <= 1024);
       const Axis& axis = axes[id];
-      place.description += concat(factors.empty() ? " " : " x ", axis.name.substr(0, 256), " ",
-                                  axis.is_unlimited ? records : axis.size);
+      place.description +=
+          fmt::format("{}{} {}", factors.empty() ? " " : " x ", axis.name.substr(0, 256),
+                      axis.is_unlimited ? records : axis.size);
       place.has_records |= axis.is_unlimited;
       factors.push_back(std::max<int64_t>(axis.size, 1));
     }

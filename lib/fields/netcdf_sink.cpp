@@ -2,6 +2,7 @@
 
 #ifdef VITPAR_WITH_NETCDF
 
+#include <fmt/format.h>
 #include <netcdf.h>
 
 #include <algorithm>
@@ -49,7 +50,7 @@ class NetcdfSink : public Sink {
  private:
   void check(int status, const std::string& what) const {
     if (status != NC_NOERR) {
-      throw Error(concat("cannot write ", what, " of ", path_, ": ", nc_strerror(status)));
+      throw Error(fmt::format("cannot write {} of {}: {}", what, path_, nc_strerror(status)));
     }
   }
 

@@ -7,6 +7,7 @@
 
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/scalar_tensor.h>
+#include <fmt/format.h>
 #include <nifti1_io.h>
 #include <zlib.h>
 
@@ -139,7 +140,8 @@ class NiftiFile : public File {
 
   void require_size(int64_t size, const std::string& cause = "") const {
     require(size >= end_, path_, " is cut short or damaged: it holds ", variable_.describe(),
-            ", which take ", end_, " bytes, ", cause.empty() ? concat("and it has ", size) : cause);
+            ", which take ", end_, " bytes, ",
+            cause.empty() ? fmt::format("and it has {}", size) : cause);
   }
 
   std::string& decompressed() {
@@ -154,7 +156,7 @@ class NiftiFile : public File {
         while (!reader.read(1 << 20).empty()) {  // zlib compares the checksum at the end
         }
       } catch (const InputError& error) {
-        require_size(0, concat("and zlib ", error.what()));
+        require_size(0, fmt::format("and zlib {}", error.what()));
       }
       require_size(skipped + std::ssize(bytes));
       bytes.shrink_to_fit();
@@ -243,7 +245,7 @@ class NiftiSink : public Sink {
   void check(bool succeeded) const {
     if (!succeeded) {
       const std::string cause = std::generic_category().message(errno);
-      throw Error(concat("cannot write ", path_, ": ", cause));
+      throw Error(fmt::format("cannot write {}: {}", path_, cause));
     }
   }
 

@@ -4,6 +4,7 @@
 
 #include <ATen/ops/empty.h>
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -42,7 +43,7 @@ void RawArray::read_bytes(int64_t offset, int64_t count, char* out) const {
     }
     if (got <= 0) {
       const std::string cause = got == 0 ? "it has shrunk" : std::generic_category().message(errno);
-      throw InputError(concat("cannot read ", path_, ": ", cause));
+      throw InputError(fmt::format("cannot read {}: {}", path_, cause));
     }
     offset += got;
     out += got;

@@ -131,10 +131,10 @@ void Samples::find_runs(data::Split split) {
     const auto extent = own.extent(record);
     const auto require_extent = [&](const Series& series, int64_t other) {
       if (series.extent(other) != extent) {
-        throw InputError(concat(own.locate(record), " is ", sides_text(extent), ", but ",
-                                series.locate(other), ", which goes with it, is ",
-                                sides_text(series.extent(other)), ". The first is in ",
-                                own.description, ", and the second in ", series.description));
+        throw InputError(fmt::format(
+            "{} is {}, but {}, which goes with it, is {}. The first is in {}, and the second in {}",
+            own.locate(record), sides_text(extent), series.locate(other),
+            sides_text(series.extent(other)), own.description, series.description));
       }
     };
     for (int64_t step = record - earlier; step < record; ++step) {

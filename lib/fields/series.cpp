@@ -3,6 +3,7 @@
 #include "vitpar/fields/series.h"
 
 #include <ATen/ops/empty.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <memory>
@@ -18,7 +19,9 @@ Series numbered_series(int64_t records, int64_t channels, const std::string& des
   for (int64_t channel = 0; channel < channels; ++channel) {
     series.channel_names.push_back(std::to_string(channel));
   }
-  series.locate = [=](int64_t record) { return concat("record ", record, " of ", description); };
+  series.locate = [=](int64_t record) {
+    return fmt::format("record {} of {}", record, description);
+  };
   return series;
 }
 

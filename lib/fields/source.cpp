@@ -83,7 +83,7 @@ bool Source::is_constant(int64_t channel) const {
 std::string Source::locate(int64_t record) const {
   const stored::Part& part = state_->part_of(record);
   return part.records == 1 ? part.path
-                           : concat("record ", record - part.first_record, " of ", part.path);
+                           : fmt::format("record {} of {}", record - part.first_record, part.path);
 }
 
 at::Tensor Source::read(int64_t record, const Box& box) const {
@@ -92,8 +92,9 @@ at::Tensor Source::read(int64_t record, const Box& box) const {
     return span.begin >= 0 && span.begin <= span.end && span.end <= side;
   };
   if (!std::ranges::equal(box, part.extent, is_within)) {
-    throw InputError(concat("the region ", at::ArrayRef<Span>(box), " is not within ",
-                            locate(record), ", whose extent is ", at::IntArrayRef(part.extent)));
+    throw InputError(fmt::format("the region {} is not within {}, whose extent is {}",
+                                 c10::Join(", ", box), locate(record),
+                                 at::IntArrayRef(part.extent)));
   }
   stored::Sizes shape = stored::sizes_of(box);
   const int64_t points = stored::product(shape);

@@ -57,7 +57,7 @@ void require_readable(const std::string& path, const Variable& variable) {
   constexpr int64_t kNeverPossible = int64_t{1} << 50;
   require(variable.problem.empty(), data::printable(variable.name), " in ", path, " ",
           data::printable(variable.problem));
-  const std::string holder = concat(path, " (", variable.describe(), ")");
+  const std::string holder = fmt::format("{} ({})", path, variable.describe());
   require(variable.holds_numbers(), holder, " must hold integers or floats");
   const int64_t values = product(variable.shape());
   require(values > 0, holder, " is empty");
@@ -86,8 +86,8 @@ std::vector<Variable> choose_variables(const std::string& path, const Listing& l
   for (const std::string& name : options.variables) {
     const Variable* found = listing.find_near(name, "");
     if (found == nullptr) {
-      throw InputError(concat(path, " has no variable '", name, "' for ", options.variables_flag,
-                              "; it holds", list_variables(all)));
+      throw InputError(fmt::format("{} has no variable '{}' for {}; it holds{}", path, name,
+                                   options.variables_flag, list_variables(all)));
     }
     require(std::ranges::count(chosen, found->name, &Variable::name) == 0, options.variables_flag,
             " names ", name, " twice");
@@ -101,9 +101,9 @@ std::vector<Variable> choose_variables(const std::string& path, const Listing& l
     });
     if (fields.size() != 1) {
       const char* kind = options.holds_vectors ? "vectors" : "fields";
-      throw InputError(concat(path, " has ", fields.size(), " variables of ", kind,
-                              "; choose with ", options.variables_flag, " among",
-                              list_variables(fields.empty() ? all : fields)));
+      throw InputError(fmt::format("{} has {} variables of {}; choose with {} among{}", path,
+                                   fields.size(), kind, options.variables_flag,
+                                   list_variables(fields.empty() ? all : fields)));
     }
     chosen.push_back(*fields[0]);
   }

@@ -89,7 +89,7 @@ FieldSplits mock_field_splits(const config::Settings& s) {
   FieldSplits splits;
   for (const data::Split split : {data::Split::train, data::Split::valid}) {
     const auto random = [&](const char* what) {
-      return Random(static_cast<uint64_t>(s.seed), concat("mock.", name_of(split), what));
+      return Random(static_cast<uint64_t>(s.seed), fmt::format("mock.{}{}", name_of(split), what));
     };
     targets.records =
         (split == data::Split::train ? 1 << 16 : 256) + s.lead_time.value_or(0) + s.input_steps - 1;

@@ -2,6 +2,7 @@
 
 // Where `vitpar predict` writes: a file of the input's format, or JSON Lines for vectors.
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <filesystem>
@@ -24,8 +25,9 @@ class PredictionOutput {
       try {
         fields_.emplace(input_, options_);
       } catch (const InputError& cause) {
-        throw InputError(concat("--output: ", cause.what(),
-                                options_.holds_vectors ? "; vectors can go to a .jsonl too" : ""));
+        throw InputError(
+            fmt::format("--output: {}{}", cause.what(),
+                        options_.holds_vectors ? "; vectors can go to a .jsonl too" : ""));
       }
       return;
     }
