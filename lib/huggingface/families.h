@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "vitpar/config/settings.h"
+#include "vitpar/config/tasks.h"
 #include "vitpar/dist/tensor.h"
 
 namespace vitpar::huggingface {
@@ -84,12 +85,6 @@ struct Family {
 };
 
 const std::vector<Family>& all_families();
-
-// Returns the rows of a ViT's head, or 0 if it has none.
-inline int64_t head_outputs(const config::Settings& settings) {
-  const auto& outputs = settings.task == "regress" ? settings.num_targets : settings.num_classes;
-  return settings.task == "mae" ? 0 : outputs.value_or(0);
-}
 
 // Returns whether a ViT has neither a head nor a decoder, as an imported base model.
 inline bool is_bare_encoder(const config::Settings& settings) {

@@ -99,7 +99,7 @@ fields::SampleOptions sample_options(train::Setup& setup) {
       .seed = setup.seed()};
   if (s.mock_data) {  // the noise is standard as it is
     for (fields::Moments* moments : {&options.encoding.input, &options.encoding.target}) {
-      if (moments == &options.encoding.input || s.task == "regress" || s.task == "dense") {
+      if (moments == &options.encoding.input || config::predicts_floats(s)) {
         moments->mean.resize(std::max<size_t>(moments->mean.size(), 1), 0);
         moments->stddev.resize(std::max<size_t>(moments->stddev.size(), 1), 1);
       }
@@ -122,7 +122,7 @@ void take_from_samples(train::Setup& setup, const fields::Samples& samples) {
     size = series.channels();
   };
   s.num_channels = samples.input_channels();
-  if (s.task == "regress" || s.task == "dense") {
+  if (config::predicts_floats(s)) {
     settle("num-targets", s.num_targets, samples.targets());
     s.target_mean = samples.encoding().target.mean;
     s.target_std = samples.encoding().target.stddev;

@@ -43,9 +43,9 @@ std::vector<int64_t> rows_of_classes(const checkpoint::Info& info, int64_t store
 
 // Whether the two heads are of one task and form, and read the same of the model.
 bool are_heads_alike(const config::Settings& one, const config::Settings& other) {
-  const bool is_dense = one.task == "dense" || one.task == "segment";
   return one.task == other.task &&
-         (is_dense || (one.head_type == other.head_type && one.pooling == other.pooling));
+         (config::predicts_pixels(one) ||
+          (one.head_type == other.head_type && one.pooling == other.pooling));
 }
 
 // Whether two regressions predict the same quantities, as far as their settings say.

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "vit_parts.h"
+#include "vitpar/tasks/vit_task.h"
 
 namespace vitpar::tasks {
 

@@ -12,9 +12,17 @@
 #include "vit_parts.h"
 #include "vitpar/models/patchify.h"
 #include "vitpar/tasks/field_dataset.h"
+#include "vitpar/tasks/masked_autoencoder.h"
+#include "vitpar/tasks/regressor.h"
+#include "vitpar/tasks/segmenter.h"
 
 namespace vitpar::tasks {
 namespace {
+
+template <typename... Kinds, typename Base>
+bool is_one_of(const Base& object) {
+  return ((dynamic_cast<const Kinds*>(&object) != nullptr) || ...);
+}
 
 // Returns the place of a sample without its folders, which would only fill the heading.
 std::string short_place(std::string place) {
@@ -92,10 +100,13 @@ std::unique_ptr<train::Epilogue> vit_epilogue(train::Trainer& trainer) {
 
 std::vector<train::PictureRecord> vit_pictures(train::Trainer& trainer, data::Split split) {
   const config::Settings& s = trainer.settings();
-  if (trainer.task().targets() == train::Targets::per_sample) {
+  const train::Dataset& dataset = trainer.dataset();
+  // A changed recipe may have a task or a dataset whose predictions mean something else.
+  if (trainer.task().targets() == train::Targets::per_sample ||
+      !is_one_of<Regressor, Segmenter, MaskedAutoencoder>(trainer.task()) ||
+      !is_one_of<FieldDataset, ImageDataset>(dataset)) {
     return {};
   }
-  const train::Dataset& dataset = trainer.dataset();
   const int64_t scored = train::evaluated_samples(trainer.run().batches, dataset.size(split));
   const int64_t count = std::min(s.eval_pictures, scored);
   std::vector<train::PictureRecord> pictures;

@@ -20,9 +20,6 @@ void check_pretrained(train::Setup& setup);
 void load_pretrained(const train::Setup& setup, const train::Task& task,
                      optim::Optimizer& optimizer);
 
-// Returns the parameter groups of --layer-decay.
-std::vector<optim::ParameterGroup> layer_groups(const train::Setup& setup);
-
 // Returns what writes --predictions-file, or null.
 std::unique_ptr<train::Epilogue> vit_epilogue(train::Trainer& trainer);
 // Draws --eval-pictures samples of a task that predicts patches.

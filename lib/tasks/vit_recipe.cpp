@@ -66,7 +66,7 @@ std::vector<std::string> assume_vit_data(config::Settings& s) {
   if (s.patch_dim.size() == 3) {
     sizes.push_back({"img-d", &s.img_d, side});
   }
-  if (s.task == "regress" || s.task == "dense") {
+  if (config::predicts_floats(s)) {
     sizes.push_back({"num-targets", &s.num_targets, 1});
   } else if (s.task != "mae") {
     sizes.push_back({"num-classes", &s.num_classes, s.task == "segment" ? 2 : 1000});

@@ -63,8 +63,10 @@ class Vit : public torch::nn::Module {
     require(options.classes == 0 || options.patch_outputs == 0,
             "Vit: has one head, so give either `classes` or `patch_outputs`");
     auto shape = options.transformer.checked();
-    shape.grid = options.token_grid();
-    const int64_t positions = options.class_tokens() + product(shape.grid.sides);
+    if (!options.grid.empty() || shape.positions == nn::Positions::sincos) {
+      shape.grid = options.token_grid();
+    }
+    const int64_t positions = options.class_tokens() + product(options.token_grid().sides);
     require(positions >= options.tokens(), "Vit: the grid ", at::IntArrayRef(options.grid),
             " does not hold ", options.patches, " patches");
     const int64_t hidden = shape.hidden;

@@ -6,6 +6,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "vitpar/models/vit.h"
 #include "vitpar/train/recipe.h"
@@ -53,6 +54,9 @@ inline at::Tensor weights_of(const at::Tensor& targets, const at::Tensor& weight
 inline at::Tensor errors_of(const at::Tensor& predicted, const at::Tensor& targets) {
   return at::where(targets.isnan(), 0, predicted - targets);
 }
+
+// Returns the parameter groups of --layer-decay. Add them to any groups that replace the recipe's.
+std::vector<optim::ParameterGroup> layer_groups(const train::Setup& setup);
 
 // Opens the data and builds the task that --task names. The name "ViT" is pretrain_vit's: it tells
 // `vitpar convert` that the settings describe the model.

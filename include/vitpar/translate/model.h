@@ -9,6 +9,7 @@
 
 #include "vitpar/config/patterns.h"
 #include "vitpar/config/resolve.h"
+#include "vitpar/config/tasks.h"
 #include "vitpar/models/gpt.h"
 #include "vitpar/models/mae.h"
 #include "vitpar/models/vit.h"
@@ -107,11 +108,8 @@ inline models::VitOptions vit_options(const config::Settings& settings) {
   const std::map<std::string, nn::Pooling> poolings{{"cls", nn::Pooling::class_token},
                                                     {"mean", nn::Pooling::mean},
                                                     {"cls-mean", nn::Pooling::class_and_mean}};
-  const std::string& task = settings.task;
-  const auto& values =
-      task == "regress" || task == "dense" ? settings.num_targets : settings.num_classes;
-  const int64_t outputs = task == "mae" ? 0 : values.value_or(0);
-  const bool is_dense = task == "dense" || task == "segment";
+  const int64_t outputs = config::head_outputs(settings);
+  const bool is_dense = config::predicts_pixels(settings);
   const PatchGrid grid = patch_grid(settings);
   models::VitOptions options{.transformer = transformer_options(settings),
                              .patches = 1,
