@@ -57,7 +57,7 @@ Canvas scale_legend(const Ramp& ramp, ValueRange range) {
   // A narrow range far from 0, as of a pressure, needs more digits.
   const auto [low, high] = range;
   const double ratio = high > low ? std::max(std::abs(low), std::abs(high)) / (high - low) : 1;
-  const int digits = std::clamp(3 + static_cast<int>(std::log10(ratio) + 0.5), 3, 6);
+  const int digits = std::clamp(3 + static_cast<int>(std::lround(std::log10(ratio))), 3, 6);
   const auto label = [&](double value) {
     const bool is_whole = std::abs(value) >= 1e3 && std::abs(value) < 1e7 && high - low >= 100;
     return is_whole ? fmt::format("{:.0f}", value) : fmt::format("{:.{}g}", value, digits);

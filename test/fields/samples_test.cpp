@@ -95,7 +95,7 @@ TEST_CASE("any patches of any crop are those of the whole array, at their own co
   const auto field = counted({9, 11, 17, 2});
   const Source source({.paths = {folder.put("a.npy", field)}, .axes = "zyxc"});
   const Series series = series_of(source);
-  std::mt19937 dice(5);
+  std::mt19937 dice(5);  // NOLINT(bugprone-random-generator-seed): the draws must repeat
   const auto between = [&](int64_t low, int64_t high) {
     return low + static_cast<int64_t>(dice() % (high - low + 1));
   };
@@ -177,9 +177,9 @@ TEST_CASE("a folder's batches are its standardised arrays, without what is missi
 
 TEST_CASE("a forecast's pairs stay in their split, and skip gaps in time", "[fields]") {
   // Each value is 100 x the square of its step, plus its channel.
-  std::vector<at::Tensor> steps;
+  std::vector<at::Tensor> steps(14);
   for (int step = 0; step < 14; ++step) {
-    steps.push_back((counted({2}) + 100 * step * step).expand({2, 2, 2}));
+    steps[step] = (counted({2}) + 100 * step * step).expand({2, 2, 2});
   }
   Series inputs = series_of(steps), targets = inputs;
   inputs.times = {0, 31, 59, 90, 151, 181, 212, 243, 273, 304, 334, 365, 396, 424};  // with no May
