@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "fields/description.h"
+#include "fields/pairing.h"
 #include "tasks/field_data.h"
 #include "tasks/vit_parts.h"
 #include "vitpar/data/tokenizer.h"
@@ -30,10 +31,12 @@ void print_fields(const config::Settings& settings) {
       print("note        " + note + "\n");
     }
   };
-  const std::string& first = settings.data_path[0];
   std::error_code ignored;
-  const bool is_folder = std::filesystem::is_directory(first, ignored);
-  for (const std::string& path : is_folder ? tasks::target_arrays(first) : std::vector{first}) {
+  const bool is_folder = std::filesystem::is_directory(settings.data_path[0], ignored) &&
+                         !tasks::names_field_files(settings);
+  const auto files = is_folder ? tasks::target_arrays(settings.data_path[0])
+                               : fields::field_files(settings.data_path, "the path");
+  for (const std::string& path : is_folder ? files : std::vector{files[0]}) {
     print(fields::describe_variables(path));
   }
   if (settings.task != "classify") {
@@ -47,7 +50,7 @@ void print_fields(const config::Settings& settings) {
     return;
   }
   try {
-    const fields::Source source = tasks::open_input_fields(settings, settings.data_path);
+    const fields::Source source = tasks::open_input_fields(settings, files);
     print(fields::describe_series(fields::series_of(source)));
     print_notes(source.notes());
   } catch (const InputError& doubt) {

@@ -22,7 +22,8 @@ bool is_listed(const std::string& word, std::string_view list) {
 char letter_of_name(const std::string& axis, bool is_picture) {
   static const std::map<char, std::string_view> kNames{
       {'t',
-       " t time times valid_time time_counter date datetime sample samples record records n "
+       " t time times timestamp valid_time time_counter date datetime sample samples record "
+       "records n "
        "batch frame frames case image index idx "},
       {'c',
        " c channel channels band bands variable variables var feature features component "

@@ -97,8 +97,9 @@ FileSeries::FileSeries(SourceOptions given)
   if (options.variables.empty() && format->has_names) {
     options.variables = {first.variables[0].name};
   }
-  for (const std::vector<std::string>& names : first.channels) {
-    channels.insert(channels.end(), names.begin(), names.end());
+  for (size_t index = 0; index < first.channels.size(); ++index) {
+    channels.insert(channels.end(), first.channels[index].begin(), first.channels[index].end());
+    channel_units.resize(channels.size(), first.variables[index].text("units"));
   }
   latitudes = first.latitudes;
   notes = first.notes;

@@ -30,6 +30,7 @@ class FileSeries {
   std::vector<Part> parts;
   int64_t records = 0;
   std::vector<std::string> channels;
+  std::vector<std::string> channel_units;
   std::vector<double> latitudes;
   std::vector<double> times;  // in the units of `parts[0]`
   at::ScalarType type = at::kFloat;

@@ -101,7 +101,8 @@ void add_times(File& file, FileSurvey& survey) {
       return;
     }
     const std::string name = io::lower_case(base_name(candidate->name));
-    const bool is_named = candidate->text("standard_name") == "time" || name == "time";
+    const bool is_named =
+        candidate->text("standard_name") == "time" || name == "time" || name == "timestamp";
     const bool is_own_time = candidate == own && (is_named || name == "t");
     const int rank = !TimeUnits{candidate->text("units")}.has_origin() ? (is_own_time ? 1 : 0)
                      : candidate == own                                ? 4

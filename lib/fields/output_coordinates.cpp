@@ -8,21 +8,10 @@
 #include <cmath>
 
 #include "output_plan.h"
+#include "probes.h"
 
 namespace vitpar::fields::stored {
 namespace {
-
-// The mean of the steps near the median, so that months average out and a gap does not count.
-double usual_step(const std::vector<double>& times) {
-  std::vector<double> steps;
-  for (size_t index = 1; index < times.size(); ++index) {
-    steps.push_back(times[index] - times[index - 1]);
-  }
-  std::ranges::sort(steps);
-  const double median = steps[(steps.size() - 1) / 2];
-  std::erase_if(steps, [&](double step) { return std::abs(step - median) > 0.15 * median; });
-  return steps.front() == steps.back() ? median : at::tensor(steps).mean().item<double>();
-}
 
 // Drops what names other variables, and what a library keeps for itself under a name like _Name.
 void drop_references(Attributes& attributes) {
@@ -153,15 +142,23 @@ void OutputCoordinates::add_forecast_times(Variable time) {
   Variable start = time;
   start.attributes["standard_name"].text = "forecast_reference_time";
   start.attributes.erase("long_name");
-  if (times.size() < 2) {  // The length of a time step is unknown.
+  const double own_step = usual_step(times);
+  const bool is_own = options_.time_step == 0 || is_usual_step(own_step, options_.time_step);
+  const double step = is_own ? own_step : options_.time_step;
+  if (step == 0) {  // The length of a time step is unknown.
     add(start, starts);
     return;
   }
-  const double step = usual_step(times);
+  // A later record has the valid time, unless a gap comes first.
+  const std::vector<int64_t> gaps = records_after_gaps(times);
+  bool are_all_known = true;
   std::vector<double> valid;
   for (int64_t record = records.begin; record < records.end; ++record) {
+    const auto gap = std::ranges::upper_bound(gaps, record);
+    const int64_t last = !is_own ? record : (gap == gaps.end() ? std::ssize(times) : *gap) - 1;
     for (const int64_t lead : options_.leads) {
-      const int64_t known = std::min(record + lead, std::ssize(times) - 1);
+      const int64_t known = std::min(record + lead, last);
+      are_all_known = are_all_known && known == record + lead;
       valid.push_back(times[known] + step * static_cast<double>(record + lead - known));
     }
   }
@@ -173,7 +170,7 @@ void OutputCoordinates::add_forecast_times(Variable time) {
   time_names_.push_back(other.name);
   time.axes = leading_;
   time.attributes["standard_name"].text = "time";
-  if (!has_steps) {
+  if (!has_steps && are_all_known) {
     add_time_bounds(time, options_.leads[0]);
   }
   add(start, starts);

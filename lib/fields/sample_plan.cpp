@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "probes.h"
+#include "time_units.h"
 #include "vitpar/core/error.h"
 #include "vitpar/data/order.h"
 #include "vitpar/fields/samples.h"
@@ -39,7 +40,6 @@ std::string sides_text(const std::vector<int64_t>& extent) {
 }  // namespace
 
 std::vector<int64_t> records_after_gaps(const std::vector<double>& times) {
-  constexpr double kMargin = 0.15;
   std::vector<double> steps;
   for (size_t record = 1; record < times.size(); ++record) {
     steps.push_back(times[record] - times[record - 1]);
@@ -49,7 +49,7 @@ std::vector<int64_t> records_after_gaps(const std::vector<double>& times) {
   std::vector<int64_t> records;
   for (size_t index = 0; index < steps.size(); ++index) {
     const double usual = sorted[(sorted.size() - 1) / 2];
-    if (!(usual > 0 && std::abs(steps[index] - usual) <= kMargin * usual)) {
+    if (!stored::is_usual_step(steps[index], usual)) {
       records.push_back(static_cast<int64_t>(index) + 1);
     }
   }
@@ -81,7 +81,9 @@ void Samples::check_series() const {
       continue;
     }
     require(wanted.records == own.records, own.description, " has ", own.records, " records, but ",
-            wanted.description, " has ", wanted.records, "; each input needs one target");
+            wanted.description, " has ", wanted.records,
+            "; each input needs one target. --data-axes and --target-axes say which axis has the "
+            "records, as zyxc and c do for a volume and a vector in each file");
     require(wanted.channels() == targets().channels(), wanted.description, " has ",
             wanted.channels(), " channels, but ", targets().description, " has ",
             targets().channels());

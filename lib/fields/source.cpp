@@ -35,6 +35,30 @@ std::string Source::describe() const { return state_->description; }
 std::vector<std::string> Source::notes() const { return state_->notes; }
 int64_t Source::bytes_read() const { return state_->bytes_read; }
 
+std::vector<std::string> Source::channel_units() const { return state_->channel_units; }
+bool Source::is_reordered() const { return paths() != state_->options.paths; }
+
+std::vector<std::string> Source::paths() const {
+  std::vector<std::string> files(state_->parts.size());
+  std::ranges::transform(state_->parts, files.begin(), &stored::Part::path);
+  return files;
+}
+
+std::vector<double> Source::times_like(const Source& other) const {
+  std::vector<double> converted;
+  if (const auto conversion =
+          stored::time_conversion(state_->parts[0].time_units, other.state_->parts[0].time_units)) {
+    std::ranges::transform(state_->times, std::back_inserter(converted), *conversion);
+  }
+  return converted;
+}
+
+double Source::time_unit_seconds() const { return state_->parts[0].time_units.seconds(); }
+
+std::vector<std::vector<double>> Source::ends(int64_t record) const {
+  return state_->part_of(record).ends;
+}
+
 std::optional<std::string> Source::grid_difference(int64_t record, const Source& other) const {
   const stored::Part& ours = state_->part_of(record);
   const stored::Part& theirs = other.state_->part_of(record);

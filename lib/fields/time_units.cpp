@@ -2,9 +2,11 @@
 
 #include "time_units.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <map>
+#include <numeric>
 #include <sstream>
 #include <tuple>
 
@@ -118,6 +120,24 @@ std::optional<TimeOrigin> parse_time_units(const TimeUnits& time) {
 
 bool TimeUnits::has_origin() const {
   return io::lower_case(units).find(" since ") != std::string::npos;
+}
+
+double TimeUnits::seconds() const {
+  const std::optional<TimeOrigin> origin = parse_time_units(*this);
+  return origin ? origin->unit_seconds : 0;
+}
+
+double usual_step(const std::vector<double>& times) {
+  std::vector<double> steps;
+  for (size_t index = 1; index < times.size(); ++index) {
+    steps.push_back(times[index] - times[index - 1]);
+  }
+  std::ranges::sort(steps);
+  const double median = steps.empty() ? 0 : steps[(steps.size() - 1) / 2];
+  std::erase_if(steps, [&](double step) { return !is_usual_step(step, median); });
+  return steps.empty() || steps.front() == steps.back()
+             ? median
+             : std::accumulate(steps.begin(), steps.end(), 0.0) / static_cast<double>(steps.size());
 }
 
 std::optional<TimeConversion> time_conversion(const TimeUnits& from, const TimeUnits& to) {

@@ -2,8 +2,10 @@
 
 // Converts between CF's units of time, such as "hours since 1970-01-01 00:00:00".
 
+#include <cmath>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace vitpar::fields::stored {
 
@@ -13,6 +15,8 @@ struct TimeUnits {
 
   // Returns whether they count from a date.
   bool has_origin() const;
+  // Returns the length of one unit, or 0 if they are not understood.
+  double seconds() const;
   // Returns the units of a duration, such as "hours".
   std::string step() const { return units.substr(0, units.find(' ')); }
 };
@@ -30,5 +34,14 @@ struct TimeConversion {
 
 // Returns nothing if the calendars differ, or if the units differ and one is not understood.
 std::optional<TimeConversion> time_conversion(const TimeUnits& from, const TimeUnits& to);
+
+// The margin lets calendar months pass.
+inline bool is_usual_step(double step, double usual) {
+  return usual > 0 && std::abs(step - usual) <= 0.15 * usual;
+}
+
+// Returns the mean of the steps near the median, so that months average out and a gap does not
+// count, or 0 for fewer than two times.
+double usual_step(const std::vector<double>& times);
 
 }  // namespace vitpar::fields::stored

@@ -8,14 +8,19 @@
 #include <filesystem>
 
 #include "data/image_arrays.h"
+#include "fields/pairing.h"
+#include "fields/traits.h"
 #include "io/files.h"
 #include "vitpar/config/values.h"
+#include "vitpar/data/tokenizer.h"
 #include "vitpar/tasks/field_dataset.h"
 
 namespace vitpar::tasks {
 namespace {
 
 using FieldSplits = std::array<fields::SplitRecords, 3>;
+
+constexpr const char* kTraitsFile = "fields.json";  // among a checkpoint's companions
 
 bool predicts_vectors(const config::Settings& s) {
   return s.task == "regress" || s.task == "multilabel";
@@ -107,7 +112,7 @@ FieldSplits folder_field_splits(const config::Settings& s) {
   const std::string folder = s.data_path[0];
   require(s.target_path.empty() && s.variables.empty() && s.target_variables.empty(),
           "--target-path, --variables and --target-variables are for files, and ", folder,
-          " is a folder");
+          " is a folder that has arrays by split, or no file of fields");
   FieldSplits splits;
   for (const data::Split split : data::kSplits) {
     const auto images = find_npy(folder, split, "images");
@@ -131,11 +136,30 @@ FieldSplits folder_field_splits(const config::Settings& s) {
   require(std::ranges::any_of(splits, [](auto& part) { return !part.records.empty(); }), folder,
           " has no train_images.npy; --task ", s.task,
           " reads a folder with SPLIT_images.npy and SPLIT_targets.npy, or NetCDF, HDF5, NIfTI or "
-          ".npy files that --data-path names");
+          ".npy files, or a folder of them");
   return splits;
 }
 
-FieldSplits file_field_splits(config::Settings& s, std::vector<std::string>& notes) {
+fields::Source open_targets_for(const fields::Source& inputs, const config::Settings& s,
+                                std::vector<std::string>& notes) {
+  const auto paths = s.target_path.empty()
+                         ? inputs.paths()
+                         : fields::files_in_order_of(
+                               inputs, fields::field_files(s.target_path, "--target-path"), notes);
+  const auto axes = s.lead_time && !s.target_axes ? s.data_axes : s.target_axes;
+  fields::Source targets = open_target_fields(s, paths, axes);
+  // With a file for each sample, a list of numbers is that sample's vector.
+  if (!axes && predicts_vectors(s) && targets.channels() == 1 &&
+      targets.records() > inputs.records() && std::ssize(paths) == inputs.records()) {
+    targets = open_target_fields(s, paths, "c");
+  }
+  fields::check_pairs(inputs, targets, notes);
+  return targets;
+}
+
+FieldSplits file_field_splits(train::Setup& setup) {
+  config::Settings& s = setup.settings;
+  std::vector<std::string>& notes = setup.notes;
   const auto series = [&](const fields::Source& source, const char* role) {
     notes.push_back(fmt::format("{} {}", role, source.describe()));
     for (const std::string& note : source.notes()) {
@@ -145,26 +169,32 @@ FieldSplits file_field_splits(config::Settings& s, std::vector<std::string>& not
     }
     return fields::series_of(source);
   };
-  const fields::Source source = open_input_fields(s, s.data_path);
+  const fields::Source source =
+      open_input_fields(s, fields::field_files(s.data_path, "--data-path"));
   s.variables = source.variables();
   const fields::Series inputs = series(source, "the inputs are");
+  if (s.skip_train && setup.start.checkpoint) {
+    check_like_train_data(setup, source, /*needs_time_step=*/true);
+  } else {
+    setup.info.companions[kTraitsFile] = fields::traits_text(fields::traits_of(source, notes));
+  }
+  if (const auto paths = source.paths(); s.lead_time && inputs.times.empty()) {
+    if (const auto late = std::ranges::is_sorted_until(paths, fields::is_naturally_before);
+        late != paths.end()) {
+      notes.push_back(
+          fmt::format("warning: the files have no times, so the series goes on from {} to {}, as "
+                      "they are given",
+                      late[-1], *late));
+    }
+  }
   fields::Series targets = inputs;
   require(!s.lead_time || s.target_path.empty(),
           "--lead-time pairs the series of --data-path with itself, so drop --target-path; "
           "--target-variables chooses what to forecast");
   if (!s.target_path.empty() || !s.target_variables.empty()) {
-    const bool shares_axes = s.lead_time && !s.target_axes;
-    const fields::Source wanted =
-        open_target_fields(s, s.target_path.empty() ? s.data_path : s.target_path,
-                           shares_axes ? s.data_axes : s.target_axes);
+    const fields::Source wanted = open_targets_for(source, s, notes);
     s.target_variables = wanted.variables();
     targets = series(wanted, "the targets are");
-    for (int64_t record = 0; record < std::min(inputs.records, targets.records); ++record) {
-      if (const auto difference = source.grid_difference(record, wanted)) {
-        notes.push_back("inputs and targets are paired by index, but " + *difference);
-        break;
-      }
-    }
   } else {
     require(s.task == "mae" || s.lead_time, "--task ", s.task, " needs targets for ",
             inputs.description, "; give --target-path or --target-variables",
@@ -209,15 +239,69 @@ std::vector<std::string> target_arrays(const std::string& folder) {
   return paths;
 }
 
-std::array<fields::SplitRecords, 3> open_field_splits(config::Settings& settings,
-                                                      std::vector<std::string>& notes) {
+bool names_field_files(const config::Settings& settings) {
+  if (settings.data_path.empty()) {
+    return false;
+  }
+  const std::string& path = settings.data_path[0];
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(path, ignored)) {
+    return fields::is_field_file(path);
+  }
+  const auto entries = io::list_folder(path);
+  const bool has_splits = std::ranges::any_of(data::kSplits, [&](data::Split split) {
+    return find_npy(path, split, "images") || find_npy(path, split, "targets");
+  });
+  const auto count = std::ranges::count_if(entries, [&](const std::string& entry) {
+    return fields::is_field_file(entry) && (settings.task != "classify" || !entry.ends_with("npy"));
+  });
+  // A folder of pictures may have such a file beside them, and each scan may have a sidecar.
+  const bool may_be_pictures =
+      (settings.task == "classify" || settings.task == "mae") &&
+      (2 * count < std::ssize(entries) ||
+       std::ranges::any_of(
+           entries,
+           [&](const auto& entry) { return std::filesystem::is_directory(entry, ignored); }));
+  return count > 0 && !has_splits && !may_be_pictures;
+}
+
+double check_like_train_data(train::Setup& setup, const fields::Source& inputs,
+                             bool needs_time_step) {
+  const config::Settings& s = setup.settings;
+  const auto& files = setup.start.checkpoint->info().companions;
+  if (!files.contains(kTraitsFile)) {
+    return 0;
+  }
+  const fields::Traits trained = fields::parse_traits(files.at(kTraitsFile));
+  auto [faults, doubts, time_step] = fields::departures_from(trained, inputs);
+  if (s.lead_time && !time_step.empty()) {
+    needs_time_step ? faults.push_back(time_step + "; select records that are one step apart")
+                    : setup.notes.push_back(time_step + ", and each starts a forecast of its own");
+  }
+  for (const std::string& fault : faults) {
+    require(s.allow_changed_data, data::printable(fault),
+            ". --allow-changed-data takes the files as they are");
+    doubts.push_back(fault);
+  }
+  for (const std::string& doubt : doubts) {
+    setup.notes.push_back("warning: " + doubt);
+  }
+  return s.lead_time ? trained.time_step_in(inputs) : 0;
+}
+
+std::array<fields::SplitRecords, 3> open_field_splits(train::Setup& setup) {
+  config::Settings& settings = setup.settings;
+  if (!settings.skip_train) {
+    setup.info.companions.erase(kTraitsFile);
+  }
   if (settings.mock_data) {
     return mock_field_splits(settings);
   }
   require(!settings.data_path.empty(), "--task ", settings.task,
           " needs --data-path, or --mock-data");
   std::error_code ignored;
-  if (std::filesystem::is_directory(settings.data_path[0], ignored)) {
+  if (std::filesystem::is_directory(settings.data_path[0], ignored) &&
+      !names_field_files(settings)) {
     // Arrays have no names, whatever the files of a checkpoint's run had.
     if (config::is_from_checkpoint(settings, "variables")) {
       settings.variables.clear();
@@ -227,9 +311,7 @@ std::array<fields::SplitRecords, 3> open_field_splits(config::Settings& settings
     }
     return folder_field_splits(settings);
   }
-  require(std::filesystem::exists(settings.data_path[0], ignored), "--data-path ",
-          settings.data_path[0], " is not there");
-  return file_field_splits(settings, notes);
+  return file_field_splits(setup);
 }
 
 }  // namespace vitpar::tasks

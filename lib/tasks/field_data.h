@@ -18,9 +18,17 @@ bool has_raw_arrays(const std::string& folder);
 // Returns the folder's SPLIT_targets.npy; none if the path is no folder.
 std::vector<std::string> target_arrays(const std::string& folder);
 
-// Returns the records of each split. It fills in the variables that it has found, and adds notes.
-std::array<fields::SplitRecords, 3> open_field_splits(config::Settings& settings,
-                                                      std::vector<std::string>& notes);
+// Returns whether --data-path names files of fields, or folders of them, and no arrays by split.
+bool names_field_files(const config::Settings& settings);
+
+// Returns the records of each split. It fills in the variables that it has found, adds notes, and
+// gives the checkpoints the inputs' traits.
+std::array<fields::SplitRecords, 3> open_field_splits(train::Setup& setup);
+
+// Refuses inputs on which the checkpoint's model would go wrong, and warns of other differences
+// from its train data. Returns a forecast's time step in the inputs' units, or 0 if it is unknown.
+double check_like_train_data(train::Setup& setup, const fields::Source& inputs,
+                             bool needs_time_step);
 
 // Opens the run's samples, and fills in the settings that they decide.
 fields::Samples open_samples(train::Setup& setup);

@@ -17,12 +17,6 @@
 namespace vitpar::tasks {
 namespace {
 
-bool names_field_files(const config::Settings& s) {
-  std::error_code ignored;
-  return !s.data_path.empty() && fields::is_field_file(s.data_path[0]) &&
-         !std::filesystem::is_directory(s.data_path[0], ignored);
-}
-
 train::Batch batch_of_samples(const std::vector<fields::Sample>& samples) {
   std::vector<train::Batch> items;
   items.reserve(samples.size());
@@ -76,7 +70,7 @@ fields::SampleOptions sample_options(train::Setup& setup) {
                                               {"segment", Target::classes},
                                               {"mae", Target::itself}};
   config::Settings& s = setup.settings;
-  const auto splits = open_field_splits(s, setup.notes);
+  const auto splits = open_field_splits(setup);
   const auto& first = *std::ranges::find_if(splits, [](auto& one) { return !one.records.empty(); });
   fields::SampleOptions options{
       .splits = splits,

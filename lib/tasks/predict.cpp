@@ -10,6 +10,7 @@
 #include <optional>
 #include <vector>
 
+#include "field_data.h"
 #include "fields/probes.h"
 #include "io/files.h"
 #include "predict_settings.h"
@@ -54,6 +55,8 @@ class FilePredictor {
     records_ = {s.input_steps - 1, inputs_.records};
     gaps_ = s.input_steps > 1 ? fields::records_after_gaps(inputs_.times) : gaps_;
     gives_classes_ = s.task == "segment";
+    // A forecast from one step can start at any time.
+    time_step_ = check_like_train_data(setup, source, /*needs_time_step=*/s.input_steps > 1);
     plan_rollout(source);
     if (writes_) {
       output_.emplace(source, writer_options(setup));
@@ -124,6 +127,7 @@ class FilePredictor {
     const config::Settings& s = setup.settings;
     fields::WriterOptions options{.path = *given_.output,
                                   .records = records_,
+                                  .time_step = time_step_,
                                   .holds_classes = gives_classes_,
                                   .holds_vectors = s.task == "regress" || s.task == "multilabel"};
     const auto count = static_cast<size_t>(s.num_targets.value_or(s.num_classes.value_or(0)));
@@ -258,6 +262,7 @@ class FilePredictor {
   fields::Encoding encoding_;
   Span records_;               // from which predictions are made
   std::vector<int64_t> gaps_;  // the records that follow a gap in time
+  double time_step_ = 0;       // the model's, in the input's units; 0 if unknown
   bool gives_classes_ = false;
   // The inputs that a rollout keeps as they are, and their values.
   std::vector<int64_t> constant_channels_;

@@ -6,23 +6,22 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
 #include <string>
 #include <vector>
 
-#include "io/files.h"
+#include "fields/pairing.h"
 #include "vitpar/checkpoint/checkpoint.h"
 #include "vitpar/config/roles.h"
 #include "vitpar/config/values.h"
-#include "vitpar/fields/source.h"
 
 namespace vitpar::tasks {
 namespace {
 
 void refuse_training_flags(const config::Settings& given) {
-  const std::set<std::string> useful{"load", "config", "variables", "data-axes",         "bf16",
-                                     "fp16", "fp64",   "tf32",      "deterministic-mode"};
+  const std::set<std::string> useful{
+      "load", "config", "variables", "data-axes",          "bf16",
+      "fp16", "fp64",   "tf32",      "deterministic-mode", "allow-changed-data"};
   std::vector<std::string> flags;
   for (const std::string& name : config::option_names(config::Program::vit)) {
     const auto kind = config::role_of(name).kind;
@@ -56,28 +55,6 @@ void require_predicting_model(const config::Settings& given) {
           given.rollout_steps, " needs a forecast, and ", path, " was trained without --lead-time");
 }
 
-std::vector<std::string> input_files(const std::vector<std::string>& paths) {
-  std::vector<std::string> files;
-  for (const std::string& path : paths) {
-    std::error_code ignored;
-    require(std::filesystem::exists(path, ignored), "--input ", path, " is not there");
-    if (!std::filesystem::is_directory(path, ignored)) {
-      files.push_back(path);
-      continue;
-    }
-    const size_t before = files.size();
-    for (const std::string file : io::list_folder(path)) {
-      require(!file.ends_with("_images.npy"), "--input ", path,
-              " has the arrays of a training run; name one of them, such as ", file);
-      if (fields::is_field_file(file)) {
-        files.push_back(file);
-      }
-    }
-    require(files.size() > before, "--input ", path, " has no NetCDF, HDF5, NIfTI or .npy file");
-  }
-  return files;
-}
-
 }  // namespace
 
 config::Settings predicting_settings(const config::Settings& given) {
@@ -98,7 +75,7 @@ config::Settings predicting_settings(const config::Settings& given) {
   for (const char* name : {"input", "output", "rollout-steps", "window-overlap"}) {
     s.origins.erase(name);
   }
-  config::set_value(s, "data-path", input_files(given.input));
+  config::set_value(s, "data-path", fields::field_files(given.input, "--input"));
   config::set_value(s, "skip-train", {"true"});
   return s;
 }

@@ -45,6 +45,9 @@ class Source {
   explicit Source(const SourceOptions& options);
 
   int64_t records() const;
+  // Returns the files in the order of their records, and whether that is not the given one.
+  std::vector<std::string> paths() const;
+  bool is_reordered() const;
   // Returns {height, width} or {depth, height, width}, or nothing for vectors. Only the records of
   // different files may differ in it.
   std::vector<int64_t> extent(int64_t record) const;
@@ -52,6 +55,8 @@ class Source {
   const std::vector<std::string>& variables() const;
   // Returns a name for each channel, such as "t2m", "z[500]" or "3".
   const std::vector<std::string>& channel_names() const;
+  // Returns each channel's `units` attribute, which may be empty.
+  std::vector<std::string> channel_units() const;
   int64_t channels() const { return std::ssize(channel_names()); }
   // Returns whether the channel's variable has no axis of records, as a land mask has none.
   bool is_constant(int64_t channel) const;
@@ -67,6 +72,13 @@ class Source {
   std::vector<double> latitudes() const;
   // Returns each record's time in the units of the first file, or nothing if the files have none.
   std::vector<double> times() const;
+  // Returns them in the units of `other`, or nothing if they cannot be converted.
+  std::vector<double> times_like(const Source& other) const;
+  // Returns the length of the times' unit, or 0 if it is unknown.
+  double time_unit_seconds() const;
+  // Returns for each axis in space where its first and its last index lie: one number each from a
+  // coordinate, three from an affine matrix, or none.
+  std::vector<std::vector<double>> ends(int64_t record) const;
   // Returns a sentence if the same record of `other` has this extent, but its coordinates or its
   // NIfTI geometry put it elsewhere, as when one of the two is flipped.
   std::optional<std::string> grid_difference(int64_t record, const Source& other) const;

@@ -22,6 +22,8 @@ struct WriterOptions {
   std::vector<std::string> channels;
   // For a forecast: how many time steps after its record each prediction of the rollout is valid.
   std::vector<int64_t> leads;
+  // The length of those steps, in the units of the input's times. Default: the input's usual step.
+  double time_step = 0;
   bool holds_classes = false;  // whether to store whole numbers, and not fp32
   bool holds_vectors = false;  // whether a record has channels only
 };
