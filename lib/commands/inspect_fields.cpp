@@ -53,13 +53,8 @@ void print_fields(const config::Settings& settings) {
     const fields::Source source = tasks::open_input_fields(settings, files);
     print(fields::describe_series(fields::series_of(source)));
     print_notes(source.notes());
-  } catch (const InputError& doubt) {
+  } catch (const fields::AmbiguousVariables& doubt) {
     // A file with several fields is sound, and the list above is what its user needs.
-    const bool asks_for_a_choice =
-        std::string_view(doubt.what()).find("--variables") != std::string::npos;
-    if (!asks_for_a_choice || !settings.variables.empty()) {
-      throw;
-    }
     print_notes({doubt.what()});
   }
 }

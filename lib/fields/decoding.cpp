@@ -131,12 +131,12 @@ at::Tensor Decoding::apply(const at::Tensor& raw, at::ScalarType type) const {
 at::Tensor read_stored(const std::string& path, File& file, const Variable& variable,
                        const Box& box) {
   constexpr int64_t kMostValues = 1 << 28;
-  const int64_t count = product(sizes_of(box));
+  const int64_t count = capped_product(box_sizes(box));
   require(count <= kMostValues, path, " is damaged: its coordinate ", variable.describe(),
           " has more than ", kMostValues, " values");
   require(variable.problem.empty(), data::printable(variable.name), " in ", path, " ",
           data::printable(variable.problem));
-  at::Tensor values = at::empty(sizes_of(box), variable.type);
+  at::Tensor values = at::empty(box_sizes(box), variable.type);
   if (count > 0) {
     file.read(variable.name, box, values);
   }

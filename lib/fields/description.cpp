@@ -13,19 +13,19 @@
 namespace vitpar::fields {
 
 std::string describe_variables(const std::string& path) {
-  const stored::Format* format = stored::format_of(path);
-  require(format != nullptr, path,
-          " has no ending of a format of fields: ", stored::known_endings());
-  require(format->open != nullptr, "cannot read ", path, ": this vitpar was built without ",
-          format->name, ". Install ", format->packages, ", and build it again");
+  const stored::Format& format = stored::readable_format(path);
   const io::MappedFile regular(path);  // says why a path is no readable file
-  std::string text = fmt::format("{}: {}\n", path, format->name);
-  for (const stored::Variable& variable : format->open(path, 0)->list().variables) {
+  std::string text = fmt::format("{}: {}\n", path, format.name);
+  for (const stored::Variable& variable : format.open(path, 0)->list().variables) {
     const std::string units = variable.text("units");
     text += fmt::format("{:<12}{}{}\n", variable.is_coordinate ? "coordinate" : "variable",
                         variable.describe(), units.empty() ? "" : ", in " + units);
   }
   return text;
+}
+
+bool has_named_variables(const std::string& path) {
+  return stored::readable_format(path).has_names;
 }
 
 std::string describe_series(const Series& series) {

@@ -20,14 +20,10 @@ constexpr int64_t kChunkCacheBytes = 64 << 20;
 
 const Format* common_format(const std::vector<std::string>& paths) {
   require(!paths.empty(), "a source of fields needs at least one file");
-  const Format* format = format_of(paths[0]);
+  const Format* format = &readable_format(paths[0]);
   for (const std::string& path : paths) {
-    require(format_of(path) != nullptr, path,
-            " has no ending of a format of fields: ", known_endings());
-    require(format_of(path) == format, paths[0], " and ", path, " must have one format");
+    require(&readable_format(path) == format, paths[0], " and ", path, " must have one format");
   }
-  require(format->open != nullptr, "cannot read ", paths[0], ": this vitpar was built without ",
-          format->name, ". Install ", format->packages, ", and build it again");
   return format;
 }
 

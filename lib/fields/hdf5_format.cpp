@@ -114,7 +114,7 @@ class Hdf5File : public File {
     const LibraryLock lock;
     const hid_t dataset = prepared(variable);
     const Hdf5Id type = hdf5_type(out.scalar_type());
-    const Hdf5Id memory = hdf5_space(sizes_of(box));
+    const Hdf5Id memory = hdf5_space(box_sizes(box));
     const Hdf5Id selection = hdf5_selection(dataset, box);
     check(H5Dread(dataset, type, memory, selection, H5P_DEFAULT, out.data_ptr()), variable);
   }

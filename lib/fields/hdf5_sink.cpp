@@ -41,7 +41,7 @@ class Hdf5Sink : public Sink {
   void write(const std::string& variable, const Box& box, const at::Tensor& values) override {
     const LibraryLock lock;
     const hid_t dataset = datasets_.at(variable);
-    check(H5Dwrite(dataset, hdf5_type(values.scalar_type()), hdf5_space(sizes_of(box)),
+    check(H5Dwrite(dataset, hdf5_type(values.scalar_type()), hdf5_space(box_sizes(box)),
                    hdf5_selection(dataset, box), H5P_DEFAULT, values.const_data_ptr()),
           variable);
   }

@@ -40,7 +40,7 @@ class ClassicHeader {
     for (int64_t left = list_length(); left > 0; --left) {
       name();
       const int64_t item = type_bytes();
-      take(product(std::array{item, size()}), /*is_padded=*/true);
+      take(capped_product(std::array{item, size()}), /*is_padded=*/true);
     }
   }
   void check(bool condition) const {
@@ -112,7 +112,7 @@ void check_classic_netcdf(const std::string& path) {
     factors.push_back(header.type_bytes());
     header.size();  // the padded size, which overflows for a large variable
     place.begin = header.offset();
-    place.bytes = product(factors);
+    place.bytes = capped_product(factors);
     header.check(place.bytes < int64_t{1} << 62);
     record_bytes += place.has_records ? round_up(place.bytes, 4) : 0;
     places.push_back(place);

@@ -167,7 +167,7 @@ class NetcdfFile : public File {
       check(nc_inq_var_chunking(group, id, nullptr, chunk.data()));
       variable.compressed_chunk.assign(chunk.begin(), chunk.end());
     }
-    const int64_t count = product(variable.shape());
+    const int64_t count = capped_product(variable.shape());
     const bool is_small = count > 0 && count <= kMostSmallValues;
     if (stored_type == NC_STRING && rank == 1 && is_small) {
       variable.texts =

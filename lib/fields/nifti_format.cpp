@@ -116,7 +116,7 @@ class NiftiFile : public File {
       variable_.attributes["add_offset"].numbers = at::scalar_tensor(header_.scl_inter).view(1);
     }
     constexpr int64_t kMostBytes = int64_t{1} << 56;
-    const int64_t voxels = product(variable_.shape());
+    const int64_t voxels = capped_product(variable_.shape());
     require(header_.vox_offset >= 0 && header_.vox_offset < 1e15F && voxels < kMostBytes, path_,
             " is damaged: its header claims ", variable_.describe(), " at the offset ",
             header_.vox_offset);

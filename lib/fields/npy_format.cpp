@@ -39,7 +39,7 @@ class NpyFile : public File {
     require_unchanged(path_, variable_, box, out);
     if (is_fortran_) {
       const Box reversed(box.rbegin(), box.rend());
-      const at::Tensor part = as_integers(at::empty(sizes_of(reversed), out.options()));
+      const at::Tensor part = as_integers(at::empty(box_sizes(reversed), out.options()));
       array_->read(reversed, part);
       Sizes order(box.size());
       std::iota(order.rbegin(), order.rend(), 0);

@@ -206,7 +206,7 @@ void OutputCoordinates::add_time_bounds(Variable& time, int64_t lead) {
     const Variable* bounds =
         own == nullptr ? nullptr : listing.find_near(own->text("bounds"), own->name);
     if (bounds == nullptr || !bounds->holds_numbers() ||
-        product(bounds->shape()) != 2 * part.records) {
+        capped_product(bounds->shape()) != 2 * part.records) {
       return;
     }
     std::vector<double> values = read_decoded(part.path, *file, *bounds);

@@ -56,7 +56,7 @@ void RawArray::read(const Box& box, const at::Tensor& out) const {
   constexpr int64_t kBufferBytes = 1 << 20;
   const int64_t item = out.element_size();
   // A leading axis of one gives every array an axis outside the block.
-  Sizes sizes = sizes_of(box);
+  Sizes sizes = box_sizes(box);
   sizes.insert(sizes.begin(), 1);
   Sizes strides(sizes.size(), 1);
   int64_t start = 0;

@@ -120,8 +120,8 @@ at::Tensor Source::read(int64_t record, const Box& box) const {
                                  c10::Join(", ", box), locate(record),
                                  at::IntArrayRef(part.extent)));
   }
-  stored::Sizes shape = stored::sizes_of(box);
-  const int64_t points = stored::product(shape);
+  stored::Sizes shape = box_sizes(box);
+  const int64_t points = stored::capped_product(shape);
   shape.push_back(channels());
   if (points == 0) {
     return at::empty(shape, state_->type);
@@ -136,7 +136,7 @@ at::Tensor Source::read(int64_t record, const Box& box) const {
                        : letter == 'c' ? Span{0, reading.shape[axis]}
                                        : box[box.size() - 1 - (letter - 'x')]);
     }
-    const at::Tensor raw = at::empty(stored::sizes_of(region), reading.type);
+    const at::Tensor raw = at::empty(box_sizes(region), reading.type);
     file->read(reading.name, region, raw);
     state_->bytes_read += static_cast<int64_t>(raw.nbytes());
     planes.push_back(reading.decoding.apply(raw, state_->type)

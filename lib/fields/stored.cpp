@@ -56,13 +56,15 @@ std::string base_name(const std::string& variable) {
   return variable.substr(variable.rfind('/') + 1);
 }
 
-Sizes sizes_of(const Box& box) {
-  Sizes sizes(box.size());
-  std::ranges::transform(box, sizes.begin(), &Span::size);
-  return sizes;
+const Format& readable_format(const std::string& path) {
+  const Format* format = format_of(path);
+  require(format != nullptr, path, " has no ending of a format of fields: ", known_endings());
+  require(format->open != nullptr, "cannot read ", path, ": this vitpar was built without ",
+          format->name, ". Install ", format->packages, ", and build it again");
+  return *format;
 }
 
-int64_t product(std::span<const int64_t> sizes) {
+int64_t capped_product(std::span<const int64_t> sizes) {
   int64_t total = 1;
   for (const int64_t size : sizes) {
     if (size < 0 || __builtin_mul_overflow(total, size, &total)) {
@@ -78,7 +80,7 @@ Box Variable::whole() const {
   return box;
 }
 
-Sizes Variable::shape() const { return sizes_of(whole()); }
+Sizes Variable::shape() const { return box_sizes(whole()); }
 
 std::string Variable::text(const std::string& attribute) const {
   const auto found = attributes.find(attribute);

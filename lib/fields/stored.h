@@ -14,6 +14,7 @@
 
 #include "io/files.h"
 #include "vitpar/fields/source.h"
+#include "vitpar/fields/windows.h"
 
 namespace vitpar::fields::stored {
 
@@ -112,15 +113,16 @@ Format npy_format();
 
 // Returns the format that has the path's ending, or null.
 const Format* format_of(const std::string& path);
+// Returns the same, but throws an InputError unless this build can read the path.
+const Format& readable_format(const std::string& path);
 std::string known_endings();
 
 // Throws if the file is in a classic NetCDF format, and shorter than its header says.
 void check_classic_netcdf(const std::string& path);
 
 std::string base_name(const std::string& variable);
-Sizes sizes_of(const Box& box);
 // Returns the product, or the largest int64 if it is larger.
-int64_t product(std::span<const int64_t> sizes);
+int64_t capped_product(std::span<const int64_t> sizes);
 
 inline std::string_view bytes_of(const at::Tensor& values) {
   return {static_cast<const char*>(values.const_data_ptr()), values.nbytes()};

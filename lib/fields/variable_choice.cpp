@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <set>
 
+#include "description.h"
 #include "file_survey.h"
 #include "vitpar/core/error.h"
 #include "vitpar/data/tokenizer.h"
@@ -59,7 +60,7 @@ void require_readable(const std::string& path, const Variable& variable) {
           data::printable(variable.problem));
   const std::string holder = fmt::format("{} ({})", path, variable.describe());
   require(variable.holds_numbers(), holder, " must hold integers or floats");
-  const int64_t values = product(variable.shape());
+  const int64_t values = capped_product(variable.shape());
   require(values > 0, holder, " is empty");
   const auto bytes = static_cast<int64_t>(std::filesystem::file_size(path));
   require(values <= kAlwaysPossible ||
@@ -101,9 +102,9 @@ std::vector<Variable> choose_variables(const std::string& path, const Listing& l
     });
     if (fields.size() != 1) {
       const char* kind = options.holds_vectors ? "vectors" : "fields";
-      throw InputError(fmt::format("{} has {} variables of {}; choose with {} among{}", path,
-                                   fields.size(), kind, options.variables_flag,
-                                   list_variables(fields.empty() ? all : fields)));
+      throw AmbiguousVariables(fmt::format("{} has {} variables of {}; choose with {} among{}",
+                                           path, fields.size(), kind, options.variables_flag,
+                                           list_variables(fields.empty() ? all : fields)));
     }
     chosen.push_back(*fields[0]);
   }

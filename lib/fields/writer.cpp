@@ -107,7 +107,7 @@ void Writer::append(const at::Tensor& values) {
     if (variable.type == at::kInt && part.is_floating_point()) {
       part = part.nan_to_num(-1).round();
     }
-    const at::Tensor out = at::empty(stored::sizes_of(box), variable.type);
+    const at::Tensor out = at::empty(box_sizes(box), variable.type);
     const at::Tensor ordered = out.permute(stored::axes_in_order(letters, "tszyxc"));
     ordered.copy_(part.reshape(ordered.sizes()));
     state.sink->write(variable.name, box, out);

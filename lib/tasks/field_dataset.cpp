@@ -62,6 +62,15 @@ void choose_field_split(const train::Start& start, config::Settings& s) {
   }
 }
 
+// Bytes are read on the scale 0 to 1. A trained model keeps its scale, whichever type a file uses
+// for the same values.
+bool has_raw_values(const train::Setup& setup, const fields::Series& inputs) {
+  const train::Start& start = setup.start;
+  const bool is_trained =
+      start.checkpoint && (start.resumes || setup.settings.skip_train) && !setup.settings.mock_data;
+  return is_trained ? start.checkpoint->info().raw_values : !inputs.holds_bytes;
+}
+
 fields::SampleOptions sample_options(train::Setup& setup) {
   using fields::Target;
   const std::map<std::string, Target> targets{{"multilabel", Target::labels},
@@ -79,7 +88,7 @@ fields::SampleOptions sample_options(train::Setup& setup) {
       .height = s.img_h,
       .width = s.img_w,
       .patch = s.patch_dim,
-      .encoding = field_encoding(s, first.inputs, first.targets.channel_names),
+      .encoding = field_encoding(setup, first.inputs, first.targets.channel_names),
       .moments_are_inherited = setup.start.checkpoint && !setup.start.resumes && !s.skip_train &&
                                !config::is_from_user(s, "data-mean") &&
                                !config::is_from_user(s, "data-std"),
@@ -131,7 +140,7 @@ void take_from_samples(train::Setup& setup, const fields::Samples& samples) {
   s.img_w = extent.back();
   s.data_mean = samples.encoding().input.mean;
   s.data_std = samples.encoding().input.stddev;
-  setup.info.raw_values = !samples.inputs().holds_bytes;
+  setup.info.raw_values = has_raw_values(setup, samples.inputs());
   setup.info.class_names =
       s.num_targets ? samples.targets().channel_names : std::vector<std::string>();
   if (!s.mock_data) {
@@ -168,21 +177,22 @@ void check_held_out_fields(train::Setup& setup, const FieldDataset& dataset) {
 
 }  // namespace
 
-fields::Encoding field_encoding(const config::Settings& settings, const fields::Series& inputs,
+fields::Encoding field_encoding(const train::Setup& setup, const fields::Series& inputs,
                                 const std::vector<std::string>& target_names) {
-  const config::Settings& s = settings;
+  const config::Settings& s = setup.settings;
   const int64_t channels = inputs.channels() * s.input_steps;
   require(s.num_channels.value_or(channels) == channels, "the model has --num-channels ",
           s.num_channels.value_or(0), ", and ", inputs.description, " gives ", channels,
           s.input_steps > 1 ? fmt::format(" in {} --input-steps", s.input_steps) : "",
           "; --variables and --data-axes choose the channels");
-  fields::Encoding encoding{.rescale = s.img_rescale.value_or(inputs.holds_bytes ? 1.0 / 255 : 1),
-                            .input = {s.data_mean, s.data_std},
-                            .target = {s.target_mean, s.target_std},
-                            .input_steps = s.input_steps,
-                            .lead_time = s.lead_time.value_or(0),
-                            .predicts_change = s.lead_time && s.forecast_target == "change",
-                            .type = s.fp64 ? at::kDouble : at::kFloat};
+  fields::Encoding encoding{
+      .rescale = s.img_rescale.value_or(has_raw_values(setup, inputs) ? 1 : 1.0 / 255),
+      .input = {s.data_mean, s.data_std},
+      .target = {s.target_mean, s.target_std},
+      .input_steps = s.input_steps,
+      .lead_time = s.lead_time.value_or(0),
+      .predicts_change = s.lead_time && s.forecast_target == "change",
+      .type = s.fp64 ? at::kDouble : at::kFloat};
   const auto& own = inputs.channel_names;
   for (const std::string& name : s.target_variables.empty() ? own : target_names) {
     const auto found = std::ranges::find(own, name);

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "field_data.h"
+#include "fields/description.h"
 #include "fields/probes.h"
-#include "io/files.h"
 #include "predict_settings.h"
 #include "prediction_output.h"
 #include "sliding_windows.h"
@@ -24,9 +24,21 @@
 namespace vitpar::tasks {
 namespace {
 
-bool has_named_variables(const std::string& path) {
-  const std::string name = io::lower_case(path);
-  return !name.ends_with(".npy") && !name.ends_with(".nii") && !name.ends_with(".nii.gz");
+// Returns the names of the model's target channels, with the input's own names for the variables
+// that it calls otherwise than the train data did.
+std::vector<std::string> renamed_targets(const train::Start& start,
+                                         const std::vector<std::string>& variables) {
+  const auto& trained = start.stored.variables;
+  auto names = start.checkpoint->info().class_names;
+  for (std::string& name : names) {
+    const std::string variable = name.substr(0, name.find('['));
+    const auto found = std::ranges::find(trained, variable);
+    if (found != trained.end() && trained.size() == variables.size() &&
+        std::ranges::count(variables, variable) == 0) {
+      name.replace(0, variable.size(), variables[found - trained.begin()]);
+    }
+  }
+  return names;
 }
 
 // One rank's part of the job. Every rank holds the fields that are being worked on.
@@ -38,13 +50,17 @@ class FilePredictor {
   // Does all the checks, and opens the output, before the model is built.
   std::shared_ptr<const train::Dataset> open(train::Setup& setup) {
     config::Settings& s = setup.settings;
-    if (config::is_from_checkpoint(s, "variables") && !has_named_variables(s.data_path[0])) {
+    if (config::is_from_checkpoint(s, "variables") &&
+        !fields::has_named_variables(s.data_path[0])) {
       s.variables.clear();
     }
     const fields::Source source = open_input_fields(s, s.data_path);
     inputs_ = fields::series_of(source);
     setup.info.class_names = setup.start.checkpoint->info().class_names;
-    encoding_ = field_encoding(s, inputs_, setup.info.class_names);
+    encoding_ = field_encoding(setup, inputs_, renamed_targets(setup.start, s.variables));
+    if (auto& mean = encoding_.input.mean; mean.size() == 1) {  // which stands for all channels
+      mean = std::vector(inputs_.channels() * s.input_steps, mean[0]);
+    }
     s.variables = setup.start.stored.variables;  // the input may have other names for them
     check_pretrained(setup);
     require(inputs_.extent(0).size() == (s.img_d ? 3U : 2U), "the model takes fields of ",
@@ -129,8 +145,8 @@ class FilePredictor {
                                   .records = records_,
                                   .time_step = time_step_,
                                   .holds_classes = gives_classes_,
-                                  .holds_vectors = s.task == "regress" || s.task == "multilabel"};
-    const auto count = static_cast<size_t>(s.num_targets.value_or(s.num_classes.value_or(0)));
+                                  .holds_vectors = !config::predicts_pixels(s)};
+    const auto count = static_cast<size_t>(config::head_outputs(s));
     const auto& names = s.task == "multilabel" ? s.target_variables : setup.info.class_names;
     for (size_t channel = 0; channel < (gives_classes_ ? 1 : count); ++channel) {
       const int64_t input = s.lead_time ? encoding_.forecast_channels.at(channel) : -1;
@@ -145,16 +161,18 @@ class FilePredictor {
     return options;
   }
 
-  // Returns as many records of one extent as fill the trainer's batches, if they are small.
+  // Returns as many records of one extent as fill the trainer's batches, if they are small, and in
+  // any case enough for each data-parallel rank to have a window.
   Span group_from(int64_t first, const train::Trainer& trainer) const {
     constexpr int64_t kMostValues = int64_t{1} << 26;
     const auto extent = inputs_.extent(first);
     const config::Settings& s = trainer.settings();
-    const int64_t outputs = s.num_targets.value_or(s.num_classes.value_or(1));
+    const int64_t outputs = config::head_outputs(s);
     const int64_t values = product(extent) * (*s.num_channels + outputs * given_.rollout_steps);
+    const int64_t tiles = windows_->tiling(extent).count();
     const int64_t most =
-        std::min(windows_->windows_at_once(trainer) / windows_->tiling(extent).count(),
-                 kMostValues / values);
+        std::max(std::min(windows_->windows_at_once(trainer) / tiles, kMostValues / values),
+                 ceil_div(trainer.mesh().data().size(), tiles));
     Span group{first, first + 1};
     while (group.size() < most && group.end < records_.end && inputs_.extent(group.end) == extent) {
       ++group.end;

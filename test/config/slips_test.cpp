@@ -126,8 +126,9 @@ TEST_CASE("a flood of problems is cut short", "[config]") {
     CHECK_THAT(message, ContainsSubstring("more than 20 problems") && ContainsSubstring("key0"));
     CHECK(std::ranges::count(message, '\n') == 20);
   }
-  const std::string message =
-      test::refusal_of([] { parse(Program::gpt, {"--lr", "\x1b" + std::string(100000, 'x')}); });
+  std::string value(100001, 'x');
+  value[0] = '\x1b';
+  const std::string message = test::refusal_of([&] { parse(Program::gpt, {"--lr", value}); });
   CHECK((message.starts_with("--lr takes a number, not '?xx") && message.size() < 1000));
 }
 

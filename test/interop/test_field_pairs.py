@@ -86,3 +86,20 @@ def test_a_forecast_knows_its_train_data(tmp_path):
     assert ("'degC' and not 'K'" in told, "spacing of 1," in told, times) == (True, True, [6, 30])
     told, times = forecast("gap", [0, 6, 24, 30])
     assert ("warning" in told, times) == (False, [6, 12, 30, 36])
+
+
+def test_a_forecast_does_not_depend_on_how_its_input_is_named_or_typed(tmp_path):
+    values = np.random.default_rng(0).integers(0, 256, (2, 4, 2, 2))
+
+    def stored(names, kind):
+        with h5py.File(tmp_path / f"{names}.h5", "w") as file:
+            file[names[0]], file[names[1]] = values.astype(kind)
+        return tmp_path / f"{names}.h5", "--data-axes", "tyx", "--variables", *names
+
+    flags = "--task dense --lead-time 1 --split 1,1 --target-variables b --data-path".split()
+    train(tmp_path, *flags, *stored("ab", "u1"))
+    predict(tmp_path, "--output", tmp_path / "same.h5", "--input", *stored("ab", "u1"))
+    predict(tmp_path, "--output", tmp_path / "other.h5", "--input", *stored("cd", "i2"))
+    with h5py.File(tmp_path / "same.h5") as same, h5py.File(tmp_path / "other.h5") as other:
+        assert np.isfinite(same["b"][:]).all()
+        assert np.array_equal(same["b"][:], other["d"][:])

@@ -61,11 +61,8 @@ struct Info {
   std::optional<StoredTokenizer> tokenizer;
   std::vector<std::string> class_names;
   std::string special_tokens;  // what format 1 kept in place of the companions, as JSON
-  Companions companions;       // the files that stood beside an imported model's weights
+  Companions companions;       // an imported model's other files, or a record of fields
   bool raw_values = false;     // whether a ViT reads an array's own values, and not 0 to 1
-  // What other data must share with the train data for the model to read them rightly, such as the
-  // names of the channels. The recipe chooses the keys.
-  std::map<std::string, std::vector<std::string>> data_traits;
   // The samples that have been left out because they could not be read, by `Dataset::item_of`.
   std::set<int64_t> bad_samples;
   int64_t data_changed_after = 0;  // the iterations up to this one read other train data

@@ -10,7 +10,7 @@
 #include "vitpar/config/settings.h"
 #include "vitpar/fields/samples.h"
 #include "vitpar/models/vit.h"
-#include "vitpar/train/dataset.h"
+#include "vitpar/train/recipe.h"
 
 namespace vitpar::tasks {
 
@@ -44,7 +44,7 @@ fields::Source open_input_fields(const config::Settings& settings,
 
 // Returns the encoding that the settings describe, for these inputs. A forecast finds its targets
 // among them by `target_names`, which a checkpoint of regress or dense has as its `class_names`.
-fields::Encoding field_encoding(const config::Settings& settings, const fields::Series& inputs,
+fields::Encoding field_encoding(const train::Setup& setup, const fields::Series& inputs,
                                 const std::vector<std::string>& target_names);
 
 }  // namespace vitpar::tasks

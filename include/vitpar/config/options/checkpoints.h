@@ -33,7 +33,7 @@ VITPAR_OPTION(use_checkpoint_opt_param_scheduler, bool, false, output, trainers,
               "Resume with the checkpoint's learning-rate schedule where it differs from this "
               "run's.")
 VITPAR_OPTION(allow_changed_data, bool, false, output, trainers, {},
-              "Resume or evaluate although the training data differ from the checkpoint's.")
+              "Resume, evaluate or predict although the data differ from the checkpoint's.")
 VITPAR_OPTION(skip_train, bool, false, output, trainers, {},
               "Only evaluate the model, without training it.")
 VITPAR_OPTION(predictions_file, std::optional<std::string>, {}, output, vit, path("FILE"),

@@ -37,9 +37,8 @@ VITPAR_OPTION(variables, std::vector<std::string>, {}, data, vit, text("NAME"),
               "The variables of a NetCDF file, or datasets of an HDF5 file, that make the input's "
               "channels. Default: the file's only field.")
 VITPAR_OPTION(target_path, std::vector<std::string>, {},
-              data.among(Role::sources).per_machine(), vit, path("FILE"),
-              "The files of the targets, in the order of --data-path. Default: the files of "
-              "--data-path.")
+              data.among(Role::sources).per_machine(), vit, path("PATH"),
+              "The files of the targets, or their folder. Default: the files of --data-path.")
 VITPAR_OPTION(target_variables, std::vector<std::string>, {}, data, vit, text("NAME"),
               "The variables that make the target's channels. Default: the target file's only "
               "field, or with --lead-time those of --variables.")
