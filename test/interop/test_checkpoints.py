@@ -122,7 +122,7 @@ def test_published_vit_gives_transformers_logits_and_loss(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "model_type"), [("facebook/dinov2-small", "dinov2"), ("google-t5/t5-small", "t5")]
+    ("name", "model_type"), [("microsoft/resnet-50", "resnet"), ("google-t5/t5-small", "t5")]
 )
 def test_a_published_model_of_another_family_is_refused_by_name(tmp_path, name, model_type):
     source = Path(hub_file(name, "config.json")).parent
