@@ -69,8 +69,8 @@ class Segmenter : public VitTask {
     train::Loss result{.sum = sum / pixels_, .count = weights.sum(at::kDouble) / pixels_};
     if (!is_training()) {
       const auto chosen = is_each_class(logits.argmax(1, true));
-      const auto both = (truth * chosen).sum({0, 2}, false, at::kDouble);
-      const auto sizes = (truth + weights * chosen).sum({0, 2}, false, at::kDouble);
+      const auto both = (truth * chosen).sum(2, false, at::kDouble).sum(0);
+      const auto sizes = (truth + weights * chosen).sum(2, false, at::kDouble).sum(0);
       result.metrics = {{"dice/0", {2 * both, sizes}}, {"iou/0", {both, sizes - both}}};
       result.predictions = x[0];
     }
