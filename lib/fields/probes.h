@@ -38,13 +38,18 @@ Moments measure_moments(const Probes& probes, const std::function<at::Tensor(con
 // Returns the first channel whose measured values lie far from `assumed`, or -1.
 int64_t misfit_channel(const Moments& measured, const Moments& assumed);
 
-// Returns the records that do not follow the one before them by the usual step. The margin lets
-// calendar months pass.
-std::vector<int64_t> records_after_gaps(const std::vector<double>& times);
-
 // Returns the channel's value from a list of one for all, or of one for each channel of a step.
 inline double of_channel(const std::vector<double>& values, size_t channel) {
   return values[channel % values.size()];
+}
+
+// Returns such a list with a value for every channel.
+inline std::vector<double> for_each_channel(const std::vector<double>& values, size_t channels) {
+  std::vector<double> all(channels);
+  for (size_t channel = 0; channel < channels; ++channel) {
+    all[channel] = of_channel(values, channel);
+  }
+  return all;
 }
 
 }  // namespace vitpar::fields

@@ -39,23 +39,6 @@ std::string sides_text(const std::vector<int64_t>& extent) {
 
 }  // namespace
 
-std::vector<int64_t> records_after_gaps(const std::vector<double>& times) {
-  std::vector<double> steps;
-  for (size_t record = 1; record < times.size(); ++record) {
-    steps.push_back(times[record] - times[record - 1]);
-  }
-  std::vector<double> sorted = steps;
-  std::ranges::sort(sorted);
-  std::vector<int64_t> records;
-  for (size_t index = 0; index < steps.size(); ++index) {
-    const double usual = sorted[(sorted.size() - 1) / 2];
-    if (!stored::is_usual_step(steps[index], usual)) {
-      records.push_back(static_cast<int64_t>(index) + 1);
-    }
-  }
-  return records;
-}
-
 const SplitRecords& Samples::first_split() const {
   const auto* found = std::ranges::find_if(
       options_.splits, [](const SplitRecords& part) { return !part.records.empty(); });
@@ -119,7 +102,7 @@ void Samples::find_runs(data::Split split) {
   const auto& [own, wanted, records] = options_.splits[index_of(split)];
   const int64_t lead = encoding().lead_time, earlier = encoding().input_steps - 1;
   const bool trains = split == data::Split::train;
-  const auto gaps = lead > 0 ? records_after_gaps(own.times) : std::vector<int64_t>();
+  const auto gaps = lead > 0 ? stored::records_after_gaps(own.times) : std::vector<int64_t>();
   const int64_t most = trains ? options_.max_train_records.value_or(INT64_MAX) : INT64_MAX;
   auto& runs = runs_[index_of(split)];
   int64_t taken = 0, across_gaps = 0;

@@ -35,14 +35,11 @@ void complete_moments(Moments& moments, const Series& series, int64_t steps, con
                moments.stddev.empty() ? measured.stddev : moments.stddev};
   }
   for (const auto& [name, values] : {std::pair("mean", &moments.mean), {"std", &moments.stddev}}) {
-    const std::vector<double> given = *values;
+    const std::vector<double>& given = *values;
     require(given.size() == 1 || given.size() == channels || given.size() == channels * steps, "--",
             flag, "-", name, " has ", given.size(), " values, and ", series.description, " has ",
             channels, " channels; give one value, or one for each");
-    values->resize(channels * steps);
-    for (size_t channel = 0; channel < values->size(); ++channel) {
-      (*values)[channel] = of_channel(given, channel);
-    }
+    *values = for_each_channel(given, channels * steps);
   }
 }
 

@@ -18,10 +18,6 @@ namespace vitpar::fields {
 
 bool is_field_file(const std::string& path) { return stored::format_of(path) != nullptr; }
 
-bool has_library_for(const std::string& path) {
-  return is_field_file(path) && stored::format_of(path)->open != nullptr;
-}
-
 Source::Source(const SourceOptions& options) : state_(std::make_shared<State>(options)) {}
 
 int64_t Source::records() const { return state_->records; }

@@ -116,6 +116,19 @@ std::optional<TimeOrigin> parse_time_units(const TimeUnits& time) {
   return TimeOrigin{kSeconds.at(unit), *number, seconds};
 }
 
+std::vector<double> sorted_steps(const std::vector<double>& times) {
+  std::vector<double> steps;
+  for (size_t index = 1; index < times.size(); ++index) {
+    steps.push_back(times[index] - times[index - 1]);
+  }
+  std::ranges::sort(steps);
+  return steps;
+}
+
+double median_of(const std::vector<double>& sorted) {
+  return sorted.empty() ? 0 : sorted[(sorted.size() - 1) / 2];
+}
+
 }  // namespace
 
 bool TimeUnits::has_origin() const {
@@ -127,13 +140,20 @@ double TimeUnits::seconds() const {
   return origin ? origin->unit_seconds : 0;
 }
 
-double usual_step(const std::vector<double>& times) {
-  std::vector<double> steps;
-  for (size_t index = 1; index < times.size(); ++index) {
-    steps.push_back(times[index] - times[index - 1]);
+std::vector<int64_t> records_after_gaps(const std::vector<double>& times) {
+  const double median = median_of(sorted_steps(times));
+  std::vector<int64_t> records;
+  for (int64_t record = 1; record < std::ssize(times); ++record) {
+    if (!is_usual_step(times[record] - times[record - 1], median)) {
+      records.push_back(record);
+    }
   }
-  std::ranges::sort(steps);
-  const double median = steps.empty() ? 0 : steps[(steps.size() - 1) / 2];
+  return records;
+}
+
+double usual_step(const std::vector<double>& times) {
+  std::vector<double> steps = sorted_steps(times);
+  const double median = median_of(steps);
   std::erase_if(steps, [&](double step) { return !is_usual_step(step, median); });
   return steps.empty() || steps.front() == steps.back()
              ? median

@@ -3,6 +3,7 @@
 // Converts between CF's units of time, such as "hours since 1970-01-01 00:00:00".
 
 #include <cmath>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -43,5 +44,8 @@ inline bool is_usual_step(double step, double usual) {
 // Returns the mean of the steps near the median, so that months average out and a gap does not
 // count, or 0 for fewer than two times.
 double usual_step(const std::vector<double>& times);
+
+// Returns the records that do not follow the one before them by about the median step.
+std::vector<int64_t> records_after_gaps(const std::vector<double>& times);
 
 }  // namespace vitpar::fields::stored

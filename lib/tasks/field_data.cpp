@@ -249,9 +249,6 @@ bool names_field_files(const config::Settings& settings) {
     return fields::is_field_file(path);
   }
   const auto entries = io::list_folder(path);
-  const bool has_splits = std::ranges::any_of(data::kSplits, [&](data::Split split) {
-    return find_npy(path, split, "images") || find_npy(path, split, "targets");
-  });
   const auto count = std::ranges::count_if(entries, [&](const std::string& entry) {
     return fields::is_field_file(entry) && (settings.task != "classify" || !entry.ends_with("npy"));
   });
@@ -262,7 +259,10 @@ bool names_field_files(const config::Settings& settings) {
        std::ranges::any_of(
            entries,
            [&](const auto& entry) { return std::filesystem::is_directory(entry, ignored); }));
-  return count > 0 && !has_splits && !may_be_pictures;
+  return count > 0 && !may_be_pictures &&
+         std::ranges::none_of(data::kSplits, [&](data::Split split) {
+           return find_npy(path, split, "images") || find_npy(path, split, "targets");
+         });
 }
 
 double check_like_train_data(train::Setup& setup, const fields::Source& inputs,

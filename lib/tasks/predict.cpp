@@ -13,6 +13,7 @@
 #include "field_data.h"
 #include "fields/description.h"
 #include "fields/probes.h"
+#include "fields/time_units.h"
 #include "predict_settings.h"
 #include "prediction_output.h"
 #include "sliding_windows.h"
@@ -58,9 +59,8 @@ class FilePredictor {
     inputs_ = fields::series_of(source);
     setup.info.class_names = setup.start.checkpoint->info().class_names;
     encoding_ = field_encoding(setup, inputs_, renamed_targets(setup.start, s.variables));
-    if (auto& mean = encoding_.input.mean; mean.size() == 1) {  // which stands for all channels
-      mean = std::vector(inputs_.channels() * s.input_steps, mean[0]);
-    }
+    encoding_.input.mean =
+        fields::for_each_channel(encoding_.input.mean, inputs_.channels() * s.input_steps);
     s.variables = setup.start.stored.variables;  // the input may have other names for them
     check_pretrained(setup);
     require(inputs_.extent(0).size() == (s.img_d ? 3U : 2U), "the model takes fields of ",
@@ -69,7 +69,7 @@ class FilePredictor {
     require(inputs_.records >= s.input_steps, "a forecast starts from ", s.input_steps,
             " time steps, and ", inputs_.description, " has ", inputs_.records);
     records_ = {s.input_steps - 1, inputs_.records};
-    gaps_ = s.input_steps > 1 ? fields::records_after_gaps(inputs_.times) : gaps_;
+    gaps_ = s.input_steps > 1 ? fields::stored::records_after_gaps(inputs_.times) : gaps_;
     gives_classes_ = s.task == "segment";
     // A forecast from one step can start at any time.
     time_step_ = check_like_train_data(setup, source, /*needs_time_step=*/s.input_steps > 1);

@@ -34,8 +34,6 @@ struct SourceOptions {
 
 // Returns whether the path has the ending of a format that `Source` reads.
 bool is_field_file(const std::string& path);
-// Returns whether vitpar was also built with that format's library.
-bool has_library_for(const std::string& path);
 
 // A series of records: the time steps of a field, or separate samples. Unusable input throws an
 // InputError that names the file and what it holds. Copies share the files, and any thread may
