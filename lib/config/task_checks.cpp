@@ -143,8 +143,6 @@ std::vector<Unusable> unusable_options(const Settings& s) {
       {"variables", "target-path", "target-variables", "data-axes", "target-axes",
        "target-threshold", "held-out", "split"},
       "on generated data", "give files to --data-path");
-  add(!s.data_path.empty() && is_folder(s.data_path[0]), {"split"},
-      "on a folder, whose files name their splits", "give files to --data-path");
   return found;
 }
 

@@ -14,6 +14,7 @@
 
 #include "io/files.h"
 #include "time_units.h"
+#include "traits.h"
 #include "vitpar/core/error.h"
 
 namespace vitpar::fields {
@@ -193,7 +194,11 @@ void check_pairs(const Source& inputs, const Source& targets, std::vector<std::s
           " has times, which put its files in another order; give the files of both in the order "
           "of time");
   check_times(inputs, targets, notes);
-  for (int64_t record = 0; record < std::min(inputs.records(), targets.records()); ++record) {
+  const int64_t records = std::min(inputs.records(), targets.records());
+  for (int64_t record = 0; record < records; ++record) {
+    require_same_directions(inputs, targets, record);
+  }
+  for (int64_t record = 0; record < records; ++record) {
     if (const auto difference = inputs.grid_difference(record, targets)) {
       notes.push_back("warning: inputs and targets are paired by index, but " + *difference);
       break;

@@ -22,8 +22,8 @@ std::vector<std::string> files_in_order_of(const Source& inputs,
                                            const std::vector<std::string>& targets,
                                            std::vector<std::string>& notes);
 
-// Throws if the times of the two contradict their pairing by index, and warns if those or the grids
-// are only shifted.
+// Throws if their times or the directions of their axes contradict a pairing by index. It warns if
+// the times or the grids are only shifted.
 void check_pairs(const Source& inputs, const Source& targets, std::vector<std::string>& notes);
 
 }  // namespace vitpar::fields

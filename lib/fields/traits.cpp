@@ -187,6 +187,19 @@ Traits parse_traits(const std::string& text) {
   }
 }
 
+void require_same_directions(const Source& inputs, const Source& targets, int64_t record) {
+  const size_t sides = inputs.extent(record).size();
+  for (size_t side = 0; side < sides && sides == targets.extent(record).size(); ++side) {
+    const SideTraits own = side_of(inputs, record, side), wanted = side_of(targets, record, side);
+    if (is_turned(own, wanted)) {
+      throw InputError(fmt::format(
+          "the axis {} {} in {}, and {} in its target {}; store both in one orientation",
+          side_letter(side, sides), course_of(own), inputs.locate(record), course_of(wanted),
+          targets.locate(record)));
+    }
+  }
+}
+
 Departures departures_from(const Traits& trained, const Source& source) {
   Departures found;
   compare_channels(trained, source, found);

@@ -43,6 +43,9 @@ struct Departures {
   std::string time_step;            // empty if it is the same, or unknown
 };
 
+// Throws if an axis of the record runs another way in the targets than in the inputs.
+void require_same_directions(const Source& inputs, const Source& targets, int64_t record);
+
 Departures departures_from(const Traits& trained, const Source& source);
 
 }  // namespace vitpar::fields

@@ -46,22 +46,6 @@ void refuse_picture_options(const config::Settings& s) {
   }
 }
 
-// The option's own default suits documents, of which there are many more than time steps.
-void choose_field_split(const train::Start& start, config::Settings& s) {
-  const bool is_default = s.split == config::Settings().split;
-  if (!names_field_files(s) || s.held_out) {
-    require(is_default || !config::is_from_user(s, "split"), "--split cannot take effect ",
-            s.held_out ? "with --held-out" : "on a folder, whose files name their splits", "; ",
-            config::way_to_drop(s, "split"));
-    return;
-  }
-  const bool is_stored = start.checkpoint && (start.resumes || s.skip_train) &&
-                         names_field_files(start.stored) && !start.stored.held_out;
-  if (is_default && !is_stored && !config::is_from_user(s, "split")) {
-    s.split = "9,1";
-  }
-}
-
 // Bytes are read on the scale 0 to 1. A trained model keeps its scale, whichever type a file uses
 // for the same values.
 bool has_raw_values(const train::Setup& setup, const fields::Series& inputs) {
@@ -207,6 +191,22 @@ fields::Encoding field_encoding(const train::Setup& setup, const fields::Series&
   return encoding;
 }
 
+// The option's own default suits documents, of which there are many more than time steps.
+void choose_split(const train::Start& start, config::Settings& s) {
+  const bool is_default = s.split == config::Settings().split;
+  if (!names_field_files(s) || s.held_out) {
+    require(is_default || !config::is_from_user(s, "split"), "--split cannot take effect ",
+            s.held_out ? "with --held-out" : "on a folder, whose files name their splits", "; ",
+            config::way_to_drop(s, "split"));
+    return;
+  }
+  const bool is_stored = start.checkpoint && (start.resumes || s.skip_train) &&
+                         names_field_files(start.stored) && !start.stored.held_out;
+  if (is_default && !is_stored && !config::is_from_user(s, "split")) {
+    s.split = "9,1";
+  }
+}
+
 bool reads_fields(const config::Settings& settings) {
   const config::Settings& s = settings;
   if (s.task != "classify" && s.task != "mae") {
@@ -224,7 +224,7 @@ bool reads_fields(const config::Settings& settings) {
 
 fields::Samples open_samples(train::Setup& setup) {
   refuse_picture_options(setup.settings);
-  choose_field_split(setup.start, setup.settings);
+  choose_split(setup.start, setup.settings);
   fields::Samples samples(sample_options(setup));
   take_from_samples(setup, samples);
   return samples;

@@ -87,6 +87,7 @@ void check_held_out(Setup& setup, const ImageDataset& dataset) {
 
 std::shared_ptr<const train::Dataset> open_images(Setup& setup) {
   const Start& start = setup.start;
+  choose_split(start, setup.settings);
   const data::ImageData images(options_for(start, setup.device));
   const auto& extent = images.geometry().extent;
   config::Settings& s = setup.settings;

@@ -8,6 +8,8 @@ namespace vitpar::tasks {
 
 // Returns whether the run's data are read as fields, and not as pictures.
 bool reads_fields(const config::Settings& settings);
+// Refuses a --split that the data cannot use, and gives files of fields their default.
+void choose_split(const train::Start& start, config::Settings& s);
 // These two open the data, and fill in the settings that the data decide.
 std::shared_ptr<const train::Dataset> open_images(train::Setup& setup);
 std::shared_ptr<const train::Dataset> open_fields(train::Setup& setup);

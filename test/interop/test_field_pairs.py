@@ -6,7 +6,7 @@ import nibabel
 import numpy as np
 
 from programs import built, run
-from test_predict import predict, train
+from test_predict import MODEL, predict, train
 
 
 def inspect(*flags):
@@ -43,8 +43,26 @@ def test_folders_of_subjects_are_paired_by_name(tmp_path):
     told = inspect(*flags, *sorted(masks.iterdir()))
     assert f"valid has 1 record, starting with {scans}/s10_0000.nii" in told
     assert "the axis x points to R in" in told
+    mirrored = nibabel.Nifti1Image(np.ones((2, 2, 3), np.float32), np.diag([-1, 1, 1, 1]))
+    nibabel.save(mirrored, masks / "s2.nii")
+    assert f"and points to L in its target {masks}/s2.nii" in inspect(*flags, masks)
     (masks / "s2.nii").rename(masks / "s3.nii")
     assert "s2_0000.nii has no target" in inspect(*flags, masks)
+
+
+def test_a_folder_is_split_only_if_it_holds_files_of_fields(tmp_path):
+    fields, arrays = tmp_path / "fields", tmp_path / "arrays"
+    fields.mkdir()
+    arrays.mkdir()
+    for index in range(4):
+        with h5py.File(fields / f"{index}.h5", "w") as file:
+            file["a"] = np.random.default_rng(index).normal(size=(4, 4))
+    flags = "--task mae --decoder-num-layers 1 --split 1,1 --data-path".split()
+    assert train(tmp_path, *flags, fields)["samples"] == 2
+    for kind in ("u1", "f4"):  # read as pictures, and as fields
+        np.save(arrays / "train_images.npy", np.ones((4, 4, 4), kind))
+        refused = run(built("bin/pretrain_vit"), *MODEL, *flags, arrays, check=False)
+        assert "whose files name their splits" in refused.stderr
 
 
 def test_a_list_of_numbers_in_each_file_is_its_vector(tmp_path):
