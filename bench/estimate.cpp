@@ -50,7 +50,8 @@ bool measure_all(const dist::World& world) {
         "--tensor-model-parallel-size 2", "--tensor-model-parallel-size 4 --sequence-parallel",
         "--ring-size 2 --ulysses-size 2", "--pipeline-model-parallel-size 4",
         "--pipeline-model-parallel-size 2 --pipeline-schedule zb-v",
-        "--pipeline-model-parallel-size 4 --enable-vocab-parallel", "--img-h 224",
+        "--pipeline-model-parallel-size 4 --enable-vocab-parallel", "--optimizer muon",
+        "--optimizer muon --zero-stage 1 --seq-length 16", "--img-h 224",
         "--img-h 224 --zero-stage 3 --recompute-granularity full",
         "--img-h 224 --ulysses-size 4"}) {
     close &= measure(world, flags);

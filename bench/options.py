@@ -26,7 +26,7 @@ class Options:
     qk_layernorm: bool = False
     normalization: Literal["LayerNorm", "RMSNorm"] = "LayerNorm"
     norm_epsilon: float = 1e-5
-    activation: Literal["gelu", "gelu-tanh", "relu"] = "gelu"
+    activation: Literal["gelu", "gelu-tanh", "relu", "squared-relu"] = "gelu"
     swiglu: bool = False
     disable_bias_linear: bool = False
     add_qkv_bias: bool = False
@@ -47,6 +47,7 @@ class Options:
     hidden_dropout: float = 0.1
     attention_dropout: float = 0.1
     init_method_std: float = 0.02
+    output_init_std: float = -1.0  # below 0: not given
     layer_scale: float = 0.0
     drop_path_rate: float = 0.0
 
@@ -87,8 +88,18 @@ class Options:
     train_iters: int = 0
     lr: float = 0.0
     min_lr: float = 0.0
-    lr_decay_style: Literal["constant", "linear", "cosine"] = "linear"
+    lr_decay_style: Literal["constant", "linear", "cosine", "WSD"] = "linear"
+    lr_wsd_decay_style: Literal["exponential", "linear"] = "exponential"
+    lr_wsd_decay_fraction: float = 0.0
     lr_warmup_iters: int = 0
+    optimizer: Literal["adam", "muon"] = "adam"
+    muon_momentum: float = 0.9
+    muon_nesterov: bool = False
+    muon_scale_mode: Literal["spectral", "unit_rms_norm", "shape_scaling"] = "spectral"
+    muon_extra_scale_factor: float = 1.0
+    muon_num_ns_steps: int = 5
+    muon_coefficient_type: Literal["quintic", "simple"] = "quintic"
+    muon_no_split_qkv: bool = False
     adam_beta1: float = 0.9
     adam_beta2: float = 0.999
     adam_eps: float = 1e-8

@@ -21,6 +21,7 @@
 #include "vitpar/ops/cross_entropy.h"
 #include "vitpar/optim/adamw.h"
 #include "vitpar/optim/lr_schedule.h"
+#include "vitpar/optim/muon.h"
 #include "vitpar/optim/sgd.h"
 #include "vitpar/pipeline/executor.h"
 #include "vitpar/pipeline/plan.h"

@@ -150,9 +150,9 @@ void Checkpoint::restore(optim::Optimizer& optimizer) const {
       return info().format == 1 && !part.gradient.defined() &&
              !tensors().contains(part.record.name);
     });
-    const auto names = optimizer.rule().state_names();
     std::vector<Slice> slices;
     for (const optim::Part& part : parts) {
+      const auto names = optimizer.rule().rule_for(part.record).state_names();
       const auto stores = [&](std::string_view state) {
         return tensors().contains(state_name(state, part.record.name));
       };

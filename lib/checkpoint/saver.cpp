@@ -232,19 +232,16 @@ void Saver::save(const torch::nn::Module& module, const dist::Mesh& mesh, const 
 
 void Saver::save(optim::Optimizer& optimizer, Info info, const std::vector<Slice>& more) {
   auto parts = optimizer.parts_to_save();
-  auto names = optimizer.rule().state_names();
   info.optimizer = optimizer.progress();
-  // The average takes the weights' own names, so that whatever reads the model gets it.
-  if (info.optimizer->averaged_steps > 0) {
-    names.emplace_back(kTrainedWeights);
-    for (optim::Part& part : parts) {
-      if (part.average.defined()) {
-        part.state.push_back(std::exchange(part.weights, part.average));
-      }
+  std::vector<Slice> slices;
+  for (optim::Part& part : parts) {
+    auto names = optimizer.rule().rule_for(part.record).state_names();
+    // The average takes the weights' own names, so that whatever reads the model gets it.
+    if (info.optimizer->averaged_steps > 0 && part.average.defined()) {
+      names.emplace_back(kTrainedWeights);
+      part.state.push_back(std::exchange(part.weights, part.average));
     }
-  }
-  auto slices = slices_of(parts, names);
-  for (const optim::Part& part : parts) {
+    std::ranges::move(slices_of(std::vector{part}, names), std::back_inserter(slices));
     const bool has_first_element =
         part.elements.begin == 0 &&
         std::ranges::all_of(part.record.box, [](Span span) { return span.begin == 0; });

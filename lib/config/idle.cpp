@@ -21,6 +21,7 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
   const bool piped = s.pipeline_model_parallel_size > 1;
   const bool is_fp32 = !s.bf16 && !s.fp16 && !s.fp64;
   const bool is_vit = s.program == Program::vit;
+  const bool has_muon = s.optimizer == "muon";
   const bool draws = s.task == "dense" || s.task == "segment" || s.task == "mae";
   const std::string under_schedule = fmt::format("under {}", schedule::name_of(resolved.schedule));
   const std::vector<Idle> table{
@@ -70,6 +71,12 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
        {"initial-loss-scale", "min-loss-scale", "loss-scale-window", "hysteresis"}},
       {s.optimizer != "sgd", "without --optimizer sgd", {"sgd-momentum"}},
       {s.optimizer == "sgd", "with --optimizer sgd", {"adam-beta1", "adam-beta2", "adam-eps"}},
+      {!has_muon,
+       "without --optimizer muon",
+       {"muon-momentum", "muon-nesterov", "muon-scale-mode", "muon-extra-scale-factor",
+        "muon-num-ns-steps", "muon-coefficient-type", "muon-fp32-matmul-prec",
+        "muon-no-split-qkv"}},
+      {has_muon && s.fp64, "with --fp64", {"muon-fp32-matmul-prec"}},
       {!is_fp32, "with --bf16, --fp16 or --fp64", {"tf32"}},
       {is_fp32 && (s.device == "cpu" || s.device == "xpu"), "on this --device", {"tf32"}},
       {s.normalization == "RMSNorm", "with RMSNorm, which has no bias", {"disable-bias-norm"}},

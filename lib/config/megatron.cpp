@@ -40,12 +40,14 @@ const std::map<std::string, std::vector<Alias>, std::less<>> kAliases{
     {"padded-vocab-size", {{"vocab-size"}}},
     {"persistent-save-interval", {{"save-interval"}}},
     {"recompute-activations", {{"recompute-granularity", "selective"}}},
+    {"squared-relu", {{"activation", "squared-relu"}}},
     {"use-checkpoint-lr-scheduler", {{"use-checkpoint-opt-param-scheduler", "true"}}},
     {"use-rotary-position-embeddings", {{"position-embedding-type", "rope"}}},
     {"warmup", {{"lr-warmup-fraction"}}}};
 
 // By option and value.
 const std::map<std::pair<std::string, std::string>, std::string> kValueAliases{
+    {{"optimizer", "dist_muon"}, "muon"},
     {{"tokenizer-type", "HuggingFaceTokenizer"}, "HFTokenizer"},
     {{"tokenizer-type", "SFTTokenizer"}, "HFTokenizer"},
     {{"tokenizer-type", "Llama2Tokenizer"}, "GPTSentencePieceTokenizer"},
@@ -55,13 +57,25 @@ const std::map<std::pair<std::string, std::string>, std::string> kValueAliases{
     {{"zero-stage", "optim_grads"}, "2"},
     {{"zero-stage", "optim_grads_params"}, "3"}};
 
-// The values that need a missing feature, by option.
+// The values that need a missing feature, by option or flag.
 const std::map<std::string, ForeignTable> kOtherValues{
+    {"muon-tp-mode",
+     {{"blockwise", "",
+       "it makes the update depend on the layout; leave the flag out, and vitpar orthogonalizes "
+       "whole matrices"}}},
     {"position-embedding-type", {{"mrope none relative", "other position encoding"}}},
     {"tokenizer-type",
      {{"BertWordPieceCase BertWordPieceLowerCase MultimodalTokenizer NullMultimodalTokenizer "
        "TikTokenizer",
        "other tokenizer", "HFTokenizer reads a tokenizer.json"}}}};
+
+void refuse_other_value(const Entry& entry, Settings& layer) {
+  if (const auto other = kOtherValues.find(entry.name);
+      other != kOtherValues.end() && entry.words.size() == 1) {
+    const std::string& word = entry.words[0];
+    ignore_or_refuse(other->second, {entry.typed + " " + word, word, {}, entry.place}, layer);
+  }
+}
 
 // A switch that has no effect if the other settings are as `holds` says, and is otherwise refused.
 struct Conditional {
@@ -133,6 +147,7 @@ std::optional<std::vector<Entry>> translate_flag(const Entry& entry, Settings& l
   if (!has_flag(entry.name)) {
     return std::nullopt;
   }
+  refuse_other_value(entry, layer);
   std::vector<Entry> entries;
   const bool is_off =
       entry.is_null || (entry.words.size() == 1 && read_switch(entry.words[0]) == false);
@@ -169,12 +184,11 @@ bool translate_value(Entry& entry, Settings& layer) {
   }
   if (const auto alias = kValueAliases.find({entry.name, word}); alias != kValueAliases.end()) {
     word = alias->second;
-  } else if (const auto other = kOtherValues.find(entry.name); other != kOtherValues.end()) {
-    ignore_or_refuse(other->second, {entry.typed + " " + word, word, {}, entry.place}, layer);
   } else if (entry.name == "split" && word.size() > 2 && word.starts_with('\'') &&
              word.ends_with('\'')) {
     word = word.substr(1, word.size() - 2);  // Megatron-LM's Llama scripts leave these quotes on
   }
+  refuse_other_value(entry, layer);
   return true;
 }
 

@@ -12,6 +12,7 @@ inline const ForeignTable kOtherFlags{
      "batch-invariant- cross-entropy-fusion-impl cross-entropy-loss-fusion cuda-graph- "
      "enable-cuda-graph export-force-local-attention export-default-te-spec "
      "export-te-mcore-model external-cuda-graph flash-attention-version fused-residual-rmsnorm "
+     "muon-no-concurrent-groups muon-ns-batch-size muon-tp-mode muon-use-syrk "
      "mlp-chunks-for-training modelopt-enabled no-bf16-reduced-precision-matmul "
      "no-bias-dropout-fusion no-bias-gelu-fusion no-bias-swiglu-fusion "
      "no-clone-scatter-output-in-embedding no-gradient-accumulation-fusion no-jit-fuser "
@@ -105,7 +106,7 @@ inline const ForeignTable kOtherFlags{
     {"apply-residual-connection-post-layernorm enable-mhc-connections mhc- no-mhc- use-fused-mhc "
      "wide-residual wide-residual- heterogeneous-layers- spec",
      "other kind of block"},
-    {"squared-relu activation-func- glu-linear-offset=0 quick-geglu", "other activation",
+    {"activation-func- glu-linear-offset=0 quick-geglu", "other activation",
      "see --activation and --swiglu"},
     {"rotary-interleaved mrope-section relative-attention-", "other position encoding"},
     {"bert- decoder-num-layers decoder-seq-length mask-prob output-bert-embeddings retro- "
@@ -131,7 +132,7 @@ inline const ForeignTable kOtherFlags{
      "optimizer settings by parameter"},
     {"weight-decay-incr-style=constant start-weight-decay end-weight-decay step-lr-rescale-",
      "other schedule"},
-    {"lion- muon-", "other optimizer"},
+    {"lion- muon-scalar-optimizer=adam muon-split-qkv-per-head", "other optimizer"},
     {"mup- use-mup", "maximal update parametrisation"},
     {"embedding-init-method-std init-method-xavier-uniform no-initialization",
      "other initialisation"},

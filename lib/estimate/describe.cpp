@@ -90,6 +90,16 @@ std::string describe_pipeline(const Layout& layout, const Estimate& needs, doubl
                      fmt::join(needs.layers, " "), idle_share * 100);
 }
 
+std::string describe_matrix_work(const std::string& optimizer, const Estimate& needs,
+                                 int64_t ranks) {
+  const MatrixWork& work = needs.matrix_work;
+  return fmt::format(
+      "{}: {} whole matrices, {:.4g} FLOPs per iteration; at the model's rate, the busiest rank's "
+      "{:.0f}% of them add {:.1f}% to an iteration's time",
+      optimizer, work.matrices, work.flops, 100 * work.busiest_flops / work.flops,
+      100 * work.busiest_flops * static_cast<double>(ranks) / needs.flops);
+}
+
 std::string describe_memory(const Memory& memory) {
   return fmt::format("{}: weights {}, gradients {}, optimizer {}, activations {}, working {}",
                      in_bytes(memory.total()), in_bytes(memory.weights), in_bytes(memory.gradients),

@@ -18,6 +18,8 @@ std::string describe_run(const std::string& model_name, const config::Settings& 
                          const config::Resolved& resolved, const Estimate& needs, int64_t samples,
                          const std::string& machine = "");
 std::string describe_pipeline(const Layout& layout, const Estimate& needs, double idle_share);
+std::string describe_matrix_work(const std::string& optimizer, const Estimate& needs,
+                                 int64_t ranks);
 std::string describe_memory(const Memory& memory);
 // Returns the table of --log-flops, with one row for the same module of all blocks.
 std::string describe_modules(const nn::Inventory& model, int64_t global_batch_size);

@@ -2,6 +2,12 @@
 
 #include "vitpar/estimate/estimate.h"
 
+#include <c10/util/accumulate.h>
+
+#include <numeric>
+
+#include "vitpar/optim/adamw.h"
+#include "vitpar/optim/matrix_rule.h"
 #include "vitpar/schedule/simulate.h"
 
 namespace vitpar::train {
@@ -14,10 +20,29 @@ struct RankParameters {
   double table = 0;  // of its largest table of tokens
   double tied = 0;   // of a table that it uses twice, and sums apart for each use
   double head_rows = 0, head_width = 0;
+  double state = 0;                   // the numbers that the update rule keeps for them
+  std::vector<dist::Record> records;  // of those that the rule itself updates
 };
 
+// Returns the mean over the module's elements. A tied head stands for a table with no block's name.
+double state_tensors_of(const nn::Inventory::Module& module, const nn::Inventory& model,
+                        const optim::UpdateRule& rule, std::vector<dist::Record>& records) {
+  const auto count = [&](const dist::Record& record) {
+    return static_cast<double>(rule.rule_for(record).state_names().size());
+  };
+  double total = 0;
+  for (const std::string& name : module.weights) {
+    const dist::Record record{name, model.shapes.at(name)};
+    total += count(record) * static_cast<double>(c10::multiply_integers(record.shape));
+    if (&rule.rule_for(record) == &rule) {
+      records.push_back(record);
+    }
+  }
+  return module.parameters > 0 ? total / module.parameters : count({module.name});
+}
+
 RankParameters parameters_of(const nn::Inventory& model, const nn::Stages& stages,
-                             const dist::MeshShape& mesh, int rank) {
+                             const dist::MeshShape& mesh, const optim::UpdateRule& rule, int rank) {
   std::vector<std::vector<int>> rank_of_layer;  // by stack
   for (const auto& stack : model.stacks) {
     auto& ranks = rank_of_layer.emplace_back();
@@ -53,6 +78,7 @@ RankParameters parameters_of(const nn::Inventory& model, const nn::Stages& stage
       held.table = std::max(held.table, own);
     }
     held.all += own;
+    held.state += own * state_tensors_of(module, model, rule, held.records);
     if (place.kind == nn::Place::layer) {
       held.layer = std::max(held.layer, blocks[{place.stack, place.index}] += own);
     }
@@ -66,11 +92,10 @@ Memory state_memory(const RankParameters& held, const RunOptions& run,
   const double wide = std::max(element, 4.0);
   const int stage = run.layout.shards() > 1 ? run.optimizer.zero_stage : 0;
   const auto from_stage = [&](int least) { return stage >= least ? run.layout.shards() : 1; };
-  const auto copies = static_cast<double>(options.state_tensors + (element < wide ? 1 : 0) +
-                                          (run.optimizer.ema_decay > 0 ? 1 : 0));
+  const int copies = (element < wide ? 1 : 0) + (run.optimizer.ema_decay > 0 ? 1 : 0);
   Memory memory{.weights = element * held.all / from_stage(3),
                 .gradients = wide * (held.all + held.tied) / from_stage(2),
-                .optimizer = copies * wide * held.all / from_stage(1)};
+                .optimizer = wide * (held.state + copies * held.all) / from_stage(1)};
 
   // ZeRO 3 holds a block and the next. From ZeRO 2 on, a bucket is filled while two are in flight,
   // or over Gloo one, in two buffers.
@@ -92,6 +117,36 @@ double working_bytes(const RankParameters& held, const nn::Costs& costs, const R
   const double logits = element * local * held.head_rows;
   return std::max(held.layer > 0 ? costs.working_bytes() - logits : 0,
                   2 * std::max(element, 4.0) * local * held.head_width);
+}
+
+// Adds a pipeline rank's matrices to `work`, and returns the bytes that their update needs.
+double add_matrix_work(const RankParameters& held, const optim::MatrixRule& rule,
+                       const RunOptions& run, MatrixWork& work) {
+  const at::ScalarType type = rule.matrix_type(run.dtype);
+  const int tensor = run.layout.mesh.tensor;
+  std::vector<double> rounds;  // the elements of each, on all ranks
+  double largest = 0;
+  for (const auto& batches : optim::assign_matrices(
+           rule, held.records, type, static_cast<int>(run.layout.replicas()) * tensor)) {
+    rounds.resize(std::max(rounds.size(), batches.size()));
+    double flops = 0;
+    for (size_t round = 0; const optim::MatrixBatch& batch : batches) {
+      work.matrices += batch.count;
+      flops += static_cast<double>(batch.count) * rule.flops(batch.rows, batch.columns, type);
+      rounds[round++] += static_cast<double>(batch.elements());
+      largest = std::max(largest, static_cast<double>(batch.elements()));
+    }
+    work.flops += flops;
+    work.busiest_flops = std::max(work.busiest_flops, flops);
+  }
+  // A rank has its parts of four rounds at a time. The owner of a batch has about four tensors of
+  // that size while it works on it, and three more in flight if there are other ranks.
+  std::ranges::sort(rounds, std::greater());
+  rounds.resize(4);
+  const auto holders = tensor * (run.optimizer.zero_stage > 0 ? run.layout.shards() : 1);
+  const double parts = std::reduce(rounds.begin(), rounds.end()) / static_cast<double>(holders);
+  const int batches = run.layout.replicas() * tensor > 1 ? 7 : 4;
+  return static_cast<double>(c10::elementSize(type)) * (parts + batches * largest);
 }
 
 }  // namespace
@@ -139,11 +194,18 @@ Estimate estimate(const nn::Inventory& model, const RunOptions& run,
                            found.layers.begin(), std::plus());
   }
   const auto samples = static_cast<double>(run.layout.micro_batch_size);
+  const optim::AdamWRule adam;
+  const optim::UpdateRule& rule = options.rule != nullptr ? *options.rule : adam;
   for (int rank = 0; rank < request.ranks; ++rank) {
-    const RankParameters held = parameters_of(model, stages, run.layout.mesh, rank);
+    const RankParameters held = parameters_of(model, stages, run.layout.mesh, rule, rank);
     Memory& memory = found.memory.emplace_back(state_memory(held, run, options));
     memory.activations = samples * timeline.peak_memory[rank];
     memory.working = samples * working_bytes(held, costs, run, model.sequences * model.tokens);
+    if (const auto* whole = dynamic_cast<const optim::MatrixRule*>(&rule)) {
+      // The activations have gone by then.
+      const double bytes = add_matrix_work(held, *whole, run, found.matrix_work);
+      memory.working = std::max(memory.working, bytes - memory.activations);
+    }
   }
   return found;
 }

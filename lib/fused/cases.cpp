@@ -93,7 +93,8 @@ Tensors run_activation(Inputs& in) {
   for (const Shape& shape :
        {Shape{gelu, 3, 43}, Shape{gelu_tanh, 3, 43}, Shape{swiglu, 3, 86, false},
         Shape{gelu, 1030, 8}, Shape{gelu_tanh, 5, 264}, Shape{relu, 2, 1048},
-        Shape{swiglu, 5, 2096}, Shape{relu, 1, 11'263}, Shape{swiglu, 1, 11'282}}) {
+        Shape{squared_relu, 3, 1048}, Shape{swiglu, 5, 2096}, Shape{relu, 1, 11'263},
+        Shape{swiglu, 1, 11'282}}) {
     const auto x = in.leaf({shape.rows, shape.width});
     const auto bias = shape.has_bias ? in.leaf({shape.width}) : at::Tensor();
     differentiate(in, {ops::activate(shape.kind, {x.clone(), bias})}, {x, bias}, results);
@@ -216,9 +217,10 @@ Tensors run_attention(Inputs& in) {
   return results;
 }
 
-// A linear layer's three matmuls. They run in fp32 whatever the type, since 16-bit matmuls may be
-// converted to fp32. The kernel for a few rows converts 16-bit operands itself, so the last matmul
-// is in the run's type. Its operands are -1, 0 and 1, so its result is exact in any type.
+// A linear layer's three matmuls, and Muon's symmetric one. They run in fp32 whatever the type,
+// since 16-bit matmuls may be converted to fp32. The kernel for a few rows converts 16-bit operands
+// itself, so the last matmul is in the run's type. Its operands are -1, 0 and 1, so its result is
+// exact in any type.
 Tensors run_matmul(Inputs& in) {
   const auto wide = accumulation_type(in.type);
   const auto x = in.next({103, 80}, wide);
@@ -227,7 +229,11 @@ Tensors run_matmul(Inputs& in) {
   const auto weight_grad = in.next({48, 80}, wide);
   ops::accumulate_matmul(weight_grad, grad.t(), x);
   const auto few_rows = x.narrow(0, 0, 7);
-  return {ops::matmul(x, weight.t(), in.next({48}, wide)), ops::matmul(grad, weight), weight_grad,
+  const auto batch = weight.view({1, 48, 80});
+  return {ops::matmul(x, weight.t(), in.next({48}, wide)),
+          ops::matmul(grad, weight),
+          weight_grad,
+          ops::batched_matmul(batch, batch.mT(), {.alpha = 2, .is_symmetric = true}),
           ops::matmul(few_rows, weight.t()),
           ops::matmul(few_rows.sign().to(in.type), weight.sign().to(in.type).t())};
 }

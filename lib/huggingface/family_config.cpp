@@ -15,7 +15,7 @@ namespace vitpar::huggingface {
 namespace {
 
 // Pairs of transformers' name and vitpar's. Export takes the first match. vitpar's SiLU is gated.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kActivations{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 11> kActivations{
     {{"gelu", "gelu"},
      {"gelu_python", "gelu"},
      {"gelu_new", "gelu-tanh"},
@@ -24,6 +24,7 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kActivat
      {"gelu_accurate", "gelu-tanh"},
      {"gelu_fast", "gelu-tanh"},
      {"relu", "relu"},
+     {"relu2", "squared-relu"},
      {"silu", "swiglu"},
      {"swish", "swiglu"}}};
 
@@ -73,7 +74,8 @@ void take_config_activation(const Family& family, const nlohmann::json& config,
   const std::string_view ours = our_activation(name);
   require(!ours.empty() && (ours == "swiglu") == settings.swiglu, family.activation_key, " is ",
           io::json_excerpt(name), ", and vitpar's ",
-          settings.swiglu ? "gated MLP has only SiLU" : "plain MLP has only GELU and ReLU");
+          settings.swiglu ? "gated MLP has only SiLU"
+                          : "plain MLP has only GELU, ReLU and squared ReLU");
   if (!settings.swiglu) {
     settings.activation = ours;
   }

@@ -3,6 +3,8 @@
 
 #include <ATen/Parallel.h>
 
+#include <numeric>
+
 #include "adamw.h"
 #include "cpu_attention.h"
 #include "cpu_decoding.h"
@@ -68,6 +70,34 @@ void multiply_by_depth(const Matmul& job, int64_t threads) {
   });
 }
 
+// Computes some rows of one product. Of a symmetric one, it computes their squares from the
+// diagonal on, and mirrors those into the same columns.
+void multiply_in_batch(const BatchedMatmul& job, int64_t index, Span rows) {
+  Matmul own = job.first;
+  const int64_t offset = index * own.rows * own.columns;
+  own.left.data += index * job.left_stride;
+  own.right.data += index * job.right_stride;
+  own.out.data += offset;
+  const auto first_column = [&](int64_t row) { return job.is_symmetric ? row / 16 * 16 : 0; };
+  TiledMatmul(own, job.is_symmetric).run(rows, {first_column(rows.begin), own.columns});
+
+  const V alpha(job.alpha), beta(job.beta);
+  for (int64_t i = rows.begin; i < rows.end && (job.start != nullptr || job.alpha != 1); ++i) {
+    float* const out = own.out.at(i);
+    const float* const start =
+        job.start != nullptr ? job.start + offset + i * own.columns : nullptr;
+    for (int64_t j = first_column(i), end = own.columns; j < end; j += kLanes) {
+      const V product = alpha * load(out + j);
+      store(out + j, start != nullptr ? fma(beta, load(start + j), product) : product);
+    }
+  }
+  for (int64_t i = rows.begin; i < rows.end && job.is_symmetric; i += 16) {
+    for (int64_t j = i + 16; j < own.columns; j += 16) {
+      transpose(16, 16, own.out.from(i, j), own.out.from(j, i));
+    }
+  }
+}
+
 }  // namespace
 
 void run(const Job& job, const Launch& launch) {
@@ -125,6 +155,20 @@ void multiply(const Matmul& job) {
       if (!rows.empty() && !columns.empty()) {
         product.run(rows, columns);
       }
+    }
+  });
+}
+
+void multiply_batch(const BatchedMatmul& job) {
+  constexpr int64_t kUnit = std::lcm(kBlockRows, 16);
+  const int64_t units = ceil_div(job.first.rows, kUnit), threads = at::get_num_threads();
+  // The fewest parts of a matrix that give each thread as many.
+  const int64_t parts = std::min(units, threads / std::gcd(threads, job.count));
+  at::parallel_for(0, job.count * parts, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const Span own = split(units, parts, task % parts);
+      multiply_in_batch(job, task / parts,
+                        {own.begin * kUnit, std::min(own.end * kUnit, job.first.rows)});
     }
   });
 }

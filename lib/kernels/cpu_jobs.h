@@ -23,6 +23,16 @@ struct Matmul {
   Matrix left, right, start, out;
 };
 
+// out = beta start + alpha left x right, for each of `count` pairs. `start` may be null.
+struct BatchedMatmul {
+  Matmul first;  // with a null `start`, and a dense `out`
+  int64_t count;
+  int64_t left_stride, right_stride;  // from one matrix to the next
+  const float* start;                 // dense, as `out` is
+  float beta, alpha;
+  bool is_symmetric;  // the results are, so that half of each is a copy
+};
+
 // The arguments of an `attention::Kernel` call. Without `output_grad` the call is a forward.
 struct Attention {
   Type type;
@@ -64,6 +74,7 @@ namespace avx2 {
 void run(const Job& job, const Launch& launch);
 void attend(const Attention& job);
 void multiply(const Matmul& job);
+void multiply_batch(const BatchedMatmul& job);
 void project(const Projection& job);
 void attend_cached(const CachedAttention& job);
 }  // namespace avx2
@@ -71,6 +82,7 @@ namespace avx512 {
 void run(const Job& job, const Launch& launch);
 void attend(const Attention& job);
 void multiply(const Matmul& job);
+void multiply_batch(const BatchedMatmul& job);
 void project(const Projection& job);
 void attend_cached(const CachedAttention& job);
 }  // namespace avx512

@@ -108,7 +108,8 @@ inline std::unique_ptr<float, FreeFloats> aligned_floats(int64_t count) {
 // in the L2 cache, and the left operand passes over them a block's rows at a time.
 class TiledMatmul {
  public:
-  explicit TiledMatmul(const Matmul& job) : job_(job) {}
+  // With `is_upper`, each row starts at the square of 16 x 16 elements that is on the diagonal.
+  explicit TiledMatmul(const Matmul& job, bool is_upper = false) : job_(job), is_upper_(is_upper) {}
 
   void run(Span rows, Span columns) {
     const int64_t slices = ceil_div(job_.depth, kDepth);
@@ -181,15 +182,19 @@ class TiledMatmul {
     for (int64_t strip = 0, i = rows.begin; i < rows.end; ++strip, i += kBlockRows) {
       const Matrix own = strip < strips ? Matrix{strips_ + strip * kStrip, 1, kBlockRows}
                                         : left.from(i - rows.begin);
-      for (int64_t j = tile.begin; j < tile.end; j += kPanel) {
-        block_function(std::min(kBlockRows, rows.end - i), std::min(kPanel, tile.end - j) / kLanes)(
-            own, panel_at(j - tile.begin), job_.out.from(i, j), terms_.size(),
-            start.data != nullptr ? start.from(i, j) : start);
+      for (int64_t panel = tile.begin; panel < tile.end; panel += kPanel) {
+        const int64_t j = is_upper_ ? std::max(panel, i / 16 * 16) : panel;
+        if (const int64_t width = std::min(panel + kPanel, tile.end) - j; width > 0) {
+          block_function(std::min(kBlockRows, rows.end - i), width / kLanes)(
+              own, panel_at(panel - tile.begin).from(0, j - panel), job_.out.from(i, j),
+              terms_.size(), start.data != nullptr ? start.from(i, j) : start);
+        }
       }
     }
   }
 
   const Matmul& job_;
+  bool is_upper_;
   // Each thread keeps its buffer, so that the buffer stays in its core's cache.
   float* panels_ = [] {
     thread_local const auto kBuffer =

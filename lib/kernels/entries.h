@@ -13,6 +13,7 @@ struct Entries {
   void (*run)(const Job& job, const Launch& launch) = nullptr;
   void (*attend)(const Attention& job) = nullptr;
   void (*multiply)(const Matmul& job) = nullptr;
+  void (*multiply_batch)(const BatchedMatmul& job) = nullptr;
   void (*project)(const Projection& job) = nullptr;
   void (*attend_cached)(const CachedAttention& job) = nullptr;
 };

@@ -53,7 +53,7 @@ struct AddNormBackward {
   bool sums_bias, sums_weight, sums_shift;
 };
 
-enum class Function : uint8_t { gelu, gelu_tanh, relu, swiglu };
+enum class Function : uint8_t { gelu, gelu_tanh, relu, squared_relu, swiglu };
 inline constexpr int kFunctionCount = static_cast<int>(Function::swiglu) + 1;
 
 // y = function(x + bias). For SwiGLU a row of x holds the gates and then the values that they

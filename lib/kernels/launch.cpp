@@ -94,12 +94,12 @@ Entries& cpu_entries() {
   static Entries chosen = []() -> Entries {
 #ifdef __x86_64__
     if (at::get_cpu_capability() == "AVX512") {
-      return {parts_on_cpu,     avx512::run,     avx512::attend,
-              avx512::multiply, avx512::project, avx512::attend_cached};
+      return {parts_on_cpu,           avx512::run,     avx512::attend,       avx512::multiply,
+              avx512::multiply_batch, avx512::project, avx512::attend_cached};
     }
     if (at::get_cpu_capability() == "AVX2") {
-      return {parts_on_cpu,   avx2::run,     avx2::attend,
-              avx2::multiply, avx2::project, avx2::attend_cached};
+      return {parts_on_cpu,         avx2::run,     avx2::attend,       avx2::multiply,
+              avx2::multiply_batch, avx2::project, avx2::attend_cached};
     }
 #endif
     return {parts_on_cpu};
@@ -172,6 +172,11 @@ void attend(const Attention& job) {
 void multiply(const Matmul& job) {
   RECORD_FUNCTION("vitpar::matmul", c10::ArrayRef<const c10::IValue>());
   cpu_entries().multiply(job);
+}
+
+void multiply_batch(const BatchedMatmul& job) {
+  RECORD_FUNCTION("vitpar::matmul", c10::ArrayRef<const c10::IValue>());
+  cpu_entries().multiply_batch(job);
 }
 
 bool has_decoding_kernels() { return cpu_entries().project != nullptr; }

@@ -46,6 +46,7 @@ at::Tensor launch(const Job& job, const at::Tensor& like, int64_t rows, int64_t 
 // These are for the CPU only.
 void attend(const Attention& job);
 void multiply(const Matmul& job);
+void multiply_batch(const BatchedMatmul& job);
 // The next two belong to the switches `matmul` and `attention`, and exist if this says so.
 bool has_decoding_kernels();
 void project(const Projection& job);

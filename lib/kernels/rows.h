@@ -31,6 +31,9 @@ template <Function kFunction>
 VITPAR_KERNEL Slope activation(const V& x) {
   if constexpr (kFunction == Function::relu) {
     return {larger(x, V(0)), if_positive(x, V(1), V(0))};
+  } else if constexpr (kFunction == Function::squared_relu) {
+    const V positive = larger(x, V(0));
+    return {positive * positive, positive + positive};
   } else if constexpr (kFunction == Function::gelu) {
     // The normal tail by Abramowitz and Stegun's 7.1.26, to 1e-7. It shares the density's exp.
     const V bell = exp_of(x * x * V(-0.5F));
@@ -232,6 +235,8 @@ VITPAR_KERNEL void run_rows(const Work& job, Span rows, float* sums) {
       return activate_rows<R, Function::gelu_tanh>(job, rows, sums);
     case Function::relu:
       return activate_rows<R, Function::relu>(job, rows, sums);
+    case Function::squared_relu:
+      return activate_rows<R, Function::squared_relu>(job, rows, sums);
     case Function::swiglu:
       return activate_rows<R, Function::swiglu>(job, rows, sums);
   }

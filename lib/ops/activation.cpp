@@ -20,6 +20,13 @@ dist::Taped gelu_reference(const at::Tensor& x, const char* approximation) {
   return {{at::gelu(x, approximation)}, {x}, backward};
 }
 
+dist::Taped squared_relu_reference(const at::Tensor& x) {
+  const auto backward = [](const dist::BackwardCall& in) {
+    return Tensors{in.saved[0].relu().mul_(2).mul_(in.grads[0])};
+  };
+  return {{x.relu().square_()}, {x}, backward};
+}
+
 dist::Taped swiglu_reference(const at::Tensor& x) {
   const auto backward = [](const dist::BackwardCall& in) {
     const auto both = in.saved[0].detach();
@@ -38,6 +45,9 @@ at::Tensor activate_reference(Activation kind, const at::Tensor& x) {
     return x.relu_();
   }
   return dist::differentiable({x}, [&] {
+    if (kind == Activation::squared_relu) {
+      return squared_relu_reference(x);
+    }
     return kind == Activation::swiglu
                ? swiglu_reference(x)
                : gelu_reference(x, kind == Activation::gelu ? "none" : "tanh");

@@ -8,6 +8,8 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/grad_mode.h>
 
+#include <array>
+
 #include "kernels/launch.h"
 #include "vitpar/core/error.h"
 
@@ -33,14 +35,22 @@ bool is_on_amd(const at::Tensor& x) {
 #endif
 }
 
-bool is_ours(const at::Tensor& left, const at::Tensor& right) {
+// These two also take batches of matrices.
+bool fits_our_kernel(const at::Tensor& left, const at::Tensor& right) {
   const auto is_dense = [](const at::Tensor& x) {
-    return !x.is_neg() && (x.stride(0) == 1 || x.stride(1) == 1);
+    return !x.is_neg() && (x.stride(-2) == 1 || x.stride(-1) == 1);
   };
   return is_on_amd(left) && left.scalar_type() == at::kFloat &&
          kernels::has_kernel(Kernel::matmul, left, {right}) && is_dense(left) && is_dense(right) &&
-         right.size(1) > 0 && right.size(1) % 16 == 0 &&
-         left.numel() * right.size(1) <= kLargestOwnMatmul;
+         right.size(-1) > 0 && right.size(-1) % 16 == 0;
+}
+
+bool is_small(const at::Tensor& left, const at::Tensor& right) {
+  return left.size(-2) * left.size(-1) * right.size(-1) <= kLargestOwnMatmul;
+}
+
+bool is_ours(const at::Tensor& left, const at::Tensor& right) {
+  return fits_our_kernel(left, right) && is_small(left, right);
 }
 
 bool has_onednn_matmuls(const char* query) {
@@ -96,7 +106,7 @@ void multiply_widened(const at::Tensor& left, const at::Tensor& right, const Tak
 }
 
 kernels::Matrix matrix_of(const at::Tensor& x) {
-  return {x.data_ptr<float>(), x.stride(0), x.stride(1)};
+  return {x.data_ptr<float>(), x.stride(-2), x.stride(-1)};
 }
 
 void multiply(const at::Tensor& left, const at::Tensor& right, const kernels::Matrix& start,
@@ -135,6 +145,44 @@ at::Tensor matmul(const at::Tensor& left, const at::Tensor& right, const at::Ten
   auto out = at::empty({left.size(0), right.size(1)}, left.options());
   multiply(left, right, {static_cast<float*>(kernels::data_of(bias)), 0}, out);
   return out;
+}
+
+at::Tensor batched_matmul(const at::Tensor& left, const at::Tensor& right,
+                          const BatchedMatmulOptions& options) {
+  const auto& [alpha, start, beta, is_symmetric] = options;
+  require(left.dim() == 3 && right.dim() == 3 && left.size(0) == right.size(0) &&
+              left.size(2) == right.size(1),
+          "batches of shapes ", left.sizes(), " and ", right.sizes(), " have no product");
+  const std::array shape{left.size(0), left.size(1), right.size(2)};
+  require(!start.defined() || (start.sizes() == shape && start.dtype() == left.dtype() &&
+                               start.device() == left.device()),
+          "batched_matmul: the start does not fit products of shape ", at::IntArrayRef(shape));
+  require(!is_symmetric || shape[1] == shape[2], "products of shape ", at::IntArrayRef(shape),
+          " cannot be symmetric");
+  const at::NoGradGuard no_grad;
+  if (is_better_widened(left, right)) {
+    const auto wide_start = start.defined() ? widen(start) : start;
+    return batched_matmul(widen(left), widen(right), {alpha, wide_start, beta, is_symmetric})
+        .to(left.dtype());
+  }
+  if (fits_our_kernel(left, right) && (is_symmetric || is_small(left, right))) {
+    auto out = at::empty(shape, left.options());
+    const auto dense_start = start.defined() ? start.contiguous() : start;
+    kernels::multiply_batch(
+        {{shape[1], shape[2], left.size(2), matrix_of(left), matrix_of(right), {}, matrix_of(out)},
+         shape[0],
+         left.stride(0),
+         right.stride(0),
+         static_cast<const float*>(kernels::data_of(dense_start)),
+         static_cast<float>(beta),
+         static_cast<float>(alpha),
+         is_symmetric});
+    return out;
+  }
+  if (start.defined()) {
+    return at::baddbmm(start, left, right, beta, alpha);
+  }
+  return alpha == 1 ? at::bmm(left, right) : at::bmm(left, right).mul_(alpha);
 }
 
 void accumulate(const at::Tensor& sum, const at::Tensor& term) {

@@ -10,8 +10,8 @@
 
 namespace vitpar::optim {
 
-inline bool matches(const std::string& pattern, const dist::Piece& piece) {
-  return ::fnmatch(pattern.c_str(), piece.record.name.c_str(), 0) == 0;
+inline bool matches(const std::string& pattern, const dist::Record& record) {
+  return ::fnmatch(pattern.c_str(), record.name.c_str(), 0) == 0;
 }
 
 // Returns null for a parameter that is in no group.
@@ -19,8 +19,8 @@ inline const ParameterGroup* group_of(const std::string& name, const at::Tensor&
                                       const std::vector<ParameterGroup>& groups) {
   const auto first_for = [&](const dist::Piece& piece) {
     return std::ranges::find_if(groups, [&](const ParameterGroup& group) {
-      return std::ranges::any_of(group.names,
-                                 [&](const auto& pattern) { return matches(pattern, piece); });
+      return std::ranges::any_of(
+          group.names, [&](const auto& pattern) { return matches(pattern, piece.record); });
     });
   };
   const auto pieces = dist::pieces(name, parameter);

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "groups.h"
+#include "matrix_update.h"
 #include "shard.h"
 
 namespace vitpar::optim {
@@ -32,9 +33,10 @@ NamedParameters with_groups_applied(const NamedParameters& parameters, const dis
     require(group.lr_factor >= 0 && group.weight_decay.value_or(0) >= 0,
             "a parameter group's rate factor and weight decay must not be negative");
     for (const std::string& pattern : group.names) {
-      const auto count = at::tensor(
-          std::ranges::count_if(pieces, [&](const auto& piece) { return matches(pattern, piece); }),
-          at::kLong);
+      const auto count =
+          at::tensor(std::ranges::count_if(
+                         pieces, [&](const auto& piece) { return matches(pattern, piece.record); }),
+                     at::kLong);
       mesh.pipeline().all_reduce(count).wait();
       require(count.item<int64_t>() > 0, "the parameter group's pattern '", pattern,
               "' names no parameter",
@@ -70,6 +72,10 @@ Optimizer::Optimizer(const NamedParameters& parameters, const dist::Mesh& mesh,
   // the others follow in the order of forward, which is the reverse of the buckets' order.
   std::ranges::reverse(std::ranges::stable_partition(
       shards_, [](const auto& shard) { return !shard->bucket().gathers_late; }));
+  if (const auto* whole = dynamic_cast<const MatrixRule*>(rule_.get())) {
+    matrices_ = std::make_shared<detail::MatrixUpdate>(
+        *whole, shards_, mesh, mesh.state_groups(options.zero_stage > 0).copies);
+  }
 }
 
 void Optimizer::zero_grad(int64_t backward_passes) {
@@ -112,8 +118,15 @@ StepResult Optimizer::step(const at::Tensor& loss, const std::optional<Count>& c
   // The share tends to 1 - decay. It starts at 1, so the initial weights do not linger.
   const double averaged = ema_decay_ * averaged_steps_ + 1;
   averaged_steps_ = ema_decay_ > 0 ? averaged : 0;
+  std::map<std::string, Step> matrix_steps;
   for (const auto& shard : shards_) {
-    shard->update(*rule_, lr_, steps_, factor, 1 / averaged);
+    shard->begin_update(lr_, steps_, factor, matrix_steps);
+  }
+  if (matrices_) {
+    matrices_->run(matrix_steps);
+  }
+  for (const auto& shard : shards_) {
+    shard->finish_update(lr_, steps_, 1 / averaged);
   }
   for (const auto& shard : shards_) {
     if (!shard->bucket().gathers_late) {

@@ -12,6 +12,23 @@
 #include "vitpar/dist/sharded_weights.h"
 
 namespace vitpar::optim::detail {
+namespace {
+
+const UpdateRule& rule_of(const Slot& slot, const UpdateRule& rule) {
+  const auto pieces = dist::pieces(slot.name, slot.parameter);
+  const UpdateRule& found = rule.rule_for(pieces.front().record);
+  for (const dist::Piece& piece : pieces) {
+    require(&rule.rule_for(piece.record) == &found, pieces.front().record.name, " and ",
+            piece.record.name,
+            " are fused into one tensor, so they must have the same update rule");
+  }
+  require(&found == &rule || dynamic_cast<const MatrixRule*>(&found) == nullptr, "the rule ",
+          rule.name(), " hands ", slot.name,
+          " to a MatrixRule; give that one to the optimizer, and let it hand on the others");
+  return found;
+}
+
+}  // namespace
 
 Shard::Shard(const Bucket& bucket, const UpdateRule& rule, const OptimizerOptions& options)
     : bucket_(bucket), pack_(bucket.pack) {
@@ -27,16 +44,37 @@ Shard::Shard(const Bucket& bucket, const UpdateRule& rule, const OptimizerOption
   if (options.ema_decay > 0) {
     average_ = at::zeros_like(master_);
   }
-  state_.resize(rule.state_names().size());
-  std::ranges::generate(state_, [&] { return at::zeros_like(master_); });
+  const ParameterGroup ungrouped;
   for (const Slot& slot : bucket.slots) {
-    const ParameterGroup* group = group_of(slot.name, slot.parameter, options.groups);
-    const auto own_decay = group != nullptr ? group->weight_decay : std::nullopt;
-    members_.push_back({group != nullptr ? group->lr_factor : 1,
-                        own_decay.value_or(options.weight_decay),
-                        own_decay || slot.parameter.dim() > 1, at::zeros({}, at::kLong)});
+    const ParameterGroup* found = group_of(slot.name, slot.parameter, options.groups);
+    const ParameterGroup& group = found != nullptr ? *found : ungrouped;
+    members_.push_back({&rule_of(slot, rule), group.lr_factor,
+                        group.weight_decay.value_or(options.weight_decay),
+                        group.weight_decay || slot.parameter.dim() > 1, at::zeros({}, at::kLong)});
     if (bucket.gathers_late) {
       dist::detail::sharded_weights_of(slot.parameter)->wait_at_use(pack_);
+    }
+  }
+  make_state();
+}
+
+void Shard::make_state() {
+  const auto zeros_for = [&](const Member& member, int64_t size) {
+    Tensors state(member.rule->state_names().size());
+    std::ranges::generate(state, [&] { return at::zeros({size}, master_.options()); });
+    return state;
+  };
+  if (std::ranges::count(members_, members_[0].rule, &Member::rule) == std::ssize(members_)) {
+    flat_state_ = zeros_for(members_[0], master_.numel());
+  }
+  for (size_t i = 0; Member& member : members_) {
+    const Span own = bucket_.packing.own_part(bucket_.slots[i++].place);
+    if (!flat_state_) {
+      member.state = zeros_for(member, own.size());
+      continue;
+    }
+    for (const at::Tensor& state : *flat_state_) {
+      member.state.push_back(narrow(state, 0, own));
     }
   }
 }
@@ -54,16 +92,16 @@ void Shard::plan_batches() {
     if (!slot.reached || own.empty()) {
       continue;
     }
-    const std::tuple key(member.lr_factor, member.weight_decay,
+    const std::tuple key(member.rule, member.lr_factor, member.weight_decay,
                          member.missed_steps.item<int64_t>());
     auto batch = std::ranges::find(batches_, key, [](const Batch& known) {
-      return std::tuple(known.lr_factor, known.weight_decay, known.missed_steps);
+      return std::tuple(known.rule, known.lr_factor, known.weight_decay, known.missed_steps);
     });
     if (batch == batches_.end()) {
       batch = batches_.insert(batch, std::make_from_tuple<Batch>(key));
       batch->rows = at::full({master_.numel() / kRow}, int64_t{FlatUpdate::leave}, at::kByte);
     }
-    add_parts_of(slot, member.missed_steps, own, member.decays ? batch->decayed : batch->undecayed);
+    add_parts_of(slot, &member, own, member.decays ? batch->decayed : batch->undecayed);
     std::fill_n(batch->rows.data_ptr<uint8_t>() + own.begin / kRow, ceil_div(own.size(), kRow),
                 member.decays ? FlatUpdate::update_and_decay : FlatUpdate::update);
   }
@@ -72,7 +110,8 @@ void Shard::plan_batches() {
   }
 }
 
-void Shard::update(const UpdateRule& rule, double lr, int64_t number, double factor, double share) {
+void Shard::begin_update(double lr, int64_t number, double factor,
+                         std::map<std::string, Step>& matrix_steps) {
   if (!bucket_.gradient.defined()) {
     return;
   }
@@ -83,11 +122,27 @@ void Shard::update(const UpdateRule& rule, double lr, int64_t number, double fac
     plan_batches();
   }
   owed_factor_ = factor;
-  bool is_rounded = true;
   for (const Batch& batch : batches_) {
-    const Step step{lr * batch.lr_factor, batch.weight_decay, number - batch.missed_steps};
-    if (rule.update_flat(
-            {step, batch.rows, owed_factor_, master_, bucket_.gradient, state_, own_})) {
+    if (batch.has_matrices()) {
+      scale_gradient();
+      for (const Part& part : batch.decayed) {  // as every matrix is
+        matrix_steps[part.record.name] = batch.step(lr, number);
+      }
+    }
+  }
+}
+
+void Shard::finish_update(double lr, int64_t number, double share) {
+  if (!bucket_.gradient.defined()) {
+    return;
+  }
+  bool is_rounded = std::ranges::none_of(batches_, &Batch::has_matrices);
+  for (const Batch& batch : batches_) {
+    const UpdateRule& rule = *batch.rule;
+    const Step step = batch.step(lr, number);
+    if (batch.has_matrices() ||
+        (flat_state_ && rule.update_flat({step, batch.rows, owed_factor_, master_, bucket_.gradient,
+                                          *flat_state_, own_}))) {
       continue;
     }
     scale_gradient();
@@ -169,14 +224,14 @@ void Shard::wait_for_weights() {
 void Shard::add_parts(Span range, bool with_frozen, std::vector<Part>& parts) {
   scale_gradient();
   for (size_t i = 0; i < members_.size(); ++i) {
-    add_parts_of(bucket_.slots[i], members_[i].missed_steps, range, parts);
+    add_parts_of(bucket_.slots[i], &members_[i], range, parts);
   }
   for (size_t i = 0; with_frozen && i < bucket_.frozen.size(); ++i) {
-    add_parts_of(bucket_.frozen[i], {}, range, parts);
+    add_parts_of(bucket_.frozen[i], nullptr, range, parts);
   }
 }
 
-void Shard::add_parts_of(const Slot& slot, const at::Tensor& missed_steps, Span range,
+void Shard::add_parts_of(const Slot& slot, const Member* member, Span range,
                          std::vector<Part>& parts) const {
   const dist::Packing& packing = bucket_.packing;
   const auto& parameter = slot.parameter;
@@ -191,12 +246,12 @@ void Shard::add_parts_of(const Slot& slot, const at::Tensor& missed_steps, Span 
     }
     Part& part =
         parts.emplace_back(Part{record, held.shifted(-box.begin), narrow(master_, 0, held)});
-    if (missed_steps.defined()) {
-      part.missed_steps = missed_steps;
+    if (member != nullptr) {
+      part.missed_steps = member->missed_steps;
       part.gradient = narrow(bucket_.gradient, 0, held);
       part.average = average_.defined() ? narrow(average_, 0, held) : at::Tensor();
-      for (const auto& state : state_) {
-        part.state.push_back(narrow(state, 0, held));
+      for (const auto& state : member->state) {
+        part.state.push_back(narrow(state, 0, held.shifted(-packing.own_part(slot.place).begin)));
       }
     }
   }

@@ -53,7 +53,7 @@ void print_dry_run(const Recipe& recipe, const Start& start, std::vector<std::st
   const RunOptions run = run_options(s, r);
   const Estimate needs =
       estimate(model, run,
-               {std::ssize(update_rule(recipe, setup)->state_names()),
+               {update_rule(recipe, setup).get(),
                 s.distributed_backend.value_or(runs_on_cuda(s) ? "nccl" : "gloo")});
   const int64_t token_ranks =
       r.ring_size * s.ulysses_size * (s.sequence_parallel ? s.tensor_model_parallel_size : 1);
@@ -88,6 +88,9 @@ void print_dry_run(const Recipe& recipe, const Start& start, std::vector<std::st
                               setup.start.awaits_epoch_size
                                   ? ""
                                   : fmt::format(", {:.4g} in all", needs.flops * full_batches)));
+  if (needs.matrix_work.matrices > 0) {
+    lines.push_back(describe_matrix_work(s.optimizer, needs, r.world_size));
+  }
   const bool piped = needs.memory.size() > 1;
   lines.push_back(piped ? describe_pipeline(run.layout, needs, needs.idle_share)
                         : "no pipeline, so no bubble");

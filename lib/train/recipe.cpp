@@ -10,6 +10,7 @@
 #include "io/files.h"
 #include "vitpar/optim/adamw.h"
 #include "vitpar/optim/sgd.h"
+#include "vitpar/translate/muon.h"
 #include "vitpar/translate/run.h"
 
 namespace vitpar::train {
@@ -100,8 +101,12 @@ nn::Inventory inventory_of(const Recipe& recipe, const Setup& setup) {
 std::shared_ptr<const optim::UpdateRule> update_rule(const Recipe& recipe, const Setup& setup) {
   const config::Settings& s = setup.settings;
   auto rules = recipe.optimizers;
-  rules.emplace("adam", [&](const Setup&) {
+  const auto adam = [&](const Setup&) {
     return std::make_shared<optim::AdamWRule>(s.adam_beta1, s.adam_beta2, s.adam_eps);
+  };
+  rules.emplace("adam", adam);
+  rules.emplace("muon", [&](const Setup&) {
+    return std::make_shared<optim::MuonRule>(muon_options(s), adam(setup));
   });
   rules.emplace("sgd",
                 [&](const Setup&) { return std::make_shared<optim::SgdRule>(s.sgd_momentum); });

@@ -225,8 +225,7 @@ void Trainer::save(bool by_clock) {
 
 Estimate Trainer::estimate() const {
   return train::estimate(inventory(), run(),
-                         {std::ssize(state_->optimizer.rule().state_names()),
-                          mesh().world().backend(), &plan().schedule()});
+                         {&state_->optimizer.rule(), mesh().world().backend(), &plan().schedule()});
 }
 
 bool Trainer::is_saved() const { return state_->saved_iteration == state_->progress.iteration; }

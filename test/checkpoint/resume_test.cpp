@@ -54,8 +54,8 @@ TEST_CASE("ten steps are five, a restart and five more, bit for bit", "[checkpoi
       GENERATE("", "--fp64", "--bf16", "--fp16 --loss-scale-window 2 --initial-loss-scale 131072");
   const int stage = GENERATE(0, 1, 2, 3);
   CAPTURE(precision, stage);
-  const auto flags =
-      concat(on_text(scratch), precision, " --micro-batch-size 3 --zero-stage ", stage);
+  const auto flags = concat(on_text(scratch), precision, " --micro-batch-size 3 --zero-stage ",
+                            stage, stage == 2 ? " --optimizer muon" : "");
   // The programs set this switch for --deterministic-mode, and a `Trainer` leaves it to its caller.
   at::globalContext().setDeterministicAlgorithms(device().is_cuda(), /*warn_only=*/false);
   const auto restore = c10::make_scope_exit(
@@ -82,7 +82,8 @@ TEST_CASE("a run saved under one random layout goes on under another", "[checkpo
   const auto [program, model] = kModels[draw % kModels.size()];
   const Layout before = random_layout(2 * draw, program);
   const Layout after = random_layout(2 * draw + 1, program);
-  check_promise(program, model + " --num-layers 4", "--fp64",
+  const std::string optimizer = draw % 3 == 1 ? " --optimizer muon" : "";
+  check_promise(program, model + " --num-layers 4" + optimizer, "--fp64",
                 {{before.ranks, before.flags + folder_flags(scratch) + "--exit-interval 2"},
                  {after.ranks, after.flags + folder_flags(scratch)}},
                 4);

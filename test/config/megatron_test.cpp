@@ -53,6 +53,9 @@ TEST_CASE("Megatron-LM's spellings give the run of vitpar's own", "[config]") {
            {"--data-args-path " + blend, "--data-path 0.3 a 0.7 b"},
            {"--per-split-data-args-path " + splits,
             "--train-data-path 1 a 2 b --valid-data-path c"},
+           {"--optimizer dist_muon --squared-relu --muon-tp-mode distributed --muon-use-syrk "
+            "--muon-scalar-optimizer adam",
+            "--optimizer muon --activation squared-relu"},
            {"--split '99,1,0'", "--split 99,1,0"},
            {"--use-megatron-fsdp", "--zero-stage 3"},
            {"--data-parallel-sharding-strategy optim --use-megatron-fsdp", "--zero-stage 1"},
@@ -83,6 +86,8 @@ TEST_CASE("a flag of Megatron-LM that would change the result is refused", "[con
            {"--load a --save a --exit-on-missing-checkpoint", "starts afresh"},
            {"--decoupled-lr 0", "vitpar has no optimizer settings by parameter"},
            {"--megatron-fsdp-main-params-dtype bf16", "vitpar has no other mix of precisions"},
+           {"--muon-tp-mode blockwise", "makes the update depend on the layout"},
+           {"--muon-scalar-optimizer lion", "vitpar has no other optimizer"},
            {"--ckpt-step 5", "the checkpoint's own folder"},
            {"--tokenizer-type TikTokenizer", "TikTokenizer is not supported: vitpar has no other"},
            {"--position-embedding-type none", "vitpar has no other position encoding"},

@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 LIKE_LLAMA = ["llama", "mistral", "ministral", "qwen2", "qwen3", "smollm3"]
 FAMILIES = ["gpt2", "opt", "gpt_neox", *LIKE_LLAMA, "vit"]
 ACTIVATIONS = """gelu gelu_python gelu_new gelu_pytorch_tanh gelu_python_tanh gelu_accurate
-    gelu_fast relu""".split()
+    gelu_fast relu relu2""".split()
 DROPOUTS = {
     "gpt2": ["resid_pdrop", "embd_pdrop", "attn_pdrop"],
     "opt": ["dropout", "attention_dropout"],

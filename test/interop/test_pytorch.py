@@ -72,6 +72,25 @@ MODELS = {
         f"""{PACKED} {COSINE} --normalization RMSNorm --swiglu --num-query-groups 2
         --disable-bias-linear --position-embedding-type rope""",
     ),
+    "muon": ("gpt", f"{GPT} {COSINE} --optimizer muon"),
+    "muon-llama": (
+        "gpt",
+        f"""{LLAMA} --optimizer muon --muon-nesterov --muon-momentum 0.95 --ffn-hidden-size 88
+        --muon-coefficient-type simple --muon-scale-mode shape_scaling --muon-extra-scale-factor 3""",
+    ),
+    "muon-speedrun": (
+        "gpt",
+        f"""{GPT} --optimizer muon --muon-no-split-qkv --muon-num-ns-steps 7 --num-query-groups 1
+        --muon-scale-mode unit_rms_norm --position-embedding-type rope --qk-layernorm
+        --normalization RMSNorm --activation squared-relu --output-init-std 0
+        --untie-embeddings-and-output-weights --lr-decay-style WSD --lr-wsd-decay-style linear
+        --lr-wsd-decay-fraction 0.5""",
+    ),
+    "muon-vit": (
+        "vit",
+        f"""{COSINE} --img-h 12 --img-w 8 --num-channels 3 --patch-dim 4 --num-classes 7
+        --optimizer muon --muon-extra-scale-factor 0.2 --layer-decay 0.7""",
+    ),
     "vit-2d": (
         "vit",
         f"""{COSINE} --img-h 12 --img-w 8 --num-channels 3 --patch-dim 4 --num-classes 7

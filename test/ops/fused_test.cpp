@@ -150,7 +150,7 @@ TEST_CASE("layers that share a matmul have their gradients joined and summed in 
 
 TEST_CASE("bias and activation in one pass", "[ops][device]") {
   using enum ops::Activation;
-  const auto kind = GENERATE(gelu, gelu_tanh, relu, swiglu);
+  const auto kind = GENERATE(gelu, gelu_tanh, relu, squared_relu, swiglu);
   const int64_t width = GENERATE(2, 32, 86, 602, 12'002);
   const int64_t rows = width > 100 ? 3 : 301;
   CAPTURE(kind, width);
@@ -162,6 +162,9 @@ TEST_CASE("bias and activation in one pass", "[ops][device]") {
         const auto x = in[0] * 2 + in[1];
         if (kind == swiglu) {
           return at::silu(x.chunk(2, -1)[0]) * x.chunk(2, -1)[1] * 2;
+        }
+        if (kind == squared_relu) {
+          return x.relu().square() * 2;
         }
         return (kind == relu ? x.relu() : at::gelu(x, kind == gelu ? "none" : "tanh")) * 2;
       });
@@ -291,6 +294,27 @@ TEST_CASE("products of every layout, which add or start afresh", "[ops][device]"
         device().is_cpu() ? widen(left.to(type).mm(right.to(type))) + bias : expected;
     CHECK(std::min(error(sum, expected), error(sum, by_libtorch)) < 1e-6);
   }
+  at::set_num_threads(before);
+}
+
+TEST_CASE("batches of products, plain and symmetric, with any number of threads", "[ops][device]") {
+  const auto [count, side, depth] = GENERATE(table<int64_t, int64_t, int64_t>(
+      {{1, 16, 1}, {3, 112, 37}, {4, 48, 401}, {1, 432, 20}, {2, 21, 9}, {0, 16, 4}, {2, 16, 0}}));
+  const int before = at::get_num_threads();
+  at::set_num_threads(GENERATE(1, 6));
+  const auto x = GENERATE(false, true) ? noise("x", {count, depth, side}, at::kFloat).mT()
+                                       : noise("x", {count, side, depth}, at::kFloat);
+  CAPTURE(count, side, depth, x.strides());
+  const auto start = noise("start", {count, side, side}, at::kFloat);
+  const auto gram = x.to(at::kDouble).bmm(x.mT().to(at::kDouble));
+  const auto is_near = [](const at::Tensor& found, const at::Tensor& expected) {
+    return at::allclose(found.to(at::kDouble), expected, 1e-5, 1e-3);
+  };
+  CHECK(is_near(ops::batched_matmul(x, x.mT(), {.is_symmetric = true}), gram));
+  CHECK(is_near(ops::batched_matmul(x, x.mT(), {2, start + start.mT(), -3, true}),
+                2 * gram - 3 * (start + start.mT())));
+  CHECK(is_near(ops::batched_matmul(x, x.mT(), {.start = start.mT()}), gram + start.mT()));
+  CHECK(is_near(ops::batched_matmul(x.slice(1, 3), x.mT(), {.alpha = 2}), 2 * gram.slice(1, 3)));
   at::set_num_threads(before);
 }
 

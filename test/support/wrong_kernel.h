@@ -22,7 +22,7 @@ class WrongKernel {
       : fault_(std::move(fault)), applies_(std::move(applies)) {
     require(right_.run != nullptr && planted == nullptr, "cannot plant a wrong kernel here");
     planted = this;
-    ops::kernels::cpu_entries() = {right_.parts, run, attend, multiply};
+    ops::kernels::cpu_entries() = {right_.parts, run, attend, multiply, right_.multiply_batch};
   }
   ~WrongKernel() {
     ops::kernels::cpu_entries() = right_;

@@ -66,7 +66,17 @@ std::string draw_fields(Dice& dice, const config::Settings& s, const Scratch& sc
                             has_vectors || s.lead_time ? "--split 2,1" : "--held-out x=1:2"});
 }
 
-// Half of the draws are ViTs, and half of those read files.
+std::string draw_muon(Dice& dice) {
+  std::string flags = " --optimizer muon";
+  for (const char* flag :
+       {"--muon-nesterov", "--muon-no-split-qkv", "--output-init-std 0",
+        "--muon-scale-mode unit_rms_norm", "--muon-coefficient-type polar_express"}) {
+    flags += dice.maybe(flag);
+  }
+  return flags + dice.maybe("--swiglu=false --activation squared-relu");
+}
+
+// Half of the draws are ViTs, and half of those read files. A third of all draws take Muon.
 Drawn draw_swept(int seed, const Scratch& scratch) {
   Drawn drawn = draw_case(seed, number_from("VITPAR_SWEEP_VITS", 0) > 0 || seed % 4 == 0);
   Dice dice(1'000'000 + seed);
@@ -75,6 +85,9 @@ Drawn draw_swept(int seed, const Scratch& scratch) {
     const bool has_pictures = s.task == "classify" || (s.task == "mae" && dice.between(0, 1) == 0);
     drawn.model +=
         " --mock-data=false" + (has_pictures ? draw_pictures : draw_fields)(dice, s, scratch);
+  }
+  if (seed % 3 == 1 || number_from("VITPAR_SWEEP_MUON", 0) > 0) {
+    drawn.model += draw_muon(dice);
   }
   return drawn;
 }
@@ -87,12 +100,29 @@ TEST_CASE("the usual draws have every task of a ViT, and every random choice", "
     const Drawn drawn = draw_swept(seed, Scratch());
     all += drawn.task.empty() ? "" : drawn.model;
   }
-  for (const std::string flag :
-       {"task classify",     "task multilabel", "task regress", "task dense",        "task segment",
-        "task mae",          "img-d",           "type sincos",  "type rope",         "cls-mean",
-        "drop-path-rate",    "layer-scale",     "mixup-alpha",  "cutmix-alpha",      "rand-augment",
-        "ema-decay",         "layer-decay",     "lead-time",    "latitude-weights ", "held-out",
-        "augment crop-flip", "norm-pix-loss"}) {
+  for (const std::string flag : {"task classify",
+                                 "task multilabel",
+                                 "task regress",
+                                 "task dense",
+                                 "task segment",
+                                 "task mae",
+                                 "img-d",
+                                 "type sincos",
+                                 "type rope",
+                                 "cls-mean",
+                                 "drop-path-rate",
+                                 "layer-scale",
+                                 "mixup-alpha",
+                                 "cutmix-alpha",
+                                 "rand-augment",
+                                 "ema-decay",
+                                 "layer-decay",
+                                 "lead-time",
+                                 "latitude-weights ",
+                                 "held-out",
+                                 "augment crop-flip",
+                                 "norm-pix-loss",
+                                 "optimizer muon"}) {
     CAPTURE(flag);
     CHECK(all.find(flag) != std::string::npos);
   }
@@ -105,7 +135,20 @@ TEST_CASE("layouts and models drawn at random give one rank's run", "[zero][swee
   const Scratch scratch;
   const Drawn drawn = draw_swept(seed, scratch);
   CAPTURE(seed);
-  check_promise(drawn.program, drawn.model, "--fp64", drawn.ranks, drawn.layout, 4);
+  if (drawn.model.find("muon") == std::string::npos) {
+    check_promise(drawn.program, drawn.model, "--fp64", drawn.ranks, drawn.layout, 4);
+    return;
+  }
+  // One rank makes the first step or the fifth, so the layout either loads the state or saves it.
+  const auto folder =
+      concat(" --save ", (scratch / "run").string(), " --load ", (scratch / "run").string());
+  std::vector<Layout> jobs{{drawn.ranks, drawn.layout + folder}, {1, folder}};
+  const bool loads = Dice(2'000'000 + seed).between(0, 1) == 0;
+  if (loads) {
+    std::ranges::reverse(jobs);
+  }
+  jobs[0].flags += loads ? " --exit-interval 1" : " --exit-interval 4";
+  check_promise(drawn.program, drawn.model, "--fp64", jobs, 5);
 }
 
 }  // namespace vitpar::test

@@ -31,6 +31,24 @@ TEST_CASE("one all-reduce gives the norm, the peak memory and the wish to stop",
   }
 }
 
+TEST_CASE("the estimate counts Muon's state and its matrices", "[zero]") {
+  const auto settings =
+      config::parse(Program::gpt, words(kLlama + " --train-iters 9 --optimizer muon")).settings;
+  BuiltInTrainer trainer(settings, alone());
+  double state = 0;
+  for (const optim::Part& part : trainer.optimizer().parts()) {
+    state += static_cast<double>(part.state.size() * part.weights.nbytes());
+  }
+  const train::Estimate needs = trainer.estimate();
+  const double padding = 2 * 2 * sizeof(float) * (128 - 67) * 32;  // of both tables
+  CHECK_THAT(needs.memory[0].optimizer, WithinRel(state + padding, 1e-12));
+  CHECK(needs.matrix_work.matrices == 14);
+  // In each layer: Q and the output, the oblong K and V, and the MLP's three.
+  const double flops = 2 * (2 * 30 * 32 * 32 * 32 + 2 * 44 * 16 * 16 * 16 +
+                            3 * (20 * 32 * 32 * 41 + 10 * 32 * 32 * 32));
+  CHECK(needs.matrix_work.flops == flops);
+}
+
 TEST_CASE("the estimate of ZeRO 2's memory follows the size of the buckets", "[zero]") {
   const auto gradients = [](const std::string& flags) {
     const auto settings =

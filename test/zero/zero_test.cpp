@@ -81,6 +81,14 @@ TEST_CASE("every ZeRO stage gives the same run, in every precision", "[zero][dev
   }
 }
 
+TEST_CASE("Muon gives the same run in every precision", "[zero][device]") {
+  const Model model = GENERATE(kModels[1], kModels[3]);
+  const std::string precision = GENERATE("--fp64", "", "--bf16", "--fp16");
+  const std::string muon = model.flags + " --optimizer muon --muon-extra-scale-factor 0.2";
+  check_promise(model.program, muon, precision, 3, "--zero-stage 2 --ddp-bucket-size 3000");
+  check_promise(model.program, muon, precision, 4, "--tensor-model-parallel-size 2");
+}
+
 TEST_CASE("ZeRO 2 and 3 work under every schedule, with a tied table", "[zero]") {
   const auto kind = GENERATE(from_range(schedule::all_kinds));
   const int turn = static_cast<int>(kind) % 2;

@@ -22,6 +22,13 @@ struct Memory {
   double total() const { return weights + gradients + optimizer + activations + working; }
 };
 
+// The work of a `optim::MatrixRule`, such as Muon, in one iteration.
+struct MatrixWork {
+  int64_t matrices = 0;
+  double flops = 0;          // of the whole job
+  double busiest_flops = 0;  // of the rank that has the most
+};
+
 struct Estimate {
   double parameters = 0;
   int64_t tokens = 0;           // of a sample
@@ -29,6 +36,7 @@ struct Estimate {
   std::vector<int64_t> layers;  // by stage
   double idle_share = 0;        // simulated
   std::vector<Memory> memory;   // by pipeline rank
+  MatrixWork matrix_work;       // which `flops` leaves out
 
   const Memory& most_memory() const {
     return *std::ranges::max_element(memory, {}, &Memory::total);
@@ -42,7 +50,7 @@ nn::Stages stages_of(const nn::Inventory& model, const Layout& layout);
 schedule::Request schedule_request(const nn::Inventory& model, const RunOptions& run);
 
 struct EstimateOptions {
-  int64_t state_tensors = 2;     // that the update rule keeps for each parameter
+  const optim::UpdateRule* rule = nullptr;  // default: AdamW
   std::string backend = "gloo";  // as `dist::Group::backend` names it; it sizes the buckets
   const schedule::Schedule* schedule = nullptr;  // default: the one that the layout asks for
 };

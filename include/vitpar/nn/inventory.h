@@ -59,7 +59,8 @@ struct Inventory {
   struct Module {
     std::string name;
     Place place;
-    std::optional<int64_t> tokens;  // of a sequence, if they are not the model's
+    std::optional<int64_t> tokens;     // of a sequence, if they are not the model's
+    std::vector<std::string> weights;  // the global names of its parameters
     double parameters = 0;
     double sharded_parameters = 0;  // those of them that the tensor ranks cut
     Cost cost;

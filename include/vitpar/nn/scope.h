@@ -212,6 +212,7 @@ struct Scope {
       const dist::Record& record = pieces[i].record;
       const auto elements = static_cast<double>(pieces[i].of(weight).numel());
       auto& module = inventory->entry(path.empty() ? record.name : path, place, tokens);
+      module.weights.push_back(record.name);
       module.parameters += elements;
       module.sharded_parameters += record.placement == dist::Placement::sharded ? elements : 0;
       inventory->shapes[record.name] = record.shape;

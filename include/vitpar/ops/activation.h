@@ -8,7 +8,7 @@
 
 namespace vitpar::ops {
 
-enum class Activation : uint8_t { gelu, gelu_tanh, relu, swiglu };
+enum class Activation : uint8_t { gelu, gelu_tanh, relu, squared_relu, swiglu };
 
 // Returns the activation function of x + bias, for use between two linear layers. For SwiGLU, the
 // last dimension holds the gates and then the values that they multiply. The MLP's inside is the

@@ -9,6 +9,19 @@ namespace vitpar::ops {
 // Returns left x right for two matrices, plus `bias` in each row if it is defined.
 at::Tensor matmul(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias = {});
 
+struct BatchedMatmulOptions {
+  double alpha = 1;
+  at::Tensor start;  // undefined, or of the result's shape
+  double beta = 1;
+  // The caller knows that each result is symmetric, so a kernel may compute half and mirror it.
+  bool is_symmetric = false;
+};
+
+// left: [count, rows, depth]; right: [count, depth, columns]. Returns alpha left x right + beta
+// start for each pair.
+at::Tensor batched_matmul(const at::Tensor& left, const at::Tensor& right,
+                          const BatchedMatmulOptions& options = {});
+
 // Computes sum += term, where `sum` may be of a wider type.
 void accumulate(const at::Tensor& sum, const at::Tensor& term);
 

@@ -55,8 +55,9 @@ struct Progress {
 };
 
 namespace detail {
+class MatrixUpdate;
 class Shard;
-}
+}  // namespace detail
 
 // Trains any module over a mesh. It sums the gradients as `Gradients` does, applies the rule to
 // master weights in fp32 or better, and gives the model the result. It moves the parameters into
@@ -122,6 +123,7 @@ class Optimizer {
   bool uses_average_ = false;
   int average_users_ = 0;
   std::vector<std::shared_ptr<detail::Shard>> shards_;  // in the order of their updates
+  std::shared_ptr<detail::MatrixUpdate> matrices_;      // null unless the rule is a `MatrixRule`
 };
 
 // For as long as this lives, the model has the average of its weights, if the optimizer keeps one.

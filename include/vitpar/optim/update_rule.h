@@ -44,6 +44,7 @@ struct FlatUpdate {
 
 // Derive from this for an optimizer of your own. A rule that treats each element by itself gives
 // the same run under every layout, since ZeRO and tensor parallelism may cut a parameter anywhere.
+// A rule that needs whole matrices derives from `MatrixRule`.
 class UpdateRule {
  public:
   virtual ~UpdateRule() = default;
@@ -52,6 +53,10 @@ class UpdateRule {
   virtual std::string name() const = 0;
   // Returns the names of the tensors that the rule keeps beside each parameter.
   virtual std::vector<std::string> state_names() const = 0;
+
+  // Returns the rule that updates this parameter and keeps its state. The choice may depend on the
+  // record's name and shape.
+  virtual const UpdateRule& rule_for(const dist::Record& /*record*/) const { return *this; }
 
   // Changes the part's weights and state in place.
   virtual void update(const Part& part, const Step& step) const = 0;

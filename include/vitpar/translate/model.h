@@ -39,9 +39,11 @@ inline ops::RopeScaling rope_scaling(const config::Settings& settings) {
 
 // Returns what --num-layers, --hidden-size and the other flags of a transformer describe.
 inline nn::TransformerOptions transformer_options(const config::Settings& settings) {
-  const std::map<std::string, nn::Activation> activations{{"gelu", nn::Activation::gelu},
-                                                          {"gelu-tanh", nn::Activation::gelu_tanh},
-                                                          {"relu", nn::Activation::relu}};
+  const std::map<std::string, nn::Activation> activations{
+      {"gelu", nn::Activation::gelu},
+      {"gelu-tanh", nn::Activation::gelu_tanh},
+      {"relu", nn::Activation::relu},
+      {"squared-relu", nn::Activation::squared_relu}};
   const std::map<std::string, nn::Positions> positions{{"learned_absolute", nn::Positions::learned},
                                                        {"sinusoidal", nn::Positions::sinusoidal},
                                                        {"sincos", nn::Positions::sincos},

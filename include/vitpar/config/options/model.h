@@ -28,7 +28,7 @@ VITPAR_OPTION(normalization, std::string, "LayerNorm", architecture, transformer
 VITPAR_OPTION(norm_epsilon, double, 1e-5, architecture, transformers, above(0),
               "Added to the variance in every norm.")
 VITPAR_OPTION(activation, std::string, "gelu", architecture, transformers,
-              one_of({"gelu", "gelu-tanh", "relu"}),
+              one_of({"gelu", "gelu-tanh", "relu", "squared-relu"}),
               "The MLP's activation.")
 VITPAR_OPTION(swiglu, bool, false, architecture, transformers, {},
               "Use a gated SiLU MLP in place of --activation.")
@@ -62,9 +62,9 @@ VITPAR_OPTION(drop_path_rate, double, 0, recipe, vit | own_transformer, at_least
               "rises evenly from 0 in the first block.")
 VITPAR_OPTION(init_method_std, double, 0.02, recipe, transformers, above(0),
               "Standard deviation of the initial weights.")
-VITPAR_OPTION(output_init_std, std::optional<double>, {}, recipe, transformers, above(0),
-              "Initial standard deviation of the attention and MLP output projections. Default: "
-              "--init-method-std / sqrt(2 x layers).")
+VITPAR_OPTION(output_init_std, std::optional<double>, {}, recipe, transformers, at_least(0),
+              "Initial standard deviation of the attention and MLP output projections; with 0, "
+              "each block starts as the identity. Default: --init-method-std / sqrt(2 x layers).")
 
 VITPAR_TOPIC("GPT")
 VITPAR_OPTION(seq_length, std::optional<int64_t>, {}, architecture.adaptable(), gpt, at_least(1),

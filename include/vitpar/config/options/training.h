@@ -68,7 +68,7 @@ VITPAR_OPTION(lr_decay_samples, std::optional<int64_t>, {}, recipe.among(Role::s
               trainers, between(1, 1e18),
               "The number of samples after which the learning rate's decay ends.")
 VITPAR_OPTION(optimizer, std::string, "adam", recipe.fixed(), trainers, text("NAME"),
-              "The update rule: adam, which is AdamW, sgd, or one that a recipe adds.")
+              "The update rule: adam, which is AdamW, muon, sgd, or one that a recipe adds.")
 VITPAR_OPTION(sgd_momentum, double, 0.9, recipe, trainers, at_least(0).below(1),
               "The momentum of --optimizer sgd.")
 VITPAR_OPTION(adam_beta1, double, 0.9, recipe, trainers, at_least(0).below(1),
@@ -78,7 +78,7 @@ VITPAR_OPTION(adam_beta2, double, 0.999, recipe, trainers, at_least(0).below(1),
 VITPAR_OPTION(adam_eps, double, 1e-8, recipe, trainers, above(0),
               "Added to AdamW's denominator.")
 VITPAR_OPTION(weight_decay, double, 0.01, recipe, trainers, at_least(0),
-              "Weight decay: decoupled for adam, and added to the gradient for sgd. Biases and "
+              "Weight decay: added to the gradient for sgd, and otherwise decoupled. Biases and "
               "norms get none.")
 VITPAR_OPTION(ema_decay, std::optional<double>, {}, recipe, trainers, at_least(0).below(1),
               "Keep an exponential moving average of the weights, with this decay per update; 0 "
@@ -103,6 +103,30 @@ VITPAR_OPTION(exit_duration_in_mins, std::optional<double>, {}, output.per_machi
               "Save and stop after the first update that ends this many minutes after the start.")
 VITPAR_OPTION(ddp_bucket_size, std::optional<int64_t>, {}, layout, trainers, between(1, 1e18),
               "Gradient elements per data-parallel reduction. Default: the optimizer's choice.")
+
+VITPAR_TOPIC("Muon")
+VITPAR_OPTION(muon_momentum, double, 0.9, recipe, trainers, at_least(0).below(1),
+              "Decay of Muon's momentum.")
+VITPAR_OPTION(muon_nesterov, bool, false, recipe, trainers, {},
+              "Orthogonalize Nesterov's momentum, which counts the newest gradient once more.")
+VITPAR_OPTION(muon_scale_mode, std::string, "spectral", recipe, trainers,
+              one_of({"spectral", "unit_rms_norm", "shape_scaling"}),
+              "The factor of a matrix's update. In this order, it is the root of max(rows, "
+              "columns), of rows / columns, or of max(1, rows / columns).")
+VITPAR_OPTION(muon_extra_scale_factor, double, 1, recipe, trainers, above(0),
+              "Multiplies the matrices' updates. With 0.2 and the spectral mode, AdamW's --lr and "
+              "--weight-decay carry over.")
+VITPAR_OPTION(muon_num_ns_steps, int64_t, 5, recipe, trainers, between(1, 100),
+              "Newton-Schulz steps for each matrix.")
+VITPAR_OPTION(muon_coefficient_type, std::string, "quintic", recipe, trainers,
+              one_of({"simple", "quintic", "aol", "polar_express", "cans", "deepseekv4"}),
+              "The coefficients of the Newton-Schulz steps. simple is PyTorch's.")
+VITPAR_OPTION(muon_fp32_matmul_prec, std::optional<std::string>, {}, recipe, trainers,
+              one_of({"medium", "high", "highest"}),
+              "The type of the Newton-Schulz steps: bf16 for medium, and otherwise fp32. Default: "
+              "medium with --bf16 or --fp16. With --fp64 the steps are in fp64.")
+VITPAR_OPTION(muon_no_split_qkv, bool, false, recipe, trainers, {},
+              "Orthogonalize the weights of Q, K and V as one matrix.")
 
 VITPAR_TOPIC("Precision")
 VITPAR_OPTION(bf16, bool, false, recipe, trainers | generate, {},
