@@ -45,7 +45,7 @@ bool measure_all(const dist::World& world) {
   bool close = true;
   for (const char* flags :
        {"--zero-stage 0", "--bf16", "--zero-stage 1", "--zero-stage 2", "--zero-stage 3 --bf16",
-        "--recompute-granularity full", "--recompute-granularity selective",
+        "--optimizer muon", "--optimizer muon --zero-stage 1", "--recompute-granularity full", "--recompute-granularity selective",
         "--swiglu --normalization RMSNorm --position-embedding-type rope --num-query-groups 2",
         "--tensor-model-parallel-size 2", "--tensor-model-parallel-size 4 --sequence-parallel",
         "--ring-size 2 --ulysses-size 2", "--pipeline-model-parallel-size 4",

@@ -11,6 +11,25 @@
 #include "groups.h"
 
 namespace vitpar::optim {
+namespace {
+
+// Whether every singular value stays bounded if each step's input is rounded up. Coefficients that
+// were fitted with no margin, as those of cans were, take a value just above 1 to infinity.
+bool is_stable_in_bf16(const std::vector<NewtonSchulzStep>& steps) {
+  for (int thousandths = 1; thousandths <= 1000; ++thousandths) {
+    double x = thousandths / 1000.0;
+    for (const auto& [a, b, c] : steps) {
+      x *= 1 + 0x1p-8;
+      x = a * x + b * std::pow(x, 3) + c * std::pow(x, 5);
+      if (std::abs(x) > 10) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+}  // namespace
 
 MuonRule::MuonRule(MuonOptions options, std::shared_ptr<const UpdateRule> others)
     : options_(std::move(options)), others_(std::move(others)) {
@@ -22,6 +41,9 @@ MuonRule::MuonRule(MuonOptions options, std::shared_ptr<const UpdateRule> others
   const at::ScalarType type = options_.type.value_or(at::kFloat);
   require(type == at::kBFloat16 || type == at::kFloat || type == at::kDouble,
           "Muon: the iteration runs in bf16, fp32 or fp64, not in ", type);
+  require(type != at::kBFloat16 || is_stable_in_bf16(options_.steps),
+          "Muon: bf16's rounding can make these Newton-Schulz coefficients diverge; run them in "
+          "fp32, which --muon-fp32-matmul-prec high does");
   require(others_ != nullptr && dynamic_cast<const MatrixRule*>(others_.get()) == nullptr,
           "Muon: the other parameters need a rule that treats each element by itself");
 }
@@ -42,7 +64,10 @@ std::string MuonRule::matrix_of(const dist::Record& record) const {
 }
 
 at::ScalarType MuonRule::matrix_type(at::ScalarType model) const {
-  return options_.type.value_or(model == at::kHalf ? at::kBFloat16 : model);
+  if (options_.type || c10::elementSize(model) > 2) {
+    return options_.type.value_or(model);
+  }
+  return is_stable_in_bf16(options_.steps) ? at::kBFloat16 : at::kFloat;
 }
 
 Tensors MuonRule::directions(const std::vector<Part>& parts) const {

@@ -85,10 +85,9 @@ TEST_CASE("the Newton-Schulz iteration is its polynomial of the singular values"
   const auto x = noise("x", {3, rows, columns}) / at::arange(1, columns + 1).to(device());
   const auto expected = 3 * by_singular_values(x, steps);
   CHECK(error(optim::orthogonalize(x, steps, 3), expected) < 1e-11);
-  // A vector's one singular value is 1, where the five polynomials of cans have a slope of 1e5.
-  if (set != "cans" || std::min(rows, columns) > 1) {
-    CHECK(error(optim::orthogonalize(x.to(at::kFloat), steps, 3), expected) < 2e-4);
-  }
+  // A vector's one singular value is 1, where the five polynomials of cans have a slope of 49,000.
+  const double bound = set == "cans" && std::min(rows, columns) == 1 ? 49'000 * 0x1p-21 : 2e-4;
+  CHECK(error(optim::orthogonalize(x.to(at::kFloat), steps, 3), expected) < bound);
   if (set == "simple") {
     CHECK(error(optim::orthogonalize(x.to(at::kBFloat16), steps, 3), expected) < 0.15);
   }
@@ -107,6 +106,18 @@ TEST_CASE("each set of coefficients takes singular values towards 1", "[optim]")
   const auto found = optim::orthogonalize(noise("x", {2, 12, 30}), newton_schulz_steps(set, count));
   CHECK((at::linalg_svdvals(found) - 1).abs().max().item<double>() < distance);
   CHECK_THROWS_WITH(newton_schulz_steps("cubic", 5), ContainsSubstring("'cubic'"));
+}
+
+TEST_CASE("in 16 bits no set of coefficients diverges on a gradient of rank one", "[optim]") {
+  const std::string set =
+      GENERATE("simple", "quintic", "aol", "polar_express", "cans", "deepseekv4");
+  CAPTURE(set);
+  const optim::MuonRule rule(
+      {.steps = newton_schulz_steps(set, 5), .scale = optim::MuonScale::shape_scaling});
+  const at::ScalarType type = rule.matrix_type(at::kHalf);
+  CHECK(type == (set == "cans" ? at::kFloat : at::kBFloat16));
+  const auto gradients = noise("left", {50, 8, 1}) * noise("right", {50, 1, 8});
+  CHECK(rule.transform(gradients.to(type)).abs().max().item<double>() < 1.5);
 }
 
 TEST_CASE("the iteration's FLOPs are the usual ones, and fewer for an oblong matrix", "[optim]") {
@@ -254,6 +265,9 @@ TEST_CASE("Muon says what it cannot train", "[optim]") {
   CHECK_THROWS_WITH(make("*.query.weight"), ContainsSubstring("fused into one tensor"));
   CHECK_THROWS_WITH(optim::MuonRule({.momentum = 1}), ContainsSubstring("momentum 1"));
   CHECK_THROWS_WITH(optim::MuonRule({.type = at::kHalf}), ContainsSubstring("bf16"));
+  CHECK_THROWS_WITH(
+      optim::MuonRule({.steps = newton_schulz_steps("cans", 5), .type = at::kBFloat16}),
+      ContainsSubstring("diverge"));
 }
 
 }  // namespace vitpar::test

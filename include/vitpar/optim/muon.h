@@ -29,7 +29,8 @@ struct MuonOptions {
   MuonScale scale = MuonScale::spectral;
   double extra_scale = 1;  // multiplies s; with 0.2, `spectral` takes AdamW's rate and decay
   bool split_qkv = true;   // otherwise the weights of Q, K and V are one matrix
-  // The type of the iteration. Default: bf16 for a model in 16 bits, and otherwise the model's.
+  // The type of the iteration. Default: the model's. A model in 16 bits takes bf16, or fp32 if
+  // bf16's rounding could make the steps diverge.
   std::optional<at::ScalarType> type;
   // Muon takes the two-dimensional parameters whose global names match one of these patterns, in
   // which * stands for anything.
