@@ -21,7 +21,7 @@ from contenders import BenchmarkError, add_model_flags, output_of, positive, pro
 from options import Kind
 
 SEEDS = [1, 2, 3]
-TUNING_SEEDS = [101, 102]
+TUNING_SEEDS = [101]
 EVALUATIONS = 8
 
 # The recipe of --preset gpt-tiny, in flags that PyTorch's side reads too.
@@ -49,12 +49,14 @@ ENTRIES: dict[Kind, list[Entry]] = {
     "gpt": [
         Entry("vitpar, AdamW", GPT, 2000, 4e-3),
         Entry("vitpar, Muon", f"{GPT} {MUON}", 900, 8e-3),
+        Entry("vitpar, `gpt-tiny-muon`", "--preset gpt-tiny-muon", 600, 3e-3),
         Entry("compiled PyTorch, AdamW", GPT, 2000, 4e-3, is_peer=True),
         Entry("compiled PyTorch, Muon", f"{GPT} {MUON}", 900, 8e-3, is_peer=True),
     ],
     "vit": [
         Entry("vitpar, AdamW", "--preset vit-tiny", 1400, 2e-3, final_share=0),
-        Entry("vitpar, Muon", f"--preset vit-tiny {MUON}", 700, 8e-3, final_share=0),
+        Entry("vitpar, Muon", f"--preset vit-tiny {MUON}", 700, 4e-3, final_share=0),
+        Entry("vitpar, `vit-tiny-muon`", "--preset vit-tiny-muon", 550, 3e-3, final_share=0),
     ],
 }
 
@@ -176,7 +178,7 @@ def draw(results: list[Result], path: Path) -> None:
 
 
 def tune(entries: list[Entry], args: argparse.Namespace) -> None:
-    factors = (0.5, 0.7, 1, 1.4, 2)
+    factors = (0.7, 1, 1.4)
     print(f"| trainer | steps | rate | {' | '.join(f'x {factor}' for factor in factors)} |")
     print("| --- | ---: | ---: |" + " ---: |" * len(factors))
     for entry in entries:
@@ -195,7 +197,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("kind", choices=ENTRIES)
     parser.add_argument("data", type=Path, help="tinyshakespeare.txt, or Fashion-MNIST's folder")
-    parser.add_argument("--tune", action="store_true", help="try five rates for each entry")
+    parser.add_argument("--tune", action="store_true", help="try three rates for each entry")
     parser.add_argument("--only", nargs="+", help="the entries whose names have one of these words")
     parser.add_argument("--seeds", nargs="+", type=positive, help=f"default: {SEEDS}")
     parser.add_argument("--length", type=float, default=1, help="a factor for all entries' steps")

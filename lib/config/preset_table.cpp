@@ -1,6 +1,7 @@
 // The presets: model sizes and training recipes.
 
 #include "presets.h"
+#include "vitpar/core/error.h"
 
 namespace vitpar::config {
 namespace {
@@ -28,15 +29,8 @@ std::vector<std::string_view> sizes_and(std::vector<std::string_view> own) {
 
 constexpr std::string_view kUntied = "untie-embeddings-and-output-weights";
 
-}  // namespace
-
-// A recipe gives a global batch, so that it is the same run on any number of ranks.
-std::span<const PresetFamily> all_presets() {
-  static const std::vector<PresetFamily> kFamilies{
-      {"gpt-tiny",
-       Program::gpt,
-       "A GPT of 0.8M parameters and a recipe that learns a text file in minutes on a CPU.",
-       R"(
+// What the small presets have in common with their Muon forms.
+constexpr std::string_view kTinyGpt = R"(
 num-layers: 4
 hidden-size: 128
 num-attention-heads: 4
@@ -47,18 +41,98 @@ attention-dropout: 0
 seq-length: 64
 split: 90,10,0
 global-batch-size: 12
-train-iters: 2000
-lr: 1e-3
-min-lr: 1e-4
 lr-decay-style: cosine
-lr-warmup-iters: 100
 adam-beta2: 0.99
 weight-decay: 0.1
 eval-interval: 500
-eval-iters: 100
-)",
+eval-iters: 100)";
+
+constexpr std::string_view kTinyVit = R"(
+num-layers: 4
+hidden-size: 64
+num-attention-heads: 4
+hidden-dropout: 0
+attention-dropout: 0
+init-method-std: 0.07  # about torch.nn.Linear's at this width, which learns faster than 0.02
+patch-dim: 7
+decoder-num-layers: 2
+decoder-hidden-size: 64
+decoder-num-attention-heads: 4
+global-batch-size: 128
+weight-decay: 0.05
+eval-interval: 500
+eval-iters: -1)";
+
+// docs/muon.md has what each of these gains.
+constexpr std::string_view kModernGpt = R"(
+position-embedding-type: rope
+qk-layernorm: true
+activation: squared-relu
+output-init-std: 0)";
+
+constexpr std::string_view kMuon = R"(
+optimizer: muon
+muon-momentum: 0.95
+muon-nesterov: true)";
+
+}  // namespace
+
+// A recipe gives a global batch, so that it is the same run on any number of ranks.
+std::span<const PresetFamily> all_presets() {
+  static const std::vector<PresetFamily> kFamilies{
+      {"gpt-tiny",
+       Program::gpt,
+       "A GPT of 0.8M parameters and a recipe that learns a text file in minutes on a CPU.",
+       concat(kTinyGpt, R"(
+train-iters: 2000
+lr: 1e-3
+min-lr: 1e-4
+lr-warmup-iters: 100
+)"),
        {},
        "gpt-tiny"},
+      {"gpt-tiny-muon",
+       Program::gpt,
+       "gpt-tiny with Muon and a modern block, which reach a lower loss in under a third of the "
+       "steps.",
+       concat(kTinyGpt, kModernGpt, kMuon, R"(
+muon-extra-scale-factor: 0.2
+untie-embeddings-and-output-weights: true
+train-iters: 600
+lr: 3e-3
+min-lr: 3e-4
+lr-warmup-iters: 20
+)"),
+       {},
+       "gpt-tiny-muon"},
+      {"gpt2-muon",
+       Program::gpt,
+       "GPT-2 124M with Muon and a modern block, after the fifth record of the NanoGPT speedrun: "
+       "2.7 billion tokens.",
+       concat(kModernGpt, kMuon, R"(
+muon-extra-scale-factor: 0.1
+num-layers: 12
+hidden-size: 768
+num-attention-heads: 6
+normalization: RMSNorm
+disable-bias-linear: true
+hidden-dropout: 0
+attention-dropout: 0
+seq-length: 1024
+vocab-size: 50257
+bf16: true
+global-batch-size: 512
+micro-batch-size: 16
+train-iters: 5100
+lr: 3.6e-3
+lr-decay-style: WSD
+lr-wsd-decay-style: linear
+lr-wsd-decay-fraction: 0.284
+adam-beta2: 0.95
+weight-decay: 0
+)"),
+       {},
+       "gpt2-muon"},
       {"gpt2",
        Program::gpt,
        "GPT-2's models, without a recipe.",
@@ -217,30 +291,33 @@ mistral-nemo    40 5120 14336 32 8 131072 131072 1000000   -1,0
       {"vit-tiny",
        Program::vit,
        "A ViT of 0.2M parameters and a recipe for 28 x 28 images such as Fashion-MNIST.",
-       R"(
-num-layers: 4
-hidden-size: 64
-num-attention-heads: 4
-hidden-dropout: 0
-attention-dropout: 0
-init-method-std: 0.07  # about torch.nn.Linear's at this width, which learns faster than 0.02
+       concat(kTinyVit, R"(
 output-init-std: 0.04
-patch-dim: 7
-decoder-num-layers: 2
-decoder-hidden-size: 64
-decoder-num-attention-heads: 4
-global-batch-size: 128
 train-iters: 1400
 lr: 2e-3
 min-lr: 1e-5
 lr-decay-style: cosine
 lr-warmup-iters: 100
-weight-decay: 0.05
-eval-interval: 500
-eval-iters: -1
-)",
+)"),
        {},
        "vit-tiny"},
+      {"vit-tiny-muon",
+       Program::vit,
+       "vit-tiny with Muon and a modern block, which reach its loss in under half the steps.",
+       concat(kTinyVit, kMuon, R"(
+muon-extra-scale-factor: 0.2
+qk-layernorm: true
+activation: squared-relu
+output-init-std: 0
+train-iters: 550
+lr: 3e-3
+lr-decay-style: WSD
+lr-wsd-decay-style: linear
+lr-wsd-decay-fraction: 0.7
+lr-warmup-iters: 20
+)"),
+       {},
+       "vit-tiny-muon"},
       {"vit-*",
        Program::vit,
        "The usual ViT models, without a recipe.",
