@@ -44,14 +44,25 @@ bool measure(const dist::World& world, const std::string& flags) {
 bool measure_all(const dist::World& world) {
   bool close = true;
   for (const char* flags :
-       {"--zero-stage 0", "--bf16", "--zero-stage 1", "--zero-stage 2", "--zero-stage 3 --bf16",
-        "--optimizer muon", "--optimizer muon --zero-stage 1", "--recompute-granularity full", "--recompute-granularity selective",
+       {"--zero-stage 0",
+        "--bf16",
+        "--zero-stage 1",
+        "--zero-stage 2",
+        "--zero-stage 3 --bf16",
+        "--optimizer muon",
+        "--optimizer muon --zero-stage 1",
+        "--recompute-granularity full",
+        "--recompute-granularity selective",
         "--swiglu --normalization RMSNorm --position-embedding-type rope --num-query-groups 2",
-        "--tensor-model-parallel-size 2", "--tensor-model-parallel-size 4 --sequence-parallel",
-        "--ring-size 2 --ulysses-size 2", "--pipeline-model-parallel-size 4",
+        "--tensor-model-parallel-size 2",
+        "--tensor-model-parallel-size 4 --sequence-parallel",
+        "--ring-size 2 --ulysses-size 2",
+        "--pipeline-model-parallel-size 4",
         "--pipeline-model-parallel-size 2 --pipeline-schedule zb-v",
-        "--pipeline-model-parallel-size 4 --enable-vocab-parallel", "--optimizer muon",
-        "--optimizer muon --zero-stage 1 --seq-length 16", "--img-h 224",
+        "--pipeline-model-parallel-size 4 --enable-vocab-parallel",
+        "--optimizer muon",
+        "--optimizer muon --zero-stage 1 --seq-length 16",
+        "--img-h 224",
         "--img-h 224 --zero-stage 3 --recompute-granularity full",
         "--img-h 224 --ulysses-size 4"}) {
     close &= measure(world, flags);

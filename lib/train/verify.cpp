@@ -172,6 +172,9 @@ class Verifier {
     if (settings.bf16 || settings.fp16) {
       return settings.bf16 ? "bf16" : "fp16";
     }
+    if (settings.optimizer == "muon" && settings.muon_fp32_matmul_prec == "medium") {
+      return "bf16";  // the updates have its rounding
+    }
     return settings.tf32 && std::ranges::count(matrix_types(world_.device()), "tf32") > 0 ? "tf32"
                                                                                           : "fp32";
   }

@@ -97,6 +97,19 @@ def test_zero_table_has_each_stage_beside_its_peer():
         assert float(row[6]) == pytest.approx(float(row[4]) / float(row[1]), abs=0.02)
 
 
+def test_time_to_loss_table_has_the_ratios_of_its_own_times(tmp_path):
+    flags = ["--only", "vitpar", "--length", 0.02, "--seeds", 1, "--threads", 1]
+    command = [sys.executable, ROOT / "bench/time_to_loss.py", "gpt", ROOT / "README.md"]
+    output = run(*command, *flags, "--plot", tmp_path / "plot.png").stdout
+
+    lines = [line.split("|")[1:-1] for line in output.splitlines() if line.startswith("|")]
+    adam, muon, preset = ([cell.strip(" *x") for cell in line] for line in lines[2:])
+    assert [row[2] for row in (adam, muon, preset)] == ["40", "18", "12"]
+    assert float(adam[6]) == pytest.approx(float(adam[5]) / float(muon[5]), rel=0.02, abs=0.01)
+    assert f"The target is {adam[4]}." in output
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_pipeline_table_has_both_sides_and_the_idle_shares():
     flags = ["--rounds", 1, "--peers", "ZBVZeroBubble", TINY]
     output = run(sys.executable, ROOT / "bench/pipeline.py", *flags, timeout=300).stdout

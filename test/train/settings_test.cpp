@@ -61,6 +61,8 @@ TEST_CASE("a dry run gives the published models' sizes", "[train]") {
   // fixed tables of positions.
   for (const auto& [command, parameters] : std::vector<std::pair<std::string, int64_t>>{
            {"pretrain_gpt --preset gpt2", 124'439'808},
+           {"pretrain_gpt --preset gpt2-muon",  // the table, norms, blocks and QK-norms
+            (50'257 + 25 + 12 * 12 * 768) * 768 + 12 * 2 * 128},
            {"pretrain_gpt --preset opt-125m", 125'239'296 - 2 * 768},
            {"pretrain_gpt --preset opt-66b", 65'719'701'504 - 2 * 9216},
            {"pretrain_vit --preset vit-b", 86'567'656},
