@@ -5,6 +5,7 @@
 #include <ATen/ATen.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -38,10 +39,15 @@ struct Comparison::Difference {
   }
 };
 
-Comparison::Comparison(const Outcome& truth, const Outcome& alone, std::string precision)
-    : truth_(truth), alone_(alone), precision_(std::move(precision)) {
+Comparison::Comparison(const Outcome& truth, const Outcome& alone, std::string precision,
+                       double update_epsilon)
+    : truth_(truth),
+      alone_(alone),
+      precision_(std::move(precision)),
+      gradient_epsilon_(precision_ == "bf16" ? 0x1p-7 : 0x1p-10),  // TF32 has the bits of fp16
+      epsilon_(update_epsilon) {
   if (precision_ != "fp64" && precision_ != "fp32") {
-    epsilon_ = precision_ == "bf16" ? 0x1p-7 : 0x1p-10;  // TF32 has the bits of fp16
+    epsilon_ = std::max(epsilon_, gradient_epsilon_);
   }
   for (const auto& part : truth.parts) {
     // An element that no rank holds stays negative.
@@ -99,7 +105,8 @@ Comparison::Difference Comparison::of_tensors(at::Tensor optim::Part::* member) 
   const auto length = [](const at::Tensor& values, const at::Tensor& mask) {
     return values.masked_select(mask).norm().item<double>();
   };
-  Difference worst{.tolerance = is_rounded() ? epsilon_ : exact};
+  const double epsilon = is_gradient ? gradient_epsilon_ : epsilon_;
+  Difference worst{.tolerance = is_rounded() ? epsilon : exact};
   for (const auto& entry : parameters_) {
     const std::string& name = entry.first;
     const at::Tensor& truth = entry.second.truth->*member;
@@ -108,7 +115,7 @@ Comparison::Difference Comparison::of_tensors(at::Tensor optim::Part::* member) 
     const auto off = row.masked_fill(row.lt(0), INFINITY);
     const auto note = [&](const at::Tensor& mask, double size) {
       const double tolerance =
-          is_rounded() ? kErrorFactor * relative_to(size, length(alone - truth, mask)) + epsilon_
+          is_rounded() ? kErrorFactor * relative_to(size, length(alone - truth, mask)) + epsilon
                        : exact;
       worst.take_if_worse({relative_to(size, length(off, mask)), tolerance, name});
     };
@@ -140,7 +147,8 @@ Comparison::Difference Comparison::of_one_rank() const {
     error = std::hypot(error, copies.alone->gradient.dist(copies.truth->gradient).item<double>());
   }
   return {relative_to(truth_.steps[0].grad_norm, error),
-          is_rounded() ? kRoundingsAlone * epsilon_ : 1e-3, "its first gradient, against fp64"};
+          precision_ == "fp32" ? 1e-3 : kRoundingsAlone * gradient_epsilon_,
+          "its first gradient, against fp64"};
 }
 
 Verdict Comparison::verdict(const std::vector<StepRecord>& steps, int ranks) const {

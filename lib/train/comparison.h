@@ -19,12 +19,14 @@ struct Outcome {
   std::vector<optim::Part> parts;
 };
 
-// In fp64 and fp32, a layout must be close to one rank. With fewer bits, its error against fp64
-// must not be much larger than one rank's.
+// In fp64 and fp32, a layout must be close to one rank. With fewer bits, or with an update that
+// magnifies rounding, its error against fp64 must not be much larger than one rank's.
 class Comparison {
  public:
   // Both runs are one rank's, and must outlive this: `truth` in fp64, and `alone` in `precision`.
-  Comparison(const Outcome& truth, const Outcome& alone, std::string precision);
+  // `update_epsilon` is the relative rounding error of such an update, and otherwise 0.
+  Comparison(const Outcome& truth, const Outcome& alone, std::string precision,
+             double update_epsilon);
 
   // Takes the parts that one rank of the layout holds.
   void add(const std::vector<optim::Part>& parts);
@@ -48,7 +50,8 @@ class Comparison {
   const Outcome& truth_;
   const Outcome& alone_;
   std::string precision_;
-  double epsilon_ = 0;  // of a rounded type
+  double gradient_epsilon_ = 0;  // in a rounded run, of the first gradients
+  double epsilon_ = 0;           // in a rounded run, of all else
   std::map<std::string, Copies> parameters_;
 };
 

@@ -122,6 +122,16 @@ bool holds_anywhere(bool own, const dist::World& world) {
   return count.item<int>() > 0;
 }
 
+// Muon's Newton-Schulz steps magnify an fp32 gradient's rounding, of up to 2e-6, some 490 times.
+double update_epsilon_of(const config::Settings& settings) {
+  if (settings.optimizer != "muon") {
+    return 0;
+  }
+  const bool is_bf16 =
+      settings.muon_fp32_matmul_prec.value_or(settings.fp16 ? "medium" : "") == "medium";
+  return is_bf16 ? 0x1p-7 : 0x1p-10;
+}
+
 // Runs and compares one layout, in one precision after another.
 class Verifier {
  public:
@@ -130,7 +140,7 @@ class Verifier {
 
   Verdict in_fp64() {
     truth_ = run_alone(start_.settings);
-    return compare(run_steps(recipe_, start_.settings, world_), truth_, "fp64");
+    return compare(run_steps(recipe_, start_.settings, world_), truth_, "fp64", 0);
   }
 
   // After `in_fp64`. `asked` are the settings as the user gave them.
@@ -162,7 +172,7 @@ class Verifier {
     if (own.loss_scale != asked.loss_scale) {
       remarks += fmt::format("  (with --loss-scale {:g}: larger ones overflow)\n", *own.loss_scale);
     }
-    Verdict verdict = compare(outcome, alone, precision_of(own));
+    Verdict verdict = compare(outcome, alone, precision_of(own), update_epsilon_of(own));
     verdict.report += world_.rank() == 0 ? remarks : "";
     return verdict;
   }
@@ -171,9 +181,6 @@ class Verifier {
   std::string precision_of(const config::Settings& settings) const {
     if (settings.bf16 || settings.fp16) {
       return settings.bf16 ? "bf16" : "fp16";
-    }
-    if (settings.optimizer == "muon" && settings.muon_fp32_matmul_prec == "medium") {
-      return "bf16";  // the updates have its rounding
     }
     return settings.tf32 && std::ranges::count(matrix_types(world_.device()), "tf32") > 0 ? "tf32"
                                                                                           : "fp32";
@@ -186,11 +193,11 @@ class Verifier {
                                          dist::World({}, {.device = world_.device()}));
   }
 
-  Verdict compare(const Outcome& outcome, const Outcome& alone,
-                  const std::string& precision) const {
+  Verdict compare(const Outcome& outcome, const Outcome& alone, const std::string& precision,
+                  double update_epsilon) const {
     Verdict verdict{.precision = precision};
     if (world_.rank() == 0) {
-      Comparison comparison(truth_, alone, precision);
+      Comparison comparison(truth_, alone, precision, update_epsilon);
       for (int rank = 0; rank < world_.size(); ++rank) {
         comparison.add(rank == 0 ? outcome.parts : fetch_parts({}, rank, world_.all()));
       }

@@ -125,6 +125,7 @@ def assert_tensors_match(what, actual, expected, scales):
     errors = {
         name: ((actual[name] - tensor).norm() / scales.get(name, tensor.norm())).item()
         for name, tensor in expected.items()
+        if not torch.equal(actual[name], tensor)  # such as the zeros behind a zero projection
     }
     wrong = [f"{name}: {error:.1e}" for name, error in errors.items() if not error <= TOLERANCE]
     assert not wrong, f"{what} differ:\n" + "\n".join(wrong)

@@ -316,15 +316,16 @@ TEST_CASE("--verify-layout passes a gradient's sign that rounding has turned",
   CHECK(verdicts[0].kept);
 }
 
-TEST_CASE("--verify-layout allows for Muon's steps in bf16 in an fp32 run", "[train][selftest]") {
-  const auto flags = words(kGpt2 +
-                           " --train-iters 9 --verify-layout 5 --zero-stage 1 --output-init-std 0"
-                           " --optimizer muon --muon-fp32-matmul-prec medium");
+TEST_CASE("--verify-layout allows for the rounding that Muon magnifies", "[train][selftest]") {
+  const auto flags = words(concat(
+      kGpt2,
+      " --train-iters 9 --verify-layout 5 --zero-stage 1 --output-init-std 0 --optimizer muon ",
+      GENERATE("--muon-fp32-matmul-prec medium", "--muon-num-ns-steps 10")));
   const auto settings = config::parse(Program::gpt, flags).settings;
   const auto verdicts = on_ranks(2, [&](const dist::World& world) {
     return train::verify_layout(recipe_for(settings), settings, world);
   });
-  CHECK_THAT(verdicts[0].report, ContainsSubstring("in bf16"));
+  CHECK_THAT(verdicts[0].report, ContainsSubstring("in fp32, with the bounds that one rank's"));
   CHECK(verdicts[0].kept);
 }
 
