@@ -1,7 +1,8 @@
 // The presets: model sizes and training recipes.
 
+#include <fmt/ranges.h>
+
 #include "presets.h"
-#include "vitpar/core/error.h"
 
 namespace vitpar::config {
 namespace {
@@ -28,6 +29,10 @@ std::vector<std::string_view> sizes_and(std::vector<std::string_view> own) {
 }
 
 constexpr std::string_view kUntied = "untie-embeddings-and-output-weights";
+
+std::string joined(std::initializer_list<std::string_view> parts) {
+  return fmt::to_string(fmt::join(parts, ""));
+}
 
 // What the small presets have in common with their Muon forms.
 constexpr std::string_view kTinyGpt = R"(
@@ -83,33 +88,33 @@ std::span<const PresetFamily> all_presets() {
       {"gpt-tiny",
        Program::gpt,
        "A GPT of 0.8M parameters and a recipe that learns a text file in minutes on a CPU.",
-       concat(kTinyGpt, R"(
+       joined({kTinyGpt, R"(
 train-iters: 2000
 lr: 1e-3
 min-lr: 1e-4
 lr-warmup-iters: 100
-)"),
+)"}),
        {},
        "gpt-tiny"},
       {"gpt-tiny-muon",
        Program::gpt,
        "gpt-tiny with Muon and a modern block, which reach a lower loss in under a third of the "
        "steps.",
-       concat(kTinyGpt, kModernGpt, kMuon, R"(
+       joined({kTinyGpt, kModernGpt, kMuon, R"(
 muon-extra-scale-factor: 0.2
 untie-embeddings-and-output-weights: true
 train-iters: 600
 lr: 3e-3
 min-lr: 3e-4
 lr-warmup-iters: 20
-)"),
+)"}),
        {},
        "gpt-tiny-muon"},
       {"gpt2-muon",
        Program::gpt,
        "GPT-2 124M with Muon and a modern block, after the fifth record of the NanoGPT speedrun: "
        "2.7 billion tokens.",
-       concat(kModernGpt, kMuon, R"(
+       joined({kModernGpt, kMuon, R"(
 muon-extra-scale-factor: 0.1
 num-layers: 12
 hidden-size: 768
@@ -130,7 +135,7 @@ lr-wsd-decay-style: linear
 lr-wsd-decay-fraction: 0.284
 adam-beta2: 0.95
 weight-decay: 0
-)"),
+)"}),
        {},
        "gpt2-muon"},
       {"gpt2",
@@ -291,20 +296,20 @@ mistral-nemo    40 5120 14336 32 8 131072 131072 1000000   -1,0
       {"vit-tiny",
        Program::vit,
        "A ViT of 0.2M parameters and a recipe for 28 x 28 images such as Fashion-MNIST.",
-       concat(kTinyVit, R"(
+       joined({kTinyVit, R"(
 output-init-std: 0.04
 train-iters: 1400
 lr: 2e-3
 min-lr: 1e-5
 lr-decay-style: cosine
 lr-warmup-iters: 100
-)"),
+)"}),
        {},
        "vit-tiny"},
       {"vit-tiny-muon",
        Program::vit,
        "vit-tiny with Muon and a modern block, which reach its loss in under half the steps.",
-       concat(kTinyVit, kMuon, R"(
+       joined({kTinyVit, kMuon, R"(
 muon-extra-scale-factor: 0.2
 qk-layernorm: true
 activation: squared-relu
@@ -315,7 +320,7 @@ lr-decay-style: WSD
 lr-wsd-decay-style: linear
 lr-wsd-decay-fraction: 0.7
 lr-warmup-iters: 20
-)"),
+)"}),
        {},
        "vit-tiny-muon"},
       {"vit-*",

@@ -86,11 +86,24 @@ RankParameters parameters_of(const nn::Inventory& model, const nn::Stages& stage
   return held;
 }
 
+int zero_stage_of(const RunOptions& run) {
+  return run.layout.shards() > 1 ? run.optimizer.zero_stage : 0;
+}
+
+// Of the largest bucket of gradients.
+double bucket_bytes(const RankParameters& held, const RunOptions& run,
+                    const EstimateOptions& options) {
+  const auto elements = static_cast<double>(run.optimizer.bucket_elements.value_or(
+      optim::default_bucket_elements(options.backend, run.layout.replicas(), zero_stage_of(run))));
+  return std::max(static_cast<double>(c10::elementSize(run.dtype)), 4.0) *
+         std::min(held.all, std::max(held.table, elements));
+}
+
 Memory state_memory(const RankParameters& held, const RunOptions& run,
                     const EstimateOptions& options) {
   const auto element = static_cast<double>(c10::elementSize(run.dtype));
   const double wide = std::max(element, 4.0);
-  const int stage = run.layout.shards() > 1 ? run.optimizer.zero_stage : 0;
+  const int stage = zero_stage_of(run);
   const auto from_stage = [&](int least) { return stage >= least ? run.layout.shards() : 1; };
   const int copies = (element < wide ? 1 : 0) + (run.optimizer.ema_decay > 0 ? 1 : 0);
   Memory memory{.weights = element * held.all / from_stage(3),
@@ -100,11 +113,9 @@ Memory state_memory(const RankParameters& held, const RunOptions& run,
   // ZeRO 3 holds a block and the next. From ZeRO 2 on, a bucket is filled while two are in flight,
   // or over Gloo one, in two buffers.
   const double block = std::max(held.layer, held.table);
-  const auto bucket_elements = static_cast<double>(run.optimizer.bucket_elements.value_or(
-      optim::default_bucket_elements(options.backend, run.layout.replicas(), stage)));
-  const double bucket = std::min(held.all, std::max(held.table, bucket_elements));
   memory.weights += stage == 3 ? element * (block + held.layer) : 0;
-  memory.gradients += stage >= 2 ? 3 * wide * (stage == 3 ? block : bucket) : 0;
+  memory.gradients +=
+      stage >= 2 ? 3 * (stage == 3 ? wide * block : bucket_bytes(held, run, options)) : 0;
   return memory;
 }
 
@@ -201,8 +212,14 @@ Estimate estimate(const nn::Inventory& model, const RunOptions& run,
     Memory& memory = found.memory.emplace_back(state_memory(held, run, options));
     memory.activations = samples * timeline.peak_memory[rank];
     memory.working = samples * working_bytes(held, costs, run, model.sequences * model.tokens);
+    // The activations have gone when Gloo receives all parts of the last bucket, and when whole
+    // matrices are updated.
+    if (zero_stage_of(run) == 1 && options.backend == "gloo") {
+      const double parts = bucket_bytes(held, run, options);
+      const double sum = parts / static_cast<double>(run.layout.shards());
+      memory.working = std::max(memory.working, parts + sum - memory.activations);
+    }
     if (const auto* whole = dynamic_cast<const optim::MatrixRule*>(&rule)) {
-      // The activations have gone by then.
       const double bytes = add_matrix_work(held, *whole, run, found.matrix_work);
       memory.working = std::max(memory.working, bytes - memory.activations);
     }

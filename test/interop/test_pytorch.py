@@ -76,7 +76,8 @@ MODELS = {
     "muon-llama": (
         "gpt",
         f"""{LLAMA} --optimizer muon --muon-nesterov --muon-momentum 0.95 --ffn-hidden-size 88
-        --muon-coefficient-type simple --muon-scale-mode shape_scaling --muon-extra-scale-factor 3""",
+        --muon-coefficient-type simple --muon-scale-mode shape_scaling
+        --muon-extra-scale-factor 3""",
     ),
     "muon-speedrun": (
         "gpt",
