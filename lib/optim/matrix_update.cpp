@@ -48,6 +48,7 @@ MatrixUpdate::MatrixUpdate(const MatrixRule& rule,
   const size_t rounds = std::ranges::max(owned, {}, &std::vector<MatrixBatch>::size).size();
   for (size_t round = 0; round < rounds; ++round) {
     std::vector<MatrixBatch> batches;
+    batches.reserve(owned.size());
     for (const auto& own : owned) {
       batches.push_back(round < own.size() ? own[round] : MatrixBatch());
     }
