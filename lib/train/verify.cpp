@@ -13,6 +13,8 @@
 #include "comparison.h"
 #include "process/machine.h"
 #include "vitpar/train/trainer.h"
+#include "vitpar/translate/muon.h"
+#include "vitpar/translate/run.h"
 
 namespace vitpar::train {
 namespace {
@@ -123,13 +125,13 @@ bool holds_anywhere(bool own, const dist::World& world) {
 }
 
 // Muon's Newton-Schulz steps magnify an fp32 gradient's rounding, of up to 2e-6, some 490 times.
-double update_epsilon_of(const config::Settings& settings) {
+double update_epsilon_of(const config::Settings& settings, const config::Resolved& resolved) {
   if (settings.optimizer != "muon") {
     return 0;
   }
-  const bool is_bf16 =
-      settings.muon_fp32_matmul_prec.value_or(settings.fp16 ? "medium" : "") == "medium";
-  return is_bf16 ? 0x1p-7 : 0x1p-10;
+  const optim::MuonRule rule(muon_options(settings));
+  return rule.matrix_type(run_options(settings, resolved).dtype) == at::kBFloat16 ? 0x1p-7
+                                                                                  : 0x1p-10;
 }
 
 // Runs and compares one layout, in one precision after another.
@@ -172,7 +174,8 @@ class Verifier {
     if (own.loss_scale != asked.loss_scale) {
       remarks += fmt::format("  (with --loss-scale {:g}: larger ones overflow)\n", *own.loss_scale);
     }
-    Verdict verdict = compare(outcome, alone, precision_of(own), update_epsilon_of(own));
+    Verdict verdict =
+        compare(outcome, alone, precision_of(own), update_epsilon_of(own, start_.resolved));
     verdict.report += world_.rank() == 0 ? remarks : "";
     return verdict;
   }
