@@ -52,10 +52,11 @@ TEST_CASE("ten steps are five, a restart and five more, bit for bit", "[checkpoi
   // The loss scale grows until it overflows, on both sides of the restart.
   const std::string precision =
       GENERATE("", "--fp64", "--bf16", "--fp16 --loss-scale-window 2 --initial-loss-scale 131072");
-  const int stage = GENERATE(0, 1, 2, 3);
-  CAPTURE(precision, stage);
+  const auto [stage, optimizer] = GENERATE(
+      table<int, std::string>({{0, "adam"}, {1, "adam"}, {2, "adam"}, {3, "adam"}, {2, "muon"}}));
+  CAPTURE(precision, stage, optimizer);
   const auto flags = concat(on_text(scratch), precision, " --micro-batch-size 3 --zero-stage ",
-                            stage, stage == 2 ? " --optimizer muon" : "");
+                            stage, " --optimizer ", optimizer);
   // The programs set this switch for --deterministic-mode, and a `Trainer` leaves it to its caller.
   at::globalContext().setDeterministicAlgorithms(device().is_cuda(), /*warn_only=*/false);
   const auto restore = c10::make_scope_exit(
