@@ -7,18 +7,22 @@
 namespace vitpar::config {
 namespace {
 
+std::string joined(std::initializer_list<std::string_view> parts) {
+  return fmt::to_string(fmt::join(parts, ""));
+}
+
 // The settings of Llama and all its relatives, followed by a family's own. They are spelled as an
 // import spells them, so that a preset agrees with its model's checkpoint.
 std::string like_llama(std::string_view own) {
-  return std::string(R"(
+  return joined({R"(
 normalization: RMSNorm
 swiglu: true
 disable-bias-attention: true
 disable-bias-mlp: true
 position-embedding-type: rope
 hidden-dropout: 0
-attention-dropout: 0)")
-      .append(own);
+attention-dropout: 0)",
+                 own});
 }
 
 // The sizes in which every such family's models differ, followed by a family's own columns.
@@ -29,10 +33,6 @@ std::vector<std::string_view> sizes_and(std::vector<std::string_view> own) {
 }
 
 constexpr std::string_view kUntied = "untie-embeddings-and-output-weights";
-
-std::string joined(std::initializer_list<std::string_view> parts) {
-  return fmt::to_string(fmt::join(parts, ""));
-}
 
 // What the small presets have in common with their Muon forms.
 constexpr std::string_view kTinyGpt = R"(
@@ -69,8 +69,7 @@ eval-interval: 500
 eval-iters: -1)";
 
 // docs/muon.md has what each of these gains.
-constexpr std::string_view kModernGpt = R"(
-position-embedding-type: rope
+constexpr std::string_view kModernBlock = R"(
 qk-layernorm: true
 activation: squared-relu
 output-init-std: 0)";
@@ -100,8 +99,9 @@ lr-warmup-iters: 100
        Program::gpt,
        "gpt-tiny with Muon and a modern block, which reach a lower loss in under a third of the "
        "steps.",
-       joined({kTinyGpt, kModernGpt, kMuon, R"(
+       joined({kTinyGpt, kModernBlock, kMuon, R"(
 muon-extra-scale-factor: 0.2
+position-embedding-type: rope
 untie-embeddings-and-output-weights: true
 train-iters: 600
 lr: 3e-3
@@ -114,8 +114,9 @@ lr-warmup-iters: 20
        Program::gpt,
        "GPT-2 124M with Muon and a modern block, after the fifth record of the NanoGPT speedrun: "
        "2.7 billion tokens.",
-       joined({kModernGpt, kMuon, R"(
+       joined({kModernBlock, kMuon, R"(
 muon-extra-scale-factor: 0.1
+position-embedding-type: rope
 num-layers: 12
 hidden-size: 768
 num-attention-heads: 6
@@ -309,11 +310,8 @@ lr-warmup-iters: 100
       {"vit-tiny-muon",
        Program::vit,
        "vit-tiny with Muon and a modern block, which reach its loss in under half the steps.",
-       joined({kTinyVit, kMuon, R"(
+       joined({kTinyVit, kModernBlock, kMuon, R"(
 muon-extra-scale-factor: 0.2
-qk-layernorm: true
-activation: squared-relu
-output-init-std: 0
 train-iters: 550
 lr: 3e-3
 lr-decay-style: WSD
