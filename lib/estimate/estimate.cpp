@@ -20,11 +20,13 @@ struct RankParameters {
   double table = 0;  // of its largest table of tokens
   double tied = 0;   // of a table that it uses twice, and sums apart for each use
   double head_rows = 0, head_width = 0;
-  double state = 0;                   // the numbers that the update rule keeps for them
-  std::vector<dist::Record> records;  // of those that the rule itself updates
+  double state = 0;                   // the update rule's state for all of them, in elements
+  std::vector<dist::Record> records;  // those that the rule does not hand on to another
 };
 
-// Returns the mean over the module's elements. A tied head stands for a table with no block's name.
+// Returns how many numbers of state the rule keeps, on average, for each of the module's weights.
+// Adds to `records` the parameters that the rule does not hand on to another. A tied head has no
+// parameter of its own, so its name stands in for the embedding's.
 double state_tensors_of(const nn::Inventory::Module& module, const nn::Inventory& model,
                         const optim::UpdateRule& rule, std::vector<dist::Record>& records) {
   const auto count = [&](const dist::Record& record) {

@@ -40,7 +40,7 @@ struct MuonOptions {
 // For a matrix W with gradient G:
 //
 //   M = momentum M + (1 - momentum) G
-//   U = M, or with Nesterov momentum M + (1 - momentum) G
+//   U = nesterov ? momentum M + (1 - momentum) G : M
 //   W = W - lr (s orthogonalize(U) + weight_decay W)
 //
 // All other parameters take the rule `others`.

@@ -111,8 +111,8 @@ VITPAR_OPTION(muon_nesterov, bool, false, recipe, trainers, {},
               "Orthogonalize Nesterov's momentum, which counts the newest gradient once more.")
 VITPAR_OPTION(muon_scale_mode, std::string, "spectral", recipe, trainers,
               one_of({"spectral", "unit_rms_norm", "shape_scaling"}),
-              "The factor of a matrix's update. In this order, it is the root of max(rows, "
-              "columns), of rows / columns, or of max(1, rows / columns).")
+              "The factor of a matrix's update: sqrt(max(rows, columns)) for spectral, sqrt(rows / "
+              "columns) for unit_rms_norm, and sqrt(max(1, rows / columns)) for shape_scaling.")
 VITPAR_OPTION(muon_extra_scale_factor, double, 1, recipe, trainers, above(0),
               "Multiplies the matrices' updates. With 0.2 and the spectral mode, AdamW's --lr and "
               "--weight-decay carry over.")
@@ -124,7 +124,8 @@ VITPAR_OPTION(muon_coefficient_type, std::string, "quintic", recipe, trainers,
 VITPAR_OPTION(muon_fp32_matmul_prec, std::optional<std::string>, {}, recipe, trainers,
               one_of({"medium", "high", "highest"}),
               "The type of the Newton-Schulz steps: bf16 for medium, and otherwise fp32. Default: "
-              "medium with --bf16 or --fp16. With --fp64 the steps are in fp64.")
+              "medium with --bf16 or --fp16, unless the coefficients are cans, which need fp32. "
+              "With --fp64 the steps are in fp64.")
 VITPAR_OPTION(muon_no_split_qkv, bool, false, recipe, trainers, {},
               "Orthogonalize the weights of Q, K and V as one matrix.")
 
