@@ -66,7 +66,7 @@ void data_is_named(Check& c) {
   const Settings& s = c.settings;
   const bool has_held_out = !s.valid_data_path.empty() || !s.test_data_path.empty();
   if (s.program != Program::recipe && s.data_path.empty() && s.train_data_path.empty() &&
-      !s.mock_data && !s.shapes_data && !(s.skip_train && has_held_out) && !s.dry_run &&
+      !s.mock_data && !s.shapes_data && !(s.skip_train && has_held_out) && !s.is_dry() &&
       !s.print_config) {
     c.fail("there is no data; give {} or --mock-data", c.is_gpt() ? "--data-path FILE"
                                                        : s.task == "classify"

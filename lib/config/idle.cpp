@@ -142,6 +142,10 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
        {"lr-wsd-decay-style", "lr-wsd-decay-iters", "lr-wsd-decay-samples",
         "lr-wsd-decay-fraction"}},
       {s.eval_iters == 0, "with --eval-iters 0", {"eval-interval"}},
+      {!s.search_layouts, "without --search-layouts", {"best-layouts", "layouts-svg"}},
+      {!s.is_dry() && !s.auto_layout,
+       "without --auto-layout, --search-layouts or --dry-run",
+       {"hardware"}},
       {!s.profile,
        "without --profile",
        {"profile-step-start", "profile-step-end", "profile-ranks", "profile-file"}},
@@ -157,7 +161,8 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
   }
   for (const Idle& idle : table) {
     for (const std::string_view name : idle.names) {
-      if (idle.applies && option_named(name).is_from_user(settings) &&
+      const bool waits = s.awaits_layout() && option_named(name).role.kind == Role::layout;
+      if (idle.applies && !waits && option_named(name).is_from_user(settings) &&
           std::ranges::count(unusable, name, &Unusable::name) == 0) {
         lines.push_back(fmt::format("--{} has no effect {}", name, idle.when));
       }

@@ -173,7 +173,7 @@ inline const ForeignTable kOtherKeys{
      "reinforcement learning"},
     {"compression-training.", "quantization, pruning or TensorRT export"},
     {"s3-", "object storage"},
-    {"autotuning. autotuning- elasticity.", "autotuner", "--dry-run gives advice on the layout"},
+    {"autotuning. autotuning- elasticity.", "autotuner", "--auto-layout chooses a layout"},
     {"batch-size clip-grad dynamic-loss-scale hysteresis loss-scale loss-scale-window min-scale "
      "optimizer-type padded-vocab-size zero-allgather-bucket-size zero-contiguous-gradients "
      "zero-reduce- zero-stage",

@@ -33,12 +33,14 @@ void require_valid_values(const Settings& settings) {
   throw_if_any(problems);
 }
 
-std::vector<Rule> all_rules() {
+std::vector<Rule> all_rules(bool with_layout = true) {
   std::vector<Rule> rules(run_rules().begin(), run_rules().end());
   rules.insert(rules.end(), schedule_rules().begin(), schedule_rules().end());
   rules.insert(rules.end(), model_rules().begin(), model_rules().end());
   std::ranges::copy(task_rules(), std::back_inserter(rules));
-  std::ranges::copy(layout_rules(), std::back_inserter(rules));
+  if (with_layout) {
+    std::ranges::copy(layout_rules(), std::back_inserter(rules));
+  }
   return rules;
 }
 
@@ -187,7 +189,7 @@ std::vector<Violation> check(const Settings& settings, int world_size, const Sta
   require_valid_values(settings);
   const Resolved resolved = derive(settings, world_size, standing);
   std::vector<Violation> violations;
-  for (const Rule& rule : all_rules()) {
+  for (const Rule& rule : all_rules(!settings.awaits_layout())) {
     Check found{settings, resolved, {}};
     rule.apply(found);
     for (const std::string& message : found.problems) {

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "describe.h"
+#include "io/units.h"
 #include "process/machine.h"
 #include "vitpar/config/patterns.h"
 #include "vitpar/config/values.h"
@@ -126,7 +126,7 @@ std::string model_fits(const Case& c) {
   return c.around.device_bytes == 0 || bytes <= c.around.device_bytes || c.s.skip_train
              ? ""
              : fmt::format("a rank needs about {} and has {}, so the run will not fit; {}",
-                           in_bytes(bytes), in_bytes(c.around.device_bytes), memory_advice(c.s));
+                           io::in_bytes(bytes), io::in_bytes(c.around.device_bytes), memory_advice(c.s));
 }
 
 }  // namespace
@@ -134,15 +134,11 @@ std::string model_fits(const Case& c) {
 std::vector<std::string> advise(const config::Settings& settings, const config::Resolved& resolved,
                                 const nn::Inventory& model, const Estimate& needs,
                                 const Hardware& hardware) {
-  Hardware around = hardware;
-  around.ranks_per_node = settings.ranks_per_node.value_or(around.ranks_per_node);
-  around.device_bytes =
-      settings.device_memory_gib ? *settings.device_memory_gib * 0x1p30 : around.device_bytes;
   std::vector<std::string> lines;
   for (const auto look :
        {matmuls_use_tensor_cores, shapes_suit_tensor_cores, dropout_suits_fused_attention,
         bubble_is_small, tensor_groups_stay_in_a_node, model_fits}) {
-    if (const std::string line = look({settings, resolved, model, needs, around}); !line.empty()) {
+    if (const std::string line = look({settings, resolved, model, needs, hardware}); !line.empty()) {
       lines.push_back("advice: " + line);
     }
   }
@@ -168,7 +164,7 @@ std::string memory_advice(const config::Settings& s) {
       ways.emplace_back(way);
     }
   }
-  return fmt::format("these need less: {}", fmt::join(ways, "; "));
+  return fmt::format("these need less: {}. --search-layouts lists the layouts that fit", fmt::join(ways, "; "));
 }
 
 }  // namespace vitpar::train

@@ -5,6 +5,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "io/units.h"
+
 namespace vitpar::train {
 namespace {
 
@@ -49,11 +51,6 @@ std::string describe_batches(const config::Settings& s, const config::Resolved& 
 }
 
 }  // namespace
-
-std::string in_bytes(double bytes) {
-  return bytes >= 0x1p30 ? fmt::format("{:.2f} GiB", bytes / 0x1p30)
-                         : fmt::format("{:.1f} MiB", bytes / 0x1p20);
-}
 
 std::string precision_name(at::ScalarType type) {
   return std::map<at::ScalarType, std::string>{
@@ -102,9 +99,9 @@ std::string describe_matrix_work(const std::string& optimizer, const Estimate& n
 
 std::string describe_memory(const Memory& memory) {
   return fmt::format("{}: weights {}, gradients {}, optimizer {}, activations {}, working {}",
-                     in_bytes(memory.total()), in_bytes(memory.weights), in_bytes(memory.gradients),
-                     in_bytes(memory.optimizer), in_bytes(memory.activations),
-                     in_bytes(memory.working));
+                     io::in_bytes(memory.total()), io::in_bytes(memory.weights), io::in_bytes(memory.gradients),
+                     io::in_bytes(memory.optimizer), io::in_bytes(memory.activations),
+                     io::in_bytes(memory.working));
 }
 
 std::string describe_modules(const nn::Inventory& model, int64_t global_batch_size) {

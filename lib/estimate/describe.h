@@ -8,8 +8,6 @@
 
 namespace vitpar::train {
 
-std::string in_bytes(double bytes);  // such as "1.50 GiB"
-
 // Returns "bf16", "fp16", "fp32" or "fp64".
 std::string precision_name(at::ScalarType type);
 

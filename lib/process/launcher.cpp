@@ -139,9 +139,14 @@ class LocalJob {
           const int number = WTERMSIG(status);
           const bool is_users =
               std::ranges::count(kStopSignals, number) > 0 && !is_planned_stop(number);
-          return number == passed_on || is_users
-                     ? -number
-                     : report_failure(killed(rank, number, advice), job);
+          if (number == passed_on || is_users) {
+            return -number;
+          }
+          // Advice on memory may take seconds, in which the others would report their loss instead.
+          if (number == SIGKILL) {
+            signal_all(SIGKILL);
+          }
+          return report_failure(killed(rank, number, advice), job);
         }
         if (WEXITSTATUS(status) != 0) {
           return WEXITSTATUS(status);
@@ -157,7 +162,7 @@ class LocalJob {
         fmt::format("rank {} was killed by signal {} ({})", rank, number, strsignal(number));
     if (number == SIGKILL) {
       text += "; the machine may be out of memory" +
-              (advice.memory.empty() ? "" : ", and " + advice.memory);
+              (advice.memory ? ", and " + advice.memory() : "");
     } else if (number == SIGSEGV && !advice.crash.empty()) {
       text += "; " + advice.crash;
     }

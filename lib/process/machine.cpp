@@ -8,10 +8,12 @@
 #include <fmt/format.h>
 #include <malloc.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -46,6 +48,35 @@ int cuda_generation([[maybe_unused]] at::Device device) {
   C10_CUDA_CHECK(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device.index()));
 #endif
   return major;
+}
+
+int64_t status_bytes(std::string_view key) {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != key) {
+  }
+  int64_t kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes * 1024;
+}
+
+// The least limit of this process's cgroup v2 and of those above it, as Slurm and containers set.
+double control_group_bytes() {
+  double least = INFINITY;
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    if (!line.starts_with("0::/")) {
+      continue;
+    }
+    std::filesystem::path folder = "/sys/fs";
+    for (const auto& step : "cgroup" / std::filesystem::path(line.substr(4))) {
+      folder /= step;
+      if (double bytes = 0; std::ifstream(folder / "memory.max") >> bytes) {  // or else "max"
+        least = std::min(least, bytes);
+      }
+    }
+  }
+  return least;
 }
 
 bool asks_for_tf32(const config::Settings& settings) {
@@ -90,19 +121,28 @@ int64_t peak_memory_bytes(at::Device device) {
     return at::accelerator::getDeviceStats(device.index()).allocated_bytes[0].peak;
   }
   // Not getrusage, which starts from the peak of the process that started this one.
-  std::ifstream status("/proc/self/status");
-  std::string word;
-  while (status >> word && word != "VmHWM:") {
+  return status_bytes("VmHWM:");
+}
+
+double memory_for_rank(at::Device device, int64_t local_ranks) {
+  auto bytes = static_cast<double>(dist::device_info(device).memory_bytes);
+  if (!device.is_cpu()) {
+    return bytes;
   }
-  int64_t kibibytes = 0;
-  status >> kibibytes;
-  return kibibytes * 1024;
+  bytes = std::min(bytes, control_group_bytes()) / static_cast<double>(local_ranks);
+  for (const auto& [resource, used] : {std::pair{RLIMIT_AS, "VmSize:"}, {RLIMIT_DATA, "VmData:"}}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0) {
+      bytes = std::min(bytes, static_cast<double>(limit.rlim_cur) -
+                                  static_cast<double>(status_bytes(used)));
+    }
+  }
+  return std::max(bytes, 1.0);
 }
 
 bool runs_on_cuda(const config::Settings& settings) {
   return settings.device == "cuda" ||
          (settings.device == "auto" &&
-          (settings.dry_run || (dist::gpu_type() == c10::kCUDA && dist::gpu_count() > 0)));
+          (settings.is_dry() || (dist::gpu_type() == c10::kCUDA && dist::gpu_count() > 0)));
 }
 
 std::string cpu_info(const std::string& key) {

@@ -31,6 +31,10 @@ class StopSignals {
   std::map<int, struct sigaction> outer_;
 };
 
+// The bytes that one of this machine's ranks may use: a GPU's own memory, or its share of what the
+// machine, its control group and the process's limits allow.
+double memory_for_rank(at::Device device, int64_t local_ranks);
+
 // The most that this process has held so far: tensors on a GPU, or resident memory on the CPU.
 int64_t peak_memory_bytes(at::Device device);
 

@@ -12,6 +12,7 @@
 #include <sstream>
 
 #include "graph.h"
+#include "io/xml.h"
 #include "vitpar/core/error.h"
 #include "vitpar/schedule/simulate.h"
 
@@ -104,15 +105,6 @@ std::string text_legend(const Picture& picture, size_t width) {
   return lines + "\n";
 }
 
-std::string xml_escaped(std::string_view text) {
-  std::string escaped;
-  for (const char letter : text) {
-    const bool is_markup = letter == '<' || letter == '>' || letter == '&';
-    escaped += is_markup ? fmt::format("&#{};", int{letter}) : std::string(1, letter);
-  }
-  return escaped;
-}
-
 }  // namespace
 
 std::string to_text(const Schedule& schedule, const Costs& costs, int width) {
@@ -170,7 +162,7 @@ std::string to_svg(const Schedule& schedule, const Costs& costs, std::string_vie
       << "' viewBox='0 0 " << width << " " << height
       << "' font-family='sans-serif' font-size='12'>\n";
   rectangle(0, 0, width, height, "#fff");
-  text(kMargin, 19, xml_escaped(title), title.empty() ? "" : ": ", "makespan ", picture.makespan);
+  text(kMargin, 19, io::xml_escaped(title), title.empty() ? "" : ": ", "makespan ", picture.makespan);
   for (int rank = 0; rank < schedule.ranks(); ++rank) {
     text(kMargin, kTop + rank * kRow + 14, "rank ", rank);
     rectangle(kLeft, kTop + rank * kRow, length, kRow - 2, "#eee");

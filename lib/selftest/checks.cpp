@@ -10,7 +10,7 @@
 #include <span>
 #include <sstream>
 
-#include "parts.h"
+#include "context.h"
 #include "vitpar/config/command.h"
 #include "vitpar/fused/check.h"
 #include "vitpar/tasks/language_model.h"
@@ -65,7 +65,7 @@ dist::World join_team(const Context& c) {
   const bool over_nccl = c.world.all().backend() == "nccl";
   return dist::World(team, {.device = c.world.device(),
                             .transport = over_nccl ? dist::Transport::nccl : dist::Transport::gloo,
-                            .observer = c.options.observer});
+                            .observer = c.observer});
 }
 
 config::Settings tiny_settings(const TinyLayout& layout, int ranks, bool in_bf16) {
@@ -170,7 +170,7 @@ void check_kernels(Context& context) {
 void check_layouts(Context& context) {
   Context& c = context;
   const bool in_bf16 = std::ranges::all_of(
-      c.members, [](const Member& member) { return std::ranges::count(member.types, "bf16") > 0; });
+      c.members, [](const survey::Member& member) { return std::ranges::count(member.types, "bf16") > 0; });
   const std::string precision = in_bf16 ? "bf16" : "fp32";
   c.say(fmt::format("\na tiny GPT against one rank, in fp64 and {}{}", precision,
                     c.world.size() > kLargestTeam

@@ -2,16 +2,15 @@
 
 #include "vitpar/selftest/selftest.h"
 
-#include <ATen/ATen.h>
 #include <fmt/format.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <cmath>
-#include <map>
+#include <functional>
 #include <utility>
 
-#include "parts.h"
+#include "context.h"
 
 namespace vitpar::train {
 namespace selftest {
@@ -50,88 +49,40 @@ void emit(YAML::Emitter& out, const Json& value, bool on_one_line = false) {
   }
 }
 
+// A CPU trains in bf16 even without instructions for it.
+void time_operations(Context& context) {
+  std::vector<std::string> types;
+  for (const std::string type : {"fp64", "fp32", "tf32", "bf16", "fp16"}) {
+    const auto has_it = [&](const survey::Member& member) {
+      return std::ranges::count(member.types, type) > 0;
+    };
+    if (std::ranges::all_of(context.members, has_it) || (type == "bf16" && context.on_cpu())) {
+      types.push_back(type);
+    }
+  }
+  survey::time_operations(context, types);
+}
+
 }  // namespace
-
-std::vector<Json> share(const dist::Group& group, const Json& own) {
-  std::string text = own.dump(-1, ' ', false, Json::error_handler_t::replace);
-  const auto longest = at::tensor(std::ssize(text), at::kLong);
-  group.all_reduce(longest, dist::Reduce::max).wait();
-  const auto width = longest.item<int64_t>();
-  text.resize(width, ' ');
-  const auto texts = at::empty({group.size(), width}, at::kByte);
-  group.all_gather(texts, at::from_blob(text.data(), {width}, at::kByte)).wait();
-  std::vector<Json> values;
-  values.reserve(group.size());
-  for (int rank = 0; rank < group.size(); ++rank) {
-    const uint8_t* begin = texts.const_data_ptr<uint8_t>() + rank * width;
-    values.push_back(Json::parse(begin, begin + width, nullptr, /*allow_exceptions=*/false));
-    if (values.back().is_discarded()) {
-      throw Error(fmt::format("all_gather has garbled what rank {} of its group sent", rank));
-    }
-  }
-  return values;
-}
-
-std::vector<int> Context::rail(int place) const {
-  std::vector<int> ranks;
-  for (const auto& node : nodes) {
-    if (place < std::ssize(node)) {
-      ranks.push_back(node[place]);
-    }
-  }
-  std::ranges::sort(ranks);
-  return ranks;
-}
-
-std::string Context::name(int rank) const {
-  return fmt::format("rank {} (on {})", rank, members[rank].host);
-}
-
-void Context::skip(const std::string& what) {
-  skipped.push_back(what);
-  say("  skipped: " + what);
-}
-
-void Context::fail(const std::string& cause) {
-  failures.push_back(cause);
-  say("  FAILED: " + cause);
-}
-
-bool Context::pool_problems(const std::vector<std::string>& own_problems) {
-  const auto all = share(world.all(), own_problems);
-  std::map<std::string, std::vector<int>> holders;
-  for (int rank = 0; rank < world.size(); ++rank) {
-    for (const Json& problem : all[rank]) {
-      holders[problem.get<std::string>()].push_back(rank);
-    }
-  }
-  for (const auto& [problem, ranks] : holders) {
-    fail(fmt::format("{}: {}", ranks.size() == 1 ? name(ranks[0]) : dist::name_ranks(ranks),
-                     problem));
-  }
-  return holders.empty();
-}
-
 }  // namespace selftest
 
 SelfTest::SelfTest(const dist::Job& job, const dist::World& world, const SelfTestOptions& options)
-    : context_(std::make_unique<selftest::Context>(job, world, options)) {
+    : context_(std::make_unique<selftest::Context>(survey::Survey{world, options.stretch_seconds, options.matrix_size}, job, options.observer)) {
   require(options.stretch_seconds > 0 && options.matrix_size >= 0,
           "SelfTest: stretch_seconds must be above 0, and matrix_size at least 0");
   require(job.rank == world.rank() && job.size == world.size(), "SelfTest: the job's rank ",
           job.rank, " of ", job.size, " is not the world's ", world.rank(), " of ", world.size());
-  selftest::survey(*context_);
+  survey::list_machines(*context_, job.address);
 }
 
 SelfTest::~SelfTest() = default;
 
 void SelfTest::run(Part part) {
-  constexpr std::array kFunctions{selftest::check_kernels,    selftest::check_collectives,
-                                  selftest::check_layouts,    selftest::time_ranks,
-                                  selftest::time_collectives, selftest::time_links};
-  static_assert(kFunctions.size() == kParts.size());
+  const std::array<std::function<void(selftest::Context&)>, kParts.size()> functions{
+      selftest::check_kernels, survey::check_collectives, selftest::check_layouts, survey::time_ranks,
+      survey::time_collectives, survey::time_links, selftest::time_operations};
   try {
-    kFunctions.at(static_cast<size_t>(part))(*context_);
+    functions.at(static_cast<size_t>(part))(*context_);
   } catch (const std::exception& error) {
     const std::string_view cause = error.what();
     context_->failures.push_back(fmt::format("{} could not go on: {}",

@@ -109,7 +109,7 @@ std::shared_ptr<const train::Dataset> open_tokens(Setup& setup) {
   options.text_may_be_bytes = !start.checkpoint;
   options.reads_whole_splits = true;
   options.splits_are_optional = !config::is_from_user(s, "split");
-  options.counts_only = s.dry_run;
+  options.counts_only = s.is_dry();
   const data::TokenData tokens(options);
 
   const auto tokenizer = tokens.tokenizer();

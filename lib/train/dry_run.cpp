@@ -1,14 +1,19 @@
-// --dry-run and --print-config, which allocate no model and meet no other rank.
+// Sets a run up without its ranks, and prints what it would need, take and best be laid out as.
+
+#include "dry_run.h"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <charconv>
 #include <iostream>
 
 #include "estimate/describe.h"
+#include "estimate/describe_time.h"
 #include "io/files.h"
-#include "job.h"
+#include "io/units.h"
+#include "layout_choice.h"
 #include "process/machine.h"
+#include "results.h"
 #include "vitpar/dist/launchers.h"
 
 namespace vitpar::train {
@@ -30,7 +35,7 @@ Start plan_start(const config::Settings& s, const dist::Place& place,
           .awaits_epoch_size = s.train_epochs && !s.skip_train};
 }
 
-void print_dry_run(const Recipe& recipe, const Start& start, std::vector<std::string> unchecked) {
+Setup plan_setup(const Recipe& recipe, const Start& start, std::vector<std::string>& unchecked) {
   Setup setup{start, config::pinned(start.settings, start.resolved), start.progress};
   const auto assumed =
       recipe.assume_data ? recipe.assume_data(setup.settings) : std::vector<std::string>();
@@ -38,12 +43,74 @@ void print_dry_run(const Recipe& recipe, const Start& start, std::vector<std::st
   if (assumed.empty()) {
     setup = set_up(recipe, start);
   }
-  const config::Settings& s = setup.settings;
-  const config::Resolved& r = setup.start.resolved;
   if (setup.start.awaits_epoch_size) {
     unchecked.emplace_back("the run's length, since --train-epochs needs the data");
   }
-  if (const auto saving = saver_options(start)) {
+  return setup;
+}
+
+std::string backend_of(const config::Settings& s, bool on_cpu) {
+  return s.distributed_backend.value_or(on_cpu ? "gloo" : "nccl");
+}
+
+void print_lines(std::vector<std::string> lines, const std::vector<std::string>& unchecked,
+                 const std::vector<std::string>& last = {}) {
+  for (const std::string& what : unchecked) {
+    lines.push_back("not checked: " + what);
+  }
+  lines.insert(lines.end(), last.begin(), last.end());
+  std::cout << fmt::format("{}\n", fmt::join(lines, "\n"));
+}
+
+void print_search(const Recipe& recipe, const Setup& setup, const Hardware& hardware,
+                  const std::vector<std::string>& unchecked) {
+  const config::Settings& s = setup.settings;
+  const config::Resolved& r = setup.start.resolved;
+  const auto layouts = RecipeSearch(recipe, setup, hardware, backend_of(s, hardware.is_cpu))
+                           .best(static_cast<int>(s.best_layouts));
+  const nn::Inventory model = inventory_of(recipe, setup);
+  const Workload work(model, r, hardware, compute_type(s));
+  const std::string title =
+      fmt::format("{} with {:.0f} parameters in {}, {} samples of {} tokens per iteration, on {} rank{}",
+                  recipe.name, model.parameters(), precision_name(compute_type(s)),
+                  r.global_batch_size, model.tokens, r.world_size, r.world_size == 1 ? "" : "s");
+  if (s.layouts_svg) {
+    try {
+      io::write_file(*s.layouts_svg,
+                     draw_layouts(layouts, fmt::format("{}: {}", title, describe_hardware(hardware)),
+                                  hardware.device_bytes));
+    } catch (const Error& error) {
+      throw InputError(fmt::format("--layouts-svg: {}", error.what()));
+    }
+  }
+  for (const Candidate& found : layouts) {
+    const config::Settings own = with_layout(s, found.flags);
+    write_prediction(own, config::derive(own, static_cast<int>(r.world_size), r.standing), model,
+                     hardware, found);
+  }
+  std::vector<std::string> lines = r.notes;
+  lines.insert(lines.end(), setup.notes.begin(), setup.notes.end());
+  lines.push_back(title);
+  lines.push_back(fmt::format(
+      "the fastest layouts that fit in {} of each rank's {}, predicted for {}{}:",
+      io::in_bytes(kUsableMemoryShare * hardware.device_bytes), io::in_bytes(hardware.device_bytes),
+      describe_hardware(hardware), s.hardware ? "" : " (--hardware names another)"));
+  lines.push_back(describe_layouts(layouts, work));
+  print_lines(lines, unchecked);
+}
+
+void print_dry_run(const Recipe& recipe, Setup setup, const Hardware& hardware,
+                   std::vector<std::string> unchecked) {
+  const config::Settings& s = setup.settings;
+  const config::Resolved& r = setup.start.resolved;
+  const bool predicts = (s.hardware || s.auto_layout) && !s.skip_train;
+  const std::string backend = backend_of(s, hardware.is_cpu);
+  if (s.awaits_layout()) {
+    const Flags flags = RecipeSearch(recipe, setup, hardware, backend).best(1)[0].flags;
+    set_layout(setup, flags);
+    setup.notes.push_back(fmt::format("--auto-layout chose {}", command_line(flags)));
+  }
+  if (const auto saving = saver_options(setup.start)) {
     checkpoint::refuse_another_run(*saving);
   }
   if (s.save || s.metrics_file || s.tensorboard_dir || s.results_file) {
@@ -51,10 +118,8 @@ void print_dry_run(const Recipe& recipe, const Start& start, std::vector<std::st
   }
   const nn::Inventory model = inventory_of(recipe, setup);
   const RunOptions run = run_options(s, r);
-  const Estimate needs =
-      estimate(model, run,
-               {update_rule(recipe, setup).get(),
-                s.distributed_backend.value_or(runs_on_cuda(s) ? "nccl" : "gloo")});
+  const auto rule = update_rule(recipe, setup);
+  const Estimate needs = estimate(model, run, {rule.get(), backend});
   const int64_t token_ranks =
       r.ring_size * s.ulysses_size * (s.sequence_parallel ? s.tensor_model_parallel_size : 1);
   int64_t fewest = model.tokens;
@@ -102,13 +167,18 @@ void print_dry_run(const Recipe& recipe, const Start& start, std::vector<std::st
   if (s.log_flops) {
     lines.push_back(describe_modules(model, r.global_batch_size));
   }
-  lines.push_back(fmt::format("checks: all {} rules hold", config::rule_names().size()));
-  for (const std::string& what : unchecked) {
-    lines.push_back("not checked: " + what);
+  if (predicts) {
+    const StepTime time = predict_step(model, run, hardware, {rule.get(), backend});
+    lines.push_back(fmt::format("predicted for {}: {}", describe_hardware(hardware),
+                                describe_speed(time, {model, r, hardware, run.dtype})));
+    lines.push_back("where the time goes: " + describe_activities(time));
+    write_prediction(s, r, model, hardware, {{}, run.layout, time, needs.most_memory()});
   }
-  std::ranges::move(advise(s, r, model, needs, {.ranks_per_node = 8, .device_bytes = 80 * 0x1p30}),
-                    std::back_inserter(lines));
-  std::cout << fmt::format("{}\n", fmt::join(lines, "\n"));
+  lines.push_back(fmt::format("checks: all {} rules hold", config::rule_names().size()));
+  // With no --hardware, advice is for a usual cluster of GPUs.
+  const Hardware usual{.ranks_per_node = s.ranks_per_node.value_or(8), .device_bytes = 80 * 0x1p30};
+  print_lines(lines, unchecked,
+              advise(s, r, model, needs, predicts ? hardware : with_given_memory(usual, s)));
 }
 
 }  // namespace
@@ -116,15 +186,53 @@ void print_dry_run(const Recipe& recipe, const Start& start, std::vector<std::st
 void dry_run(const Recipe& recipe, const config::Settings& settings) {
   const dist::Place place = dist::find_place();
   std::vector<std::string> unchecked;
-  const Start start = plan_start(settings, place, unchecked);
+  Start start = plan_start(settings, place, unchecked);
   if (place.rank > 0) {
     return;
   }
   if (settings.print_config) {
     std::cout << config::to_yaml(config::pinned(start.settings, start.resolved));
-  } else {
-    print_dry_run(recipe, start, unchecked);
+    return;
   }
+  const int64_t ranks = start.resolved.world_size;
+  const int64_t launched = settings.nproc.value_or(place.size > 1 ? place.local_size.value_or(0) : 0);
+  const Hardware hardware = hardware_for(settings, settings.device == "cpu", ranks, launched);
+  if (hardware.is_cpu && settings.device == "auto") {
+    start.settings.device = "cpu";  // so that no advice is about GPUs
+  }
+  const Setup setup = plan_setup(recipe, start, unchecked);
+  std::ranges::move(assumed_networks(hardware, ranks), std::back_inserter(unchecked));
+  if (settings.search_layouts) {
+    print_search(recipe, setup, hardware, unchecked);
+  } else {
+    print_dry_run(recipe, setup, hardware, unchecked);
+  }
+}
+
+std::string describe_room(const Recipe& recipe, config::Settings settings, const Shortage& shortage) {
+  if (settings.awaits_layout() || settings.verify_layout) {
+    return settings.verify_layout
+               ? ""
+               : "a lower --device-memory-gib has --auto-layout choose a layout that needs less";
+  }
+  settings.dry_run = true;
+  std::vector<std::string> unchecked;
+  const Setup setup = plan_setup(recipe, find_start(settings, shortage.ranks), unchecked);
+  Hardware hardware = hardware_for(settings, shortage.on_cpu, shortage.ranks, shortage.local_ranks);
+  const std::string backend = backend_of(settings, shortage.on_cpu);
+  const double failed =
+      estimate(inventory_of(recipe, setup), run_options(setup.settings, setup.start.resolved),
+               {update_rule(recipe, setup).get(), backend})
+          .most_memory()
+          .total();
+  // Even if the layout should have fitted, something else has taken memory, so it must shrink.
+  hardware.device_bytes = std::min(shortage.bytes, failed);
+  const RecipeSearch search(recipe, setup, hardware, backend);
+  const std::string nearest = search.describe_nearest();
+  if (!nearest.empty() || failed < shortage.bytes) {
+    return nearest;
+  }
+  return fmt::format("{}. Also, {}", search.describe_shortage(), memory_advice(settings));
 }
 
 }  // namespace vitpar::train

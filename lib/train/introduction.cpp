@@ -7,6 +7,8 @@
 #include <fmt/ranges.h>
 
 #include "estimate/describe.h"
+#include "io/units.h"
+#include "layout_choice.h"
 #include "vitpar/config/command.h"
 #include "vitpar/dist/device.h"
 
@@ -43,14 +45,16 @@ std::vector<std::string> introduce_job(const std::string& model_name, Trainer& t
     return lines;
   }
   lines.push_back(fmt::format("{:.3g} FLOPs per iteration, and about {} of tensors per rank",
-                              needs.flops, in_bytes(needs.most_memory().total())));
+                              needs.flops, io::in_bytes(needs.most_memory().total())));
   if (s.log_flops) {
     lines.push_back(describe_modules(trainer.inventory(), resolved.global_batch_size));
   }
   const int sharing = world.device().is_cpu() ? std::max(ranks_per_node, 1) : 1;
   const auto bytes = static_cast<double>(dist::device_info(world.device()).memory_bytes);
+  const Hardware around{.ranks_per_node = s.ranks_per_node.value_or(ranks_per_node),
+                        .device_bytes = bytes / sharing};
   std::ranges::copy(
-      advise(s, resolved, trainer.inventory(), needs, {ranks_per_node, bytes / sharing}),
+      advise(s, resolved, trainer.inventory(), needs, with_given_memory(around, s)),
       std::back_inserter(lines));
   if (!s.save && !s.benchmark) {
     lines.emplace_back("without --save, the trained weights will not be kept");

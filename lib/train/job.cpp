@@ -38,15 +38,31 @@ dist::Job job_for_reporting() {
   }
 }
 
+std::string advise_on(const Shortage& shortage, const JobProgram& program) {
+  std::string nearest;
+  try {
+    nearest = program.find_room ? program.find_room(shortage) : "";
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it must not hide the cause
+  }
+  return nearest.empty() ? memory_advice(shortage.settings) : nearest;
+}
+
 int start_ranks(const JobProgram& program, const config::Settings& settings,
                 const std::vector<std::string>& args) {
   std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe").string()};
   command.insert(command.end(), program.subcommand.begin(), program.subcommand.end());
   command.insert(command.end(), args.begin(), args.end());
   const bool has_own_stages = settings.schema && settings.pipeline_model_parallel_size > 1;
+  const auto ranks = static_cast<int>(*settings.nproc);
+  // The kernel kills a process for the host's memory, on which a GPU job's layout has no effect.
+  const auto on_memory = [&] {
+    return runs_on_cuda(settings)
+               ? memory_advice(settings)
+               : advise_on({settings, ranks, ranks, true, memory_for_rank(at::kCPU, ranks)}, program);
+  };
   return launch_local(
-      static_cast<int>(*settings.nproc), command,
-      {.memory = memory_advice(settings),
+      ranks, command,
+      {.memory = on_memory,
        .crash = has_own_stages
                     ? "a module is null on the ranks that lack its stage, so check that `embed` "
                       "uses only those of `first_stage()`, and `loss` only those of `last_stage()`"
@@ -60,6 +76,7 @@ int run_rank(const JobProgram& program, const std::vector<std::string>& args) {
   std::optional<dist::Job> job;
   std::optional<Watch> watch;
   std::optional<dist::World> world;
+  std::optional<Shortage> shortage;  // in case it comes to that
   try {
     settings = settings_to_run(program.blank_settings(), args);
     if (!settings || (program.prepare && program.prepare(*settings))) {
@@ -90,6 +107,8 @@ int run_rank(const JobProgram& program, const std::vector<std::string>& args) {
               connection.observer,
               prepare_process(*settings, *job, world->device()),
               is_local_rank};
+    shortage.emplace(*settings, job->size, job->local_size, world->device().is_cpu(),
+                     memory_for_rank(world->device(), job->local_size));
     if (const auto place = dist::find_place(); !place.note.empty()) {
       rank.notes.push_back(place.note);
     }
@@ -103,10 +122,14 @@ int run_rank(const JobProgram& program, const std::vector<std::string>& args) {
     }
     return -fatal_signal;
   } catch (const std::exception& error) {
-    const Error no_memory(fmt::format("rank {} is out of memory; {}", job ? job->rank : 0,
-                                      memory_advice(settings.value_or(config::Settings{}))));
-    const int status = report_failure(is_out_of_memory(error) ? no_memory : error,
-                                      job ? *job : job_for_reporting());
+    std::optional<Error> no_memory;
+    if (is_out_of_memory(error)) {
+      no_memory.emplace(fmt::format("rank {} is out of memory; {}", job ? job->rank : 0,
+                                    shortage ? advise_on(*shortage, program)
+                                             : memory_advice(settings.value_or(config::Settings{}))));
+    }
+    const int status =
+        report_failure(no_memory ? *no_memory : error, job ? *job : job_for_reporting());
     if (job && job->size > 1) {
       std::cout.flush();
       std::_Exit(status);  // an orderly exit would wait for operations or connections in flight

@@ -25,12 +25,23 @@ struct JobResult {
   int fatal_signal = 0;  // by which the process is to end
 };
 
+// A job that has run out of memory.
+struct Shortage {
+  const config::Settings& settings;
+  int ranks = 1;
+  int local_ranks = 1;
+  bool on_cpu = true;
+  double bytes = 0;  // that each rank had at its start
+};
+
 struct JobProgram {
   std::function<config::Settings()> blank_settings;
   std::vector<std::string> subcommand;  // what comes before the flags on the command line
   // Runs before any rank starts. Returns true if that was all there is to do.
   std::function<bool(const config::Settings&)> prepare;
   std::function<JobResult(const Rank&)> run;
+  // Returns a sentence on the layout that would fit, or an empty text if it knows of none.
+  std::function<std::string(const Shortage&)> find_room;
 };
 
 // Parses the flags, starts the local ranks or joins the launcher's, and runs the program. Prints
@@ -41,8 +52,5 @@ int run_job(const JobProgram& program, const std::vector<std::string>& args);
 std::optional<config::Settings> settings_to_run(const config::Settings& blank,
                                                 const std::vector<std::string>& args);
 std::string version_text();
-
-// Does --dry-run or --print-config.
-void dry_run(const Recipe& recipe, const config::Settings& settings);
 
 }  // namespace vitpar::train

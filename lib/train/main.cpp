@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "agreement.h"
+#include "dry_run.h"
 #include "job.h"
 #include "process/stop_signals.h"
 #include "vitpar/dist/launchers.h"
@@ -42,7 +43,7 @@ JobResult verify(const Recipe& recipe, const Rank& rank) {
 }
 
 JobResult run_training(const Recipe& recipe, const Rank& rank,
-                       std::chrono::steady_clock::time_point started) {
+                       std::chrono::steady_clock::time_point started, std::optional<Flags>& chosen) {
   const config::Settings& settings = rank.settings;
   const auto on_start = [&] {
     // Until now there was nothing to save, and a signal could end the process.
@@ -58,7 +59,8 @@ JobResult run_training(const Recipe& recipe, const Rank& rank,
                                             .on_start = on_start,
                                             .on_end = [&] { rank.watch.expect_operations(false); },
                                             .refuses_generator = true,
-                                            .started = started});
+                                            .started = started,
+ .on_layout = [&](const Flags& flags) { chosen = flags; }});
   // An evaluation cannot be resumed, so one that was stopped must not pass for a success.
   const bool succeeds = is_planned_stop(signal) && (finished || !settings.skip_train);
   return {.fatal_signal = succeeds ? 0 : signal};
@@ -69,7 +71,7 @@ JobResult run_training(const Recipe& recipe, const Rank& rank,
 int main(int argc, char** argv, const Recipe& recipe) {
   const auto started = std::chrono::steady_clock::now();
   const auto prepare = [&](const config::Settings& settings) {
-    if (settings.dry_run || settings.print_config) {
+    if (settings.is_dry() || settings.print_config) {
       dry_run(recipe, settings);
       return true;
     }
@@ -79,10 +81,15 @@ int main(int argc, char** argv, const Recipe& recipe) {
     }
     return false;
   };
+  std::optional<Flags> chosen;  // by --auto-layout
   const auto run = [&](const Rank& rank) {
-    return rank.settings.verify_layout ? verify(recipe, rank) : run_training(recipe, rank, started);
+    return rank.settings.verify_layout ? verify(recipe, rank) : run_training(recipe, rank, started, chosen);
   };
-  return run_job({[&] { return recipe.blank_settings(); }, {}, prepare, run},
+  const auto find_room = [&](const Shortage& shortage) {
+    return describe_room(
+        recipe, chosen ? with_layout(shortage.settings, *chosen) : shortage.settings, shortage);
+  };
+  return run_job({[&] { return recipe.blank_settings(); }, {}, prepare, run, find_room},
                  {argv + 1, argv + argc});
 }
 

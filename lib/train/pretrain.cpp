@@ -30,7 +30,8 @@ class Loop {
                   .ranks_per_node = options.ranks_per_node,
                   .wants_to_stop = [this] { return wants_to_stop(); },
                   .wants_to_save = [this] { return is_clock_due(); },
-                  .refuses_generator = options.refuses_generator}),
+                  .refuses_generator = options.refuses_generator,
+ .on_layout = options.on_layout}),
         epilogue_(recipe.epilogue ? recipe.epilogue(trainer_) : nullptr) {
     const auto& resolved = trainer_.resolved();
     const std::filesystem::path picture_dir = settings.picture_dir.value_or(

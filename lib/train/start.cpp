@@ -143,6 +143,17 @@ void settle_length(Start& start) {
       start.settings.train_epochs ? r.standing.epoch_size : r.train_samples;
 }
 
+void resolve_again(Start& start, int64_t epoch_size) {
+  config::Resolved& r = start.resolved;
+  const config::Resolved earlier = r;
+  r = config::resolve(start.settings, static_cast<int>(earlier.world_size),
+                      {earlier.standing.iteration, earlier.standing.samples, epoch_size});
+  r.planned_samples = earlier.planned_samples;
+  std::erase_if(
+      r.notes, [&](const std::string& note) { return std::ranges::count(earlier.notes, note) > 0; });
+  r.notes.insert(r.notes.begin(), earlier.notes.begin(), earlier.notes.end());
+}
+
 // The extra saves that have been made stay out of --keep-last's reach.
 void keep_extra_saves(Start& start) {
   auto& extra = start.settings.extra_save_iters;
@@ -214,15 +225,16 @@ void Start::refuse(const std::vector<std::string>& conflicts, const std::string&
                       checkpoint->path().string(), fmt::join(conflicts, "\n  - "), way_on));
 }
 
-void Start::set_epoch_size(int64_t samples) {
+void Start::set_layout(const config::Settings& chosen) {
   const config::Resolved earlier = resolved;
-  resolved = config::resolve(settings, static_cast<int>(earlier.world_size),
-                             {earlier.standing.iteration, earlier.standing.samples, samples});
-  resolved.planned_samples = earlier.planned_samples;
-  std::erase_if(resolved.notes, [&](const std::string& note) {
-    return std::ranges::count(earlier.notes, note) > 0;
-  });
-  resolved.notes.insert(resolved.notes.begin(), earlier.notes.begin(), earlier.notes.end());
+  settings = chosen;
+  resolve_again(*this, earlier.standing.epoch_size);
+  resolved.train_iters = earlier.train_iters;
+  resolved.train_samples = earlier.train_samples;
+}
+
+void Start::set_epoch_size(int64_t samples) {
+  resolve_again(*this, samples);
   awaits_epoch_size = false;
   settle_length(*this);
   note_short_epochs(*this);

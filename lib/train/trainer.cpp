@@ -10,6 +10,7 @@
 #include "checkpoint/safetensors.h"
 #include "dist/texts.h"
 #include "io/files.h"
+#include "layout_choice.h"
 #include "process/machine.h"
 #include "trainer_state.h"
 #include "vitpar/data/tokenizer.h"
@@ -37,6 +38,16 @@ std::string name_of_run(const Start& start, bool folder_has_checkpoint) {
   return start.resumes && folder_has_checkpoint && start.progress.run.ends_with(place)
              ? start.progress.run
              : fmt::format("{:08x}{}", std::random_device()(), place);
+}
+
+Setup setup_with_layout(const Recipe& recipe, const Start& start, const dist::World& world,
+                        const TrainerOptions& options) {
+  Setup setup = agreed_setup(recipe, start, world);
+  if (const auto flags = choose_layout(recipe, setup, world, options.ranks_per_node);
+      flags && options.on_layout) {
+    options.on_layout(*flags);
+  }
+  return setup;
 }
 
 std::shared_ptr<Task> build_task(const Recipe& recipe, const Setup& setup, const RunOptions& run,
@@ -128,7 +139,7 @@ Trainer::State::State(const Recipe& recipe, const Start& start, const dist::Worl
                       const TrainerOptions& given)
     : options(given),
       saver(claim_folder(start, world)),
-      setup(agreed_setup(recipe, start, world)),
+      setup(setup_with_layout(recipe, start, world, given)),
       run(run_options(setup.settings, setup.start.resolved)),
       mesh(world, run.layout.mesh),
       generator(mesh.device()),

@@ -11,6 +11,7 @@
 #include <algorithm>
 
 #include "comparison.h"
+#include "layout_choice.h"
 #include "process/machine.h"
 #include "vitpar/train/trainer.h"
 #include "vitpar/translate/muon.h"
@@ -234,12 +235,21 @@ config::Settings exact_settings(config::Settings settings) {
 Verdict verify_layout(const Recipe& recipe, const config::Settings& given,
                       const dist::World& world) {
   // The run to verify has what it would take from its checkpoint.
-  const config::Settings settings = find_start(given, world.size()).settings;
+  Start asked = find_start(given, world.size());
+  std::string choice;
+  if (given.awaits_layout()) {
+    Setup setup = set_up(recipe, asked, world.device());
+    const Flags flags = choose_layout(recipe, setup, world, 0).value_or(Flags());
+    choice = world.rank() == 0 ? fmt::format("--auto-layout chose {}\n", command_line(flags)) : "";
+    asked = setup.start;
+  }
+  const config::Settings& settings = asked.settings;
   const Start start = find_start(exact_settings(settings), world.size());
   require_room(inventory_of(recipe, set_up(recipe, start)).parameters());
   try {
     Verifier verifier(recipe, start, world);
     Verdict exact = verifier.in_fp64();
+    exact.report.insert(0, choice);
     if (!exact.kept || settings.fp64) {
       return exact;
     }

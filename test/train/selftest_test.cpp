@@ -8,7 +8,7 @@
 #include <future>
 #include <thread>
 
-#include "selftest/timing.h"
+#include "hardware/timing.h"
 #include "support/commands.h"
 #include "support/models.h"
 #include "support/run.h"
@@ -277,14 +277,14 @@ TEST_CASE("the self-test names a slow link", "[train][selftest]") {
 }
 
 TEST_CASE("only what is slow in every measurement is judged to be", "[train][selftest]") {
-  using train::selftest::kNotJudged;
+  using train::survey::kNotJudged;
   int calls = 0;
   const auto slow_of = [&](const std::vector<std::vector<double>>& rounds,
                            const std::vector<int>& kinds) {
     calls = 0;
     const auto measure = [&] { return rounds[std::min<size_t>(calls++, rounds.size() - 1)]; };
     std::vector<size_t> indices;
-    for (const auto& slow : train::selftest::find_slow(measure, kinds, 0.4, 0).slow) {
+    for (const auto& slow : train::survey::find_slow(measure, kinds, 0.4, 0).slow) {
       indices.push_back(slow.index);
     }
     return indices;

@@ -67,6 +67,13 @@ struct Settings {
   std::map<std::string, Origin, std::less<>> origins;
   // Flags and keys that tune another system, and lists that a repeat of their flag replaced.
   std::vector<std::string> ignored;
+  // Whether --auto-layout has filled in the layout's options.
+  bool has_chosen_layout = false;
+
+  // Whether the program only plans a run.
+  bool is_dry() const { return dry_run || search_layouts; }
+  // Until the layout is chosen, its rules wait and the numbers that follow from it mean nothing.
+  bool awaits_layout() const { return (auto_layout || search_layouts) && !has_chosen_layout; }
 
   bool operator==(const Settings&) const = default;
 };

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "vitpar/hardware/hardware.h"
 #include "vitpar/nn/costs.h"
 #include "vitpar/translate/run.h"
 
@@ -58,13 +59,8 @@ struct EstimateOptions {
 Estimate estimate(const nn::Inventory& model, const RunOptions& run,
                   const EstimateOptions& options = {});
 
-// What advice needs to know of the machines; 0 where it is not known.
-struct Hardware {
-  int64_t ranks_per_node = 0;
-  double device_bytes = 0;  // for each rank
-};
-
-// Returns a line for each thing that will run, but probably not as the user would like.
+// Returns a line for each thing that will run, but probably not as the user would like. Of the
+// hardware it reads only the ranks per node and the memory, which may be 0 if they are not known.
 std::vector<std::string> advise(const config::Settings& settings, const config::Resolved& resolved,
                                 const nn::Inventory& model, const Estimate& needs,
                                 const Hardware& hardware);

@@ -23,7 +23,8 @@ class BranchScale : public torch::nn::Module {
     if (options.layer_scale) {
       weight_ =
           scope.add_parameter(*this, "weight", {options.hidden}, {.mean = *options.layer_scale});
-      scope.declare({.saved = {.residual = static_cast<double>(options.hidden)}});
+      const auto hidden = static_cast<double>(options.hidden);
+      scope.declare({.saved = {.residual = hidden}, .moved = {.residual = 8 * hidden}});
     }
   }
 

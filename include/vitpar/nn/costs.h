@@ -53,9 +53,7 @@ class Costs {
     const Cost& cost = module.cost;
     const auto tokens = static_cast<double>(module.tokens.value_or(tokens_));
     const double matmul = 2 * sequences_ * tokens * cost.matmul;
-    const double reach = std::min(tokens, static_cast<double>(cost.window.value_or(INT64_MAX)));
-    const double scores = causal_ ? (tokens - reach / 2) * reach : tokens * tokens;
-    const double attention = 4 * sequences_ * scores * cost.attention;
+    const double attention = 4 * sequences_ * cost.scores(tokens, causal_) * cost.attention;
     const Channels traded{.sharded = mesh_.ulysses > 1 ? cost.attention : 0};  // a second output
     return {matmul + attention, (module.input_needs_gradient ? matmul : 0) + 2 * attention, matmul,
             bytes(cost.saved, module) + bytes(traded, module),

@@ -3,6 +3,7 @@
 // A model's sizes and work, which its modules declare while they are built. `nn::inventory_of`
 // collects them without allocating a weight, and the numbers hold for every layout.
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -17,6 +18,8 @@ struct Channels {
   double residual = 0;  // in the residual stream, whose tokens sequence parallelism cuts
   double sharded = 0;   // inside a tensor-parallel layer, whose channels the tensor ranks cut
   double whole = 0;     // held whole by every tensor rank
+
+  bool operator==(const Channels&) const = default;
 };
 
 // What a module costs, without the modules inside it.
@@ -32,6 +35,26 @@ struct Cost {
   Channels saved;
   Channels saved_for_weights;  // what a deferred weight gradient keeps from pass B to pass W
   Channels working;            // the temporaries at the peak of backward
+
+  // The rest serves only the prediction of a step's time.
+
+  // What operations other than matmuls and attention read and write, forward and backward together.
+  Channels moved;
+  double inputs = 0;  // the width of the matmul's input; 0 stands for a square weight
+  enum Cut : uint8_t { whole, column, row } cut = whole;  // of the weight, by the tensor ranks
+  int64_t heads = 0, key_heads = 0;  // of attention; 0 if any tensor degree suits it
+  bool has_dropout = false;                               // of attention's probabilities
+
+  // Returns the pairs of a query and a key that one head scores in a sequence.
+  double scores(double tokens, bool causal) const {
+    const double reach = std::min(tokens, static_cast<double>(window.value_or(INT64_MAX)));
+    return causal ? (tokens - reach / 2) * reach : tokens * tokens;
+  }
+  // Returns whether the module calls a kernel of its own.
+  bool does_work() const {
+    return matmul + attention + moved.residual + moved.sharded + moved.whole > 0;
+  }
+  bool operator==(const Cost&) const = default;
 };
 
 // Where a module stands in a model.
@@ -80,6 +103,7 @@ struct Inventory {
   int64_t tokens = 0;     // of a sequence
   int64_t sequences = 1;  // of a sample
   bool causal = false;
+  bool has_stages = true;      // whether each parameter has a stage, as a pipeline requires
   std::deque<Module> modules;  // in the order of their construction
   std::vector<Stack> stacks;
   std::map<std::string, std::vector<int64_t>> shapes;  // of the parameters, by their global names

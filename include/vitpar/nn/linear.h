@@ -99,15 +99,20 @@ class Linear : public torch::nn::Module {
       case ops::Parallel::column:
         return {.matmul = in * out,
                 .saved = {.residual = in},
-                .saved_for_weights = {.sharded = out, .whole = in}};
+                .saved_for_weights = {.sharded = out, .whole = in},
+                .inputs = in,
+                .cut = Cost::column};
       case ops::Parallel::row:
         return {.matmul = in * out,
                 .saved = {.sharded = in},
-                .saved_for_weights = {.sharded = in, .whole = out}};
+                .saved_for_weights = {.sharded = in, .whole = out},
+                .inputs = in,
+                .cut = Cost::row};
       default:
         return {.matmul = in * out,
                 .saved = {.residual = in},
-                .saved_for_weights = {.residual = in + out}};
+                .saved_for_weights = {.residual = in + out},
+                .inputs = in};
     }
   }
 

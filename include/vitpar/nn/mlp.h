@@ -36,9 +36,12 @@ class Mlp : public torch::nn::Module {
     const auto hidden = static_cast<double>(options.hidden);
     const bool down_keeps_nothing = recomputes_activation_ || activation_ == Activation::relu;
     const int64_t saved = width * (std::ssize(outputs) - (down_keeps_nothing ? 1 : 0));
+    // Both passes move the inputs and the output, and backward also the inputs' gradients.
+    const int64_t moved = width * (3 * std::ssize(outputs) + 2);
     scope.declare({.saved = {scope.recompute == Recompute::selective ? -hidden : 0,
                              static_cast<double>(saved)},
-                   .working = {.sharded = static_cast<double>(width), .whole = 2 * hidden}});
+                   .working = {.sharded = static_cast<double>(width), .whole = 2 * hidden},
+                   .moved = {.sharded = static_cast<double>(moved)}});
   }
 
   // x: [batch, residual tokens, hidden]. Returns a branch of that shape, to add to a `Stream`.

@@ -28,7 +28,9 @@ class Norm : public torch::nn::Module {
     if (options.kind == Normalization::layer && options.bias) {
       bias_ = scope.add_parameter(*this, "bias", {width});
     }
-    scope.declare({.saved = {.residual = static_cast<double>(width)}});
+    // With its residual add, each pass reads and writes four tensors.
+    const auto channels = static_cast<double>(width);
+    scope.declare({.saved = {.residual = channels}, .moved = {.residual = 8 * channels}});
   }
 
   // x: [..., width]

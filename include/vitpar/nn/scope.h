@@ -216,6 +216,7 @@ struct Scope {
       module.parameters += elements;
       module.sharded_parameters += record.placement == dist::Placement::sharded ? elements : 0;
       inventory->shapes[record.name] = record.shape;
+      inventory->has_stages = inventory->has_stages && stage;
     }
   }
 };

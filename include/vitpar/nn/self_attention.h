@@ -44,12 +44,18 @@ class SelfAttention : public torch::nn::Module {
     const bool are_changed =
         options.qk_norm || (rotates_ && options.positions == Positions::rotary);
     const int64_t saved = queries + 2 * keys + (are_changed ? queries + keys : 0);
+    // Backward joins their three gradients, and each pass rewrites what is normed or rotated.
+    const int64_t moved = 2 * (queries + 2 * keys) + (are_changed ? 4 * (queries + keys) : 0);
     const auto width = static_cast<double>(queries);
     (scope / "scores")
         .declare({.attention = width,
                   .window = window_,
                   .saved = {scope.recompute == Recompute::selective ? -width : 0,
-                            static_cast<double>(saved)}});
+                            static_cast<double>(saved)},
+                  .moved = {.sharded = static_cast<double>(moved)},
+                  .heads = options.heads,
+                  .key_heads = options.key_heads(),
+                  .has_dropout = probability_dropout_ > 0});
 
     output_ = scope.add<Linear>(*this, "output", queries, options.hidden,
                                 options.output_linear(options.attention_bias));
@@ -96,7 +102,8 @@ class SelfAttention : public torch::nn::Module {
                                       const NormOptions& options, int64_t all_heads_width) {
     auto norm =
         scope.with_placement(dist::Placement::partial).add<Norm>(*this, name, head_dim_, options);
-    (scope / name).declare({.saved = {.sharded = static_cast<double>(all_heads_width)}});
+    const auto width = static_cast<double>(all_heads_width);
+    (scope / name).declare({.saved = {.sharded = width}, .moved = {.sharded = 5 * width}});
     return norm;
   }
 

@@ -42,6 +42,8 @@ class Vocabulary : public torch::nn::Module {
                              {shard_.held, {0, options.hidden}}};
     weight_ = register_parameter("weight", scope.parameter({table}, options.row_multiple));
     sharded_ = scope.shard({weight_});
+    // A lookup ends as a row-parallel layer does, with a sum over the tensor ranks.
+    scope.declare({.moved = {.whole = 5 * static_cast<double>(options.hidden)}, .cut = Cost::row});
     if (scope.inventory) {
       scope.entry().table = {options.size, options.hidden, options.row_multiple};
     }
@@ -53,7 +55,10 @@ class Vocabulary : public torch::nn::Module {
     const auto width = static_cast<double>(options.hidden);
     scope.declare({.matmul = rows * width,
                    .saved = {.residual = width, .sharded = rows},
-                   .saved_for_weights = {.sharded = rows, .whole = width}});
+                   .saved_for_weights = {.sharded = rows, .whole = width},
+                   .moved = {.sharded = 3 * rows},
+                   .inputs = width,
+                   .cut = Cost::column});
     if (scope.inventory) {
       scope.entry().table = {options.size, options.hidden, options.row_multiple, /*is_head=*/true};
     }

@@ -2,6 +2,7 @@
 
 // The launcher behind --nproc and `vitpar launch`.
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -9,7 +10,7 @@ namespace vitpar::train {
 
 // What the launcher adds to its message when a rank has died by a signal.
 struct DeathAdvice {
-  std::string memory;  // if it may have run out of memory
+  std::function<std::string()> memory;  // if it may have run out of memory
   std::string crash;   // after a segmentation fault
 };
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "vitpar/dist/world.h"
+#include "vitpar/estimate/search.h"
 #include "vitpar/train/recipe.h"
 
 namespace vitpar::train {
@@ -22,6 +23,7 @@ struct PretrainOptions {
   std::function<void()> on_start, on_end;  // before the first update, and after the last evaluation
   bool refuses_generator = false;          // as in `TrainerOptions`
   std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
+  std::function<void(const Flags&)> on_layout;  // as in `TrainerOptions`
 };
 
 // The same on every rank.

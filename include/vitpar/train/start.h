@@ -21,6 +21,9 @@ struct Start {
   // Throws as `find_start` does, for what follows from the length. `set_up` calls it.
   void set_epoch_size(int64_t samples);
 
+  // Takes the settings with their layout chosen, after --auto-layout.
+  void set_layout(const config::Settings& chosen);
+
   // Throws one InputError for the ways in which the run contradicts its checkpoint, if there are
   // any.
   void refuse(const std::vector<std::string>& conflicts, const std::string& way_on) const;

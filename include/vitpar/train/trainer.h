@@ -5,7 +5,7 @@
 #include <functional>
 #include <memory>
 
-#include "vitpar/estimate/estimate.h"
+#include "vitpar/estimate/search.h"
 #include "vitpar/log/records.h"
 #include "vitpar/pipeline/plan.h"
 #include "vitpar/train/recipe.h"
@@ -24,6 +24,8 @@ struct TrainerOptions {
   // Whether to throw if the task draws from LibTorch's generator while it is built or in its first
   // step. Set it only if no other thread of the process uses that generator.
   bool refuses_generator = false;
+  // Is told what --auto-layout has chosen, before the model is built.
+  std::function<void(const Flags&)> on_layout;
 };
 
 // Every rank throws the next two at once, as it does `optim::NotFinite`. The run can still be

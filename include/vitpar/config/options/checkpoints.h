@@ -58,7 +58,8 @@ VITPAR_OPTION(tensorboard_dir, std::optional<std::string>, {}, output.recurring(
               "events.")
 VITPAR_OPTION(results_file, std::optional<std::string>, {}, output.per_machine(), trainers,
               path("FILE"),
-              "At the end, append a row of JSON with the run's layout and median speed.")
+              "At the end, append a row of JSON with the run's layout and median speed. With "
+              "--hardware, a dry run or a search appends its predictions.")
 VITPAR_OPTION(benchmark, bool, false, output, both, {},
               "Time 50 updates on mock data, as metaseq does.")
 VITPAR_OPTION(log_comms, bool, false, output, trainers, {},

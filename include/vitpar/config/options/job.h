@@ -40,14 +40,30 @@ VITPAR_OPTION(print_config, bool, false, output, trainers, {},
 VITPAR_OPTION(dry_run, bool, false, output, trainers, {},
               "Check the settings, print what the run would need, and exit.")
 VITPAR_OPTION(world_size, std::optional<int64_t>, {}, layout, trainers, between(1, 1048576),
-              "The number of ranks that --dry-run and --print-config assume. Default: the "
-              "launcher's, or the fewest that fit.")
+              "The number of ranks that --dry-run, --search-layouts and --print-config assume. "
+              "Default: the launcher's, or the fewest that fit.")
+
+VITPAR_TOPIC("Choosing a layout")
+VITPAR_OPTION(auto_layout, bool, false, layout.recurring(), trainers, {},
+              "Run the layout that is predicted to be fastest. The layout's flags that you give "
+              "are kept.")
+VITPAR_OPTION(search_layouts, bool, false, output, trainers, {},
+              "Print the layouts that are predicted to be fastest on --world-size ranks, and exit.")
+VITPAR_OPTION(best_layouts, int64_t, 5, output, trainers, between(1, 50),
+              "How many layouts --search-layouts prints.")
+VITPAR_OPTION(layouts_svg, std::optional<std::string>, {}, output.per_machine(), trainers,
+              path("FILE"),
+              "With --search-layouts, draw those layouts' time and memory in this SVG file.")
+VITPAR_OPTION(hardware, std::optional<std::string>, {}, layout.per_machine(), trainers,
+              text("NAME|FILE"),
+              "The machines for which a step's time is predicted: a100, a100-40gb, h100, h200, or "
+              "a file that vitpar selftest wrote. Default: --auto-layout measures its own.")
 VITPAR_OPTION(ranks_per_node, std::optional<int64_t>, {}, layout, trainers, at_least(1),
-              "Ranks on each node, used only for advice on the layout. Default: the launcher's, or "
-              "8 in a dry run.")
+              "Ranks on each node, for predictions and advice. Default: the launcher's, or else "
+              "that of --hardware, or 8.")
 VITPAR_OPTION(device_memory_gib, std::optional<double>, {}, layout, trainers, above(0),
-              "Memory of each device in GiB, used only for advice on the layout. Default: the "
-              "device's, or 80 in a dry run.")
+              "Each rank's memory in GiB, for the choice of a layout and for advice. Default: the "
+              "device's, or else that of --hardware, or 80.")
 // clang-format on
 
 #endif

@@ -1,4 +1,4 @@
-// The self-test's checks and timings of the collectives: within nodes, between them and over all.
+// A survey's checks and timings of the collectives: within nodes, between them and over all.
 
 #include <ATen/ATen.h>
 #include <fmt/format.h>
@@ -6,11 +6,11 @@
 
 #include <algorithm>
 
-#include "estimate/describe.h"
-#include "parts.h"
+#include "io/units.h"
+#include "survey.h"
 #include "timing.h"
 
-namespace vitpar::train::selftest {
+namespace vitpar::train::survey {
 namespace {
 
 // A group between nodes spans at most this many, so that its figures do not depend on the job.
@@ -30,26 +30,26 @@ struct Scope {
 };
 
 // Returns the scopes that have a group of several ranks.
-std::vector<Scope> scopes_of(const Context& c) {
-  const std::vector<int> rail = c.rail(c.own().place);
+std::vector<Scope> scopes_of(const Survey& s) {
+  const std::vector<int> rail = s.rail(s.own().place);
   const int64_t blocks = ceil_div(std::ssize(rail), kMostNodesInGroup);
   std::vector<int> block;
-  for (int64_t i = 0; !std::ranges::binary_search(block, c.world.rank()); ++i) {
+  for (int64_t i = 0; !std::ranges::binary_search(block, s.world.rank()); ++i) {
     const Span span = split(std::ssize(rail), blocks, i);
     block.assign(rail.begin() + span.begin, rail.begin() + span.end);
   }
   std::vector<Scope> scopes;
-  bool has_world = c.world.size() == 1;
+  bool has_world = s.world.size() == 1;
   for (const auto& [name, ranks] :
-       {std::pair{"within_node", c.nodes[c.own().node]}, {"between_nodes", block}}) {
-    const auto group = c.world.group(ranks).named(name);
-    if (const auto most = static_cast<int>(largest_in(c.world.all())(group.size())); most > 1) {
+       {std::pair{"within_node", s.nodes[s.own().node]}, {"between_nodes", block}}) {
+    const auto group = s.world.group(ranks).named(name);
+    if (const auto most = static_cast<int>(largest_in(s.world.all())(group.size())); most > 1) {
       scopes.push_back({name, group, most});
-      has_world = has_world || most == c.world.size();
+      has_world = has_world || most == s.world.size();
     }
   }
   if (!has_world) {
-    scopes.push_back({"world", c.world.all(), c.world.size()});
+    scopes.push_back({"world", s.world.all(), s.world.size()});
   }
   return scopes;
 }
@@ -159,7 +159,8 @@ struct Buffers {
   at::Tensor output_part = output[0];
 };
 
-struct Collective {
+// How a collective is checked and timed.
+struct Exercise {
   const char* name;
   bool (Answers::*is_right)() const;
   dist::Work (*start)(const Buffers&);
@@ -169,28 +170,28 @@ struct Collective {
 };
 
 const std::array kCollectives{
-    Collective{"all_reduce", &Answers::all_reduce,
+    Exercise{"all_reduce", &Answers::all_reduce,
                [](const Buffers& b) { return b.group.all_reduce(b.output); }, 2},
-    Collective{"reduce_scatter", &Answers::reduce_scatter,
+    Exercise{"reduce_scatter", &Answers::reduce_scatter,
                [](const Buffers& b) { return b.group.reduce_scatter(b.output_part, b.input); }, 1},
-    Collective{"all_gather", &Answers::all_gather,
+    Exercise{"all_gather", &Answers::all_gather,
                [](const Buffers& b) { return b.group.all_gather(b.output, b.input_part); }, 1},
-    Collective{"all_to_all", &Answers::all_to_all,
+    Exercise{"all_to_all", &Answers::all_to_all,
                [](const Buffers& b) {
                  const std::vector<int64_t> rows(b.group.size(), 1);
                  return b.group.all_to_all(b.output, b.input, rows, rows);
                },
                1},
-    Collective{"broadcast", &Answers::broadcast,
+    Exercise{"broadcast", &Answers::broadcast,
                [](const Buffers& b) { return b.group.broadcast(b.output, 0); }},
-    Collective{"exchange", &Answers::exchange, [](const Buffers& b) {
+    Exercise{"exchange", &Answers::exchange, [](const Buffers& b) {
                  const int size = b.group.size();
                  return b.group.exchange({{b.input, (b.group.rank() + 1) % size}},
                                          {{b.output, (b.group.rank() + size - 1) % size}});
                }}};
 
 // The slowest group sets a job's pace, so its times are the ones reported.
-Json time_collective(const Context& c, const Scope& scope, const Collective& collective) {
+Json time_collective(const Survey& s, const Scope& scope, const Exercise& collective) {
   const dist::Group& group = scope.group;
   const auto prepare = [&](int64_t bytes) -> Action {
     const int64_t part = std::max<int64_t>(bytes / 4 / group.size(), 1);
@@ -203,11 +204,11 @@ Json time_collective(const Context& c, const Scope& scope, const Collective& col
     const double own = group.size() == 1
                            ? 0
                            : seconds_per_call(prepare(bytes), group.device(), largest_in(group),
-                                              c.options.stretch_seconds / 4);
-    return largest_in(c.world.all())(own);
+                                              s.stretch_seconds / 4);
+    return largest_in(s.world.all())(own);
   };
   const double latency = seconds_for(0);
-  const int64_t bytes = choose_message_bytes(prepare, c.world.all(), c.options.stretch_seconds);
+  const int64_t bytes = choose_message_bytes(prepare, s.world.all(), s.stretch_seconds);
   const double rate = static_cast<double>(bytes) / seconds_for(bytes);
   const double on_link = collective.laps == 0 ? 1 : collective.laps * (1 - 1.0 / scope.ranks);
   return {{"scope", scope.name},
@@ -221,19 +222,19 @@ Json time_collective(const Context& c, const Scope& scope, const Collective& col
 
 }  // namespace
 
-void check_collectives(Context& context) {
-  Context& c = context;
-  c.say("\ncollectives against their references");
-  if (c.world.size() == 1) {
-    c.skip("the collectives and the links, since there is one rank");
+void check_collectives(Survey& survey) {
+  Survey& s = survey;
+  s.say("\ncollectives against their references");
+  if (s.world.size() == 1) {
+    s.skip("the collectives and the links, since there is one rank");
     return;
   }
-  const std::vector<Scope> scopes = scopes_of(c);
+  const std::vector<Scope> scopes = scopes_of(s);
   std::vector<std::string> problems;
   for (const Scope& scope : scopes) {
-    for (const Collective& collective : kCollectives) {
+    for (const Exercise& collective : kCollectives) {
       if (!scope.allows(collective.name)) {
-        c.skip(fmt::format("{} over the world, since it has more than {} ranks", collective.name,
+        s.skip(fmt::format("{} over the world, since it has more than {} ranks", collective.name,
                            kMostRanksAllToAll));
         continue;
       }
@@ -249,37 +250,37 @@ void check_collectives(Context& context) {
       }
     }
   }
-  if (c.pool_problems(problems)) {
+  if (s.pool_problems(problems)) {
     std::vector<std::string> names(kCollectives.size());
-    std::ranges::transform(kCollectives, names.begin(), &Collective::name);
-    c.say(fmt::format("  ok: {}", fmt::join(names, ", ")));
+    std::ranges::transform(kCollectives, names.begin(), &Exercise::name);
+    s.say(fmt::format("  ok: {}", fmt::join(names, ", ")));
   }
-  if (c.nodes.size() == 1) {
-    c.skip("all that is between nodes, since there is one node");
-  } else if (std::ssize(c.nodes) == c.world.size()) {
-    c.skip("all that is within a node, since each has one rank");
+  if (s.nodes.size() == 1) {
+    s.skip("all that is between nodes, since there is one node");
+  } else if (std::ssize(s.nodes) == s.world.size()) {
+    s.skip("all that is within a node, since each has one rank");
   }
 }
 
-void time_collectives(Context& context) {
-  Context& c = context;
-  c.figures["collectives"] = Json::array();
-  for (const Scope& scope : scopes_of(c)) {
-    c.say(fmt::format("\n{:28} {:>12} {:>12} {:>10} {:>10}",
+void time_collectives(Survey& survey) {
+  Survey& s = survey;
+  s.figures["collectives"] = Json::array();
+  for (const Scope& scope : scopes_of(s)) {
+    s.say(fmt::format("\n{:28} {:>12} {:>12} {:>10} {:>10}",
                       fmt::format("{}, {} ranks", scope.name, scope.ranks), "latency, us",
                       "message", "GB/s", "bus GB/s"));
-    for (const Collective& collective : kCollectives) {
+    for (const Exercise& collective : kCollectives) {
       if (scope.allows(collective.name)) {
-        const Json row = time_collective(c, scope, collective);
-        c.say(fmt::format("  {:26} {:12.1f} {:>12} {:10.2f} {:10.2f}", collective.name,
+        const Json row = time_collective(s, scope, collective);
+        s.say(fmt::format("  {:26} {:12.1f} {:>12} {:10.2f} {:10.2f}", collective.name,
                           row["latency_seconds"].get<double>() * 1e6,
-                          in_bytes(row["message_bytes"].get<double>()),
+                          io::in_bytes(row["message_bytes"].get<double>()),
                           row["bytes_per_second"].get<double>() / 1e9,
                           row["bus_bytes_per_second"].get<double>() / 1e9));
-        c.figures["collectives"].push_back(row);
+        s.figures["collectives"].push_back(row);
       }
     }
   }
 }
 
-}  // namespace vitpar::train::selftest
+}  // namespace vitpar::train::survey

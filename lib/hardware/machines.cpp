@@ -1,4 +1,4 @@
-// The software and the hardware that a self-test runs on, and which ranks share what.
+// The software and the hardware that a job runs on, and which ranks share what.
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
@@ -14,8 +14,8 @@
 #include <fstream>
 #include <map>
 
-#include "estimate/describe.h"
-#include "parts.h"
+#include "io/units.h"
+#include "survey.h"
 #include "process/machine.h"
 
 #ifdef VITPAR_WITH_NCCL
@@ -25,7 +25,7 @@ std::string getNcclVersion();
 }
 #endif
 
-namespace vitpar::train::selftest {
+namespace vitpar::train::survey {
 namespace {
 
 std::string first_line_of(const std::string& path) {
@@ -113,33 +113,36 @@ std::string utc_now() {
 }
 
 // Containers on different machines may have one name, so the address counts too.
-void find_nodes(Context& c, const std::string& host) {
+void find_nodes(Survey& s, const std::string& host, const std::string& address) {
   std::map<std::string, int> numbers;
-  for (const Json& rank : share(c.world.all(), {{"host", host}, {"address", c.job.address}})) {
+  for (const Json& rank : share(s.world.all(), {{"host", host}, {"address", address}})) {
     const int node = numbers.try_emplace(rank.dump(), numbers.size()).first->second;
-    c.nodes.resize(numbers.size());
-    c.nodes[node].push_back(static_cast<int>(c.members.size()));
-    c.members.push_back({.host = rank["host"].get<std::string>(),
+    s.nodes.resize(numbers.size());
+    s.nodes[node].push_back(static_cast<int>(s.members.size()));
+    s.members.push_back({.host = rank["host"].get<std::string>(),
                          .node = node,
-                         .place = static_cast<int>(c.nodes[node].size()) - 1});
+                         .place = static_cast<int>(s.nodes[node].size()) - 1});
   }
 }
 
-void describe_hardware(Context& c) {
-  const at::Device device = c.world.device();
+void describe_hardware(Survey& s) {
+  const at::Device device = s.world.device();
   const dist::DeviceInfo info = dist::device_info(device);
-  const dist::Group node = c.world.group(c.nodes[c.own().node]).named("node");
-  Json own{{"rank", c.world.rank()},
-           {"node", c.own().node},
+  const dist::Group node = s.world.group(s.nodes[s.own().node]).named("node");
+  Json own{{"rank", s.world.rank()},
+           {"node", s.own().node},
            {"device", device.str()},
-           {"device_name", c.on_cpu() ? cpu_info("model name") : info.name},
+           {"device_name", s.on_cpu() ? cpu_info("model name") : info.name},
            {"device_memory_bytes", info.memory_bytes},
            {"threads", at::get_num_threads()},
-           {"shares_device", c.on_cpu() ? shares_a_core(node) : shares_a_gpu(node)},
+           {"shares_device", s.on_cpu() ? shares_a_core(node) : shares_a_gpu(node)},
            {"types", matrix_types(device)}};
-  if (c.own().place == 0) {
-    own["machine"] = {{"node", c.own().node},
-                      {"host", c.own().host},
+  if (info.peak_flops > 0) {
+    own["peak_flops_per_second"] = info.peak_flops;
+  }
+  if (s.own().place == 0) {
+    own["machine"] = {{"node", s.own().node},
+                      {"host", s.own().host},
                       {"ranks", node.size()},
                       {"cpu", cpu_info("model name")},
                       {"cpu_capability", at::get_cpu_capability()},
@@ -147,45 +150,45 @@ void describe_hardware(Context& c) {
                       {"memory_bytes", dist::device_info(at::kCPU).memory_bytes},
                       {"nvidia_driver", first_line_of("/sys/module/nvidia/version")}};
   }
-  c.figures["nodes"] = Json::array();
-  for (Json& rank : share(c.world.all(), own)) {
-    Member& member = c.members[rank["rank"].get<int>()];
+  s.figures["nodes"] = Json::array();
+  for (Json& rank : share(s.world.all(), own)) {
+    Member& member = s.members[rank["rank"].get<int>()];
     member.shares = rank["shares_device"].get<bool>();
     member.types = rank["types"].get<std::vector<std::string>>();
     if (member.place == 0) {
-      c.figures["nodes"].push_back(rank["machine"]);
+      s.figures["nodes"].push_back(rank["machine"]);
     }
     rank.erase("types");
     rank.erase("machine");
-    c.figures["ranks"].push_back(std::move(rank));
+    s.figures["ranks"].push_back(std::move(rank));
   }
 }
 
 }  // namespace
 
-void survey(Context& context) {
-  Context& c = context;
+void list_machines(Survey& survey, const std::string& address) {
+  Survey& s = survey;
   utsname system{};
   uname(&system);
-  find_nodes(c, system.nodename);
-  const std::string backend = c.world.all().backend();
-  c.figures = {{"started", utc_now()},
+  find_nodes(s, system.nodename, address);
+  const std::string backend = s.world.all().backend();
+  s.figures = {{"started", utc_now()},
                {"versions", software(system)},
                {"environment", steering_variables()},
                {"job",
-                {{"ranks", c.world.size()},
-                 {"nodes", c.nodes.size()},
-                 {"device", c10::DeviceTypeName(c.world.device().type(), /*lower_case=*/true)},
+                {{"ranks", s.world.size()},
+                 {"nodes", s.nodes.size()},
+                 {"device", c10::DeviceTypeName(s.world.device().type(), /*lower_case=*/true)},
                  {"backend", backend}}}};
-  describe_hardware(c);
+  describe_hardware(s);
 
-  const Json& first = c.figures["ranks"][0];
-  c.say(fmt::format("vitpar {} on LibTorch {}: {} rank{} on {} node{}{}", VITPAR_VERSION,
-                    TORCH_VERSION, c.world.size(), c.world.size() == 1 ? "" : "s", c.nodes.size(),
-                    c.nodes.size() == 1 ? "" : "s", c.world.size() == 1 ? "" : " over " + backend));
-  c.say(fmt::format(
-      "{}: {} with {}, threads: {}", c.name(0), first["device_name"].get<std::string>(),
-      in_bytes(first["device_memory_bytes"].get<double>()), first["threads"].get<int>()));
+  const Json& first = s.figures["ranks"][0];
+  s.say(fmt::format("vitpar {} on LibTorch {}: {} rank{} on {} node{}{}", VITPAR_VERSION,
+                    TORCH_VERSION, s.world.size(), s.world.size() == 1 ? "" : "s", s.nodes.size(),
+                    s.nodes.size() == 1 ? "" : "s", s.world.size() == 1 ? "" : " over " + backend));
+  s.say(fmt::format(
+      "{}: {} with {}, threads: {}", s.name(0), first["device_name"].get<std::string>(),
+      io::in_bytes(first["device_memory_bytes"].get<double>()), first["threads"].get<int>()));
 }
 
-}  // namespace vitpar::train::selftest
+}  // namespace vitpar::train::survey

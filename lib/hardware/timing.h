@@ -8,11 +8,29 @@
 
 #include "vitpar/dist/group.h"
 
-namespace vitpar::train::selftest {
+namespace vitpar::train::survey {
 
 // A max-reduction of one value over the ranks that work together.
 using Largest = std::function<double(double)>;
 Largest largest_in(const dist::Group& group);
+
+// Returns the concatenation of `own` from each rank of the group.
+std::vector<double> gather_numbers(const dist::Group& group, const std::vector<double>& own);
+
+// Returns a tensor to compute with. Zeros would draw less power than real weights, and run faster.
+at::Tensor varied(at::IntArrayRef shape, const at::TensorOptions& options);
+
+// For as long as this lives, a GPU's fp32 matmuls use TF32 or do not.
+class MatmulMode {
+ public:
+  MatmulMode(at::Device device, bool tf32);
+  ~MatmulMode();
+  MatmulMode(const MatmulMode&) = delete;
+  MatmulMode& operator=(const MatmulMode&) = delete;
+
+ private:
+  bool is_set_ = false;
+};
 
 using Action = std::function<void()>;
 
@@ -50,4 +68,4 @@ Rates find_slow(const std::function<std::vector<double>()>& measure, const std::
 // faster.
 double median_of(std::vector<double> values);
 
-}  // namespace vitpar::train::selftest
+}  // namespace vitpar::train::survey

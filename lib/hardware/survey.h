@@ -1,21 +1,20 @@
 #pragma once
 
-// What the parts of the self-test share. Every rank calls each function here.
+// A survey of a job's machines: what its parts share, and the parts. Every rank calls each function
+// here. The self-test runs them all, and --auto-layout those that a prediction needs.
 
 #include <nlohmann/json.hpp>
 
-#include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
-#include "vitpar/selftest/selftest.h"
+#include "vitpar/dist/world.h"
 
-namespace vitpar::train::selftest {
+namespace vitpar::train::survey {
 
 using Json = nlohmann::ordered_json;
 
-// What the self-test knows of one rank.
+// What the survey knows of one rank.
 struct Member {
   std::string host;
   int node = 0;
@@ -24,22 +23,18 @@ struct Member {
   std::vector<std::string> types;  // as `matrix_types` gives them
 };
 
-// The self-test's state. It is the same on every rank, so that all take the same decisions.
-struct Context {
-  dist::Job job;
+// The survey's state. It is the same on every rank, so that all take the same decisions.
+struct Survey {
   dist::World world;
-  SelfTestOptions options;
-  std::optional<dist::World> team;  // kept, so that a rank can report a failure before it closes
+  double stretch_seconds = 0;  // as in `SelfTestOptions`
+  int64_t matrix_size = 0;
 
   std::vector<Member> members;          // by rank
   std::vector<std::vector<int>> nodes;  // the ranks of each node
 
-  std::set<SelfTest::Part> done;
   Json figures;
   std::string report;
   std::vector<std::string> failures, skipped;
-  // How many of the first `failures` are of kernels, which their references have replaced.
-  size_t kernel_failures = 0;
 
   bool on_cpu() const { return world.device().is_cpu(); }
   const Member& own() const { return members[world.rank()]; }
@@ -59,14 +54,18 @@ struct Context {
 // Returns every rank's value on every rank. A gather would make NCCL connect rank 0 to each rank.
 std::vector<Json> share(const dist::Group& group, const Json& own);
 
-// Fills in the members and the nodes, and describes the software and the hardware.
-void survey(Context& context);
+// Comes first: fills in the members and the nodes, and describes the software and the hardware.
+// `address` is this rank's, if it is known.
+void list_machines(Survey& survey, const std::string& address);
 
-void check_kernels(Context& context);
-void check_collectives(Context& context);
-void check_layouts(Context& context);
-void time_ranks(Context& context);
-void time_collectives(Context& context);
-void time_links(Context& context);
+void check_collectives(Survey& survey);
+void time_ranks(Survey& survey);
+void time_collectives(Survey& survey);
+void time_links(Survey& survey);
+// Times the operations of a training step, in these types of `matrix_types`' names.
+void time_operations(Survey& survey, const std::vector<std::string>& types);
 
-}  // namespace vitpar::train::selftest
+// Returns the bytes read and written per second by an in-place addition that no cache holds.
+double memory_rate(const Survey& survey);
+
+}  // namespace vitpar::train::survey

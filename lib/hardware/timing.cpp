@@ -1,4 +1,4 @@
-// The self-test's timing loops, and its comparison of rates with their median.
+// A survey's timing loops, and its comparison of rates with their median.
 
 #include "timing.h"
 
@@ -8,12 +8,18 @@
 #include <chrono>
 #include <cmath>
 #include <map>
+#include <mutex>
 #include <thread>
 
 #include "vitpar/dist/device.h"
 
-namespace vitpar::train::selftest {
+namespace vitpar::train::survey {
 namespace {
+
+// The TF32 switch is the process's, and ranks may be threads. The last user puts it back.
+std::mutex mode_mutex;
+int mode_users = 0;
+bool mode_before = false;
 
 double time_calls(const Action& action, at::Device device, int64_t calls) {
   const auto start = std::chrono::steady_clock::now();
@@ -53,6 +59,37 @@ Largest largest_in(const dist::Group& group) {
     group.all_reduce(value, dist::Reduce::max).wait();
     return value.item<double>();
   };
+}
+
+std::vector<double> gather_numbers(const dist::Group& group, const std::vector<double>& own) {
+  const auto all = at::empty({group.size(), std::ssize(own)}, at::kDouble);
+  group.all_gather(all, at::tensor(own, at::kDouble)).wait();
+  return {all.const_data_ptr<double>(), all.const_data_ptr<double>() + all.numel()};
+}
+
+at::Tensor varied(at::IntArrayRef shape, const at::TensorOptions& options) {
+  return at::arange(c10::multiply_integers(shape), options.dtype(at::kFloat))
+      .sin_()
+      .view(shape)
+      .to(options);
+}
+
+MatmulMode::MatmulMode(at::Device device, bool tf32) {
+  if (device.is_cuda()) {
+    const std::scoped_lock lock(mode_mutex);
+    if (mode_users++ == 0) {
+      mode_before = at::globalContext().allowTF32CuBLAS();
+    }
+    at::globalContext().setAllowTF32CuBLAS(tf32);
+    is_set_ = true;
+  }
+}
+
+MatmulMode::~MatmulMode() {
+  const std::scoped_lock lock(mode_mutex);
+  if (is_set_ && --mode_users == 0) {
+    at::globalContext().setAllowTF32CuBLAS(mode_before);
+  }
 }
 
 double seconds_per_call(const Action& action, at::Device device, const Largest& together,
@@ -120,4 +157,4 @@ double median_of(std::vector<double> values) {
   return *middle;
 }
 
-}  // namespace vitpar::train::selftest
+}  // namespace vitpar::train::survey

@@ -1,0 +1,410 @@
+// A best-first search over layouts, which simulates only those whose lower bound could still win.
+
+#include "vitpar/estimate/search.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <bit>
+#include <queue>
+
+#include "choices.h"
+#include "memory.h"
+#include "step_model.h"
+#include "vitpar/config/values.h"
+
+namespace vitpar::train {
+
+// What stays the same in all searches for one run.
+struct LayoutSearch::Subject {
+  config::Settings settings;
+  config::Resolved resolved;
+  RunOptions run;
+  Hardware hardware;
+  EstimateOptions options;
+  std::map<nn::Recompute, nn::Inventory> models;
+  std::map<nn::Recompute, ModelParts> parts;  // of those
+  MatrixWork matrices;  // of the whole model, where each matrix has a rank to itself
+  mutable Simulator simulator;
+
+  double usable_bytes() const { return kUsableMemoryShare * hardware.device_bytes; }
+};
+
+namespace {
+
+using Subject = LayoutSearch::Subject;
+
+// A layout must beat one that is known by this share, or it is not worth the simulation.
+constexpr double kLeastGain = 0.002;
+constexpr int kMostRanks = 1 << 20;
+
+// Lower is better: the choices that differ from the user's, if those count, and then the seconds.
+using Score = std::pair<int, double>;
+
+class Searcher {
+ public:
+  struct Goal {
+    int ranks = 1;
+    size_t count = 1;
+    double most_bytes = INFINITY;
+    bool is_near = false;    // whether fewer changes to the user's layout come before speed
+    bool takes_any = false;  // whether the first layout that fits will do
+  };
+
+  Searcher(const Subject& subject, const Goal& goal)
+      : subject_(subject),
+        goal_(goal),
+        choices_(subject.settings, subject.resolved, subject.models.begin()->second,
+                 subject.hardware, !goal.is_near),
+        clock_(subject.hardware, subject.run.dtype, goal.ranks),
+        run_(subject.run) {}
+
+  std::vector<Candidate> run() && {
+    for (const dist::MeshShape& mesh : choices_.meshes(goal_.ranks)) {
+      add_families(mesh);
+    }
+    while (!queue_.empty() && may_win(queue_.top().bound)) {
+      const Entry entry = queue_.top();
+      queue_.pop();
+      const auto known = best_.find(degrees_of(families_[entry.family]));
+      if (known != best_.end() && !beats(entry.bound, known->second.first)) {
+        continue;
+      }
+      if (entry.pipeline == kAllPipelines) {
+        add_pipelines(entry);
+      } else {
+        evaluate(entry);
+      }
+    }
+    std::vector<std::pair<Score, Candidate>> found;
+    for (auto& [degrees, own] : best_) {
+      found.push_back(std::move(own));
+    }
+    std::ranges::stable_sort(found, {}, &decltype(found)::value_type::first);
+    std::vector<Candidate> ranked;
+    for (size_t i = 0; i < std::min(found.size(), goal_.count); ++i) {
+      ranked.push_back(std::move(found[i].second));
+    }
+    return ranked;
+  }
+
+ private:
+  static constexpr size_t kAllPipelines = SIZE_MAX;
+
+  // A family is a layout with all but its pipeline's schedule chosen.
+  struct Entry {
+    Score bound;
+    size_t family = 0;
+    size_t pipeline = kAllPipelines;
+
+    auto operator<=>(const Entry&) const = default;  // so the plainer of two equals comes first
+  };
+
+  using Degrees = std::array<int, 4>;
+  static Degrees degrees_of(const Layout& layout) {
+    return {layout.mesh.pipeline, layout.mesh.tensor, layout.mesh.ulysses, layout.mesh.ring};
+  }
+
+  static bool beats(Score score, Score other) {
+    return Score{score.first, score.second * (1 + kLeastGain)} < other;
+  }
+  bool may_win(Score bound) const {
+    return goal_.takes_any ? best_.empty()
+                           : scores_.size() < goal_.count || beats(bound, scores_[goal_.count - 1]);
+  }
+
+  int changes(const Layout& layout) const {
+    const Layout& own = choices_.given();
+    const std::array differ{layout.mesh.pipeline != own.mesh.pipeline,
+                            layout.mesh.tensor != own.mesh.tensor,
+                            layout.mesh.sequence_parallel != own.mesh.sequence_parallel,
+                            layout.mesh.ulysses != own.mesh.ulysses,
+                            layout.mesh.ring != own.mesh.ring,
+                            layout.mesh.zero_stage != own.mesh.zero_stage,
+                            layout.mesh.shard != own.mesh.shard,
+                            layout.micro_batch_size != own.micro_batch_size,
+                            layout.recompute != own.recompute};
+    return goal_.is_near ? static_cast<int>(std::ranges::count(differ, true)) : 0;
+  }
+
+  const nn::Costs& costs_of(const Layout& layout) {
+    const dist::MeshShape& mesh = layout.mesh;
+    return costs_
+        .try_emplace({layout.recompute, mesh.tensor, mesh.sequence_parallel, mesh.ulysses, mesh.ring},
+                     subject_.models.at(layout.recompute), run_.dtype, mesh)
+        .first->second;
+  }
+
+  const std::vector<Choices::Pipeline>& pipelines_of(const Layout& layout) {
+    auto& found = pipelines_[layout.mesh.pipeline];
+    if (found.empty()) {
+      found = choices_.pipelines(layout.mesh.pipeline);
+    }
+    return found;
+  }
+
+  const Cut& cut_of(const Layout& layout, size_t pipeline) {
+    const std::tuple key(layout.mesh.pipeline, pipeline, layout.mesh.tensor);
+    auto found = cuts_.find(key);
+    if (found == cuts_.end()) {
+      const ModelParts& parts = subject_.parts.at(layout.recompute);
+      nn::Stages stages = stages_of(parts.model(), layout);
+      if (const auto& stacks = parts.model().stacks; stacks.size() == 1) {
+        const auto [before, after] = stacks[0].chain;
+        stages.layers = stages.layers_of(before + stacks[0].layers + after);  // once, for speed
+      }
+      found = cuts_.try_emplace(key, parts, stages, layout.mesh.tensor).first;
+    }
+    return found->second;
+  }
+
+  // The bounds take each pipeline rank to hold an even share of the model, and to have no bubble.
+  void add_families(const dist::MeshShape& mesh) {
+    Layout& layout = run_.layout = {.ranks = goal_.ranks, .mesh = mesh};
+    const int64_t data = layout.replicas() / mesh.ring / mesh.ulysses;
+    const auto zeros = choices_.zeros(layout);
+    const auto sizes = choices_.micro_batch_sizes(data);
+    for (const nn::Recompute recompute : choices_.recomputations()) {
+      layout.recompute = recompute;
+      const ModelParts& parts = subject_.parts.at(recompute);
+      const Cut whole(parts, {}, mesh.tensor);
+      RankParameters held = whole.held[0];
+      held = {.all = held.all / mesh.pipeline, .layer = held.layer, .state = held.state / mesh.pipeline};
+      const nn::Costs& costs = costs_of(layout);
+      const double activations = costs.by_stage({}).stages[0].held_for_backward / mesh.pipeline;
+      const double working = costs.working_bytes();
+      for (const int64_t size : sizes) {
+        layout.micro_batch_size = size;
+        layout.microbatches = ceil_div(choices_.global_batch_size(), data * size);
+        PassTimes all;
+        for (size_t kind = 0; const PassTimes& own : time_passes(parts, layout, clock_)) {
+          all.add(own, whole.counts[0][kind++]);
+        }
+        for (const Choices::Zero zero : zeros) {
+          layout.mesh.zero_stage = zero.stage;
+          layout.mesh.shard = zero.shard;
+          if (rank_memory(held, parts.model(), run_, backend(), activations, working).total() <=
+              goal_.most_bytes) {
+            queue_.push({{changes(layout), least_seconds(all, held)}, families_.size()});
+            families_.push_back(layout);
+          }
+        }
+      }
+    }
+  }
+
+  double least_seconds(const PassTimes& all, const RankParameters& held) const {
+    const Layout& layout = run_.layout;
+    const double share = 1.0 / layout.mesh.pipeline;
+    const double forward = share * all.forward.total();
+    const double backward = share * (all.backward.total() + all.weight.total() - all.hidden);
+    const StateTimes state = time_state(held, run_, backend(), clock_, forward, backward);
+    const double work = forward + backward + state.forward + state.backward;
+    return static_cast<double>(layout.microbatches) * work + state.update + least_matrix_seconds() +
+           (layout.mesh.pipeline == 1 ? state.after_backward + state.after_update : 0);
+  }
+
+  double least_matrix_seconds() const {
+    MatrixWork least = subject_.matrices;
+    least.busiest_flops = std::max(least.busiest_flops, least.flops / goal_.ranks);
+    return time_matrix_update(least, 0, rule_of(subject_.options), run_, clock_);
+  }
+
+  // Makes `run_` that of one of the family's pipelines.
+  const Cut& select(size_t family, size_t pipeline) {
+    const Layout& own = families_[family];
+    Layout& layout = run_.layout = pipelines_of(own)[pipeline].layout;
+    layout.ranks = own.ranks;
+    layout.mesh = own.mesh;
+    layout.mesh.vocabulary_parallel = layout.vocabulary != schedule::Vocabulary::none;
+    layout.micro_batch_size = own.micro_batch_size;
+    layout.microbatches = own.microbatches;
+    layout.recompute = own.recompute;
+    return cut_of(layout, pipeline);
+  }
+
+  Sketch sketch(const std::vector<PassTimes>& times, const Cut& cut) {
+    const Layout& layout = run_.layout;
+    return {subject_.parts.at(layout.recompute),
+            times,
+            cut,
+            costs_of(layout).by_stage(cut.stages, layout.vocabulary),
+            run_,
+            backend(),
+            clock_};
+  }
+
+  // Returns what each rank's activations reach for certain. A planned schedule may use all of its
+  // limit on any rank, once it is planned again from measured times.
+  std::vector<double> least_activations(const schedule::Request& request, const Cut& cut) const {
+    const schedule::Kind kind = run_.layout.schedule;
+    std::vector<double> bytes(request.ranks);
+    for (size_t stage = 0; const schedule::StageCosts& own : request.costs.stages) {
+      bytes[cut.stages.ranks[stage]] +=
+          is_planned(kind)
+              ? request.microbatches * std::max(own.held_for_backward, own.held_for_weight)
+              : subject_.simulator.warm_up(kind, request)[stage] * own.held_for_backward;
+      ++stage;
+    }
+    for (double& own : bytes) {
+      own = std::min(own, request.memory_limit.value_or(INFINITY));
+    }
+    return bytes;
+  }
+
+  std::vector<Memory> memory_of(const Cut& cut, const std::vector<double>& activations) {
+    const double working = costs_of(run_.layout).working_bytes();
+    std::vector<Memory> memory;
+    memory.reserve(activations.size());
+    for (size_t rank = 0; rank < activations.size(); ++rank) {
+      memory.push_back(rank_memory(cut.held[rank], subject_.models.at(run_.layout.recompute), run_,
+                                   backend(), activations[rank], working));
+    }
+    return memory;
+  }
+
+  static Memory fullest(const std::vector<Memory>& memory) {
+    return std::ranges::max(memory, {}, &Memory::total);
+  }
+
+  void add_pipelines(const Entry& entry) {
+    const Layout& family = families_[entry.family];
+    const auto times = time_passes(subject_.parts.at(family.recompute), family, clock_);
+    for (size_t pipeline = 0; pipeline < pipelines_of(family).size(); ++pipeline) {
+      const Cut& cut = select(entry.family, pipeline);
+      const Sketch own = sketch(times, cut);
+      const Score bound{entry.bound.first + (goal_.is_near && pipeline > 0 ? 1 : 0),
+                        own.least_seconds() + least_matrix_seconds()};
+      if (may_win(bound) &&
+          fullest(memory_of(cut, least_activations(own.request(), cut))).total() <=
+              goal_.most_bytes) {
+        queue_.push({bound, entry.family, pipeline});
+      }
+    }
+  }
+
+  void evaluate(const Entry& entry) {
+    const Cut& cut = select(entry.family, entry.pipeline);
+    const Layout& layout = run_.layout;
+    const ModelParts& parts = subject_.parts.at(layout.recompute);
+    const Sketch own = sketch(time_passes(parts, layout, clock_), cut);
+    Simulator::Outcome outcome = subject_.simulator.run(layout.schedule, own.request());
+    std::ranges::transform(outcome.peak_memory, least_activations(own.request(), cut),
+                           outcome.peak_memory.begin(), std::ranges::max);
+    std::vector<Memory> memory = memory_of(cut, outcome.peak_memory);
+    StepTime time = own.finish(outcome);
+    const optim::UpdateRule& rule = rule_of(subject_.options);
+    time[Activity::update] +=
+        time_matrix_update(add_matrix_work(parts, cut.stages, rule, run_, memory),
+                           cut.held.front().all, rule, run_, clock_);
+
+    const Score score{entry.bound.first, time.total()};
+    const auto known = best_.find(degrees_of(layout));
+    if (fullest(memory).total() > goal_.most_bytes || !may_win(score) ||
+        (known != best_.end() && !beats(score, known->second.first))) {
+      return;
+    }
+    const Flags flags = choices_.flags_of(layout, pipelines_of(layout)[entry.pipeline]);
+    config::Settings settings = with_layout(subject_.settings, flags);
+    settings.world_size.reset();
+    if (!config::check(settings, goal_.ranks, subject_.resolved.standing).empty()) {
+      return;
+    }
+    best_[degrees_of(layout)] = {score, {flags, layout, time, fullest(memory)}};
+    scores_.clear();
+    for (const auto& [degrees, found] : best_) {
+      scores_.push_back(found.first);
+    }
+    std::ranges::sort(scores_);
+  }
+
+  std::string_view backend() const { return subject_.options.backend; }
+
+  const Subject& subject_;
+  Goal goal_;
+  Choices choices_;
+  Clock clock_;
+  RunOptions run_;  // with the layout at hand
+
+  std::vector<Layout> families_;
+  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue_;
+  std::map<Degrees, std::pair<Score, Candidate>> best_;
+  std::vector<Score> scores_;  // of those, in order
+
+  std::map<std::tuple<nn::Recompute, int, bool, int, int>, nn::Costs> costs_;
+  std::map<int, std::vector<Choices::Pipeline>> pipelines_;  // by pipeline degree
+  std::map<std::tuple<int, size_t, int>, Cut> cuts_;
+};
+
+bool has_layout(const Subject& subject, int ranks, double most_bytes) {
+  return !Searcher(subject, {.ranks = ranks, .most_bytes = most_bytes, .takes_any = true}).run().empty();
+}
+
+}  // namespace
+
+LayoutSearch::LayoutSearch(const config::Settings& settings, const config::Resolved& resolved,
+                           const std::function<nn::Inventory(nn::Recompute)>& model,
+                           const Hardware& hardware, const EstimateOptions& options)
+    : subject_(std::make_unique<Subject>(settings, resolved, run_options(settings, resolved), hardware, options)) {
+  using enum nn::Recompute;
+  for (const nn::Recompute recompute : {none, selective, full}) {
+    if (recompute >= subject_->run.layout.recompute) {
+      const nn::Inventory& own = subject_->models[recompute] = model(recompute);
+      subject_->parts.try_emplace(recompute, own, rule_of(options));
+    }
+  }
+  const ModelParts& parts = subject_->parts.begin()->second;
+  RunOptions spread = subject_->run;
+  spread.layout = {.ranks = static_cast<int>(parts.model().shapes.size()) + 1};
+  std::vector<Memory> unused(1);
+  subject_->matrices = add_matrix_work(parts, {}, rule_of(options), spread, unused);
+}
+
+LayoutSearch::~LayoutSearch() = default;
+
+std::vector<Candidate> LayoutSearch::best(int ranks, int count) const {
+  auto found = Searcher(*subject_, {ranks, static_cast<size_t>(count), subject_->usable_bytes()}).run();
+  if (found.empty() && !has_layout(*subject_, ranks, INFINITY)) {
+    // The rules know best what is wrong with the flags as they stand.
+    std::vector<std::string> causes;
+    for (const config::Violation& violation :
+         config::check(with_layout(subject_->settings, {}), ranks, subject_->resolved.standing)) {
+      causes.push_back(violation.message);
+    }
+    throw InputError(fmt::format("no layout of {} rank{} suits this model and these flags{}{}",
+                                 ranks, ranks == 1 ? "" : "s", causes.empty() ? "" : ": ",
+                                 fmt::join(causes, "; and ")));
+  }
+  return found;
+}
+
+std::optional<int> LayoutSearch::fewest_ranks(int ranks) const {
+  const auto node = static_cast<int>(std::min<int64_t>(subject_->hardware.ranks_per_node, kMostRanks));
+  const auto fits = [&](int size) { return has_layout(*subject_, size, subject_->usable_bytes()); };
+  // Most sizes have few layouts or none, so a size that fits is first sought among round ones.
+  const auto unit = static_cast<int64_t>(std::lcm(
+      std::min<int64_t>(config::least_world_size(subject_->settings), kMostRanks), int64_t{node}));
+  int64_t enough = unit;
+  while (enough <= kMostRanks && (enough <= ranks || !fits(static_cast<int>(enough)))) {
+    enough *= 2;
+  }
+  if (enough > kMostRanks) {
+    return std::nullopt;
+  }
+  constexpr int kMostTries = 64;
+  const auto step = static_cast<int>(node * std::bit_ceil<uint64_t>(ceil_div(enough, node * kMostTries)));
+  for (int size = ranks + 1; size < enough; ++size) {
+    if ((size < node || size % step == 0) && fits(size)) {
+      return size;
+    }
+  }
+  return static_cast<int>(enough);
+}
+
+std::optional<Candidate> LayoutSearch::nearest(int ranks) const {
+  auto found =
+      Searcher(*subject_, {.ranks = ranks, .most_bytes = subject_->usable_bytes(), .is_near = true}).run();
+  return found.empty() ? std::nullopt : std::optional(std::move(found.front()));
+}
+
+}  // namespace vitpar::train
