@@ -116,8 +116,9 @@ std::vector<Entry> read_entries(const std::string& path) {
 }
 
 std::string to_yaml(const Settings& settings) {
-  const std::set<std::string> passing{"config",       "neox-config", "preset",    "list-presets",
-                                      "print-config", "dry-run",     "world-size", "search-layouts", "best-layouts", "layouts-svg"};
+  const std::set<std::string> passing{"config",       "neox-config", "preset",     "list-presets",
+                                      "print-config", "dry-run",     "world-size", "search-layouts",
+                                      "best-layouts", "layouts-svg"};
   const auto unusable = unusable_options(settings);  // read again, they would count as the user's
   std::string text;
   std::string_view topic;

@@ -126,7 +126,8 @@ std::string model_fits(const Case& c) {
   return c.around.device_bytes == 0 || bytes <= c.around.device_bytes || c.s.skip_train
              ? ""
              : fmt::format("a rank needs about {} and has {}, so the run will not fit; {}",
-                           io::in_bytes(bytes), io::in_bytes(c.around.device_bytes), memory_advice(c.s));
+                           io::in_bytes(bytes), io::in_bytes(c.around.device_bytes),
+                           memory_advice(c.s));
 }
 
 }  // namespace
@@ -138,7 +139,8 @@ std::vector<std::string> advise(const config::Settings& settings, const config::
   for (const auto look :
        {matmuls_use_tensor_cores, shapes_suit_tensor_cores, dropout_suits_fused_attention,
         bubble_is_small, tensor_groups_stay_in_a_node, model_fits}) {
-    if (const std::string line = look({settings, resolved, model, needs, hardware}); !line.empty()) {
+    if (const std::string line = look({settings, resolved, model, needs, hardware});
+        !line.empty()) {
       lines.push_back("advice: " + line);
     }
   }
@@ -164,7 +166,8 @@ std::string memory_advice(const config::Settings& s) {
       ways.emplace_back(way);
     }
   }
-  return fmt::format("these need less: {}. --search-layouts lists the layouts that fit", fmt::join(ways, "; "));
+  return fmt::format("these need less: {}. --search-layouts lists the layouts that fit",
+                     fmt::join(ways, "; "));
 }
 
 }  // namespace vitpar::train

@@ -33,8 +33,9 @@ std::vector<int64_t> divisors(int64_t value) {
 std::string command_line(const Flags& flags) {
   std::vector<std::string> words;
   for (const auto& [name, value] : flags) {
-    words.push_back(value == "true" ? "--" + name
-                                    : fmt::format("--{}{}{}", name, value == "false" ? '=' : ' ', value));
+    words.push_back(value == "true"
+                        ? "--" + name
+                        : fmt::format("--{}{}{}", name, value == "false" ? '=' : ' ', value));
   }
   return fmt::format("{}", fmt::join(words, " "));
 }
@@ -114,8 +115,8 @@ std::vector<dist::MeshShape> Choices::meshes(int ranks) const {
       const int rest = ranks / pipeline / tensor;
       for (const int ulysses :
            degrees({"ulysses-size"}, own.ulysses, rest, ceil_div(most_heads_, tensor))) {
-        for (const int ring :
-             degrees({"ring-size", "context-parallel-size"}, own.ring, rest / ulysses, most_ring_)) {
+        for (const int ring : degrees({"ring-size", "context-parallel-size"}, own.ring,
+                                      rest / ulysses, most_ring_)) {
           for (const bool cuts_tokens : {false, true}) {
             const bool is_open =
                 keeps_tokens ? cuts_tokens == own.sequence_parallel : !cuts_tokens || tensor > 1;
@@ -171,7 +172,8 @@ std::vector<Choices::Zero> Choices::zeros(const Layout& layout) const {
       found.push_back({stage, stage > 0 ? shard : 0});
     }
     // Shards within each node keep the traffic of every microbatch off the network.
-    if (is_open && stage >= 2 && shard == 0 && node > 1 && node < replicas && replicas % node == 0) {
+    if (is_open && stage >= 2 && shard == 0 && node > 1 && node < replicas &&
+        replicas % node == 0) {
       found.push_back({stage, node});
     }
   }
@@ -197,8 +199,8 @@ std::vector<Flags> Choices::schedules(int pipeline_ranks) const {
   }
   const std::string size_flag = "num-layers-per-virtual-pipeline-stage";
   const Flags interleaving = found.back();
-  for (int64_t last = 2, stages = 3; config::has_option(s, size_flag) && stages <= kMostStagesPerRank;
-       ++stages) {
+  for (int64_t last = 2, stages = 3;
+       config::has_option(s, size_flag) && stages <= kMostStagesPerRank; ++stages) {
     const int64_t size = ceil_div(config::chained_layers(s), pipeline_ranks * stages);
     if (const int64_t real = ceil_div(config::chained_layers(s), pipeline_ranks * size);
         real > last) {

@@ -53,7 +53,8 @@ class Clock {
     }
     const double sent = kind == Collective::all_reduce ? 2 * bytes : bytes;
     const auto among = [](double ranks, double own, const Network::Link& link) {
-      return link.latency_seconds * std::log2(ranks) + own * (1 - 1 / ranks) / link.bytes_per_second;
+      return link.latency_seconds * std::log2(ranks) +
+             own * (1 - 1 / ranks) / link.bytes_per_second;
     };
     return kind == Collective::all_to_all
                ? among(local, sent / nodes, near) + among(nodes, sent, far)

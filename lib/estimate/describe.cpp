@@ -99,9 +99,9 @@ std::string describe_matrix_work(const std::string& optimizer, const Estimate& n
 
 std::string describe_memory(const Memory& memory) {
   return fmt::format("{}: weights {}, gradients {}, optimizer {}, activations {}, working {}",
-                     io::in_bytes(memory.total()), io::in_bytes(memory.weights), io::in_bytes(memory.gradients),
-                     io::in_bytes(memory.optimizer), io::in_bytes(memory.activations),
-                     io::in_bytes(memory.working));
+                     io::in_bytes(memory.total()), io::in_bytes(memory.weights),
+                     io::in_bytes(memory.gradients), io::in_bytes(memory.optimizer),
+                     io::in_bytes(memory.activations), io::in_bytes(memory.working));
 }
 
 std::string describe_modules(const nn::Inventory& model, int64_t global_batch_size) {

@@ -32,7 +32,8 @@ std::string describe_limit(const StepTime& time) {
   const std::vector<size_t> order = largest_first(time);
   const size_t overhead = *std::ranges::find_if(
       order, [](size_t i) { return static_cast<Activity>(i) > Activity::elementwise; });
-  return with_share(time, time.seconds[overhead] > kNegligible * time.total() ? overhead : order[0]);
+  return with_share(time,
+                    time.seconds[overhead] > kNegligible * time.total() ? overhead : order[0]);
 }
 
 std::string describe_days(double seconds) {
@@ -49,7 +50,8 @@ std::string describe_days(double seconds) {
 Workload::Workload(const nn::Inventory& model, const config::Resolved& resolved,
                    const Hardware& hardware, at::ScalarType type)
     : tokens(static_cast<double>(resolved.global_batch_size * model.tokens)),
-      rank_flops(nn::Costs(model).training_flops() * static_cast<double>(resolved.global_batch_size) /
+      rank_flops(nn::Costs(model).training_flops() *
+                 static_cast<double>(resolved.global_batch_size) /
                  static_cast<double>(resolved.world_size)),
       steps_left(resolved.train_iters > resolved.standing.iteration
                      ? static_cast<double>(resolved.batches.samples_before(resolved.train_iters) -
@@ -82,12 +84,13 @@ std::vector<std::string> assumed_networks(const Hardware& hardware, int64_t rank
 std::string describe_speed(const StepTime& time, const Workload& work) {
   const double seconds = time.total();
   const double rate = work.rank_flops / seconds;
-  return fmt::format(
-      "{} per iteration, {:.0f} tokens per second, MFU {:.1f}%{}{}", io::in_seconds(seconds),
-      work.tokens / seconds, 100 * rate / (work.peak_flops > 0 ? work.peak_flops : work.matmul_flops),
-      work.peak_flops > 0 ? "" : " of the best matmul rate",
-      work.steps_left > 0 ? fmt::format(", {} to finish", describe_days(work.steps_left * seconds))
-                          : "");
+  return fmt::format("{} per iteration, {:.0f} tokens per second, MFU {:.1f}%{}{}",
+                     io::in_seconds(seconds), work.tokens / seconds,
+                     100 * rate / (work.peak_flops > 0 ? work.peak_flops : work.matmul_flops),
+                     work.peak_flops > 0 ? "" : " of the best matmul rate",
+                     work.steps_left > 0
+                         ? fmt::format(", {} to finish", describe_days(work.steps_left * seconds))
+                         : "");
 }
 
 std::string describe_activities(const StepTime& time) {
@@ -160,7 +163,8 @@ std::string draw_layouts(const std::vector<Candidate>& layouts, const std::strin
     }
   }
   return fmt::format(
-      "<svg xmlns='http://www.w3.org/2000/svg' width='{0:.0f}' height='{1:.0f}' viewBox='0 0 {0:.0f} "
+      "<svg xmlns='http://www.w3.org/2000/svg' width='{0:.0f}' height='{1:.0f}' viewBox='0 0 "
+      "{0:.0f} "
       "{1:.0f}' font-family='sans-serif' font-size='12'>\n"
       "<rect width='100%' height='100%' fill='#fff'/>\n{2}</svg>\n",
       width, y + 28, body);

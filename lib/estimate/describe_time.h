@@ -13,10 +13,10 @@ struct Workload {
   Workload(const nn::Inventory& model, const config::Resolved& resolved, const Hardware& hardware,
            at::ScalarType type);
 
-  double tokens;      // of a step
-  double rank_flops;  // likewise, for each rank
-  double steps_left;  // of the largest batch; 0 if that is not known
-  double peak_flops;  // the vendor's figure where it has one for this type, or else 0
+  double tokens;        // of a step
+  double rank_flops;    // likewise, for each rank
+  double steps_left;    // of the largest batch; 0 if that is not known
+  double peak_flops;    // the vendor's figure where it has one for this type, or else 0
   double matmul_flops;  // the best rate of the largest matmuls
 };
 

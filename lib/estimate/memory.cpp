@@ -9,8 +9,7 @@
 namespace vitpar::train {
 namespace {
 
-Memory state_memory(const RankParameters& held, const RunOptions& run,
-std::string_view backend) {
+Memory state_memory(const RankParameters& held, const RunOptions& run, std::string_view backend) {
   const auto element = static_cast<double>(c10::elementSize(run.dtype));
   const double wide = std::max(element, 4.0);
   const int stage = zero_stage_of(run.layout);
@@ -42,7 +41,7 @@ double working_bytes(const RankParameters& held, double block_bytes, const RunOp
 
 // Adds a pipeline rank's matrices to `work`, and returns the bytes that their update needs.
 double add_rank_matrices(const std::vector<dist::Record>& records, const optim::MatrixRule& rule,
-                       const RunOptions& run, MatrixWork& work) {
+                         const RunOptions& run, MatrixWork& work) {
   const at::ScalarType type = rule.matrix_type(run.dtype);
   const int tensor = run.layout.mesh.tensor;
   std::vector<double> rounds;  // the elements of each, on all ranks

@@ -78,7 +78,8 @@ ModelParts::ModelParts(const nn::Inventory& model, const optim::UpdateRule& rule
     const double tensors = state_tensors_of(module, model, rule, part.records);
     if (const auto& table = module.table) {
       part.tables.push_back({&module, tensors});
-      tied_elements_ += module.parameters == 0 ? static_cast<double>(table->rows * table->width) : 0;
+      tied_elements_ +=
+          module.parameters == 0 ? static_cast<double>(table->rows * table->width) : 0;
       continue;
     }
     for (const auto& [count, factor] : {std::pair{&part.parameters, 1.0}, {&part.state, tensors}}) {

@@ -37,6 +37,8 @@ struct RankParameters {
   double tied = 0;   // of a table that it uses twice, and sums apart for each use
   double head_rows = 0, head_width = 0;
   double state = 0;  // the update rule's state for all of them, in elements
+
+  bool operator==(const RankParameters&) const = default;
 };
 
 // It points into the inventory.

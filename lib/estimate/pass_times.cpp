@@ -104,8 +104,8 @@ class PartTimer {
 
   void add_attention(const nn::Cost& cost, const Rows& rows) {
     constexpr double kUsualHeadSize = 64;
-    const double all_heads =
-        cost.heads > 0 ? static_cast<double>(cost.heads) : std::ceil(cost.attention / kUsualHeadSize);
+    const double all_heads = cost.heads > 0 ? static_cast<double>(cost.heads)
+                                            : std::ceil(cost.attention / kUsualHeadSize);
     const double head_size = cost.attention / all_heads;
     const int sharers = mesh_.tensor * mesh_.ulysses;
     const double heads = share_of(all_heads, sharers);
@@ -128,8 +128,8 @@ class PartTimer {
       for (const double elements : {queries + keys_and_values, queries}) {
         // Each is packed before it travels, and unpacked afterwards.
         const double bytes = clock_.element * elements;
-        trade += clock_.collective(Collective::all_to_all, bytes, peers) +
-                 clock_.elementwise(4 * bytes);
+        trade +=
+            clock_.collective(Collective::all_to_all, bytes, peers) + clock_.elementwise(4 * bytes);
       }
       add_sequence_traffic(trade, trade, 4);
     }

@@ -34,8 +34,11 @@ namespace {
 
 using Subject = LayoutSearch::Subject;
 
-// A layout must beat one that is known by this share, or it is not worth the simulation.
+// A layout must be able to beat a known one by this share, or it is not worth the simulation. The
+// share doubles with each `kPatience` of work, so that no search takes long. Work is counted in
+// simulated passes, and that many take about a second.
 constexpr double kLeastGain = 0.002;
+constexpr double kPatience = 3e6;
 constexpr int kMostRanks = 1 << 20;
 
 // Lower is better: the choices that differ from the user's, if those count, and then the seconds.
@@ -105,12 +108,20 @@ class Searcher {
     return {layout.mesh.pipeline, layout.mesh.tensor, layout.mesh.ulysses, layout.mesh.ring};
   }
 
-  static bool beats(Score score, Score other) {
-    return Score{score.first, score.second * (1 + kLeastGain)} < other;
+  bool beats(Score bound, Score other) const {
+    const double gain = kLeastGain * std::exp2(std::floor(work_ / kPatience));
+    return Score{bound.first, bound.second * (1 + gain)} < other;
   }
   bool may_win(Score bound) const {
     return goal_.takes_any ? best_.empty()
                            : scores_.size() < goal_.count || beats(bound, scores_[goal_.count - 1]);
+  }
+  // Whether a layout of this score would be among the results so far.
+  bool places(Score score, const Layout& layout) const {
+    score.second *= 1 + kLeastGain;
+    const auto known = best_.find(degrees_of(layout));
+    return (known == best_.end() || score < known->second.first) &&
+           (scores_.size() < goal_.count || score < scores_[goal_.count - 1]);
   }
 
   int changes(const Layout& layout) const {
@@ -130,8 +141,9 @@ class Searcher {
   const nn::Costs& costs_of(const Layout& layout) {
     const dist::MeshShape& mesh = layout.mesh;
     return costs_
-        .try_emplace({layout.recompute, mesh.tensor, mesh.sequence_parallel, mesh.ulysses, mesh.ring},
-                     subject_.models.at(layout.recompute), run_.dtype, mesh)
+        .try_emplace(
+            {layout.recompute, mesh.tensor, mesh.sequence_parallel, mesh.ulysses, mesh.ring},
+            subject_.models.at(layout.recompute), run_.dtype, mesh)
         .first->second;
   }
 
@@ -158,7 +170,7 @@ class Searcher {
     return found->second;
   }
 
-  // The bounds take each pipeline rank to hold an even share of the model, and to have no bubble.
+  // The bounds take each pipeline rank to hold an even share of the model.
   void add_families(const dist::MeshShape& mesh) {
     Layout& layout = run_.layout = {.ranks = goal_.ranks, .mesh = mesh};
     const int64_t data = layout.replicas() / mesh.ring / mesh.ulysses;
@@ -169,23 +181,22 @@ class Searcher {
       const ModelParts& parts = subject_.parts.at(recompute);
       const Cut whole(parts, {}, mesh.tensor);
       RankParameters held = whole.held[0];
-      held = {.all = held.all / mesh.pipeline, .layer = held.layer, .state = held.state / mesh.pipeline};
+      held = {.all = held.all / mesh.pipeline,
+              .layer = held.layer,
+              .state = held.state / mesh.pipeline};
       const nn::Costs& costs = costs_of(layout);
       const double activations = costs.by_stage({}).stages[0].held_for_backward / mesh.pipeline;
       const double working = costs.working_bytes();
       for (const int64_t size : sizes) {
         layout.micro_batch_size = size;
         layout.microbatches = ceil_div(choices_.global_batch_size(), data * size);
-        PassTimes all;
-        for (size_t kind = 0; const PassTimes& own : time_passes(parts, layout, clock_)) {
-          all.add(own, whole.counts[0][kind++]);
-        }
+        const Work work = work_of(parts, whole);
         for (const Choices::Zero zero : zeros) {
           layout.mesh.zero_stage = zero.stage;
           layout.mesh.shard = zero.shard;
           if (rank_memory(held, parts.model(), run_, backend(), activations, working).total() <=
               goal_.most_bytes) {
-            queue_.push({{changes(layout), least_seconds(all, held)}, families_.size()});
+            queue_.push({{changes(layout), least_seconds(work, held)}, families_.size()});
             families_.push_back(layout);
           }
         }
@@ -193,18 +204,51 @@ class Searcher {
     }
   }
 
-  double least_seconds(const PassTimes& all, const RankParameters& held) const {
-    const Layout& layout = run_.layout;
-    const double share = 1.0 / layout.mesh.pipeline;
-    const double forward = share * all.forward.total();
-    const double backward = share * (all.backward.total() + all.weight.total() - all.hidden);
-    const StateTimes state = time_state(held, run_, backend(), clock_, forward, backward);
-    const double work = forward + backward + state.forward + state.backward;
-    return static_cast<double>(layout.microbatches) * work + state.update + least_matrix_seconds() +
-           (layout.mesh.pipeline == 1 ? state.after_backward + state.after_update : 0);
+  // One microbatch's seconds on a rank, however the model is cut.
+  struct Work {
+    double forward = 0, backward = 0;  // of the mean rank
+    double busiest = 0;                // which cannot have a part of a block
+    double lead = 0;                   // that the last rank waits for its first microbatch
+  };
+
+  Work work_of(const ModelParts& parts, const Cut& whole) const {
+    const int ranks = run_.layout.mesh.pipeline;
+    Work work;
+    double blocks = 0;
+    double lightest = INFINITY;
+    double quickest = INFINITY;
+    for (size_t kind = 0; const PassTimes& own : time_passes(parts, run_.layout, clock_)) {
+      const double count = whole.counts[0][kind];
+      const double forward = own.forward.total();
+      const double backward = own.backward.total() + own.weight.total() - own.hidden;
+      work.forward += count * forward / ranks;
+      work.backward += count * backward / ranks;
+      if (parts.parts()[parts.kinds()[kind++]].is_block) {
+        blocks += count;
+        lightest = std::min(lightest, forward + backward);
+        quickest = std::min(quickest, forward);
+      }
+    }
+    if (blocks > 0 && clock_.hardware.threads_per_core() == 1) {
+      work.busiest = std::ceil(blocks / ranks) * lightest;
+      work.lead = std::max(ranks - 2, 0) * quickest;
+    }
+    return work;
+  }
+
+  double least_seconds(const Work& work, const RankParameters& held) const {
+    const StateTimes state = time_state(held, run_, backend(), clock_, work.forward, work.backward);
+    const auto microbatches = static_cast<double>(run_.layout.microbatches);
+    const double mean = work.forward + work.backward + state.forward + state.backward;
+    return std::max(microbatches * mean + work.lead / 2 + state.after_backward,
+                    microbatches * work.busiest) +
+           state.update + state.after_update + least_matrix_seconds();
   }
 
   double least_matrix_seconds() const {
+    if (subject_.matrices.matrices == 0) {
+      return 0;
+    }
     MatrixWork least = subject_.matrices;
     least.busiest_flops = std::max(least.busiest_flops, least.flops / goal_.ranks);
     return time_matrix_update(least, 0, rule_of(subject_.options), run_, clock_);
@@ -238,12 +282,13 @@ class Searcher {
   // limit on any rank, once it is planned again from measured times.
   std::vector<double> least_activations(const schedule::Request& request, const Cut& cut) const {
     const schedule::Kind kind = run_.layout.schedule;
+    const auto* warm_up = is_planned(kind) ? nullptr : &subject_.simulator.warm_up(kind, request);
     std::vector<double> bytes(request.ranks);
     for (size_t stage = 0; const schedule::StageCosts& own : request.costs.stages) {
       bytes[cut.stages.ranks[stage]] +=
-          is_planned(kind)
+          warm_up == nullptr
               ? request.microbatches * std::max(own.held_for_backward, own.held_for_weight)
-              : subject_.simulator.warm_up(kind, request)[stage] * own.held_for_backward;
+              : (*warm_up)[stage] * own.held_for_backward;
       ++stage;
     }
     for (double& own : bytes) {
@@ -273,6 +318,7 @@ class Searcher {
     for (size_t pipeline = 0; pipeline < pipelines_of(family).size(); ++pipeline) {
       const Cut& cut = select(entry.family, pipeline);
       const Sketch own = sketch(times, cut);
+      work_ += cut.stages.count() / 4.0;
       const Score bound{entry.bound.first + (goal_.is_near && pipeline > 0 ? 1 : 0),
                         own.least_seconds() + least_matrix_seconds()};
       if (may_win(bound) &&
@@ -293,15 +339,18 @@ class Searcher {
                            outcome.peak_memory.begin(), std::ranges::max);
     std::vector<Memory> memory = memory_of(cut, outcome.peak_memory);
     StepTime time = own.finish(outcome);
+    work_ += outcome.passes * (is_planned(layout.schedule) ? 4 : 1);
+    if (fullest(memory).total() > goal_.most_bytes ||
+        !places({entry.bound.first, time.total() + least_matrix_seconds()}, layout)) {
+      return;
+    }
     const optim::UpdateRule& rule = rule_of(subject_.options);
     time[Activity::update] +=
         time_matrix_update(add_matrix_work(parts, cut.stages, rule, run_, memory),
                            cut.held.front().all, rule, run_, clock_);
 
     const Score score{entry.bound.first, time.total()};
-    const auto known = best_.find(degrees_of(layout));
-    if (fullest(memory).total() > goal_.most_bytes || !may_win(score) ||
-        (known != best_.end() && !beats(score, known->second.first))) {
+    if (fullest(memory).total() > goal_.most_bytes || !places(score, layout)) {
       return;
     }
     const Flags flags = choices_.flags_of(layout, pipelines_of(layout)[entry.pipeline]);
@@ -324,7 +373,8 @@ class Searcher {
   Goal goal_;
   Choices choices_;
   Clock clock_;
-  RunOptions run_;  // with the layout at hand
+  RunOptions run_;   // with the layout at hand
+  double work_ = 0;  // so far
 
   std::vector<Layout> families_;
   std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue_;
@@ -337,7 +387,9 @@ class Searcher {
 };
 
 bool has_layout(const Subject& subject, int ranks, double most_bytes) {
-  return !Searcher(subject, {.ranks = ranks, .most_bytes = most_bytes, .takes_any = true}).run().empty();
+  return !Searcher(subject, {.ranks = ranks, .most_bytes = most_bytes, .takes_any = true})
+              .run()
+              .empty();
 }
 
 }  // namespace
@@ -345,7 +397,8 @@ bool has_layout(const Subject& subject, int ranks, double most_bytes) {
 LayoutSearch::LayoutSearch(const config::Settings& settings, const config::Resolved& resolved,
                            const std::function<nn::Inventory(nn::Recompute)>& model,
                            const Hardware& hardware, const EstimateOptions& options)
-    : subject_(std::make_unique<Subject>(settings, resolved, run_options(settings, resolved), hardware, options)) {
+    : subject_(std::make_unique<Subject>(settings, resolved, run_options(settings, resolved),
+                                         hardware, options)) {
   using enum nn::Recompute;
   for (const nn::Recompute recompute : {none, selective, full}) {
     if (recompute >= subject_->run.layout.recompute) {
@@ -363,7 +416,8 @@ LayoutSearch::LayoutSearch(const config::Settings& settings, const config::Resol
 LayoutSearch::~LayoutSearch() = default;
 
 std::vector<Candidate> LayoutSearch::best(int ranks, int count) const {
-  auto found = Searcher(*subject_, {ranks, static_cast<size_t>(count), subject_->usable_bytes()}).run();
+  auto found =
+      Searcher(*subject_, {ranks, static_cast<size_t>(count), subject_->usable_bytes()}).run();
   if (found.empty() && !has_layout(*subject_, ranks, INFINITY)) {
     // The rules know best what is wrong with the flags as they stand.
     std::vector<std::string> causes;
@@ -379,7 +433,8 @@ std::vector<Candidate> LayoutSearch::best(int ranks, int count) const {
 }
 
 std::optional<int> LayoutSearch::fewest_ranks(int ranks) const {
-  const auto node = static_cast<int>(std::min<int64_t>(subject_->hardware.ranks_per_node, kMostRanks));
+  const auto node =
+      static_cast<int>(std::min<int64_t>(subject_->hardware.ranks_per_node, kMostRanks));
   const auto fits = [&](int size) { return has_layout(*subject_, size, subject_->usable_bytes()); };
   // Most sizes have few layouts or none, so a size that fits is first sought among round ones.
   const auto unit = static_cast<int64_t>(std::lcm(
@@ -392,7 +447,8 @@ std::optional<int> LayoutSearch::fewest_ranks(int ranks) const {
     return std::nullopt;
   }
   constexpr int kMostTries = 64;
-  const auto step = static_cast<int>(node * std::bit_ceil<uint64_t>(ceil_div(enough, node * kMostTries)));
+  const auto step =
+      static_cast<int>(node * std::bit_ceil<uint64_t>(ceil_div(enough, node * kMostTries)));
   for (int size = ranks + 1; size < enough; ++size) {
     if ((size < node || size % step == 0) && fits(size)) {
       return size;
@@ -403,7 +459,8 @@ std::optional<int> LayoutSearch::fewest_ranks(int ranks) const {
 
 std::optional<Candidate> LayoutSearch::nearest(int ranks) const {
   auto found =
-      Searcher(*subject_, {.ranks = ranks, .most_bytes = subject_->usable_bytes(), .is_near = true}).run();
+      Searcher(*subject_, {.ranks = ranks, .most_bytes = subject_->usable_bytes(), .is_near = true})
+          .run();
   return found.empty() ? std::nullopt : std::optional(std::move(found.front()));
 }
 

@@ -44,13 +44,14 @@ const std::vector<int>& Simulator::warm_up(schedule::Kind kind, schedule::Reques
 
 Simulator::Outcome Simulator::run_whole(schedule::Kind kind, const schedule::Request& request) {
   const schedule::Timeline timeline = simulate(
-      is_planned(kind)
-          ? generate(kind, request)
-          : with_vocabulary(pattern(kind, request).schedule, request.vocabulary, request.costs),
+      is_planned(kind) ? generate(kind, request)
+                       : with_vocabulary(pattern(kind, request).schedule, request.vocabulary,
+                                         request.costs, /*is_draft=*/true),
       request.costs);
   Outcome outcome{.makespan = timeline.makespan, .peak_memory = timeline.peak_memory};
   for (const auto& passes : timeline.passes) {
     outcome.ends.push_back(passes.back().end);
+    outcome.passes += static_cast<double>(passes.size());
   }
   return outcome;
 }
@@ -68,6 +69,7 @@ Simulator::Outcome Simulator::run(schedule::Kind kind, schedule::Request request
   const double further = static_cast<double>(all - longer) / (longer - shorter);
   const double more = further * (outcome.makespan - before.makespan);
   outcome.makespan += more;
+  outcome.passes += before.passes;
   for (int rank = 0; rank < request.ranks; ++rank) {
     outcome.ends[rank] += more;
     // Only GPipe holds every microbatch.

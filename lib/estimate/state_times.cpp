@@ -20,8 +20,8 @@ StateTimes time_state(const RankParameters& held, const RunOptions& run, std::st
 
   // The weights travel in pieces, of which the first of a gather and the last of a reduction have
   // no work to hide behind.
-  const double piece = stage == 3 ? clock.wide * std::max(held.layer, held.table)
-                                  : bucket_bytes(held, run, backend);
+  const double piece =
+      stage == 3 ? clock.wide * std::max(held.layer, held.table) : bucket_bytes(held, run, backend);
   const double pieces = piece > 0 ? std::max(gradients / piece, 1.0) : 1;
   const auto traffic = [&](Collective kind, double bytes, Peers peers, double work) {
     const double each = clock.collective(kind, bytes / pieces, peers);
@@ -52,10 +52,9 @@ StateTimes time_state(const RankParameters& held, const RunOptions& run, std::st
   // and the state are read and written.
   const double copied = 1 + (run.optimizer.ema_decay > 0 ? 1 : 0);
   const double rounded = clock.element < clock.wide ? weights : 0;
-  times.update =
-      clock.memory(gradients / (stage >= 2 ? shards.size : 1) +
-                   (2 * (1 + copied) * gradients + 2 * clock.wide * held.state + rounded) /
-                       shards.size);
+  times.update = clock.memory(
+      gradients / (stage >= 2 ? shards.size : 1) +
+      (2 * (1 + copied) * gradients + 2 * clock.wide * held.state + rounded) / shards.size);
   return times;
 }
 

@@ -41,6 +41,7 @@ class Simulator {
   struct Outcome {
     double makespan = 0;
     std::vector<double> ends, peak_memory;  // by rank
+    double passes = 0;                      // that were simulated
   };
 
   // A long step is extrapolated from two short ones. Planned schedules get only a first draft.
@@ -65,7 +66,8 @@ class Sketch {
  public:
   // `costs` gives the memory that the passes hold.
   Sketch(const ModelParts& parts, const std::vector<PassTimes>& times, const Cut& cut,
-         schedule::Costs costs, const RunOptions& run, std::string_view backend, const Clock& clock);
+         schedule::Costs costs, const RunOptions& run, std::string_view backend,
+         const Clock& clock);
 
   // Returns what the planner and the simulator are given, with times in seconds.
   const schedule::Request& request() const { return request_; }

@@ -95,10 +95,17 @@ Sketch::Sketch(const ModelParts& parts, const std::vector<PassTimes>& times, con
   const double unhidden = stages_->vocabulary_parallel ? times.back().hidden : 0;
   mean_[Activity::tensor_traffic] -= splits_backward(kind_) ? 0 : (all.hidden - unhidden) / ranks;
 
+  std::vector<double> backwards(ranks);
+  std::ranges::transform(work_, forwards, backwards.begin(), std::minus());
   state_.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    const StateTimes& state = state_.emplace_back(time_state(
-        cut.held[rank], run, backend, clock, forwards[rank], work_[rank] - forwards[rank]));
+    const bool is_as_before = rank > 0 && cut.held[rank] == cut.held[rank - 1] &&
+                              forwards[rank] == forwards[rank - 1] &&
+                              backwards[rank] == backwards[rank - 1];
+    const StateTimes state =
+        state_.emplace_back(is_as_before ? state_.back()
+                                         : time_state(cut.held[rank], run, backend, clock,
+                                                      forwards[rank], backwards[rank]));
     work_[rank] += state.forward + state.backward;
     mean_[Activity::replica_traffic] += (state.forward + state.backward) / ranks;
   }
@@ -145,7 +152,7 @@ void Sketch::add_vocabulary(const PassTimes& head, double message_bytes, const R
 // Returns the time from when the last rank has its gradients until the next step can start.
 double Sketch::last_seconds() const {
   return closing_ + std::ranges::max(state_, {}, &StateTimes::update).update +
-         state_.front().after_update;
+         std::ranges::max(state_, {}, &StateTimes::after_update).after_update;
 }
 
 // A rank starts once the first microbatch has reached it. Where backward is one pass, the last

@@ -171,24 +171,24 @@ struct Exercise {
 
 const std::array kCollectives{
     Exercise{"all_reduce", &Answers::all_reduce,
-               [](const Buffers& b) { return b.group.all_reduce(b.output); }, 2},
+             [](const Buffers& b) { return b.group.all_reduce(b.output); }, 2},
     Exercise{"reduce_scatter", &Answers::reduce_scatter,
-               [](const Buffers& b) { return b.group.reduce_scatter(b.output_part, b.input); }, 1},
+             [](const Buffers& b) { return b.group.reduce_scatter(b.output_part, b.input); }, 1},
     Exercise{"all_gather", &Answers::all_gather,
-               [](const Buffers& b) { return b.group.all_gather(b.output, b.input_part); }, 1},
+             [](const Buffers& b) { return b.group.all_gather(b.output, b.input_part); }, 1},
     Exercise{"all_to_all", &Answers::all_to_all,
-               [](const Buffers& b) {
-                 const std::vector<int64_t> rows(b.group.size(), 1);
-                 return b.group.all_to_all(b.output, b.input, rows, rows);
-               },
-               1},
+             [](const Buffers& b) {
+               const std::vector<int64_t> rows(b.group.size(), 1);
+               return b.group.all_to_all(b.output, b.input, rows, rows);
+             },
+             1},
     Exercise{"broadcast", &Answers::broadcast,
-               [](const Buffers& b) { return b.group.broadcast(b.output, 0); }},
+             [](const Buffers& b) { return b.group.broadcast(b.output, 0); }},
     Exercise{"exchange", &Answers::exchange, [](const Buffers& b) {
-                 const int size = b.group.size();
-                 return b.group.exchange({{b.input, (b.group.rank() + 1) % size}},
-                                         {{b.output, (b.group.rank() + size - 1) % size}});
-               }}};
+               const int size = b.group.size();
+               return b.group.exchange({{b.input, (b.group.rank() + 1) % size}},
+                                       {{b.output, (b.group.rank() + size - 1) % size}});
+             }}};
 
 // The slowest group sets a job's pace, so its times are the ones reported.
 Json time_collective(const Survey& s, const Scope& scope, const Exercise& collective) {

@@ -83,7 +83,8 @@ class FigureReader {
   YAML::Node rows(const YAML::Node& map, const char* key, size_t least = 1) const {
     const YAML::Node list = child(map, key);
     if (!list.IsSequence() || list.size() < least) {
-      refuse(list.Mark(), fmt::format("{} must be a list{}", key, least > 0 ? " with an item" : ""));
+      refuse(list.Mark(),
+             fmt::format("{} must be a list{}", key, least > 0 ? " with an item" : ""));
     }
     return list;
   }

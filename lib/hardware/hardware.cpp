@@ -103,10 +103,10 @@ double Rate::at(double size) const {
 }
 
 double Hardware::threads_per_core() const {
-  return is_cpu ? std::max(static_cast<double>(ranks_per_node * threads) /
-                               static_cast<double>(cores),
-                           1.0)
-                : 1;
+  return is_cpu
+             ? std::max(static_cast<double>(ranks_per_node * threads) / static_cast<double>(cores),
+                        1.0)
+             : 1;
 }
 
 Hardware Hardware::with_ranks_per_node(int64_t ranks,
@@ -139,7 +139,8 @@ Hardware Hardware::with_ranks_per_node(int64_t ranks,
 
 std::vector<std::string> hardware_names() {
   std::vector<std::string> names(kGpus.size());
-  std::ranges::transform(kGpus, names.begin(), [](const Gpu& gpu) { return std::string(gpu.name); });
+  std::ranges::transform(kGpus, names.begin(),
+                         [](const Gpu& gpu) { return std::string(gpu.name); });
   return names;
 }
 
@@ -149,10 +150,11 @@ Hardware find_hardware(const std::string& name_or_file, bool tf32) {
     return built_in(*gpu, tf32);
   }
   std::error_code ignored;
-  require(std::filesystem::exists(name_or_file, ignored),
-          fmt::format("--hardware {} is neither a file nor one of {}; vitpar selftest --output FILE "
-                      "measures any other",
-                      name_or_file, fmt::join(hardware_names(), ", ")));
+  require(
+      std::filesystem::exists(name_or_file, ignored),
+      fmt::format("--hardware {} is neither a file nor one of {}; vitpar selftest --output FILE "
+                  "measures any other",
+                  name_or_file, fmt::join(hardware_names(), ", ")));
   return read_hardware(name_or_file, tf32);
 }
 

@@ -15,8 +15,8 @@
 #include <map>
 
 #include "io/units.h"
-#include "survey.h"
 #include "process/machine.h"
+#include "survey.h"
 
 #ifdef VITPAR_WITH_NCCL
 // Declared here because its header includes NCCL's, which only the back end is compiled with.

@@ -166,7 +166,8 @@ void time_operations(Survey& survey, const std::vector<std::string>& types) {
     const MatmulMode mode(s.world.device(), type == "tf32");
     time_trials(s, type, "matmul", 6,
                 [&](size_t i) { return linear_trial(narrowest << i, options); });
-    for (const auto& [name, dropout] : {std::pair{"attention", 0.0}, {"attention_with_dropout", 0.1}}) {
+    for (const auto& [name, dropout] :
+         {std::pair{"attention", 0.0}, {"attention_with_dropout", 0.1}}) {
       time_trials(s, type, name, shapes.size(), [&, share = dropout](size_t i) {
         return attention_trial(shapes.at(i).first, shapes.at(i).second, share, options);
       });
@@ -180,7 +181,8 @@ void time_operations(Survey& survey, const std::vector<std::string>& types) {
   if (s.world.size() > 1) {
     const double cost = overlap_cost(s);
     s.figures["overlap_cost"] = cost;
-    s.say(fmt::format("  a transfer slows the matmuls beside it by {:.0f}% of its time", 100 * cost));
+    s.say(
+        fmt::format("  a transfer slows the matmuls beside it by {:.0f}% of its time", 100 * cost));
   }
 }
 

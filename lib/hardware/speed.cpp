@@ -40,8 +40,7 @@ std::string how_slow(const Rates::Slow& slow) {
 
 // Each rank goes at its own pace.
 double rate_of(const Survey& s, double work, const Action& action) {
-  return work /
-         seconds_per_call(action, s.world.device(), std::identity(), s.stretch_seconds);
+  return work / seconds_per_call(action, s.world.device(), std::identity(), s.stretch_seconds);
 }
 
 double matrix_rate(const Survey& s, const std::string& type) {

@@ -32,7 +32,9 @@ bool is_stable_in_bf16(const std::vector<NewtonSchulzStep>& steps) {
 }  // namespace
 
 MuonRule::MuonRule(MuonOptions options, std::shared_ptr<const UpdateRule> others)
-    : options_(std::move(options)), others_(std::move(others)) {
+    : options_(std::move(options)),
+      others_(std::move(others)),
+      suits_bf16_(is_stable_in_bf16(options_.steps)) {
   require(options_.momentum >= 0 && options_.momentum < 1, "Muon: the momentum ", options_.momentum,
           " is not in [0, 1)");
   require(options_.extra_scale > 0, "Muon: the extra scale ", options_.extra_scale,
@@ -41,7 +43,7 @@ MuonRule::MuonRule(MuonOptions options, std::shared_ptr<const UpdateRule> others
   const at::ScalarType type = options_.type.value_or(at::kFloat);
   require(type == at::kBFloat16 || type == at::kFloat || type == at::kDouble,
           "Muon: the iteration runs in bf16, fp32 or fp64, not in ", type);
-  require(type != at::kBFloat16 || is_stable_in_bf16(options_.steps),
+  require(type != at::kBFloat16 || suits_bf16_,
           "Muon: bf16's rounding can make these Newton-Schulz coefficients diverge; run them in "
           "fp32, which --muon-fp32-matmul-prec high does");
   require(others_ != nullptr && dynamic_cast<const MatrixRule*>(others_.get()) == nullptr,
@@ -67,7 +69,7 @@ at::ScalarType MuonRule::matrix_type(at::ScalarType model) const {
   if (options_.type || c10::elementSize(model) > 2) {
     return options_.type.value_or(model);
   }
-  return is_stable_in_bf16(options_.steps) ? at::kBFloat16 : at::kFloat;
+  return suits_bf16_ ? at::kBFloat16 : at::kFloat;
 }
 
 Tensors MuonRule::directions(const std::vector<Part>& parts) const {

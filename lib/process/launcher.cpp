@@ -161,8 +161,8 @@ class LocalJob {
     std::string text =
         fmt::format("rank {} was killed by signal {} ({})", rank, number, strsignal(number));
     if (number == SIGKILL) {
-      text += "; the machine may be out of memory" +
-              (advice.memory ? ", and " + advice.memory() : "");
+      text +=
+          "; the machine may be out of memory" + (advice.memory ? ", and " + advice.memory() : "");
     } else if (number == SIGSEGV && !advice.crash.empty()) {
       text += "; " + advice.crash;
     }

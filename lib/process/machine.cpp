@@ -132,8 +132,8 @@ double memory_for_rank(at::Device device, int64_t local_ranks) {
   bytes = std::min(bytes, control_group_bytes()) / static_cast<double>(local_ranks);
   for (const auto& [resource, used] : {std::pair{RLIMIT_AS, "VmSize:"}, {RLIMIT_DATA, "VmData:"}}) {
     if (rlimit limit{}; getrlimit(resource, &limit) == 0) {
-      bytes = std::min(bytes, static_cast<double>(limit.rlim_cur) -
-                                  static_cast<double>(status_bytes(used)));
+      bytes = std::min(
+          bytes, static_cast<double>(limit.rlim_cur) - static_cast<double>(status_bytes(used)));
     }
   }
   return std::max(bytes, 1.0);

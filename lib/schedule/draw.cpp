@@ -162,7 +162,8 @@ std::string to_svg(const Schedule& schedule, const Costs& costs, std::string_vie
       << "' viewBox='0 0 " << width << " " << height
       << "' font-family='sans-serif' font-size='12'>\n";
   rectangle(0, 0, width, height, "#fff");
-  text(kMargin, 19, io::xml_escaped(title), title.empty() ? "" : ": ", "makespan ", picture.makespan);
+  text(kMargin, 19, io::xml_escaped(title), title.empty() ? "" : ": ", "makespan ",
+       picture.makespan);
   for (int rank = 0; rank < schedule.ranks(); ++rank) {
     text(kMargin, kTop + rank * kRow + 14, "rank ", rank);
     rectangle(kLeft, kTop + rank * kRow, length, kRow - 2, "#eee");

@@ -116,7 +116,7 @@ Schedule generate(Kind kind, const Request& request) {
                     request.microbatches, splits_backward(kind) ? Backward::split : Backward::full,
                     is_planned(kind) ? request.costs : Costs{});
   return with_vocabulary(graph.schedule_of(orders_for(kind, request, graph)), request.vocabulary,
-                         request.costs);
+                         request.costs, /*is_draft=*/request.effort == 0);
 }
 
 Schedule forward_only(const std::vector<int>& rank_of_stage, int microbatches) {

@@ -92,11 +92,11 @@ class Insertion {
           graph.lane_of(pass).inputs,
           [&](const Edge& input) { return graph.pass(pass).microbatch >= input.lag; }));
     }
+    for (int rank = 0; rank < graph.ranks; ++rank) {
+      choices_.push_back(choose(rank));
+    }
     for (int left = graph.pass_count(); left > 0; --left) {
-      Choice next;
-      for (int rank = 0; rank < graph.ranks; ++rank) {
-        next = std::ranges::min(next, choose(rank), {}, &Choice::when);
-      }
+      const Choice next = *std::ranges::min_element(choices_, {}, &Choice::when);
       if (std::isinf(next.when)) {
         clock_[0] = INFINITY;
         return;
@@ -174,9 +174,13 @@ class Insertion {
       if (microbatch + output.lag < graph_.microbatches) {
         const int pass = graph_.id(output.lane, microbatch + output.lag);
         ready_[pass] = std::max(ready_[pass], end + output.latency);
-        --missing_[pass];
+        // A rank's choice changes only when it has run a pass, or one of its passes is ready.
+        if (const int rank = graph_.lanes[output.lane].rank; --missing_[pass] == 0) {
+          choices_[rank] = choose(rank);
+        }
       }
     }
+    choices_[lane.rank] = choose(lane.rank);
   }
 
   const Graph& graph_;
@@ -188,6 +192,7 @@ class Insertion {
   std::vector<double> clock_, ready_;
   std::vector<int> missing_;
   Orders orders_;
+  std::vector<Choice> choices_;  // of each rank, as things stand
 };
 
 }  // namespace
@@ -207,7 +212,8 @@ int vocabulary_delay(Vocabulary variant, int ranks, int stages, int stage) {
   return static_cast<int>(int64_t{ranks} * (stages - stage) / stages / 2);
 }
 
-Schedule with_vocabulary(const Schedule& schedule, Vocabulary variant, const Costs& costs) {
+Schedule with_vocabulary(const Schedule& schedule, Vocabulary variant, const Costs& costs,
+                         bool is_draft) {
   if (variant == Vocabulary::none) {
     return schedule;
   }
@@ -222,7 +228,8 @@ Schedule with_vocabulary(const Schedule& schedule, Vocabulary variant, const Cos
   Orders best;
   double least = INFINITY;
   const bool interlaced = variant == Vocabulary::interlaced;
-  for (const double patience : {0.0, 0.125, 0.25, 0.5, 1.0}) {
+  for (const double patience :
+       is_draft ? std::vector{0.25} : std::vector{0.0, 0.125, 0.25, 0.5, 1.0}) {
     for (int lockstep = 0; lockstep <= (interlaced ? 1 : 0); ++lockstep) {
       const Insertion insertion(graph, stage_orders, {interlaced, patience, lockstep == 1});
       if (insertion.makespan() < least) {

@@ -169,8 +169,9 @@ void check_kernels(Context& context) {
 
 void check_layouts(Context& context) {
   Context& c = context;
-  const bool in_bf16 = std::ranges::all_of(
-      c.members, [](const survey::Member& member) { return std::ranges::count(member.types, "bf16") > 0; });
+  const bool in_bf16 = std::ranges::all_of(c.members, [](const survey::Member& member) {
+    return std::ranges::count(member.types, "bf16") > 0;
+  });
   const std::string precision = in_bf16 ? "bf16" : "fp32";
   c.say(fmt::format("\na tiny GPT against one rank, in fp64 and {}{}", precision,
                     c.world.size() > kLargestTeam

@@ -67,7 +67,9 @@ void time_operations(Context& context) {
 }  // namespace selftest
 
 SelfTest::SelfTest(const dist::Job& job, const dist::World& world, const SelfTestOptions& options)
-    : context_(std::make_unique<selftest::Context>(survey::Survey{world, options.stretch_seconds, options.matrix_size}, job, options.observer)) {
+    : context_(std::make_unique<selftest::Context>(
+          survey::Survey{world, options.stretch_seconds, options.matrix_size}, job,
+          options.observer)) {
   require(options.stretch_seconds > 0 && options.matrix_size >= 0,
           "SelfTest: stretch_seconds must be above 0, and matrix_size at least 0");
   require(job.rank == world.rank() && job.size == world.size(), "SelfTest: the job's rank ",
@@ -79,8 +81,9 @@ SelfTest::~SelfTest() = default;
 
 void SelfTest::run(Part part) {
   const std::array<std::function<void(selftest::Context&)>, kParts.size()> functions{
-      selftest::check_kernels, survey::check_collectives, selftest::check_layouts, survey::time_ranks,
-      survey::time_collectives, survey::time_links, selftest::time_operations};
+      selftest::check_kernels,  survey::check_collectives, selftest::check_layouts,
+      survey::time_ranks,       survey::time_collectives,  survey::time_links,
+      selftest::time_operations};
   try {
     functions.at(static_cast<size_t>(part))(*context_);
   } catch (const std::exception& error) {

@@ -70,15 +70,16 @@ void print_search(const Recipe& recipe, const Setup& setup, const Hardware& hard
                            .best(static_cast<int>(s.best_layouts));
   const nn::Inventory model = inventory_of(recipe, setup);
   const Workload work(model, r, hardware, compute_type(s));
-  const std::string title =
-      fmt::format("{} with {:.0f} parameters in {}, {} samples of {} tokens per iteration, on {} rank{}",
-                  recipe.name, model.parameters(), precision_name(compute_type(s)),
-                  r.global_batch_size, model.tokens, r.world_size, r.world_size == 1 ? "" : "s");
+  const std::string title = fmt::format(
+      "{} with {:.0f} parameters in {}, {} samples of {} tokens per iteration, on {} rank{}",
+      recipe.name, model.parameters(), precision_name(compute_type(s)), r.global_batch_size,
+      model.tokens, r.world_size, r.world_size == 1 ? "" : "s");
   if (s.layouts_svg) {
     try {
-      io::write_file(*s.layouts_svg,
-                     draw_layouts(layouts, fmt::format("{}: {}", title, describe_hardware(hardware)),
-                                  hardware.device_bytes));
+      io::write_file(
+          *s.layouts_svg,
+          draw_layouts(layouts, fmt::format("{}: {}", title, describe_hardware(hardware)),
+                       hardware.device_bytes));
     } catch (const Error& error) {
       throw InputError(fmt::format("--layouts-svg: {}", error.what()));
     }
@@ -195,7 +196,8 @@ void dry_run(const Recipe& recipe, const config::Settings& settings) {
     return;
   }
   const int64_t ranks = start.resolved.world_size;
-  const int64_t launched = settings.nproc.value_or(place.size > 1 ? place.local_size.value_or(0) : 0);
+  const int64_t launched =
+      settings.nproc.value_or(place.size > 1 ? place.local_size.value_or(0) : 0);
   const Hardware hardware = hardware_for(settings, settings.device == "cpu", ranks, launched);
   if (hardware.is_cpu && settings.device == "auto") {
     start.settings.device = "cpu";  // so that no advice is about GPUs
@@ -209,7 +211,8 @@ void dry_run(const Recipe& recipe, const config::Settings& settings) {
   }
 }
 
-std::string describe_room(const Recipe& recipe, config::Settings settings, const Shortage& shortage) {
+std::string describe_room(const Recipe& recipe, config::Settings settings,
+                          const Shortage& shortage) {
   if (settings.awaits_layout() || settings.verify_layout) {
     return settings.verify_layout
                ? ""

@@ -10,6 +10,7 @@ namespace vitpar::train {
 void dry_run(const Recipe& recipe, const config::Settings& settings);
 
 // Does `JobProgram::find_room` for a trainer whose layout is that of `settings`.
-std::string describe_room(const Recipe& recipe, config::Settings settings, const Shortage& shortage);
+std::string describe_room(const Recipe& recipe, config::Settings settings,
+                          const Shortage& shortage);
 
 }  // namespace vitpar::train

@@ -53,9 +53,8 @@ std::vector<std::string> introduce_job(const std::string& model_name, Trainer& t
   const auto bytes = static_cast<double>(dist::device_info(world.device()).memory_bytes);
   const Hardware around{.ranks_per_node = s.ranks_per_node.value_or(ranks_per_node),
                         .device_bytes = bytes / sharing};
-  std::ranges::copy(
-      advise(s, resolved, trainer.inventory(), needs, with_given_memory(around, s)),
-      std::back_inserter(lines));
+  std::ranges::copy(advise(s, resolved, trainer.inventory(), needs, with_given_memory(around, s)),
+                    std::back_inserter(lines));
   if (!s.save && !s.benchmark) {
     lines.emplace_back("without --save, the trained weights will not be kept");
   }

@@ -58,7 +58,8 @@ int start_ranks(const JobProgram& program, const config::Settings& settings,
   const auto on_memory = [&] {
     return runs_on_cuda(settings)
                ? memory_advice(settings)
-               : advise_on({settings, ranks, ranks, true, memory_for_rank(at::kCPU, ranks)}, program);
+               : advise_on({settings, ranks, ranks, true, memory_for_rank(at::kCPU, ranks)},
+                           program);
   };
   return launch_local(
       ranks, command,
@@ -125,8 +126,9 @@ int run_rank(const JobProgram& program, const std::vector<std::string>& args) {
     std::optional<Error> no_memory;
     if (is_out_of_memory(error)) {
       no_memory.emplace(fmt::format("rank {} is out of memory; {}", job ? job->rank : 0,
-                                    shortage ? advise_on(*shortage, program)
-                                             : memory_advice(settings.value_or(config::Settings{}))));
+                                    shortage
+                                        ? advise_on(*shortage, program)
+                                        : memory_advice(settings.value_or(config::Settings{}))));
     }
     const int status =
         report_failure(no_memory ? *no_memory : error, job ? *job : job_for_reporting());

@@ -24,7 +24,8 @@ nlohmann::json choose_alone(const Recipe& recipe, const Setup& setup, const dist
                             const std::function<Hardware()>& find) {
   try {
     const Hardware hardware = find();
-    const Candidate chosen = RecipeSearch(recipe, setup, hardware, world.all().backend()).best(1)[0];
+    const Candidate chosen =
+        RecipeSearch(recipe, setup, hardware, world.all().backend()).best(1)[0];
     std::vector notes{fmt::format("--auto-layout chose {}", command_line(chosen.flags))};
     if (!setup.settings.skip_train) {
       notes.push_back(fmt::format("predicted for {}: {} per iteration", describe_hardware(hardware),
@@ -53,7 +54,8 @@ Hardware hardware_for(const config::Settings& settings, bool is_cpu, int64_t ran
   const Hardware found = settings.hardware ? find_hardware(*settings.hardware, settings.tf32)
                                            : typical_hardware(is_cpu, settings.tf32);
   const int64_t usual = found.is_cpu && !settings.hardware ? ranks : found.ranks_per_node;
-  const int64_t node = settings.ranks_per_node.value_or(ranks_per_node > 0 ? ranks_per_node : usual);
+  const int64_t node =
+      settings.ranks_per_node.value_or(ranks_per_node > 0 ? ranks_per_node : usual);
   // A small job on a CPU has more of the node for each rank.
   return with_given_memory(
       found.with_ranks_per_node(found.is_cpu ? std::min(node, ranks) : node, settings.threads),
@@ -65,10 +67,9 @@ RecipeSearch::RecipeSearch(const Recipe& recipe, const Setup& setup, const Hardw
     : ranks_(static_cast<int>(setup.start.resolved.world_size)),
       device_bytes_(hardware.device_bytes),
       rule_(update_rule(recipe, setup)),
-      search_(
-          setup.start.settings, setup.start.resolved,
-          [&](nn::Recompute recompute) { return inventory_under(recipe, setup, recompute); },
-          hardware, {rule_.get(), backend}) {}
+      search_(setup.start.settings, setup.start.resolved,
+              [&](nn::Recompute recompute) { return inventory_under(recipe, setup, recompute); },
+              hardware, {rule_.get(), backend}) {}
 
 std::string RecipeSearch::describe_shortage() const {
   const auto fewest = search_.fewest_ranks(ranks_);
@@ -116,13 +117,12 @@ std::optional<Flags> choose_layout(const Recipe& recipe, Setup& setup, const dis
   const int64_t neighbours = ranks_per_node > 0 ? ranks_per_node
                              : measured         ? measured->ranks_per_node
                                                 : 0;
-  const auto least_memory =
-      at::tensor(-memory_for_rank(world.device(), neighbours > 0 ? neighbours : world.size()),
-                 at::kDouble);
+  const auto least_memory = at::tensor(
+      -memory_for_rank(world.device(), neighbours > 0 ? neighbours : world.size()), at::kDouble);
   all.all_reduce(least_memory, dist::Reduce::max).wait();
   const auto find = [&] {
-    Hardware found = measured ? *measured
-                              : hardware_for(s, world.device().is_cpu(), world.size(), neighbours);
+    Hardware found =
+        measured ? *measured : hardware_for(s, world.device().is_cpu(), world.size(), neighbours);
     found.ranks_per_node = s.ranks_per_node.value_or(found.ranks_per_node);
     found.device_bytes = -least_memory.item<double>();
     return with_given_memory(found, s);

@@ -43,7 +43,8 @@ JobResult verify(const Recipe& recipe, const Rank& rank) {
 }
 
 JobResult run_training(const Recipe& recipe, const Rank& rank,
-                       std::chrono::steady_clock::time_point started, std::optional<Flags>& chosen) {
+                       std::chrono::steady_clock::time_point started,
+                       std::optional<Flags>& chosen) {
   const config::Settings& settings = rank.settings;
   const auto on_start = [&] {
     // Until now there was nothing to save, and a signal could end the process.
@@ -52,15 +53,16 @@ JobResult run_training(const Recipe& recipe, const Rank& rank,
         /*tells_of_interrupt=*/rank.job.rank == 0 && settings.save && !settings.skip_train);
     rank.watch.expect_operations(rank.world.all().backend() == "nccl");
   };
-  const auto [finished, signal] = pretrain(recipe, settings, rank.world,
-                                           {.notes = rank.notes,
-                                            .ranks_per_node = rank.job.local_size,
-                                            .stop_signal = noted_stop_signal,
-                                            .on_start = on_start,
-                                            .on_end = [&] { rank.watch.expect_operations(false); },
-                                            .refuses_generator = true,
-                                            .started = started,
- .on_layout = [&](const Flags& flags) { chosen = flags; }});
+  const auto [finished, signal] =
+      pretrain(recipe, settings, rank.world,
+               {.notes = rank.notes,
+                .ranks_per_node = rank.job.local_size,
+                .stop_signal = noted_stop_signal,
+                .on_start = on_start,
+                .on_end = [&] { rank.watch.expect_operations(false); },
+                .refuses_generator = true,
+                .started = started,
+                .on_layout = [&](const Flags& flags) { chosen = flags; }});
   // An evaluation cannot be resumed, so one that was stopped must not pass for a success.
   const bool succeeds = is_planned_stop(signal) && (finished || !settings.skip_train);
   return {.fatal_signal = succeeds ? 0 : signal};
@@ -83,7 +85,8 @@ int main(int argc, char** argv, const Recipe& recipe) {
   };
   std::optional<Flags> chosen;  // by --auto-layout
   const auto run = [&](const Rank& rank) {
-    return rank.settings.verify_layout ? verify(recipe, rank) : run_training(recipe, rank, started, chosen);
+    return rank.settings.verify_layout ? verify(recipe, rank)
+                                       : run_training(recipe, rank, started, chosen);
   };
   const auto find_room = [&](const Shortage& shortage) {
     return describe_room(

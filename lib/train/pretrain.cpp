@@ -31,7 +31,7 @@ class Loop {
                   .wants_to_stop = [this] { return wants_to_stop(); },
                   .wants_to_save = [this] { return is_clock_due(); },
                   .refuses_generator = options.refuses_generator,
- .on_layout = options.on_layout}),
+                  .on_layout = options.on_layout}),
         epilogue_(recipe.epilogue ? recipe.epilogue(trainer_) : nullptr) {
     const auto& resolved = trainer_.resolved();
     const std::filesystem::path picture_dir = settings.picture_dir.value_or(

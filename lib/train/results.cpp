@@ -94,10 +94,10 @@ void write_prediction(const config::Settings& settings, const config::Resolved& 
   const Estimate needs{
       model.parameters(), model.tokens,
       nn::Costs(model).training_flops() * static_cast<double>(resolved.global_batch_size)};
-  auto row = row_of(settings, resolved, needs,
-                    {hardware.name, settings.bf16 || settings.fp16 ? hardware.peak_flops : 0,
-                     resolved.global_batch_size, layout.time.total(),
-                     std::llround(layout.memory.total())});
+  auto row = row_of(
+      settings, resolved, needs,
+      {hardware.name, settings.bf16 || settings.fp16 ? hardware.peak_flops : 0,
+       resolved.global_batch_size, layout.time.total(), std::llround(layout.memory.total())});
   for (size_t activity = 0; activity < kActivityNames.size(); ++activity) {
     row["seconds_by_activity"][kActivityNames[activity]] = layout.time.seconds[activity];
   }

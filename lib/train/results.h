@@ -12,7 +12,8 @@ namespace vitpar::train {
 
 // Appends a predicted row to --results-file, if that is given.
 void write_prediction(const config::Settings& settings, const config::Resolved& resolved,
-                      const nn::Inventory& model, const Hardware& hardware, const Candidate& layout);
+                      const nn::Inventory& model, const Hardware& hardware,
+                      const Candidate& layout);
 
 // Covers the updates since the global batch last changed. The first of them only starts the clock,
 // unless it is the only one.

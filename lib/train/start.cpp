@@ -149,8 +149,9 @@ void resolve_again(Start& start, int64_t epoch_size) {
   r = config::resolve(start.settings, static_cast<int>(earlier.world_size),
                       {earlier.standing.iteration, earlier.standing.samples, epoch_size});
   r.planned_samples = earlier.planned_samples;
-  std::erase_if(
-      r.notes, [&](const std::string& note) { return std::ranges::count(earlier.notes, note) > 0; });
+  std::erase_if(r.notes, [&](const std::string& note) {
+    return std::ranges::count(earlier.notes, note) > 0;
+  });
   r.notes.insert(r.notes.begin(), earlier.notes.begin(), earlier.notes.end());
 }
 

@@ -32,8 +32,8 @@ struct Candidate {
   Memory memory;  // of the fullest rank
 };
 
-// The search covers the degrees, sequence parallelism, the microbatch size, recomputation, ZeRO, the
-// schedule and vocabulary parallelism. It never changes the global batch, and so never the run.
+// The search covers the degrees, sequence parallelism, the microbatch size, recomputation, ZeRO,
+// the schedule and vocabulary parallelism. It never changes the global batch, and so never the run.
 class LayoutSearch {
  public:
   // `resolved` has the run's batches. `model` returns the model's inventory under a recomputation.

@@ -43,7 +43,7 @@ struct Cost {
   double inputs = 0;  // the width of the matmul's input; 0 stands for a square weight
   enum Cut : uint8_t { whole, column, row } cut = whole;  // of the weight, by the tensor ranks
   int64_t heads = 0, key_heads = 0;  // of attention; 0 if any tensor degree suits it
-  bool has_dropout = false;                               // of attention's probabilities
+  bool has_dropout = false;          // of attention's probabilities
 
   // Returns the pairs of a query and a key that one head scores in a sequence.
   double scores(double tokens, bool causal) const {

@@ -35,10 +35,11 @@ struct Stages {
       return sparse;
     }
     auto counts = layers.empty() ? schedule::distribute_layers(total, ranks, balance) : layers;
-    require(counts.size() == ranks.size() && std::ranges::min(counts) >= 0 &&
-                std::reduce(counts.begin(), counts.end()) == total,
-            "the counts ", c10::Join(", ", counts), " do not cut ", total, " layers into ", count(),
-            " stages");
+    if (counts.size() != ranks.size() || std::ranges::min(counts) < 0 ||
+        std::reduce(counts.begin(), counts.end()) != total) {
+      throw InputError(concat("the counts ", c10::Join(", ", counts), " do not cut ", total,
+                              " layers into ", count(), " stages"));
+    }
     return counts;
   }
 

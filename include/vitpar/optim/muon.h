@@ -68,6 +68,7 @@ class MuonRule : public MatrixRule {
  private:
   MuonOptions options_;
   std::shared_ptr<const UpdateRule> others_;
+  bool suits_bf16_;  // whether the iteration is stable in it
 };
 
 }  // namespace vitpar::optim

@@ -11,7 +11,7 @@ namespace vitpar::train {
 // What the launcher adds to its message when a rank has died by a signal.
 struct DeathAdvice {
   std::function<std::string()> memory;  // if it may have run out of memory
-  std::string crash;   // after a segmentation fault
+  std::string crash;                    // after a segmentation fault
 };
 
 // Runs `command` as `ranks` processes on this machine, in which `dist::join` finds the job. They

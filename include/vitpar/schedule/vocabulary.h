@@ -27,7 +27,8 @@ int vocabulary_delay(Vocabulary variant, int ranks, int stages, int stage);
 // Returns an ordinary or forward-only schedule with vocabulary passes added. Each B and W moves
 // into the place of a later microbatch's, which leaves an interval for each barrier. The vocabulary
 // passes then go where a simulation finds them ready, such that a rank holds at most one softmax
-// and two embeddings.
-Schedule with_vocabulary(const Schedule& schedule, Vocabulary variant, const Costs& costs = {});
+// and two embeddings. A draft tries one policy for that instead of five.
+Schedule with_vocabulary(const Schedule& schedule, Vocabulary variant, const Costs& costs = {},
+                         bool is_draft = false);
 
 }  // namespace vitpar::schedule

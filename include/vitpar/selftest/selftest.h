@@ -39,8 +39,9 @@ class SelfTest {
     link_speed,
     operation_speed
   };
-  static constexpr std::array kParts{Part::kernels,    Part::collectives,      Part::layouts,
-                                     Part::rank_speed, Part::collective_speed, Part::link_speed, Part::operation_speed};
+  static constexpr std::array kParts{Part::kernels,        Part::collectives,      Part::layouts,
+                                     Part::rank_speed,     Part::collective_speed, Part::link_speed,
+                                     Part::operation_speed};
 
   // Finds out which ranks share a node, a core or a GPU. `world` connects the ranks of `job`.
   SelfTest(const dist::Job& job, const dist::World& world, const SelfTestOptions& options = {});
