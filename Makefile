@@ -51,9 +51,9 @@ bench: build setup-dev
 	@$(COMPILE) vitpar_benchmarks
 	@$(DEV_ENV) python bench/run.py $(ARGS)
 ifeq ($(ARGS),)
-	@for name in pipeline zero data fields sft generate; do $(DEV_ENV) python bench/$$name.py || exit; done
+	@for name in pipeline zero data fields sft generate layouts; do $(DEV_ENV) python bench/$$name.py || exit; done
 	@$(MAKE) --no-print-directory bench-images
-	@for program in $(filter-out bench/read_%,$(basename $(wildcard bench/*.cpp))); do \
+	@for program in $(filter-out bench/read_% bench/predict_runs,$(basename $(wildcard bench/*.cpp))); do \
 	  $(BUILD)/$$program || exit; done
 endif
 
