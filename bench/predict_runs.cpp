@@ -2,7 +2,7 @@
 //
 // Its one argument is a file with a line of pretrain_gpt's flags, --hardware among them, for each
 // run. It first prints a line for each: "ok", or why vitpar would refuse it. Then it answers each
-// line of its input with the seconds of all those that are ok. An input line has seven factors for
+// line of its input with the seconds of all those that are ok. An input line has eight factors for
 // the figures of the hardware, in the order of `scaled`.
 
 #include <fstream>
@@ -56,7 +56,9 @@ train::Hardware scaled(train::Hardware hardware, const std::vector<double>& fact
   hardware.operation_seconds *= factors.at(1);
   scale(hardware.within_node, factors.at(2), factors.at(3));
   scale(hardware.between_nodes, factors.at(4), factors.at(5));
-  hardware.overlap_cost *= factors.at(6);
+  hardware.between_nodes.links.at(static_cast<size_t>(train::Collective::exchange))
+      .latency_seconds *= factors.at(6) / factors.at(4);
+  hardware.overlap_cost *= factors.at(7);
   return hardware;
 }
 

@@ -29,15 +29,18 @@ CONSTANTS = (
     "time to start an operation",
     "latency within a node",
     "bandwidth within a node",
-    "latency between nodes",
+    "latency of collectives between nodes",
     "bandwidth between nodes",
+    "latency of a pipeline's transfers between nodes",
     "cost of overlap",
 )
 BUILT_IN = (0.0,) * len(CONSTANTS)  # as logarithms of the factors
 # The overlap's cost is a share, so it has less room to grow than the others.
-BOUNDS = (np.log([0.01] * len(CONSTANTS)), np.log([100] * (len(CONSTANTS) - 1) + [6]))
-# Runs that are further than this from their prediction count for less and less.
-OUTLIER = 0.1
+BOUNDS = (np.log([0.01] * len(CONSTANTS)), np.log([1000] * (len(CONSTANTS) - 1) + [6]))
+# A run that is further than this from its prediction, as a logarithm, pulls on a fit no harder.
+OUTLIER = 0.5
+# A search offers no layout above this memory of an H100, in the tables' unit.
+USABLE_GIB = 0.85 * 79.2
 
 FAMILIES = {
     "gpt": "",
@@ -69,10 +72,12 @@ def model_flags(row: Row) -> str:
 
 def layout_flags(row: Row) -> str:
     schedule, _, variant = row["schedule"].partition("/")
+    # In a pipeline, FSDP keeps its weights and gradients whole through all of a step's microbatches.
+    zero = row["zero"].replace("fsdp", "3" if row["pp"] == "1" else "1")
     flags = [
         f"--world-size {row['gpus']} --tensor-model-parallel-size {row['tp']} "
         f"--ring-size {row['cp']} --pipeline-model-parallel-size {row['pp']} "
-        f"--zero-stage {row['zero'].replace('fsdp', '3')} {VARIANTS[variant]} "
+        f"--zero-stage {zero} {VARIANTS[variant]} "
         f"--micro-batch-size {row['micro_batch'] or 1} --global-batch-size {row['global_batch']}"
     ]
     if schedule:
@@ -147,7 +152,7 @@ class Runs:
             return np.log(self.predicted(tuple(log_factors)) / self.measured)[rows]
 
         found = least_squares(
-            errors, BUILT_IN, bounds=BOUNDS, loss="cauchy", f_scale=OUTLIER, ftol=1e-3
+            errors, BUILT_IN, bounds=BOUNDS, loss="soft_l1", f_scale=OUTLIER, ftol=1e-3
         )
         return tuple(found.x)
 
@@ -179,17 +184,20 @@ def judge(predicted: Numbers, measured: Numbers) -> list[float]:
 
 
 def print_ranking(runs: Runs) -> None:
-    print("| job | layouts | choice ÷ best | rank correlation | error | built-in: the same |")
-    print("| --- | ---: | ---: | ---: | ---: | --- |")
+    scored = "choice ÷ best, rank correlation, error"
+    print(f"| job | layouts | fitted: {scored} | of the layouts that fit | not fitted |")
+    print("| --- | ---: | --- | --- | --- |")
 
-    def print_row(job: str, layouts: int, scores: Numbers | list[float]) -> None:
-        row = "| {} | {} | {:.0%} | {:.2f} | {:.0%} | {:.0%}, {:.2f}, {:.0%} |"
-        print(row.format(job, layouts, *scores), flush=True)
+    def print_row(job: str, layouts: int, scores: Numbers | list[list[float]]) -> None:
+        cells = " | ".join("{:.0%}, {:.3f}, {:.0%}".format(*cell) for cell in scores)
+        print(f"| {job} | {layouts} | {cells} |", flush=True)
 
+    fits = np.array([float(row["memory_gb"]) <= USABLE_GIB for row in runs.rows])
     scores = []
     for (model, gpus), own in runs.groups("model", "gpus").items():
-        fitted, built_in = (runs.predicted(each)[own] for each in (runs.fit(~own), BUILT_IN))
-        scores.append(judge(fitted, runs.measured[own]) + judge(built_in, runs.measured[own]))
+        fitted, built_in = runs.predicted(runs.fit(~own)), runs.predicted(BUILT_IN)
+        cases = (fitted, own), (fitted, own & fits), (built_in, own)
+        scores.append([judge(seconds[rows], runs.measured[rows]) for seconds, rows in cases])
         print_row(f"{model} on {gpus}", own.sum(), scores[-1])
     print_row("**median job**", len(runs.rows), np.median(scores, axis=0))
     print("\nfitted to all jobs, as factors of the built-in figures:")

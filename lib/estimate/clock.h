@@ -52,13 +52,26 @@ class Clock {
       return slowest.latency_seconds + bytes / slowest.bytes_per_second;
     }
     const double sent = kind == Collective::all_reduce ? 2 * bytes : bytes;
-    const auto among = [](double ranks, double own, const Network::Link& link) {
-      return link.latency_seconds * std::log2(ranks) +
+    const auto among = [&](double ranks, double own, const Network::Link& link) {
+      return link.latency_seconds * hops_of(kind, ranks) +
              own * (1 - 1 / ranks) / link.bytes_per_second;
     };
     return kind == Collective::all_to_all
                ? among(local, sent / nodes, near) + among(nodes, sent, far)
                : among(local, sent, near) + among(nodes, sent / local, far);
+  }
+
+  // The seconds of a collective that a module waits for.
+  struct Call {
+    double device = 0, host = 0;
+  };
+
+  // Between the GPUs of a node, latency is the wait until every host has started the collective.
+  // Meanwhile a GPU works off its queue, so only the network's latency is the device's.
+  Call call(Collective kind, double bytes, Peers peers) const {
+    const double hop = hardware.is_cpu ? 0 : hardware.within_node.of(kind).latency_seconds;
+    return {collective(kind, bytes, peers) - hop * hops_of(kind, peers.size / nodes_of(peers)),
+            hardware.operation_seconds + hop * hops_of(kind, peers.size)};
   }
 
   const Hardware& hardware;

@@ -17,8 +17,8 @@ class PartTimer {
         add_module(*module, part.is_block && layout_.recompute == nn::Recompute::selective);
       }
     }
-    add_host(times_.forward, forward_calls_, 0);
-    add_host(times_.backward, backward_calls_, times_.weight.total());
+    add_host(times_.forward, forward_host_, 0);
+    add_host(times_.backward, backward_host_, times_.weight.total());
     if (part.is_block && model_.stacks[part.modules.front()->place.stack].recomputes) {
       times_.backward[Activity::recomputation] += times_.forward.total();
     }
@@ -41,8 +41,8 @@ class PartTimer {
     const double local = share_of(tokens, mesh_.ring * mesh_.ulysses);
     const Rows rows{sequences, tokens, sequences * local,
                     sequences * share_of(local, mesh_.sequence_parallel ? mesh_.tensor : 1)};
-    ++forward_calls_;
-    ++backward_calls_;
+    forward_host_ += operation_;
+    backward_host_ += operation_;
 
     const double moved = clock_.elementwise(
         clock_.element * (rows.local * (cost.moved.whole + cost.moved.sharded / mesh_.tensor) +
@@ -52,7 +52,7 @@ class PartTimer {
     times_.backward[Activity::elementwise] += (1 - kForwardShare) * moved;
     if (is_selective && cost.matmul + cost.attention == 0) {
       times_.backward[Activity::recomputation] += kForwardShare * moved;
-      ++backward_calls_;
+      backward_host_ += operation_;
     }
     if (cost.matmul > 0 || module.table) {
       add_linear(module, rows);
@@ -90,16 +90,16 @@ class PartTimer {
     const bool is_column = cost.cut == nn::Cost::column;
     const double bytes = clock_.element * rows.local * (is_column ? inputs : outputs);
     const bool cuts_tokens = mesh_.sequence_parallel;
-    const double gather =
-        cuts_tokens ? clock_.collective(Collective::all_gather, bytes, {mesh_.tensor}) : 0;
-    const double reduce = clock_.collective(
+    const auto [gather, gather_host] =
+        cuts_tokens ? clock_.call(Collective::all_gather, bytes, {mesh_.tensor}) : Clock::Call{};
+    const auto [reduce, reduce_host] = clock_.call(
         cuts_tokens ? Collective::reduce_scatter : Collective::all_reduce, bytes, {mesh_.tensor});
     times_.forward[Activity::tensor_traffic] += is_column ? gather : reduce;
     times_.backward[Activity::tensor_traffic] +=
         is_column ? clock_.beside(gather, backward) + reduce : gather;
     times_.hidden += is_column ? reduce - clock_.beside(reduce, weight) : 0;
-    forward_calls_ += cuts_tokens || !is_column ? 1 : 0;
-    backward_calls_ += (cuts_tokens ? 1 : 0) + (is_column ? 1 : 0);
+    forward_host_ += is_column ? gather_host : reduce_host;
+    backward_host_ += gather_host + (is_column ? reduce_host : 0);
   }
 
   void add_attention(const nn::Cost& cost, const Rows& rows) {
@@ -124,14 +124,15 @@ class PartTimer {
     const double keys_and_values = 2 * per_head * key_heads;
     if (mesh_.ulysses > 1) {
       const Peers peers{mesh_.ulysses, mesh_.tensor};
-      double trade = 0;
+      Clock::Call trade;
       for (const double elements : {queries + keys_and_values, queries}) {
         // Each is packed before it travels, and unpacked afterwards.
         const double bytes = clock_.element * elements;
-        trade +=
-            clock_.collective(Collective::all_to_all, bytes, peers) + clock_.elementwise(4 * bytes);
+        const Clock::Call one = clock_.call(Collective::all_to_all, bytes, peers);
+        trade.device += one.device + clock_.elementwise(4 * bytes);
+        trade.host += one.host + operation_;
       }
-      add_sequence_traffic(trade, trade, 4);
+      add_sequence_traffic(trade.device, trade.device, trade.host);
     }
     if (mesh_.ring > 1) {
       const auto hop = [&](double number_bytes) {
@@ -145,30 +146,31 @@ class PartTimer {
       add_sequence_traffic(hops * clock_.beside(hop(clock_.element), step) + add * queries,
                            hops * clock_.beside(hop(clock_.element) + hop(clock_.wide), 2 * step) +
                                add * (queries + keys_and_values),
-                           3 * hops);
+                           3 * hops * operation_);
     }
   }
 
-  void add_sequence_traffic(double forward, double backward, double calls) {
+  void add_sequence_traffic(double forward, double backward, double host) {
     times_.forward[Activity::sequence_traffic] += forward;
     times_.backward[Activity::sequence_traffic] += backward;
-    forward_calls_ += calls;
-    backward_calls_ += calls;
+    forward_host_ += host;
+    backward_host_ += host;
   }
 
-  // `later` is the device's further work that these calls start.
-  void add_host(StepTime& pass, double calls, double later) const {
+  // `later` is the device's further work that the host starts in that time.
+  void add_host(StepTime& pass, double host, double later) const {
     const double device = pass.total() + later;
     pass[Activity::host] =
-        clock_.together(calls * clock_.hardware.operation_seconds, device) - device;
+        clock_.together(host, device) - device;
   }
 
   const nn::Inventory& model_;
   const Layout& layout_;
   const dist::MeshShape& mesh_;
   const Clock& clock_;
+  double operation_ = clock_.hardware.operation_seconds;
   PassTimes times_;
-  double forward_calls_ = 0, backward_calls_ = 0;
+  double forward_host_ = 0, backward_host_ = 0;  // seconds
 };
 
 }  // namespace

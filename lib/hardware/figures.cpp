@@ -167,8 +167,7 @@ class FigureReader {
         continue;
       }
       const auto kind = static_cast<Collective>(name - kCollectiveNames.begin());
-      const double hops =
-          kind == Collective::exchange ? 1 : std::log2(number(row, "ranks", {2, 1 << 20}));
+      const double hops = hops_of(kind, number(row, "ranks", {2, 1 << 20}));
       network.links.at(static_cast<size_t>(kind)) = {number(row, "latency_seconds") / hops,
                                                      number(row, "bus_bytes_per_second")};
       network.is_assumed = false;

@@ -60,8 +60,8 @@ Hardware built_in(const Gpu& gpu, bool tf32) {
                      {at::kDouble, speeds(gpu.peak_64, gpu.peak_64 / 4)}},
           .memory_bytes_per_second = 1e9 * gpu.memory * kGpuMemoryShare,
           .operation_seconds = 40e-6,
-          .within_node = uniform_network(10e-6, 1e9 * gpu.within_node),
-          .between_nodes = uniform_network(50e-6, 1e9 * gpu.between_nodes),
+          .within_node = uniform_network(5e-6, 1e9 * gpu.within_node),
+          .between_nodes = uniform_network(20e-6, 1e9 * gpu.between_nodes),
           .overlap_cost = 0.15};
 }
 

@@ -128,7 +128,8 @@ TEST_CASE("advice comes only where it applies", "[train]") {
     const auto& resolved = setup.start.resolved;
     const auto model = train::inventory_of(tasks::gpt_recipe("GPT"), setup);
     const auto needs = train::estimate(model, train::run_options(setup.settings, resolved));
-    return c10::Join("\n", train::advise(setup.settings, resolved, model, needs, {8, 80 * 0x1p30}));
+    const train::Hardware nodes{.ranks_per_node = 8, .device_bytes = 80 * 0x1p30};
+    return c10::Join("\n", train::advise(setup.settings, resolved, model, needs, nodes));
   };
   CHECK(advice("--tensor-model-parallel-size 8", 16).empty());
   CHECK_THAT(advice("--fp16=false --device cuda", 8), ContainsSubstring("--tf32"));

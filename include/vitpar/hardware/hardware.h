@@ -3,6 +3,7 @@
 // What a prediction of a step's time knows of the machines. docs/layouts.md explains each figure.
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -42,10 +43,18 @@ struct Speeds {
 
 enum class Collective : uint8_t { all_reduce, reduce_scatter, all_gather, all_to_all, exchange };
 
+// Returns how often a collective waits for a link's latency: along a tree for an all-reduce, as
+// NCCL has it, and else along a ring.
+inline double hops_of(Collective kind, double ranks) {
+  return kind == Collective::exchange     ? 1
+         : kind == Collective::all_reduce ? std::log2(ranks)
+                                          : ranks - 1;
+}
+
 // The connection between ranks, for each `Collective`.
 struct Network {
   struct Link {
-    double latency_seconds = 0;   // between two ranks; it grows with the logarithm of their number
+    double latency_seconds = 0;   // of one hop
     double bytes_per_second = 0;  // that a rank sends, while it receives as many
   };
   std::array<Link, 5> links;
