@@ -14,7 +14,7 @@ from statistics import median
 from contenders import BenchmarkError, Vitpar, has_bf16, output_of, positive, program_path
 from options import Kind
 
-COMMON = "--mock-data --lr 1e-4 --num-workers 0"
+COMMON = "--mock-data --lr 1e-4 --eval-iters 0"
 LLAMA = "--swiglu --normalization RMSNorm --position-embedding-type rope --disable-bias-linear"
 
 
@@ -33,16 +33,16 @@ def transformer(layers: int, hidden: int, heads: int, batch: int) -> str:
 
 
 JOBS = [
-    Job("small GPT", "gpt", f"{transformer(4, 128, 4, 32)} --seq-length 64 --vocab-size 1024"),
-    Job("wide GPT", "gpt", f"{transformer(4, 768, 12, 4)} --seq-length 64 --vocab-size 2048"),
-    Job("many words", "gpt", f"{transformer(2, 192, 4, 8)} --seq-length 128 --vocab-size 32000"),
+    Job("small GPT", "gpt", f"{transformer(6, 192, 6, 16)} --seq-length 96 --vocab-size 512"),
+    Job("wide GPT", "gpt", f"{transformer(2, 1024, 16, 4)} --seq-length 128 --vocab-size 4096"),
+    Job("many words", "gpt", f"{transformer(4, 256, 4, 4)} --seq-length 192 --vocab-size 50257"),
     Job(
         "long Llama",
         "gpt",
-        f"{transformer(4, 256, 8, 4)} --seq-length 1024 --vocab-size 2048 {LLAMA} "
+        f"{transformer(2, 384, 6, 4)} --seq-length 1536 --vocab-size 1024 {LLAMA} "
         "--num-query-groups 2",
     ),
-    Job("ViT", "vit", f"{transformer(6, 384, 6, 8)} --img-h 224 --patch-dim 16 --num-classes 100"),
+    Job("ViT", "vit", f"{transformer(8, 256, 4, 16)} --img-h 96 --patch-dim 8 --num-classes 10"),
 ]
 PIPELINE = "--pipeline-model-parallel-size 2"
 # Of two ranks, and so with data parallelism where they name no other.
@@ -60,7 +60,7 @@ LAYOUTS = [
 ]
 # Besides those, the search's own best layouts are measured.
 SEARCHED = 3
-WARMUP = 3
+WARMUP = 2
 
 
 def predict(job: Job, flags: list[str], results: Path) -> list[tuple[str, float]]:
@@ -77,7 +77,9 @@ def compare(job: Job, hardware: Path, arguments: argparse.Namespace) -> list[flo
     flags += ["--bf16"] if arguments.precision == "bf16" else []
     dry = [*flags, "--hardware", str(hardware)]
     results = hardware.with_name("results.jsonl")
-    predicted = dict(predict(job, [*dry, "--search-layouts", f"--best-layouts={SEARCHED}"], results))
+    predicted = dict(
+        predict(job, [*dry, "--search-layouts", f"--best-layouts={SEARCHED}"], results)
+    )
     chosen = next(iter(predicted))
     for layout in LAYOUTS:
         predicted[layout] = predict(job, [*dry, "--dry-run", *layout.split()], results)[0][1]
@@ -103,8 +105,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
-    parser.add_argument("--rounds", type=positive, default=2, help="default: %(default)s")
-    parser.add_argument("--steps", type=positive, default=5, help="of a round; default: 5")
+    parser.add_argument("--rounds", type=positive, default=3, help="default: %(default)s")
+    parser.add_argument("--steps", type=positive, default=4, help="of a round; default: 4")
     arguments = parser.parse_args()
     if arguments.precision == "bf16" and not has_bf16(arguments.device):
         parser.error("this CPU has no bf16 instructions, so the self-test does not time them")

@@ -111,8 +111,15 @@ def measured_seconds(row: Row) -> float:
     )
     per_token = layers * hidden * (72 * hidden + 12 * tokens) + 6 * hidden * vocabulary
     if row["tflops_per_gpu"]:
-        per_token += 6 * layers * hidden * (  # what Llama's layers have over GPT's
-            3 * int(row["ffn"]) - 10 * hidden + 2 * hidden * int(row["kv_heads"]) // int(row["heads"])
+        per_token += (
+            6
+            * layers
+            * hidden
+            * (  # what Llama's layers have over GPT's
+                3 * int(row["ffn"])
+                - 10 * hidden
+                + 2 * hidden * int(row["kv_heads"]) // int(row["heads"])
+            )
         )
         return per_token * tokens * samples / gpus / (1e12 * float(row["tflops_per_gpu"]))
     peak = 1e12 * float(row["flops_basis"].removeprefix("peak "))

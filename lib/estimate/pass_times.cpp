@@ -160,8 +160,7 @@ class PartTimer {
   // `later` is the device's further work that the host starts in that time.
   void add_host(StepTime& pass, double host, double later) const {
     const double device = pass.total() + later;
-    pass[Activity::host] =
-        clock_.together(host, device) - device;
+    pass[Activity::host] = clock_.together(host, device) - device;
   }
 
   const nn::Inventory& model_;

@@ -91,12 +91,10 @@ Trial host_trial(at::Device device) {
           [=] { model->forward(0, x, microbatch).backward(x.detach()); }};
 }
 
-// All ranks measure at once, as they would train. Returns the median rank's time of a call.
+// All ranks measure at once, as they would train. Returns the time of a call, of the slowest.
 double seconds_of(const Survey& s, const Action& action) {
-  s.world.all().barrier();
-  const double own =
-      seconds_per_call(action, s.world.device(), std::identity(), s.stretch_seconds / 4);
-  return median_of(gather_numbers(s.world.all(), {own}));
+  return seconds_per_call(action, s.world.device(), largest_in(s.world.all()),
+                          s.stretch_seconds / 4);
 }
 
 // Times the trials in turn, but no larger ones after one that was slow, and records their rates.
@@ -123,18 +121,15 @@ void time_trials(Survey& s, const std::string& type, const std::string& name, si
 double overlap_cost(const Survey& s) {
   const dist::Group& world = s.world.all();
   const auto options = at::TensorOptions(world.device());
-  const auto together = [&](const Action& action) {
-    return seconds_per_call(action, world.device(), largest_in(world), s.stretch_seconds / 2);
-  };
   const auto reduction = [&](int64_t bytes) -> Action {
     return [&, sum = at::zeros({bytes / 4}, options)] { world.all_reduce(sum).wait(); };
   };
   const int64_t bytes = choose_message_bytes(reduction, world, s.stretch_seconds / 4);
-  const double transfer = together(reduction(bytes));
+  const double transfer = seconds_of(s, reduction(bytes));
   const Action multiply = linear_trial(s.on_cpu() ? 64 : 512, options).action;
-  const double once = together(multiply);
+  const double once = seconds_of(s, multiply);
   const int64_t calls = std::llround(std::ceil(transfer / once));
-  const double both = together([&, sum = at::zeros({bytes / 4}, options)] {
+  const double both = seconds_of(s, [&, sum = at::zeros({bytes / 4}, options)] {
     dist::Work reducing = world.all_reduce(sum);
     for (int64_t call = 0; call < calls; ++call) {
       multiply();

@@ -16,15 +16,16 @@ namespace vitpar::ops::kernels::VITPAR_TARGET {
 inline constexpr int64_t kBlockRows = 6;
 inline constexpr int64_t kBlockVectors = kLanes == 16 ? 4 : 2;
 
-// out = start + left x right, where `start` may be null.
+// out = start + left x right, where `start` may be null. It is added last, so that the rounding of
+// a long sum grows with the number of its slices, and not of its terms.
 template <int kRows, int kVectors>
 void multiply_block(const Matrix& left, const Matrix& right, const Matrix& out, int64_t depth,
                     const Matrix& start) {
   std::array<std::array<V, kVectors>, kRows> sums;  // NOLINT: filled at once
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) {
-    sums[i / kVectors][i % kVectors] =
-        start.data != nullptr ? V::loadu(start.at(i / kVectors) + i % kVectors * kLanes) : V(0);
+    sums[i / kVectors][i % kVectors] = V(0);
+    __builtin_prefetch(out.data + i / kVectors * out.row + i % kVectors * kLanes);
   }
   const float* a = left.data;
   const float* b = right.data;
@@ -42,10 +43,13 @@ void multiply_block(const Matrix& left, const Matrix& right, const Matrix& out, 
       sum = fma(V(a[i / kVectors * a_row]), row[i % kVectors], sum);
     }
   }
-  const Matrix to = out;  // a local copy, which the stores cannot alias
+  const Matrix from = start, to = out;  // local copies, which the stores cannot alias
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) {
-    sums[i / kVectors][i % kVectors].store(to.data + i / kVectors * to.row + i % kVectors * kLanes);
+    const int64_t row = i / kVectors, column = i % kVectors * kLanes;
+    const V& sum = sums[row][i % kVectors];
+    (from.data != nullptr ? sum + V::loadu(from.at(row) + column) : sum)
+        .store(to.data + row * to.row + column);
   }
 }
 

@@ -17,7 +17,7 @@ namespace vitpar::ops {
 namespace {
 
 // On AMD's CPUs MKL spends a tenth of a small matmul's time outside its inner loop. From about this
-// many multiplications on, it is as fast as ours.
+// many multiplications on, it is as fast as ours with AVX2. It never uses their AVX-512.
 constexpr int64_t kLargestOwnMatmul = int64_t{1} << 29;
 // Up to this many rows, packing the weight costs more than it gains.
 constexpr int64_t kMostStreamedRows = 64;
@@ -45,12 +45,13 @@ bool fits_our_kernel(const at::Tensor& left, const at::Tensor& right) {
          right.size(-1) > 0 && right.size(-1) % 16 == 0;
 }
 
-bool is_small(const at::Tensor& left, const at::Tensor& right) {
-  return left.size(-2) * left.size(-1) * right.size(-1) <= kLargestOwnMatmul;
+bool beats_blas(const at::Tensor& left, const at::Tensor& right) {
+  static const bool kHasAvx512 = at::get_cpu_capability() == "AVX512";
+  return kHasAvx512 || left.size(-2) * left.size(-1) * right.size(-1) <= kLargestOwnMatmul;
 }
 
 bool is_ours(const at::Tensor& left, const at::Tensor& right) {
-  return fits_our_kernel(left, right) && is_small(left, right);
+  return fits_our_kernel(left, right) && beats_blas(left, right);
 }
 
 bool has_onednn_matmuls(const char* query) {
@@ -165,7 +166,7 @@ at::Tensor batched_matmul(const at::Tensor& left, const at::Tensor& right,
     return batched_matmul(widen(left), widen(right), {alpha, wide_start, beta, is_symmetric})
         .to(left.dtype());
   }
-  if (fits_our_kernel(left, right) && (is_symmetric || is_small(left, right))) {
+  if (fits_our_kernel(left, right) && (is_symmetric || beats_blas(left, right))) {
     auto out = at::empty(shape, left.options());
     const auto dense_start = start.defined() ? start.contiguous() : start;
     kernels::multiply_batch(

@@ -28,9 +28,12 @@ std::vector<double> losses_of(const std::string& line) {
 }  // namespace
 
 TEST_CASE("a run that chooses anew on 4, 3 and 2 ranks equals one rank in fp64", "[layouts]") {
-  const auto [index, more] = GENERATE(table<size_t, std::string>(
-      {{0, ""}, {1, "--hardware a100"}, {2, "--hardware h100 --ranks-per-node 1"},
-       {3, "--hardware h200 --zero-stage 3"}, {4, "--hardware h100 --micro-batch-size 1"}}));
+  const auto [index, more] =
+      GENERATE(table<size_t, std::string>({{0, ""},
+                                           {1, "--hardware a100"},
+                                           {2, "--hardware h100 --ranks-per-node 1"},
+                                           {3, "--hardware h200 --zero-stage 3"},
+                                           {4, "--hardware h100 --micro-batch-size 1"}}));
   const Scratch scratch;
   const std::string chooses = "--auto-layout " + more + saving_in(scratch);
   check_promise(

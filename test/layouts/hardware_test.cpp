@@ -42,11 +42,30 @@ TEST_CASE("a file with only square matmuls, or only one node, still predicts", "
       edited("operations:\n(  - .*\n)+", "matrix_flops_per_second: {fp32: {median: 4.0e+13}}\n"));
   CHECK_THAT(squares.speeds.at(at::kFloat).matmul.at(4096), WithinRel(4e13, 1e-9));
   const Scratch scratch;
-  const std::string dry =
-      concat("pretrain_gpt --preset gpt2 --dry-run --hardware ",
-             scratch.write("one.yaml", edited(".*between_nodes.*\n", "")).string(), " --world-size ");
+  const std::string dry = concat(
+      "pretrain_gpt --preset opt-125m --dry-run --hardware ",
+      scratch.write("one.yaml", edited(".*between_nodes.*\n", "")).string(), " --world-size ");
   CHECK_THAT(output_of(dry + "8"), ContainsSubstring("not checked: the links between nodes"));
   CHECK_THAT(output_of(dry + "4"), !ContainsSubstring("the links"));
+}
+
+TEST_CASE("the file that the self-test writes predicts, and has each figure measured",
+          "[layouts]") {
+  const Scratch scratch;
+  const std::string file = scratch / "figures.yaml";
+  output_of("vitpar selftest --nproc 2 --device cpu --output " + file);
+  const train::Hardware found = train::find_hardware(file);
+  CHECK(found.is_cpu);
+  CHECK(found.ranks_per_node == 2);
+  CHECK(!found.within_node.is_assumed);
+  CHECK(found.between_nodes.is_assumed);
+  const train::Hardware typical = train::typical_hardware(true);
+  CHECK(found.operation_seconds != typical.operation_seconds);
+  CHECK(found.speeds.at(at::kFloat).elementwise != typical.speeds.at(at::kFloat).elementwise);
+  CHECK_THAT(output_of("pretrain_gpt --preset gpt-tiny --mock-data --search-layouts --nproc 2 "
+                       "--hardware " +
+                       file),
+             ContainsSubstring(" 1. --") && !ContainsSubstring("the links"));
 }
 
 TEST_CASE("a wrong file of hardware is refused with its line and cause", "[layouts]") {
@@ -64,7 +83,7 @@ TEST_CASE("a wrong file of hardware is refused with its line and cause", "[layou
 }
 
 TEST_CASE("an unknown name of hardware lists the known ones", "[layouts]") {
-  CHECK_THAT(error_of("pretrain_gpt --preset gpt2 --dry-run --hardware h10"),
+  CHECK_THAT(error_of("pretrain_gpt --preset opt-125m --dry-run --hardware h10"),
              ContainsSubstring("h10 is neither a file nor one of a100"));
 }
 

@@ -12,9 +12,9 @@ inline const train::EstimateOptions kOverNccl{.backend = "nccl"};
 
 struct PlannedRun {
   PlannedRun(const std::string& flags, int ranks, config::Program program = config::Program::gpt)
-      : setup(set_up(
-            config::parse(program, words("--mock-data --lr 1e-4 --train-iters 9 " + flags)).settings,
-            ranks)),
+      : setup(set_up(config::parse(program, words("--mock-data --lr 1e-4 --train-iters 9 " + flags))
+                         .settings,
+                     ranks)),
         recipe(recipe_for(setup.settings)),
         model(train::inventory_of(recipe, setup)),
         options(train::run_options(setup.settings, setup.start.resolved)) {}

@@ -47,7 +47,7 @@ TEST_CASE("no layout that fits beats the search's first", "[layouts]") {
   }
   const PlannedRun open(kMidGpt + "--auto-layout", 8);
   double before = 0;
-  for (const double gibibytes : {80.0, 6.0, 3.5}) {
+  for (const double gibibytes : {80.0, 4.5, 3.5}) {
     const double usable = train::kUsableMemoryShare * gibibytes * 0x1p30;
     const train::Candidate first = open.search(small_nodes(gibibytes)).best(8, 1).at(0);
     CAPTURE(gibibytes, train::command_line(first.flags));
@@ -75,7 +75,8 @@ TEST_CASE("the flags of each result give its layout, its time and its memory", "
   for (const train::Candidate& found : open.search(hardware).best(drawn.ranks, 6)) {
     CAPTURE(train::command_line(found.flags));
     const PlannedRun run(model + train::command_line(found.flags), drawn.ranks, drawn.program);
-    CHECK(run.setup.start.resolved.global_batch_size == open.setup.start.resolved.global_batch_size);
+    CHECK(run.setup.start.resolved.global_batch_size ==
+          open.setup.start.resolved.global_batch_size);
     CHECK_THAT(run.time(hardware).total(), WithinRel(found.time.total(), 1e-9));
     CHECK(run.bytes() <= found.memory.total() * 1.01);
     CHECK(std::exchange(before, found.time.total()) <= found.time.total());
@@ -85,7 +86,8 @@ TEST_CASE("the flags of each result give its layout, its time and its memory", "
 
 TEST_CASE("the search keeps the flags that the user gave, also at their defaults", "[layouts]") {
   const auto layouts = [](const std::string& flags) {
-    const auto found = PlannedRun(kMidGpt + "--auto-layout " + flags, 8).search(small_nodes(80)).best(8, 50);
+    const auto found =
+        PlannedRun(kMidGpt + "--auto-layout " + flags, 8).search(small_nodes(80)).best(8, 50);
     REQUIRE(found.size() > 1);
     return found;
   };
@@ -134,7 +136,7 @@ TEST_CASE("a search prints, stores and draws the same layouts, and names stay te
       "--hardware ",
       hardware, " --results-file ", rows, " --layouts-svg ", picture));
   const std::string drawing = read_file(picture);
-  CHECK_THAT(drawing, ContainsSubstring("&lt;b&gt;&amp;.yaml") && !ContainsSubstring("<b>"));
+  CHECK_THAT(drawing, ContainsSubstring("&#60;b&#62;&#38;.yaml") && !ContainsSubstring("<b>"));
   REQUIRE(read_rows(rows).size() == 3);
   for (int place = 0; const auto& row : read_rows(rows)) {
     const std::string line = concat(++place, ". ", row["flags"].get<std::string>());

@@ -57,7 +57,9 @@ TEST_CASE("a pipeline's bubble is that of Narayanan et al., also in a long step"
                  4)
           .time(ideal_hardware());
   const double work = time.total() - time[Activity::pipeline];
-  CHECK_THAT(time[Activity::pipeline] / work, WithinRel(3.0 / stages / microbatches, 0.02));
+  constexpr double kHeadShare = 8 / (4 * 12 * 4096.0);  // of the last rank's work
+  const double bubble = 3.0 / stages / microbatches;
+  CHECK_THAT(time[Activity::pipeline] / work, WithinRel(bubble + 0.75 * kHeadShare, 0.01));
 }
 
 TEST_CASE("traffic is that of a ring, over the links that its group spans", "[layouts]") {

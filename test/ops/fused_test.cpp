@@ -297,6 +297,15 @@ TEST_CASE("products of every layout, which add or start afresh", "[ops][device]"
   at::set_num_threads(before);
 }
 
+TEST_CASE("a product over a whole vocabulary keeps its small terms", "[ops][device]") {
+  // As in the gradient of the logits, one term is about as large as all the others together.
+  constexpr int64_t kWords = 50304;
+  const auto left = noise("left", {6, kWords}, at::kFloat).abs() / kWords;
+  left.select(1, 0).fill_(-1);
+  const auto right = noise("right", {kWords, 64}, at::kFloat);
+  CHECK(error(ops::matmul(left, right), left.to(at::kDouble).mm(right.to(at::kDouble))) < 2e-6);
+}
+
 TEST_CASE("batches of products, plain and symmetric, with any number of threads", "[ops][device]") {
   const auto [count, side, depth] = GENERATE(table<int64_t, int64_t, int64_t>(
       {{1, 16, 1}, {3, 112, 37}, {4, 48, 401}, {1, 432, 20}, {2, 21, 9}, {0, 16, 4}, {2, 16, 0}}));
