@@ -27,10 +27,10 @@ struct Gpu {
   double within_node, between_nodes;  // GB/s that each GPU's collectives reach
 };
 
-constexpr std::array kGpus{Gpu{"a100", 79.2, 312, 19.5, 19.5, 0.85, 0.6, 0.5, 2039, 200, 20},
-                           Gpu{"a100-40gb", 39.4, 312, 19.5, 19.5, 0.85, 0.6, 0.5, 1555, 200, 20},
-                           Gpu{"h100", 79.2, 989, 67, 67, 0.75, 0.55, 0.33, 3350, 300, 20},
-                           Gpu{"h200", 139.8, 989, 67, 67, 0.75, 0.55, 0.33, 4800, 300, 20}};
+constexpr std::array kGpus{Gpu{"a100", 79.2, 312, 19.5, 19.5, 0.82, 0.6, 0.5, 2039, 200, 20},
+                           Gpu{"a100-40gb", 39.4, 312, 19.5, 19.5, 0.82, 0.6, 0.5, 1555, 200, 20},
+                           Gpu{"h100", 79.2, 989, 67, 67, 0.7, 0.55, 0.33, 3350, 300, 20},
+                           Gpu{"h200", 139.8, 989, 67, 67, 0.7, 0.55, 0.33, 4800, 300, 20}};
 
 constexpr double kGpuMemoryShare = 0.85;      // of the vendor's figure, which a long copy reaches
 constexpr double kGpuElementwiseShare = 0.6;  // and which norms and activations reach
@@ -46,7 +46,7 @@ Network uniform_network(double latency_seconds, double bytes_per_second) {
 
 Hardware built_in(const Gpu& gpu, bool tf32) {
   const auto speeds = [&](double matmul_peak, double attention_peak) {
-    return Speeds{saturating(1e12 * matmul_peak * gpu.matmul_share, 300),
+    return Speeds{saturating(1e12 * matmul_peak * gpu.matmul_share, 200),
                   saturating(1e12 * attention_peak * gpu.attention_share, 24),
                   saturating(1e12 * attention_peak * gpu.attention_dropout_share, 24),
                   1e9 * gpu.memory * kGpuElementwiseShare};

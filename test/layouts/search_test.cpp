@@ -47,7 +47,7 @@ TEST_CASE("no layout that fits beats the search's first", "[layouts]") {
   }
   const PlannedRun open(kMidGpt + "--auto-layout", 8);
   double before = 0;
-  for (const double gibibytes : {80.0, 4.5, 3.5}) {
+  for (const double gibibytes : {80.0, 3.5, 2.5}) {
     const double usable = train::kUsableMemoryShare * gibibytes * 0x1p30;
     const train::Candidate first = open.search(small_nodes(gibibytes)).best(8, 1).at(0);
     CAPTURE(gibibytes, train::command_line(first.flags));
