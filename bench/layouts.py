@@ -10,6 +10,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from contenders import BenchmarkError, Vitpar, has_bf16, output_of, positive, program_path
 from options import Kind
@@ -63,12 +64,16 @@ SEARCHED = 3
 WARMUP = 2
 
 
-def predict(job: Job, flags: list[str], results: Path) -> list[tuple[str, float]]:
-    """Returns the flags that the search has added, and the seconds, of each predicted row."""
+def predict(job: Job, flags: list[str], results: Path) -> list[dict[str, Any]]:
+    """Returns the rows that a dry run or a search writes."""
     results.unlink(missing_ok=True)
     output_of(program_path(job.kind), *flags, "--train-iters=10", "--results-file", results)
-    rows = map(json.loads, results.read_text().splitlines())
-    return [(row.get("flags", ""), row["step_seconds"]) for row in rows]
+    return [json.loads(line) for line in results.read_text().splitlines()]
+
+
+def run_selftest(device: str, hardware: Path) -> None:
+    program = program_path("gpt").with_name("vitpar")
+    output_of(program, "selftest", "--nproc=2", "--device", device, "--output", hardware)
 
 
 def compare(job: Job, hardware: Path, arguments: argparse.Namespace) -> list[float]:
@@ -77,19 +82,23 @@ def compare(job: Job, hardware: Path, arguments: argparse.Namespace) -> list[flo
     flags += ["--bf16"] if arguments.precision == "bf16" else []
     dry = [*flags, "--hardware", str(hardware)]
     results = hardware.with_name("results.jsonl")
-    predicted = dict(
-        predict(job, [*dry, "--search-layouts", f"--best-layouts={SEARCHED}"], results)
-    )
-    chosen = next(iter(predicted))
-    for layout in LAYOUTS:
-        predicted[layout] = predict(job, [*dry, "--dry-run", *layout.split()], results)[0][1]
+    run_selftest(arguments.device, hardware)
+    searched = predict(job, [*dry, "--search-layouts", f"--best-layouts={SEARCHED}"], results)
+    chosen = searched[0]["flags"]
+    layouts = [row["flags"] for row in searched] + LAYOUTS
 
-    runs = {layout: Vitpar(job.kind, flags + layout.split(), WARMUP) for layout in predicted}
+    runs = {layout: Vitpar(job.kind, flags + layout.split(), WARMUP) for layout in layouts}
+    predictions: dict[str, list[float]] = {layout: [] for layout in runs}
     for _ in range(arguments.rounds):
         for run in runs.values():
             run.take_turn(arguments.steps)
+        # A shared machine's speed drifts from minute to minute, so each round has its own figures.
+        run_selftest(arguments.device, hardware)
+        for layout, seconds in predictions.items():
+            (row,) = predict(job, [*dry, "--dry-run", *layout.split()], results)
+            seconds.append(row["step_seconds"])
     measured = {layout: run.step_seconds for layout, run in runs.items()}
-    errors = [predicted[layout] / seconds - 1 for layout, seconds in measured.items()]
+    errors = [median(predictions[layout]) / seconds - 1 for layout, seconds in measured.items()]
     for (layout, seconds), error in zip(measured.items(), errors, strict=True):
         print(f"{job.name}: {1000 * seconds:7.1f} ms, {error:+4.0%}: {layout}", file=sys.stderr)
     print(
@@ -113,8 +122,6 @@ def main() -> None:
     try:
         with tempfile.TemporaryDirectory() as folder:
             hardware = Path(folder) / "hardware.yaml"
-            selftest = [program_path("gpt").with_name("vitpar"), "selftest", "--nproc", "2"]
-            output_of(*map(str, selftest), "--device", arguments.device, "--output", hardware)
             print("| job | layouts | median error | worst | choice ÷ best | slowest ÷ best |")
             print("| --- | ---: | ---: | ---: | ---: | ---: |")
             errors = [abs(error) for job in JOBS for error in compare(job, hardware, arguments)]

@@ -1,6 +1,6 @@
 """Compares the model of a step's time with runs that other systems' authors have published.
 
-It needs no GPU. docs/layouts.md has the results, and says where the two tables come from.
+It needs no GPU. docs/step-time.md has the results, and says where the two tables come from.
 """
 
 import argparse

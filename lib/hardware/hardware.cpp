@@ -15,7 +15,7 @@
 namespace vitpar::train {
 namespace {
 
-// A node of eight GPUs. docs/layouts.md says where each figure comes from.
+// A node of eight GPUs. docs/step-time.md says where each figure comes from.
 struct Gpu {
   std::string_view name;
   double gibibytes;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Predicts how long a step takes on some hardware. docs/layouts.md describes the model.
+// Predicts how long a step takes on some hardware. docs/step-time.md describes the model.
 
 #include <array>
 #include <cstdint>

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a prediction of a step's time knows of the machines. docs/layouts.md explains each figure.
+// What a prediction of a step's time knows of the machines. docs/step-time.md has each figure.
 
 #include <array>
 #include <cmath>
