@@ -94,9 +94,9 @@ def compare(job: Job, hardware: Path, arguments: argparse.Namespace) -> list[flo
             run.take_turn(arguments.steps)
         # A shared machine's speed drifts from minute to minute, so each round has its own figures.
         run_selftest(arguments.device, hardware)
-        for layout, seconds in predictions.items():
+        for layout, predicted in predictions.items():
             (row,) = predict(job, [*dry, "--dry-run", *layout.split()], results)
-            seconds.append(row["step_seconds"])
+            predicted.append(row["step_seconds"])
     measured = {layout: run.step_seconds for layout, run in runs.items()}
     errors = [median(predictions[layout]) / seconds - 1 for layout, seconds in measured.items()]
     for (layout, seconds), error in zip(measured.items(), errors, strict=True):

@@ -72,7 +72,7 @@ def model_flags(row: Row) -> str:
 
 def layout_flags(row: Row) -> str:
     schedule, _, variant = row["schedule"].partition("/")
-    # In a pipeline, FSDP keeps its weights and gradients whole through all of a step's microbatches.
+    # In a pipeline, FSDP keeps its weights and gradients whole through a step's microbatches.
     zero = row["zero"].replace("fsdp", "3" if row["pp"] == "1" else "1")
     flags = [
         f"--world-size {row['gpus']} --tensor-model-parallel-size {row['tp']} "
@@ -205,7 +205,7 @@ def print_ranking(runs: Runs) -> None:
         fitted, built_in = runs.predicted(runs.fit(~own)), runs.predicted(BUILT_IN)
         cases = (fitted, own), (fitted, own & fits), (built_in, own)
         scores.append([judge(seconds[rows], runs.measured[rows]) for seconds, rows in cases])
-        print_row(f"{model} on {gpus}", own.sum(), scores[-1])
+        print_row(f"{model} on {gpus}", int(own.sum()), scores[-1])
     print_row("**median job**", len(runs.rows), np.median(scores, axis=0))
     print("\nfitted to all jobs, as factors of the built-in figures:")
     factors = np.exp(runs.fit(np.full(len(runs.rows), True)))

@@ -39,11 +39,17 @@ void required_options_are_set(Check& c) {
   std::vector<std::vector<std::string_view>> needs{
       {"num-layers"}, {"hidden-size"}, {"num-attention-heads"}, {"seq-length"}};
   if (!c.settings.skip_train) {
-    needs.push_back({"lr"});
+    // A layout depends on neither the learning rate nor the run's length.
+    const bool trains = !c.settings.search_layouts;
+    if (trains) {
+      needs.push_back({"lr"});
+    }
     if (c.settings.step_batch_size_schedule.empty()) {
       needs.push_back({"global-batch-size", "micro-batch-size"});
     }
-    needs.push_back({"train-iters", "train-samples", "train-epochs"});
+    if (trains) {
+      needs.push_back({"train-iters", "train-samples", "train-epochs"});
+    }
   }
   std::vector<std::string> missing;
   for (const auto& need : needs) {

@@ -186,10 +186,12 @@ std::string describe_lapsed(const Settings& settings, const Settings& stored) {
   std::string flags;
   for (const Option& option : options_of(settings)) {
     if (option.role.recurs && option.is_set(stored) && !is_given(settings, option.name)) {
-      flags += fmt::format(" --{} {}", option.name, option.value(stored));
+      const std::string value = option.value(stored);
+      flags += fmt::format(" --{}{}", option.name, value == "true" ? "" : " " + value);
     }
   }
-  return flags.empty() ? "" : "unlike the last job, this one has no" + flags;
+  return flags.empty() || settings.search_layouts ? ""
+                                                  : "unlike the last job, this one has no" + flags;
 }
 
 // A published model's whole context, which may be 128k tokens, would make huge samples. Returns a

@@ -71,7 +71,7 @@ std::string dropout_suits_fused_attention(const Case& c) {
 // Tries the schedules that need no more memory than 1F1B, alone and with the head's work evened
 // out.
 std::string bubble_is_small(const Case& c) {
-  if (c.needs.idle_share <= kLargestGoodBubble) {
+  if (c.needs.idle_share <= kLargestGoodBubble || c.s.has_chosen_layout) {
     return "";
   }
   std::string best_flags;
@@ -113,7 +113,8 @@ std::string bubble_is_small(const Case& c) {
 
 std::string tensor_groups_stay_in_a_node(const Case& c) {
   const int64_t node = c.around.ranks_per_node;
-  return node == 0 || c.r.world_size <= node || node % c.s.tensor_model_parallel_size == 0
+  return c.s.has_chosen_layout || node == 0 || c.r.world_size <= node ||
+                 node % c.s.tensor_model_parallel_size == 0
              ? ""
              : fmt::format(
                    "tensor groups of {} span nodes of {} ranks, and wait for the network in "

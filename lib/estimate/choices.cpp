@@ -165,9 +165,8 @@ std::vector<Choices::Zero> Choices::zeros(const Layout& layout) const {
   const int least = settings_.use_distributed_optimizer ? 1 : 0;
   std::vector<Zero> found;
   for (int stage = least; stage <= 3; ++stage) {
-    const bool is_open = is_kept({"zero-stage", "use-distributed-optimizer"})
-                             ? stage == given_.mesh.zero_stage
-                             : stage == least || replicas > 1;
+    const bool is_open =
+        is_kept({"zero-stage"}) ? stage == given_.mesh.zero_stage : stage == least || replicas > 1;
     if (is_open && (stage == 0 || shard == 0 || replicas % shard == 0)) {
       found.push_back({stage, stage > 0 ? shard : 0});
     }
@@ -182,23 +181,25 @@ std::vector<Choices::Zero> Choices::zeros(const Layout& layout) const {
 
 std::vector<Flags> Choices::schedules(int pipeline_ranks) const {
   const config::Settings& s = settings_;
-  if (s.pipeline_schedule != "interleaved" &&
-      (s.pipeline_schedule || s.enable_zero_bubble || s.zero_bubble_v_schedule)) {
+  // No later flag takes back those that imply a schedule.
+  if (s.enable_zero_bubble || s.zero_bubble_v_schedule || s.num_layers_per_virtual_pipeline_stage) {
     return {{}};
   }
-  if (s.num_layers_per_virtual_pipeline_stage) {
-    return {{}};
-  }
-  std::vector<Flags> found;
-  using enum schedule::Kind;
-  for (const schedule::Kind kind :
-       {one_f_one_b, zb_h1, zb_1p, zb_v, zb_h2, zb_2p, v_half, v_min, gpipe, interleaved}) {
-    if (!s.pipeline_schedule || kind == interleaved) {
-      found.push_back({{"pipeline-schedule", std::string(name_of(kind))}});
+  const auto flags_for = [](schedule::Kind kind) {
+    return Flags{{"pipeline-schedule", std::string(name_of(kind))}};
+  };
+  const bool keeps = keeps_given_ && s.pipeline_schedule;
+  std::vector<Flags> found{keeps ? Flags() : flags_for(given_.schedule)};
+  for (const schedule::Kind kind : schedule::all_kinds) {
+    if (!keeps && kind != given_.schedule) {
+      found.push_back(flags_for(kind));
     }
   }
+  if (keeps && given_.schedule != schedule::Kind::interleaved) {
+    return found;
+  }
   const std::string size_flag = "num-layers-per-virtual-pipeline-stage";
-  const Flags interleaving = found.back();
+  const Flags interleaving = flags_for(schedule::Kind::interleaved);
   for (int64_t last = 2, stages = 3;
        config::has_option(s, size_flag) && stages <= kMostStagesPerRank; ++stages) {
     const int64_t size = ceil_div(config::chained_layers(s), pipeline_ranks * stages);

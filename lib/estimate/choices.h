@@ -18,8 +18,8 @@ class Choices {
     int shard = 0;  // as in `dist::MeshShape`
   };
 
-  // Without `keeps_given`, the degrees, the microbatch, recomputation and ZeRO are open even where
-  // the user has given them.
+  // Without `keeps_given`, the degrees, the microbatch, the schedule, recomputation and ZeRO are
+  // open even where the user has given them.
   Choices(const config::Settings& settings, const config::Resolved& resolved,
           const nn::Inventory& model, const Hardware& hardware, bool keeps_given);
 

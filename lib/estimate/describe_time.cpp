@@ -32,8 +32,9 @@ std::string describe_limit(const StepTime& time) {
   const std::vector<size_t> order = largest_first(time);
   const size_t overhead = *std::ranges::find_if(
       order, [](size_t i) { return static_cast<Activity>(i) > Activity::elementwise; });
-  return with_share(time,
-                    time.seconds[overhead] > kNegligible * time.total() ? overhead : order[0]);
+  const size_t limit = time.seconds[overhead] > kNegligible * time.total() ? overhead : order[0];
+  return fmt::format("{} ({:.0f}% of the time)", kActivityNames.at(limit),
+                     100 * time.seconds[limit] / time.total());
 }
 
 std::string describe_days(double seconds) {
@@ -42,7 +43,7 @@ std::string describe_days(double seconds) {
     return fmt::format("{:.1f} days", days);
   }
   return seconds >= 3600 ? fmt::format("{:.2f} days ({:.1f} hours)", days, seconds / 3600)
-                         : fmt::format("{:.4f} days ({:.1f} minutes)", days, seconds / 60);
+                         : fmt::format("{:.3g} minutes", seconds / 60);
 }
 
 }  // namespace
@@ -66,8 +67,13 @@ std::string describe_hardware(const Hardware& hardware) {
                      hardware.ranks_per_node, hardware.ranks_per_node == 1 ? "" : "s");
 }
 
-std::vector<std::string> assumed_networks(const Hardware& hardware, int64_t ranks) {
+std::vector<std::string> assumed_figures(const Hardware& hardware, int64_t ranks) {
   std::vector<std::string> lines;
+  if (hardware.has_assumed_speeds) {
+    lines.emplace_back(
+        "the rates of a step's operations, since the file has none; they are scaled from its "
+        "matrix rate");
+  }
   for (const auto& [where, network, is_used] :
        {std::tuple("within a node", &hardware.within_node,
                    std::min(ranks, hardware.ranks_per_node) > 1),

@@ -20,10 +20,10 @@ struct Workload {
   double matmul_flops;  // the best rate of the largest matmuls
 };
 
-// Such as "h100 in nodes of 8".
+// Such as "h100, 8 ranks per node".
 std::string describe_hardware(const Hardware& hardware);
-// Returns a line for each network that a job of `ranks` needs and that was not measured.
-std::vector<std::string> assumed_networks(const Hardware& hardware, int64_t ranks);
+// Returns a line for each figure that a job of `ranks` needs and that was not measured.
+std::vector<std::string> assumed_figures(const Hardware& hardware, int64_t ranks);
 
 // Returns the step's time, the tokens per second, the MFU and the days to finish.
 std::string describe_speed(const StepTime& time, const Workload& work);

@@ -54,6 +54,7 @@ class FigureReader {
     found.speeds[at::kFloat] = speeds({tf32 ? "tf32" : "fp32", "fp32"}, found, at::kFloat);
     found.speeds[at::kBFloat16] = speeds({"bf16", "fp16", "fp32"}, found, at::kBFloat16);
     found.speeds[at::kHalf] = speeds({"fp16", "bf16", "fp32"}, found, at::kHalf);
+    found.has_assumed_speeds = !root_["operations"];
     read_network("within_node", found.within_node);
     read_network("between_nodes", found.between_nodes);
     return found;

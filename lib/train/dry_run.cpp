@@ -66,8 +66,9 @@ void print_search(const Recipe& recipe, const Setup& setup, const Hardware& hard
                   const std::vector<std::string>& unchecked) {
   const config::Settings& s = setup.settings;
   const config::Resolved& r = setup.start.resolved;
-  const auto layouts = RecipeSearch(recipe, setup, hardware, backend_of(s, hardware.is_cpu))
-                           .best(static_cast<int>(s.best_layouts));
+  require(!s.skip_train, "--search-layouts ranks the steps of training; leave out --skip-train");
+  const RecipeSearch search(recipe, setup, hardware, backend_of(s, hardware.is_cpu));
+  const auto layouts = search.best(static_cast<int>(s.best_layouts));
   const nn::Inventory model = inventory_of(recipe, setup);
   const Workload work(model, r, hardware, compute_type(s));
   const std::string title = fmt::format(
@@ -97,7 +98,13 @@ void print_search(const Recipe& recipe, const Setup& setup, const Hardware& hard
       io::in_bytes(kUsableMemoryShare * hardware.device_bytes), io::in_bytes(hardware.device_bytes),
       describe_hardware(hardware), s.hardware ? "" : " (--hardware names another)"));
   lines.push_back(describe_layouts(layouts, work));
-  print_lines(lines, unchecked);
+  const config::Settings first = with_layout(s, layouts[0].flags);
+  auto advice = advise(first, config::derive(first, static_cast<int>(r.world_size), r.standing),
+                       model, {.memory = {layouts[0].memory}}, hardware);
+  if (const std::string fewer = search.describe_fewer(layouts[0]); !fewer.empty()) {
+    advice.push_back("advice: " + fewer);
+  }
+  print_lines(lines, unchecked, advice);
 }
 
 void print_dry_run(const Recipe& recipe, Setup setup, const Hardware& hardware,
@@ -203,7 +210,7 @@ void dry_run(const Recipe& recipe, const config::Settings& settings) {
     start.settings.device = "cpu";  // so that no advice is about GPUs
   }
   const Setup setup = plan_setup(recipe, start, unchecked);
-  std::ranges::move(assumed_networks(hardware, ranks), std::back_inserter(unchecked));
+  std::ranges::move(assumed_figures(hardware, ranks), std::back_inserter(unchecked));
   if (settings.search_layouts) {
     print_search(recipe, setup, hardware, unchecked);
   } else {

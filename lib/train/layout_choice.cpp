@@ -31,7 +31,7 @@ nlohmann::json choose_alone(const Recipe& recipe, const Setup& setup, const dist
       notes.push_back(fmt::format("predicted for {}: {} per iteration", describe_hardware(hardware),
                                   io::in_seconds(chosen.time.total())));
     }
-    for (const std::string& what : assumed_networks(hardware, world.size())) {
+    for (const std::string& what : assumed_figures(hardware, world.size())) {
       notes.push_back("not measured: " + what);
     }
     return {{"flags", chosen.flags}, {"notes", notes}};
@@ -77,7 +77,7 @@ std::string RecipeSearch::describe_shortage() const {
       "no layout of {} rank{} fits in {}, which is {:.0f}% of each rank's {}; {}", ranks_,
       ranks_ == 1 ? "" : "s", io::in_bytes(kUsableMemoryShare * device_bytes_),
       100 * kUsableMemoryShare, io::in_bytes(device_bytes_),
-      fewest ? fmt::format("the fewest that would do are {} such ranks", *fewest)
+      fewest ? fmt::format("at least {} such ranks are needed", *fewest)
              : "nor would more ranks do, with this model and the layout's flags that are given");
 }
 
@@ -87,6 +87,14 @@ std::vector<Candidate> RecipeSearch::best(int count) const {
     throw InputError(describe_shortage());
   }
   return found;
+}
+
+std::string RecipeSearch::describe_fewer(const Candidate& first) const {
+  const auto fewer = search_.best_of_fewer(ranks_);
+  return fewer && fewer->time.total() < first.time.total()
+             ? fmt::format("{} ranks would be faster than {}, with {} per iteration",
+                           fewer->layout.ranks, ranks_, io::in_seconds(fewer->time.total()))
+             : "";
 }
 
 std::string RecipeSearch::describe_nearest() const {
@@ -109,20 +117,20 @@ std::optional<Flags> choose_layout(const Recipe& recipe, Setup& setup, const dis
     return std::nullopt;
   }
   const dist::Group& all = world.all();
+  // Before the measurement, whose freed tensors would count against a limit on the process.
+  const auto least_memory = at::tensor(
+      -memory_for_rank(world.device(), ranks_per_node > 0 ? ranks_per_node : world.size()),
+      at::kDouble);
+  all.all_reduce(least_memory, dist::Reduce::max).wait();
   // Only rank 0's --hardware counts.
   std::optional<Hardware> measured;
   if (dist::broadcast_text(all, s.hardware ? "given" : "", 0).empty()) {
     measured = measure_hardware(world, compute_type(s), s.tf32);
   }
-  const int64_t neighbours = ranks_per_node > 0 ? ranks_per_node
-                             : measured         ? measured->ranks_per_node
-                                                : 0;
-  const auto least_memory = at::tensor(
-      -memory_for_rank(world.device(), neighbours > 0 ? neighbours : world.size()), at::kDouble);
-  all.all_reduce(least_memory, dist::Reduce::max).wait();
   const auto find = [&] {
-    Hardware found =
-        measured ? *measured : hardware_for(s, world.device().is_cpu(), world.size(), neighbours);
+    Hardware found = measured
+                         ? *measured
+                         : hardware_for(s, world.device().is_cpu(), world.size(), ranks_per_node);
     found.ranks_per_node = s.ranks_per_node.value_or(found.ranks_per_node);
     found.device_bytes = -least_memory.item<double>();
     return with_given_memory(found, s);

@@ -23,6 +23,8 @@ class RecipeSearch {
 
   // Throws an InputError if no layout fits, which says how many ranks would do.
   std::vector<Candidate> best(int count) const;
+  // Returns a sentence on a smaller job that beats this one's best layout, or an empty text.
+  std::string describe_fewer(const Candidate& first) const;
   // Returns a sentence on the layout nearest to the run's own that fits, or an empty text.
   std::string describe_nearest() const;
   // Returns a sentence on how many ranks would do, for when no layout fits.

@@ -14,9 +14,14 @@ inline config::Settings built_in_settings(const checkpoint::Info& info) {
           data::printable(info.program),
           ", whose model only its own program knows; vitpar convert --to safetensors takes its "
           "weights");
-  return config::settings_from(
+  auto settings = config::settings_from(
       {.program = info.program == "gpt" ? config::Program::gpt : config::Program::vit},
       info.settings);
+  require(!info.settings.contains("num-layers") ||
+              (settings.num_layers && settings.hidden_size && settings.num_attention_heads),
+          "the checkpoint's manifest is damaged: it lacks one of num-layers, hidden-size and "
+          "num-attention-heads");
+  return settings;
 }
 
 // Returns null if the checkpoint has no tokenizer.

@@ -25,6 +25,13 @@ std::vector<double> losses_of(const std::string& line) {
   return losses;
 }
 
+// Returns the command with 1.5 GB of memory.
+std::vector<std::string> limited(const std::string& line) {
+  std::vector<std::string> command{"prlimit", "--data=1500000000"};
+  std::ranges::copy(command_line(line), std::back_inserter(command));
+  return command;
+}
+
 }  // namespace
 
 TEST_CASE("a run that chooses anew on 4, 3 and 2 ranks equals one rank in fp64", "[layouts]") {
@@ -72,7 +79,19 @@ TEST_CASE("--auto-layout runs the layout that a search puts first, within its me
     chosen.insert(first);
   }
   CHECK(chosen.size() == 2);
-  CHECK_THAT(error_of(model + "0.01 --auto-layout"), ContainsSubstring("the fewest that would do"));
+  CHECK_THAT(error_of(model + "0.01 --auto-layout"), ContainsSubstring("such ranks are needed"));
+}
+
+TEST_CASE("the measurement of the machine takes none of a limited process's memory", "[layouts]") {
+  const auto memory_in = [](const std::string& more) {
+    Process job(
+        limited("pretrain_gpt --preset opt-1.3b --mock-data --device cpu --threads 1 "
+                "--auto-layout " +
+                more));
+    CHECK(job.wait() == 2);
+    return std::stod(line_after(job.errors(), "of each rank's "));
+  };
+  CHECK_THAT(memory_in(""), WithinRel(memory_in("--hardware a100"), 0.02));
 }
 
 TEST_CASE("running out of memory names a layout that then runs", "[layouts]") {
@@ -81,14 +100,11 @@ TEST_CASE("running out of memory names a layout that then runs", "[layouts]") {
   }
   // A microbatch of 64 holds 3 GiB of logits alone.
   const auto command = [](const std::string& layout) {
-    std::vector<std::string> limited{"prlimit", "--data=1500000000"};
-    std::ranges::copy(
-        command_line("pretrain_gpt --mock-data --num-layers 1 --hidden-size 8 --seq-length 256 "
-                     "--num-attention-heads 1 --vocab-size 50000 --global-batch-size 64 --lr 1e-4 "
-                     "--train-iters 1 --eval-iters 0 --device cpu --threads 1 " +
-                     layout),
-        std::back_inserter(limited));
-    return limited;
+    return limited(
+        "pretrain_gpt --mock-data --num-layers 1 --hidden-size 8 --seq-length 256 "
+        "--num-attention-heads 1 --vocab-size 50000 --global-batch-size 64 --lr 1e-4 "
+        "--train-iters 1 --eval-iters 0 --device cpu --threads 1 " +
+        layout);
   };
   Process large(command("--micro-batch-size 64"));
   CHECK(large.wait() == 1);

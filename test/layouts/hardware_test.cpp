@@ -68,6 +68,19 @@ TEST_CASE("the file that the self-test writes predicts, and has each figure meas
              ContainsSubstring(" 1. --") && !ContainsSubstring("the links"));
 }
 
+TEST_CASE("the example file is an h100 with a faster network", "[layouts]") {
+  const train::Hardware file = train::find_hardware(VITPAR_SOURCE_DIR "/examples/hardware.yaml");
+  const train::Hardware h100 = train::find_hardware("h100");
+  const auto seconds = [](int ranks, const train::Hardware& hardware) {
+    return PlannedRun("--preset opt-1.3b --zero-stage 3 --global-batch-size 64", ranks)
+        .time(hardware)
+        .total();
+  };
+  CHECK_THAT(seconds(8, file), WithinRel(seconds(8, h100), 0.02));
+  CHECK(seconds(64, file) < 0.95 * seconds(64, h100));
+  CHECK(file.has_assumed_speeds);
+}
+
 TEST_CASE("a wrong file of hardware is refused with its line and cause", "[layouts]") {
   const auto [text, cause] = GENERATE(table<std::string, std::string>({
       {"", "not a file of vitpar selftest"},

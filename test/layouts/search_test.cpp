@@ -118,12 +118,35 @@ TEST_CASE("on a GPU, the search takes no ring that would change dropout's masks"
 TEST_CASE("if nothing fits, the error names the fewest ranks that would do", "[layouts]") {
   const std::string search =
       "pretrain_gpt --preset opt-30b --search-layouts --hardware a100-40gb --world-size ";
-  const int fewest = std::stoi(line_after(error_of(search + "2"), "the fewest that would do are "));
+  const int fewest = std::stoi(line_after(error_of(search + "2"), "; at least "));
   // Weights, gradients and AdamW take 18 bytes for each parameter.
   CHECK(fewest * 39.4 * 0x1p30 > 18 * 30e9);
   CHECK_THAT(output_of(concat(search, fewest)), ContainsSubstring(" 1. --"));
   CHECK_THAT(error_of(concat(search, fewest - 8)), ContainsSubstring("no layout of"));
   CHECK_THAT(error_of(search + "8 --tensor-model-parallel-size 3"), ContainsSubstring("no layout"));
+}
+
+TEST_CASE("a search needs no recipe, and advises on what no layout can mend", "[layouts]") {
+  const std::string search =
+      "pretrain_gpt --preset llama3-8b --global-batch-size 512 --search-layouts --world-size ";
+  CHECK_THAT(output_of(search + "64"), ContainsSubstring("advice: fp32") &&
+                                           !ContainsSubstring("to finish") &&
+                                           !ContainsSubstring("would be faster"));
+  CHECK_THAT(output_of(search + "66 --bf16"),
+             ContainsSubstring("64 ranks would be faster than 66") && !ContainsSubstring("idles"));
+  CHECK_THAT(error_of(search + "67 --bf16 --ring-size 1"), ContainsSubstring("but one of 64 does"));
+}
+
+TEST_CASE("the nearest layout may have another schedule than the given one", "[layouts]") {
+  const std::string piped = kMidGpt + "--pipeline-model-parallel-size 4 --micro-batch-size 1 ";
+  const PlannedRun full(piped + "--pipeline-schedule gpipe", 4);
+  const double bytes = 1.05 * PlannedRun(piped, 4).bytes();
+  REQUIRE(bytes < full.bytes());
+  const auto nearest =
+      full.search(small_nodes(bytes / train::kUsableMemoryShare / 0x1p30)).nearest(4);
+  REQUIRE(nearest);
+  CHECK(nearest->layout.mesh.pipeline == 4);
+  CHECK(nearest->layout.schedule != schedule::Kind::gpipe);
 }
 
 TEST_CASE("a search prints, stores and draws the same layouts, and names stay text", "[layouts]") {

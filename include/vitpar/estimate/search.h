@@ -45,11 +45,14 @@ class LayoutSearch {
   LayoutSearch(const LayoutSearch&) = delete;
   LayoutSearch& operator=(const LayoutSearch&) = delete;
 
-  // These two keep the layout's options that the user has given.
+  // These three keep the layout's options that the user has given.
 
   // Returns the fastest layouts that fit, in order, and of those with the same degrees only one.
   // Throws an InputError if no layout of that many ranks is valid, whatever the memory.
   std::vector<Candidate> best(int ranks, int count) const;
+  // Returns the fastest layout that fits on a rounder number of ranks below `ranks`, if there is
+  // one.
+  std::optional<Candidate> best_of_fewer(int ranks) const;
   // Returns the fewest ranks above `ranks`, in whole nodes, for which a layout fits.
   std::optional<int> fewest_ranks(int ranks) const;
 

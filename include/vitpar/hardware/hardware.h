@@ -70,6 +70,7 @@ struct Hardware {
   double peak_flops = 0;    // of 16-bit matmuls, by the vendor's figures; 0 if there are none
 
   std::map<at::ScalarType, Speeds> speeds;  // of all four floating-point types
+  bool has_assumed_speeds = false;          // whether a file had only the rate of square matmuls
   double memory_bytes_per_second = 0;
   double operation_seconds = 0;  // that the host takes to start a module's forward or backward
   Network within_node, between_nodes;
