@@ -34,16 +34,16 @@ def transformer(layers: int, hidden: int, heads: int, batch: int) -> str:
 
 
 JOBS = [
-    Job("small GPT", "gpt", f"{transformer(6, 192, 6, 16)} --seq-length 96 --vocab-size 512"),
-    Job("wide GPT", "gpt", f"{transformer(2, 1024, 16, 4)} --seq-length 128 --vocab-size 4096"),
-    Job("many words", "gpt", f"{transformer(4, 256, 4, 4)} --seq-length 192 --vocab-size 50257"),
+    Job("small GPT", "gpt", f"{transformer(4, 192, 4, 16)} --seq-length 128 --vocab-size 768"),
+    Job("wide GPT", "gpt", f"{transformer(4, 640, 10, 4)} --seq-length 128 --vocab-size 3072"),
+    Job("many words", "gpt", f"{transformer(4, 224, 4, 4)} --seq-length 256 --vocab-size 40000"),
     Job(
         "long Llama",
         "gpt",
-        f"{transformer(2, 384, 6, 4)} --seq-length 1536 --vocab-size 1024 {LLAMA} "
+        f"{transformer(4, 192, 4, 4)} --seq-length 1280 --vocab-size 1024 {LLAMA} "
         "--num-query-groups 2",
     ),
-    Job("ViT", "vit", f"{transformer(8, 256, 4, 16)} --img-h 96 --patch-dim 8 --num-classes 10"),
+    Job("ViT", "vit", f"{transformer(4, 320, 4, 12)} --img-h 112 --patch-dim 8 --num-classes 50"),
 ]
 PIPELINE = "--pipeline-model-parallel-size 2"
 # Of two ranks, and so with data parallelism where they name no other.

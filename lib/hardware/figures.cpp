@@ -162,6 +162,7 @@ class FigureReader {
 
   void read_network(const char* scope, Network& network) const {
     network.is_assumed = true;
+    const double meeting = number_or(root_, "meeting_seconds", 0, {0, kPositive.most});
     for (const YAML::Node& row : rows(root_, "collectives", 0)) {
       const auto* name = std::ranges::find(kCollectiveNames, word(row, "name"));
       if (word(row, "scope") != scope || name == kCollectiveNames.end()) {
@@ -169,8 +170,8 @@ class FigureReader {
       }
       const auto kind = static_cast<Collective>(name - kCollectiveNames.begin());
       const double hops = hops_of(kind, number(row, "ranks", {2, 1 << 20}));
-      network.links.at(static_cast<size_t>(kind)) = {number(row, "latency_seconds") / hops,
-                                                     number(row, "bus_bytes_per_second")};
+      network.links.at(static_cast<size_t>(kind)) = {
+          (number(row, "latency_seconds") + meeting) / hops, number(row, "bus_bytes_per_second")};
       network.is_assumed = false;
     }
   }

@@ -91,10 +91,11 @@ Trial host_trial(at::Device device) {
           [=] { model->forward(0, x, microbatch).backward(x.detach()); }};
 }
 
-// All ranks measure at once, as they would train. Returns the time of a call, of the slowest.
+// All ranks measure at once, as they would train. Returns the slowest rank's usual time of a call,
+// since a step is too long to have the best.
 double seconds_of(const Survey& s, const Action& action) {
-  return seconds_per_call(action, s.world.device(), largest_in(s.world.all()),
-                          s.stretch_seconds / 4);
+  return median_of(
+      time_stretches(action, s.world.device(), largest_in(s.world.all()), s.stretch_seconds / 4));
 }
 
 // Times the trials in turn, but no larger ones after one that was slow, and records their rates.
@@ -139,6 +140,23 @@ double overlap_cost(const Survey& s) {
   return std::clamp((both - static_cast<double>(calls) * once) / transfer, 0.0, 1.0);
 }
 
+// Returns how much longer a collective takes between matmuls than among its like. The ranks then
+// arrive at different times, and a CPU has threads to wake and caches to fill again.
+double meeting_seconds(const Survey& s) {
+  const auto options = at::TensorOptions(s.world.device());
+  const Action multiply = linear_trial(s.on_cpu() ? 192 : 512, options).action;
+  const Action meet = [&, sum = at::zeros({1}, options)] { s.world.all().all_reduce(sum).wait(); };
+  std::vector<double> excess(3);
+  for (double& own : excess) {
+    const double both = seconds_of(s, [&] {
+      multiply();
+      meet();
+    });
+    own = both - seconds_of(s, multiply) - seconds_of(s, meet);
+  }
+  return std::max(median_of(excess), 0.0);
+}
+
 }  // namespace
 
 void time_operations(Survey& survey, const std::vector<std::string>& types) {
@@ -174,6 +192,9 @@ void time_operations(Survey& survey, const std::vector<std::string>& types) {
   s.figures["operation_seconds"] = operation;
   s.say(fmt::format("  starting an operation takes {:.1f} us", operation * 1e6));
   if (s.world.size() > 1) {
+    const double meeting = meeting_seconds(s);
+    s.figures["meeting_seconds"] = meeting;
+    s.say(fmt::format("  a collective between matmuls takes {:.1f} us more", meeting * 1e6));
     const double cost = overlap_cost(s);
     s.figures["overlap_cost"] = cost;
     s.say(

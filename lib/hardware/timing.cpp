@@ -92,10 +92,10 @@ MatmulMode::~MatmulMode() {
   }
 }
 
-double seconds_per_call(const Action& action, at::Device device, const Largest& together,
-                        double stretch_seconds) {
+std::vector<double> time_stretches(const Action& action, at::Device device, const Largest& together,
+                                   double stretch_seconds) {
   together(time_calls(action, device, 1));
-  double best = INFINITY;
+  std::vector<double> stretches;
   int64_t batch = 1;
   for (int stretch = 0; stretch < 3; ++stretch) {
     double seconds = 0;
@@ -108,9 +108,14 @@ double seconds_per_call(const Action& action, at::Device device, const Largest& 
       const double growth = std::min(stretch_seconds / 2 / taken, 8.0);
       batch = std::max<int64_t>(std::llround(static_cast<double>(batch) * growth), 1);
     }
-    best = std::min(best, seconds / calls);
+    stretches.push_back(seconds / calls);
   }
-  return best;
+  return stretches;
+}
+
+double seconds_per_call(const Action& action, at::Device device, const Largest& together,
+                        double stretch_seconds) {
+  return std::ranges::min(time_stretches(action, device, together, stretch_seconds));
 }
 
 int64_t choose_message_bytes(const std::function<Action(int64_t bytes)>& prepare,

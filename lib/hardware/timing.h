@@ -38,6 +38,9 @@ using Action = std::function<void()>;
 // that work together make the same number of calls.
 double seconds_per_call(const Action& action, at::Device device, const Largest& together,
                         double stretch_seconds);
+// Returns that time in each of the three intervals.
+std::vector<double> time_stretches(const Action& action, at::Device device, const Largest& together,
+                                   double stretch_seconds);
 
 // Returns a message size that is large enough to show the bandwidth, unless the network is so slow
 // that it would take longer than `seconds`. Every rank of `world` gets the same size.
