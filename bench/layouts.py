@@ -34,16 +34,16 @@ def transformer(layers: int, hidden: int, heads: int, batch: int) -> str:
 
 
 JOBS = [
-    Job("small GPT", "gpt", f"{transformer(4, 192, 4, 16)} --seq-length 128 --vocab-size 768"),
-    Job("wide GPT", "gpt", f"{transformer(4, 640, 10, 4)} --seq-length 128 --vocab-size 3072"),
-    Job("many words", "gpt", f"{transformer(4, 224, 4, 4)} --seq-length 256 --vocab-size 40000"),
+    Job("small GPT", "gpt", f"{transformer(4, 160, 4, 16)} --seq-length 160 --vocab-size 1280"),
+    Job("wide GPT", "gpt", f"{transformer(4, 704, 22, 4)} --seq-length 96 --vocab-size 2560"),
+    Job("many words", "gpt", f"{transformer(4, 288, 6, 4)} --seq-length 192 --vocab-size 30000"),
     Job(
         "long Llama",
         "gpt",
-        f"{transformer(4, 192, 4, 4)} --seq-length 1280 --vocab-size 1024 {LLAMA} "
+        f"{transformer(4, 256, 4, 4)} --seq-length 768 --vocab-size 1536 {LLAMA} "
         "--num-query-groups 2",
     ),
-    Job("ViT", "vit", f"{transformer(4, 320, 4, 12)} --img-h 112 --patch-dim 8 --num-classes 50"),
+    Job("ViT", "vit", f"{transformer(8, 192, 6, 12)} --img-h 192 --patch-dim 16 --num-classes 20"),
 ]
 PIPELINE = "--pipeline-model-parallel-size 2"
 # Of two ranks, and so with data parallelism where they name no other.

@@ -75,10 +75,13 @@ class PartTimer {
       const double out = share_of(outputs, cost.cut == nn::Cost::column ? mesh_.tensor : 1);
       const double product =
           2 * count * in * out / clock_.speeds.matmul.at(matmul_size(count, in, out));
-      // No cache holds a model's weights, or the sums of their gradients.
-      const double forward = clock_.together(product, clock_.memory(clock_.element * in * out));
+      // The rates are those of operands in the cache, which holds neither a model's activations,
+      // nor its weights, nor the sums of their gradients.
+      const double activations = clock_.element * count * (in + out);
+      const double forward =
+          clock_.together(product, clock_.memory(activations + clock_.element * in * out));
       backward = module.input_needs_gradient ? forward : 0;
-      weight = clock_.together(product, clock_.memory(2 * clock_.wide * in * out));
+      weight = clock_.together(product, clock_.memory(activations + 2 * clock_.wide * in * out));
       times_.forward[Activity::matmuls] += forward;
       times_.backward[Activity::matmuls] += backward;
       times_.weight[Activity::matmuls] += weight;
