@@ -94,7 +94,7 @@ std::optional<int> LayoutSearch::fewest_ranks(int ranks) const {
   }
   constexpr int kMostTries = 64;
   const auto step =
-      static_cast<int>(node * std::bit_ceil<uint64_t>(ceil_div(enough, node * kMostTries)));
+      static_cast<int>(node * std::bit_ceil<uint64_t>(ceil_div(enough, int64_t{node} * kMostTries)));
   for (int size = ranks + 1; size < enough; ++size) {
     if ((size < node || size % step == 0) && fits(size)) {
       return size;

@@ -50,6 +50,7 @@ class Searcher {
       }
     }
     std::vector<std::pair<Score, Candidate>> found;
+    found.reserve(best_.size());
     for (auto& [degrees, own] : best_) {
       found.push_back(std::move(own));
     }

@@ -238,7 +238,7 @@ std::string describe_room(const Recipe& recipe, config::Settings settings,
   // Even if the layout should have fitted, something else has taken memory, so it must shrink.
   hardware.device_bytes = std::min(shortage.bytes, failed);
   const RecipeSearch search(recipe, setup, hardware, backend);
-  const std::string nearest = search.describe_nearest();
+  std::string nearest = search.describe_nearest();
   if (!nearest.empty() || failed < shortage.bytes) {
     return nearest;
   }

@@ -144,7 +144,7 @@ std::optional<Flags> choose_layout(const Recipe& recipe, Setup& setup, const dis
   if (choice.contains("error")) {
     throw InputError(choice["error"].get<std::string>());
   }
-  const auto flags = choice["flags"].get<Flags>();
+  auto flags = choice["flags"].get<Flags>();
   set_layout(setup, flags);
   setup.notes.insert(setup.notes.end(), choice["notes"].begin(), choice["notes"].end());
   return flags;
