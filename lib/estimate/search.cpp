@@ -93,8 +93,8 @@ std::optional<int> LayoutSearch::fewest_ranks(int ranks) const {
     return std::nullopt;
   }
   constexpr int kMostTries = 64;
-  const auto step =
-      static_cast<int>(node * std::bit_ceil<uint64_t>(ceil_div(enough, int64_t{node} * kMostTries)));
+  const auto step = static_cast<int>(
+      node * std::bit_ceil<uint64_t>(ceil_div(enough, int64_t{node} * kMostTries)));
   for (int size = ranks + 1; size < enough; ++size) {
     if ((size < node || size % step == 0) && fits(size)) {
       return size;
