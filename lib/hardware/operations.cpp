@@ -1,6 +1,7 @@
 // Times the operations of a training step, as the modules call them, at several sizes.
 
 #include <ATen/ATen.h>
+#include <ATen/Parallel.h>
 #include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 #include <torch/csrc/autograd/autograd.h>
