@@ -21,16 +21,20 @@ std::string nearest_multiples(int64_t value, int64_t step) {
                     : fmt::format("the nearest that work are {} and {}", lower, lower + step);
 }
 
-std::string divisors_of(int64_t value) {
-  std::vector<int64_t> divisors;
+std::vector<int64_t> divisors(int64_t value) {
+  std::vector<int64_t> found;
   for (int64_t small = 1; small * small <= value; ++small) {
     if (value % small == 0) {
-      divisors.insert(divisors.end(), {small, value / small});
+      found.insert(found.end(), {small, value / small});
     }
   }
-  std::ranges::sort(divisors);
-  divisors.erase(std::unique(divisors.begin(), divisors.end()), divisors.end());
-  return fmt::format("{}", fmt::join(divisors, ", "));
+  std::ranges::sort(found);
+  found.erase(std::unique(found.begin(), found.end()), found.end());
+  return found;
+}
+
+std::string divisors_of(int64_t value) {
+  return fmt::format("{}", fmt::join(divisors(value), ", "));
 }
 
 namespace {

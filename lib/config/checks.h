@@ -10,6 +10,8 @@
 
 namespace vitpar::config {
 
+// The divisors of a number, in rising order.
+std::vector<int64_t> divisors(int64_t value);
 // The product of all the parallel degrees except the data-parallel degree.
 int64_t ranks_per_replica(const Settings& s, const Resolved& r);
 // The greatest common divisor of the global batch and the sizes that are still to come.

@@ -16,18 +16,6 @@ namespace {
 // More stages on a rank shorten the bubble by little, and add transfers.
 constexpr int64_t kMostStagesPerRank = 8;
 
-std::vector<int64_t> divisors(int64_t value) {
-  std::vector<int64_t> found;
-  for (int64_t divisor = 1; divisor * divisor <= value; ++divisor) {
-    if (value % divisor == 0) {
-      found.insert(found.end(), {divisor, value / divisor});
-    }
-  }
-  std::ranges::sort(found);
-  found.erase(std::ranges::unique(found).begin(), found.end());
-  return found;
-}
-
 }  // namespace
 
 std::string command_line(const Flags& flags) {
@@ -96,7 +84,7 @@ std::vector<int> Choices::degrees(std::initializer_list<const char*> names, int 
                                   int64_t most) const {
   const bool keeps = is_kept(names);
   std::vector<int> found;
-  for (const int64_t degree : divisors(ranks)) {
+  for (const int64_t degree : config::divisors(ranks)) {
     if (keeps ? degree == own : degree <= most) {
       found.push_back(static_cast<int>(degree));
     }
@@ -134,7 +122,7 @@ std::vector<dist::MeshShape> Choices::meshes(int ranks) const {
 }
 
 std::vector<int64_t> Choices::micro_batch_sizes(int64_t data_ranks) const {
-  std::vector<int64_t> sizes = divisors(common_batch_ / data_ranks);
+  std::vector<int64_t> sizes = config::divisors(common_batch_ / data_ranks);
   if (is_kept({"micro-batch-size"})) {
     const int64_t own = settings_.micro_batch_size.value_or(1);
     sizes = settings_.skip_train || std::ranges::count(sizes, own) > 0 ? std::vector{own}

@@ -119,11 +119,11 @@ class Searcher {
   }
 
   const std::vector<Choices::Pipeline>& pipelines_of(const Layout& layout) {
-    auto& found = pipelines_[layout.mesh.pipeline];
-    if (found.empty()) {
-      found = choices_.pipelines(layout.mesh.pipeline);
+    const auto [entry, is_new] = pipelines_.try_emplace(layout.mesh.pipeline);
+    if (is_new) {
+      entry->second = choices_.pipelines(layout.mesh.pipeline);
     }
-    return found;
+    return entry->second;
   }
 
   const Cut& cut_of(const Layout& layout, size_t pipeline) {

@@ -116,7 +116,7 @@ void print_dry_run(const Recipe& recipe, Setup setup, const Hardware& hardware,
   if (s.awaits_layout()) {
     const Flags flags = RecipeSearch(recipe, setup, hardware, backend).best(1)[0].flags;
     set_layout(setup, flags);
-    setup.notes.push_back(fmt::format("--auto-layout chose {}", command_line(flags)));
+    setup.notes.push_back(describe_choice(flags));
   }
   if (const auto saving = saver_options(setup.start)) {
     checkpoint::refuse_another_run(*saving);
@@ -220,10 +220,11 @@ void dry_run(const Recipe& recipe, const config::Settings& settings) {
 
 std::string describe_room(const Recipe& recipe, config::Settings settings,
                           const Shortage& shortage) {
-  if (settings.awaits_layout() || settings.verify_layout) {
-    return settings.verify_layout
-               ? ""
-               : "a lower --device-memory-gib has --auto-layout choose a layout that needs less";
+  if (settings.verify_layout) {
+    return "";
+  }
+  if (settings.awaits_layout()) {
+    return "a lower --device-memory-gib has --auto-layout choose a layout that needs less";
   }
   settings.dry_run = true;
   std::vector<std::string> unchecked;

@@ -14,11 +14,6 @@
 namespace vitpar::train {
 namespace {
 
-nn::Inventory inventory_under(const Recipe& recipe, const Setup& setup, nn::Recompute recompute) {
-  return nn::inventory_of(
-      [&](const nn::Scope& scope) { return recipe.task(setup, scope)->layout(); }, recompute);
-}
-
 // Returns the flags, or the error, and the lines to print.
 nlohmann::json choose_alone(const Recipe& recipe, const Setup& setup, const dist::World& world,
                             const std::function<Hardware()>& find) {
@@ -26,7 +21,7 @@ nlohmann::json choose_alone(const Recipe& recipe, const Setup& setup, const dist
     const Hardware hardware = find();
     const Candidate chosen =
         RecipeSearch(recipe, setup, hardware, world.all().backend()).best(1)[0];
-    std::vector notes{fmt::format("--auto-layout chose {}", command_line(chosen.flags))};
+    std::vector notes{describe_choice(chosen.flags)};
     if (!setup.settings.skip_train) {
       notes.push_back(fmt::format("predicted for {}: {} per iteration", describe_hardware(hardware),
                                   io::in_seconds(chosen.time.total())));
@@ -68,7 +63,7 @@ RecipeSearch::RecipeSearch(const Recipe& recipe, const Setup& setup, const Hardw
       device_bytes_(hardware.device_bytes),
       rule_(update_rule(recipe, setup)),
       search_(setup.start.settings, setup.start.resolved,
-              [&](nn::Recompute recompute) { return inventory_under(recipe, setup, recompute); },
+              [&](nn::Recompute recompute) { return inventory_of(recipe, setup, recompute); },
               hardware, {rule_.get(), backend}) {}
 
 std::string RecipeSearch::describe_shortage() const {
@@ -102,6 +97,10 @@ std::string RecipeSearch::describe_nearest() const {
   return found ? fmt::format("the nearest layout that fits needs about {} per rank: {}",
                              io::in_bytes(found->memory.total()), command_line(found->flags))
                : "";
+}
+
+std::string describe_choice(const Flags& flags) {
+  return "--auto-layout chose " + command_line(flags);
 }
 
 void set_layout(Setup& setup, const Flags& flags) {

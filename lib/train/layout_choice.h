@@ -37,6 +37,7 @@ class RecipeSearch {
   LayoutSearch search_;
 };
 
+std::string describe_choice(const Flags& flags);
 void set_layout(Setup& setup, const Flags& flags);
 
 // Does --auto-layout on every rank of a job, if the settings await it. Returns the chosen flags.

@@ -93,9 +93,13 @@ Setup set_up(const Recipe& recipe, const Start& start, at::Device device) {
 }
 
 nn::Inventory inventory_of(const Recipe& recipe, const Setup& setup) {
+  return inventory_of(recipe, setup,
+                      run_options(setup.settings, setup.start.resolved).layout.recompute);
+}
+
+nn::Inventory inventory_of(const Recipe& recipe, const Setup& setup, nn::Recompute recompute) {
   return nn::inventory_of(
-      [&](const nn::Scope& scope) { return recipe.task(setup, scope)->layout(); },
-      run_options(setup.settings, setup.start.resolved).layout.recompute);
+      [&](const nn::Scope& scope) { return recipe.task(setup, scope)->layout(); }, recompute);
 }
 
 std::shared_ptr<const optim::UpdateRule> update_rule(const Recipe& recipe, const Setup& setup) {

@@ -240,7 +240,7 @@ Verdict verify_layout(const Recipe& recipe, const config::Settings& given,
   if (given.awaits_layout()) {
     Setup setup = set_up(recipe, asked, world.device());
     const Flags flags = choose_layout(recipe, setup, world, 0).value_or(Flags());
-    choice = world.rank() == 0 ? fmt::format("--auto-layout chose {}\n", command_line(flags)) : "";
+    choice = world.rank() == 0 ? describe_choice(flags) + "\n" : "";
     asked = setup.start;
   }
   const config::Settings& settings = asked.settings;

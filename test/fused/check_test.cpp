@@ -41,19 +41,6 @@ double norm_error() {
   return error(ops::layer_norm(x, weight, {}, 1e-5), at::layer_norm(x, {43}, weight, {}, 1e-5));
 }
 
-std::vector<double> losses_of(Process& process) {
-  const int status = process.wait();
-  CAPTURE(process.errors());
-  REQUIRE(status == 0);
-  std::vector<double> losses;
-  for (const auto& row : process.metrics()) {
-    if (row.contains("grad_norm")) {
-      losses.push_back(row["loss"]);
-    }
-  }
-  return losses;
-}
-
 const std::string kTinyRun =
     "pretrain_gpt --preset gpt-tiny --mock-data --num-layers 1 --seq-length 16 --train-iters 3 "
     "--global-batch-size 4 --micro-batch-size 2 --eval-iters 0 --log-interval 1 --device cpu "

@@ -11,18 +11,10 @@ std::string saving_in(const Scratch& scratch) {
   return concat(" --save ", scratch.path().string(), " --load ", scratch.path().string(), " ");
 }
 
-std::vector<double> losses_of(const std::string& line) {
+std::vector<double> losses_under(const std::string& line) {
   Process job(command_line(line + " --metrics-file metrics.jsonl"));
-  const int status = job.wait();
-  CAPTURE(line, job.errors());
-  REQUIRE(status == 0);
-  std::vector<double> losses;
-  for (const auto& row : job.metrics()) {
-    if (row.contains("grad_norm")) {
-      losses.push_back(row["loss"]);
-    }
-  }
-  return losses;
+  CAPTURE(line);
+  return losses_of(job);
 }
 
 // Returns the command with 1.5 GB of memory.
@@ -51,11 +43,11 @@ TEST_CASE("a run that chooses anew on 4, 3 and 2 ranks equals one rank in fp64",
 TEST_CASE("a task of one's own chooses anew, and keeps the batch that it began with", "[layouts]") {
   const std::string task =
       concat("../examples/", GENERATE("own_task", "two_towers"), " --fp64 --train-iters 6 ");
-  const std::vector<double> expected = losses_of(task);
+  const std::vector<double> expected = losses_under(task);
   const Scratch scratch;
   std::vector<double> losses;
   for (const char* job : {"--nproc 4 --exit-interval 2", "--nproc 2 --exit-interval 4", ""}) {
-    std::ranges::copy(losses_of(concat(task, "--auto-layout", saving_in(scratch), job)),
+    std::ranges::copy(losses_under(concat(task, "--auto-layout", saving_in(scratch), job)),
                       std::back_inserter(losses));
   }
   REQUIRE(losses.size() == 6);

@@ -26,10 +26,9 @@ struct PlannedRun {
   double bytes() const { return needs().most_memory().total(); }
 
   train::LayoutSearch search(const train::Hardware& hardware) const {
-    const auto build = [&](const nn::Scope& scope) { return recipe.task(setup, scope)->layout(); };
     return {setup.start.settings, setup.start.resolved,
-            [&](nn::Recompute recompute) { return nn::inventory_of(build, recompute); }, hardware,
-            kOverNccl};
+            [&](nn::Recompute recompute) { return train::inventory_of(recipe, setup, recompute); },
+            hardware, kOverNccl};
   }
 
   train::Setup setup;

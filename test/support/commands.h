@@ -36,6 +36,20 @@ inline std::string error_of(const std::string& line, int status = 2) {
   return process.errors();
 }
 
+// Returns the training losses of a job that writes metrics.jsonl, once it has ended well.
+inline std::vector<double> losses_of(Process& process) {
+  const int status = process.wait();
+  CAPTURE(process.errors());
+  REQUIRE(status == 0);
+  std::vector<double> losses;
+  for (const auto& row : process.metrics()) {
+    if (row.contains("grad_norm")) {
+      losses.push_back(row["loss"]);
+    }
+  }
+  return losses;
+}
+
 inline std::vector<pid_t> children_of(pid_t parent) {
   std::vector<pid_t> children;
   for (const auto& entry : std::filesystem::directory_iterator("/proc")) {

@@ -29,7 +29,8 @@ std::vector<std::string> gpt_command(const std::string& flags, const std::string
 
 const std::string kEndless = "--mock-data --train-iters 100000000 ";
 
-at::Tensor losses_of(Process& process) {
+// Those of the evaluations too.
+at::Tensor all_losses_of(Process& process) {
   const int status = process.wait();
   INFO(process.errors());
   REQUIRE(status == 0);
@@ -93,10 +94,10 @@ TEST_CASE("jobs that share a machine give one rank's run, however they start", "
   Process three(gpt_command("--mock-data --nproc 3 --micro-batch-size 1"));
   Process first(gpt_command("--mock-data", by_hand(0, port)));
   Process second(gpt_command("--mock-data", by_hand(1, port)));
-  const auto expected = losses_of(one);
+  const auto expected = all_losses_of(one);
   REQUIRE(expected.numel() == 7);  // five steps, validation and test
   for (auto* process : {&two, &three, &first}) {
-    CHECK(error(losses_of(*process), expected) < 1e-10);
+    CHECK(error(all_losses_of(*process), expected) < 1e-10);
   }
   CHECK(second.wait() == 0);
   CHECK(second.output().empty());
@@ -114,7 +115,7 @@ TEST_CASE("a GPT learns a text and samples from it", "[train][device]") {
       "--nproc 2 --train-iters 200 --lr 3e-2 --hidden-dropout 0 --attention-dropout 0 --split 9,1"
       " --eval-interval 150 --sample-tokens 12 --sample-prompt lay --data-path " +
       scratch.write("a,b.txt", text).string()));
-  const auto losses = losses_of(process);
+  const auto losses = all_losses_of(process);
   CHECK(losses.numel() == 202);
   CHECK_THAT(losses[0].item<double>(), WithinAbs(std::log(256), 0.1));
   CHECK(losses[-1].item<double>() < 0.3);
@@ -123,7 +124,7 @@ TEST_CASE("a GPT learns a text and samples from it", "[train][device]") {
 
 TEST_CASE("--exit-interval stops early, with no evaluation", "[train]") {
   Process process(gpt_command("--mock-data --exit-interval 3"));
-  CHECK(losses_of(process).numel() == 3);
+  CHECK(all_losses_of(process).numel() == 3);
   CHECK_THAT(process.output(), ContainsSubstring("iteration        3/") &&
                                    !ContainsSubstring("iteration        3/       3"));
 }

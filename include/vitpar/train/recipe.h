@@ -117,6 +117,8 @@ Setup set_up(const Recipe& recipe, const Start& start, at::Device device = at::k
 void require_same_data(Setup& setup, const std::optional<std::vector<std::string>>& differences);
 // Returns the model's sizes and work, without allocating it.
 nn::Inventory inventory_of(const Recipe& recipe, const Setup& setup);
+// Returns the same under another recomputation than that of the settings.
+nn::Inventory inventory_of(const Recipe& recipe, const Setup& setup, nn::Recompute recompute);
 // Returns the rule that --optimizer names.
 std::shared_ptr<const optim::UpdateRule> update_rule(const Recipe& recipe, const Setup& setup);
 
