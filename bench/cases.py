@@ -1,5 +1,6 @@
 """What the benchmark runs. A new row is one more entry in CASES."""
 
+import math
 from dataclasses import dataclass
 
 from options import Kind, Options
@@ -33,6 +34,9 @@ LLAMA = """--normalization RMSNorm --position-embedding-type rope --rotary-base 
 # A vocabulary of bytes, so that attention is most of the step, as in the 3-D ViT.
 LONG_GPT = """--num-layers 4 --hidden-size 384 --num-attention-heads 6 --seq-length 4096
     --vocab-size 256"""
+# Few layers and a small vocabulary, so that the experts are most of the step.
+SPARSE = f"""{LLAMA} --num-layers 4 --hidden-size 768 --num-attention-heads 12 --num-query-groups 4
+    --seq-length 1024 --vocab-size 8192 --moe-grouped-gemm"""
 
 VIT_3D = """--num-layers 4 --hidden-size 384 --num-attention-heads 6 --img-d 128 --img-h 128
     --img-w 128 --num-channels 1 --patch-dim 8 --pooling mean"""
@@ -83,6 +87,22 @@ CASES = {
         bf16=True,
         cpu=Load(batch=1, warmup=2, steps=2),
         cuda=Load(batch=16, warmup=5, steps=20),
+    ),
+    "experts-8": Case(
+        "Mixtral-style, 2 of 8 experts of width 2,048",
+        "gpt",
+        f"{SPARSE} --num-experts 8 --moe-router-topk 2 --moe-ffn-hidden-size 2048",
+        bf16=True,
+        cpu=Load(batch=4, warmup=2, steps=1),
+        cuda=Load(batch=32, warmup=5, steps=20),
+    ),
+    "experts-64": Case(
+        "Qwen3-MoE-style, 8 of 64 experts of width 256",
+        "gpt",
+        f"{SPARSE} --num-experts 64 --moe-router-topk 8 --moe-ffn-hidden-size 256 --qk-layernorm",
+        bf16=True,
+        cpu=Load(batch=4, warmup=2, steps=1),
+        cuda=Load(batch=32, warmup=5, steps=20),
     ),
     "vit-s": Case(
         "ViT-S/16",
@@ -200,8 +220,8 @@ def step_flops(options: Options) -> float:
     if options.kind == "vit":
         flops += 4 * options.encoded_patches * options.patch_elements * options.hidden_size
     for stack, tokens in options.transformers:
-        hidden, mlp_matrices = stack.hidden_size, 3 if stack.swiglu else 2
-        weights = hidden * (2 * hidden + 2 * stack.key_width + mlp_matrices * stack.mlp_width)
-        attention = 6 * hidden * (document_length(stack) if stack.kind == "gpt" else 2 * tokens)
-        flops += stack.num_layers * tokens * (6 * weights + attention)
+        keys = document_length(stack) if stack.kind == "gpt" else 2 * tokens
+        for layer in range(stack.num_layers):
+            flops += 6 * sum(map(math.prod, stack.linear_shapes(layer, tokens)))
+            flops += 6 * tokens * stack.hidden_size * keys
     return options.batch_size * flops

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from documents import WHOLE_SAMPLES, Documents, attend_within
+from experts import ExpertMlp
 from options import Options
 from positions import Rotary, make_positions
 
@@ -128,7 +129,7 @@ class Block(nn.Module):
         self.attention = Attention(options, layer)
         self.attention_scale = BranchScale(options, layer)
         self.mlp_norm = make_norm(options)
-        self.mlp = Mlp(options)
+        self.mlp = ExpertMlp(options, Mlp) if options.has_experts(layer) else Mlp(options)
         self.mlp_scale = BranchScale(options, layer)
         self.dropout = nn.Dropout(options.hidden_dropout)
         self.parallel_residual = options.parallel_residual

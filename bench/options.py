@@ -51,6 +51,20 @@ class Options:
     layer_scale: float = 0.0
     drop_path_rate: float = 0.0
 
+    num_experts: int = 1
+    moe_router_topk: int = 2
+    moe_ffn_hidden_size: int = 0
+    moe_layer_freq: int = 1
+    moe_shared_expert_intermediate_size: int = 0
+    moe_router_score_function: Literal["softmax", "sigmoid"] = "softmax"
+    moe_router_pre_softmax: bool = False
+    moe_router_topk_scaling_factor: float = 1.0
+    moe_router_enable_expert_bias: bool = False
+    moe_router_bias_update_rate: float = 1e-3
+    moe_aux_loss_coeff: float = 0.01
+    moe_z_loss_coeff: float = 0.0
+    moe_grouped_gemm: bool = False  # vitpar's matmuls are always grouped
+
     seq_length: int = 0
     vocab_size: int = 0
     untie_embeddings_and_output_weights: bool = False
@@ -151,6 +165,29 @@ class Options:
         return self.ffn_hidden_size or default
 
     @property
+    def expert_width(self) -> int:
+        return self.moe_ffn_hidden_size or self.mlp_width
+
+    def has_experts(self, layer: int) -> bool:
+        return self.num_experts > 1 and layer % self.moe_layer_freq == 0
+
+    def linear_shapes(self, layer: int, rows: int) -> list[tuple[int, int, int]]:
+        """The rows, inputs and outputs of a block's linear layers. Experts have equal loads."""
+        hidden = self.hidden_size
+
+        def mlp(own_rows: int, width: int) -> list[tuple[int, int, int]]:
+            return [(own_rows, hidden, width * (1 + self.swiglu)), (own_rows, width, hidden)]
+
+        shapes = [(rows, hidden, hidden + 2 * self.key_width), (rows, hidden, hidden)]
+        if not self.has_experts(layer):
+            return shapes + mlp(rows, self.mlp_width)
+        count, shared = self.num_experts, self.moe_shared_expert_intermediate_size
+        shapes += [(rows, hidden, count), *(mlp(rows, shared) if shared else [])]
+        for expert in range(count):
+            shapes += mlp((rows * self.moe_router_topk + expert) // count, self.expert_width)
+        return shapes
+
+    @property
     def image_shape(self) -> list[int]:
         return [size for size in (self.img_d, self.img_h, self.img_w) if size]
 
@@ -209,6 +246,7 @@ class Options:
             num_query_groups=0,
             kv_channels=0,
             drop_path_rate=0.0,
+            num_experts=1,
         )
 
     @property

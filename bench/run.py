@@ -29,7 +29,13 @@ from contenders import (
 )
 from options import Options, parse_options
 
-PEERS = {"eager": "PyTorch eager", "compiled": "`torch.compile`"}
+PEERS = {
+    "eager": "PyTorch eager",
+    "compiled": "`torch.compile`",
+    # These run only models with experts.
+    "transformers-grouped_mm": "transformers, grouped",
+    "transformers-eager": "transformers, looped",
+}
 # OpenMP's threads spin for up to 0.2 s after their last work.
 PAUSE_SECONDS = 0.25
 COLUMNS = (
@@ -94,6 +100,8 @@ def launch_line(args: argparse.Namespace) -> str:
 
 def measure(case: Case, args: argparse.Namespace) -> Result:
     load, flags = load_of(case, args.device), flags_of(case, args)
+    options = parse_options(case.kind, flags)
+    modes = [mode for mode in PEERS if options.num_experts > 1 or "transformers" not in mode]
     with ExitStack() as stack:
 
         def start(mode: str) -> Worker:
@@ -104,7 +112,7 @@ def measure(case: Case, args: argparse.Namespace) -> Result:
 
         print(f"{case.title}: warming up", file=sys.stderr)
         vitpar = Vitpar(case.kind, flags, load.warmup)
-        peers = {mode: start(mode) for mode in (["eager"] if args.no_compile else PEERS)}
+        peers = {mode: start(mode) for mode in modes if mode != "compiled" or not args.no_compile}
         matmul = start("matmul")
 
         contenders = [vitpar, *peers.values()]
@@ -114,7 +122,7 @@ def measure(case: Case, args: argparse.Namespace) -> Result:
             for contender in (*contenders[first:], *contenders[:first], matmul):
                 time.sleep(PAUSE_SECONDS)
                 contender.take_turn(load.steps)
-    return Result(case.title, parse_options(case.kind, flags), vitpar, peers, matmul)
+    return Result(case.title, options, vitpar, peers, matmul)
 
 
 def table_rows(result: Result) -> list[tuple[str, ...]]:

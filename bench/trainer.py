@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from documents import find_documents
+from experts import Router
 from model import IGNORED_TARGET, FusedLinear, Gpt
 from muon import PlainMuon
 from options import Options
@@ -85,11 +86,15 @@ class Trainer:
         options: Options,
         *,
         compiled: bool = False,
+        make: Callable[[Options], nn.Module] = make_model,
         muon: Callable[[list[dict[str, Any]], Options], torch.optim.Optimizer] = PlainMuon,
     ) -> None:
         torch.manual_seed(options.seed)
         self.options = options
-        self.model = make_model(options)
+        self.model = make(options)
+        self.routers = [module for module in self.model.modules() if isinstance(module, Router)]
+        # The last step's means over the samples and the routers: the balance loss and the z-loss.
+        self.router_losses = torch.zeros(2)
         self.loss: Callable[..., Tensor] = self.model
         if compiled:
             whole = not (options.reset_attention_mask and options.device == "cpu")
@@ -122,11 +127,12 @@ class Trainer:
         """The mean loss over a global batch's valid targets. Its gradients stay in the model."""
         options = self.options
         self.model.zero_grad()
+        self.router_losses = torch.zeros((), device=options.device)
         autocast = torch.autocast(options.device, torch.bfloat16, enabled=options.bf16)
         if options.kind == "vit":  # in one piece, which is how its losses are defined
             with autocast:
                 loss = self.loss(inputs, targets, draws or draw(options, len(inputs)))
-            loss.backward()
+            self.with_router_losses(loss, len(inputs)).backward()
             return loss.detach()
         count = (targets != IGNORED_TARGET).sum()
         losses = []
@@ -135,9 +141,18 @@ class Trainer:
             documents = find_documents(inputs[samples], options)
             with autocast:
                 loss = self.loss(inputs[samples], targets[samples], documents) / count
-            loss.backward()
+            self.with_router_losses(loss, len(inputs)).backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()
+
+    def with_router_losses(self, loss: Tensor, samples: int) -> Tensor:
+        options = self.options
+        for router in self.routers:
+            balance, z = router.balance_loss / samples, router.z_loss.to(loss) / samples
+            loss = loss + options.moe_aux_loss_coeff * balance + options.moe_z_loss_coeff * z
+            own = torch.stack([balance, z]).detach() / len(self.routers)
+            self.router_losses = self.router_losses + own
+        return loss
 
     def update(self) -> tuple[Tensor, float]:
         """Clips and updates. Returns the gradient norm before clipping, and the rate used."""
@@ -155,5 +170,7 @@ class Trainer:
             for group in optimizer.param_groups:
                 group["lr"] = rate * group["factor"]
             optimizer.step()
+        for router in self.routers:
+            router.end_step()
         self.updates += 1
         return norm, rate

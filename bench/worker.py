@@ -1,5 +1,6 @@
-"""The PyTorch side of the benchmark: worker.py eager|compiled|matmul gpt|vit FLAGS...
+"""The PyTorch side of the benchmark: worker.py MODE gpt|vit FLAGS...
 
+The mode is eager, compiled, matmul, or transformers-NAME for their experts of that name.
 A line of standard input is a number of steps to run. The answer is one line of JSON.
 """
 
@@ -9,6 +10,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -43,8 +45,17 @@ def mock_batch(options: Options) -> tuple[Tensor, Tensor]:
     return inputs, targets
 
 
-def training_step(options: Options, compiled: bool) -> Step:
-    trainer = Trainer(options, compiled=compiled)
+def make_trainer(options: Options, mode: str) -> Trainer:
+    library, _, experts = mode.partition("-")
+    if library != "transformers":
+        return Trainer(options, compiled=mode == "compiled")
+    from transformers_model import TransformersGpt  # only here, since its import takes seconds
+
+    return Trainer(options, make=partial(TransformersGpt, experts=experts))
+
+
+def training_step(options: Options, mode: str) -> Step:
+    trainer = make_trainer(options, mode)
 
     def step() -> float:
         trainer.backward(*mock_batch(options))
@@ -58,11 +69,10 @@ def matmul_step(options: Options) -> tuple[Step, int]:
     """The three products of each of the step's linear layers and nothing else, and their FLOPs."""
     shapes = []  # the rows, inputs and outputs of each layer
     for stack, tokens in options.transformers:
-        hidden, width, rows = stack.hidden_size, stack.mlp_width, options.batch_size * tokens
-        qkv, up = hidden + 2 * stack.key_width, width * (2 if stack.swiglu else 1)
-        block = [(hidden, qkv), (hidden, hidden), (hidden, up), (width, hidden)]
-        shapes += [(rows, inputs, outputs) for inputs, outputs in block] * stack.num_layers
-    shapes += [(rows, hidden, options.vocab_size)] if options.kind == "gpt" else []
+        rows = options.batch_size * tokens
+        for layer in range(stack.num_layers):
+            shapes += stack.linear_shapes(layer, rows)
+    shapes += [(rows, options.hidden_size, options.vocab_size)] if options.kind == "gpt" else []
     dtype = torch.bfloat16 if options.bf16 else torch.float32
 
     def noise(*shape: int) -> Tensor:
@@ -124,7 +134,7 @@ def main() -> None:
     if mode == "matmul":
         step, flops = matmul_step(options)
     else:
-        step, flops = training_step(options, mode == "compiled"), 0
+        step, flops = training_step(options, mode), 0
     serve(step, options, flops)
 
 

@@ -16,6 +16,7 @@
 #include "vitpar/models/vit.h"
 #include "vitpar/nn/costs.h"
 #include "vitpar/nn/pooling.h"
+#include "vitpar/nn/routers.h"
 #include "vitpar/nn/sharded.h"
 #include "vitpar/nn/transformer.h"
 #include "vitpar/ops/cross_entropy.h"

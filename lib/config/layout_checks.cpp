@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "checks.h"
 #include "rule.h"
@@ -171,6 +172,25 @@ void shard_groups_divide_the_replicas(Check& c) {
   }
 }
 
+// A task of the user's own may have experts that no flag describes. The trainer checks those.
+void expert_ranks_divide_the_experts(Check& c) {
+  const Settings& s = c.settings;
+  const int64_t ranks = s.expert_model_parallel_size;
+  const std::string flag = c.flag("expert-model-parallel-size");
+  if (s.num_experts == 1 && ranks > 1 && (c.is_gpt() || s.program == Program::vit)) {
+    c.fail("{} has no experts to spread; give --num-experts{}", flag, c.or_drop("expert-model-parallel-size"));
+  } else if (s.num_experts > 1 && s.num_experts % ranks != 0) {
+    c.fail("{} does not divide {}; those that do are {}", flag, c.flag("num-experts"),
+           divisors_of(s.num_experts));
+  } else if (c.resolved.replicas % ranks != 0) {
+    c.fail("{} does not divide the {} data x ring x Ulysses rank{}, among which it spreads the "
+           "experts; use a multiple of {} ranks in all",
+           flag, c.resolved.replicas, c.resolved.replicas == 1 ? "" : "s",
+           s.pipeline_model_parallel_size * s.tensor_model_parallel_size *
+               std::lcm(ranks, c.resolved.ring_size * s.ulysses_size));
+  }
+}
+
 void distributed_optimizer_is_sharded(Check& c) {
   if (c.settings.use_distributed_optimizer && c.resolved.zero_stage == 0) {
     c.fail("{} contradicts {}; {}", c.flag("use-distributed-optimizer"), c.flag("zero-stage"),
@@ -240,6 +260,7 @@ std::span<const Rule> layout_rules() {
       VITPAR_TRAINING_RULE(batch_sizes_agree),
       VITPAR_TRAINING_RULE(schedule_is_of_bounded_size),
       VITPAR_RULE(shard_groups_divide_the_replicas),
+      VITPAR_RULE(expert_ranks_divide_the_experts),
       VITPAR_RULE(distributed_optimizer_is_sharded),
       VITPAR_RULE(one_schedule_is_named),
       VITPAR_RULE(layers_fill_the_stages),

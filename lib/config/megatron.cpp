@@ -59,6 +59,12 @@ const std::map<std::pair<std::string, std::string>, std::string> kValueAliases{
 
 // The values that need a missing feature, by option or flag.
 const std::map<std::string, ForeignTable> kOtherValues{
+    {"moe-router-load-balancing-type",
+     {{"aux_loss global_aux_loss quantile_balancing sinkhorn", "",
+       "its result depends on which samples share a microbatch, and so on the layout; give "
+       "seq_aux_loss, which balances each sample, or none with --moe-router-enable-expert-bias, which "
+       "balances the global batch"}}},
+    {"moe-router-score-function", {{"sqrtsoftplus", "other kind of router or expert"}}},
     {"muon-tp-mode",
      {{"blockwise", "",
        "it makes the update depend on the layout; leave the flag out, and vitpar orthogonalizes "

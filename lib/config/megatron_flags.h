@@ -31,7 +31,7 @@ inline const ForeignTable kOtherFlags{
      "enable-full-sharding-in-hsdp enable-optimizer-post-validation external-gpu-device-mapping "
      "fsdp- grad-reduce-in-bf16 gtp- hfsdp- high-priority- initialize-socket-comms "
      "layer-wise-param-layout lazy-mpu-init local-rank local_rank megatron-fsdp- "
-     "microbatch-group-size-per-virtual-pipeline-stage moe-token-dispatcher-type "
+     "microbatch-group-size-per-virtual-pipeline-stage "
      "nccl-communicator-config-path no-align- no-async-tensor-model-parallel-allreduce "
      "no-gloo-process-groups no-gradient-reduce-div-fusion no-megatron-fsdp- "
      "no-overlap-p2p-communication no-scatter-gather-tensors-in-pipeline "
@@ -42,6 +42,11 @@ inline const ForeignTable kOtherFlags{
      "skip-sync-grad-norm-across-mp suggested-communication-unit-size symmetric-ar-type "
      "tensor-parallel-num- torch-fsdp2- tp-comm- train-sync-interval use-nccl-ub "
      "use-ring-exchange-p2p use-sharp use-tp-pp-dp-mapping wgrad-deferral-limit"},
+    // How experts are computed and reached. The drop policy does nothing without a capacity.
+    {"ep-overlap- expert-tensor-parallel-size moe-deepep- moe-enable-deepep moe-flex- moe-grouped-gemm "
+     "moe-hybridep- moe-layer-recompute moe-permute-fusion moe-router-dtype moe-router-fusion "
+     "moe-shared-expert-overlap moe-token-dispatcher-type moe-token-drop-policy "
+     "moe-use-legacy-grouped-gemm overlap-dispatch- overlap-moe- use-grouped-gemm-"},
     // Memory.
     {"activation-offload-fraction activations-checkpoint-num-layers checkpoint-num-layers "
      "cpu-offloading- delay-offload- delta-offload- distribute-saved-activations "
@@ -86,9 +91,9 @@ inline const ForeignTable kOtherFlags{
      "spiky-loss-factor start-eval-at-iter straggler- tensor-metrics tensorboard-log-interval "
      "tensorboard-queue-size test-mode timing-log- use-pytorch-profiler wandb-"},
     // Models.
-    {"num-experts=1 expert-model-parallel-size=1 expert-tensor-parallel-size=1 ep-overlap- "
-     "expert- moe- no-moe- overlap-dispatch- overlap-moe- use-grouped-gemm-",
-     "mixture of experts"},
+    {"expert- moe- no-moe-", "other kind of router or expert"},
+    {"moe-expert-capacity-factor moe-pad-expert-input-to-capacity moe-expert-rank-capacity-factor", "",
+     "which tokens exceed a capacity depends on the layout; leave the flag out, and no token is dropped"},
     {"gdn- gdp- hybrid- is-hybrid-model linear- mamba- no-mamba- experimental-attention-variant "
      "export-model-type=GPTModel",
      "Mamba or linear attention"},

@@ -118,7 +118,7 @@ void details_have_their_feature(Check& c) {
     std::vector<std::string_view> details;
   };
   const Settings& s = c.settings;
-  const std::array<Feature, 3> features{
+  const std::array<Feature, 5> features{
       {{s.use_rope_scaling,
         "--use-rope-scaling",
         {"rope-scaling-factor", "rope-original-max-position-embeddings", "rope-low-freq-factor",
@@ -127,7 +127,13 @@ void details_have_their_feature(Check& c) {
         "--position-embedding-type yarn",
         {"rotary-scaling-factor", "yarn-original-max-position-embeddings", "yarn-beta-slow",
          "yarn-beta-fast", "yarn-attention-factor", "no-yarn-correction-range-round-to-int"}},
-       {s.window_size.has_value(), "--window-size", {"window-attn-skip-freq"}}}};
+       {s.window_size.has_value(), "--window-size", {"window-attn-skip-freq"}},
+       {s.num_experts > 1,
+        "--num-experts",
+        {"moe-router-topk", "moe-ffn-hidden-size", "moe-layer-freq", "moe-shared-expert-intermediate-size",
+         "moe-router-score-function", "moe-router-pre-softmax", "moe-router-topk-scaling-factor",
+         "moe-router-enable-expert-bias"}},
+       {s.moe_router_enable_expert_bias, "--moe-router-enable-expert-bias", {"moe-router-bias-update-rate"}}}};
   for (const Feature& feature : features) {
     for (const std::string_view name : feature.details) {
       if (!feature.is_on && c.is_changed(name)) {

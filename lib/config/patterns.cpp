@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -111,33 +112,29 @@ class LayerList {
   NotationReader& reader_;
 };
 
-// Returns false for each layer that the option exempts: every Nth, or those that a list marks with
-// `exempt_mark`.
-std::vector<bool> layers_not_exempt(const Settings& settings, std::string_view name,
-                                    bool exempt_mark) {
+// Returns the marks of the option's list. For a number N, a layer has `mark_of(layer, N)`.
+template <typename MarkOf>
+std::vector<bool> marked_layers(const Settings& settings, std::string_view name,
+                                const MarkOf& mark_of) {
   const int64_t layers = settings.num_layers.value_or(0);
-  std::vector<bool> kept(layers, true);
-  if (option_named(name).has_default_value(settings)) {
-    return kept;
-  }
+  std::vector<bool> marks;
   NotationReader reader(settings, name,
                         "a positive number, or a 0 or 1 for each layer, as in [0,0,1]*4+[0]");
   if (const auto period = reader.take_number()) {
     reader.check(period > 0 && reader.is_done());
-    for (int64_t layer = *period - 1; layer < layers; layer += *period) {
-      kept[layer] = false;
+    for (int64_t layer = 0; layer < layers; ++layer) {
+      marks.push_back(mark_of(layer, *period));
     }
-    return kept;
+    return marks;
   }
-  kept = LayerList(reader).sum();
+  marks = LayerList(reader).sum();
   reader.check(reader.is_done());
-  require(!settings.num_layers || std::ssize(kept) == layers, as_flag(settings, name), " marks ",
-          kept.size(), " layers, but there are ", layers, "; give a 0 or 1 for each");
-  if (exempt_mark) {
-    kept.flip();
-  }
-  return kept;
+  require(!settings.num_layers || std::ssize(marks) == layers, as_flag(settings, name), " marks ",
+          marks.size(), " layers, but there are ", layers, "; give a 0 or 1 for each");
+  return marks;
 }
+
+bool ends_period(int64_t layer, int64_t period) { return (layer + 1) % period == 0; }
 
 }  // namespace
 
@@ -159,11 +156,21 @@ std::optional<int64_t> window_of(const Settings& settings) {
 }
 
 std::vector<bool> windowed_layers(const Settings& settings) {
-  return layers_not_exempt(settings, "window-attn-skip-freq", /*exempt_mark=*/false);
+  return settings.window_attn_skip_freq
+             ? marked_layers(settings, "window-attn-skip-freq", std::not_fn(ends_period))
+             : std::vector(settings.num_layers.value_or(0), true);
 }
 
 std::vector<bool> rotated_layers(const Settings& settings) {
-  return layers_not_exempt(settings, "no-rope-freq", /*exempt_mark=*/true);
+  auto marks = settings.no_rope_freq ? marked_layers(settings, "no-rope-freq", ends_period)
+                                     : std::vector(settings.num_layers.value_or(0), false);
+  marks.flip();
+  return marks;
+}
+
+std::vector<bool> expert_layers(const Settings& settings) {
+  return marked_layers(settings, "moe-layer-freq",
+                       [](int64_t layer, int64_t period) { return layer % period == 0; });
 }
 
 }  // namespace vitpar::config

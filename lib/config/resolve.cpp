@@ -37,6 +37,7 @@ std::vector<Rule> all_rules(bool with_layout = true) {
   std::vector<Rule> rules(run_rules().begin(), run_rules().end());
   rules.insert(rules.end(), schedule_rules().begin(), schedule_rules().end());
   rules.insert(rules.end(), model_rules().begin(), model_rules().end());
+  std::ranges::copy(expert_rules(), std::back_inserter(rules));
   std::ranges::copy(task_rules(), std::back_inserter(rules));
   if (with_layout) {
     std::ranges::copy(layout_rules(), std::back_inserter(rules));

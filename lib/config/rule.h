@@ -63,11 +63,12 @@ void while_training(Check& c) {
   }
 }
 
-// The rules for the run, for its schedules, for the model, for a ViT's task, and for how the ranks
-// share the model and the batch.
+// The rules for the run, for its schedules, for the model, for its experts, for a ViT's task, and
+// for how the ranks share the model and the batch.
 std::span<const Rule> run_rules();
 std::span<const Rule> schedule_rules();
 std::span<const Rule> model_rules();
+std::span<const Rule> expert_rules();
 std::span<const Rule> task_rules();
 std::span<const Rule> layout_rules();
 

@@ -1,8 +1,11 @@
-// The differentiable sum, and sequence parallelism's all-gather and reduce-scatter of tokens.
+// The differentiable sum and all-to-all, and sequence parallelism's all-gather and reduce-scatter of tokens.
 
 #include "vitpar/dist/collectives.h"
 
 #include <ATen/ATen.h>
+
+#include <memory>
+#include <numeric>
 
 #include "vitpar/dist/differentiable.h"
 
@@ -71,6 +74,33 @@ at::Tensor sum(const at::Tensor& x, const Group& group, Loss loss) {
   return differentiable({x}, [&]() -> Taped { return {{summed_copy(x, group)}, {}, backward}; })[0];
 }
 
+// There are two operations, one that starts the transfer and one that waits. In backward they trade
+// their roles. Only an empty tensor passes between them, so autograd never sees one in flight.
+Pending start_all_to_all(const at::Tensor& x, const Group& group,
+                         const std::vector<int64_t>& received_rows,
+                         const std::vector<int64_t>& sent_rows) {
+  const auto in_flight = std::make_shared<Pending>();
+  const auto start = [in_flight, group](const at::Tensor& sent, const std::vector<int64_t>& from,
+                                        const std::vector<int64_t>& to) {
+    auto shape = sent.sizes().vec();
+    shape.at(0) = std::reduce(from.begin(), from.end());
+    const auto received = at::empty(shape, sent.options());
+    *in_flight = after(group.all_to_all(received, sent, from, to), [received] { return received; });
+    return Tensors{at::empty({0}, sent.options())};
+  };
+  const auto finish = [in_flight] { return Tensors{std::exchange(*in_flight, nullptr)()}; };
+
+  const Tensors ticket = differentiable({x}, [&]() -> Taped {
+    return {start(x, received_rows, sent_rows), {}, [finish](const BackwardCall&) { return finish(); }};
+  });
+  return [=] {
+    const auto backward = [=](const BackwardCall& in) {
+      return start(in.grads[0], sent_rows, received_rows);
+    };
+    return differentiable(ticket, [&]() -> Taped { return {finish(), {}, backward}; })[0];
+  };
+}
+
 Pending TensorLink::gather(const at::Tensor& x) const {
   if (residual.size() == 1) {
     return [x] { return x; };
@@ -92,6 +122,28 @@ Pending TensorLink::reduce(const at::Tensor& partial) const {
                [own, count = parts.of(residual.rank()).size()] {
                  return count == own.size(1) ? own : own.narrow_copy(1, 0, count);
                });
+}
+
+at::Tensor TensorLink::enter(const at::Tensor& x) const {
+  if (tensor.size() == 1) {
+    return x;
+  }
+  const auto backward = [link = *this](const BackwardCall& in) {
+    return Tensors{link.reduce(link.residual.size() == 1 ? in.grads[0].clone() : in.grads[0])()};
+  };
+  return differentiable({x}, [&]() -> Taped { return {{gather(x)()}, {}, backward}; })[0];
+}
+
+at::Tensor TensorLink::leave(const at::Tensor& partial) const {
+  if (tensor.size() == 1) {
+    return partial;
+  }
+  const auto backward = [link = *this](const BackwardCall& in) {
+    return Tensors{link.gather(in.grads[0])()};
+  };
+  return differentiable({partial}, [&]() -> Taped {
+    return {{reduce(partial.variable_data())()}, {}, backward};
+  })[0];
 }
 
 }  // namespace vitpar::dist

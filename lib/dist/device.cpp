@@ -63,6 +63,14 @@ DeviceInfo device_info(c10::Device device) {
 
 #ifdef VITPAR_WITH_CUDA
 
+int cuda_generation(c10::Device device) {
+  int major = 0;
+  if (device.is_cuda()) {
+    C10_CUDA_CHECK(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device.index()));
+  }
+  return major;
+}
+
 std::shared_ptr<void> pin_host_memory(c10::Device device, void* start, size_t bytes) {
   if (!device.is_cuda()) {
     return nullptr;
@@ -98,6 +106,8 @@ void pop_range(c10::Device device) {
 }
 
 #else
+
+int cuda_generation(c10::Device /*device*/) { return 0; }
 
 std::shared_ptr<void> pin_host_memory(c10::Device /*device*/, void* /*start*/, size_t /*bytes*/) {
   return nullptr;

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "vitpar/dist/parameter.h"
 
@@ -17,21 +18,24 @@ using detail::set_sharded_weights;
 using detail::sharded_weights_of;
 
 bool is_shared(const at::Tensor& parameter, const Mesh& mesh) {
-  return mesh.tensor().size() > 1 && placement_of(parameter) != Placement::sharded;
+  return mesh.tensor().size() > 1 && !is_cut(placement_of(parameter));
+}
+
+bool is_spread(const at::Tensor& parameter, const Mesh& mesh) {
+  return mesh.experts().size() > 1 && placement_of(parameter) == Placement::expert;
 }
 
 const Group& replicas_of(const at::Tensor& parameter, const Mesh& mesh) {
-  return is_shared(parameter, mesh) ? mesh.stage() : mesh.replicas();
+  return is_shared(parameter, mesh) ? mesh.stage() : mesh.holders(is_spread(parameter, mesh)).replicas;
 }
 
 std::shared_ptr<ShardedWeights> ShardedWeights::make(const Tensors& parameters, const Mesh& mesh) {
-  const Group& owners = mesh.weight_shards();
-  if (owners.size() == 1 || parameters.empty()) {
+  if (mesh.holders().weight_shards.size() == 1 || parameters.empty()) {
     return nullptr;
   }
   const auto block = std::make_shared<ShardedWeights>();
   // The gradients of one pack are summed over the same ranks.
-  std::map<std::pair<at::ScalarType, bool>, Tensors> by_kind;
+  std::map<std::tuple<bool, at::ScalarType, bool>, Tensors> by_kind;
   for (const auto& parameter : parameters) {
     if (!parameter.defined() || !parameter.is_floating_point()) {
       continue;
@@ -39,13 +43,16 @@ std::shared_ptr<ShardedWeights> ShardedWeights::make(const Tensors& parameters, 
     const auto holder = sharded_weights_of(parameter);
     require(holder == nullptr || !holder->is_sharded(), "a weight of shape ", parameter.sizes(),
             " is sharded already; sharded blocks cannot nest or share a weight");
-    if (holder != block) {
+    // Experts that no other rank holds stay as they are.
+    const bool spread = is_spread(parameter, mesh);
+    if (holder != block && mesh.holders(spread).weight_shards.size() > 1) {
       replicas_of(parameter, mesh).broadcast(parameter, 0).wait();
       set_sharded_weights(parameter, block);
-      by_kind[{parameter.scalar_type(), is_shared(parameter, mesh)}].push_back(parameter);
+      by_kind[{spread, parameter.scalar_type(), is_shared(parameter, mesh)}].push_back(parameter);
     }
   }
   for (auto& [kind, members] : by_kind) {
+    const Group& owners = mesh.holders(std::get<0>(kind)).weight_shards;
     block->packs_.push_back(
         std::make_shared<Pack>(std::move(members), owners, /*keep_whole=*/false));
   }

@@ -28,6 +28,7 @@ std::string shapes_suit_tensor_cores(const Case& c) {
   for (const auto& [name, size] :
        {std::pair{"a head", config::head_size(c.s)},
         {"a rank's part of the MLP", ceil_div(c.r.ffn_hidden_size, tensor)},
+        {"a rank's part of an expert", ceil_div(c.s.moe_ffn_hidden_size.value_or(0), tensor)},
         {"a rank's part of the vocabulary (see --make-vocab-size-divisible-by)",
          round_up(ceil_div(c.s.vocab_size.value_or(0), tensor),
                   c.s.make_vocab_size_divisible_by)}}) {
@@ -158,6 +159,7 @@ std::string memory_advice(const config::Settings& s) {
            {s.micro_batch_size != 1, "a lower --micro-batch-size"},
            {s.recompute_granularity != "full", "--recompute-granularity full"},
            {!s.bf16 && !s.fp16, "--bf16"},
+           {s.expert_model_parallel_size < s.num_experts, "a higher --expert-model-parallel-size"},
            {s.zero_stage != 3, "a higher --zero-stage"},
            {s.tensor_model_parallel_size > 1 && !s.sequence_parallel, "--sequence-parallel"},
            {true,

@@ -47,7 +47,7 @@ double Bounds::least_matrix_seconds() const {
   }
   MatrixWork least = subject.matrices;
   least.busiest_flops = std::max(least.busiest_flops, least.flops / run.layout.ranks);
-  return time_matrix_update(least, 0, rule_of(subject.options), run, clock);
+  return time_matrix_update(least, {}, rule_of(subject.options), run, clock);
 }
 
 std::vector<double> Bounds::least_activations(const schedule::Request& request,

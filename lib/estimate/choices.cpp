@@ -47,6 +47,7 @@ Choices::Choices(const config::Settings& settings, const config::Resolved& resol
       global_batch_(resolved.global_batch_size),
       common_batch_(config::common_batch(resolved)),
       ranks_per_node_(hardware.ranks_per_node),
+      experts_(model.common_experts()),
       fewest_tokens_(model.tokens),
       has_blocks_(!model.stacks.empty()) {
   if (settings.skip_train) {  // an evaluation's batches may have any size
@@ -93,6 +94,18 @@ std::vector<int> Choices::degrees(std::initializer_list<const char*> names, int 
 }
 
 std::vector<dist::MeshShape> Choices::meshes(int ranks) const {
+  std::vector<dist::MeshShape> found;
+  for (dist::MeshShape mesh : dense_meshes(ranks)) {
+    const int64_t common = std::gcd(ranks / mesh.pipeline / mesh.tensor, std::max<int64_t>(experts_, 1));
+    for (const int expert : degrees({"expert-model-parallel-size"}, given_.mesh.expert, common, common)) {
+      mesh.expert = expert;
+      found.push_back(mesh);
+    }
+  }
+  return found;
+}
+
+std::vector<dist::MeshShape> Choices::dense_meshes(int ranks) const {
   const dist::MeshShape& own = given_.mesh;
   const bool keeps_tokens = is_kept({"sequence-parallel"});
   std::vector<dist::MeshShape> found;
@@ -257,6 +270,7 @@ Flags Choices::flags_of(const Layout& layout, const Pipeline& pipeline) const {
   add("sequence-parallel", mesh.sequence_parallel, own.sequence_parallel, false);
   add("ulysses-size", mesh.ulysses, own.ulysses, 1);
   add(s.context_parallel_size ? "context-parallel-size" : "ring-size", mesh.ring, own.ring, 1);
+  add("expert-model-parallel-size", mesh.expert, own.expert, 1);
   add("pipeline-model-parallel-size", mesh.pipeline, own.pipeline, 1);
   flags.insert(flags.end(), pipeline.flags.begin(), pipeline.flags.end());
   add("zero-stage", mesh.zero_stage.value_or(0), own.zero_stage.value_or(0), 0);

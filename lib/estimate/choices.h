@@ -43,6 +43,7 @@ class Choices {
   }
   std::vector<int> degrees(std::initializer_list<const char*> names, int own, int64_t ranks,
                            int64_t most) const;
+  std::vector<dist::MeshShape> dense_meshes(int ranks) const;
   std::vector<Flags> schedules(int pipeline_ranks) const;
   std::vector<Flags> balances() const;
 
@@ -55,6 +56,7 @@ class Choices {
   // What the model allows.
   int64_t tensor_multiple_ = 0;  // which the tensor degree must divide; 0 for any
   int64_t most_tensor_ = 1, most_heads_ = 1, most_ring_ = 1;
+  int64_t experts_ = 0;  // which the expert degree must divide; 0 if there are none
   int64_t fewest_tokens_ = 1;
   int64_t layers_ = 0;  // that a pipeline can cut
   bool has_blocks_ = false;

@@ -63,18 +63,21 @@ std::string describe_run(const std::string& model_name, const config::Settings& 
                          const std::string& machine) {
   const int64_t shards =
       resolved.zero_stage > 0 ? settings.mics_shard_size.value_or(resolved.replicas) : 1;
+  const int64_t spread = settings.expert_model_parallel_size;
   const std::string epoch = settings.mock_data ? "mock" : std::to_string(samples);
   const std::string batches =
       settings.skip_train ? fmt::format("{} data-parallel x {} per microbatch",
                                         resolved.data_parallel_size, resolved.micro_batch_size)
                           : describe_batches(settings, resolved);
   return fmt::format(
-      "{} with {:.0f} parameters in {}, {} tokens per sample{}\n"
-      "ranks: {}{}{}{}\n"
+      "{} with {:.0f} parameters{} in {}, {} tokens per sample{}\n"
+      "ranks: {}{}{}{}{}\n"
       "{}",
-      model_name, needs.parameters, precision_name(compute_type(settings)), needs.tokens,
+      model_name, needs.parameters,
+ needs.active_parameters < needs.parameters ? fmt::format(" ({:.0f} for each token)", needs.active_parameters) : "", precision_name(compute_type(settings)), needs.tokens,
       epoch == "0" ? "" : fmt::format(", {} training samples", epoch), resolved.world_size,
       describe_axes(settings, resolved), machine,
+ spread > 1 ? fmt::format(", experts over {}", spread) : "",
       shards > 1 ? fmt::format(", ZeRO {} over {}", resolved.zero_stage, shards) : "", batches);
 }
 

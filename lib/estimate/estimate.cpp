@@ -44,13 +44,14 @@ Estimate estimate(const nn::Inventory& model, const RunOptions& run,
                  .tokens = model.tokens,
                  .flops = costs.training_flops() * static_cast<double>(run.batches.size),
                  .layers = std::vector<int64_t>(stages.count()),
-                 .idle_share = timeline.idle_share};
+                 .idle_share = timeline.idle_share,
+ .active_parameters = model.active_parameters()};
   for (const auto& stack : model.stacks) {
     std::ranges::transform(found.layers, stages.layers_of(stack.layers, stack.chain),
                            found.layers.begin(), std::plus());
   }
   const ModelParts parts(model, rule_of(options));
-  for (size_t rank = 0; const RankParameters& held : parts.held(stages, run.layout.mesh.tensor)) {
+  for (size_t rank = 0; const RankParameters& held : parts.held(stages, run.layout.mesh)) {
     found.memory.push_back(rank_memory(held, model, run, options.backend,
                                        timeline.peak_memory[rank++], costs.working_bytes()));
   }

@@ -83,6 +83,12 @@ Memory rank_memory(const RankParameters& held, const nn::Inventory& model, const
                    std::string_view backend, double activations, double block_bytes) {
   const auto samples = static_cast<double>(run.layout.micro_batch_size);
   Memory memory = state_memory(held, run, backend);
+  if (held.experts.all > 0) {
+    const Memory experts = state_memory(held.of_experts(), among_expert_replicas(run), backend);
+    memory.weights += experts.weights;
+    memory.gradients += experts.gradients;
+    memory.optimizer += experts.optimizer;
+  }
   memory.activations = samples * activations;
   memory.working = samples * working_bytes(held, block_bytes, run, model.sequences * model.tokens);
   // The activations have gone when Gloo receives all parts of the last bucket.

@@ -82,7 +82,9 @@ ModelParts::ModelParts(const nn::Inventory& model, const optim::UpdateRule& rule
           module.parameters == 0 ? static_cast<double>(table->rows * table->width) : 0;
       continue;
     }
-    for (const auto& [count, factor] : {std::pair{&part.parameters, 1.0}, {&part.state, tensors}}) {
+    const bool is_expert = module.cost.experts > 0;
+    for (const auto& [count, factor] : {std::pair{is_expert ? &part.experts : &part.parameters, 1.0},
+                                        {is_expert ? &part.expert_state : &part.state, tensors}}) {
       count->all += factor * module.parameters;
       count->sharded += factor * module.sharded_parameters;
     }
@@ -108,7 +110,8 @@ std::vector<int> ModelParts::place(const nn::Stages& stages) const {
   return places;
 }
 
-std::vector<RankParameters> ModelParts::held(const nn::Stages& stages, int tensor_ranks) const {
+std::vector<RankParameters> ModelParts::held(const nn::Stages& stages, const dist::MeshShape& mesh) const {
+  const int tensor_ranks = mesh.tensor;
   std::vector<RankParameters> ranks(std::ranges::max(stages.ranks) + 1);
   const std::vector<int> places = place(stages);
   for (size_t index = 0; index < parts_.size(); ++index) {
@@ -117,6 +120,11 @@ std::vector<RankParameters> ModelParts::held(const nn::Stages& stages, int tenso
     const double before = own.all;
     own.all += part.parameters.on_one_of(tensor_ranks);
     own.state += part.state.on_one_of(tensor_ranks);
+    const double experts = part.experts.on_one_of(tensor_ranks) / mesh.expert;
+    const bool spread = mesh.expert > 1;
+    (spread ? own.experts.all : own.all) += experts;
+    (spread ? own.experts.state : own.state) += part.expert_state.on_one_of(tensor_ranks) / mesh.expert;
+    own.experts.layer = std::max(own.experts.layer, spread ? experts : 0);
     const auto holders = stages.vocabulary_parallel ? std::span(ranks) : std::span(&own, 1);
     for (const Part::Table& table : part.tables) {
       for (RankParameters& holder : holders) {

@@ -22,7 +22,8 @@ struct Part {
   };
 
   std::vector<const nn::Inventory::Module*> modules;
-  Count parameters, state;  // without the tables
+  Count parameters, state;  // without the tables and the experts
+  Count experts, expert_state;
   std::vector<Table> tables;
   std::vector<dist::Record> records;  // those that the update rule does not hand on to another
   bool is_block = false;
@@ -38,6 +39,16 @@ struct RankParameters {
   double head_rows = 0, head_width = 0;
   double state = 0;  // the update rule's state for all of them, in elements
 
+  // Experts that are spread have other replicas, so they count here and not above.
+  struct Experts {
+    double all = 0, layer = 0, state = 0;
+
+    bool operator==(const Experts&) const = default;
+  } experts;
+
+  RankParameters of_experts() const {
+    return {.all = experts.all, .layer = experts.layer, .state = experts.state};
+  }
   bool operator==(const RankParameters&) const = default;
 };
 
@@ -56,7 +67,7 @@ class ModelParts {
   // Returns the stage of each part.
   std::vector<int> place(const nn::Stages& stages) const;
   // Returns what each pipeline rank holds.
-  std::vector<RankParameters> held(const nn::Stages& stages, int tensor_ranks) const;
+  std::vector<RankParameters> held(const nn::Stages& stages, const dist::MeshShape& mesh) const;
 
  private:
   const nn::Inventory* model_;
@@ -67,6 +78,14 @@ class ModelParts {
 
 // Returns the rule of the options, or AdamW.
 const optim::UpdateRule& rule_of(const EstimateOptions& options);
+
+// Returns the run as the state of spread experts sees it. Its ranks are those that hold the same ones.
+inline RunOptions among_expert_replicas(const RunOptions& run) {
+  RunOptions own{.layout = run.layout, .optimizer = run.optimizer, .dtype = run.dtype};
+  own.layout.ranks /= run.layout.mesh.expert;
+  own.layout.mesh.shard = run.layout.mesh.expert_shards(run.layout.shards());
+  return own;
+}
 
 // Returns the stage of ZeRO that has an effect.
 inline int zero_stage_of(const Layout& layout) {

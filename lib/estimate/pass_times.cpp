@@ -65,26 +65,33 @@ class PartTimer {
   void add_linear(const nn::Inventory::Module& module, const Rows& rows) {
     const nn::Cost& cost = module.cost;
     const double inputs = cost.inputs > 0 ? cost.inputs : std::sqrt(cost.matmul);
+    const auto chosen = static_cast<double>(std::max<int64_t>(cost.chosen, 1));
     const double outputs =
-        cost.matmul > 0 ? cost.matmul / inputs : static_cast<double>(module.table->width);
+        cost.matmul > 0 ? cost.matmul / inputs / chosen : static_cast<double>(module.table->width);
     double backward = 0;
     double weight = 0;
     if (cost.matmul > 0) {
-      const double count = cost.cut == nn::Cost::whole ? rows.residual : rows.local;
+      // Experts are taken to have equal loads. A GPU multiplies for all of them at once.
+      const double count = chosen * (cost.cut == nn::Cost::whole ? rows.residual : rows.local);
+      const double matrices = std::max(static_cast<double>(cost.experts) / mesh_.expert, 1.0);
+      const double at_once = clock_.hardware.is_cpu ? count / matrices : count;
       const double in = share_of(inputs, cost.cut == nn::Cost::row ? mesh_.tensor : 1);
       const double out = share_of(outputs, cost.cut == nn::Cost::column ? mesh_.tensor : 1);
       const double product =
-          2 * count * in * out / clock_.speeds.matmul.at(matmul_size(count, in, out));
+          2 * count * in * out / clock_.speeds.matmul.at(matmul_size(at_once, in, out));
       // The rates are those of operands in the cache, which holds neither a model's activations,
       // nor its weights, nor the sums of their gradients.
       const double activations = clock_.element * count * (in + out);
       const double forward =
-          clock_.together(product, clock_.memory(activations + clock_.element * in * out));
+          clock_.together(product, clock_.memory(activations + clock_.element * matrices * in * out));
       backward = module.input_needs_gradient ? forward : 0;
-      weight = clock_.together(product, clock_.memory(activations + 2 * clock_.wide * in * out));
+      weight = clock_.together(product, clock_.memory(activations + 2 * clock_.wide * matrices * in * out));
       times_.forward[Activity::matmuls] += forward;
       times_.backward[Activity::matmuls] += backward;
       times_.weight[Activity::matmuls] += weight;
+    }
+    if (cost.experts > 0 && mesh_.expert > 1) {
+      add_expert_traffic(cost, chosen * rows.local * (cost.cut == nn::Cost::column ? inputs : outputs));
     }
     if (mesh_.tensor == 1 || cost.cut == nn::Cost::whole) {
       return;
@@ -103,6 +110,21 @@ class PartTimer {
     times_.hidden += is_column ? reduce - clock_.beside(reduce, weight) : 0;
     forward_host_ += is_column ? gather_host : reduce_host;
     backward_host_ += gather_host + (is_column ? reduce_host : 0);
+  }
+
+  // The rows travel to an expert's first layer and from its second, and a rank with several experts
+  // sorts them again. Before that, the device waits while the host learns their numbers.
+  void add_expert_traffic(const nn::Cost& cost, double elements) {
+    const Peers peers{mesh_.expert, mesh_.tensor};
+    const double bytes = clock_.element * elements;
+    const auto [device, host] = clock_.call(Collective::all_to_all, bytes, peers);
+    const double sorting = cost.experts > mesh_.expert ? clock_.elementwise(2 * bytes) : 0;
+    const double numbers = cost.cut == nn::Cost::column
+                               ? clock_.collective(Collective::all_to_all, 0, peers) + 4 * operation_ : 0;
+    times_.forward[Activity::expert_traffic] += device + sorting + numbers;
+    times_.backward[Activity::expert_traffic] += device + sorting;
+    forward_host_ += host;
+    backward_host_ += host;
   }
 
   void add_attention(const nn::Cost& cost, const Rows& rows) {

@@ -74,9 +74,9 @@ class Searcher {
     auto operator<=>(const Entry&) const = default;  // so the plainer of two equals comes first
   };
 
-  using Degrees = std::array<int, 4>;
+  using Degrees = std::array<int, 5>;
   static Degrees degrees_of(const Layout& layout) {
-    return {layout.mesh.pipeline, layout.mesh.tensor, layout.mesh.ulysses, layout.mesh.ring};
+    return {layout.mesh.pipeline, layout.mesh.tensor, layout.mesh.ulysses, layout.mesh.ring, layout.mesh.expert};
   }
 
   bool beats(Score bound, Score other) const {
@@ -102,6 +102,7 @@ class Searcher {
                             layout.mesh.sequence_parallel != own.mesh.sequence_parallel,
                             layout.mesh.ulysses != own.mesh.ulysses,
                             layout.mesh.ring != own.mesh.ring,
+                            layout.mesh.expert != own.mesh.expert,
                             layout.mesh.zero_stage != own.mesh.zero_stage,
                             layout.mesh.shard != own.mesh.shard,
                             layout.micro_batch_size != own.micro_batch_size,
@@ -127,7 +128,7 @@ class Searcher {
   }
 
   const Cut& cut_of(const Layout& layout, size_t pipeline) {
-    const std::tuple key(layout.mesh.pipeline, pipeline, layout.mesh.tensor);
+    const std::tuple key(layout.mesh.pipeline, pipeline, layout.mesh.tensor, layout.mesh.expert);
     auto found = cuts_.find(key);
     if (found == cuts_.end()) {
       const ModelParts& parts = subject_.parts.at(layout.recompute);
@@ -136,7 +137,7 @@ class Searcher {
         const auto [before, after] = stacks[0].chain;
         stages.layers = stages.layers_of(before + stacks[0].layers + after);  // once, for speed
       }
-      found = cuts_.try_emplace(key, parts, stages, layout.mesh.tensor).first;
+      found = cuts_.try_emplace(key, parts, stages, layout.mesh).first;
     }
     return found->second;
   }
@@ -154,11 +155,12 @@ class Searcher {
     for (const nn::Recompute recompute : choices_.recomputations()) {
       layout.recompute = recompute;
       const ModelParts& parts = subject_.parts.at(recompute);
-      const Cut whole(parts, {}, mesh.tensor);
+      const Cut whole(parts, {}, mesh);
       RankParameters held = whole.held[0];
       held = {.all = held.all / mesh.pipeline,
               .layer = held.layer,
-              .state = held.state / mesh.pipeline};
+              .state = held.state / mesh.pipeline,
+ .experts = {held.experts.all / mesh.pipeline, held.experts.layer, held.experts.state / mesh.pipeline}};
       const nn::Costs& costs = costs_of(layout);
       const double activations = costs.by_stage({}).stages[0].held_for_backward / mesh.pipeline;
       const double working = costs.working_bytes();
@@ -259,7 +261,7 @@ class Searcher {
     const optim::UpdateRule& rule = rule_of(subject_.options);
     time[Activity::update] +=
         time_matrix_update(add_matrix_work(parts, cut.stages, rule, run_, memory),
-                           cut.held.front().all, rule, run_, clock_);
+                           cut.held.front(), rule, run_, clock_);
 
     const Score score{entry.bound.first, time.total()};
     if (fullest(memory).total() > goal_.most_bytes || !places(score, layout)) {
@@ -296,7 +298,7 @@ class Searcher {
 
   std::map<std::tuple<nn::Recompute, int, bool, int, int>, nn::Costs> costs_;
   std::map<int, std::vector<Choices::Pipeline>> pipelines_;  // by pipeline degree
-  std::map<std::tuple<int, size_t, int>, Cut> cuts_;
+  std::map<std::tuple<int, size_t, int, int>, Cut> cuts_;
 };
 
 }  // namespace

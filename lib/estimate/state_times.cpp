@@ -5,15 +5,17 @@
 #include "vitpar/optim/matrix_rule.h"
 
 namespace vitpar::train {
+namespace {
 
-StateTimes time_state(const RankParameters& held, const RunOptions& run, std::string_view backend,
-                      const Clock& clock, double forward, double backward) {
+// Ranks that hold the same weights are `stride` apart.
+StateTimes time_weights(const RankParameters& held, const RunOptions& run, std::string_view backend,
+                      const Clock& clock, double forward, double backward, int stride) {
   if (held.all == 0) {
     return {};
   }
   const Layout& layout = run.layout;
   const int stage = zero_stage_of(layout);
-  const Peers shards{layout.shards(), layout.mesh.tensor};
+  const Peers shards{layout.shards(), stride};
   const Peers copies{layout.replicas() / shards.size, shards.size * shards.stride};
   const double gradients = clock.wide * held.all;
   const double weights = clock.element * held.all;
@@ -58,7 +60,28 @@ StateTimes time_state(const RankParameters& held, const RunOptions& run, std::st
   return times;
 }
 
-double time_matrix_update(const MatrixWork& work, double held_elements,
+}  // namespace
+
+// The work that can hide traffic is shared out between the two kinds of weights, by their sizes.
+StateTimes time_state(const RankParameters& held, const RunOptions& run, std::string_view backend,
+                      const Clock& clock, double forward, double backward) {
+  const dist::MeshShape& mesh = run.layout.mesh;
+  if (held.experts.all == 0) {
+    return time_weights(held, run, backend, clock, forward, backward, mesh.tensor);
+  }
+  const RunOptions expert_run = among_expert_replicas(run);
+  const double travelling = expert_run.layout.replicas() > 1 ? held.experts.all : 0;
+  const double share = travelling / (travelling + held.all);
+  const StateTimes dense = time_weights(held, run, backend, clock, (1 - share) * forward,
+                                        (1 - share) * backward, mesh.tensor);
+  const StateTimes experts = time_weights(held.of_experts(), expert_run, backend, clock, share * forward,
+                                          share * backward, mesh.tensor * mesh.expert);
+  return {dense.forward + experts.forward, dense.backward + experts.backward,
+          dense.after_backward + experts.after_backward, dense.update + experts.update,
+          dense.after_update + experts.after_update};
+}
+
+double time_matrix_update(const MatrixWork& work, const RankParameters& held,
                           const optim::UpdateRule& rule, const RunOptions& run,
                           const Clock& clock) {
   const auto* whole = dynamic_cast<const optim::MatrixRule*>(&rule);
@@ -69,8 +92,8 @@ double time_matrix_update(const MatrixWork& work, double held_elements,
   const double compute = work.busiest_flops / clock.hardware.speeds.at(type).matmul.at(INFINITY);
   // A rank sends its parts of the matrices to their owners, and receives as many numbers back.
   const Layout& layout = run.layout;
-  const double bytes =
-      static_cast<double>(c10::elementSize(type)) * held_elements / layout.shards();
+  const double bytes = static_cast<double>(c10::elementSize(type)) *
+      (held.all / layout.shards() + held.experts.all / layout.mesh.expert_shards(layout.shards()));
   const double trade =
       clock.collective(Collective::all_to_all, bytes, {layout.replicas() * layout.mesh.tensor});
   return compute + clock.beside(2 * trade, compute);

@@ -10,9 +10,9 @@
 
 namespace vitpar::train {
 
-// How a pipeline cuts a model, for one tensor degree.
+// How a pipeline cuts a model, for one tensor and one expert degree.
 struct Cut {
-  Cut(const ModelParts& parts, nn::Stages cut, int tensor_ranks);
+  Cut(const ModelParts& parts, nn::Stages cut, const dist::MeshShape& mesh);
 
   nn::Stages stages;
   std::vector<std::vector<double>> counts;  // of each stage's parts, by their kind
@@ -32,7 +32,7 @@ StateTimes time_state(const RankParameters& held, const RunOptions& run, std::st
                       const Clock& clock, double forward, double backward);
 
 // Returns the time that a rule of whole matrices adds to the update, or 0 for any other rule.
-double time_matrix_update(const MatrixWork& work, double held_elements,
+double time_matrix_update(const MatrixWork& work, const RankParameters& held,
                           const optim::UpdateRule& rule, const RunOptions& run, const Clock& clock);
 
 // Simulates schedules, and remembers those that do not depend on the costs.

@@ -25,10 +25,10 @@ Peers pipeline_peers(const Layout& layout) {
 
 }  // namespace
 
-Cut::Cut(const ModelParts& parts, nn::Stages cut, int tensor_ranks)
+Cut::Cut(const ModelParts& parts, nn::Stages cut, const dist::MeshShape& mesh)
     : stages(std::move(cut)),
       counts(stages.count(), std::vector<double>(parts.kinds().size())),
-      held(parts.held(stages, tensor_ranks)) {
+      held(parts.held(stages, mesh)) {
   const std::vector<int> places = parts.place(stages);
   // With vocabulary parallelism, the last part has passes of its own.
   for (size_t part = 0; part + (stages.vocabulary_parallel ? 1 : 0) < places.size(); ++part) {
@@ -200,14 +200,14 @@ StepTime predict_step(const nn::Inventory& model, const RunOptions& run, const H
   const optim::UpdateRule& rule = rule_of(options);
   const ModelParts parts(model, rule);
   const Clock clock(hardware, run.dtype, layout.ranks);
-  const Cut cut(parts, stages_of(model, layout), layout.mesh.tensor);
+  const Cut cut(parts, stages_of(model, layout), layout.mesh);
   const Sketch sketch(parts, time_passes(parts, layout, clock), cut,
                       schedule_request(model, run).costs, run, options.backend, clock);
   StepTime step = sketch.finish(Simulator().run(layout.schedule, sketch.request()));
   std::vector<Memory> unused(layout.mesh.pipeline);
   step[Activity::update] +=
       time_matrix_update(add_matrix_work(parts, cut.stages, rule, run, unused),
-                         cut.held.front().all, rule, run, clock);
+                         cut.held.front(), rule, run, clock);
   return step;
 }
 

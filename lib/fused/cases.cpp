@@ -18,6 +18,7 @@
 #include "vitpar/ops/join.h"
 #include "vitpar/ops/matmul.h"
 #include "vitpar/ops/norm.h"
+#include "vitpar/ops/permutation.h"
 #include "vitpar/ops/positions.h"
 #include "vitpar/optim/adamw.h"
 
@@ -184,6 +185,21 @@ Tensors run_adamw(Inputs& in) {
   return results;
 }
 
+Tensors run_permute(Inputs& in) {
+  const auto wide = accumulation_type(in.type);
+  Tensors results;
+  for (const auto& [tokens, top_k, width] : {std::array<int64_t, 3>{5, 3, 43}, {3, 2, 4104}}) {
+    const auto choices = at::arange(tokens * top_k, at::kLong).mul_(3).remainder_(4);
+    const ops::Permutation permutation(choices.view({tokens, top_k}).to(in.mesh.device()), 5);
+    const auto x = in.leaf({tokens, width});
+    const auto rows = in.leaf({tokens * top_k, width});
+    const auto gates = in.next({tokens, top_k}, wide).requires_grad_();
+    differentiate(in, {permutation.spread(x), permutation.combine(rows, gates)}, {x, rows, gates},
+                  results);
+  }
+  return results;
+}
+
 Tensors run_attention(Inputs& in) {
   Tensors results;
   // The first call takes more than one tile each way. The second has grouped heads and a band.
@@ -287,6 +303,7 @@ const std::vector<Case>& cases() {
       {Kernel::softmax, run_softmax},
       {.kernel = Kernel::merge, .run = run_merge, .is_fp32 = true},
       {.kernel = Kernel::adamw, .run = run_adamw, .is_fp32 = true},
+      {Kernel::permute, run_permute},
       {Kernel::attention, run_attention},
       {.kernel = Kernel::matmul, .run = run_matmul, .is_fp32 = true}};
   return kCases;

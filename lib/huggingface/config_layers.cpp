@@ -16,22 +16,12 @@ namespace {
 
 using LayerMarks = std::vector<bool>;
 
-int64_t config_count(const std::string& key, const nlohmann::json& value, int64_t least) {
-  require(value.is_number_integer() && value >= least && value <= INT32_MAX, key, " is ",
-          io::json_excerpt(value), ", and must be a whole number from ", least, " to ", INT32_MAX);
-  return value;
-}
-
 LayerMarks every_nth_layer(size_t layers, size_t interval) {
   LayerMarks marks(layers);
   for (size_t i = interval - 1; i < layers; i += interval) {
     marks[i] = true;
   }
   return marks;
-}
-
-std::string as_layer_list(const LayerMarks& marks) {
-  return fmt::format("[{}]", fmt::join(std::vector<int>(marks.begin(), marks.end()), ","));
 }
 
 // Despite its name, no_rope_layers has a 1 for a layer that is rotated. It may be too long.
@@ -67,7 +57,7 @@ LayerMarks windowed_by_type(const nlohmann::json& types, size_t layers) {
 }
 
 bool has_window_switch(const Family& family) {
-  return family.windows == Windows::last_layers || family.windows == Windows::unrotated_layers;
+  return family.windows == Windows::all_layers_if_on || family.windows == Windows::last_layers || family.windows == Windows::unrotated_layers;
 }
 
 void take_window(const Family& family, const nlohmann::json& config, const LayerMarks& unrotated,
@@ -78,14 +68,14 @@ void take_window(const Family& family, const nlohmann::json& config, const Layer
   require(is_on.is_boolean(), "use_sliding_window is ", io::json_excerpt(is_on),
           ", and must be true or false");
   const auto usual =
-      family.windows == Windows::unrotated_layers ? nlohmann::json() : nlohmann::json(4096);
+      family.has_window_by_default ? nlohmann::json(4096) : nlohmann::json();
   // Qwen's switch also removes the window from layers that are listed as having it.
   const auto window = family.windows == Windows::last_layers && is_on == false
                           ? nlohmann::json()
                           : config.value("sliding_window", usual);
 
   LayerMarks windowed(layers, true);
-  if (const auto types = config_value(config, "layer_types"); !types.is_null()) {
+  if (const auto types = config_value(config, "layer_types"); !types.is_null() && !family.windows_all_layers()) {
     windowed = windowed_by_type(types, layers);
   } else if (window.is_null() || is_on == false) {
     return;
@@ -109,6 +99,16 @@ void take_window(const Family& family, const nlohmann::json& config, const Layer
 }
 
 }  // namespace
+
+int64_t config_count(const std::string& key, const nlohmann::json& value, int64_t least) {
+  require(value.is_number_integer() && value >= least && value <= INT32_MAX, key, " is ",
+          io::json_excerpt(value), ", and must be a whole number from ", least, " to ", INT32_MAX);
+  return value;
+}
+
+std::string as_layer_list(const std::vector<bool>& marks) {
+  return fmt::format("[{}]", fmt::join(std::vector<int>(marks.begin(), marks.end()), ","));
+}
 
 void take_layer_kinds(const Family& family, const nlohmann::json& config,
                       config::Settings& settings) {
@@ -152,7 +152,7 @@ void write_layer_kinds(const Family& family, const config::Settings& settings,
     config["max_window_layers"] = first - windowed.begin();
   }
   config.erase("layer_types");
-  if (family.windows != Windows::all_layers) {
+  if (!family.windows_all_layers()) {
     for (const bool is_windowed : windowed) {
       config["layer_types"].push_back(is_windowed ? "sliding_attention" : "full_attention");
     }

@@ -1,5 +1,5 @@
-// The table of supported families: GPT-2, OPT, GPT-NeoX, Llama and its relatives, ViT, ViTMAE and
-// DINOv2.
+// The table of supported families: GPT-2, OPT, GPT-NeoX, Llama and its relatives, Mixtral,
+// Qwen3-MoE, ViT, ViTMAE and DINOv2.
 
 #include "families.h"
 
@@ -96,6 +96,29 @@ std::vector<Family> table_of_families() {
     family.head = "lm_head";
     return family;
   };
+
+  const std::vector<Naming> qk_norms{
+      {"layers.#.self_attn.q_norm", in_layer({"attention.query_norm"})},
+      {"layers.#.self_attn.k_norm", in_layer({"attention.key_norm"})}};
+  // Takes the name of a layer's mixture, and those of an expert's gate, up and down projections.
+  const auto experts_in = [&](const std::string& mixture,
+                              const Ours& names) -> std::vector<Naming> {
+    const std::string expert = "layers.#." + mixture + ".experts.%.";
+    return {{"layers.#." + mixture + ".gate", in_layer({"mlp.router"}), Form::plain,
+             {"layers.#.mlp.gate"}},
+            {expert + names[0], in_layer({"mlp.experts.%.gate"}), Form::plain,
+             {"layers.#.mlp.experts.%.gate_proj"}},
+            {expert + names[1], in_layer({"mlp.experts.%.up"}), Form::plain,
+             {"layers.#.mlp.experts.%.up_proj"}},
+            {expert + names[2], in_layer({"mlp.experts.%.down"}), Form::plain,
+             {"layers.#.mlp.experts.%.down_proj"}}};
+  };
+  auto mixtral_keys = mistral_keys;
+  mixtral_keys.insert(mixtral_keys.end(),
+                      {{"num_local_experts", "num-experts", 8, false, "num_experts"},
+                       {"num_experts_per_tok", "moe-router-topk", 2},
+                       {"rms_norm_eps", "norm-epsilon", 1e-5},
+                       {"rope_theta", "rotary-base", 1000000}});
 
   // Returns the modules of ViT's blocks, under these names of a block in files, in transformers 5
   // and in vitpar.
@@ -257,9 +280,29 @@ std::vector<Family> table_of_families() {
                 .fixed = {{"disable-bias-mlp", on}, {"qk-layernorm", on}},
                 .keys = with_sizes(32, 4096, 32,
                                    qwen_keys({{"head_dim", "kv-channels", 128}, attention_bias})),
-                .windows = Windows::last_layers,
-                .modules = {{"layers.#.self_attn.q_norm", in_layer({"attention.query_norm"})},
-                            {"layers.#.self_attn.k_norm", in_layer({"attention.key_norm"})}}}),
+                .windows = Windows::last_layers, .modules = qk_norms}),
+
+    like_llama({.name = "Mixtral", .model_type = "mixtral", .architecture = "MixtralForCausalLM",
+                .fixed = no_biases, .keys = mixtral_keys, .windows = Windows::all_layers,
+                .has_window_by_default = false,
+                .experts = experts_in("block_sparse_moe", {"w1", "w3", "w2"})}),
+
+    like_llama({.name = "Qwen3-MoE", .model_type = "qwen3_moe",
+                .architecture = "Qwen3MoeForCausalLM",
+                .fixed = {{"disable-bias-mlp", on}, {"qk-layernorm", on}},
+                .keys = with_sizes(24, 2048, 32,
+                                   {{"intermediate_size", "ffn-hidden-size", 6144},
+                                    {"num_key_value_heads", "num-query-groups", 4},
+                                    {"vocab_size", "vocab-size", 151936},
+                                    {"max_position_embeddings", "max-position-embeddings", 32768},
+                                    {"num_experts", "num-experts", 128, false, "num_local_experts"},
+                                    {"num_experts_per_tok", "moe-router-topk", 8},
+                                    {"moe_intermediate_size", "moe-ffn-hidden-size", 768},
+                                    {"norm_topk_prob", "moe-router-pre-softmax", false, true},
+                                    attention_bias}),
+                .windows = Windows::all_layers_if_on, .lists_dense_layers = true,
+                .modules = qk_norms,
+                .experts = experts_in("mlp", {"gate_proj", "up_proj", "down_proj"})}),
 
     like_llama({.name = "SmolLM3", .model_type = "smollm3", .architecture = "SmolLM3ForCausalLM",
                 .keys = with_sizes(36, 2048, 16,
@@ -269,7 +312,8 @@ std::vector<Family> table_of_families() {
                                     {"rope_theta", "rotary-base", 2000000},
                                     {"tie_word_embeddings", untied, true, true},
                                     attention_bias, mlp_bias}),
-                .windows = Windows::unrotated_layers, .lists_rotated_layers = true}),
+                .windows = Windows::unrotated_layers, .has_window_by_default = false,
+                .lists_rotated_layers = true}),
 
     like_vit({.name = "ViT", .model_type = "vit", .architecture = "ViTForImageClassification",
               .base_architecture = "ViTModel",

@@ -35,6 +35,7 @@ struct Naming {
 enum class Windows : uint8_t {
   none,
   all_layers,        // Mistral
+  all_layers_if_on,  // Qwen3-MoE: with use_sliding_window
   listed_layers,     // Ministral; all layers if there is no list
   last_layers,       // Qwen: with use_sliding_window, those from max_window_layers on
   unrotated_layers,  // SmolLM3: with use_sliding_window, those that no_rope_layers leaves unrotated
@@ -69,7 +70,9 @@ struct Family {
   // the embedding's.
   std::string head_width_key, embedding_width_key;
   Windows windows = Windows::none;
+  bool has_window_by_default = true;  // of 4096, if the config has no sliding_window
   bool lists_rotated_layers = false;  // in no_rope_layers
+  bool lists_dense_layers = false;    // in mlp_only_layers and decoder_sparse_step
   int64_t usual_patch = 16;
   std::string ratio_key;        // gives the MLP's width as a multiple of the hidden size
   bool takes_any_size = false;  // whether transformers interpolates the positions for each image
@@ -78,9 +81,14 @@ struct Family {
   // GPT's embedding comes first.
   std::vector<Naming> modules;
   std::vector<Naming> gated_mlp;  // takes the place of the modules' MLP under --swiglu
+  // Takes its place in a layer with experts. % stands for an expert's number.
+  std::vector<Naming> experts;
   std::vector<Naming> decoder;    // a masked autoencoder's modules, which have no prefix
   std::string head, newer_head;
 
+  bool windows_all_layers() const {
+    return windows == Windows::all_layers || windows == Windows::all_layers_if_on;
+  }
   const Key* key_for(std::string_view option) const;  // null if the family has no key for it
 };
 

@@ -65,7 +65,13 @@ bool needs_no_family_key(const Family& family, const std::string& name,
     return !config::window_of(settings) || !is_true_anywhere(windowed) ||
            (name == "window-size"
                 ? family.windows != Windows::none
-                : family.windows != Windows::all_layers || is_true_everywhere(windowed));
+                : !family.windows_all_layers() || is_true_everywhere(windowed));
+  }
+  if (name == "moe-layer-freq") {
+    return family.lists_dense_layers || is_true_everywhere(config::expert_layers(settings));
+  }
+  if (name == "moe-ffn-hidden-size") {
+    return !family.experts.empty();
   }
   if (name == "kv-channels") {
     return *settings.kv_channels * *settings.num_attention_heads == settings.hidden_size;
@@ -111,6 +117,9 @@ std::vector<std::string> obstacles(const Family& family, const config::Settings&
   if (family.program == config::Program::vit) {
     std::ranges::move(sizes_beyond(family, settings), std::back_inserter(found));
   }
+  if (!family.experts.empty() && settings.num_experts == 1) {
+    found.emplace_back("the lack of --num-experts");
+  }
   // Llama's config insists on this, even beside a head_dim.
   if (family.model_type == "llama" && *settings.hidden_size % *settings.num_attention_heads != 0) {
     found.emplace_back("a --hidden-size that is no multiple of --num-attention-heads");
@@ -137,7 +146,7 @@ const Family& family_for(const config::Settings& settings, const Family* source,
     return std::tuple(
         family.program != settings.program || &family == unwanted,
         !is_bare_encoder(settings) && (settings.task == "mae") == family.decoder.empty(),
-        obstacles(family, settings).size(), &family != source,
+        (settings.num_experts > 1) == family.experts.empty(), obstacles(family, settings).size(), &family != source,
         settings.add_qkv_bias != family.fixed.contains("add-qkv-bias"),
         family.usual_activation != settings.activation);
   };

@@ -85,6 +85,7 @@ void take_config_activation(const Family& family, const nlohmann::json& config,
 void require_trainable_model(config::Settings settings) {
   settings.mock_data = true;
   settings.lr = 1;
+  settings.moe_router_pre_softmax = true;  // a router that cannot learn is taken as it is
   settings.train_iters = settings.global_batch_size = 1;
   if (const auto violations = config::check(settings, 1); !violations.empty()) {
     throw InputError("its sizes mean a model where " + violations[0].message);
@@ -188,6 +189,7 @@ config::Settings settings_from(const Family& family, nlohmann::json config) {
     take_rope_scaling(family, config, settings);
   }
   take_layer_kinds(family, config, settings);
+  take_experts(family, config, settings);
   settings.seq_length = settings.max_position_embeddings;
   require_trainable_model(settings);
   return config::pinned(settings, config::derive(settings, 1));
@@ -223,6 +225,7 @@ nlohmann::json config_from(const Family& family, const config::Settings& setting
   }
   write_rope_scaling(settings, config);
   write_layer_kinds(family, settings, config);
+  write_experts(family, settings, config);
   const std::string activation = settings.swiglu ? "swiglu" : settings.activation;
   if (!ignores_activation(family, settings) &&
       our_activation(config[family.activation_key]) != activation) {

@@ -10,9 +10,12 @@ namespace {
 
 using Shape = std::vector<int64_t>;
 
-// Returns the shapes of our model's parameters, by their names. Every block has the first's.
+// Returns the shapes of our model's parameters, by their names. Block 0 stands for those with an
+// MLP, and block 1 for those with experts.
 std::map<std::string, Shape> shapes_of(config::Settings settings) {
-  settings.num_layers = settings.decoder_num_layers = 1;
+  settings.num_layers = 2;
+  settings.moe_layer_freq = "[0,1]";
+  settings.decoder_num_layers = 1;
   settings.no_rope_freq = settings.window_attn_skip_freq = std::nullopt;  // lists of all layers
   settings.num_classes = settings.num_targets = std::max<int64_t>(head_outputs(settings), 1);
   settings.layer_scale = 1;                               // export writes absent ones as ones
@@ -61,9 +64,41 @@ Shape their_shape(Form form, Shape shape, int64_t count, const config::Settings&
   return shape;
 }
 
-std::string numbered(std::string name, int64_t layer) {
-  const size_t at = name.find('#');
-  return at == std::string::npos ? name : name.replace(at, 1, std::to_string(layer));
+// One of the modules that a `Naming` stands for.
+struct Instance {
+  int64_t layer = 0, expert = 0;
+};
+
+std::string numbered(std::string name, Instance instance) {
+  for (const auto& [sign, number] : {std::pair{'#', instance.layer}, {'%', instance.expert}}) {
+    if (const size_t at = name.find(sign); at != std::string::npos) {
+      name.replace(at, 1, std::to_string(number));
+    }
+  }
+  return name;
+}
+
+bool is_of_experts(const Naming& module) {
+  return module.ours[0].ends_with(".router") || module.ours[0].find('%') != std::string::npos;
+}
+
+std::vector<Instance> instances_of(const Naming& module, const config::Settings& settings) {
+  const std::string& name = module.ours[0];
+  if (name.find('#') == std::string::npos) {
+    return {{}};
+  }
+  const int64_t layers = name.starts_with("decoder.") ? settings.decoder_num_layers
+                                                      : settings.num_layers.value_or(0);
+  const bool varies = settings.num_experts > 1 && name.find(".mlp.") != std::string::npos;
+  const auto has_experts = varies ? config::expert_layers(settings) : std::vector<bool>();
+  const int64_t experts = name.find('%') == std::string::npos ? 1 : settings.num_experts;
+  std::vector<Instance> instances;
+  for (int64_t i = 0; i < layers * experts; ++i) {
+    if (!varies || has_experts[i / experts] == is_of_experts(module)) {
+      instances.push_back({i / experts, i % experts});
+    }
+  }
+  return instances;
 }
 
 // Returns the modules that this model has, with their whole names.
@@ -75,6 +110,7 @@ std::vector<Naming> modules_of(const Family& family, const config::Settings& set
     });
     modules.insert(modules.end(), family.gated_mlp.begin(), family.gated_mlp.end());
   }
+  modules.insert(modules.end(), family.experts.begin(), family.experts.end());
   for (Naming& module : modules) {
     module.theirs.insert(0, family.prefix);
     for (std::string& name : module.newer) {
@@ -99,23 +135,22 @@ std::vector<Mapping> mappings_of(const Family& family, const config::Settings& s
   const config::Settings biases = with_biases_of(family, settings);
   std::vector<Mapping> mappings;
   for (const Naming& module : modules_of(family, settings)) {
-    const int64_t blocks = module.ours[0].starts_with("decoder.") ? settings.decoder_num_layers
-                                                                  : settings.num_layers.value_or(0);
-    const int64_t layers = module.theirs.find('#') == std::string::npos ? 1 : blocks;
+    const auto instances = instances_of(module, settings);
     const int64_t kinds = has_their_bias(family, module.ours[0], biases) ? 2 : 1;
     const bool is_bare = module.form == Form::bare || module.form == Form::batched;
-    for (int64_t i = 0; i < layers * kinds; ++i) {
+    for (int64_t i = 0; i < std::ssize(instances) * kinds; ++i) {
+      const Instance instance = instances[i / kinds];
       const bool is_bias = i % kinds == 1;
       const std::string suffix = is_bias ? ".bias" : ".weight";
       Mapping mapping{
-          {numbered(module.theirs, i / kinds) + (is_bare ? "" : suffix), {}, module.form}};
+          {numbered(module.theirs, instance) + (is_bare ? "" : suffix), {}, module.form}};
       for (const std::string& name : module.newer) {
-        mapping.newer.push_back(numbered(name, i / kinds) + suffix);
+        mapping.newer.push_back(numbered(name, instance) + suffix);
       }
       for (const std::string& name : module.ours) {
         const bool is_token = name.ends_with("_token");
-        mapping.ours.push_back(numbered(name, i / kinds) + (is_token ? "" : suffix));
-        const Shape& shape = shapes.at(numbered(name, 0) + (is_token ? "" : ".weight"));
+        mapping.ours.push_back(numbered(name, instance) + (is_token ? "" : suffix));
+        const Shape& shape = shapes.at(numbered(name, {is_of_experts(module) ? 1 : 0}) + (is_token ? "" : ".weight"));
         mapping.our_shapes.push_back(is_bias ? Shape{shape[0]} : shape);
       }
       mapping.their_shape =

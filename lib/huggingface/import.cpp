@@ -57,6 +57,10 @@ std::string notes_on_config(const Family& family, const nlohmann::json& config) 
   if (!family.decoder.empty() && value("mask_ratio") == 0) {
     notes += "; mask_ratio is 0, but --task mae must hide some patches, and takes its default";
   }
+  if (!family.experts.empty() && value("router_jitter_noise") > 0) {
+    notes += fmt::format("; router_jitter_noise is {}, but vitpar trains without that noise",
+                         io::json_excerpt(value("router_jitter_noise")));
+  }
   if (!value("auto_map").empty()) {
     notes += "; the code that auto_map names is passed over, as without trust_remote_code";
   }
@@ -90,7 +94,7 @@ std::string import_model(const std::filesystem::path& input, const std::filesyst
     const auto config = read_json_object(config_file);
     const Family& family = family_of(config);
     settings = settings_from(family, config);
-    const ImportedWeights weights(family, config, settings, list_folder_weights(input, config));
+    const ImportedWeights weights(family, config, settings, with_experts_apart(list_folder_weights(input, config), settings.num_experts));
     pieces = weights.pieces();
     report = fmt::format("imported {} into {}{}{}", family.name, output.string(), weights.notes(),
                          notes_on_config(family, config));

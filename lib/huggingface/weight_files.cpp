@@ -1,4 +1,5 @@
-// Chooses among safetensors files, torch.save files and sharded indexes in transformers' order.
+// Chooses among safetensors files, torch.save files and sharded indexes in transformers' order,
+// and takes stacked experts apart.
 
 #include "weight_files.h"
 
@@ -73,6 +74,37 @@ std::map<std::string, LazyTensor> list_folder_weights(const std::filesystem::pat
                                         ? checkpoint::list_safetensors(file)
                                         : list_torch_file(file)) {
       tensors[tensor.name] = tensor;
+    }
+  }
+  return tensors;
+}
+
+std::map<std::string, LazyTensor> with_experts_apart(std::map<std::string, LazyTensor> tensors,
+                                                     int64_t experts) {
+  // The matrices of one stack are asked for in turn, so only the latest stack is kept.
+  const auto latest = std::make_shared<std::pair<std::string, at::Tensor>>();
+  for (const auto& [name, stack] : std::map(tensors)) {
+    const bool is_gated = name.ends_with(".experts.gate_up_proj");
+    if (experts == 1 || (!is_gated && !name.ends_with(".experts.down_proj"))) {
+      continue;
+    }
+    const auto kinds = is_gated ? std::vector{"gate", "up"} : std::vector{"down"};
+    require(stack.shape.size() == 3 && stack.shape[0] == experts && stack.shape[1] % std::ssize(kinds) == 0,
+            name, " has the shape ", at::IntArrayRef(stack.shape), ", where config.json means a stack of ",
+            experts, " matrices");
+    const int64_t rows = stack.shape[1] / std::ssize(kinds);
+    tensors.erase(name);
+    for (int64_t i = 0; i < experts * std::ssize(kinds); ++i) {
+      const int64_t expert = i / std::ssize(kinds), part = i % std::ssize(kinds);
+      const auto make = [=, whole = stack] {
+        if (latest->first != whole.name) {
+          *latest = {whole.name, whole.make()};
+        }
+        return latest->second[expert].narrow(0, part * rows, rows);
+      };
+      const std::string own =
+          fmt::format("{}.{}.{}_proj.weight", name.substr(0, name.rfind('.')), expert, kinds[part]);
+      tensors[own] = {own, {rows, stack.shape[2]}, stack.type, make};
     }
   }
   return tensors;

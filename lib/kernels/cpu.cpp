@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "adamw.h"
+#include "combine.h"
 #include "cpu_attention.h"
 #include "cpu_decoding.h"
 

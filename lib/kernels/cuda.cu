@@ -7,6 +7,7 @@
 
 #define VITPAR_TARGET cuda
 #include "adamw.h"
+#include "combine.h"
 #include "held_row.cuh"
 
 namespace vitpar::ops::kernels::cuda {

@@ -114,8 +114,27 @@ struct Merge {
   Strided part, part_logsumexp;
 };
 
+// Adds up each token's rows, times its gates if there are any. A row of the launch is a token.
+struct Combine {
+  int64_t width, top_k;
+  const void* rows;
+  const int64_t* places;  // [tokens, top_k]: which rows are the token's
+  const float* gates;     // likewise, or null
+  void* sum;
+};
+
+// The backward of `Combine` with gates.
+struct CombineBackward {
+  int64_t width, top_k;
+  const void *rows, *sum_grad;
+  const int64_t* places;
+  const float* gates;
+  void* rows_grad;
+  float* gates_grad;
+};
+
 using Job = std::variant<AddNorm, AddNormBackward, Activate, ActivateBackward, Join, Rotate,
-                         Exponentiate, Merge, AdamStep>;
+                         Exponentiate, Merge, AdamStep, Combine, CombineBackward>;
 
 // The rows are split into parts that run in parallel. Each part has its own sums over rows.
 struct Launch {

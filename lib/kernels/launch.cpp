@@ -148,7 +148,7 @@ at::Tensor launch(const Job& job, const at::Tensor& like, int64_t rows, int64_t 
                               "vitpar::activate",     "vitpar::activate_backward",
                               "vitpar::join",         "vitpar::rotate",
                               "vitpar::exponentiate", "vitpar::merge",
-                              "vitpar::adamw"};
+                              "vitpar::adamw", "vitpar::combine", "vitpar::combine_backward"};
   static_assert(kNames.size() == std::variant_size_v<Job>);
   RECORD_FUNCTION(kNames[job.index()], c10::ArrayRef<const c10::IValue>());
   const c10::DeviceGuard on_device(like.device());

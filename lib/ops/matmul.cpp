@@ -120,32 +120,38 @@ void multiply(const at::Tensor& left, const at::Tensor& right, const kernels::Ma
 
 at::Tensor matmul(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias) {
   check_sides(left, right);
+  auto out = at::empty({left.size(0), right.size(1)}, left.options());
+  matmul_into(out, left, right, bias);
+  return out;
+}
+
+void matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right,
+                 const at::Tensor& bias) {
+  check_sides(left, right);
   require(!bias.defined() || bias.sizes() == right.sizes().slice(1),
           "matmul: the bias does not fit ", right.size(1), " columns");
+  require(out.sizes() == at::IntArrayRef{left.size(0), right.size(1)} && out.is_contiguous() &&
+              out.dtype() == left.dtype() && out.device() == left.device(),
+          "matmul: a result of shape ", out.sizes(), " does not fit ", left.sizes(), " x ",
+          right.sizes());
   const at::NoGradGuard no_grad;
+  const bool bias_fits =
+      !bias.defined() || (bias.is_contiguous() && bias.dtype() == left.dtype() && bias.is_cpu());
   if (is_better_streamed(left, right, bias)) {
-    auto out = at::empty({left.size(0), right.size(1)}, left.options());
     kernels::project({kernels::type_of(left), left.size(0), right.size(1), left.size(1),
                       left.stride(0), right.stride(1), left.data_ptr(), right.data_ptr(),
                       kernels::data_of(bias), out.data_ptr()});
-    return out;
-  }
-  if (is_better_widened(left, right)) {
-    auto out = at::empty({left.size(0), right.size(1)}, left.options());
+  } else if (is_better_widened(left, right)) {
     multiply_widened(left, right, [&](Span rows, Span columns, const at::Tensor& part) {
       narrow(narrow(out, 0, rows), 1, columns)
           .copy_(bias.defined() ? part.add_(narrow(bias, 0, columns)) : part);
     });
-    return out;
+  } else if (bias_fits && is_ours(left, right)) {
+    multiply(left, right, {static_cast<float*>(kernels::data_of(bias)), 0}, out);
+  } else {
+    auto result = out;
+    bias.defined() ? at::addmm_out(result, bias, left, right) : at::mm_out(result, left, right);
   }
-  const bool fits =
-      !bias.defined() || (bias.is_contiguous() && bias.dtype() == left.dtype() && bias.is_cpu());
-  if (!fits || !is_ours(left, right)) {
-    return bias.defined() ? at::addmm(bias, left, right) : left.mm(right);
-  }
-  auto out = at::empty({left.size(0), right.size(1)}, left.options());
-  multiply(left, right, {static_cast<float*>(kernels::data_of(bias)), 0}, out);
-  return out;
 }
 
 at::Tensor batched_matmul(const at::Tensor& left, const at::Tensor& right,

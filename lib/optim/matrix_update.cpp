@@ -13,9 +13,10 @@ namespace vitpar::optim::detail {
 
 MatrixUpdate::MatrixUpdate(const MatrixRule& rule,
                            const std::vector<std::shared_ptr<Shard>>& shards,
-                           const dist::Mesh& mesh, const dist::Group& copies)
+                           const dist::Mesh& mesh, bool is_sharded)
     : rule_(rule) {
-  std::vector<dist::Record> records;
+  // Experts that are spread have their owners among the ranks that hold them.
+  std::map<bool, std::vector<dist::Record>> records;
   std::map<std::string, Part> parts;
   std::optional<at::ScalarType> model_type;
   for (const auto& shard : shards) {
@@ -27,7 +28,7 @@ MatrixUpdate::MatrixUpdate(const MatrixRule& rule,
                   piece.record.name, ", whose copies on two stages would each have an owner");
           const at::ScalarType type = slot.parameter.scalar_type();
           model_type = at::promote_types(model_type.value_or(type), type);
-          records.push_back(piece.record);
+          records[bucket.spread].push_back(piece.record);
         }
       }
     }
@@ -44,16 +45,19 @@ MatrixUpdate::MatrixUpdate(const MatrixRule& rule,
           "their names");
 
   const at::ScalarType type = rule.matrix_type(model_type.value_or(at::kFloat));
-  const auto owned = assign_matrices(rule, records, type, mesh.stage().size());
-  const size_t rounds = std::ranges::max(owned, {}, &std::vector<MatrixBatch>::size).size();
-  for (size_t round = 0; round < rounds; ++round) {
-    std::vector<MatrixBatch> batches;
-    batches.reserve(owned.size());
-    for (const auto& own : owned) {
-      batches.push_back(round < own.size() ? own[round] : MatrixBatch());
+  for (const auto& [spread, own_records] : records) {
+    const dist::Holders& holders = mesh.holders(spread);
+    const auto owned = assign_matrices(rule, own_records, type, holders.stage.size());
+    const size_t rounds = std::ranges::max(owned, {}, &std::vector<MatrixBatch>::size).size();
+    for (size_t round = 0; round < rounds; ++round) {
+      std::vector<MatrixBatch> batches;
+      batches.reserve(owned.size());
+      for (const auto& own : owned) {
+        batches.push_back(round < own.size() ? own[round] : MatrixBatch());
+      }
+      rounds_.emplace_back(batches, parts, holders.stage, holders.state_groups(is_sharded).copies,
+                           at::TensorOptions(type).device(mesh.device()));
     }
-    rounds_.emplace_back(batches, parts, mesh.stage(), copies,
-                         at::TensorOptions(type).device(mesh.device()));
   }
 }
 

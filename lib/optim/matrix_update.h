@@ -14,9 +14,9 @@ namespace vitpar::optim::detail {
 
 class MatrixUpdate {
  public:
-  // `copies` are the ranks that hold the same shards. The rule and the shards must outlive this.
+  // `is_sharded` is whether ZeRO is on. The rule and the shards must outlive this.
   MatrixUpdate(const MatrixRule& rule, const std::vector<std::shared_ptr<Shard>>& shards,
-               const dist::Mesh& mesh, const dist::Group& copies);
+               const dist::Mesh& mesh, bool is_sharded);
 
   // steps: the numbers for each of this rank's parts, by name. A part without any is left alone.
   void run(const std::map<std::string, Step>& steps);

@@ -74,7 +74,7 @@ Optimizer::Optimizer(const NamedParameters& parameters, const dist::Mesh& mesh,
       shards_, [](const auto& shard) { return !shard->bucket().gathers_late; }));
   if (const auto* whole = dynamic_cast<const MatrixRule*>(rule_.get())) {
     matrices_ = std::make_shared<detail::MatrixUpdate>(
-        *whole, shards_, mesh, mesh.state_groups(options.zero_stage > 0).copies);
+        *whole, shards_, mesh, options.zero_stage > 0);
   }
 }
 

@@ -68,11 +68,13 @@ dist::Work Reducer::sum_copies(const Bucket& bucket) {
   return bucket.copies.all_reduce(bucket.gradient);
 }
 
-void Reducer::sum_all_copies() {
+void Reducer::sum_all_copies(bool only_sharded) {
   std::vector<dist::Work> works;
   works.reserve(buckets.size());
   for (const Bucket& bucket : buckets) {
-    works.push_back(sum_copies(bucket));
+    if (!only_sharded || bucket.shards.size() > 1) {
+      works.push_back(sum_copies(bucket));
+    }
   }
   for (auto& work : works) {
     work.wait();

@@ -57,7 +57,8 @@ class Reducer : public std::enable_shared_from_this<Reducer> {
 
   // Starts to sum this rank's shard over the ranks that have the same.
   dist::Work sum_copies(const Bucket& bucket);
-  void sum_all_copies();
+  // Does that for every bucket, or only for those with several shards, and waits.
+  void sum_all_copies(bool only_sharded);
 
  private:
   struct Apart {

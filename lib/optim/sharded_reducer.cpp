@@ -29,7 +29,7 @@ class ShardedReducer : public Reducer {
                                          : std::pair(false, bucket.stage)];
       links_.push_back({&chain, chain.buckets.size()});
       chain.buckets.push_back(index);
-      largest = std::max(largest, whole_bytes(bucket));
+      largest = std::max(largest, is_own(bucket) ? 0 : whole_bytes(bucket));
     }
     // That is one reduction of the largest bucket over Gloo, and two over NCCL.
     travelling_ = Window(2 * largest);
@@ -93,7 +93,7 @@ class ShardedReducer : public Reducer {
     for (size_t bucket = 0; bucket < buckets.size(); ++bucket) {
       add_apart(bucket, buckets[bucket].gradient);
     }
-    sum_all_copies();
+    sum_all_copies(/*only_sharded=*/false);
   }
 
  private:
@@ -123,6 +123,9 @@ class ShardedReducer : public Reducer {
     Chain* chain;
     size_t position;
   };
+
+  // Experts that no other rank of the shard group holds need no reduction, and no second buffer.
+  static bool is_own(const Bucket& bucket) { return bucket.shards.size() == 1; }
 
   std::shared_ptr<Round> open_round(size_t bucket) {
     Chain& chain = *links_[bucket].chain;
@@ -158,6 +161,9 @@ class ShardedReducer : public Reducer {
   at::Tensor sum_in(Entry& entry, Place place) const {
     const Bucket& bucket = buckets[place.bucket];
     const Slot& slot = slot_at(place);
+    if (is_own(bucket)) {
+      return bucket.whole_part(slot, bucket.gradient);
+    }
     if (slot.parameter.dim() > 1) {
       return bucket.whole_part(slot, whole_of(entry, bucket));
     }
@@ -185,6 +191,9 @@ class ShardedReducer : public Reducer {
   // It travels while the next ones are computed.
   void launch(size_t index, Entry entry) {
     const Bucket& bucket = buckets[index];
+    if (is_own(bucket)) {
+      return;
+    }
     const int64_t bytes = whole_bytes(bucket) + scratch_bytes(bucket);
     travelling_.make_room(bytes);
     const auto& whole = whole_of(entry, bucket);

@@ -74,9 +74,7 @@ class WholeReducer : public Reducer {
       launch_next();
     }
     travelling_.wait_for_all();
-    if (!buckets.empty() && buckets[0].shards.size() > 1) {
-      sum_all_copies();
-    }
+    sum_all_copies(/*only_sharded=*/true);
   }
 
  private:

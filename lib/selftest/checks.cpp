@@ -32,7 +32,7 @@ constexpr const char* kTinyModel =
 
 struct TinyLayout {
   const char* name;
-  const char* flags;  // {0} stands for the team's ranks
+  const char* flags;  // {0} stands for the team's ranks, and {1} for twice as many
 };
 
 // The first needs no other rank.
@@ -47,7 +47,8 @@ constexpr std::array kTinyLayouts{
     TinyLayout{"ulysses", "--ulysses-size {0}"},
     TinyLayout{"ring", "--ring-size {0}"},
     TinyLayout{"pipeline", "--pipeline-model-parallel-size {0} --pipeline-schedule zb-h1"},
-    TinyLayout{"vocabulary", "--pipeline-model-parallel-size {0} --enable-vocab-parallel"}};
+    TinyLayout{"vocabulary", "--pipeline-model-parallel-size {0} --enable-vocab-parallel"},
+    TinyLayout{"experts", "--expert-model-parallel-size {0} --num-experts {1}"}};
 
 // Splits the job into small teams that work at the same time, so that a large job takes no longer.
 // A team's ranks lie far apart, and so on different nodes where there are several.
@@ -75,7 +76,7 @@ config::Settings tiny_settings(const TinyLayout& layout, int ranks, bool in_bf16
       fmt::format("{} --num-attention-heads {} --num-query-groups {} --hidden-size {} "
                   "--global-batch-size {}{}{}",
                   kTinyModel, 2 * ranks, ranks, 16 * ranks, 2 * ranks, in_bf16 ? " --bf16 " : " ",
-                  fmt::format(fmt::runtime(layout.flags), ranks)));
+                  fmt::format(fmt::runtime(layout.flags), ranks, 2 * ranks)));
   return config::parse(config::Program::gpt, {std::istream_iterator<std::string>(words), {}})
       .settings;
 }

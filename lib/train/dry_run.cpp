@@ -12,6 +12,7 @@
 #include "io/files.h"
 #include "io/units.h"
 #include "layout_choice.h"
+#include "vitpar/config/patterns.h"
 #include "process/machine.h"
 #include "results.h"
 #include "vitpar/dist/launchers.h"
@@ -149,6 +150,14 @@ void print_dry_run(const Recipe& recipe, Setup setup, const Hardware& hardware,
         s.kv_channels ? fmt::format(" of size {}", *s.kv_channels) : "", r.num_query_groups,
         r.ffn_hidden_size, s.vocab_size ? fmt::format(", vocabulary {}", *s.vocab_size) : "",
         s.num_classes ? fmt::format(", {} classes", *s.num_classes) : ""));
+  }
+  if (s.num_experts > 1) {
+    const auto marks = config::expert_layers(s);
+    const auto shared = s.moe_shared_expert_intermediate_size;
+    lines.push_back(fmt::format("in {} of the layers, each token takes {} of {} experts of width {}{}",
+        std::count(marks.begin(), marks.end(), true), s.moe_router_topk, s.num_experts,
+        s.moe_ffn_hidden_size.value_or(r.ffn_hidden_size),
+        shared ? fmt::format(", and a shared one of width {}", *shared) : ""));
   }
   if (s.task == "mae") {
     lines.push_back(fmt::format(

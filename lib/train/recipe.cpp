@@ -98,8 +98,16 @@ nn::Inventory inventory_of(const Recipe& recipe, const Setup& setup) {
 }
 
 nn::Inventory inventory_of(const Recipe& recipe, const Setup& setup, nn::Recompute recompute) {
-  return nn::inventory_of(
+  nn::Inventory model = nn::inventory_of(
       [&](const nn::Scope& scope) { return recipe.task(setup, scope)->layout(); }, recompute);
+  const int64_t experts = model.common_experts();
+  const int64_t ranks = setup.settings.expert_model_parallel_size;
+  require(experts > 0 || (setup.settings.num_experts == 1 && ranks == 1), "the model of ", recipe.name,
+          " has no experts, so --num-experts and --expert-model-parallel-size cannot take effect; a "
+          "block of your own gets them from nn::add_feed_forward");
+  require(experts % ranks == 0, "--expert-model-parallel-size ", ranks,
+          " does not divide the number of experts in each layer; give a divisor of ", experts);
+  return model;
 }
 
 std::shared_ptr<const optim::UpdateRule> update_rule(const Recipe& recipe, const Setup& setup) {

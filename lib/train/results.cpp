@@ -61,6 +61,7 @@ nlohmann::ordered_json row_of(const config::Settings& s, const config::Resolved&
           {"ring_size", r.ring_size},
           {"ulysses_size", s.ulysses_size},
           {"tensor_size", s.tensor_model_parallel_size},
+          {"expert_size", s.expert_model_parallel_size},
           {"sequence_parallel", s.sequence_parallel},
           {"schedule", schedule::name_of(r.schedule)},
           {"zero_stage", r.zero_stage},

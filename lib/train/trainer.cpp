@@ -78,11 +78,11 @@ std::shared_ptr<Task> build_task(const Recipe& recipe, const Setup& setup, const
 // A run that goes on, or scores a model, must have all of that model. Fine-tuning may drop a part.
 void account_for_stored_weights(Setup& setup, const nn::Inventory& model, const Task& task) {
   const checkpoint::Checkpoint& checkpoint = setup.start.checkpoint.value();
-  const auto buffers = task.named_buffers();
+  const auto buffers = checkpoint::slices_of(task.named_buffers());
   std::vector<std::string> dropped;
   for (const auto& [name, entry] : checkpoint.tensors()) {
     if (!name.starts_with("optimizer/") && !model.shapes.contains(name)) {
-      const auto holders = at::tensor(buffers.contains(name) ? 1 : 0, at::kLong);
+      const auto holders = at::tensor(std::ranges::count(buffers, name, &checkpoint::Slice::name), at::kLong);
       task.layout().mesh().pipeline().all_reduce(holders).wait();
       if (holders.item<int64_t>() == 0) {
         dropped.push_back(name);
@@ -97,6 +97,16 @@ void account_for_stored_weights(Setup& setup, const nn::Inventory& model, const 
         !setup.start.resumes && !setup.settings.skip_train, text,
         "; give the options that it was trained with, or --finetune to leave those weights out");
     setup.notes.push_back(text);
+  }
+}
+
+// A recipe that loads the weights itself knows only its own buffers, which have no record.
+void restore_router_biases(const checkpoint::Checkpoint& checkpoint, const Task& task) {
+  for (const auto& buffer : task.named_buffers()) {
+    const auto slices = checkpoint::slices_of({{buffer.key(), buffer.value()}});
+    if (dist::is_declared(buffer.value()) && checkpoint.tensors().contains(slices[0].name)) {
+      checkpoint.read(slices);
+    }
   }
 }
 
@@ -166,6 +176,7 @@ Trainer::State::State(const Recipe& recipe, const Start& start, const dist::Worl
     if (start.resumes) {
       checkpoint->restore(*task, optimizer);
     } else if (recipe.load_weights) {
+      restore_router_biases(*checkpoint, *task);
       recipe.load_weights(setup, *task, optimizer);
     } else {
       checkpoint->restore_weights(optimizer);

@@ -4,6 +4,7 @@
 
 #include "runner.h"
 #include "vitpar/dist/generator.h"
+#include "vitpar/nn/routers.h"
 #include "vitpar/train/trainer.h"
 
 namespace vitpar::train {
@@ -41,6 +42,7 @@ struct Trainer::State {
   nn::Inventory inventory;
   nn::Stages stages;
   std::shared_ptr<Task> task;
+  nn::Routers routers{*task, mesh};
   optim::Optimizer optimizer;
   Reader reader;
   Runner runner;

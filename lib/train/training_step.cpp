@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "process/machine.h"
+#include "router_metrics.h"
 #include "trainer_state.h"
 
 namespace vitpar::train {
@@ -36,12 +37,13 @@ std::pair<optim::StepResult, Metrics> Trainer::State::update(bool wants_to_stop)
   for (auto count = target_counts.take(iteration);;) {
     const auto targets = static_cast<double>(std::max<int64_t>(count.value, 1));
     optimizer.zero_grad(microbatches);
+    routers.begin_step(batch_of(iteration).size() * task->options().sequences, optimizer.loss_scale());
     Totals totals =
         runner.run(plan.executor(), again ? *again : feed, first, optimizer.loss_scale() / targets);
     check_generator();
     totals.bad.merge(count.bad);
     const auto own = own_tallies(wants_to_stop);
-    const auto tallies = at::cat({upload(own, mesh.device()), totals.metrics});
+    const auto tallies = at::cat({upload(own, mesh.device()), totals.metrics, routers.tallies()});
     optim::StepResult result;
     try {
       is_updating = true;
@@ -52,11 +54,15 @@ std::pair<optim::StepResult, Metrics> Trainer::State::update(bool wants_to_stop)
       is_updating = false;
       throw;
     }
+    const auto routed = routers.end_step(result.tallies.slice(0, own.numel() + runner.metric_count()),
+                                         /*updates=*/!result.skipped);
     if (!result.vetoed) {
       note_left_out(Split::train, left_out);
       const bool has_targets = task->options().counts_targets ? result.count > 0 : count.value > 0;
       result.loss = has_targets ? result.loss : NAN;  // 0 would pass for a perfect score
-      return {result, runner.means(result.tallies.slice(0, own.numel()), count.value)};
+      Metrics metrics = runner.means(result.tallies.slice(0, own.numel()), count.value);
+      metrics.merge(router_metrics(routed, run.logs_each_expert));
+      return {result, metrics};
     }
     reader.agree_on_bad_data(mesh.world(), Split::train, progress, totals.bad, left_out);
     again.emplace(reader, mesh.device(), train_feed(iteration + 1, left_out));

@@ -13,6 +13,7 @@
 #include "comparison.h"
 #include "layout_choice.h"
 #include "process/machine.h"
+#include "vitpar/config/values.h"
 #include "vitpar/train/trainer.h"
 #include "vitpar/translate/muon.h"
 #include "vitpar/translate/run.h"
@@ -62,6 +63,7 @@ config::Settings on_one_rank(config::Settings s, const config::Resolved& resolve
   }
   s.micro_batch_size = size;
   s.pipeline_model_parallel_size = s.tensor_model_parallel_size = s.ulysses_size = 1;
+  s.expert_model_parallel_size = 1;
   (s.context_parallel_size ? *s.context_parallel_size : s.ring_size) = 1;
   s.gradient_accumulation_steps.reset();
   s.recompute_granularity.reset();
@@ -156,6 +158,21 @@ class Verifier {
       remarks =
           "  (with --attention-dropout 0: a GPU's fused kernels draw other masks than fp64's)\n";
     }
+    Verdict verdict = compare_rounded(own, asked, remarks);
+    if (verdict.kept || own.moe_router_topk >= own.num_experts) {
+      return verdict;
+    }
+    // One token that goes elsewhere can break the bounds. With all experts chosen, none can.
+    config::set_value(own, "moe-router-topk", {std::to_string(own.num_experts)});
+    truth_ = run_alone(own);
+    return compare_rounded(own, asked,
+        fmt::format("{}  (with --moe-router-topk {}: rounding can send a token to another expert, and "
+                    "with {} the worst was {})\n",
+                    remarks, own.num_experts, asked.moe_router_topk, verdict.worst));
+  }
+
+ private:
+  Verdict compare_rounded(config::Settings own, const config::Settings& asked, std::string remarks) const {
     own.fp64 = false;
     own.bf16 = asked.bf16;
     own.fp16 = asked.fp16;
@@ -181,7 +198,6 @@ class Verifier {
     return verdict;
   }
 
- private:
   std::string precision_of(const config::Settings& settings) const {
     if (settings.bf16 || settings.fp16) {
       return settings.bf16 ? "bf16" : "fp16";

@@ -101,7 +101,7 @@ TEST_CASE("each group's communicator is made for its traffic", "[dist]") {
         {mesh.replicas(), Traffic::urgent},
         {mesh.pipeline(), Traffic::urgent},
         {mesh.vocabulary(), Traffic::urgent},
-        {mesh.weight_shards(), Traffic::urgent},
+        {mesh.holders().weight_shards, Traffic::urgent},
         {mesh.pipeline_lane(0, 1), Traffic::transfers},
         {mesh.pipeline_lane(1, 0), Traffic::transfers},
         {mesh.state_groups(false).copies, Traffic::background},
@@ -137,7 +137,7 @@ TEST_CASE("a mesh makes no communicator for what it will not serve", "[dist]") {
   using Ranks = std::vector<int>;
   CHECK(communicator_of(mesh.vocabulary(), *log).world_ranks == Ranks{5, 13});
   CHECK(communicator_of(mesh.state_groups(false).copies, *log).world_ranks == Ranks{1, 3, 5, 7});
-  CHECK(mesh.weight_shards().size() == (shard == 0 ? 4 : shard));
+  CHECK(mesh.holders().weight_shards.size() == (shard == 0 ? 4 : shard));
   // No bucket shares a communicator with what a layer issues.
   const auto& groups = mesh.state_groups(zero_stage > 0 && shard != 1);
   for (const auto& group : {groups.shards, groups.copies, groups.shared_copies}) {

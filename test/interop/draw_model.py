@@ -14,7 +14,8 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-LIKE_LLAMA = ["llama", "mistral", "ministral", "qwen2", "qwen3", "smollm3"]
+SPARSE = ["mixtral", "qwen3_moe"]
+LIKE_LLAMA = ["llama", "mistral", "ministral", "qwen2", "qwen3", "smollm3", *SPARSE]
 FAMILIES = ["gpt2", "opt", "gpt_neox", *LIKE_LLAMA, "vit"]
 ACTIVATIONS = """gelu gelu_python gelu_new gelu_pytorch_tanh gelu_python_tanh gelu_accurate
     gelu_fast relu relu2""".split()
@@ -60,6 +61,17 @@ def draw_scaling(rng):
     return rope
 
 
+def draw_experts(rng, family, layers):
+    count = rng.choice([2, 3, 8])
+    keys = {"num_local_experts": count, "num_experts_per_tok": rng.randint(1, count)}
+    keys |= {"router_aux_loss_coef": rng.choice([0.001, 0.02, 0.0])}
+    if family == "qwen3_moe":
+        keys |= {"moe_intermediate_size": rng.randint(3, 12), "norm_topk_prob": rng.random() < 0.5}
+        keys |= {"decoder_sparse_step": (step := rng.randint(1, min(layers, 2)))}
+        keys |= {"mlp_only_layers": [i for i in range(step, layers) if rng.random() < 0.4]}
+    return keys
+
+
 def draw_like_llama(rng, family, layers, heads, head):
     """The keys that tell Llama's relatives apart. A family ignores those that it does not know."""
 
@@ -79,6 +91,8 @@ def draw_like_llama(rng, family, layers, heads, head):
     if "stral" not in family:
         keys |= some({"use_sliding_window": [False, True, True, True]})
         keys |= some({"max_window_layers": range(layers)})
+    if family in SPARSE:
+        return keys | draw_experts(rng, family, layers)
     if family == "smollm3":
         marks = [rng.randrange(2) for _ in range(layers + 1)]
         keys |= some({"no_rope_layer_interval": [1, 2, 3], "no_rope_layers": [None, marks]})
@@ -166,7 +180,7 @@ def respell_config(rng, config, keys):
     if keys["model_type"] == "ministral" and "layer_types" in keys and rng.random() < 0.5:
         keys["model_type"] = "mistral"
     groups = keys.get("num_key_value_heads")
-    if "stral" not in config.model_type and groups == config.num_attention_heads:
+    if "stral" not in config.model_type and config.model_type not in SPARSE and groups == config.num_attention_heads:
         keys["num_key_value_heads"] = rng.choice([groups, None])
     for alias, name in config.attribute_map.items():
         if name in keys and rng.random() < 0.3:
@@ -270,7 +284,7 @@ def draw_model(rng: random.Random, folder: Path, config) -> None:
     for name, weight in model.named_parameters():
         is_gain = weight.dim() == 1 and name.endswith("weight")
         # With larger matrices, transformers' own rounding in these deeper models exceeds 1e-5.
-        deviation = 0.1 if weight.dim() == 2 and config.model_type in LIKE_LLAMA else 0.3
+        deviation = 0.1 if weight.dim() >= 2 and config.model_type in LIKE_LLAMA else 0.3
         weight.data.normal_(float(is_gain), deviation, generator=generator)
     as_saved = rng.random() < 0.15
     saved = folder.with_name("saved")

@@ -39,6 +39,9 @@ void record(const std::vector<std::string>& args) {
     series["loss"].push_back(step.loss);
     series["grad_norm"].push_back(step.grad_norm);
     series["lr"].push_back(step.lr);
+    for (const auto& [name, value] : step.metrics) {
+      series[name].push_back(value);
+    }
   }
   for (const auto& [name, values] : series) {
     out.insert(name, at::tensor(values, at::kDouble));

@@ -1,5 +1,6 @@
 """The benchmark runs and counts correctly. Speed is not judged here."""
 
+import math
 import os
 import sys
 from dataclasses import replace
@@ -17,7 +18,7 @@ from documents import attend_to_each, block_mask, find_documents
 from options import parse_options
 from programs import ROOT, run
 from trainer import Trainer
-from worker import mock_batch
+from worker import make_trainer, mock_batch
 
 # The tables are the same for any model, and this one's steps take no time.
 TINY = "--flags=--num-layers 4 --hidden-size 16 --seq-length 8 --vocab-size 32"
@@ -29,7 +30,7 @@ def test_flop_formula_agrees_with_pytorch_counter(case):
     small += " --img-h 32 --img-w 48 --decoder-num-layers 1 --decoder-hidden-size 64"
     options = parse_options(case.kind, f"{COMMON_FLAGS} {case.flags} {small}".split())
     options = replace(options, reset_attention_mask=False)  # or the count would be a random one
-    trainer = Trainer(options)
+    trainer = Trainer(replace(options, moe_grouped_gemm=False))
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         trainer.backward(*mock_batch(options))
 
@@ -37,6 +38,26 @@ def test_flop_formula_agrees_with_pytorch_counter(case):
     counts = counter.get_flop_counts()["Global"]
     masked = counts[torch.ops.aten.bmm] // 2 if case.kind == "gpt" else 0
     assert step_flops(options) == counter.get_total_flops() - masked
+
+
+@pytest.mark.parametrize("name", ["experts-8", "experts-64"])
+def test_the_peers_with_experts_are_the_same_model(name):
+    small = "--num-layers 2 --hidden-size 48 --seq-length 16 --vocab-size 64 --micro-batch-size 2"
+    small += " --moe-ffn-hidden-size 8 --init-method-std 0.2"
+    options = parse_options("gpt", f"{COMMON_FLAGS} {CASES[name].flags} {small}".split())
+    looped = Trainer(replace(options, moe_grouped_gemm=False)).model
+    grouped = Trainer(options).model
+    weights = looped.state_dict()
+    for key in grouped.state_dict().keys() - weights.keys():
+        numbered = (key.replace("experts.", f"experts.{i}.") for i in range(options.num_experts))
+        weights[key] = torch.stack([weights.pop(one) for one in numbered])
+    grouped.load_state_dict(weights)
+    batch = mock_batch(options)
+    torch.testing.assert_close(grouped(*batch), looped(*batch))
+
+    theirs = make_trainer(options, "transformers-grouped_mm")
+    assert theirs.model.model.num_parameters() == sum(map(torch.numel, looped.parameters()))
+    assert theirs.backward(*batch).item() == pytest.approx(math.log(64), rel=0.05)
 
 
 def packed_batch(samples):

@@ -40,9 +40,18 @@ MODELS = {
     f"{PLAIN} --no-rope-freq 3": "smollm3",
     f"{PLAIN} --no-rope-freq [1,0,0] --add-qkv-bias --window-size 2,0": "smollm3",
     "--window-size 2,0": "smollm3",
+    f"{PLAIN} --num-experts 4": "mixtral",
+    f"{PLAIN} --num-experts 3 --moe-ffn-hidden-size 6 --window-size 2,0": "mixtral",
+    f"{PLAIN} --num-experts 4 --qk-layernorm --moe-layer-freq 2 --kv-channels 8": "qwen3_moe",
+    f"{PLAIN} --num-experts 5 --qk-layernorm --moe-router-pre-softmax --moe-ffn-hidden-size 4"
+    " --moe-router-topk 3 --window-size 3,0": "qwen3_moe",
     "--swiglu=false --normalization LayerNorm --num-query-groups 4": "gpt_neox",
 }
 REFUSED = {
+    f"{PLAIN} --num-experts 4 --moe-layer-freq 2": "--moe-layer-freq 2",
+    f"{PLAIN} --num-experts 4 --moe-router-score-function sigmoid": (
+        "--moe-router-score-function sigmoid"
+    ),
     f"{PLAIN} --qk-layernorm --no-rope-freq 2": "--no-rope-freq 2",
     "--qk-layernorm": "--qk-layernorm",
     f"{PLAIN} --rotary-percent 0.5 --window-size 2,0": "--rotary-percent 0.5",
@@ -85,6 +94,8 @@ PARAMETERS = {
     "mistral-7b-v0.2": 7_241_732_096,
     "mistral-7b-v0.3": 7_248_023_552,
     "mistral-nemo": 12_247_782_400,
+    "mixtral-8x7b": 46_702_792_704,
+    "qwen3-30b-a3b": 30_532_122_624,
 }
 IDS = torch.randint(260, (2, 12), generator=torch.Generator().manual_seed(0))
 

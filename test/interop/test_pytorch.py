@@ -92,6 +92,34 @@ MODELS = {
         f"""{COSINE} --img-h 12 --img-w 8 --num-channels 3 --patch-dim 4 --num-classes 7
         --optimizer muon --muon-extra-scale-factor 0.2 --layer-decay 0.7""",
     ),
+    "experts": ("gpt", f"{GPT} {COSINE} --num-experts 4 --moe-ffn-hidden-size 20"),
+    "experts-mixtral": (
+        "gpt",
+        f"{LLAMA} --num-experts 8 --moe-aux-loss-coeff 0.3 --moe-z-loss-coeff 0.05",
+    ),
+    # Some of these experts get no token in a step.
+    "experts-top-1": (
+        "gpt",
+        f"""{LLAMA} --num-experts 48 --moe-router-topk 1 --moe-router-pre-softmax --num-layers 3
+        --moe-layer-freq 2 --moe-ffn-hidden-size 6 --eod-mask-loss --eod-id 3 --vocab-size 11""",
+    ),
+    "experts-deepseek": (
+        "gpt",
+        f"""{LLAMA} --num-experts 6 --moe-router-topk 3 --moe-router-score-function sigmoid
+        --moe-router-enable-expert-bias --moe-router-bias-update-rate 0.03 --moe-z-loss-coeff 0.01
+        --moe-router-topk-scaling-factor 2.5 --moe-shared-expert-intermediate-size 24""",
+    ),
+    "experts-muon": (
+        "gpt",
+        f"""{GPT} {COSINE} --optimizer muon --num-experts 4 --moe-ffn-hidden-size 20
+        --moe-router-topk 1 --moe-router-score-function sigmoid --parallel-residual
+        --moe-shared-expert-intermediate-size 8""",
+    ),
+    "experts-vit": (
+        "vit",
+        f"""{COSINE} --img-h 12 --img-w 8 --num-channels 3 --patch-dim 4 --num-classes 7
+        --num-experts 4 --moe-aux-loss-coeff 0.1 --moe-z-loss-coeff 0.01 --layer-scale 0.5""",
+    ),
     "vit-2d": (
         "vit",
         f"""{COSINE} --img-h 12 --img-w 8 --num-channels 3 --patch-dim 4 --num-classes 7
@@ -137,6 +165,13 @@ def recorded_batch(record, step):
     return inputs.double() if inputs.is_floating_point() else inputs, record[f"targets/{step}"]
 
 
+def router_metrics(trainer):
+    loads = torch.stack([router.loads / router.loads.double().mean() for router in trainer.routers])
+    balance, z = trainer.router_losses.tolist()
+    metrics = {"expert_load_min": loads.min().item(), "expert_load_max": loads.max().item()}
+    return metrics | {"seq_load_balancing_loss": balance} | ({"z_loss": z} if z else {})
+
+
 def replay(record, options, batch_of=recorded_batch):
     """Trains in PyTorch from the record's weights, and compares as it goes."""
     trainer = Trainer(options)
@@ -158,8 +193,9 @@ def replay(record, options, batch_of=recorded_batch):
             gradients = logical_views(trainer.model, gradients=True)
             scales = dict.fromkeys(noise, torch.nn.utils.get_total_norm(gradients.values()))
             assert_tensors_match("gradients", section(record, "gradient"), gradients, scales)
+        expected = router_metrics(trainer) if trainer.routers else {}
         norm, rate = trainer.update()
-        expected = {"loss": loss.item(), "grad_norm": norm.item(), "lr": rate}
+        expected |= {"loss": loss.item(), "grad_norm": norm.item(), "lr": rate}
         actual = {name: record[name][step - 1].item() for name in expected}
         assert actual == pytest.approx(expected, rel=TOLERANCE, abs=0), f"step {step}"
 
@@ -175,6 +211,8 @@ def test_ten_clipped_steps_match(tmp_path, kind, model_flags):
     replay(record, options)
 
     assert (record["grad_norm"] > options.clip_grad).all(), "clipping was meant to be active"
+    if options.num_experts > 40:
+        assert (record["expert_load_min"] == 0).all(), "some experts were meant to be idle"
     if options.eod_mask_loss:
         inputs = torch.cat(list(section(record, "inputs").values()))
         masked = torch.cat(list(section(record, "targets").values())) == IGNORED_TARGET

@@ -54,7 +54,10 @@ class WrongKernel {
       rotate->direction *= is("rope") ? -1 : 1;
     } else if (auto* exponentiate = std::get_if<Exponentiate>(&job)) {
       exponentiate->classes -= is("softmax") ? 2 : 0;
-    } else {  // these work in place, and leave their last row as it was
+    } else if (auto* combine = std::get_if<Combine>(&job)) {
+      combine->gates = is("permute") ? nullptr : combine->gates;
+    } else if (!std::holds_alternative<CombineBackward>(job)) {
+      // These work in place, and leave their last row as it was.
       launch.rows -= is(std::holds_alternative<Merge>(job) ? "merge" : "adamw") ? 1 : 0;
     }
     planted->right_.run(job, launch);

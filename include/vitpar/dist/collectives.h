@@ -1,10 +1,12 @@
 #pragma once
 
-// Collectives on activations: a differentiable sum, and the entry and exit of tensor parallelism.
+// Collectives on activations: a differentiable sum and all-to-all, and the entry and exit of tensor
+// parallelism.
 
 #include <cstdint>
 #include <functional>
 #include <utility>
+#include <vector>
 
 #include "vitpar/dist/group.h"
 
@@ -30,6 +32,13 @@ inline Pending after(Work work, Pending result) {
   };
 }
 
+// Starts to send each rank r the next sent_rows[r] rows of `x`, and to receive received_rows[r] from
+// it. This is differentiable. What the caller computes before it takes the result overlaps the
+// transfer, and that work's backward overlaps the transfer of the gradient.
+Pending start_all_to_all(const at::Tensor& x, const Group& group,
+                         const std::vector<int64_t>& received_rows,
+                         const std::vector<int64_t>& sent_rows);
+
 // Moves activations between the residual stream and the inside of a tensor-parallel layer, which
 // needs all `tokens` of [batch, tokens, width] on every tensor rank and leaves a partial sum on
 // each. `gather` and `reduce` are each other's backward. By default there is one rank, and both do
@@ -43,6 +52,10 @@ struct TensorLink {
   Pending gather(const at::Tensor& x) const;
   // Sums the ranks' partial results and gives this rank's tokens. It may overwrite `partial`.
   Pending reduce(const at::Tensor& partial) const;
+
+  // These two are `gather` and `reduce` as differentiable operations.
+  at::Tensor enter(const at::Tensor& x) const;
+  at::Tensor leave(const at::Tensor& partial) const;
 };
 
 }  // namespace vitpar::dist

@@ -28,6 +28,9 @@ struct DeviceInfo {
 
 DeviceInfo device_info(c10::Device device);
 
+// Returns the major number of a CUDA GPU's compute capability, such as 9 for an H100, or else 0.
+int cuda_generation(c10::Device device);
+
 // Blocks until the device's current stream has finished its work.
 void wait_for_stream(c10::Device device);
 

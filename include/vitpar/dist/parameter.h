@@ -32,7 +32,13 @@ enum class Placement : uint8_t {
   partial,
   // Each rank holds its own box of the parameter.
   sharded,
+  // Sharded, and a part of an expert, which only one rank of `Mesh::experts` holds.
+  expert,
 };
+
+inline bool is_cut(Placement placement) {
+  return placement == Placement::sharded || placement == Placement::expert;
+}
 
 // One logical parameter. Only the box depends on the layout.
 struct Record {

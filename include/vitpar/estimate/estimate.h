@@ -38,6 +38,7 @@ struct Estimate {
   double idle_share = 0;        // simulated
   std::vector<Memory> memory;   // by pipeline rank
   MatrixWork matrix_work;       // which `flops` leaves out
+  double active_parameters = 0;  // those that one token uses
 
   const Memory& most_memory() const {
     return *std::ranges::max_element(memory, {}, &Memory::total);

@@ -20,14 +20,15 @@ enum class Activity : uint8_t {
   host,  // starting operations; on a GPU, only while the device waits for that
   tensor_traffic,
   sequence_traffic,  // of Ulysses and the ring
+  expert_traffic,
   replica_traffic,   // gradients, and ZeRO's weights
   pipeline,          // its bubble and its transfers
   update,
 };
 
-inline constexpr std::array<std::string_view, 10> kActivityNames{
+inline constexpr std::array<std::string_view, 11> kActivityNames{
     "matmuls",        "attention",        "elementwise",      "recomputation", "host",
-    "tensor traffic", "sequence traffic", "gradient traffic", "pipeline",      "update"};
+    "tensor traffic", "sequence traffic", "expert traffic", "gradient traffic", "pipeline",      "update"};
 
 // Seconds by activity, as a mean over the ranks.
 struct StepTime {

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "vitpar/nn/branch_scale.h"
-#include "vitpar/nn/mlp.h"
+#include "vitpar/nn/expert_mlp.h"
 #include "vitpar/nn/norm.h"
 #include "vitpar/nn/self_attention.h"
 #include "vitpar/nn/stream.h"
@@ -35,7 +35,7 @@ class PreNormBlock : public Block {
       : attention_norm_(scope.add<Norm>(*this, "attention_norm", options.hidden, options.norm)),
         attention_(scope.add<SelfAttention>(*this, "attention", options)),
         mlp_norm_(scope.add<Norm>(*this, "mlp_norm", options.hidden, options.norm)),
-        mlp_(scope.add<Mlp>(*this, "mlp", options)),
+        mlp_(add_feed_forward(scope, *this, "mlp", options)),
         attention_scale_(scope.add<BranchScale>(*this, "attention_scale", options)),
         mlp_scale_(scope.add<BranchScale>(*this, "mlp_scale", options)) {}
 
@@ -56,7 +56,7 @@ class PreNormBlock : public Block {
   std::shared_ptr<Norm> attention_norm_;
   std::shared_ptr<SelfAttention> attention_;
   std::shared_ptr<Norm> mlp_norm_;
-  std::shared_ptr<Mlp> mlp_;
+  std::shared_ptr<FeedForward> mlp_;
   std::shared_ptr<BranchScale> attention_scale_, mlp_scale_;
 };
 

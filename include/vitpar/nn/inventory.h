@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <vector>
@@ -35,6 +36,10 @@ struct Cost {
   Channels saved;
   Channels saved_for_weights;  // what a deferred weight gradient keeps from pass B to pass W
   Channels working;            // the temporaries at the peak of backward
+
+  // For a layer of experts, how many there are and how many each token goes through. `matmul` is
+  // that of the chosen ones.
+  int64_t experts = 0, chosen = 0;
 
   // The rest serves only the prediction of a step's time.
 
@@ -114,6 +119,27 @@ struct Inventory {
       total += module.parameters;
     }
     return total;
+  }
+
+  // Returns the parameters that one token uses, which leaves out the experts that it does not choose.
+  double active_parameters() const {
+    double total = 0;
+    for (const Module& module : modules) {
+      const Cost& cost = module.cost;
+      total += cost.experts > 0 ? module.parameters / static_cast<double>(cost.experts) *
+                                      static_cast<double>(cost.chosen)
+                                : module.parameters;
+    }
+    return total;
+  }
+
+  // Returns the greatest number that divides each layer's number of experts, or 0 if there are none.
+  int64_t common_experts() const {
+    int64_t common = 0;
+    for (const Module& module : modules) {
+      common = std::gcd(common, module.cost.experts);
+    }
+    return common;
   }
 
   // Returns the module of this name, which is added if it is new.

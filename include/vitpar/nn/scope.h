@@ -34,7 +34,7 @@ namespace detail {
 inline std::recursive_mutex generator_mutex;
 
 // Moves a module to the device, and its floating-point tensors to the type. `Module::to` would
-// convert integer buffers too.
+// convert integer buffers too, and those whose record says that vitpar has chosen their type.
 inline void convert(torch::nn::Module& module, at::Device device, at::ScalarType dtype) {
   if (device.is_meta()) {
     return;  // it will only be counted
@@ -42,7 +42,7 @@ inline void convert(torch::nn::Module& module, at::Device device, at::ScalarType
   module.to(device);
   for (const auto& tensors : {module.parameters(), module.buffers()}) {
     for (const auto& tensor : tensors) {
-      if (tensor.is_floating_point() && tensor.scalar_type() != dtype) {
+      if (tensor.is_floating_point() && tensor.scalar_type() != dtype && !dist::is_declared(tensor)) {
         tensor.set_data(tensor.detach().to(dtype));
       }
     }
@@ -214,7 +214,7 @@ struct Scope {
       auto& module = inventory->entry(path.empty() ? record.name : path, place, tokens);
       module.weights.push_back(record.name);
       module.parameters += elements;
-      module.sharded_parameters += record.placement == dist::Placement::sharded ? elements : 0;
+      module.sharded_parameters += dist::is_cut(record.placement) ? elements : 0;
       inventory->shapes[record.name] = record.shape;
       inventory->has_stages = inventory->has_stages && stage;
     }

@@ -14,6 +14,7 @@
 #include "vitpar/nn/norm.h"
 #include "vitpar/ops/activation.h"
 #include "vitpar/ops/positions.h"
+#include "vitpar/ops/routing.h"
 
 namespace vitpar::nn {
 
@@ -27,6 +28,15 @@ struct TransformerOptions;
 // Builds one block. `scope.place.index` is the block's number. See `block_of`.
 using BlockFactory =
     std::function<std::shared_ptr<Block>(const Scope& scope, const TransformerOptions&)>;
+
+// A mixture of experts in place of a block's MLP. Each expert is an MLP of the transformer's kind.
+struct ExpertOptions {
+  int64_t count = 1;  // 1 stands for the usual MLP
+  ops::RouterOptions router;
+  std::optional<int64_t> ffn_hidden;  // of each expert; default: the usual MLP's
+  int64_t shared_hidden = 0;          // the width of an MLP that all tokens go through; 0 for none
+  std::vector<bool> layers;           // whether each layer has experts; default: all have
+};
 
 // The defaults are GPT-2's, except that GELU is exact and dropout is off.
 struct TransformerOptions {
@@ -63,6 +73,7 @@ struct TransformerOptions {
   double drop_path = 0;                   // how often a sample skips a branch of the last block
   ops::TokenGrid grid;                    // for positions along several axes; a `Vit` sets it
   Chain chain;                            // the blocks of other transformers around this one's
+  ExpertOptions experts;
 
   int64_t head_dim() const { return head_size.value_or(hidden / heads); }
   int64_t key_heads() const { return query_groups.value_or(heads); }
@@ -76,6 +87,10 @@ struct TransformerOptions {
   }
   std::optional<int64_t> window_of(int64_t layer) const {
     return windowed_layers.empty() || windowed_layers.at(layer) ? window : std::nullopt;
+  }
+
+  bool has_experts(int64_t layer) const {
+    return experts.count > 1 && (experts.layers.empty() || experts.layers.at(layer));
   }
 
   double drop_path_of(int64_t layer) const {
@@ -99,9 +114,9 @@ struct TransformerOptions {
     require(head_size || hidden % heads == 0, heads, " heads do not divide the width ", hidden,
             "; give a `head_size`");
     require(head_dim() > 0, "a head needs a positive size; got ", head_dim());
-    for (const auto* marks : {&rotated_layers, &windowed_layers}) {
+    for (const auto* marks : {&rotated_layers, &windowed_layers, &experts.layers}) {
       require(marks->empty() || std::ssize(*marks) == layers, "a transformer of ", layers,
-              " layers got `rotated_layers` or `windowed_layers` of length ", marks->size());
+              " layers got `rotated_layers`, `windowed_layers` or `experts.layers` of length ", marks->size());
     }
     require(drop_path >= 0 && drop_path < 1, "the rate of stochastic depth is ", drop_path,
             "; it must be at least 0 and below 1");

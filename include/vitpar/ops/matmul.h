@@ -8,6 +8,9 @@ namespace vitpar::ops {
 
 // Returns left x right for two matrices, plus `bias` in each row if it is defined.
 at::Tensor matmul(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias = {});
+// Writes that result into `out`, which must be contiguous.
+void matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right,
+                 const at::Tensor& bias = {});
 
 struct BatchedMatmulOptions {
   double alpha = 1;

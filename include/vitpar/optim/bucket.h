@@ -27,6 +27,7 @@ struct Bucket {
   dist::Group shards, copies;        // as in `dist::StateGroups`
   int stage = 0;
   bool shared = false;  // whether every tensor rank holds the parameters whole
+  bool spread = false;  // whether they are experts, of which the other expert ranks hold others
   bool tied = false;    // whether it is one parameter that `dist::tie` has marked
   bool repeat = false;  // whether an earlier copy of that tied parameter counts, and this does not
   bool gathers_late = false;  // whether its blocks, and not the step, wait for the new weights

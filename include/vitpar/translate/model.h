@@ -37,6 +37,24 @@ inline ops::RopeScaling rope_scaling(const config::Settings& settings) {
   return {.factor = settings.rotary_seq_len_interpolation_factor.value_or(1)};
 }
 
+inline nn::ExpertOptions expert_options(const config::Settings& settings) {
+  const config::Settings& s = settings;
+  ops::Scores scores = s.moe_router_pre_softmax ? ops::Scores::softmax_of_all : ops::Scores::softmax;
+  scores = s.moe_router_score_function == "sigmoid" ? ops::Scores::sigmoid : scores;
+  return {.count = s.num_experts,
+          .router = {.top_k = s.moe_router_topk,
+                     .scores = scores,
+                     .scaling = s.moe_router_topk_scaling_factor,
+                     .balance_loss = s.moe_router_load_balancing_type == "none" ? 0 : s.moe_aux_loss_coeff,
+                     .z_loss = s.moe_z_loss_coeff,
+                     .bias_update_rate = s.moe_router_enable_expert_bias
+                                             ? std::optional(s.moe_router_bias_update_rate)
+                                             : std::nullopt},
+          .ffn_hidden = s.moe_ffn_hidden_size,
+          .shared_hidden = s.moe_shared_expert_intermediate_size.value_or(0),
+          .layers = s.moe_layer_freq == "1" ? std::vector<bool>() : config::expert_layers(s)};
+}
+
 // Returns what --num-layers, --hidden-size and the other flags of a transformer describe.
 inline nn::TransformerOptions transformer_options(const config::Settings& settings) {
   const std::map<std::string, nn::Activation> activations{
@@ -82,7 +100,8 @@ inline nn::TransformerOptions transformer_options(const config::Settings& settin
       .init_std = settings.init_method_std,
       .output_init_std = settings.output_init_std,
       .layer_scale = settings.layer_scale,
-      .drop_path = settings.drop_path_rate};
+      .drop_path = settings.drop_path_rate,
+      .experts = expert_options(settings)};
 }
 
 // From here on, the settings must hold the sizes that the data decide.
@@ -137,7 +156,8 @@ inline models::VitOptions vit_options(const config::Settings& settings) {
   return options;
 }
 
-// The decoder is the encoder's kind of transformer, in its own sizes and with no stochastic depth.
+// The decoder is the encoder's kind of transformer, in its own sizes, and with neither stochastic
+// depth nor experts.
 inline models::MaeOptions mae_options(const config::Settings& settings) {
   models::MaeOptions options{.encoder = vit_options(settings), .mask_ratio = settings.mask_ratio};
   auto& decoder = options.decoder = options.encoder.transformer;
@@ -147,6 +167,7 @@ inline models::MaeOptions mae_options(const config::Settings& settings) {
   decoder.ffn_hidden = settings.decoder_ffn_hidden_size;
   decoder.query_groups = decoder.head_size = std::nullopt;
   decoder.drop_path = 0;
+  decoder.experts = {};
   return options;
 }
 

@@ -58,6 +58,7 @@ struct RunOptions {
   uint64_t seed = 0;
   bool deterministic = false;  // as in `ops::Microbatch`
   int64_t log_interval = 1;
+  bool logs_each_expert = false;
 };
 
 RunOptions run_options(const config::Settings& settings, const config::Resolved& resolved);

@@ -66,6 +66,49 @@ VITPAR_OPTION(output_init_std, std::optional<double>, {}, recipe, transformers, 
               "Initial standard deviation of the attention and MLP output projections; with 0, "
               "each block starts as the identity. Default: --init-method-std / sqrt(2 x layers).")
 
+VITPAR_TOPIC("Mixture of experts")
+VITPAR_OPTION(num_experts, int64_t, 1, architecture, transformers, between(1, 4096),
+              "Replace each block's MLP with this many experts, among which a router chooses for "
+              "each token. 1 is the usual MLP.")
+VITPAR_OPTION(moe_router_topk, int64_t, 2, architecture.adaptable(), transformers,
+              at_least(1),
+              "The number of experts that each token goes through.")
+VITPAR_OPTION(moe_ffn_hidden_size, std::optional<int64_t>, {}, architecture, transformers,
+              at_least(1),
+              "Width of each expert. Default: --ffn-hidden-size.")
+VITPAR_OPTION(moe_layer_freq, std::string, "1", architecture, transformers, text("N|LIST"),
+              "The layers that have experts: the first and then every Nth, or those with a 1 in a "
+              "list such as [0]*2+[1]*10.")
+VITPAR_OPTION(moe_shared_expert_intermediate_size, std::optional<int64_t>, {}, architecture,
+              transformers, at_least(1),
+              "Add a shared expert of this width, which every token goes through.")
+VITPAR_OPTION(moe_router_score_function, std::string, "softmax", architecture, transformers,
+              one_of({"softmax", "sigmoid"}),
+              "What turns the router's logits into the weights of the chosen experts.")
+VITPAR_OPTION(moe_router_pre_softmax, bool, false, architecture, transformers, {},
+              "Take the softmax over all experts, so that the chosen ones' weights add up to less "
+              "than 1.")
+VITPAR_OPTION(moe_router_topk_scaling_factor, double, 1, architecture, transformers, above(0),
+              "Multiply the weights of the chosen experts by this.")
+VITPAR_OPTION(moe_router_enable_expert_bias, bool, false, architecture, transformers, {},
+              "Balance a sigmoid router's loads with a bias, which changes its choice of experts "
+              "and not their weights.")
+VITPAR_OPTION(moe_router_bias_update_rate, double, 1e-3, recipe.of_model(), transformers,
+              at_least(0),
+              "What each update adds to the bias of an expert with too few tokens, and takes from "
+              "that of one with too many.")
+VITPAR_OPTION(moe_router_load_balancing_type, std::string, "seq_aux_loss", recipe.of_model(),
+              transformers, one_of({"seq_aux_loss", "none"}),
+              "seq_aux_loss adds a loss that is least if each sample uses all experts equally.")
+VITPAR_OPTION(moe_aux_loss_coeff, double, 0.01, recipe.of_model(), transformers, at_least(0),
+              "The coefficient of each layer's balance loss. An imported model brings its own.")
+VITPAR_OPTION(moe_z_loss_coeff, double, 0, recipe.of_model(), transformers, at_least(0),
+              "The coefficient of each router's z-loss, the mean of (log Z)^2, which keeps its "
+              "logits small. 1e-3 is usual.")
+VITPAR_OPTION(moe_per_layer_logging, bool, false, output, transformers, {},
+              "Log the load of every expert in every layer, and not only the least and the "
+              "greatest.")
+
 VITPAR_TOPIC("GPT")
 VITPAR_OPTION(seq_length, std::optional<int64_t>, {}, architecture.adaptable(), gpt, at_least(1),
               "Tokens per sample. Required.")

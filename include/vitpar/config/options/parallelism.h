@@ -70,6 +70,11 @@ VITPAR_OPTION(use_interlaced_schedule, bool, false, layout, gpt, {},
               "With --enable-vocab-parallel, run the output layer on all pipeline ranks at the "
               "same time, as tensor-parallel ranks do.")
 
+VITPAR_TOPIC("Expert parallelism")
+VITPAR_OPTION(expert_model_parallel_size, int64_t, 1, layout, trainers, between(1, 4096),
+              "Spread each layer's experts over this many of the data, ring and Ulysses ranks. It "
+              "must divide both numbers, and needs no further ranks.")
+
 VITPAR_TOPIC("Sharded state")
 VITPAR_OPTION(zero_stage, std::optional<int64_t>, {}, layout, trainers, between(0, 3),
               "What ZeRO shards over the data, ring and Ulysses ranks: 1 the optimizer's state, 2 "

@@ -1,0 +1,69 @@
+// The validation rules for a mixture of experts and its router.
+
+#include <algorithm>
+#include <array>
+
+#include "rule.h"
+#include "vitpar/config/patterns.h"
+
+namespace vitpar::config {
+namespace {
+
+// Each is a few tensors of a checkpoint. The largest published models have about a third as many.
+constexpr int64_t kMostExpertsInAll = 65536;
+
+void router_has_a_choice(Check& c) {
+  const Settings& s = c.settings;
+  if (s.num_experts > 1 && s.moe_router_topk > s.num_experts) {
+    c.fail("{} is more than {}; give at most {}", c.flag("moe-router-topk"), c.flag("num-experts"),
+           s.num_experts);
+  }
+}
+
+// A model that was trained so elsewhere is taken as it is.
+void router_has_a_gradient(Check& c) {
+  const Settings& s = c.settings;
+  if (s.num_experts > 1 && s.moe_router_topk == 1 && s.moe_router_score_function == "softmax" &&
+      !s.moe_router_pre_softmax && c.is_changed("moe-router-topk")) {
+    c.fail(
+        "with {}, the softmax of the one chosen expert is always 1, so the router would not learn; "
+        "give --moe-router-pre-softmax, or --moe-router-score-function sigmoid",
+        c.flag("moe-router-topk"));
+  }
+}
+
+void bias_has_a_sigmoid(Check& c) {
+  if (c.settings.moe_router_enable_expert_bias && c.settings.moe_router_score_function != "sigmoid") {
+    c.fail("{} needs --moe-router-score-function sigmoid; give that{}",
+           c.flag("moe-router-enable-expert-bias"), c.or_drop("moe-router-enable-expert-bias"));
+  }
+}
+
+void some_layers_have_experts(Check& c) {
+  const Settings& s = c.settings;
+  collect_problem(c.problems, [&] {
+    const auto marks = expert_layers(s);
+    const int64_t layers = std::count(marks.begin(), marks.end(), true);
+    if (s.num_experts > 1 && s.num_layers && layers == 0) {
+      c.fail("{} leaves {} no layer; give a list with a 1", c.flag("moe-layer-freq"),
+             c.flag("num-experts"));
+    } else if (layers * s.num_experts > kMostExpertsInAll) {
+      c.fail("{} in each of {} layers are more than the {} that a model may have; give at most {}",
+             c.flag("num-experts"), layers, kMostExpertsInAll, kMostExpertsInAll / layers);
+    }
+  });
+}
+
+}  // namespace
+
+std::span<const Rule> expert_rules() {
+  static constexpr std::array kRules{
+      VITPAR_RULE(router_has_a_choice),
+      VITPAR_TRAINING_RULE(router_has_a_gradient),
+      VITPAR_RULE(bias_has_a_sigmoid),
+      VITPAR_RULE(some_layers_have_experts),
+  };
+  return kRules;
+}
+
+}  // namespace vitpar::config
