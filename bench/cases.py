@@ -35,7 +35,7 @@ LLAMA = """--normalization RMSNorm --position-embedding-type rope --rotary-base 
 LONG_GPT = """--num-layers 4 --hidden-size 384 --num-attention-heads 6 --seq-length 4096
     --vocab-size 256"""
 # Few layers and a small vocabulary, so that the experts are most of the step.
-SPARSE = f"""{LLAMA} --num-layers 4 --hidden-size 768 --num-attention-heads 12 --num-query-groups 4
+SPARSE = f"""{LLAMA} --num-layers 3 --hidden-size 768 --num-attention-heads 12 --num-query-groups 4
     --seq-length 1024 --vocab-size 8192 --moe-grouped-gemm"""
 
 VIT_3D = """--num-layers 4 --hidden-size 384 --num-attention-heads 6 --img-d 128 --img-h 128

@@ -32,7 +32,7 @@ from options import Options, parse_options
 PEERS = {
     "eager": "PyTorch eager",
     "compiled": "`torch.compile`",
-    # These run only models with experts.
+    # For a model with experts, these take the place of the first.
     "transformers-grouped_mm": "transformers, grouped",
     "transformers-eager": "transformers, looped",
 }
@@ -101,7 +101,8 @@ def launch_line(args: argparse.Namespace) -> str:
 def measure(case: Case, args: argparse.Namespace) -> Result:
     load, flags = load_of(case, args.device), flags_of(case, args)
     options = parse_options(case.kind, flags)
-    modes = [mode for mode in PEERS if options.num_experts > 1 or "transformers" not in mode]
+    left_out = "eager" if options.num_experts > 1 else "transformers"
+    modes = [mode for mode in PEERS if not mode.startswith(left_out)]
     with ExitStack() as stack:
 
         def start(mode: str) -> Worker:

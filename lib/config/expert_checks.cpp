@@ -33,7 +33,8 @@ void router_has_a_gradient(Check& c) {
 }
 
 void bias_has_a_sigmoid(Check& c) {
-  if (c.settings.moe_router_enable_expert_bias && c.settings.moe_router_score_function != "sigmoid") {
+  if (c.settings.moe_router_enable_expert_bias &&
+      c.settings.moe_router_score_function != "sigmoid") {
     c.fail("{} needs --moe-router-score-function sigmoid; give that{}",
            c.flag("moe-router-enable-expert-bias"), c.or_drop("moe-router-enable-expert-bias"));
   }

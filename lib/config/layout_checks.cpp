@@ -178,16 +178,18 @@ void expert_ranks_divide_the_experts(Check& c) {
   const int64_t ranks = s.expert_model_parallel_size;
   const std::string flag = c.flag("expert-model-parallel-size");
   if (s.num_experts == 1 && ranks > 1 && (c.is_gpt() || s.program == Program::vit)) {
-    c.fail("{} has no experts to spread; give --num-experts{}", flag, c.or_drop("expert-model-parallel-size"));
+    c.fail("{} has no experts to spread; give --num-experts{}", flag,
+           c.or_drop("expert-model-parallel-size"));
   } else if (s.num_experts > 1 && s.num_experts % ranks != 0) {
     c.fail("{} does not divide {}; those that do are {}", flag, c.flag("num-experts"),
            divisors_of(s.num_experts));
   } else if (c.resolved.replicas % ranks != 0) {
-    c.fail("{} does not divide the {} data x ring x Ulysses rank{}, among which it spreads the "
-           "experts; use a multiple of {} ranks in all",
-           flag, c.resolved.replicas, c.resolved.replicas == 1 ? "" : "s",
-           s.pipeline_model_parallel_size * s.tensor_model_parallel_size *
-               std::lcm(ranks, c.resolved.ring_size * s.ulysses_size));
+    c.fail(
+        "{} does not divide the {} data x ring x Ulysses rank{}, among which it spreads the "
+        "experts; use a multiple of {} ranks in all",
+        flag, c.resolved.replicas, c.resolved.replicas == 1 ? "" : "s",
+        s.pipeline_model_parallel_size * s.tensor_model_parallel_size *
+            std::lcm(ranks, c.resolved.ring_size * s.ulysses_size));
   }
 }
 

@@ -43,7 +43,8 @@ inline const ForeignTable kOtherFlags{
      "tensor-parallel-num- torch-fsdp2- tp-comm- train-sync-interval use-nccl-ub "
      "use-ring-exchange-p2p use-sharp use-tp-pp-dp-mapping wgrad-deferral-limit"},
     // How experts are computed and reached. The drop policy does nothing without a capacity.
-    {"ep-overlap- expert-tensor-parallel-size moe-deepep- moe-enable-deepep moe-flex- moe-grouped-gemm "
+    {"ep-overlap- expert-tensor-parallel-size moe-deepep- moe-enable-deepep moe-flex- "
+     "moe-grouped-gemm "
      "moe-hybridep- moe-layer-recompute moe-permute-fusion moe-router-dtype moe-router-fusion "
      "moe-shared-expert-overlap moe-token-dispatcher-type moe-token-drop-policy "
      "moe-use-legacy-grouped-gemm overlap-dispatch- overlap-moe- use-grouped-gemm-"},
@@ -91,9 +92,12 @@ inline const ForeignTable kOtherFlags{
      "spiky-loss-factor start-eval-at-iter straggler- tensor-metrics tensorboard-log-interval "
      "tensorboard-queue-size test-mode timing-log- use-pytorch-profiler wandb-"},
     // Models.
-    {"expert- moe- no-moe-", "other kind of router or expert"},
-    {"moe-expert-capacity-factor moe-pad-expert-input-to-capacity moe-expert-rank-capacity-factor", "",
-     "which tokens exceed a capacity depends on the layout; leave the flag out, and no token is dropped"},
+    {"expert- moe- no-moe-", "other kind of router or expert",
+     "--help lists its own --moe- options"},
+    {"moe-expert-capacity-factor moe-pad-expert-input-to-capacity moe-expert-rank-capacity-factor",
+     "",
+     "which tokens exceed a capacity depends on the layout; leave the flag out, and no token is "
+     "dropped"},
     {"gdn- gdp- hybrid- is-hybrid-model linear- mamba- no-mamba- experimental-attention-variant "
      "export-model-type=GPTModel",
      "Mamba or linear attention"},

@@ -130,10 +130,13 @@ void details_have_their_feature(Check& c) {
        {s.window_size.has_value(), "--window-size", {"window-attn-skip-freq"}},
        {s.num_experts > 1,
         "--num-experts",
-        {"moe-router-topk", "moe-ffn-hidden-size", "moe-layer-freq", "moe-shared-expert-intermediate-size",
-         "moe-router-score-function", "moe-router-pre-softmax", "moe-router-topk-scaling-factor",
+        {"moe-router-topk", "moe-ffn-hidden-size", "moe-layer-freq",
+         "moe-shared-expert-intermediate-size", "moe-router-score-function",
+         "moe-router-pre-softmax", "moe-router-topk-scaling-factor",
          "moe-router-enable-expert-bias"}},
-       {s.moe_router_enable_expert_bias, "--moe-router-enable-expert-bias", {"moe-router-bias-update-rate"}}}};
+       {s.moe_router_enable_expert_bias,
+        "--moe-router-enable-expert-bias",
+        {"moe-router-bias-update-rate"}}}};
   for (const Feature& feature : features) {
     for (const std::string_view name : feature.details) {
       if (!feature.is_on && c.is_changed(name)) {

@@ -282,6 +282,46 @@ qwen3-8b   36 4096 12288 32 8 true
 qwen3-14b  40 5120 17408 40 8 true
 qwen3-32b  64 5120 25600 64 8 true
 )"},
+      {"qwen3-30b-a3b",
+       Program::gpt,
+       "Qwen 3's smaller mixture of experts, without a recipe.",
+       like_llama(R"(
+num-layers: 48
+hidden-size: 2048
+num-attention-heads: 32
+num-query-groups: 4
+kv-channels: 128
+qk-layernorm: true
+num-experts: 128
+moe-router-topk: 8
+moe-ffn-hidden-size: 768
+untie-embeddings-and-output-weights: true
+norm-epsilon: 1e-6
+rotary-base: 1000000
+seq-length: 4096
+max-position-embeddings: 40960
+vocab-size: 151936
+)"),
+       {},
+       "qwen3-30b-a3b"},
+      {"mixtral-8x7b",
+       Program::gpt,
+       "Mixtral 8x7B, a mixture of experts, without a recipe.",
+       like_llama(R"(
+num-layers: 32
+hidden-size: 4096
+ffn-hidden-size: 14336
+num-attention-heads: 32
+num-query-groups: 8
+num-experts: 8
+untie-embeddings-and-output-weights: true
+rotary-base: 1000000
+seq-length: 4096
+max-position-embeddings: 32768
+vocab-size: 32000
+)"),
+       {},
+       "mixtral-8x7b"},
       {"mistral-*", Program::gpt,
        "Mistral 7B in its three versions, and Mistral NeMo, without a recipe.", like_llama(R"(
 kv-channels: 128

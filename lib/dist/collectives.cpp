@@ -1,4 +1,5 @@
-// The differentiable sum and all-to-all, and sequence parallelism's all-gather and reduce-scatter of tokens.
+// The differentiable sum and all-to-all, and sequence parallelism's all-gather and reduce-scatter
+// of tokens.
 
 #include "vitpar/dist/collectives.h"
 
@@ -91,7 +92,8 @@ Pending start_all_to_all(const at::Tensor& x, const Group& group,
   const auto finish = [in_flight] { return Tensors{std::exchange(*in_flight, nullptr)()}; };
 
   const Tensors ticket = differentiable({x}, [&]() -> Taped {
-    return {start(x, received_rows, sent_rows), {}, [finish](const BackwardCall&) { return finish(); }};
+    return {
+        start(x, received_rows, sent_rows), {}, [finish](const BackwardCall&) { return finish(); }};
   });
   return [=] {
     const auto backward = [=](const BackwardCall& in) {
@@ -141,9 +143,8 @@ at::Tensor TensorLink::leave(const at::Tensor& partial) const {
   const auto backward = [link = *this](const BackwardCall& in) {
     return Tensors{link.gather(in.grads[0])()};
   };
-  return differentiable({partial}, [&]() -> Taped {
-    return {{reduce(partial.variable_data())()}, {}, backward};
-  })[0];
+  return differentiable(
+      {partial}, [&]() -> Taped { return {{reduce(partial.variable_data())()}, {}, backward}; })[0];
 }
 
 }  // namespace vitpar::dist

@@ -66,7 +66,8 @@ DeviceInfo device_info(c10::Device device) {
 int cuda_generation(c10::Device device) {
   int major = 0;
   if (device.is_cuda()) {
-    C10_CUDA_CHECK(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device.index()));
+    C10_CUDA_CHECK(
+        cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device.index()));
   }
   return major;
 }

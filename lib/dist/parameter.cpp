@@ -142,9 +142,8 @@ void declare(const at::Tensor& parameter, Record record) {
               record.box.size() == record.shape.size(),
           "declare: the parameter ", record.name, " must have the shape of its box, ",
           at::IntArrayRef(extent));
-  require(is_cut(record.placement) || extent == record.shape,
-          "declare: this rank holds a part of ", record.name,
-          ", so its placement must be `sharded`");
+  require(is_cut(record.placement) || extent == record.shape, "declare: this rank holds a part of ",
+          record.name, ", so its placement must be `sharded`");
   require(!is_declared(parameter), "declare: the parameter ", record.name, " has a record already");
   annotate(parameter).pieces = {{record, {0, extent.empty() ? 1 : extent.front()}}};
 }

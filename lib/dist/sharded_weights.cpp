@@ -26,7 +26,8 @@ bool is_spread(const at::Tensor& parameter, const Mesh& mesh) {
 }
 
 const Group& replicas_of(const at::Tensor& parameter, const Mesh& mesh) {
-  return is_shared(parameter, mesh) ? mesh.stage() : mesh.holders(is_spread(parameter, mesh)).replicas;
+  return is_shared(parameter, mesh) ? mesh.stage()
+                                    : mesh.holders(is_spread(parameter, mesh)).replicas;
 }
 
 std::shared_ptr<ShardedWeights> ShardedWeights::make(const Tensors& parameters, const Mesh& mesh) {

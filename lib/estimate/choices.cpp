@@ -96,8 +96,10 @@ std::vector<int> Choices::degrees(std::initializer_list<const char*> names, int 
 std::vector<dist::MeshShape> Choices::meshes(int ranks) const {
   std::vector<dist::MeshShape> found;
   for (dist::MeshShape mesh : dense_meshes(ranks)) {
-    const int64_t common = std::gcd(ranks / mesh.pipeline / mesh.tensor, std::max<int64_t>(experts_, 1));
-    for (const int expert : degrees({"expert-model-parallel-size"}, given_.mesh.expert, common, common)) {
+    const int64_t common =
+        std::gcd(ranks / mesh.pipeline / mesh.tensor, std::max<int64_t>(experts_, 1));
+    for (const int expert :
+         degrees({"expert-model-parallel-size"}, given_.mesh.expert, common, common)) {
       mesh.expert = expert;
       found.push_back(mesh);
     }

@@ -74,10 +74,13 @@ std::string describe_run(const std::string& model_name, const config::Settings& 
       "ranks: {}{}{}{}{}\n"
       "{}",
       model_name, needs.parameters,
- needs.active_parameters < needs.parameters ? fmt::format(" ({:.0f} for each token)", needs.active_parameters) : "", precision_name(compute_type(settings)), needs.tokens,
+      needs.active_parameters < needs.parameters
+          ? fmt::format(" ({:.0f} for each token)", needs.active_parameters)
+          : "",
+      precision_name(compute_type(settings)), needs.tokens,
       epoch == "0" ? "" : fmt::format(", {} training samples", epoch), resolved.world_size,
       describe_axes(settings, resolved), machine,
- spread > 1 ? fmt::format(", experts over {}", spread) : "",
+      spread > 1 ? fmt::format(", experts over {}", spread) : "",
       shards > 1 ? fmt::format(", ZeRO {} over {}", resolved.zero_stage, shards) : "", batches);
 }
 

@@ -123,8 +123,8 @@ std::string draw_layouts(const std::vector<Candidate>& layouts, const std::strin
                          double device_bytes) {
   // Indexed by Activity: computation is blue, and traffic orange.
   constexpr std::array<const char*, kActivityNames.size()> kColors{
-      "#2b6cb0", "#56b4e9", "#c2e4f7", "#b39ddb", "#777777",
-      "#d55e00", "#f0e442", "#cc79a7", "#e69f00", "#cccccc", "#2fbf96"};
+      "#2b6cb0", "#56b4e9", "#c2e4f7", "#b39ddb", "#777777", "#d55e00",
+      "#f0e442", "#cc79a7", "#e69f00", "#cccccc", "#2fbf96"};
   constexpr double kMargin = 10, kTop = 54, kRow = 46, kBar = 18, kLetter = 6.7;
   constexpr double kTimeWidth = 700, kMemoryLeft = 810, kMemoryWidth = 150;
   std::string body;

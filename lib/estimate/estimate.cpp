@@ -45,7 +45,7 @@ Estimate estimate(const nn::Inventory& model, const RunOptions& run,
                  .flops = costs.training_flops() * static_cast<double>(run.batches.size),
                  .layers = std::vector<int64_t>(stages.count()),
                  .idle_share = timeline.idle_share,
- .active_parameters = model.active_parameters()};
+                 .active_parameters = model.active_parameters()};
   for (const auto& stack : model.stacks) {
     std::ranges::transform(found.layers, stages.layers_of(stack.layers, stack.chain),
                            found.layers.begin(), std::plus());

@@ -83,8 +83,9 @@ ModelParts::ModelParts(const nn::Inventory& model, const optim::UpdateRule& rule
       continue;
     }
     const bool is_expert = module.cost.experts > 0;
-    for (const auto& [count, factor] : {std::pair{is_expert ? &part.experts : &part.parameters, 1.0},
-                                        {is_expert ? &part.expert_state : &part.state, tensors}}) {
+    for (const auto& [count, factor] :
+         {std::pair{is_expert ? &part.experts : &part.parameters, 1.0},
+          {is_expert ? &part.expert_state : &part.state, tensors}}) {
       count->all += factor * module.parameters;
       count->sharded += factor * module.sharded_parameters;
     }
@@ -110,7 +111,8 @@ std::vector<int> ModelParts::place(const nn::Stages& stages) const {
   return places;
 }
 
-std::vector<RankParameters> ModelParts::held(const nn::Stages& stages, const dist::MeshShape& mesh) const {
+std::vector<RankParameters> ModelParts::held(const nn::Stages& stages,
+                                             const dist::MeshShape& mesh) const {
   const int tensor_ranks = mesh.tensor;
   std::vector<RankParameters> ranks(std::ranges::max(stages.ranks) + 1);
   const std::vector<int> places = place(stages);
@@ -123,7 +125,8 @@ std::vector<RankParameters> ModelParts::held(const nn::Stages& stages, const dis
     const double experts = part.experts.on_one_of(tensor_ranks) / mesh.expert;
     const bool spread = mesh.expert > 1;
     (spread ? own.experts.all : own.all) += experts;
-    (spread ? own.experts.state : own.state) += part.expert_state.on_one_of(tensor_ranks) / mesh.expert;
+    (spread ? own.experts.state : own.state) +=
+        part.expert_state.on_one_of(tensor_ranks) / mesh.expert;
     own.experts.layer = std::max(own.experts.layer, spread ? experts : 0);
     const auto holders = stages.vocabulary_parallel ? std::span(ranks) : std::span(&own, 1);
     for (const Part::Table& table : part.tables) {

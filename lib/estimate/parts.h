@@ -79,7 +79,8 @@ class ModelParts {
 // Returns the rule of the options, or AdamW.
 const optim::UpdateRule& rule_of(const EstimateOptions& options);
 
-// Returns the run as the state of spread experts sees it. Its ranks are those that hold the same ones.
+// Returns the run as the state of spread experts sees it. Its ranks are those that hold the same
+// ones.
 inline RunOptions among_expert_replicas(const RunOptions& run) {
   RunOptions own{.layout = run.layout, .optimizer = run.optimizer, .dtype = run.dtype};
   own.layout.ranks /= run.layout.mesh.expert;

@@ -82,16 +82,18 @@ class PartTimer {
       // The rates are those of operands in the cache, which holds neither a model's activations,
       // nor its weights, nor the sums of their gradients.
       const double activations = clock_.element * count * (in + out);
-      const double forward =
-          clock_.together(product, clock_.memory(activations + clock_.element * matrices * in * out));
+      const double forward = clock_.together(
+          product, clock_.memory(activations + clock_.element * matrices * in * out));
       backward = module.input_needs_gradient ? forward : 0;
-      weight = clock_.together(product, clock_.memory(activations + 2 * clock_.wide * matrices * in * out));
+      weight = clock_.together(product,
+                               clock_.memory(activations + 2 * clock_.wide * matrices * in * out));
       times_.forward[Activity::matmuls] += forward;
       times_.backward[Activity::matmuls] += backward;
       times_.weight[Activity::matmuls] += weight;
     }
     if (cost.experts > 0 && mesh_.expert > 1) {
-      add_expert_traffic(cost, chosen * rows.local * (cost.cut == nn::Cost::column ? inputs : outputs));
+      add_expert_traffic(cost,
+                         chosen * rows.local * (cost.cut == nn::Cost::column ? inputs : outputs));
     }
     if (mesh_.tensor == 1 || cost.cut == nn::Cost::whole) {
       return;
@@ -119,8 +121,10 @@ class PartTimer {
     const double bytes = clock_.element * elements;
     const auto [device, host] = clock_.call(Collective::all_to_all, bytes, peers);
     const double sorting = cost.experts > mesh_.expert ? clock_.elementwise(2 * bytes) : 0;
-    const double numbers = cost.cut == nn::Cost::column
-                               ? clock_.collective(Collective::all_to_all, 0, peers) + 4 * operation_ : 0;
+    const double numbers =
+        cost.cut == nn::Cost::column
+            ? clock_.collective(Collective::all_to_all, 0, peers) + 4 * operation_
+            : 0;
     times_.forward[Activity::expert_traffic] += device + sorting + numbers;
     times_.backward[Activity::expert_traffic] += device + sorting;
     forward_host_ += host;

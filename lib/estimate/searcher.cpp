@@ -76,7 +76,8 @@ class Searcher {
 
   using Degrees = std::array<int, 5>;
   static Degrees degrees_of(const Layout& layout) {
-    return {layout.mesh.pipeline, layout.mesh.tensor, layout.mesh.ulysses, layout.mesh.ring, layout.mesh.expert};
+    return {layout.mesh.pipeline, layout.mesh.tensor, layout.mesh.ulysses, layout.mesh.ring,
+            layout.mesh.expert};
   }
 
   bool beats(Score bound, Score other) const {
@@ -160,7 +161,8 @@ class Searcher {
       held = {.all = held.all / mesh.pipeline,
               .layer = held.layer,
               .state = held.state / mesh.pipeline,
- .experts = {held.experts.all / mesh.pipeline, held.experts.layer, held.experts.state / mesh.pipeline}};
+              .experts = {held.experts.all / mesh.pipeline, held.experts.layer,
+                          held.experts.state / mesh.pipeline}};
       const nn::Costs& costs = costs_of(layout);
       const double activations = costs.by_stage({}).stages[0].held_for_backward / mesh.pipeline;
       const double working = costs.working_bytes();
@@ -260,8 +262,8 @@ class Searcher {
     }
     const optim::UpdateRule& rule = rule_of(subject_.options);
     time[Activity::update] +=
-        time_matrix_update(add_matrix_work(parts, cut.stages, rule, run_, memory),
-                           cut.held.front(), rule, run_, clock_);
+        time_matrix_update(add_matrix_work(parts, cut.stages, rule, run_, memory), cut.held.front(),
+                           rule, run_, clock_);
 
     const Score score{entry.bound.first, time.total()};
     if (fullest(memory).total() > goal_.most_bytes || !places(score, layout)) {

@@ -9,7 +9,7 @@ namespace {
 
 // Ranks that hold the same weights are `stride` apart.
 StateTimes time_weights(const RankParameters& held, const RunOptions& run, std::string_view backend,
-                      const Clock& clock, double forward, double backward, int stride) {
+                        const Clock& clock, double forward, double backward, int stride) {
   if (held.all == 0) {
     return {};
   }
@@ -74,8 +74,9 @@ StateTimes time_state(const RankParameters& held, const RunOptions& run, std::st
   const double share = travelling / (travelling + held.all);
   const StateTimes dense = time_weights(held, run, backend, clock, (1 - share) * forward,
                                         (1 - share) * backward, mesh.tensor);
-  const StateTimes experts = time_weights(held.of_experts(), expert_run, backend, clock, share * forward,
-                                          share * backward, mesh.tensor * mesh.expert);
+  const StateTimes experts =
+      time_weights(held.of_experts(), expert_run, backend, clock, share * forward, share * backward,
+                   mesh.tensor * mesh.expert);
   return {dense.forward + experts.forward, dense.backward + experts.backward,
           dense.after_backward + experts.after_backward, dense.update + experts.update,
           dense.after_update + experts.after_update};
@@ -92,7 +93,8 @@ double time_matrix_update(const MatrixWork& work, const RankParameters& held,
   const double compute = work.busiest_flops / clock.hardware.speeds.at(type).matmul.at(INFINITY);
   // A rank sends its parts of the matrices to their owners, and receives as many numbers back.
   const Layout& layout = run.layout;
-  const double bytes = static_cast<double>(c10::elementSize(type)) *
+  const double bytes =
+      static_cast<double>(c10::elementSize(type)) *
       (held.all / layout.shards() + held.experts.all / layout.mesh.expert_shards(layout.shards()));
   const double trade =
       clock.collective(Collective::all_to_all, bytes, {layout.replicas() * layout.mesh.tensor});

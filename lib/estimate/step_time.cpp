@@ -205,9 +205,8 @@ StepTime predict_step(const nn::Inventory& model, const RunOptions& run, const H
                       schedule_request(model, run).costs, run, options.backend, clock);
   StepTime step = sketch.finish(Simulator().run(layout.schedule, sketch.request()));
   std::vector<Memory> unused(layout.mesh.pipeline);
-  step[Activity::update] +=
-      time_matrix_update(add_matrix_work(parts, cut.stages, rule, run, unused),
-                         cut.held.front(), rule, run, clock);
+  step[Activity::update] += time_matrix_update(
+      add_matrix_work(parts, cut.stages, rule, run, unused), cut.held.front(), rule, run, clock);
   return step;
 }
 

@@ -15,8 +15,8 @@ namespace {
 
 constexpr const char* kBalanceKey = "router_aux_loss_coef";
 
-// transformers averages its balance loss over the layers, and does not divide it by the choices of a
-// token. Returns what its coefficient must be multiplied by to give each layer the same weight.
+// transformers averages its balance loss over the layers, and does not divide it by the choices of
+// a token. Returns what its coefficient must be multiplied by to give each layer the same weight.
 double balance_factor(const config::Settings& settings) {
   const auto marks = config::expert_layers(settings);
   return static_cast<double>(settings.moe_router_topk) /
@@ -66,7 +66,8 @@ void take_experts(const Family& family, const nlohmann::json& config, config::Se
       config::set_value(settings, "moe-layer-freq", {as_layer_list(marks)});
     }
   }
-  take_config_number(kBalanceKey, our_balance_coefficient(config, settings), "moe-aux-loss-coeff", settings);
+  take_config_number(kBalanceKey, our_balance_coefficient(config, settings), "moe-aux-loss-coeff",
+                     settings);
 }
 
 void write_experts(const Family& family, const config::Settings& settings, nlohmann::json& config) {
@@ -87,7 +88,8 @@ void write_experts(const Family& family, const config::Settings& settings, nlohm
       ++layer;
     }
   }
-  const double ours = settings.moe_router_load_balancing_type == "none" ? 0 : settings.moe_aux_loss_coeff;
+  const double ours =
+      settings.moe_router_load_balancing_type == "none" ? 0 : settings.moe_aux_loss_coeff;
   if (our_balance_coefficient(config, settings) != ours) {
     config[kBalanceKey] = with_digits(ours / balance_factor(settings), 12);
   }

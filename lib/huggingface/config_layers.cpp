@@ -57,7 +57,8 @@ LayerMarks windowed_by_type(const nlohmann::json& types, size_t layers) {
 }
 
 bool has_window_switch(const Family& family) {
-  return family.windows == Windows::all_layers_if_on || family.windows == Windows::last_layers || family.windows == Windows::unrotated_layers;
+  return family.windows == Windows::all_layers_if_on || family.windows == Windows::last_layers ||
+         family.windows == Windows::unrotated_layers;
 }
 
 void take_window(const Family& family, const nlohmann::json& config, const LayerMarks& unrotated,
@@ -67,15 +68,15 @@ void take_window(const Family& family, const nlohmann::json& config, const Layer
                                                : nlohmann::json(true);
   require(is_on.is_boolean(), "use_sliding_window is ", io::json_excerpt(is_on),
           ", and must be true or false");
-  const auto usual =
-      family.has_window_by_default ? nlohmann::json(4096) : nlohmann::json();
+  const auto usual = family.has_window_by_default ? nlohmann::json(4096) : nlohmann::json();
   // Qwen's switch also removes the window from layers that are listed as having it.
   const auto window = family.windows == Windows::last_layers && is_on == false
                           ? nlohmann::json()
                           : config.value("sliding_window", usual);
 
   LayerMarks windowed(layers, true);
-  if (const auto types = config_value(config, "layer_types"); !types.is_null() && !family.windows_all_layers()) {
+  if (const auto types = config_value(config, "layer_types");
+      !types.is_null() && !family.windows_all_layers()) {
     windowed = windowed_by_type(types, layers);
   } else if (window.is_null() || is_on == false) {
     return;

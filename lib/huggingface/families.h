@@ -83,7 +83,7 @@ struct Family {
   std::vector<Naming> gated_mlp;  // takes the place of the modules' MLP under --swiglu
   // Takes its place in a layer with experts. % stands for an expert's number.
   std::vector<Naming> experts;
-  std::vector<Naming> decoder;    // a masked autoencoder's modules, which have no prefix
+  std::vector<Naming> decoder;  // a masked autoencoder's modules, which have no prefix
   std::string head, newer_head;
 
   bool windows_all_layers() const {

@@ -63,9 +63,8 @@ bool needs_no_family_key(const Family& family, const std::string& name,
   if (name.starts_with("window-")) {
     const auto windowed = config::windowed_layers(settings);
     return !config::window_of(settings) || !is_true_anywhere(windowed) ||
-           (name == "window-size"
-                ? family.windows != Windows::none
-                : !family.windows_all_layers() || is_true_everywhere(windowed));
+           (name == "window-size" ? family.windows != Windows::none
+                                  : !family.windows_all_layers() || is_true_everywhere(windowed));
   }
   if (name == "moe-layer-freq") {
     return family.lists_dense_layers || is_true_everywhere(config::expert_layers(settings));
@@ -146,8 +145,8 @@ const Family& family_for(const config::Settings& settings, const Family* source,
     return std::tuple(
         family.program != settings.program || &family == unwanted,
         !is_bare_encoder(settings) && (settings.task == "mae") == family.decoder.empty(),
-        (settings.num_experts > 1) == family.experts.empty(), obstacles(family, settings).size(), &family != source,
-        settings.add_qkv_bias != family.fixed.contains("add-qkv-bias"),
+        (settings.num_experts > 1) == family.experts.empty(), obstacles(family, settings).size(),
+        &family != source, settings.add_qkv_bias != family.fixed.contains("add-qkv-bias"),
         family.usual_activation != settings.activation);
   };
   const Family& nearest = *std::ranges::min_element(all_families(), {}, distance);

@@ -85,7 +85,8 @@ void take_config_activation(const Family& family, const nlohmann::json& config,
 void require_trainable_model(config::Settings settings) {
   settings.mock_data = true;
   settings.lr = 1;
-  settings.moe_router_pre_softmax = true;  // a router that cannot learn is taken as it is
+  // A router that cannot learn is taken as it is.
+  settings.moe_router_pre_softmax = settings.num_experts > 1;
   settings.train_iters = settings.global_batch_size = 1;
   if (const auto violations = config::check(settings, 1); !violations.empty()) {
     throw InputError("its sizes mean a model where " + violations[0].message);

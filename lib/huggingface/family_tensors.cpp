@@ -87,8 +87,8 @@ std::vector<Instance> instances_of(const Naming& module, const config::Settings&
   if (name.find('#') == std::string::npos) {
     return {{}};
   }
-  const int64_t layers = name.starts_with("decoder.") ? settings.decoder_num_layers
-                                                      : settings.num_layers.value_or(0);
+  const int64_t layers =
+      name.starts_with("decoder.") ? settings.decoder_num_layers : settings.num_layers.value_or(0);
   const bool varies = settings.num_experts > 1 && name.find(".mlp.") != std::string::npos;
   const auto has_experts = varies ? config::expert_layers(settings) : std::vector<bool>();
   const int64_t experts = name.find('%') == std::string::npos ? 1 : settings.num_experts;
@@ -150,7 +150,8 @@ std::vector<Mapping> mappings_of(const Family& family, const config::Settings& s
       for (const std::string& name : module.ours) {
         const bool is_token = name.ends_with("_token");
         mapping.ours.push_back(numbered(name, instance) + (is_token ? "" : suffix));
-        const Shape& shape = shapes.at(numbered(name, {is_of_experts(module) ? 1 : 0}) + (is_token ? "" : ".weight"));
+        const Shape& shape = shapes.at(numbered(name, {is_of_experts(module) ? 1 : 0}) +
+                                       (is_token ? "" : ".weight"));
         mapping.our_shapes.push_back(is_bias ? Shape{shape[0]} : shape);
       }
       mapping.their_shape =

@@ -94,7 +94,9 @@ std::string import_model(const std::filesystem::path& input, const std::filesyst
     const auto config = read_json_object(config_file);
     const Family& family = family_of(config);
     settings = settings_from(family, config);
-    const ImportedWeights weights(family, config, settings, with_experts_apart(list_folder_weights(input, config), settings.num_experts));
+    const ImportedWeights weights(
+        family, config, settings,
+        with_experts_apart(list_folder_weights(input, config), settings.num_experts));
     pieces = weights.pieces();
     report = fmt::format("imported {} into {}{}{}", family.name, output.string(), weights.notes(),
                          notes_on_config(family, config));

@@ -89,9 +89,10 @@ std::map<std::string, LazyTensor> with_experts_apart(std::map<std::string, LazyT
       continue;
     }
     const auto kinds = is_gated ? std::vector{"gate", "up"} : std::vector{"down"};
-    require(stack.shape.size() == 3 && stack.shape[0] == experts && stack.shape[1] % std::ssize(kinds) == 0,
-            name, " has the shape ", at::IntArrayRef(stack.shape), ", where config.json means a stack of ",
-            experts, " matrices");
+    require(stack.shape.size() == 3 && stack.shape[0] == experts &&
+                stack.shape[1] % std::ssize(kinds) == 0,
+            name, " has the shape ", at::IntArrayRef(stack.shape),
+            ", where config.json means a stack of ", experts, " matrices");
     const int64_t rows = stack.shape[1] / std::ssize(kinds);
     tensors.erase(name);
     for (int64_t i = 0; i < experts * std::ssize(kinds); ++i) {

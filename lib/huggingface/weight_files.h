@@ -12,8 +12,8 @@ using checkpoint::LazyTensor;
 std::map<std::string, LazyTensor> list_folder_weights(const std::filesystem::path& folder,
                                                       const nlohmann::json& config);
 
-// transformers 5 can save a layer's experts as two stacks. Returns the tensors with a matrix for each
-// expert in place of those, as in "mlp.experts.3.up_proj.weight".
+// transformers 5 can save a layer's experts as two stacks. Returns the tensors with a matrix for
+// each expert in place of those, as in "mlp.experts.3.up_proj.weight".
 std::map<std::string, LazyTensor> with_experts_apart(std::map<std::string, LazyTensor> tensors,
                                                      int64_t experts);
 

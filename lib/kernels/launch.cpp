@@ -144,11 +144,17 @@ Mask mask_of(const Random& random, double probability, int64_t first_sample) {
 
 at::Tensor launch(const Job& job, const at::Tensor& like, int64_t rows, int64_t width,
                   int64_t sum_count) {
-  constexpr std::array kNames{"vitpar::add_and_norm", "vitpar::add_and_norm_backward",
-                              "vitpar::activate",     "vitpar::activate_backward",
-                              "vitpar::join",         "vitpar::rotate",
-                              "vitpar::exponentiate", "vitpar::merge",
-                              "vitpar::adamw", "vitpar::combine", "vitpar::combine_backward"};
+  constexpr std::array kNames{"vitpar::add_and_norm",
+                              "vitpar::add_and_norm_backward",
+                              "vitpar::activate",
+                              "vitpar::activate_backward",
+                              "vitpar::join",
+                              "vitpar::rotate",
+                              "vitpar::exponentiate",
+                              "vitpar::merge",
+                              "vitpar::adamw",
+                              "vitpar::combine",
+                              "vitpar::combine_backward"};
   static_assert(kNames.size() == std::variant_size_v<Job>);
   RECORD_FUNCTION(kNames[job.index()], c10::ArrayRef<const c10::IValue>());
   const c10::DeviceGuard on_device(like.device());

@@ -64,8 +64,8 @@ void Routers::begin_step(int64_t sequences, double scale) {
 std::vector<RouterReport> Routers::end_step(const at::Tensor& sums, bool updates) {
   require(sequences_ > 0, "Routers::end_step: no step has begun");
   require(sums.defined() && sums.sizes() == tallies_.sizes(),
-          "Routers::end_step: needs the sum of the ranks' `tallies()`, which has ", tallies_.numel(),
-          " numbers");
+          "Routers::end_step: needs the sum of the ranks' `tallies()`, which has ",
+          tallies_.numel(), " numbers");
   const auto sequences = static_cast<double>(std::exchange(sequences_, 0));
   const auto all = sums.cpu().to(at::kDouble).contiguous();
   std::vector<RouterReport> reports;
@@ -75,7 +75,8 @@ std::vector<RouterReport> Routers::end_step(const at::Tensor& sums, bool updates
     const auto loads = own.slice(0, Router::kLosses);
     const double mean = loads.sum().item<double>() / static_cast<double>(loads.numel());
     RouterReport& report = reports.emplace_back(RouterReport{entry.name});
-    report.balance_loss = entry.has_balance_loss ? std::optional(values[0] / sequences) : std::nullopt;
+    report.balance_loss =
+        entry.has_balance_loss ? std::optional(values[0] / sequences) : std::nullopt;
     report.z_loss = entry.has_z_loss ? std::optional(values[1] / sequences) : std::nullopt;
     for (int64_t i = Router::kLosses; i < own.numel(); ++i) {
       report.loads.push_back(mean > 0 ? values[i] / mean : 0);

@@ -28,9 +28,10 @@ Dispatch::Dispatch(const at::Tensor& choices, int64_t experts, const dist::Group
   received_rows_.assign(rows + ranks.size(), rows + totals.numel());
   groups_ = Groups(on_host[1].sum(0));
   if (own > 1) {
-    const auto expert_of_row = at::arange(own, received.options())
-                                   .repeat({ranks.size()})
-                                   .repeat_interleave(received.flatten(), 0, totals[1].sum().item<int64_t>());
+    const auto expert_of_row =
+        at::arange(own, received.options())
+            .repeat({ranks.size()})
+            .repeat_interleave(received.flatten(), 0, totals[1].sum().item<int64_t>());
     by_own_expert_.emplace(expert_of_row.unsqueeze(1), own);
   }
 }

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <numeric>
 
 #include "vitpar/dist/device.h"
@@ -48,7 +49,8 @@ void for_each_group(const Groups& groups, at::Device device, const Visit& visit)
   std::vector<int64_t> order(spans.size());
   std::iota(order.begin(), order.end(), 0);
   std::erase_if(order, [&](int64_t group) { return spans[group].empty(); });
-  std::ranges::stable_sort(order, std::greater(), [&](int64_t group) { return spans[group].size(); });
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](int64_t group) { return spans[group].size(); });
 
   // All threads share a group that is more than half of what is left for each thread.
   const int64_t threads = at::get_num_threads();
@@ -73,6 +75,20 @@ void for_each_group(const Groups& groups, at::Device device, const Visit& visit)
   });
 }
 
+// oneDNN, which runs a CPU's 16-bit matmuls, compiles a kernel for each new shape. With groups of
+// ever-changing sizes that took a third of a step, and over a gigabyte. So this appends rows of
+// zeros up to one of a few sizes, which adds at most an eighth to all but the smallest groups.
+at::Tensor in_usual_size(const at::Tensor& rows) {
+  constexpr int64_t kLeastStep = 8, kLargestStep = 64;
+  const int64_t count = rows.size(0);
+  const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(count)) / 8);
+  const int64_t size = round_up(count, std::clamp(step, kLeastStep, kLargestStep));
+  if (!rows.is_cpu() || rows.element_size() != 2 || count < kLeastStep || size == count) {
+    return rows;
+  }
+  return at::cat({rows, at::zeros({size - count, rows.size(1)}, rows.options())});
+}
+
 // Returns the group of each row, as int64 [rows].
 at::Tensor group_of_rows(const Groups& groups, const at::Tensor& rows) {
   const at::Tensor& ends = groups.ends(rows.device());
@@ -87,8 +103,8 @@ class Padding {
       : groups_(groups.count()), largest_(largest_of(groups)) {
     const auto starts = at::constant_pad_nd(groups.ends(rows.device()), {1, -1});
     const auto group = group_of_rows(groups, rows);
-    places_ =
-        at::arange(rows.size(0), group.options()) - starts.index_select(0, group) + group * largest_;
+    places_ = at::arange(rows.size(0), group.options()) - starts.index_select(0, group) +
+              group * largest_;
   }
 
   at::Tensor pad(const at::Tensor& rows) const {
@@ -114,8 +130,14 @@ at::Tensor multiply_groups(const at::Tensor& rows, const at::Tensor& matrices,
   if (way == Grouping::each) {
     out = at::empty({rows.size(0), matrices.size(2)}, rows.options());
     for_each_group(groups, rows.device(), [&](int64_t group, Span own) {
-      matmul_into(narrow(out, 0, own), narrow(rows, 0, own), matrices[group],
-                  bias.defined() ? bias[group] : bias);
+      const auto left = in_usual_size(narrow(rows, 0, own));
+      const auto own_bias = bias.defined() ? bias[group] : bias;
+      if (left.size(0) == own.size()) {
+        matmul_into(narrow(out, 0, own), left, matrices[group], own_bias);
+      } else {
+        narrow(out, 0, own)
+            .copy_(ops::matmul(left, matrices[group], own_bias).slice(0, 0, own.size()));
+      }
     });
     return out;
   }
@@ -134,7 +156,8 @@ void accumulate_groups(const at::Tensor& sums, const at::Tensor& grad, const at:
   const Grouping way = way_for(groups, rows, sums);
   if (way == Grouping::each) {
     for_each_group(groups, rows.device(), [&](int64_t group, Span own) {
-      accumulate_matmul(sums[group], narrow(grad, 0, own).t(), narrow(rows, 0, own));
+      accumulate_matmul(sums[group], in_usual_size(narrow(grad, 0, own)).t(),
+                        in_usual_size(narrow(rows, 0, own)));
     });
   } else if (way == Grouping::padded) {
     const Padding padding(groups, rows);
@@ -164,7 +187,8 @@ void accumulate_group_sums(const at::Tensor& sums, const at::Tensor& grad, const
 
 }  // namespace
 
-Groups::Groups(at::Tensor sizes, std::optional<Grouping> way) : sizes_(std::move(sizes)), way_(way) {
+Groups::Groups(at::Tensor sizes, std::optional<Grouping> way)
+    : sizes_(std::move(sizes)), way_(way) {
   require(sizes_.dim() == 1 && sizes_.numel() > 0 && sizes_.scalar_type() == at::kLong,
           "Groups: the sizes must be int64 [groups]; got ", sizes_.dtype(), sizes_.sizes());
 }

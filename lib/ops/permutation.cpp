@@ -109,7 +109,8 @@ at::Tensor Permutation::combine(const at::Tensor& rows, const at::Tensor& gates)
     if (in.saved.empty()) {
       return {in.grads[0].index_select(0, tokens_), {}};
     }
-    return add_rows_backward(in.grads[0].contiguous(), in.saved[0], places_, in.saved[1], by_kernel);
+    return add_rows_backward(in.grads[0].contiguous(), in.saved[0], places_, in.saved[1],
+                             by_kernel);
   };
   return dist::differentiable({rows, gates}, [&]() -> dist::Taped {
     const Tensors dense{rows.contiguous(), kernels::dense(gates)};

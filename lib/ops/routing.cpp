@@ -91,7 +91,8 @@ at::Tensor top_k_indices(const at::Tensor& scores, int64_t k) {
   auto shape = values.sizes().vec();
   shape.back() = k;
   auto indices = at::empty(shape, at::kLong);
-  (values.scalar_type() == at::kDouble ? top_k_on_cpu<double> : top_k_on_cpu<float>)(values, indices);
+  (values.scalar_type() == at::kDouble ? top_k_on_cpu<double> : top_k_on_cpu<float>)(values,
+                                                                                     indices);
   return indices;
 }
 
@@ -134,7 +135,8 @@ RouterLosses router_losses(const at::Tensor& logits, const Routing& routing,
     layout.mesh().sequence().all_reduce(counts).wait();
     const double factor = static_cast<double>(experts) / static_cast<double>(options.top_k);
     losses.balance =
-        (counts * per_token * factor * sample_means(probabilities_of(logits, options.scores))).sum();
+        (counts * per_token * factor * sample_means(probabilities_of(logits, options.scores)))
+            .sum();
   }
   if (options.z_loss > 0) {
     losses.z = sample_means(logits.logsumexp(-1, /*keepdim=*/true).square()).sum();

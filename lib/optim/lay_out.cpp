@@ -185,9 +185,9 @@ std::vector<Bucket> lay_out(const NamedParameters& parameters, const dist::Mesh&
     const Slot& slot = single.slots[0];
     single.gathers_late =
         overlaps && !single.pack && dist::detail::sharded_weights_of(slot.parameter) != nullptr;
-    const auto [found, is_new] =
-        open.try_emplace({single.pack.get(), slot.parameter.scalar_type(),
-                          single.pack ? 0 : single.stage, single.shared, single.spread, single.gathers_late});
+    const auto [found, is_new] = open.try_emplace({single.pack.get(), slot.parameter.scalar_type(),
+                                                   single.pack ? 0 : single.stage, single.shared,
+                                                   single.spread, single.gathers_late});
     Open& last = found->second;
     // A bucket that waited for parameters on both sides of a block, or of a layer's experts, would
     // hold up their bucket.

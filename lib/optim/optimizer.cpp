@@ -73,8 +73,8 @@ Optimizer::Optimizer(const NamedParameters& parameters, const dist::Mesh& mesh,
   std::ranges::reverse(std::ranges::stable_partition(
       shards_, [](const auto& shard) { return !shard->bucket().gathers_late; }));
   if (const auto* whole = dynamic_cast<const MatrixRule*>(rule_.get())) {
-    matrices_ = std::make_shared<detail::MatrixUpdate>(
-        *whole, shards_, mesh, options.zero_stage > 0);
+    matrices_ =
+        std::make_shared<detail::MatrixUpdate>(*whole, shards_, mesh, options.zero_stage > 0);
   }
 }
 

@@ -12,9 +12,9 @@
 #include "io/files.h"
 #include "io/units.h"
 #include "layout_choice.h"
-#include "vitpar/config/patterns.h"
 #include "process/machine.h"
 #include "results.h"
+#include "vitpar/config/patterns.h"
 #include "vitpar/dist/launchers.h"
 
 namespace vitpar::train {
@@ -154,10 +154,11 @@ void print_dry_run(const Recipe& recipe, Setup setup, const Hardware& hardware,
   if (s.num_experts > 1) {
     const auto marks = config::expert_layers(s);
     const auto shared = s.moe_shared_expert_intermediate_size;
-    lines.push_back(fmt::format("in {} of the layers, each token takes {} of {} experts of width {}{}",
-        std::count(marks.begin(), marks.end(), true), s.moe_router_topk, s.num_experts,
-        s.moe_ffn_hidden_size.value_or(r.ffn_hidden_size),
-        shared ? fmt::format(", and a shared one of width {}", *shared) : ""));
+    lines.push_back(
+        fmt::format("in {} of the layers, each token takes {} of {} experts of width {}{}",
+                    std::count(marks.begin(), marks.end(), true), s.moe_router_topk, s.num_experts,
+                    s.moe_ffn_hidden_size.value_or(r.ffn_hidden_size),
+                    shared ? fmt::format(", and a shared one of width {}", *shared) : ""));
   }
   if (s.task == "mae") {
     lines.push_back(fmt::format(

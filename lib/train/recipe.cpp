@@ -102,9 +102,10 @@ nn::Inventory inventory_of(const Recipe& recipe, const Setup& setup, nn::Recompu
       [&](const nn::Scope& scope) { return recipe.task(setup, scope)->layout(); }, recompute);
   const int64_t experts = model.common_experts();
   const int64_t ranks = setup.settings.expert_model_parallel_size;
-  require(experts > 0 || (setup.settings.num_experts == 1 && ranks == 1), "the model of ", recipe.name,
-          " has no experts, so --num-experts and --expert-model-parallel-size cannot take effect; a "
-          "block of your own gets them from nn::add_feed_forward");
+  require(
+      experts > 0 || (setup.settings.num_experts == 1 && ranks == 1), "the model of ", recipe.name,
+      " has no experts, so --num-experts and --expert-model-parallel-size cannot take effect; a "
+      "block of your own gets them from nn::add_feed_forward");
   require(experts % ranks == 0, "--expert-model-parallel-size ", ranks,
           " does not divide the number of experts in each layer; give a divisor of ", experts);
   return model;

@@ -13,7 +13,8 @@
 namespace vitpar::train {
 
 // Returns the mean of each loss over the routers, under Megatron-LM's names, and the extremes of
-// the experts' loads. With `each_expert` it adds "expert_load/R.E", for expert E of the R-th router.
+// the experts' loads. With `each_expert` it adds "expert_load/R.E", for expert E of the R-th
+// router.
 inline Metrics router_metrics(const std::vector<nn::RouterReport>& reports, bool each_expert) {
   Metrics metrics;
   const auto routers = static_cast<double>(reports.size());

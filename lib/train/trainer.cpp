@@ -82,7 +82,8 @@ void account_for_stored_weights(Setup& setup, const nn::Inventory& model, const 
   std::vector<std::string> dropped;
   for (const auto& [name, entry] : checkpoint.tensors()) {
     if (!name.starts_with("optimizer/") && !model.shapes.contains(name)) {
-      const auto holders = at::tensor(std::ranges::count(buffers, name, &checkpoint::Slice::name), at::kLong);
+      const auto holders =
+          at::tensor(std::ranges::count(buffers, name, &checkpoint::Slice::name), at::kLong);
       task.layout().mesh().pipeline().all_reduce(holders).wait();
       if (holders.item<int64_t>() == 0) {
         dropped.push_back(name);

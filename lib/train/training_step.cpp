@@ -37,7 +37,8 @@ std::pair<optim::StepResult, Metrics> Trainer::State::update(bool wants_to_stop)
   for (auto count = target_counts.take(iteration);;) {
     const auto targets = static_cast<double>(std::max<int64_t>(count.value, 1));
     optimizer.zero_grad(microbatches);
-    routers.begin_step(batch_of(iteration).size() * task->options().sequences, optimizer.loss_scale());
+    routers.begin_step(batch_of(iteration).size() * task->options().sequences,
+                       optimizer.loss_scale());
     Totals totals =
         runner.run(plan.executor(), again ? *again : feed, first, optimizer.loss_scale() / targets);
     check_generator();
@@ -54,8 +55,9 @@ std::pair<optim::StepResult, Metrics> Trainer::State::update(bool wants_to_stop)
       is_updating = false;
       throw;
     }
-    const auto routed = routers.end_step(result.tallies.slice(0, own.numel() + runner.metric_count()),
-                                         /*updates=*/!result.skipped);
+    const auto routed =
+        routers.end_step(result.tallies.slice(0, own.numel() + runner.metric_count()),
+                         /*updates=*/!result.skipped);
     if (!result.vetoed) {
       note_left_out(Split::train, left_out);
       const bool has_targets = task->options().counts_targets ? result.count > 0 : count.value > 0;

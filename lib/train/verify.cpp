@@ -165,14 +165,17 @@ class Verifier {
     // One token that goes elsewhere can break the bounds. With all experts chosen, none can.
     config::set_value(own, "moe-router-topk", {std::to_string(own.num_experts)});
     truth_ = run_alone(own);
-    return compare_rounded(own, asked,
-        fmt::format("{}  (with --moe-router-topk {}: rounding can send a token to another expert, and "
-                    "with {} the worst was {})\n",
-                    remarks, own.num_experts, asked.moe_router_topk, verdict.worst));
+    return compare_rounded(
+        own, asked,
+        fmt::format(
+            "{}  (with --moe-router-topk {}: rounding can send a token to another expert, and "
+            "with {} the worst was {})\n",
+            remarks, own.num_experts, asked.moe_router_topk, verdict.worst));
   }
 
  private:
-  Verdict compare_rounded(config::Settings own, const config::Settings& asked, std::string remarks) const {
+  Verdict compare_rounded(config::Settings own, const config::Settings& asked,
+                          std::string remarks) const {
     own.fp64 = false;
     own.bf16 = asked.bf16;
     own.fp16 = asked.fp16;

@@ -29,7 +29,7 @@ Layout layout_of(const config::Settings& s, const config::Resolved& r) {
                .shard = r.zero_stage > 0 ? static_cast<int>(s.mics_shard_size.value_or(0)) : 0,
                .zero_stage = r.zero_stage,
                .vocabulary_parallel = r.vocabulary != schedule::Vocabulary::none,
- .expert = static_cast<int>(s.expert_model_parallel_size)},
+               .expert = static_cast<int>(s.expert_model_parallel_size)},
       .micro_batch_size = r.micro_batch_size,
       .microbatches = r.microbatches,
       .recompute = recomputation.at(s.recompute_granularity.value_or("")),
@@ -70,7 +70,7 @@ RunOptions run_options(const config::Settings& settings, const config::Resolved&
           .seed = static_cast<uint64_t>(s.seed),
           .deterministic = s.deterministic_mode,
           .log_interval = s.log_interval,
- .logs_each_expert = s.moe_per_layer_logging};
+          .logs_each_expert = s.moe_per_layer_logging};
 }
 
 optim::LrSchedule lr_schedule(const config::Settings& settings, const config::Resolved& resolved) {

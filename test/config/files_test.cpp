@@ -188,7 +188,7 @@ TEST_CASE("GPT-NeoX's windows, epochs and older keys are translated", "[config]"
 TEST_CASE("what GPT-NeoX has and vitpar lacks is refused by name", "[config]") {
   for (const auto& [keys, message] : std::vector<std::pair<std::string, std::string>>{
            {R"("moe_num_experts": 8)",
-            "a.yml:2: moe_num_experts is not supported: vitpar has no mixture of experts"},
+            "a.yml:2: moe_num_experts is not supported: vitpar has no other kind of router"},
            {R"("attention_config": [[["mamba"], 8]])",
             "mamba is not supported: vitpar has no Mamba"},
            {R"("attention_config": [[["global", "local"], 4]])", "no sparse attention"},

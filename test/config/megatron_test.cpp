@@ -33,6 +33,16 @@ std::vector<std::string> cut_at(const std::string& line, char mark) {
 
 using Catch::Matchers::ContainsSubstring;
 
+TEST_CASE("a way to balance experts that depends on the layout is refused", "[config]") {
+  for (const std::string type : {"aux_loss", "global_aux_loss", "sinkhorn", "quantile_balancing"}) {
+    CHECK_THROWS_WITH(
+        test::gpt_settings("--num-experts 8 --moe-router-load-balancing-type " + type),
+        ContainsSubstring("on the layout; give seq_aux_loss"));
+  }
+  CHECK_THROWS_WITH(test::gpt_settings("--num-experts 8 --moe-expert-capacity-factor 1.25"),
+                    ContainsSubstring("depends on the layout; leave the flag out"));
+}
+
 TEST_CASE("Megatron-LM's spellings give the run of vitpar's own", "[config]") {
   const test::Scratch scratch;
   const std::string blend = scratch.write("blend.txt", "\xEF\xBB\xBF 0.3 a\r\n0.7 b\r\n\r\n");
@@ -66,8 +76,11 @@ TEST_CASE("Megatron-LM's spellings give the run of vitpar's own", "[config]") {
            {"--batch-size 4 --warmup .01 --checkpoint-activations --model-parallel-size 2",
             "--micro-batch-size 4 --gradient-accumulation-steps 1 --lr-warmup-fraction 0.01 "
             "--recompute-granularity full --tensor-model-parallel-size 2"},
-           {"--num-experts 1 --mscale 1.0 --fp8-param-gather=false --disable-tp-comm-split-ag",
-            ""}}) {
+           {"--num-experts 8 --moe-grouped-gemm --moe-token-dispatcher-type alltoall "
+            "--moe-permute-fusion "
+            "--moe-router-dtype fp32 --moe-shared-expert-overlap --expert-tensor-parallel-size 1",
+            "--num-experts 8"},
+           {"--mscale 1.0 --fp8-param-gather=false --disable-tp-comm-split-ag", ""}}) {
     CAPTURE(theirs);
     CHECK(to_yaml(test::gpt_settings(theirs)) == to_yaml(test::gpt_settings(ours)));
   }
@@ -103,8 +116,13 @@ TEST_CASE("a flag of Megatron-LM that would change the result is refused", "[con
 TEST_CASE("no option is among the flags that are ignored or refused", "[config]") {
   for (const Option& option : all_options()) {
     CAPTURE(option.name);
-    CHECK_FALSE(
-        (option.is_listed_for(Program::gpt) && has_name(megatron::kOtherFlags, option.name)));
+    // One prefix stands for all of Megatron-LM's other flags for experts.
+    const bool is_of_experts =
+        option.name.starts_with("moe-") || option.name.starts_with("expert-");
+    const bool is_listed =
+        is_of_experts ? std::ranges::count(whole_names(megatron::kOtherFlags), option.name) > 0
+                      : has_name(megatron::kOtherFlags, option.name);
+    CHECK_FALSE((option.is_listed_for(Program::gpt) && is_listed));
   }
 }
 

@@ -34,6 +34,7 @@ TEST_CASE("each rule has a case that breaks it and one that just satisfies it", 
   const std::string gpt = kGpt + kRun;
   const std::string vit = kShape + kRun;
   const std::string piped = gpt + "--pipeline-model-parallel-size 2 ";
+  const std::string sparse = gpt + "--num-experts 4 ";
   const std::string rope = "--position-embedding-type rope";
   const std::string sincos = "--position-embedding-type sincos";
   const std::string mae = vit + "--task mae ";
@@ -68,6 +69,23 @@ TEST_CASE("each rule has a case that breaks it and one that just satisfies it", 
        "a head of the decoder has 2", Program::vit},
       {vit + sincos + " --patch-dim 1 2 2 --num-attention-heads 1", "--hidden-size 5",
        "--hidden-size 6", "but has --hidden-size 5; give at least 6", Program::vit},
+      {gpt + "--moe-router-topk 3", "", "--num-experts 3",
+       "cannot take effect without --num-experts"},
+      {sparse, "--moe-router-topk 5", "--moe-router-topk 4", "is more than --num-experts 4"},
+      {sparse + "--moe-router-topk 1", "", "--moe-router-pre-softmax",
+       "the router would not learn"},
+      {sparse + "--moe-router-enable-expert-bias", "", "--moe-router-score-function sigmoid",
+       "needs --moe-router-score-function sigmoid"},
+      {sparse, "--moe-layer-freq [0,0]", "--moe-layer-freq [0,1]",
+       "leaves --num-experts 4 no layer"},
+      {sparse, "--moe-layer-freq [1]", "--moe-layer-freq [1]*2", "marks 1 layers, but there are 2"},
+      {gpt + "--num-experts 4096", "--num-layers 17", "--num-layers 16", "more than the 65536"},
+      {gpt + "--expert-model-parallel-size 2", "", "--num-experts 2", "has no experts to spread",
+       Program::gpt, 2},
+      {sparse, "--expert-model-parallel-size 3", "--expert-model-parallel-size 2",
+       "does not divide --num-experts 4; those that do are 1, 2, 4", Program::gpt, 6},
+      {sparse + "--expert-model-parallel-size 2", "--tensor-model-parallel-size 2", "--ring-size 2",
+       "use a multiple of 4 ranks in all", Program::gpt, 2},
       {vit + "--axial-rope-base 10", "", rope, "--axial-rope-base 10 cannot take", Program::vit},
       {gpt + "--rotary-base 500", "", rope, "--rotary-base 500 cannot take effect"},
       {gpt, "--rotary-percent 0.5", "--rotary-percent 1",

@@ -180,7 +180,11 @@ def respell_config(rng, config, keys):
     if keys["model_type"] == "ministral" and "layer_types" in keys and rng.random() < 0.5:
         keys["model_type"] = "mistral"
     groups = keys.get("num_key_value_heads")
-    if "stral" not in config.model_type and config.model_type not in SPARSE and groups == config.num_attention_heads:
+    if (
+        "stral" not in config.model_type
+        and config.model_type not in SPARSE
+        and groups == config.num_attention_heads
+    ):
         keys["num_key_value_heads"] = rng.choice([groups, None])
     for alias, name in config.attribute_map.items():
         if name in keys and rng.random() < 0.3:

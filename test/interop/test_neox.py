@@ -115,7 +115,10 @@ def test_each_config_passes_or_needs_a_missing_feature(tmp_path, monkeypatch):
     # There are no weights to fine-tune, and some files name folders of their authors' machines.
     flags = "--world-size 8 --finetune=false --load run --save run --tensorboard-dir tb".split()
     runs = dry_runs(["--neox-config", c["config"], *c["needs"], *flags] for c in configs)
+    # NeoX's experts are not those that vitpar has.
+    names = {"mixture of experts": "other kind of router or expert"}
     faults = {
-        c["config"]: fault_of(done, c["lacks"]) for c, done in zip(configs, runs, strict=True)
+        c["config"]: fault_of(done, names.get(c["lacks"], c["lacks"]))
+        for c, done in zip(configs, runs, strict=True)
     }
     assert not {name: fault for name, fault in faults.items() if fault is not None}

@@ -36,6 +36,15 @@ at::Tensor cancelled(const Run& fp64, const std::string& name) {
   return gradient.abs().lt(is_key_bias ? 1e-13 * fp64.steps[0].grad_norm : 0);
 }
 
+void check_metrics(const train::Metrics& metrics, const train::Metrics& reference,
+                   double tolerance) {
+  REQUIRE(metrics.size() == reference.size());
+  for (const auto& [name, value] : reference) {
+    CAPTURE(name);
+    CHECK_THAT(metrics.at(name), WithinRel(value, tolerance));
+  }
+}
+
 void check_exact(const Run& run, const Run& reference, const Run& fp64, bool is_fp64) {
   const double scalar_tolerance = is_fp64 ? 1e-10 : 1e-4;
   const double tensor_tolerance = is_fp64 ? 1e-9 : 1e-3;
@@ -44,14 +53,13 @@ void check_exact(const Run& run, const Run& reference, const Run& fp64, bool is_
     CHECK_THAT(run.steps[step].loss, WithinRel(reference.steps[step].loss, scalar_tolerance));
     CHECK_THAT(run.steps[step].grad_norm,
                WithinRel(reference.steps[step].grad_norm, scalar_tolerance));
+    if (is_fp64) {
+      check_metrics(run.steps[step].metrics, reference.steps[step].metrics, scalar_tolerance);
+    }
   }
   CHECK_THAT(run.evaluation.loss, WithinRel(reference.evaluation.loss, scalar_tolerance));
   if (is_fp64) {
-    REQUIRE(run.evaluation.metrics.size() == reference.evaluation.metrics.size());
-    for (const auto& [name, value] : reference.evaluation.metrics) {
-      CAPTURE(name);
-      CHECK_THAT(run.evaluation.metrics.at(name), WithinRel(value, scalar_tolerance));
-    }
+    check_metrics(run.evaluation.metrics, reference.evaluation.metrics, scalar_tolerance);
   }
   for (const auto& [name, gradient] : reference.gradients) {
     CAPTURE(name);

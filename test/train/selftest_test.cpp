@@ -140,13 +140,14 @@ TEST_CASE("the self-test passes on three ranks, and writes its figures", "[train
   const int status = job.wait();
   CAPTURE(job.output(), job.errors());
   REQUIRE(status == 0);
-  CHECK_THAT(job.output(),
-             ContainsSubstring("3 ranks on 1 node over gloo") &&
-                 ContainsSubstring("ok: all_reduce, reduce_scatter, all_gather, all_to_all") &&
-                 ContainsSubstring("ok: recomputation, data, zero-1, zero-2, zero-3, tensor, "
-                                   "sequence-parallel, ulysses, ring, pipeline, vocabulary") &&
-                 ContainsSubstring("skipped: all that is between nodes") &&
-                 ContainsSubstring("skipped: judging the speed and the links of ranks 0 to 2"));
+  CHECK_THAT(
+      job.output(),
+      ContainsSubstring("3 ranks on 1 node over gloo") &&
+          ContainsSubstring("ok: all_reduce, reduce_scatter, all_gather, all_to_all") &&
+          ContainsSubstring("ok: recomputation, data, zero-1, zero-2, zero-3, tensor, "
+                            "sequence-parallel, ulysses, ring, pipeline, vocabulary, experts") &&
+          ContainsSubstring("skipped: all that is between nodes") &&
+          ContainsSubstring("skipped: judging the speed and the links of ranks 0 to 2"));
   CHECK_THAT(read_file(scratch / "figures.yaml"),
              ContainsSubstring("result: \"passed\"\nfailures: []") &&
                  ContainsSubstring("\nmatrix_flops_per_second:\n  fp64:\n    least: ") &&

@@ -76,7 +76,35 @@ std::string draw_muon(Dice& dice) {
   return flags + dice.maybe("--swiglu=false --activation squared-relu");
 }
 
-// Half of the draws are ViTs, and half of those read files. A third of all draws take Muon.
+// Spreads the experts over two or more ranks if the layout has them, and may leave some idle or
+// give one all tokens.
+void draw_experts(Dice& dice, Drawn& drawn) {
+  const auto settings = config::parse(drawn.program, words(drawn.layout)).settings;
+  const auto replicas = static_cast<int>(config::derive(settings, drawn.ranks).replicas);
+  int ranks = dice.between(std::min(replicas, 2), replicas);
+  while (replicas % ranks != 0) {
+    --ranks;
+  }
+  drawn.layout += concat(" --expert-model-parallel-size ", ranks);
+  const int count = ranks * dice.one_of<int>({ranks == 1 ? 3 : 1, 2, 3, 12});
+  const int top_k = dice.between(1, std::min(count, 3));
+  auto& model = drawn.model;
+  model += concat(" --num-experts ", count, " --moe-router-topk ", top_k);
+  model += concat(" --moe-ffn-hidden-size ", dice.between(3, 9));
+  // After one update, a bias this large sends every token to the experts that had too few.
+  model += dice.word({top_k > 1 ? "" : "--moe-router-pre-softmax", "--moe-router-pre-softmax",
+                      "--moe-router-score-function sigmoid",
+                      "--moe-router-score-function sigmoid --moe-router-enable-expert-bias "
+                      "--moe-router-bias-update-rate 5"});
+  for (const char* flag :
+       {"--moe-aux-loss-coeff 0.5", "--moe-z-loss-coeff 0.05", "--moe-layer-freq 2",
+        "--moe-shared-expert-intermediate-size 7", "--moe-router-topk-scaling-factor 2"}) {
+    model += dice.maybe(flag);
+  }
+}
+
+// Half of the draws are ViTs, and half of those read files. A third of all draws take Muon, and two
+// in five have experts.
 Drawn draw_swept(int seed, const Scratch& scratch) {
   Drawn drawn = draw_case(seed, number_from("VITPAR_SWEEP_VITS", 0) > 0 || seed % 4 == 0);
   Dice dice(1'000'000 + seed);
@@ -88,6 +116,9 @@ Drawn draw_swept(int seed, const Scratch& scratch) {
   }
   if (seed % 3 == 1 || number_from("VITPAR_SWEEP_MUON", 0) > 0) {
     drawn.model += draw_muon(dice);
+  }
+  if (seed % 5 < 2 || number_from("VITPAR_SWEEP_EXPERTS", 0) > 0) {
+    draw_experts(dice, drawn);
   }
   return drawn;
 }
@@ -122,7 +153,10 @@ TEST_CASE("the usual draws have every task of a ViT, and every random choice", "
                                  "held-out",
                                  "augment crop-flip",
                                  "norm-pix-loss",
-                                 "optimizer muon"}) {
+                                 "optimizer muon",
+                                 "num-experts",
+                                 "shared-expert",
+                                 "enable-expert-bias"}) {
     CAPTURE(flag);
     CHECK(all.find(flag) != std::string::npos);
   }
@@ -135,7 +169,8 @@ TEST_CASE("layouts and models drawn at random give one rank's run", "[zero][swee
   const Scratch scratch;
   const Drawn drawn = draw_swept(seed, scratch);
   CAPTURE(seed);
-  if (drawn.model.find("muon") == std::string::npos) {
+  if (drawn.model.find("muon") == std::string::npos &&
+      drawn.model.find("experts") == std::string::npos) {
     check_promise(drawn.program, drawn.model, "--fp64", drawn.ranks, drawn.layout, 4);
     return;
   }

@@ -32,8 +32,8 @@ inline Pending after(Work work, Pending result) {
   };
 }
 
-// Starts to send each rank r the next sent_rows[r] rows of `x`, and to receive received_rows[r] from
-// it. This is differentiable. What the caller computes before it takes the result overlaps the
+// Starts to send each rank r the next sent_rows[r] rows of `x`, and to receive received_rows[r]
+// from it. This is differentiable. What the caller computes before it takes the result overlaps the
 // transfer, and that work's backward overlaps the transfer of the gradient.
 Pending start_all_to_all(const at::Tensor& x, const Group& group,
                          const std::vector<int64_t>& received_rows,

@@ -177,7 +177,9 @@ class Mesh {
   // and otherwise this rank alone.
   const Group& residual() const { return residual_; }
   // Returns the ranks that hold the same experts as this one, or else the same other weights.
-  const Holders& holders(bool of_experts = false) const { return of_experts ? of_experts_ : dense_; }
+  const Holders& holders(bool of_experts = false) const {
+    return of_experts ? of_experts_ : dense_;
+  }
   // Returns the groups for gradients and optimizer state, with ZeRO (`sharded`) or without.
   const StateGroups& state_groups(bool sharded) const { return dense_.state_groups(sharded); }
   // The pipeline's ranks on another communicator, for the collectives of vocabulary parallelism.

@@ -32,12 +32,12 @@ struct MatrixWork {
 
 struct Estimate {
   double parameters = 0;
-  int64_t tokens = 0;           // of a sample
-  double flops = 0;             // of an iteration
-  std::vector<int64_t> layers;  // by stage
-  double idle_share = 0;        // simulated
-  std::vector<Memory> memory;   // by pipeline rank
-  MatrixWork matrix_work;       // which `flops` leaves out
+  int64_t tokens = 0;            // of a sample
+  double flops = 0;              // of an iteration
+  std::vector<int64_t> layers;   // by stage
+  double idle_share = 0;         // simulated
+  std::vector<Memory> memory;    // by pipeline rank
+  MatrixWork matrix_work;        // which `flops` leaves out
   double active_parameters = 0;  // those that one token uses
 
   const Memory& most_memory() const {

@@ -21,14 +21,15 @@ enum class Activity : uint8_t {
   tensor_traffic,
   sequence_traffic,  // of Ulysses and the ring
   expert_traffic,
-  replica_traffic,   // gradients, and ZeRO's weights
-  pipeline,          // its bubble and its transfers
+  replica_traffic,  // gradients, and ZeRO's weights
+  pipeline,         // its bubble and its transfers
   update,
 };
 
 inline constexpr std::array<std::string_view, 11> kActivityNames{
-    "matmuls",        "attention",        "elementwise",      "recomputation", "host",
-    "tensor traffic", "sequence traffic", "expert traffic", "gradient traffic", "pipeline",      "update"};
+    "matmuls",        "attention",        "elementwise",    "recomputation",    "host",
+    "tensor traffic", "sequence traffic", "expert traffic", "gradient traffic", "pipeline",
+    "update"};
 
 // Seconds by activity, as a mean over the ranks.
 struct StepTime {

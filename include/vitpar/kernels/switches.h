@@ -29,8 +29,8 @@ enum class Kernel : uint8_t {
 
 // The kernels' names, in the order of `Kernel`.
 inline constexpr std::array<std::string_view, 11> kKernelNames{
-    "norm",    "dropout", "activation", "join",      "rope",
-    "softmax", "merge",   "adamw", "permute", "attention", "matmul"};
+    "norm",  "dropout", "activation", "join",      "rope",  "softmax",
+    "merge", "adamw",   "permute",    "attention", "matmul"};
 
 // Whether any fused operation runs as our own kernel: on a CPU with AVX2 or AVX-512, and on a CUDA
 // GPU that the build has code for, unless all kernels are switched off. Elsewhere, and in fp64,

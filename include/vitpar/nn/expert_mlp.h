@@ -15,8 +15,8 @@
 namespace vitpar::nn {
 
 // One linear layer of each of this rank's experts. Their records are siblings of the scope with the
-// expert's global number before them, as "3.up.weight", so no name depends on the layout. The tensor
-// ranks cut each expert as they cut an `Mlp`, but the caller gathers and sums for them.
+// expert's global number before them, as "3.up.weight", so no name depends on the layout. The
+// tensor ranks cut each expert as they cut an `Mlp`, but the caller gathers and sums for them.
 class ExpertLinear : public torch::nn::Module {
  public:
   ExpertLinear(const Scope& scope, const ExpertOptions& experts, int64_t inputs,

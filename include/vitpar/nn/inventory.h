@@ -121,7 +121,8 @@ struct Inventory {
     return total;
   }
 
-  // Returns the parameters that one token uses, which leaves out the experts that it does not choose.
+  // Returns the parameters that one token uses, which leaves out the experts that it does not
+  // choose.
   double active_parameters() const {
     double total = 0;
     for (const Module& module : modules) {
@@ -133,7 +134,8 @@ struct Inventory {
     return total;
   }
 
-  // Returns the greatest number that divides each layer's number of experts, or 0 if there are none.
+  // Returns the greatest number that divides each layer's number of experts, or 0 if there are
+  // none.
   int64_t common_experts() const {
     int64_t common = 0;
     for (const Module& module : modules) {

@@ -15,7 +15,8 @@ namespace vitpar::nn {
 class FeedForward : public torch::nn::Module {
  public:
   // x: [batch, residual tokens, hidden]. Returns a branch of that shape, to add to a `Stream`.
-  virtual ops::Branch forward(const ops::LinearInput& x, const ops::Microbatch& microbatch) const = 0;
+  virtual ops::Branch forward(const ops::LinearInput& x,
+                              const ops::Microbatch& microbatch) const = 0;
 };
 
 namespace detail {

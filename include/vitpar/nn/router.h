@@ -31,8 +31,9 @@ class Router : public torch::nn::Module {
                 options_.bias_update_rate.value_or(0) >= 0,
             "a router needs a positive scaling, and no negative coefficient or rate");
     // Each tensor rank's gates weight only its own part of the experts' results.
-    weight_ = scope.with_placement(dist::Placement::partial)
-                  .add_parameter(*this, "weight", {experts, options.hidden}, {.std = options.init_std});
+    weight_ =
+        scope.with_placement(dist::Placement::partial)
+            .add_parameter(*this, "weight", {experts, options.hidden}, {.std = options.init_std});
     if (options_.bias_update_rate) {
       require(options_.scores == ops::Scores::sigmoid, "only a sigmoid router can have a bias");
       // A step of the usual 0.001 would get lost in 16 bits.
@@ -57,11 +58,12 @@ class Router : public torch::nn::Module {
     if (!is_training()) {
       return routing;
     }
-    require(scale_ || !logits.requires_grad() ||
-                (options_.balance_loss + options_.z_loss == 0 && !bias_.defined()),
-            "the router ", path_,
-            " balances its experts over the global batch; make an nn::Routers of the model, and call "
-            "its `begin_step` and `end_step` around each step");
+    require(
+        scale_ || !logits.requires_grad() ||
+            (options_.balance_loss + options_.z_loss == 0 && !bias_.defined()),
+        "the router ", path_,
+        " balances its experts over the global batch; make an nn::Routers of the model, and call "
+        "its `begin_step` and `end_step` around each step");
     if (!scale_) {
       return routing;
     }

@@ -37,8 +37,8 @@ class Routers {
   // Returns what this rank's routers have counted, as an fp64 vector to be summed over the world.
   const at::Tensor& tallies() const { return tallies_; }
 
-  // Takes that sum, and returns a report for each router of the model, in the order of their layers.
-  // With `updates`, it moves the balancing biases.
+  // Takes that sum, and returns a report for each router of the model, in the order of their
+  // layers. With `updates`, it moves the balancing biases.
   std::vector<RouterReport> end_step(const at::Tensor& sums, bool updates = true);
 
  private:

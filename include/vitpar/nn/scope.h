@@ -42,7 +42,8 @@ inline void convert(torch::nn::Module& module, at::Device device, at::ScalarType
   module.to(device);
   for (const auto& tensors : {module.parameters(), module.buffers()}) {
     for (const auto& tensor : tensors) {
-      if (tensor.is_floating_point() && tensor.scalar_type() != dtype && !dist::is_declared(tensor)) {
+      if (tensor.is_floating_point() && tensor.scalar_type() != dtype &&
+          !dist::is_declared(tensor)) {
         tensor.set_data(tensor.detach().to(dtype));
       }
     }

@@ -116,7 +116,8 @@ struct TransformerOptions {
     require(head_dim() > 0, "a head needs a positive size; got ", head_dim());
     for (const auto* marks : {&rotated_layers, &windowed_layers, &experts.layers}) {
       require(marks->empty() || std::ssize(*marks) == layers, "a transformer of ", layers,
-              " layers got `rotated_layers`, `windowed_layers` or `experts.layers` of length ", marks->size());
+              " layers got `rotated_layers`, `windowed_layers` or `experts.layers` of length ",
+              marks->size());
     }
     require(drop_path >= 0 && drop_path < 1, "the rate of stochastic depth is ", drop_path,
             "; it must be at least 0 and below 1");

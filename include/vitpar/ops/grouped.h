@@ -21,7 +21,8 @@ enum class Grouping : uint8_t {
 // Consecutive groups of rows, of which any may be empty. Copies share what they have fetched.
 class Groups {
  public:
-  // sizes: int64 [groups], on the host or on the rows' device. By default each matmul chooses its way.
+  // sizes: int64 [groups], on the host or on the rows' device. By default each matmul chooses its
+  // way.
   explicit Groups(at::Tensor sizes, std::optional<Grouping> way = {});
 
   int64_t count() const { return sizes_.size(0); }

@@ -27,8 +27,8 @@ struct RouterOptions {
   std::optional<double> bias_update_rate;
 };
 
-// x: [batch, tokens, hidden]; weight: [experts, hidden]. Returns [batch, tokens, experts] in fp32 or
-// better: logits that were rounded to 16 bits would often tie.
+// x: [batch, tokens, hidden]; weight: [experts, hidden]. Returns [batch, tokens, experts] in fp32
+// or better: logits that were rounded to 16 bits would often tie.
 at::Tensor router_logits(const at::Tensor& x, const at::Tensor& weight,
                          const std::shared_ptr<dist::DeferredWork>& deferred = nullptr);
 

@@ -39,13 +39,15 @@ inline ops::RopeScaling rope_scaling(const config::Settings& settings) {
 
 inline nn::ExpertOptions expert_options(const config::Settings& settings) {
   const config::Settings& s = settings;
-  ops::Scores scores = s.moe_router_pre_softmax ? ops::Scores::softmax_of_all : ops::Scores::softmax;
+  ops::Scores scores =
+      s.moe_router_pre_softmax ? ops::Scores::softmax_of_all : ops::Scores::softmax;
   scores = s.moe_router_score_function == "sigmoid" ? ops::Scores::sigmoid : scores;
   return {.count = s.num_experts,
           .router = {.top_k = s.moe_router_topk,
                      .scores = scores,
                      .scaling = s.moe_router_topk_scaling_factor,
-                     .balance_loss = s.moe_router_load_balancing_type == "none" ? 0 : s.moe_aux_loss_coeff,
+                     .balance_loss =
+                         s.moe_router_load_balancing_type == "none" ? 0 : s.moe_aux_loss_coeff,
                      .z_loss = s.moe_z_loss_coeff,
                      .bias_update_rate = s.moe_router_enable_expert_bias
                                              ? std::optional(s.moe_router_bias_update_rate)
