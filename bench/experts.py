@@ -1,4 +1,4 @@
-"""A mixture of experts in PyTorch: a loop as the tests' reference, and grouped matmuls as a peer."""
+"""A mixture of experts in PyTorch: a loop as the tests' reference, grouped matmuls as a peer."""
 
 from collections.abc import Callable
 from dataclasses import replace

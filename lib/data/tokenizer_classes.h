@@ -25,7 +25,7 @@ inline constexpr const char* kTokenizerClasses = R"json({
            "pre_tokenizer": "$byte_level", "decoder": "$byte_level"}},
 
 "Qwen2Tokenizer": {
-  "model_types": ["qwen2", "qwen3"],
+  "model_types": ["qwen2", "qwen3", "qwen3_moe"],
   "resets_special": true,
   "defaults": {"unk_token": "<|endoftext|>", "eos_token": "<|endoftext|>",
                "pad_token": "<|endoftext|>", "add_prefix_space": false},

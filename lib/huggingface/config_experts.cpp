@@ -58,8 +58,7 @@ void take_experts(const Family& family, const nlohmann::json& config, config::Se
   if (family.experts.empty()) {
     return;
   }
-  require(settings.num_experts > 1, family.key_for("num-experts")->theirs,
-          " is 1, and a mixture needs at least 2");
+  require(settings.num_experts > 1, "it has 1 expert, and a mixture needs at least 2");
   if (family.lists_dense_layers) {
     const auto marks = sparse_layers_in(config, *settings.num_layers);
     if (marks != std::vector(marks.size(), true)) {
@@ -79,6 +78,7 @@ void write_experts(const Family& family, const config::Settings& settings, nlohm
   config[(own_key != nullptr ? own_key : family.key_for("ffn-hidden-size"))->theirs] =
       settings.moe_ffn_hidden_size.value_or(settings.ffn_hidden_size.value_or(0));
   if (family.lists_dense_layers) {
+    config["num_experts"] = settings.num_experts;  // the only name that transformers 4 knows
     config["decoder_sparse_step"] = 1;
     config["mlp_only_layers"] = nlohmann::json::array();
     for (int layer = 0; const bool has_experts : config::expert_layers(settings)) {

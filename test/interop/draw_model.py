@@ -37,6 +37,9 @@ HARMLESS = {
     "use_cache": False,
 }
 
+# transformers' default for experts takes only widths that are multiples of 16 bytes.
+ANY_WIDTH = {"experts_implementation": "eager"}
+
 
 def auto_class(family):
     if family == "vit":
@@ -80,7 +83,8 @@ def draw_like_llama(rng, family, layers, heads, head):
 
     keys = {"num_key_value_heads": rng.choice([1, heads]), "pad_token_id": None}
     keys |= some({"attention_bias": [False, True], "mlp_bias": [False, True]})
-    if family == "ministral" or rng.random() < 0.5:  # transformers' Ministral needs the key
+    # transformers' Ministral needs this key, and so does its Mixtral with YaRN.
+    if family in ("ministral", "mixtral") or rng.random() < 0.5:
         keys["head_dim"] = rng.choice([head, 6, 16])
     if family != "llama" and rng.random() < 0.3:
         keys["hidden_size"] = heads * head + heads // 2

@@ -260,7 +260,7 @@ def write_vocabulary(rng, folder, model_type):
     if draw is draw_byte_level and flip(rng):
         write_json(folder / "vocab.json", ids)
         (folder / "merges.txt").write_text("\n".join(["#version: 0.2", *lines, ""]))
-        if flip(rng) and "stral" not in model_type:  # a Mistral's class cannot read these files
+        if flip(rng) and "tral" not in model_type:  # a Mistral's class cannot read these files
             return ids, added, classes[:3]
     if draw is draw_spaced and flip(rng, 0.3):
         write_sentencepiece(rng, folder)  # another one, which transformers passes over

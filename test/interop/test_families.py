@@ -8,7 +8,7 @@ import tokenizers
 import torch
 import transformers
 
-from draw_model import LIKE_LLAMA
+from draw_model import ANY_WIDTH, LIKE_LLAMA
 from draw_tokenizer import BYTE_LETTERS, numbered
 from programs import hub_file
 from test_folders import probe
@@ -113,7 +113,7 @@ def probe_flags(root, commands):
 def assert_exported_as(model_type, folder, result):
     assert "refused" not in result, result["refused"]
     model, loading = transformers.AutoModelForCausalLM.from_pretrained(
-        folder / "exported", output_loading_info=True
+        folder / "exported", output_loading_info=True, **ANY_WIDTH
     )
     assert model.config.model_type == model_type, folder
     assert not any(loading.values()), folder

@@ -15,7 +15,15 @@ import torch
 import transformers
 from PIL import Image
 
-from draw_model import FAMILIES, HARMLESS, LIKE_LLAMA, auto_class, draw_config, draw_model
+from draw_model import (
+    ANY_WIDTH,
+    FAMILIES,
+    HARMLESS,
+    LIKE_LLAMA,
+    auto_class,
+    draw_config,
+    draw_model,
+)
 from draw_processor import PIXEL_TOLERANCE, draw_images, draw_processor
 from draw_tokenizer import draw_texts, draw_tokenizer
 from programs import built, run
@@ -54,7 +62,7 @@ def dropouts_of(model):
 
 @torch.no_grad()
 def read_with_transformers(case, folder):
-    model = auto_class(case.family).from_pretrained(folder, dtype=torch.float32)
+    model = auto_class(case.family).from_pretrained(folder, **ANY_WIDTH, dtype=torch.float32)
     read = SimpleNamespace(config=model.config, dropouts=dropouts_of(model))
     read.logits = model(case.inputs).logits
     if case.family == "vit":
