@@ -16,7 +16,7 @@ namespace {
 
 using namespace vitpar;
 
-constexpr int64_t kSamples = 1024, kTokens = 64, kBatch = 16;
+constexpr int64_t kSamples = 8192, kTokens = 64, kBatch = 16;
 
 // A block that notes its router's choices: [batch, local tokens, top_k], in ascending order.
 class NotingBlock : public nn::PreNormBlock {

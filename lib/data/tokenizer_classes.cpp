@@ -29,7 +29,8 @@ std::string tokenizer_class_of(const TokenizerFolder& folder, const nlohmann::js
   // transformers knows that the folders of these models name the wrong class.
   name = type == "qwen2" || type == "phi3" ? "" : name;
   // A Mistral's vocabulary is read as it is, whichever class its folder names.
-  if ((type == "mistral" || type == "ministral" || type == "mixtral") && !options.contains("auto_map")) {
+  if ((type == "mistral" || type == "ministral" || type == "mixtral") &&
+      !options.contains("auto_map")) {
     return "";
   }
   for (const auto& [candidate, entry] : classes.items()) {

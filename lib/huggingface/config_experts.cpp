@@ -78,7 +78,6 @@ void write_experts(const Family& family, const config::Settings& settings, nlohm
   config[(own_key != nullptr ? own_key : family.key_for("ffn-hidden-size"))->theirs] =
       settings.moe_ffn_hidden_size.value_or(settings.ffn_hidden_size.value_or(0));
   if (family.lists_dense_layers) {
-    config["num_experts"] = settings.num_experts;  // the only name that transformers 4 knows
     config["decoder_sparse_step"] = 1;
     config["mlp_only_layers"] = nlohmann::json::array();
     for (int layer = 0; const bool has_experts : config::expert_layers(settings)) {

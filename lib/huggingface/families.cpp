@@ -295,7 +295,7 @@ std::vector<Family> table_of_families() {
                                     {"num_key_value_heads", "num-query-groups", 4},
                                     {"vocab_size", "vocab-size", 151936},
                                     {"max_position_embeddings", "max-position-embeddings", 32768},
-                                    {"num_local_experts", "num-experts", 128, false, "num_experts"},
+                                    {"num_experts", "num-experts", 128, false, "num_local_experts"},
                                     {"num_experts_per_tok", "moe-router-topk", 8},
                                     {"moe_intermediate_size", "moe-ffn-hidden-size", 768},
                                     {"norm_topk_prob", "moe-router-pre-softmax", false, true},

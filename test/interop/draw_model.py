@@ -193,7 +193,8 @@ def respell_config(rng, config, keys):
     for alias, name in config.attribute_map.items():
         if name in keys and rng.random() < 0.3:
             keys[alias] = keys.pop(name)
-            keys |= {name: 3} if rng.random() < 0.5 else {}
+            # The alias wins, but for Qwen3-MoE's, which is the field's own name.
+            keys |= {name: 3} if rng.random() < 0.5 and config.model_type != "qwen3_moe" else {}
     if "rope_parameters" in keys and rng.random() < 0.7:
         respell_rope(rng, keys)
     if rng.random() < 0.5:
