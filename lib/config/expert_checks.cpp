@@ -5,6 +5,7 @@
 
 #include "rule.h"
 #include "vitpar/config/patterns.h"
+#include "vitpar/config/values.h"
 
 namespace vitpar::config {
 namespace {
@@ -27,8 +28,11 @@ void router_has_a_gradient(Check& c) {
       !s.moe_router_pre_softmax && c.is_changed("moe-router-topk")) {
     c.fail(
         "with {}, the softmax of the one chosen expert is always 1, so the router would not learn; "
-        "give --moe-router-pre-softmax, or --moe-router-score-function sigmoid",
-        c.flag("moe-router-topk"));
+        "give {}",
+        c.flag("moe-router-topk"),
+        is_from_checkpoint(s, "num-experts")
+            ? "at least 2"
+            : "--moe-router-pre-softmax, or --moe-router-score-function sigmoid");
   }
 }
 

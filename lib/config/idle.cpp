@@ -87,6 +87,7 @@ std::vector<std::string> idle_settings(const Settings& settings, const Resolved&
        "without --num-experts",
        {"moe-router-load-balancing-type", "moe-aux-loss-coeff", "moe-z-loss-coeff",
         "moe-per-layer-logging"}},
+      {s.num_experts > 1 && s.skip_train, "with --skip-train", {"moe-per-layer-logging"}},
       {s.num_experts > 1 && s.moe_router_load_balancing_type == "none",
        "with --moe-router-load-balancing-type none",
        {"moe-aux-loss-coeff"}},

@@ -186,7 +186,7 @@ void expert_ranks_divide_the_experts(Check& c) {
   } else if (c.resolved.replicas % ranks != 0) {
     c.fail(
         "{} does not divide the {} data x ring x Ulysses rank{}, among which it spreads the "
-        "experts; use a multiple of {} ranks in all",
+        "experts; give a divisor of that, or use a multiple of {} ranks in all",
         flag, c.resolved.replicas, c.resolved.replicas == 1 ? "" : "s",
         s.pipeline_model_parallel_size * s.tensor_model_parallel_size *
             std::lcm(ranks, c.resolved.ring_size * s.ulysses_size));

@@ -62,9 +62,8 @@ const std::map<std::string, ForeignTable> kOtherValues{
     {"moe-router-load-balancing-type",
      {{"aux_loss global_aux_loss quantile_balancing sinkhorn", "",
        "its result depends on which samples share a microbatch, and so on the layout; give "
-       "seq_aux_loss, which balances each sample, or none with --moe-router-enable-expert-bias, "
-       "which "
-       "balances the global batch"}}},
+       "seq_aux_loss, which balances each sample. A sigmoid router can also balance the global "
+       "batch, with --moe-router-enable-expert-bias"}}},
     {"moe-router-score-function", {{"sqrtsoftplus", "other kind of router or expert"}}},
     {"muon-tp-mode",
      {{"blockwise", "",

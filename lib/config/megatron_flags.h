@@ -93,7 +93,7 @@ inline const ForeignTable kOtherFlags{
      "tensorboard-queue-size test-mode timing-log- use-pytorch-profiler wandb-"},
     // Models.
     {"expert- moe- no-moe-", "other kind of router or expert",
-     "--help lists its own --moe- options"},
+     "its own take --num-experts and the --moe- options of --help"},
     {"moe-expert-capacity-factor moe-pad-expert-input-to-capacity moe-expert-rank-capacity-factor",
      "",
      "which tokens exceed a capacity depends on the layout; leave the flag out, and no token is "

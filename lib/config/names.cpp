@@ -12,19 +12,30 @@
 namespace vitpar::config {
 namespace {
 
-std::string refusal(const Entry& entry, const Settings& layer) {
-  if (const Option* option = find_option(entry.name)) {
-    return fmt::format("{} is a flag of {}, not of {}", entry.typed,
-                       fmt::join(option->program_names(), " and "), info_of(layer).name);
-  }
+std::vector<std::string> nearest_flags(const Entry& entry, const Settings& layer) {
   std::vector<std::string> names{"help", "version"};
   for (const Option& option : options_of(layer)) {
     if (option.is_for(layer.program)) {
       names.push_back(option.name);
     }
   }
+  return nearest_names(entry.name.substr(entry.name.rfind('.') + 1), names);
+}
+
+// Two prefixes stand for all of Megatron-LM's other flags for experts, and would hide a slip in
+// ours.
+bool is_slip_about_experts(const Entry& entry, const Settings& layer) {
+  return (entry.name.starts_with("moe-") || entry.name.starts_with("expert-")) &&
+         !nearest_flags(entry, layer).empty();
+}
+
+std::string refusal(const Entry& entry, const Settings& layer) {
+  if (const Option* option = find_option(entry.name)) {
+    return fmt::format("{} is a flag of {}, not of {}", entry.typed,
+                       fmt::join(option->program_names(), " and "), info_of(layer).name);
+  }
   const bool is_flag = entry.place.empty();
-  const auto nearest = nearest_names(entry.name.substr(entry.name.rfind('.') + 1), names);
+  const auto nearest = nearest_flags(entry, layer);
   const std::string dashes = is_flag ? "--" : "";
   const bool is_nested = !is_flag && entry.name.find('.') != std::string::npos;
   return fmt::format(
@@ -45,8 +56,9 @@ std::vector<Entry> in_own_terms(const Entry& entry, Settings& layer) {
   };
   // Megatron-LM's --target-* flags prune a GPT. For a ViT, such a name is a slip of one of its own.
   const bool is_slip = entry.name.starts_with("target-") && option_for("target-path") != nullptr;
-  const bool may_be_megatrons =
-      option_for(entry.name) == nullptr && !is_slip && option_named("lr").is_for(layer.program);
+  const bool may_be_megatrons = option_for(entry.name) == nullptr && !is_slip &&
+                                !is_slip_about_experts(entry, layer) &&
+                                option_named("lr").is_for(layer.program);
   const auto translated = may_be_megatrons ? megatron::translate_flag(entry, layer) : std::nullopt;
   std::vector<Entry> entries;
   for (Entry own : translated.value_or(std::vector{entry})) {

@@ -143,7 +143,7 @@ void declare(const at::Tensor& parameter, Record record) {
           "declare: the parameter ", record.name, " must have the shape of its box, ",
           at::IntArrayRef(extent));
   require(is_cut(record.placement) || extent == record.shape, "declare: this rank holds a part of ",
-          record.name, ", so its placement must be `sharded`");
+          record.name, ", so its placement must be `sharded` or `expert`");
   require(!is_declared(parameter), "declare: the parameter ", record.name, " has a record already");
   annotate(parameter).pieces = {{record, {0, extent.empty() ? 1 : extent.front()}}};
 }

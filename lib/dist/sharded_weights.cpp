@@ -21,13 +21,13 @@ bool is_shared(const at::Tensor& parameter, const Mesh& mesh) {
   return mesh.tensor().size() > 1 && !is_cut(placement_of(parameter));
 }
 
-bool is_spread(const at::Tensor& parameter, const Mesh& mesh) {
+bool is_spread_expert(const at::Tensor& parameter, const Mesh& mesh) {
   return mesh.experts().size() > 1 && placement_of(parameter) == Placement::expert;
 }
 
 const Group& replicas_of(const at::Tensor& parameter, const Mesh& mesh) {
   return is_shared(parameter, mesh) ? mesh.stage()
-                                    : mesh.holders(is_spread(parameter, mesh)).replicas;
+                                    : mesh.holders(is_spread_expert(parameter, mesh)).replicas;
 }
 
 std::shared_ptr<ShardedWeights> ShardedWeights::make(const Tensors& parameters, const Mesh& mesh) {
@@ -45,7 +45,7 @@ std::shared_ptr<ShardedWeights> ShardedWeights::make(const Tensors& parameters, 
     require(holder == nullptr || !holder->is_sharded(), "a weight of shape ", parameter.sizes(),
             " is sharded already; sharded blocks cannot nest or share a weight");
     // Experts that no other rank holds stay as they are.
-    const bool spread = is_spread(parameter, mesh);
+    const bool spread = is_spread_expert(parameter, mesh);
     if (holder != block && mesh.holders(spread).weight_shards.size() > 1) {
       replicas_of(parameter, mesh).broadcast(parameter, 0).wait();
       set_sharded_weights(parameter, block);

@@ -9,7 +9,7 @@
 namespace vitpar::train {
 namespace {
 
-Memory state_memory(const RankParameters& held, const RunOptions& run, std::string_view backend) {
+Memory state_memory(const RankParameters& held, const RunOptions& run) {
   const auto element = static_cast<double>(c10::elementSize(run.dtype));
   const double wide = std::max(element, 4.0);
   const int stage = zero_stage_of(run.layout);
@@ -19,13 +19,21 @@ Memory state_memory(const RankParameters& held, const RunOptions& run, std::stri
                 .gradients = wide * (held.all + held.tied) / from_stage(2),
                 .optimizer = wide * (held.state + copies * held.all) / from_stage(1)};
 
-  // ZeRO 3 holds a block and the next. From ZeRO 2 on, a bucket is filled while two are in flight,
-  // or over Gloo one, in two buffers.
-  const double block = std::max(held.layer, held.table);
-  memory.weights += stage == 3 ? element * (block + held.layer) : 0;
-  memory.gradients +=
-      stage >= 2 ? 3 * (stage == 3 ? wide * block : bucket_bytes(held, run, backend)) : 0;
+  // ZeRO 3 holds a block and the next.
+  memory.weights += stage == 3 ? element * (std::max(held.layer, held.table) + held.layer) : 0;
   return memory;
+}
+
+// From ZeRO 2 on, a bucket is filled while two are in flight, or over Gloo one, in two buffers.
+double reduction_bytes(const RankParameters& held, const RunOptions& run,
+                       std::string_view backend) {
+  const int stage = zero_stage_of(run.layout);
+  const double wide = std::max(static_cast<double>(c10::elementSize(run.dtype)), 4.0);
+  if (stage < 2) {
+    return 0;
+  }
+  return 3 *
+         (stage == 3 ? wide * std::max(held.layer, held.table) : bucket_bytes(held, run, backend));
 }
 
 // For one sample. The logits have gone when a block's backward runs. While they are there, the head
@@ -82,15 +90,23 @@ double bucket_bytes(const RankParameters& held, const RunOptions& run, std::stri
 Memory rank_memory(const RankParameters& held, const nn::Inventory& model, const RunOptions& run,
                    std::string_view backend, double activations, double block_bytes) {
   const auto samples = static_cast<double>(run.layout.micro_batch_size);
-  Memory memory = state_memory(held, run, backend);
+  Memory memory = state_memory(held, run);
+  double reductions = reduction_bytes(held, run, backend);
   if (held.experts.all > 0) {
-    const Memory experts = state_memory(held.of_experts(), among_expert_replicas(run), backend);
+    const RunOptions expert_run = among_expert_replicas(run);
+    const Memory experts = state_memory(held.of_experts(), expert_run);
     memory.weights += experts.weights;
     memory.gradients += experts.gradients;
     memory.optimizer += experts.optimizer;
+    // Both kinds of buckets take turns in the same room.
+    reductions = std::max(reductions, reduction_bytes(held.of_experts(), expert_run, backend));
   }
+  memory.gradients += reductions;
   memory.activations = samples * activations;
   memory.working = samples * working_bytes(held, block_bytes, run, model.sequences * model.tokens);
+  // A GPU's grouped matmul returns all the experts' gradients before they are added to their sums.
+  memory.working +=
+      backend == "nccl" ? static_cast<double>(c10::elementSize(run.dtype)) * held.stacked : 0;
   // The activations have gone when Gloo receives all parts of the last bucket.
   if (zero_stage_of(run.layout) == 1 && backend == "gloo") {
     const double parts = bucket_bytes(held, run, backend);

@@ -83,6 +83,9 @@ ModelParts::ModelParts(const nn::Inventory& model, const optim::UpdateRule& rule
       continue;
     }
     const bool is_expert = module.cost.experts > 0;
+    if (is_expert && module.parameters > part.stacked.all) {
+      part.stacked = {module.parameters, module.sharded_parameters};
+    }
     for (const auto& [count, factor] :
          {std::pair{is_expert ? &part.experts : &part.parameters, 1.0},
           {is_expert ? &part.expert_state : &part.state, tensors}}) {
@@ -123,6 +126,7 @@ std::vector<RankParameters> ModelParts::held(const nn::Stages& stages,
     own.all += part.parameters.on_one_of(tensor_ranks);
     own.state += part.state.on_one_of(tensor_ranks);
     const double experts = part.experts.on_one_of(tensor_ranks) / mesh.expert;
+    own.stacked = std::max(own.stacked, part.stacked.on_one_of(tensor_ranks) / mesh.expert);
     const bool spread = mesh.expert > 1;
     (spread ? own.experts.all : own.all) += experts;
     (spread ? own.experts.state : own.state) +=

@@ -24,6 +24,7 @@ struct Part {
   std::vector<const nn::Inventory::Module*> modules;
   Count parameters, state;  // without the tables and the experts
   Count experts, expert_state;
+  Count stacked;  // the largest of the experts' stacked weights
   std::vector<Table> tables;
   std::vector<dist::Record> records;  // those that the update rule does not hand on to another
   bool is_block = false;
@@ -38,6 +39,8 @@ struct RankParameters {
   double tied = 0;   // of a table that it uses twice, and sums apart for each use
   double head_rows = 0, head_width = 0;
   double state = 0;  // the update rule's state for all of them, in elements
+
+  double stacked = 0;  // of its largest stack of experts' weights
 
   // Experts that are spread have other replicas, so they count here and not above.
   struct Experts {

@@ -15,6 +15,7 @@
 #include "vitpar/ops/activation.h"
 #include "vitpar/ops/cross_entropy.h"
 #include "vitpar/ops/dropout.h"
+#include "vitpar/ops/grouped.h"
 #include "vitpar/ops/join.h"
 #include "vitpar/ops/matmul.h"
 #include "vitpar/ops/norm.h"
@@ -197,6 +198,13 @@ Tensors run_permute(Inputs& in) {
     differentiate(in, {permutation.spread(x), permutation.combine(rows, gates)}, {x, rows, gates},
                   results);
   }
+  // Uneven and empty groups, in the device's own way. These operands are exact in TF32 too.
+  const ops::Groups groups(at::tensor({3, 0, 1, 19, 5, 0}, at::kLong).to(in.mesh.device()));
+  const auto rows = in.leaf({28, 16});
+  const auto weights = in.leaf({groups.count() * 8, 16});
+  const auto bias = in.leaf({groups.count() * 8});
+  differentiate(in, {ops::grouped_linear(rows, weights, bias, groups)}, {rows, weights, bias},
+                results);
   return results;
 }
 

@@ -66,9 +66,23 @@ std::string loss_text(double loss) {
                                             : fmt::format("{:.4f}", loss);
 }
 
-std::string metrics_text(const Metrics& all) {
+// A terminal has room only for the range of the experts' loads.
+std::string take_expert_loads(Metrics& metrics) {
+  if (!metrics.contains("expert_load_min")) {
+    return "";
+  }
+  std::string text = fmt::format("  loads {:.2f} to {:.2f}", metrics["expert_load_min"],
+                                 metrics["expert_load_max"]);
+  std::erase_if(metrics, [](const auto& metric) {
+    const std::string& name = metric.first;
+    return name.starts_with("expert_load") || name == "seq_load_balancing_loss" || name == "z_loss";
+  });
+  return text;
+}
+
+std::string metrics_text(Metrics all) {
+  std::string text = take_expert_loads(all);
   const Metrics shown = shown_metrics(all);
-  std::string text;
   for (const auto& [name, value] : shown) {
     text += name.ends_with("accuracy") ? fmt::format("  {} {:.2f}%", name, value * 100)
                                        : fmt::format("  {} {:.4g}", name, value);

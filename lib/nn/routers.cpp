@@ -25,9 +25,8 @@ Routers::Routers(const torch::nn::Module& model, const dist::Mesh& mesh) {
                            router->path_);
     }
   }
-  for (const auto& [rank, text] :
-       dist::share_texts(mesh.pipeline(), {{mesh.pipeline().rank(), lines}})) {
-    std::istringstream stream(text);
+  for (int rank = 0; rank < mesh.pipeline().size(); ++rank) {
+    std::istringstream stream(dist::broadcast_text(mesh.pipeline(), lines, rank));
     Entry entry;
     for (int64_t experts = 0; stream >> experts >> entry.has_balance_loss >> entry.has_z_loss &&
                               std::getline(stream.ignore(), entry.name);) {

@@ -9,9 +9,9 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <numeric>
 
 #include "vitpar/dist/device.h"
+#include "vitpar/kernels/switches.h"
 
 namespace vitpar::ops {
 namespace {
@@ -19,43 +19,59 @@ namespace {
 // A GPU makes this many multiplications in about the time that it takes to launch a kernel.
 constexpr int64_t kSmallLaunch = int64_t{1} << 30;
 
-int64_t largest_of(const Groups& groups) {
-  return std::ranges::max(groups.spans(), {}, &Span::size).size();
-}
-
-// matrices: [groups, in, out], or their transposes.
+// matrices: [groups, in, out], or their transposes. The start-up check of the permutation covers a
+// GPU's two ways too, so they stand and fall with that kernel.
 Grouping way_for(const Groups& groups, const at::Tensor& rows, const at::Tensor& matrices) {
   const int64_t in = matrices.size(1), out = matrices.size(2);
   if (rows.numel() == 0 || matrices.numel() == 0) {
     return Grouping::each;
   }
-  if (groups.way() || rows.is_cpu()) {
+  if (groups.way() || rows.is_cpu() || !is_kernel_enabled(Kernel::permute)) {
     return groups.way().value_or(Grouping::each);
   }
   // For any other GPU, type or alignment, LibTorch would loop or refuse.
   const int generation = dist::cuda_generation(rows.device());
-  if ((generation == 9 || generation == 10) && rows.scalar_type() == at::kBFloat16 && in % 8 == 0 &&
-      out % 8 == 0 && groups.count() < 1024) {
-    return Grouping::grouped;
-  }
-  return largest_of(groups) * in * out <= kSmallLaunch ? Grouping::padded : Grouping::each;
+  const bool has_one_kernel = (generation == 9 || generation == 10) &&
+                              rows.scalar_type() == at::kBFloat16 && in % 8 == 0 && out % 8 == 0 &&
+                              groups.count() < 1024;
+  return has_one_kernel ? Grouping::grouped : Grouping::padded;
 }
 
-// Calls `visit(group, rows)` for each group that has rows. A thread that has a whole group keeps
-// that group's weight in its own cache, and waits for no other thread.
+// Returns the rows of the largest group that joins the padded batch, or 0 if there is no batch. A
+// larger group is worth a launch of its own, or would more than double the batch's work and memory.
+int64_t batched_rows(Grouping way, const Groups& groups, const at::Tensor& matrices) {
+  if (way != Grouping::padded) {
+    return 0;
+  }
+  const int64_t limit = std::min(kSmallLaunch / (matrices.size(1) * matrices.size(2)),
+                                 2 * ceil_div(groups.spans().back().end, groups.count()));
+  int64_t largest = 0;
+  for (const Span rows : groups.spans()) {
+    largest = std::max(largest, rows.size() <= limit ? rows.size() : 0);
+  }
+  return largest;
+}
+
+// Calls `visit(group, rows)` for each group of more than `batched` rows. A thread that has a whole
+// group keeps that group's weight in its own cache, and waits for no other thread.
 template <typename Visit>
-void for_each_group(const Groups& groups, at::Device device, const Visit& visit) {
+void for_each_group(const Groups& groups, int64_t batched, at::Device device, const Visit& visit) {
   const std::vector<Span>& spans = groups.spans();
-  std::vector<int64_t> order(spans.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::erase_if(order, [&](int64_t group) { return spans[group].empty(); });
+  std::vector<int64_t> order;
+  int64_t left = 0;
+  for (int64_t group = 0; group < groups.count(); ++group) {
+    if (spans[group].size() > batched) {
+      order.push_back(group);
+      left += spans[group].size();
+    }
+  }
   std::ranges::stable_sort(order, std::greater(),
                            [&](int64_t group) { return spans[group].size(); });
 
   // All threads share a group that is more than half of what is left for each thread.
   const int64_t threads = at::get_num_threads();
   std::atomic<size_t> next = 0;
-  for (int64_t left = spans.back().end; next < order.size(); ++next) {
+  for (; next < order.size(); ++next) {
     const Span rows = spans[order[next]];
     if (device.is_cpu() && threads > 1 && 2 * threads * rows.size() <= left) {
       break;
@@ -96,78 +112,87 @@ at::Tensor group_of_rows(const Groups& groups, const at::Tensor& rows) {
                           /*right=*/true);
 }
 
-// Lays the groups out as [groups, the largest's rows, width], with zeros in the gaps.
+// Lays the groups of up to `size` rows out as [groups, size, width], with zeros in the gaps. The
+// rows of the other groups all go to one spare row.
 class Padding {
  public:
-  Padding(const Groups& groups, const at::Tensor& rows)
-      : groups_(groups.count()), largest_(largest_of(groups)) {
-    const auto starts = at::constant_pad_nd(groups.ends(rows.device()), {1, -1});
+  Padding(const Groups& groups, const at::Tensor& rows, int64_t size)
+      : groups_(groups.count()), size_(size) {
+    const at::Tensor& ends = groups.ends(rows.device());
     const auto group = group_of_rows(groups, rows);
-    places_ = at::arange(rows.size(0), group.options()) - starts.index_select(0, group) +
-              group * largest_;
+    const auto start = at::constant_pad_nd(ends, {1, -1}).index_select(0, group);
+    places_ = (at::arange(rows.size(0), group.options()) - start + group * size)
+                  .masked_fill_((ends.index_select(0, group) - start).gt(size), groups_ * size);
   }
 
   at::Tensor pad(const at::Tensor& rows) const {
-    return at::zeros({groups_ * largest_, rows.size(1)}, rows.options())
+    return at::zeros({groups_ * size_ + 1, rows.size(1)}, rows.options())
         .index_copy_(0, places_, rows)
-        .unflatten(0, {groups_, largest_});
+        .narrow(0, 0, groups_ * size_)
+        .unflatten(0, {groups_, size_});
   }
 
+  // The rows of the other groups get arbitrary values.
   at::Tensor unpad(const at::Tensor& padded) const {
-    return padded.flatten(0, 1).index_select(0, places_);
+    return padded.flatten(0, 1).index_select(0, places_.clamp_max(groups_ * size_ - 1));
   }
 
  private:
-  int64_t groups_, largest_;
+  int64_t groups_, size_;
   at::Tensor places_;
 };
 
 // rows: [rows, in]; matrices: [groups, in, out]; bias: [groups, out], or undefined.
 at::Tensor multiply_groups(const at::Tensor& rows, const at::Tensor& matrices,
                            const at::Tensor& bias, const Groups& groups) {
+  const auto with_bias = [&](const at::Tensor& out) {
+    return bias.defined() ? out.add_(bias.index_select(0, group_of_rows(groups, rows))) : out;
+  };
   const Grouping way = way_for(groups, rows, matrices);
+  if (way == Grouping::grouped) {
+    return with_bias(at::_grouped_mm(rows, matrices, groups.ends(rows.device())));
+  }
+  const int64_t batched = batched_rows(way, groups, matrices);
   at::Tensor out;
-  if (way == Grouping::each) {
-    out = at::empty({rows.size(0), matrices.size(2)}, rows.options());
-    for_each_group(groups, rows.device(), [&](int64_t group, Span own) {
-      const auto left = in_usual_size(narrow(rows, 0, own));
-      const auto own_bias = bias.defined() ? bias[group] : bias;
-      if (left.size(0) == own.size()) {
-        matmul_into(narrow(out, 0, own), left, matrices[group], own_bias);
-      } else {
-        narrow(out, 0, own)
-            .copy_(ops::matmul(left, matrices[group], own_bias).slice(0, 0, own.size()));
-      }
-    });
-    return out;
-  }
-  if (way == Grouping::padded) {
-    const Padding padding(groups, rows);
-    out = padding.unpad(batched_matmul(padding.pad(rows), matrices));
+  if (batched > 0) {
+    const Padding padding(groups, rows, batched);
+    out = with_bias(padding.unpad(batched_matmul(padding.pad(rows), matrices)));
   } else {
-    out = at::_grouped_mm(rows, matrices, groups.ends(rows.device()));
+    out = at::empty({rows.size(0), matrices.size(2)}, rows.options());
   }
-  return bias.defined() ? out.add_(bias.index_select(0, group_of_rows(groups, rows))) : out;
+  for_each_group(groups, batched, rows.device(), [&](int64_t group, Span own) {
+    const auto left = in_usual_size(narrow(rows, 0, own));
+    const auto own_bias = bias.defined() ? bias[group] : bias;
+    if (left.size(0) == own.size()) {
+      matmul_into(narrow(out, 0, own), left, matrices[group], own_bias);
+    } else {
+      narrow(out, 0, own)
+          .copy_(ops::matmul(left, matrices[group], own_bias).slice(0, 0, own.size()));
+    }
+  });
+  return out;
 }
 
 // sums: [groups, out, in]. Adds each group's gradᵀ x rows to its sum.
 void accumulate_groups(const at::Tensor& sums, const at::Tensor& grad, const at::Tensor& rows,
                        const Groups& groups) {
   const Grouping way = way_for(groups, rows, sums);
-  if (way == Grouping::each) {
-    for_each_group(groups, rows.device(), [&](int64_t group, Span own) {
-      accumulate_matmul(sums[group], in_usual_size(narrow(grad, 0, own)).t(),
-                        in_usual_size(narrow(rows, 0, own)));
-    });
-  } else if (way == Grouping::padded) {
-    const Padding padding(groups, rows);
-    accumulate(sums, batched_matmul(padding.pad(grad).mT(), padding.pad(rows)));
-  } else {
+  if (way == Grouping::grouped) {
     // On Blackwell, the kernel leaves the result of an empty group unwritten.
     const at::Tensor& ends = groups.ends(rows.device());
     const auto is_empty = ends.eq(at::constant_pad_nd(ends, {1, -1})).view({-1, 1, 1});
     accumulate(sums, at::_grouped_mm(grad.t(), rows, ends).masked_fill_(is_empty, 0));
+    return;
   }
+  const int64_t batched = batched_rows(way, groups, sums);
+  if (batched > 0) {
+    const Padding padding(groups, rows, batched);
+    accumulate(sums, batched_matmul(padding.pad(grad).mT(), padding.pad(rows)));
+  }
+  for_each_group(groups, batched, rows.device(), [&](int64_t group, Span own) {
+    accumulate_matmul(sums[group], in_usual_size(narrow(grad, 0, own)).t(),
+                      in_usual_size(narrow(rows, 0, own)));
+  });
 }
 
 // sums: [groups, out]. Adds each group's rows to its sum. Where one launch must do for all groups,
@@ -175,7 +200,7 @@ void accumulate_groups(const at::Tensor& sums, const at::Tensor& grad, const at:
 void accumulate_group_sums(const at::Tensor& sums, const at::Tensor& grad, const Groups& groups,
                            Grouping way) {
   if (way == Grouping::each && grad.is_cpu()) {
-    for_each_group(groups, grad.device(), [&](int64_t group, Span own) {
+    for_each_group(groups, 0, grad.device(), [&](int64_t group, Span own) {
       sums[group].add_(narrow(grad, 0, own).sum(0, false, sums.scalar_type()));
     });
     return;

@@ -22,7 +22,7 @@ Bucket bucket_of(const std::string& name, const at::Tensor& parameter, const dis
   Bucket bucket{.slots = {{name, parameter}},
                 .stage = dist::stage_of(parameter),
                 .shared = dist::is_shared(parameter, mesh),
-                .spread = dist::is_spread(parameter, mesh),
+                .of_experts = dist::is_spread_expert(parameter, mesh),
                 .tied = !dist::tie_of(parameter).empty()};
   const auto block = dist::detail::sharded_weights_of(parameter);
   for (size_t i = 0; block && i < block->packs().size(); ++i) {
@@ -111,7 +111,7 @@ void add_frozen(Bucket single, const dist::Mesh& mesh, std::vector<Bucket>& buck
       block->frozen.push_back(single.slots[0]);
       return;
     }
-    const dist::StateGroups& groups = mesh.holders(single.spread).sharded;
+    const dist::StateGroups& groups = mesh.holders(single.of_experts).sharded;
     single.copies = single.shared ? groups.shared_copies : groups.copies;
     single.packing = single.pack->packing();
   } else {
@@ -187,12 +187,12 @@ std::vector<Bucket> lay_out(const NamedParameters& parameters, const dist::Mesh&
         overlaps && !single.pack && dist::detail::sharded_weights_of(slot.parameter) != nullptr;
     const auto [found, is_new] = open.try_emplace({single.pack.get(), slot.parameter.scalar_type(),
                                                    single.pack ? 0 : single.stage, single.shared,
-                                                   single.spread, single.gathers_late});
+                                                   single.of_experts, single.gathers_late});
     Open& last = found->second;
     // A bucket that waited for parameters on both sides of a block, or of a layer's experts, would
     // hold up their bucket.
     const bool between_blocks = zero_stage == 3 || (overlaps && !single.gathers_late) ||
-                                (mesh.experts().size() > 1 && !single.spread);
+                                (mesh.experts().size() > 1 && !single.of_experts);
     const bool is_full =
         last.elements >= bucket_elements || (between_blocks && last.index + 1 < buckets.size());
     if (is_new || single.tied || (!single.pack && is_full)) {
@@ -206,7 +206,7 @@ std::vector<Bucket> lay_out(const NamedParameters& parameters, const dist::Mesh&
   }
 
   for (Bucket& bucket : buckets) {
-    const dist::StateGroups& groups = mesh.holders(bucket.spread).state_groups(zero_stage > 0);
+    const dist::StateGroups& groups = mesh.holders(bucket.of_experts).state_groups(zero_stage > 0);
     bucket.shards = groups.shards;
     bucket.copies = bucket.shared ? groups.shared_copies : groups.copies;
     bucket.packing =

@@ -28,7 +28,7 @@ MatrixUpdate::MatrixUpdate(const MatrixRule& rule,
                   piece.record.name, ", whose copies on two stages would each have an owner");
           const at::ScalarType type = slot.parameter.scalar_type();
           model_type = at::promote_types(model_type.value_or(type), type);
-          records[bucket.spread].push_back(piece.record);
+          records[bucket.of_experts].push_back(piece.record);
         }
       }
     }

@@ -101,8 +101,8 @@ void account_for_stored_weights(Setup& setup, const nn::Inventory& model, const 
   }
 }
 
-// A recipe that loads the weights itself knows only its own buffers, which have no record.
-void restore_router_biases(const checkpoint::Checkpoint& checkpoint, const Task& task) {
+// A recipe that loads the weights itself knows nothing of ours, such as a router's bias.
+void restore_declared_buffers(const checkpoint::Checkpoint& checkpoint, const Task& task) {
   for (const auto& buffer : task.named_buffers()) {
     const auto slices = checkpoint::slices_of({{buffer.key(), buffer.value()}});
     if (dist::is_declared(buffer.value()) && checkpoint.tensors().contains(slices[0].name)) {
@@ -177,7 +177,7 @@ Trainer::State::State(const Recipe& recipe, const Start& start, const dist::Worl
     if (start.resumes) {
       checkpoint->restore(*task, optimizer);
     } else if (recipe.load_weights) {
-      restore_router_biases(*checkpoint, *task);
+      restore_declared_buffers(*checkpoint, *task);
       recipe.load_weights(setup, *task, optimizer);
     } else {
       checkpoint->restore_weights(optimizer);

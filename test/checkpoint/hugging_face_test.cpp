@@ -30,6 +30,9 @@ const std::map<std::string, Model> kModelOfType{
     {"qwen3",
      {Program::gpt,
       kLlamaFlags + "--disable-bias-mlp --qk-layernorm --window-size 2,0 --use-rope-scaling"}},
+    {"mixtral", {Program::gpt, kLlamaFlags + "--disable-bias-linear --num-experts 3"}},
+    {"qwen3_moe",
+     {Program::gpt, kLlamaFlags + "--disable-bias-mlp --qk-layernorm --num-experts 3"}},
     {"smollm3", {Program::gpt, kLlamaFlags + "--no-rope-freq 1 --position-embedding-type yarn"}},
     {"vit", {Program::vit, kImageFlags + "--num-classes 4"}},
     {"vit_mae",
@@ -137,6 +140,8 @@ TEST_CASE("each option of a model comes back from an export, or is named", "[che
   std::set<std::string> untried;
   // Only a forecast or a ViT with rope has these, and the next test has those refused.
   std::set<std::string> tried{"lead-time", "input-steps", "forecast-target", "axial-rope-base"};
+  // These need a sigmoid router, which is refused.
+  tried.insert({"moe-router-enable-expert-bias", "moe-router-bias-update-rate"});
   for (const auto& [type, model] : kModelOfType) {
     const config::Settings usual = settings_of_type(type);
     const std::string own = huggingface::family_for(usual).name;

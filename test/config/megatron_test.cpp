@@ -43,6 +43,18 @@ TEST_CASE("a way to balance experts that depends on the layout is refused", "[co
                     ContainsSubstring("depends on the layout; leave the flag out"));
 }
 
+TEST_CASE("a slip in a flag for experts gets a suggestion, and a missing feature its name",
+          "[config]") {
+  for (const auto& [flag, message] : std::vector<std::pair<std::string, std::string>>{
+           {"--moe-router-top-k", "did you mean --moe-router-topk?"},
+           {"--moe-aux-loss-coef", "did you mean --moe-aux-loss-coeff?"},
+           {"--expert-parallel-size", "did you mean --expert-model-parallel-size?"},
+           {"--moe-router-group-topk", "vitpar has no other kind of router"},
+           {"--moe-use-upcycling", "vitpar has no other kind of router"}}) {
+    CHECK_THROWS_WITH(test::gpt_settings(flag + " 2"), ContainsSubstring(message));
+  }
+}
+
 TEST_CASE("Megatron-LM's spellings give the run of vitpar's own", "[config]") {
   const test::Scratch scratch;
   const std::string blend = scratch.write("blend.txt", "\xEF\xBB\xBF 0.3 a\r\n0.7 b\r\n\r\n");

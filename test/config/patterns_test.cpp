@@ -4,6 +4,9 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include "command_line.h"
+#include "support/scratch.h"
+
 namespace vitpar::test {
 namespace {
 
@@ -53,6 +56,26 @@ TEST_CASE("a window counts the query itself", "[config]") {
   CHECK(window("-1,-1") == std::nullopt);
   for (const char* text : {"128", "127,0,0", "-2,0", "(127,0", "a,0"}) {
     CHECK_THROWS_WITH(window(text), ContainsSubstring("such as 4095,0"));
+  }
+}
+
+TEST_CASE("experts are in the first layer and in every Nth after it", "[config]") {
+  CHECK(config::expert_layers({.num_layers = 5, .moe_layer_freq = "2"}) ==
+        std::vector{true, false, true, false, true});
+}
+
+TEST_CASE("a pattern may be a YAML sequence, or have spaces outside quotes", "[config]") {
+  const test::Scratch scratch;
+  const std::string file = scratch.write(
+      "a.yaml",
+      "moe_layer_freq: [0, 1, 1]\nno_rope_freq:\n  - 1\n  - 0\n  - 0\nwindow_size: [7, 0]\n");
+  for (const std::string& flags :
+       {"--config " + file,
+        std::string("--moe-layer-freq [0] + [1, 1] --no-rope-freq 1 0 0 --window-size 7, 0")}) {
+    const auto settings = test::gpt_settings("--num-layers 3 " + flags);
+    CHECK(config::expert_layers(settings) == std::vector{false, true, true});
+    CHECK(config::rotated_layers(settings) == std::vector{false, true, true});
+    CHECK(config::window_of(settings) == 8);
   }
 }
 

@@ -119,7 +119,8 @@ TEST_CASE("the estimates count the chosen experts' work, and each rank's share o
 
   // A parameter has 2 bytes of weight, 4 of gradient and 12 of state.
   const PlannedRun spread(sparse + spread_over(4), 8);
-  CHECK(whole.most_memory().total() - spread.bytes() == 18 * experts * 3 / 4);
+  const double one_stack = 2.0 * 16 * 512 * 1024;  // of gradients, on their way to the sum
+  CHECK(whole.most_memory().total() - spread.bytes() == (18 * experts + one_stack) * 3 / 4);
   const auto sharded = PlannedRun(sparse + spread_over(4) + " --zero-stage 1", 8).needs();
   CHECK(sharded.most_memory().optimizer == 12 * whole.parameters / 8);
 

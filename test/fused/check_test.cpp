@@ -70,9 +70,9 @@ TEST_CASE("the kernels pass their check, which leaves no trace", "[fused][device
 TEST_CASE("a wrong kernel, and no other, gives way to its reference", "[fused]") {
   need_cpu_kernels();
   const KernelsComeBack after;
-  const std::string fault =
-      GENERATE("norm", "norm_backward", "dropout", "activation", "activation_backward", "join",
-               "rope", "softmax", "merge", "adamw", "attention", "attention_backward", "matmul");
+  const std::string fault = GENERATE(
+      "norm", "norm_backward", "dropout", "activation", "activation_backward", "join", "rope",
+      "softmax", "merge", "adamw", "permute", "attention", "attention_backward", "matmul");
   const std::string name = fault.substr(0, fault.find('_'));
   CAPTURE(fault);
   int launches = 0;
@@ -114,7 +114,7 @@ TEST_CASE("a GPU that has no code for the kernels runs the references", "[fused]
   CHECK_FALSE(ops::kernels::cuda::loads());
   CHECK(fused::choose_kernels({}, at::kHalf) ==
         "the reference replaces our kernel for norm, dropout, activation, join, rope, softmax, "
-        "merge, adamw; norm did not run: no kernel image is available");
+        "merge, adamw, permute; norm did not run: no kernel image is available");
   CHECK(norm_error() < 1e-6);
   CHECK_FALSE(ops::has_kernels(at::kCPU));
   CHECK(emulation::device.last_error == nullptr);

@@ -10,7 +10,7 @@ TEST_CASE("the CUDA kernels pass the check, whose shapes reach their branches", 
   const auto type = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
   const EmulatedGpu gpu({.runs_backwards = GENERATE(false, true)});
   const auto checks = fused::check_kernels(at::kCPU, type);
-  CHECK(checks.size() == 8);
+  CHECK(checks.size() == 9);
   for (const auto& check : checks) {
     CAPTURE(type, check.name, check.error, check.problem);
     CHECK(check.passed());

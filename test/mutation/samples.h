@@ -252,6 +252,9 @@ inline void put_samples() {
   put_model("llama", gpt +
                          "--position-embedding-type rope --swiglu --normalization RMSNorm "
                          "--num-query-groups 1 --disable-bias-linear");
+  put_model("experts", gpt +
+                           "--position-embedding-type rope --swiglu --normalization RMSNorm "
+                           "--disable-bias-linear --qk-layernorm --num-experts 3");
   put_model("vit", kVitFlags);
   add_keys("llama/config.json", R"({"head_dim": 4, "rope_scaling": null, "pretraining_tp": 1,
     "rope_parameters": {"rope_type": "default", "rope_theta": 10000.0}, "dtype": "float32"})");

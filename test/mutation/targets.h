@@ -145,7 +145,7 @@ inline std::vector<Target> all_targets() {
       {"images/train_labels.npy", npy, open_arrays("images")},
       {"floats/train_images.npy", npy, open_arrays("floats")},
       {"floats/valid_images.npy", npy, open_arrays("floats")}};
-  for (const std::string family : {"gpt2", "opt", "neox", "llama", "vit"}) {
+  for (const std::string family : {"gpt2", "opt", "neox", "llama", "experts", "vit"}) {
     targets.push_back({family + "/config.json", kJson, import_folder(family)});
   }
   for (const std::string model : {"models/unigram.model", "models/bpe.model"}) {

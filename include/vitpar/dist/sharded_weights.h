@@ -113,7 +113,7 @@ class WholeWeights {
 // Returns whether several tensor ranks each hold the whole parameter.
 bool is_shared(const at::Tensor& parameter, const Mesh& mesh);
 // Returns whether the parameter belongs to experts that several ranks share out.
-bool is_spread(const at::Tensor& parameter, const Mesh& mesh);
+bool is_spread_expert(const at::Tensor& parameter, const Mesh& mesh);
 // Returns the ranks that hold the same elements of the parameter, before ZeRO.
 const Group& replicas_of(const at::Tensor& parameter, const Mesh& mesh);
 

@@ -14,7 +14,7 @@ namespace vitpar::ops {
 // How the matmuls of all groups are computed. Each way gives the same result but for rounding.
 enum class Grouping : uint8_t {
   each,     // a matmul for each group; a CPU gives whole groups to its threads if they are small
-  padded,   // one batched matmul, of groups that are padded to the largest
+  padded,   // one batched matmul of the small groups, padded alike, and one for each other
   grouped,  // LibTorch's grouped matmul, which is one kernel for bf16 on Hopper and Blackwell
 };
 

@@ -26,9 +26,9 @@ struct Bucket {
   std::shared_ptr<dist::Pack> pack;  // the weights, if ZeRO 3 has sharded them
   dist::Group shards, copies;        // as in `dist::StateGroups`
   int stage = 0;
-  bool shared = false;  // whether every tensor rank holds the parameters whole
-  bool spread = false;  // whether they are experts, of which the other expert ranks hold others
-  bool tied = false;    // whether it is one parameter that `dist::tie` has marked
+  bool shared = false;      // whether every tensor rank holds the parameters whole
+  bool of_experts = false;  // whether they are experts that several ranks share out
+  bool tied = false;        // whether it is one parameter that `dist::tie` has marked
   bool repeat = false;  // whether an earlier copy of that tied parameter counts, and this does not
   bool gathers_late = false;  // whether its blocks, and not the step, wait for the new weights
   at::Tensor gradient;        // of this rank's shard, in fp32 or better
