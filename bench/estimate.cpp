@@ -65,10 +65,8 @@ bool measure_all(const dist::World& world) {
         "--num-experts 8",
         "--num-experts 8 --expert-model-parallel-size 4 --swiglu --bf16",
         "--num-experts 8 --expert-model-parallel-size 2 --zero-stage 3",
-        "--num-experts 8 --expert-model-parallel-size 2 --tensor-model-parallel-size 2 "
-        "--zero-stage 2",
-        "--num-experts 32 --expert-model-parallel-size 4 --moe-router-topk 8 --moe-ffn-hidden-size "
-        "64",
+        "--num-experts 8 --expert-model-parallel-size 2 --tensor-model-parallel-size 2",
+        "--num-experts 16 --expert-model-parallel-size 4 --moe-router-topk 8 --zero-stage 2",
         "--img-h 224",
         "--img-h 224 --zero-stage 3 --recompute-granularity full",
         "--img-h 224 --ulysses-size 4"}) {

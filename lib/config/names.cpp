@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <optional>
 
 #include "megatron.h"
+#include "megatron_flags.h"
 #include "schema.h"
 #include "sources.h"
 
@@ -26,6 +28,7 @@ std::vector<std::string> nearest_flags(const Entry& entry, const Settings& layer
 // ours.
 bool is_slip_about_experts(const Entry& entry, const Settings& layer) {
   return (entry.name.starts_with("moe-") || entry.name.starts_with("expert-")) &&
+         std::ranges::count(whole_names(megatron::kOtherFlags), entry.name) == 0 &&
          !nearest_flags(entry, layer).empty();
 }
 

@@ -159,12 +159,9 @@ std::string Option::range() const {
 
 void Option::assign(Settings& settings, const std::vector<std::string>& words) const {
   require(!words.empty(), "--", name, " needs a value: --", name, " ", placeholder());
-  // These take a list in one word, which a YAML sequence, or a shell at its spaces, has taken
-  // apart.
+  // These take a list in one word, which a YAML sequence gives in several.
   if (words.size() > 1 && (values.placeholder == "N|LIST" || values.placeholder == "LEFT,RIGHT")) {
-    const bool has_marks = words[0].find_first_of("[(,") != std::string::npos;
-    assign(settings, {has_marks ? fmt::format("{}", fmt::join(words, " "))
-                                : fmt::format("[{}]", fmt::join(words, ","))});
+    assign(settings, {fmt::format("[{}]", fmt::join(words, ","))});
     return;
   }
   require(is_list() || words.size() == 1, "--", name, " takes one value, not ", words.size());

@@ -85,7 +85,7 @@ Pending start_all_to_all(const at::Tensor& x, const Group& group,
                                         const std::vector<int64_t>& to) {
     auto shape = sent.sizes().vec();
     shape.at(0) = std::reduce(from.begin(), from.end());
-    const auto received = at::empty(shape, sent.options());
+    auto received = at::empty(shape, sent.options());
     *in_flight = after(group.all_to_all(received, sent, from, to), [received] { return received; });
     return Tensors{at::empty({0}, sent.options())};
   };

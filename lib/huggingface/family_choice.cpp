@@ -110,7 +110,8 @@ std::vector<std::string> obstacles(const Family& family, const config::Settings&
     const auto fixed = family.fixed.find(name);
     if (fixed == family.fixed.end() ? own != defaults[name]
                                     : std::ranges::count(fixed->second, own[0]) == 0) {
-      found.push_back(as_flag_with_value(name, own));
+      const bool is_qkv_bias = name == "disable-bias-attention" && settings.add_qkv_bias;
+      found.push_back(is_qkv_bias ? "--add-qkv-bias" : as_flag_with_value(name, own));
     }
   }
   if (family.program == config::Program::vit) {

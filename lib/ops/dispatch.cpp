@@ -37,7 +37,7 @@ Dispatch::Dispatch(const at::Tensor& choices, int64_t experts, const dist::Group
 }
 
 dist::Pending Dispatch::send(const at::Tensor& x) const {
-  const auto rows = by_expert_.spread(x);
+  auto rows = by_expert_.spread(x);
   if (ranks_.size() == 1) {
     return [rows] { return rows; };
   }

@@ -30,9 +30,10 @@ const std::map<std::string, Model> kModelOfType{
     {"qwen3",
      {Program::gpt,
       kLlamaFlags + "--disable-bias-mlp --qk-layernorm --window-size 2,0 --use-rope-scaling"}},
-    {"mixtral", {Program::gpt, kLlamaFlags + "--disable-bias-linear --num-experts 3"}},
+    {"mixtral",
+     {Program::gpt, kLlamaFlags + "--disable-bias-attention --disable-bias-mlp --num-experts 8"}},
     {"qwen3_moe",
-     {Program::gpt, kLlamaFlags + "--disable-bias-mlp --qk-layernorm --num-experts 3"}},
+     {Program::gpt, kLlamaFlags + "--disable-bias-mlp --qk-layernorm --num-experts 8"}},
     {"smollm3", {Program::gpt, kLlamaFlags + "--no-rope-freq 1 --position-embedding-type yarn"}},
     {"vit", {Program::vit, kImageFlags + "--num-classes 4"}},
     {"vit_mae",
@@ -136,7 +137,9 @@ TEST_CASE("each option of a model comes back from an export, or is named", "[che
                                         "--add-qkv-bias true",
                                         "--rotary-seq-len-interpolation-factor 1",
                                         "--window-attn-skip-freq 1",
-                                        "--no-rope-freq 2"};
+                                        "--no-rope-freq 2",
+                                        "--moe-layer-freq 2",
+                                        "--moe-ffn-hidden-size 1"};
   std::set<std::string> untried;
   // Only a forecast or a ViT with rope has these, and the next test has those refused.
   std::set<std::string> tried{"lead-time", "input-steps", "forecast-target", "axial-rope-base"};

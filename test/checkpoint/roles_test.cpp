@@ -49,8 +49,8 @@ std::optional<config::Settings> run_with_another(Program program, const config::
       "--train-iters 64 --data-path a --task dense --lead-time 1",
       "--train-iters 64 --data-path a --task segment",
       "--train-iters 64 --mock-data --num-experts 4",
-      "--train-iters 64 --mock-data --num-experts 4 --moe-router-score-function sigmoid "
-      "--moe-router-enable-expert-bias"};
+      concat("--train-iters 64 --mock-data --num-experts 4 --moe-router-score-function sigmoid ",
+             "--moe-router-enable-expert-bias")};
   std::vector<std::string> values(option.values.choices.begin(), option.values.choices.end());
   values.insert(values.end(),
                 {"true", "16", "4", "1", "0.5", "3,0", "0:4", "4 4 8", "2 9", "y=0:4"});

@@ -64,19 +64,15 @@ TEST_CASE("experts are in the first layer and in every Nth after it", "[config]"
         std::vector{true, false, true, false, true});
 }
 
-TEST_CASE("a pattern may be a YAML sequence, or have spaces outside quotes", "[config]") {
+TEST_CASE("a pattern may be a YAML sequence", "[config]") {
   const test::Scratch scratch;
   const std::string file = scratch.write(
       "a.yaml",
       "moe_layer_freq: [0, 1, 1]\nno_rope_freq:\n  - 1\n  - 0\n  - 0\nwindow_size: [7, 0]\n");
-  for (const std::string& flags :
-       {"--config " + file,
-        std::string("--moe-layer-freq [0] + [1, 1] --no-rope-freq 1 0 0 --window-size 7, 0")}) {
-    const auto settings = test::gpt_settings("--num-layers 3 " + flags);
-    CHECK(config::expert_layers(settings) == std::vector{false, true, true});
-    CHECK(config::rotated_layers(settings) == std::vector{false, true, true});
-    CHECK(config::window_of(settings) == 8);
-  }
+  const auto settings = test::gpt_settings("--num-layers 3 --config " + file);
+  CHECK(config::expert_layers(settings) == std::vector{false, true, true});
+  CHECK(config::rotated_layers(settings) == std::vector{false, true, true});
+  CHECK(config::window_of(settings) == 8);
 }
 
 }  // namespace vitpar::test
