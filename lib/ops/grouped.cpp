@@ -199,7 +199,7 @@ void accumulate_groups(const at::Tensor& sums, const at::Tensor& grad, const at:
 // that is a matmul, which unlike `index_add_` adds in a fixed order.
 void accumulate_group_sums(const at::Tensor& sums, const at::Tensor& grad, const Groups& groups,
                            Grouping way) {
-  if (way == Grouping::each && grad.is_cpu()) {
+  if ((way == Grouping::each && grad.is_cpu()) || grad.numel() == 0) {
     for_each_group(groups, 0, grad.device(), [&](int64_t group, Span own) {
       sums[group].add_(narrow(grad, 0, own).sum(0, false, sums.scalar_type()));
     });

@@ -65,7 +65,8 @@ MixtureStep step_mixture(const dist::Mesh& mesh, const nn::ExpertOptions& expert
 
 }  // namespace
 
-TEST_CASE("a layer of experts works alone, with a share of them on each rank", "[experts]") {
+TEST_CASE("a layer of experts works alone, with a share of them on each rank",
+          "[experts][device]") {
   const bool ties = GENERATE(false, true);
   const int spread = GENERATE(2, 4);
   CAPTURE(ties, spread);
@@ -96,7 +97,7 @@ TEST_CASE("a layer of experts works alone, with a share of them on each rank", "
   }
 }
 
-TEST_CASE("a router does not train without its losses in silence", "[experts]") {
+TEST_CASE("a router does not train without its losses in silence", "[experts][device]") {
   const dist::Mesh mesh(alone());
   LoneMixture model(mesh, {.count = 4});
   CHECK_THROWS_WITH(model.run(), ContainsSubstring("nn::Routers"));
@@ -105,7 +106,8 @@ TEST_CASE("a router does not train without its losses in silence", "[experts]") 
   CHECK_NOTHROW(model.run());
 }
 
-TEST_CASE("the bias moves towards even loads in fp32, and only after an update", "[experts]") {
+TEST_CASE("the bias moves towards even loads in fp32, and only after an update",
+          "[experts][device]") {
   const dist::Mesh mesh(alone());
   const LoneMixture model(
       mesh, {.count = 4, .router = {.scores = ops::Scores::sigmoid, .bias_update_rate = 1e-3}},
@@ -121,7 +123,7 @@ TEST_CASE("the bias moves towards even loads in fp32, and only after an update",
   CHECK(error(bias, at::tensor({0.999, 0.999, 1.001, 1.001})) < 1e-7);
 }
 
-TEST_CASE("the shared expert runs while the tokens travel, in both passes", "[experts]") {
+TEST_CASE("the shared expert runs while the tokens travel, in both passes", "[experts][device]") {
   // With two tensor ranks, the shared expert shows as an all-reduce.
   const auto logs = on_ranks(4, [](const dist::World& world) {
     const auto log = std::make_shared<std::string>();

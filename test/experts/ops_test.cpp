@@ -20,7 +20,8 @@ at::Tensor drawn_choices(int64_t tokens, int64_t experts, int64_t top_k) {
 
 }  // namespace
 
-TEST_CASE("the best experts are those of a stable sort, however many scores tie", "[experts]") {
+TEST_CASE("the best experts are those of a stable sort, however many scores tie",
+          "[experts][device]") {
   const auto [experts, top_k] =
       GENERATE(table<int64_t, int64_t>({{1, 1}, {8, 2}, {8, 8}, {64, 8}}));
   const auto type = GENERATE(at::kFloat, at::kDouble);
@@ -33,7 +34,8 @@ TEST_CASE("the best experts are those of a stable sort, however many scores tie"
   CHECK(at::one_hot(chosen, experts).sum(-2).max().item<int64_t>() == 1);
 }
 
-TEST_CASE("a permutation sorts tokens by expert, and adds their rows up again", "[experts]") {
+TEST_CASE("a permutation sorts tokens by expert, and adds their rows up again",
+          "[experts][device]") {
   const auto [tokens, experts, top_k, width] = GENERATE(table<int64_t, int64_t, int64_t, int64_t>(
       {{1, 4, 1, 5}, {37, 5, 3, 43}, {4, 64, 2, 256}, {300, 8, 8, 17}, {0, 3, 1, 8}}));
   const auto type = GENERATE(at::kDouble, at::kFloat, at::kBFloat16, at::kHalf);
@@ -60,7 +62,8 @@ TEST_CASE("a permutation sorts tokens by expert, and adds their rows up again", 
   check_close(actual, expected, tolerance_of(type));
 }
 
-TEST_CASE("each way of a grouped linear layer equals a linear layer for each group", "[experts]") {
+TEST_CASE("each way of a grouped linear layer equals a linear layer for each group",
+          "[experts][device]") {
   using Sizes = std::vector<int64_t>;
   const Sizes sizes = GENERATE(Sizes{5}, Sizes{0, 70, 0, 1, 133, 0}, Sizes{0, 0},
                                Sizes{9, 11, 3, 17, 12, 0, 8, 10, 14, 7, 9, 13});
@@ -100,7 +103,7 @@ TEST_CASE("a grouped linear layer refuses groups that do not fit", "[experts]") 
 }
 
 TEST_CASE("the router's losses leave padding out, and an even router's balance loss is 1",
-          "[experts]") {
+          "[experts][device]") {
   const dist::Mesh mesh(alone());
   const ops::RouterOptions options{.scores = GENERATE(ops::Scores::softmax, ops::Scores::sigmoid),
                                    .z_loss = 1};

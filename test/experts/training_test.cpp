@@ -15,7 +15,8 @@ std::string spread_over(int ranks) { return concat(" --expert-model-parallel-siz
 
 }  // namespace
 
-TEST_CASE("experts give one rank's run beside each other kind of parallelism", "[experts]") {
+TEST_CASE("experts give one rank's run beside each other kind of parallelism",
+          "[experts][device]") {
   const auto [ranks, layout] = GENERATE(table<int, std::string>(
       {{4, "--tensor-model-parallel-size 2 --sequence-parallel --zero-stage 2"},
        {4, "--ring-size 2 --ulysses-size 2 --zero-stage 3 --recompute-granularity full"},
@@ -30,7 +31,8 @@ TEST_CASE("experts give one rank's run beside each other kind of parallelism", "
                 "--fp64", ranks, layout + spread_over(2) + " --micro-batch-size 1", 4);
 }
 
-TEST_CASE("all tokens on one expert, and experts with none, give one rank's run", "[experts]") {
+TEST_CASE("all tokens on one expert, and experts with none, give one rank's run",
+          "[experts][device]") {
   const auto [flags, least, most] = GENERATE(table<std::string, double, double>(
       {{kBiased + " --num-experts 2 --moe-router-bias-update-rate 5", 0, 2},
        {" --num-experts 96 --moe-router-pre-softmax --moe-ffn-hidden-size 4", 0, 0}}));
@@ -44,7 +46,7 @@ TEST_CASE("all tokens on one expert, and experts with none, give one rank's run"
   }
 }
 
-TEST_CASE("a run with experts resumes under another degree", "[experts]") {
+TEST_CASE("a run with experts resumes under another degree", "[experts][device]") {
   const Scratch scratch;
   const auto folder =
       concat(" --save ", scratch.path().string(), " --load ", scratch.path().string());
@@ -57,13 +59,14 @@ TEST_CASE("a run with experts resumes under another degree", "[experts]") {
 }
 
 // With every expert chosen, rounding cannot send a token elsewhere.
-TEST_CASE("experts keep the promise in each precision", "[experts]") {
+TEST_CASE("experts keep the promise in each precision", "[experts][device]") {
   const std::string precision = GENERATE("", "--bf16", "--fp16");
   check_promise(Program::gpt, kLlama + kMixture + " --moe-router-topk 4", precision, 4,
                 "--tensor-model-parallel-size 2 --micro-batch-size 2" + spread_over(2), 5);
 }
 
-TEST_CASE("the logged loss is the task's own, and each expert's load is beside it", "[experts]") {
+TEST_CASE("the logged loss is the task's own, and each expert's load is beside it",
+          "[experts][device]") {
   const auto first_step = [](const std::string& flags) {
     return record_run(Program::gpt, words(kGpt2 + kMixture + " --train-iters 3 " + flags), 1)
         .steps[0];
@@ -81,7 +84,7 @@ TEST_CASE("the logged loss is the task's own, and each expert's load is beside i
   CHECK_THAT(total, WithinRel(4, 1e-12));
 }
 
-TEST_CASE("fine-tuning and evaluation take the routers' biases", "[experts]") {
+TEST_CASE("fine-tuning and evaluation take the routers' biases", "[experts][device]") {
   const auto [program, model] =
       GENERATE(table<Program, std::string>({{Program::gpt, kGpt2}, {Program::vit, kVit}}));
   const Scratch scratch;
