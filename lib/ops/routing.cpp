@@ -137,6 +137,8 @@ RouterLosses router_losses(const at::Tensor& logits, const Routing& routing,
     losses.balance =
         (counts * per_token * factor * sample_means(probabilities_of(logits, options.scores)))
             .sum();
+    // With every expert chosen the loss is constant, and its gradient would be rounding noise.
+    losses.balance = options.top_k == experts ? losses.balance.detach() : losses.balance;
   }
   if (options.z_loss > 0) {
     losses.z = sample_means(logits.logsumexp(-1, /*keepdim=*/true).square()).sum();

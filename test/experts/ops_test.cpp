@@ -118,6 +118,12 @@ TEST_CASE("the router's losses leave padding out, and an even router's balance l
       losses_of(logits[0].unsqueeze(0)) + losses_of(logits[1].slice(0, 0, 4).unsqueeze(0));
   CHECK(error(losses_of(logits, at::tensor({9, 4, 0}, at::kLong)), apart) < 1e-14);
 
+  const ops::RouterOptions all{.top_k = 4};
+  const auto tracked = leaf(logits);
+  const ops::Microbatch whole{.layout = {mesh, {.tokens = 9}}};
+  CHECK_FALSE(ops::router_losses(tracked, ops::route(tracked, {}, all), all, whole)
+                  .balance.requires_grad());
+
   // Token t prefers the experts t and t + 1.
   const auto own = at::eye(4, logits.options());
   CHECK_THAT(losses_of((2 * own + own.roll(1, 1)).unsqueeze(0))[0].item<double>(),
