@@ -14,6 +14,11 @@
 namespace vitpar::config {
 namespace {
 
+const Option* option_for(const std::string& name, const Settings& layer) {
+  const Option* option = find_option(name, options_of(layer));
+  return option != nullptr && option->is_for(layer.program) ? option : nullptr;
+}
+
 std::vector<std::string> nearest_flags(const Entry& entry, const Settings& layer) {
   std::vector<std::string> names{"help", "version"};
   for (const Option& option : options_of(layer)) {
@@ -24,9 +29,12 @@ std::vector<std::string> nearest_flags(const Entry& entry, const Settings& layer
   return nearest_names(entry.name.substr(entry.name.rfind('.') + 1), names);
 }
 
-// Two prefixes stand for all of Megatron-LM's other flags for experts, and would hide a slip in
-// ours.
-bool is_slip_about_experts(const Entry& entry, const Settings& layer) {
+// Whole prefixes stand for flags of Megatron-LM's that vitpar lacks, and would hide a slip in one
+// of our own: --target-* prunes a GPT there, and --moe-* and --expert-* cover its other routers.
+bool is_slip(const Entry& entry, const Settings& layer) {
+  if (entry.name.starts_with("target-")) {
+    return option_for("target-path", layer) != nullptr;
+  }
   return (entry.name.starts_with("moe-") || entry.name.starts_with("expert-")) &&
          std::ranges::count(whole_names(megatron::kOtherFlags), entry.name) == 0 &&
          !nearest_flags(entry, layer).empty();
@@ -53,19 +61,12 @@ std::string refusal(const Entry& entry, const Settings& layer) {
 }  // namespace
 
 std::vector<Entry> in_own_terms(const Entry& entry, Settings& layer) {
-  const auto option_for = [&](const std::string& name) {
-    const Option* option = find_option(name, options_of(layer));
-    return option != nullptr && option->is_for(layer.program) ? option : nullptr;
-  };
-  // Megatron-LM's --target-* flags prune a GPT. For a ViT, such a name is a slip of one of its own.
-  const bool is_slip = entry.name.starts_with("target-") && option_for("target-path") != nullptr;
-  const bool may_be_megatrons = option_for(entry.name) == nullptr && !is_slip &&
-                                !is_slip_about_experts(entry, layer) &&
-                                option_named("lr").is_for(layer.program);
+  const bool may_be_megatrons = option_for(entry.name, layer) == nullptr &&
+                                !is_slip(entry, layer) && option_named("lr").is_for(layer.program);
   const auto translated = may_be_megatrons ? megatron::translate_flag(entry, layer) : std::nullopt;
   std::vector<Entry> entries;
   for (Entry own : translated.value_or(std::vector{entry})) {
-    const Option* option = option_for(own.name);
+    const Option* option = option_for(own.name, layer);
     if (option == nullptr) {
       throw InputError(own.at_place(refusal(own, layer)));
     }

@@ -34,6 +34,16 @@ std::vector<std::string_view> sizes_and(std::vector<std::string_view> own) {
 
 constexpr std::string_view kUntied = "untie-embeddings-and-output-weights";
 
+// What Qwen 3's dense models have in common with its mixture of experts.
+constexpr std::string_view kQwen3 = R"(
+kv-channels: 128
+qk-layernorm: true
+norm-epsilon: 1e-6
+rotary-base: 1000000
+seq-length: 4096
+max-position-embeddings: 40960
+vocab-size: 151936)";
+
 // What the small presets have in common with their Muon forms.
 constexpr std::string_view kTinyGpt = R"(
 num-layers: 4
@@ -265,15 +275,7 @@ qwen2.5-14b  48 5120 13824 40 8 152064 true
 qwen2.5-32b  64 5120 27648 40 8 152064 true
 qwen2.5-72b  80 8192 29568 64 8 152064 true
 )"},
-      {"qwen3-*", Program::gpt, "Qwen 3's dense models, without a recipe.", like_llama(R"(
-kv-channels: 128
-qk-layernorm: true
-norm-epsilon: 1e-6
-rotary-base: 1000000
-seq-length: 4096
-max-position-embeddings: 40960
-vocab-size: 151936
-)"),
+      {"qwen3-*", Program::gpt, "Qwen 3's dense models, without a recipe.", like_llama(kQwen3),
        sizes_and({kUntied}), R"(
 qwen3-0.6b 28 1024  3072 16 8 false
 qwen3-1.7b 28 2048  6144 16 8 false
@@ -285,23 +287,16 @@ qwen3-32b  64 5120 25600 64 8 true
       {"qwen3-30b-a3b",
        Program::gpt,
        "Qwen 3's smaller mixture of experts, without a recipe.",
-       like_llama(R"(
+       like_llama(joined({kQwen3, R"(
 num-layers: 48
 hidden-size: 2048
 num-attention-heads: 32
 num-query-groups: 4
-kv-channels: 128
-qk-layernorm: true
 num-experts: 128
 moe-router-topk: 8
 moe-ffn-hidden-size: 768
 untie-embeddings-and-output-weights: true
-norm-epsilon: 1e-6
-rotary-base: 1000000
-seq-length: 4096
-max-position-embeddings: 40960
-vocab-size: 151936
-)"),
+)"})),
        {},
        "qwen3-30b-a3b"},
       {"mixtral-8x7b",

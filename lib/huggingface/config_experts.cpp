@@ -40,10 +40,7 @@ std::vector<bool> sparse_layers_in(const nlohmann::json& config, int64_t layers)
   const auto dense = config_value(config, "mlp_only_layers", nlohmann::json::array());
   require(dense.is_array() && std::ranges::all_of(dense, &nlohmann::json::is_number_integer),
           "mlp_only_layers is ", io::json_excerpt(dense), ", and must list the numbers of layers");
-  std::vector<bool> marks(layers);
-  for (int64_t layer = step - 1; layer < layers; layer += step) {
-    marks[layer] = true;
-  }
+  auto marks = every_nth_layer(layers, step);
   for (const auto& layer : dense) {
     if (layer >= 0 && layer < layers) {
       marks[layer.get<size_t>()] = false;

@@ -17,6 +17,8 @@ void take_config_number(const std::string& key, const nlohmann::json& value,
 
 // Returns the value, or throws an InputError that names the key.
 int64_t config_count(const std::string& key, const nlohmann::json& value, int64_t least);
+// Marks the layers interval - 1, 2 interval - 1 and so on.
+std::vector<bool> every_nth_layer(size_t layers, size_t interval);
 // Returns the marks as the options take them, such as [0,1,1].
 std::string as_layer_list(const std::vector<bool>& marks);
 

@@ -16,14 +16,6 @@ namespace {
 
 using LayerMarks = std::vector<bool>;
 
-LayerMarks every_nth_layer(size_t layers, size_t interval) {
-  LayerMarks marks(layers);
-  for (size_t i = interval - 1; i < layers; i += interval) {
-    marks[i] = true;
-  }
-  return marks;
-}
-
 // Despite its name, no_rope_layers has a 1 for a layer that is rotated. It may be too long.
 LayerMarks unrotated_in(const nlohmann::json& config, size_t layers) {
   const auto list = config_value(config, "no_rope_layers");
@@ -100,6 +92,14 @@ void take_window(const Family& family, const nlohmann::json& config, const Layer
 }
 
 }  // namespace
+
+LayerMarks every_nth_layer(size_t layers, size_t interval) {
+  LayerMarks marks(layers);
+  for (size_t i = interval - 1; i < layers; i += interval) {
+    marks[i] = true;
+  }
+  return marks;
+}
 
 int64_t config_count(const std::string& key, const nlohmann::json& value, int64_t least) {
   require(value.is_number_integer() && value >= least && value <= INT32_MAX, key, " is ",
