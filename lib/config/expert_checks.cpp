@@ -10,7 +10,7 @@
 namespace vitpar::config {
 namespace {
 
-// Each is a few tensors of a checkpoint. The largest published models have about a third as many.
+// Every expert adds a few tensors to a checkpoint. A model with 48 layers of 128 has 6,144 experts.
 constexpr int64_t kMostExpertsInAll = 65536;
 
 void router_has_a_choice(Check& c) {
@@ -21,7 +21,7 @@ void router_has_a_choice(Check& c) {
   }
 }
 
-// A model that was trained so elsewhere is taken as it is.
+// A top-k of 1 that comes from a checkpoint passes, so that such a model can still be opened.
 void router_has_a_gradient(Check& c) {
   const Settings& s = c.settings;
   if (s.num_experts > 1 && s.moe_router_topk == 1 && s.moe_router_score_function == "softmax" &&

@@ -44,9 +44,8 @@ inline const ForeignTable kOtherFlags{
      "use-ring-exchange-p2p use-sharp use-tp-pp-dp-mapping wgrad-deferral-limit"},
     // How experts are computed and reached. The drop policy does nothing without a capacity.
     {"ep-overlap- expert-tensor-parallel-size moe-deepep- moe-enable-deepep moe-flex- "
-     "moe-grouped-gemm "
-     "moe-hybridep- moe-layer-recompute moe-permute-fusion moe-router-dtype moe-router-fusion "
-     "moe-shared-expert-overlap moe-token-dispatcher-type moe-token-drop-policy "
+     "moe-grouped-gemm moe-hybridep- moe-layer-recompute moe-permute-fusion moe-router-dtype "
+     "moe-router-fusion moe-shared-expert-overlap moe-token-dispatcher-type moe-token-drop-policy "
      "moe-use-legacy-grouped-gemm overlap-dispatch- overlap-moe- use-grouped-gemm-"},
     // Memory.
     {"activation-offload-fraction activations-checkpoint-num-layers checkpoint-num-layers "
@@ -93,7 +92,7 @@ inline const ForeignTable kOtherFlags{
      "tensorboard-queue-size test-mode timing-log- use-pytorch-profiler wandb-"},
     // Models.
     {"expert- moe- no-moe-", "other kind of router or expert",
-     "its own take --num-experts and the --moe- options of --help"},
+     "use --num-experts and the --moe-* options that --help lists"},
     {"moe-expert-capacity-factor moe-pad-expert-input-to-capacity moe-expert-rank-capacity-factor",
      "",
      "which tokens exceed a capacity depends on the layout; leave the flag out, and no token is "

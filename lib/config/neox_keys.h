@@ -149,7 +149,7 @@ inline const ForeignTable kOtherKeys{
      "top-k top-p"},
     {"moe-num-experts=1 num-experts=1 moe-expert-parallel-size=1 create-moe-param-group "
      "enable-expert-tensor-parallelism expert-interval moe- use-tutel",
-     "other kind of router or expert", "its own take --num-experts"},
+     "other kind of router or expert", "use --num-experts"},
     {"mamba-", "Mamba or linear attention"},
     {"dim-att ffn-dim gmlp- head-size rwkv-", "RWKV or gMLP"},
     {"sparse-attention. sparsity-config.", "sparse attention"},

@@ -19,8 +19,8 @@ namespace {
 // A GPU makes this many multiplications in about the time that it takes to launch a kernel.
 constexpr int64_t kSmallLaunch = int64_t{1} << 30;
 
-// matrices: [groups, in, out], or their transposes. The start-up check of the permutation covers a
-// GPU's two ways too, so they stand and fall with that kernel.
+// matrices: [groups, in, out], or their transposes. A GPU's grouped and batched matmuls are tried
+// by the start-up check of the permute kernel, so they are used only where that kernel is.
 Grouping way_for(const Groups& groups, const at::Tensor& rows, const at::Tensor& matrices) {
   const int64_t in = matrices.size(1), out = matrices.size(2);
   if (rows.numel() == 0 || matrices.numel() == 0) {

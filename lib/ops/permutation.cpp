@@ -14,7 +14,7 @@
 namespace vitpar::ops {
 namespace {
 
-// On a CPU, ATen sorts by comparisons, which takes ten times as long as counting does.
+// On a CPU, a counting sort places every choice in one pass, since the groups' sizes are known.
 at::Tensor sorted_places(const at::Tensor& choices, const at::Tensor& sizes) {
   auto places = at::empty_like(choices);
   if (!choices.is_cpu()) {
