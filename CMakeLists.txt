@@ -19,7 +19,7 @@ include(cmake/Dependencies.cmake)
 add_subdirectory(lib)
 
 if(VITPAR_BUILD_TRAIN)
-  vitpar_add_programs(programs FROM apps TO bin)
+  vitpar_add_programs(programs FROM apps TO bin PRECOMPILED)
   vitpar_add_programs(benchmarks FROM bench TO bench ON_DEMAND PRECOMPILED)
 endif()
 if(VITPAR_BUILD_TESTS)

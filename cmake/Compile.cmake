@@ -36,8 +36,14 @@ target_link_libraries(vitpar_precompiled PRIVATE vitpar_options vitpar::torch)
 target_precompile_headers(vitpar_precompiled PRIVATE
   <ATen/ATen.h> <torch/csrc/autograd/custom_function.h> <torch/nn/module.h>)
 
+# The files that use it spend their time inside LibTorch and the kernels, and -O1 compiles them in
+# three fifths of the time. A folder with hot loops of its own takes OPTIMIZE instead.
+set(VITPAR_PRECOMPILED_LEVEL $<$<CONFIG:Release>:-O1> CACHE INTERNAL "")
+target_compile_options(vitpar_precompiled PRIVATE ${VITPAR_PRECOMPILED_LEVEL})
+
 function(vitpar_use_precompiled_torch target)
   target_link_libraries(${target} PRIVATE vitpar::torch)
+  target_compile_options(${target} PRIVATE ${VITPAR_PRECOMPILED_LEVEL})
   target_precompile_headers(${target} REUSE_FROM vitpar_precompiled)
 endfunction()
 

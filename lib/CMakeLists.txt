@@ -50,10 +50,10 @@ if(VITPAR_BUILD_TRAIN)
     VITPAR_VERSION="${PROJECT_VERSION}")
 
   set(uses USES vitpar_train_dependencies)
-  vitpar_add_folder(vitpar_train config GLOB config/*.cpp ${uses})
+  vitpar_add_folder(vitpar_train config GLOB config/*.cpp OPTIMIZE -O1 ${uses})
   vitpar_add_folder(vitpar_train data GLOB data/*.cpp OPTIMIZE -O3 ${uses} vitpar::torch)
-  vitpar_add_folder(vitpar_train chat GLOB chat/*.cpp ${uses} vitpar::torch)
-  foreach(folder fields translate huggingface log process hardware estimate train tasks selftest commands)
+  foreach(folder fields chat translate huggingface log process hardware estimate train tasks selftest
+      commands)
     vitpar_add_folder(vitpar_train ${folder} GLOB ${folder}/*.cpp PRECOMPILED ${uses})
   endforeach()
   target_link_libraries(vitpar_train_fields PRIVATE vitpar_field_formats)

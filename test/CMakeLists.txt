@@ -33,10 +33,9 @@ target_compile_options(vitpar_emulation PRIVATE -O1 -U_FORTIFY_SOURCE -Wno-unkno
   -fsanitize=alignment -fsanitize-undefined-trap-on-error)
 target_link_libraries(vitpar_tests PRIVATE vitpar_emulation)
 
-# GCC refuses the library's precompiled header below -O2, so tests save time by inlining less.
+# Tests compile faster if they inline less.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  target_compile_options(vitpar_test_options INTERFACE
-    -fno-inline-functions -fno-inline-small-functions -fno-inline-functions-called-once)
+  target_compile_options(vitpar_test_options INTERFACE -fno-inline-functions-called-once)
 endif()
 set(settings PRECOMPILED USES vitpar_test_options)
 vitpar_add_folder(vitpar_tests support GLOB support/*.cpp ${settings})
@@ -49,7 +48,7 @@ set(untagged "")
 foreach(folder IN LISTS folders)
   vitpar_add_folder(vitpar_tests ${folder} GLOB ${folder}/*_test.cpp ${settings})
   set(shards 1)
-  if(folder MATCHES "^(train|checkpoint|zero)$")
+  if(folder MATCHES "^(train|checkpoint|pipeline)$")
     set(shards 4)  # so that ctest can run the long suites side by side too
   endif()
   foreach(shard RANGE 1 ${shards})
@@ -59,6 +58,9 @@ foreach(folder IN LISTS folders)
   endforeach()
   string(APPEND untagged "~[${folder}]")
 endforeach()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)  # a false alarm in the destructor of LibTorch's Future
+  target_compile_options(vitpar_tests_dist PRIVATE -Wno-maybe-uninitialized)
+endif()
 add_test(NAME untagged COMMAND vitpar_tests --allow-running-no-tests "${untagged}")
 
 foreach(example IN LISTS VITPAR_EXAMPLES)

@@ -193,7 +193,9 @@ std::optional<std::string> next_question() {
       return std::nullopt;
     }
     line.erase(0, line.starts_with("\xEF\xBB\xBF") ? 3 : 0);
-    line.resize(line.size() - (line.ends_with('\r') ? 1 : 0));
+    if (line.ends_with('\r')) {
+      line.pop_back();
+    }
     data::require_utf8(line);
   } while (data::leading_space(line) == line.size());
   return line;

@@ -56,7 +56,9 @@ inline std::string safetensors(const std::string& file, Dice& dice, int count) {
 inline std::string manifest(const std::string& file, Dice& dice, int count) {
   const std::string key = ",\n\"crc32\": ";
   std::string body = kJson(file.substr(0, file.rfind(key)) + "}", dice, count);
-  body.resize(body.size() - (body.ends_with('}') ? 1 : 0));
+  if (body.ends_with('}')) {
+    body.pop_back();
+  }
   const auto sum = crc32_z(0, reinterpret_cast<const Bytef*>(body.data()), body.size());
   return body + key + std::to_string(sum) + "}\n";
 }
