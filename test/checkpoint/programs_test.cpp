@@ -42,16 +42,18 @@ std::vector<double> train_losses(const Scratch& scratch) {
 
 }  // namespace
 
-// VITPAR_KILLS sets their number.
+// VITPAR_KILLS sets their number for each of the two runs.
 TEST_CASE("after a kill at any moment, the run goes on from its last reported checkpoint",
           "[checkpoint][kills]") {
   const char* asked = std::getenv("VITPAR_KILLS");
   const Scratch scratch;
-  const std::string line =
-      saving_run(scratch) + "--nproc 2 --zero-stage 1 --save-interval 1 --keep-last 1";
+  const std::string flags = GENERATE("--nproc 2 --zero-stage 1",
+                                     "--nproc 2 --zero-stage 3 --optimizer muon --num-experts 4 "
+                                     "--expert-model-parallel-size 2 --bf16");
+  const std::string line = saving_run(scratch) + flags + " --save-interval 1 --keep-last 1";
   const Random random(9, "kills");
   int64_t reported = 0;
-  for (int kill_number = 0; kill_number < (asked != nullptr ? std::stoi(asked) : 20);
+  for (int kill_number = 0; kill_number < (asked != nullptr ? std::stoi(asked) : 10);
        ++kill_number) {
     CAPTURE(kill_number);
     Process launcher(command_line("TMPDIR=" + scratch.path().string() + " " + line));
@@ -73,7 +75,7 @@ TEST_CASE("after a kill at any moment, the run goes on from its last reported ch
       concat(" --train-iters ", checkpoint::Checkpoint(scratch / "run").info().iteration + 2);
   output_of(line + length);
   const Scratch unbroken;
-  output_of(saving_run(unbroken) + "--nproc 2 --zero-stage 1" + length);
+  output_of(saving_run(unbroken) + flags + length);
   CHECK(train_losses(scratch) == train_losses(unbroken));
   CHECK(std::ranges::distance(std::filesystem::directory_iterator(scratch / "run")) <= 4);
 }

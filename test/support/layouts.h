@@ -137,7 +137,7 @@ inline void draw_vit(Dice& dice, const VitNeeds& needs, Drawn& drawn) {
 }
 
 // Each statement draws once, so that no compiler's order of evaluation matters.
-inline Drawn draw_case(int seed, bool is_vit = false) {
+inline Drawn draw_case(int seed, bool is_vit = false, int most_ranks = 16) {
   Dice dice(seed);
   const bool gpt = dice.between(0, 2) > 0 && !is_vit;
   std::array<int, 5> degrees{};
@@ -146,7 +146,7 @@ inline Drawn draw_case(int seed, bool is_vit = false) {
   do {
     std::ranges::generate(degrees, [&] { return dice.one_of<int>({1, 1, 1, 2, 2, 3, 4}); });
     drawn.ranks = pipeline * data * ring * ulysses * tensor;
-  } while (drawn.ranks > 16);
+  } while (drawn.ranks > most_ranks);
 
   auto& layout = drawn.layout;
   layout = concat(

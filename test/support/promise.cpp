@@ -29,11 +29,15 @@ at::Tensor series(const Run& run, double train::StepRecord::* member) {
 }
 
 // Which channels have a true gradient of zero: those of a key bias, which the softmax cancels
-// unless they are rotated. Adam blows their rounding errors up to whole steps.
+// unless they are rotated, and all of a bias whose terms cancel, as the signs of an L1 loss may.
+// Adam blows their rounding errors up to whole steps.
 at::Tensor cancelled(const Run& fp64, const std::string& name) {
   const auto& gradient = fp64.gradients.at(name);
   const bool is_key_bias = name.ends_with("key.bias") || name.ends_with("key_norm.bias");
-  return gradient.abs().lt(is_key_bias ? 1e-13 * fp64.steps[0].grad_norm : 0);
+  const double noise = 1e-13 * fp64.steps[0].grad_norm;
+  const auto largest = gradient.abs().max().item<double>();
+  const bool is_cancelled = name.ends_with("bias") && largest > 0 && largest < noise;
+  return gradient.abs().lt(is_key_bias || is_cancelled ? noise : 0);
 }
 
 void check_metrics(const train::Metrics& metrics, const train::Metrics& reference,
@@ -43,6 +47,17 @@ void check_metrics(const train::Metrics& metrics, const train::Metrics& referenc
     CAPTURE(name);
     CHECK_THAT(metrics.at(name), WithinRel(value, tolerance));
   }
+}
+
+// A row of the metrics file has times and counters beside the task's metrics.
+void keep_metrics_of(const Run& reference, Run& run) {
+  const auto keep = [](const train::Metrics& wanted, train::Metrics& row) {
+    std::erase_if(row, [&](const auto& entry) { return !wanted.contains(entry.first); });
+  };
+  for (size_t step = 0; step < run.steps.size(); ++step) {
+    keep(reference.steps[step].metrics, run.steps[step].metrics);
+  }
+  keep(reference.evaluation.metrics, run.evaluation.metrics);
 }
 
 void check_exact(const Run& run, const Run& reference, const Run& fp64, bool is_fp64) {
@@ -67,10 +82,12 @@ void check_exact(const Run& run, const Run& reference, const Run& fp64, bool is_
     const auto zeros = [&](const at::Tensor& tensor) { return tensor.masked_select(zero); };
     const auto rest = [&](const at::Tensor& tensor) { return tensor.masked_select(~zero); };
     const auto& weight = reference.final.at(name);
-    CHECK(error(rest(run.gradients.at(name)), rest(gradient)) <= tensor_tolerance);
+    if (!run.gradients.empty()) {
+      CHECK(error(rest(run.gradients.at(name)), rest(gradient)) <= tensor_tolerance);
+      CHECK(distance(zeros(run.gradients.at(name)), zeros(gradient)) <=
+            tensor_tolerance * reference.steps[0].grad_norm);
+    }
     CHECK(error(rest(run.final.at(name)), rest(weight)) <= tensor_tolerance);
-    CHECK(distance(zeros(run.gradients.at(name)), zeros(gradient)) <=
-          tensor_tolerance * reference.steps[0].grad_norm);
     CHECK((!is_fp64 || distance(zeros(run.final.at(name)), zeros(weight)) <= tensor_tolerance));
   }
 }
@@ -94,8 +111,10 @@ void check_rounded(const Run& run, const Run& reference, const Run& fp64, double
       };
       check(of(run), of(reference), of(fp64), size.value_or(length(of(fp64))));
     };
-    check_part(&Run::gradients, ~zero, {});
-    check_part(&Run::gradients, zero, fp64.steps[0].grad_norm);
+    if (!run.gradients.empty()) {
+      check_part(&Run::gradients, ~zero, {});
+      check_part(&Run::gradients, zero, fp64.steps[0].grad_norm);
+    }
     check_part(&Run::final, ~zero, {});
   }
 }
@@ -108,7 +127,7 @@ void check_promise(config::Program program, const std::string& model, const std:
 }
 
 void check_promise(config::Program program, const std::string& model, const std::string& precision,
-                   const std::vector<Layout>& jobs, int steps) {
+                   const std::vector<Layout>& jobs, int steps, Interface interface) {
   CAPTURE(model, precision, jobs.front().ranks, jobs.front().flags, jobs.back().ranks,
           jobs.back().flags);
   // The masks of a GPU's fused attention change with the ring and with documents. They also differ
@@ -128,7 +147,8 @@ void check_promise(config::Program program, const std::string& model, const std:
   const Run reference = one_rank(program, common + precision);
   Run run;
   for (const auto& [ranks, layout] : jobs) {
-    Run job = record_run(program, words(concat(common, precision, " ", layout)), ranks);
+    Run job = (interface == Interface::library ? record_run : record_program)(
+        program, words(concat(common, precision, " ", layout)), ranks);
     if (!run.steps.empty()) {
       job.steps.insert(job.steps.begin(), run.steps.begin(), run.steps.end());
       job.initial = run.initial;
@@ -139,13 +159,21 @@ void check_promise(config::Program program, const std::string& model, const std:
   REQUIRE(std::ssize(run.steps) == steps);
   REQUIRE(std::ranges::none_of(run.steps, &train::StepRecord::skipped));
 
-  REQUIRE(run.initial.size() == reference.initial.size());
-  for (const auto& [name, weight] : reference.initial) {
-    CAPTURE(name);
-    CHECK(at::equal(run.initial.at(name), weight));
+  if (interface == Interface::library) {
+    REQUIRE(run.gradients.size() == reference.gradients.size());
+    REQUIRE(run.initial.size() == reference.initial.size());
+    for (const auto& [name, weight] : reference.initial) {
+      CAPTURE(name);
+      CHECK(at::equal(run.initial.at(name), weight));
+    }
+  } else {
+    keep_metrics_of(reference, run);
   }
   if (precision == "--bf16" || precision == "--fp16") {
     check_rounded(run, reference, fp64, precision == "--bf16" ? 0x1p-7 : 0x1p-10);
+  } else if (precision.empty() &&
+             config::parse(program, words(model)).settings.optimizer == "muon") {
+    check_rounded(run, reference, fp64, 0x1p-10);  // the bound of docs/muon.md
   } else {
     check_exact(run, reference, fp64, precision == "--fp64");
   }

@@ -6,6 +6,7 @@
 #include <iterator>
 #include <sstream>
 
+#include "support/process.h"
 #include "support/ranks.h"
 #include "vitpar/config/command.h"
 
@@ -103,6 +104,39 @@ Run record_run(config::Program program, const std::vector<std::string>& flags, i
   }
   return {runs[0].steps, runs[0].evaluation, assemble(runs, &Run::initial),
           assemble(runs, &Run::gradients), assemble(runs, &Run::final)};
+}
+
+Run record_program(config::Program program, const std::vector<std::string>& flags, int ranks) {
+  auto command = words(concat("--metrics-file metrics.jsonl --threads 1 --nproc ", ranks));
+  command.insert(command.begin(),
+                 test::program(program == config::Program::gpt ? "pretrain_gpt" : "pretrain_vit"));
+  command.insert(command.end(), flags.begin(), flags.end());
+  Process process(command);
+  const int status = process.wait();
+  require(status == 0, "the program ended with ", status, ": ", process.errors());
+
+  Run run;
+  for (const auto& row : process.metrics()) {
+    train::Metrics metrics;
+    for (const auto& [name, value] : row.items()) {
+      metrics[name] = value.is_number() ? value.get<double>() : NAN;
+    }
+    if (row["split"] == "train") {
+      run.steps.push_back({.loss = metrics.at("loss"),
+                           .grad_norm = metrics.at("grad_norm"),
+                           .skipped = row["skipped"],
+                           .metrics = metrics});
+    } else if (row["split"] == "valid") {
+      run.evaluation = {.loss = metrics.at("loss"), .metrics = metrics};
+    }
+  }
+  const checkpoint::Checkpoint saved(config::parse(program, flags).settings.save.value());
+  for (const auto& [name, entry] : saved.tensors()) {
+    const std::string trained = checkpoint::state_name("trained_weights", name);
+    run.final[name] =
+        saved.read(saved.tensors().contains(trained) ? trained : name).to(at::kDouble);
+  }
+  return run;
 }
 
 }  // namespace vitpar::test

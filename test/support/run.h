@@ -55,6 +55,10 @@ std::vector<std::string> words(const std::string& text);
 // hold it.
 Run record_run(config::Program program, const std::vector<std::string>& flags, int ranks);
 
+// The same through `pretrain_gpt` or `pretrain_vit` on `ranks` processes. The flags must have
+// --save. The result has what the metrics file and the checkpoint hold.
+Run record_program(config::Program program, const std::vector<std::string>& flags, int ranks);
+
 // How often rank 0 issues each operation, such as "tensor all_reduce", up to the end of a GPT's
 // first step.
 std::map<std::string, int> count_operations(const std::string& flags, int ranks);

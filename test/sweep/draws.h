@@ -1,3 +1,9 @@
+#pragma once
+
+// Draws whole runs: a model with its task, data, optimizer and precision, and two layouts for it.
+
+#include <nlohmann/json.hpp>
+
 #include <cstdlib>
 
 #include "data/image_files.h"
@@ -7,20 +13,18 @@
 #include "support/scratch.h"
 
 namespace vitpar::test {
-namespace {
 
-int number_from(const char* variable, int otherwise) {
+inline int number_from(const char* variable, int otherwise) {
   const char* text = std::getenv(variable);
   return text != nullptr ? std::stoi(text) : otherwise;
 }
 
 using data::checks::npy_bytes;
 
-constexpr int kUsualDraws = 40;
-constexpr int64_t kSweptRecords = 12;
+inline constexpr int64_t kSweptRecords = 12;
 
 // These two write a ViT's data, and return the flags that read them.
-std::string draw_pictures(Dice& dice, const config::Settings& s, const Scratch& scratch) {
+inline std::string draw_pictures(Dice& dice, const config::Settings& s, const Scratch& scratch) {
   auto shape = train::patch_grid(s).extent;
   shape.insert(shape.begin(), kSweptRecords);
   shape.push_back(3);
@@ -36,7 +40,7 @@ std::string draw_pictures(Dice& dice, const config::Settings& s, const Scratch& 
 }
 
 // The fields are larger than the model's input, and a tenth of their values are missing.
-std::string draw_fields(Dice& dice, const config::Settings& s, const Scratch& scratch) {
+inline std::string draw_fields(Dice& dice, const config::Settings& s, const Scratch& scratch) {
   std::vector<int64_t> shape{kSweptRecords};
   for (const int64_t side : train::patch_grid(s).extent) {
     shape.push_back(side + dice.between(1, 3));
@@ -66,7 +70,7 @@ std::string draw_fields(Dice& dice, const config::Settings& s, const Scratch& sc
                             has_vectors || s.lead_time ? "--split 2,1" : "--held-out x=1:2"});
 }
 
-std::string draw_muon(Dice& dice) {
+inline std::string draw_muon(Dice& dice) {
   std::string flags = " --optimizer muon";
   for (const char* flag :
        {"--muon-nesterov", "--muon-no-split-qkv", "--output-init-std 0",
@@ -77,8 +81,9 @@ std::string draw_muon(Dice& dice) {
 }
 
 // Spreads the experts over two or more ranks if the layout has them, and may leave some idle or
-// give one all tokens.
-void draw_experts(Dice& dice, Drawn& drawn) {
+// give one all tokens. In 16 bits a token takes all experts, since the promise excepts the tokens
+// that rounding sends elsewhere.
+inline void draw_experts(Dice& dice, bool has_16_bits, Drawn& drawn) {
   const auto settings = config::parse(drawn.program, words(drawn.layout)).settings;
   const auto replicas = static_cast<int>(config::derive(settings, drawn.ranks).replicas);
   int ranks = dice.between(std::min(replicas, 2), replicas);
@@ -86,8 +91,8 @@ void draw_experts(Dice& dice, Drawn& drawn) {
     --ranks;
   }
   drawn.layout += concat(" --expert-model-parallel-size ", ranks);
-  const int count = ranks * dice.one_of<int>({ranks == 1 ? 3 : 1, 2, 3, 12});
-  const int top_k = dice.between(1, std::min(count, 3));
+  const int count = ranks * dice.one_of<int>({ranks == 1 ? 3 : 1, 2, 3, has_16_bits ? 2 : 12});
+  const int top_k = has_16_bits ? count : dice.between(1, std::min(count, 3));
   auto& model = drawn.model;
   model += concat(" --num-experts ", count, " --moe-router-topk ", top_k);
   model += concat(" --moe-ffn-hidden-size ", dice.between(3, 9));
@@ -103,87 +108,125 @@ void draw_experts(Dice& dice, Drawn& drawn) {
   }
 }
 
-// Half of the draws are ViTs, and half of those read files. A third of all draws take Muon, and two
-// in five have experts.
-Drawn draw_swept(int seed, const Scratch& scratch) {
-  Drawn drawn = draw_case(seed, number_from("VITPAR_SWEEP_VITS", 0) > 0 || seed % 4 == 0);
-  Dice dice(1'000'000 + seed);
-  if (drawn.program == config::Program::vit && dice.between(0, 1) == 0) {
-    const auto s = config::parse(drawn.program, words(drawn.model)).settings;
-    const bool has_pictures = s.task == "classify" || (s.task == "mae" && dice.between(0, 1) == 0);
-    drawn.model +=
-        " --mock-data=false" + (has_pictures ? draw_pictures : draw_fields)(dice, s, scratch);
+// A text whose lines are documents of any length.
+inline std::string draw_text(Dice& dice, const Scratch& scratch) {
+  std::string text;
+  while (text.size() < 4000) {
+    text += dice.between(0, 6) == 0 ? '\n' : static_cast<char>(dice.between('a', 'z'));
   }
+  return " --tokenizer-type Byte --vocab-size 256 --eod-id 10 --split 4,1 --data-path " +
+         scratch.write("text.txt", text).string();
+}
+
+// Rows of mixed lengths for --sft to pack, each with a prompt that is not trained.
+inline std::string draw_rows(Dice& dice, const config::Settings& s, const Scratch& scratch) {
+  std::string rows;
+  for (int row = 0; row < 60; ++row) {
+    std::vector<int> ids(dice.between(2, static_cast<int>(s.seq_length.value())));
+    std::ranges::generate(
+        ids, [&] { return dice.between(0, static_cast<int>(s.vocab_size.value()) - 1); });
+    std::vector<int> labels = ids;
+    std::fill_n(labels.begin(), dice.between(1, static_cast<int>(ids.size()) - 1), -100);
+    rows += nlohmann::json{{"input_ids", ids}, {"labels", labels}}.dump() + "\n";
+  }
+  return " --sft --split 4,1 --data-path " + scratch.write("rows.jsonl", rows).string();
+}
+
+// Two draws in three read files.
+inline std::string draw_data(Dice& dice, const config::Settings& s, const Scratch& scratch) {
+  if (dice.between(0, 2) == 0) {
+    return "";
+  }
+  const bool is_heads = dice.between(0, 1) == 0;
+  if (s.program == config::Program::gpt) {
+    return " --mock-data=false" +
+           (is_heads ? draw_text(dice, scratch) : draw_rows(dice, s, scratch));
+  }
+  const bool has_pictures = s.task == "classify" || (s.task == "mae" && is_heads);
+  return " --mock-data=false" + (has_pictures ? draw_pictures : draw_fields)(dice, s, scratch);
+}
+
+inline std::string draw_recipe(Dice& dice, const config::Settings& s) {
+  const int64_t batch = s.global_batch_size.value();
+  std::string flags =
+      dice.word({"", "--lr-warmup-iters 2 --lr-warmup-init 1e-3", "--lr-decay-style cosine",
+                 "--lr-decay-style WSD --lr-wsd-decay-fraction 0.5"});
+  flags += dice.word({"", "", "",
+                      concat("--global-batch-size ", 2 * batch, " --rampup-batch-size ", batch, " ",
+                             batch, " ", 2 * batch)});
+  return flags + dice.maybe("--weight-decay 0.3");
+}
+
+// Returns the first of some drawn layouts that the model of `first` takes too, or else one rank.
+inline Layout draw_other_layout(int seed, const Drawn& first, int most_ranks) {
+  const auto settings_of = [&](const std::string& layout) {
+    return config::parse(first.program, words(concat(first.model, " --train-iters 5 ", layout)))
+        .settings;
+  };
+  const auto token_ranks = [](const config::Settings& s) {
+    return s.ring_size * s.ulysses_size * (s.sequence_parallel ? s.tensor_model_parallel_size : 1);
+  };
+  const config::Settings own = settings_of(first.layout);
+  for (int attempt = 0; attempt < 300; ++attempt) {
+    Dice dice(3'000'000 + 1000 * seed + attempt);
+    Drawn other = draw_case(3'000'000 + 1000 * seed + attempt,
+                            first.program == config::Program::vit, most_ranks);
+    if (other.program != first.program) {
+      continue;
+    }
+    if (own.num_experts > 1) {
+      other.layout += concat(" --expert-model-parallel-size ", dice.between(1, 3));
+    }
+    const config::Settings s = settings_of(other.layout);
+    if (token_ranks(s) <= token_ranks(own) && config::check(s, other.ranks).empty() &&
+        other.ranks > 1) {
+      return {other.ranks, other.layout};
+    }
+  }
+  return {};
+}
+
+struct SweptRun {
+  static constexpr int kSteps = 5;
+
+  config::Program program;
+  std::string model, precision;
+  std::vector<Layout> jobs;  // the second resumes the first
+};
+
+// Half of the draws are ViTs. A third take Muon, two in five have experts, and two in five compute
+// in less than fp64.
+inline SweptRun draw_run(int seed, const Scratch& scratch, int most_ranks) {
+  Drawn drawn =
+      draw_case(seed, number_from("VITPAR_SWEEP_VITS", 0) > 0 || seed % 4 == 0, most_ranks);
+  Dice dice(1'000'000 + seed);
+  const auto settings = config::parse(drawn.program, words(drawn.model)).settings;
+  drawn.model += draw_data(dice, settings, scratch);
+  drawn.model += draw_recipe(dice, settings);
+  const auto precision = dice.between(0, 4) < 3
+                             ? "--fp64"
+                             : dice.one_of<std::string>({"", "", "--bf16", "--bf16", "--fp16"});
+  // Adam's first update is the gradient's sign, which rounding may decide on any number of ranks.
+  drawn.model += precision == "--fp64" ? "" : " --adam-eps 1e-2";
   if (seed % 3 == 1 || number_from("VITPAR_SWEEP_MUON", 0) > 0) {
     drawn.model += draw_muon(dice);
+  } else {
+    drawn.model += dice.word({"", "", "--optimizer sgd --lr 0.1"});
   }
   if (seed % 5 < 2 || number_from("VITPAR_SWEEP_EXPERTS", 0) > 0) {
-    draw_experts(dice, drawn);
+    draw_experts(dice, precision.ends_with("16"), drawn);
   }
-  return drawn;
-}
-
-}  // namespace
-
-TEST_CASE("the usual draws have every task of a ViT, and every random choice", "[zero]") {
-  std::string all;
-  for (int seed = 0; seed < kUsualDraws; ++seed) {
-    const Drawn drawn = draw_swept(seed, Scratch());
-    all += drawn.task.empty() ? "" : drawn.model;
-  }
-  for (const std::string flag : {"task classify",
-                                 "task multilabel",
-                                 "task regress",
-                                 "task dense",
-                                 "task segment",
-                                 "task mae",
-                                 "img-d",
-                                 "type sincos",
-                                 "type rope",
-                                 "cls-mean",
-                                 "drop-path-rate",
-                                 "layer-scale",
-                                 "mixup-alpha",
-                                 "cutmix-alpha",
-                                 "rand-augment",
-                                 "ema-decay",
-                                 "layer-decay",
-                                 "lead-time",
-                                 "latitude-weights ",
-                                 "held-out",
-                                 "augment crop-flip",
-                                 "norm-pix-loss",
-                                 "optimizer muon",
-                                 "num-experts",
-                                 "shared-expert",
-                                 "enable-expert-bias"}) {
-    CAPTURE(flag);
-    CHECK(all.find(flag) != std::string::npos);
-  }
-}
-
-TEST_CASE("layouts and models drawn at random give one rank's run", "[zero][sweep]") {
-  const int first = number_from("VITPAR_SWEEP_FIRST", 0);
-  const int seed =
-      GENERATE_COPY(range(first, first + number_from("VITPAR_SWEEP_COUNT", kUsualDraws)));
-  const Scratch scratch;
-  const Drawn drawn = draw_swept(seed, scratch);
-  CAPTURE(seed);
-  if (drawn.model.find("muon") == std::string::npos &&
-      drawn.model.find("experts") == std::string::npos) {
-    check_promise(drawn.program, drawn.model, "--fp64", drawn.ranks, drawn.layout, 4);
-    return;
-  }
-  // One rank makes the first step or the fifth, so the layout either loads the state or saves it.
-  const auto folder =
-      concat(" --save ", (scratch / "run").string(), " --load ", (scratch / "run").string());
-  std::vector<Layout> jobs{{drawn.ranks, drawn.layout + folder}, {1, folder}};
-  const bool loads = Dice(2'000'000 + seed).between(0, 1) == 0;
-  if (loads) {
+  std::vector<Layout> jobs{{drawn.ranks, drawn.layout},
+                           draw_other_layout(seed, drawn, std::min(most_ranks, 8))};
+  if (dice.between(0, 1) == 0) {
     std::ranges::reverse(jobs);
   }
-  jobs[0].flags += loads ? " --exit-interval 1" : " --exit-interval 4";
-  check_promise(drawn.program, drawn.model, "--fp64", jobs, 5);
+  jobs[0].flags += concat(" --exit-interval ", dice.between(1, SweptRun::kSteps - 1));
+  for (Layout& job : jobs) {
+    job.flags +=
+        concat(" --save ", (scratch / "run").string(), " --load ", (scratch / "run").string());
+  }
+  return {drawn.program, drawn.model, precision, jobs};
 }
 
 }  // namespace vitpar::test

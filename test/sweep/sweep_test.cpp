@@ -1,0 +1,75 @@
+// Runs that are drawn across all features, each resumed under a second layout, against one rank.
+
+#include "draws.h"
+
+namespace vitpar::test {
+namespace {
+
+constexpr int kUsualDraws = 40;
+constexpr int kMostThreads = 16;
+constexpr int kMostProcesses = 6;
+
+void check_draws(int usual_count, int most_ranks, Interface interface) {
+  const int first = number_from("VITPAR_SWEEP_FIRST", 0);
+  const int seed =
+      GENERATE_COPY(range(first, first + number_from("VITPAR_SWEEP_COUNT", usual_count)));
+  CAPTURE(seed);
+  const Scratch scratch;
+  const SweptRun run = draw_run(seed, scratch, most_ranks);
+  check_promise(run.program, run.model, run.precision, run.jobs, SweptRun::kSteps, interface);
+}
+
+}  // namespace
+
+TEST_CASE("the usual draws have every task, and every random choice", "[sweep]") {
+  std::string all;
+  for (int seed = 0; seed < kUsualDraws; ++seed) {
+    const SweptRun run = draw_run(seed, Scratch(), kMostThreads);
+    all += concat(run.model, " ", run.precision);
+  }
+  for (const std::string flag : {"task classify",
+                                 "task multilabel",
+                                 "task regress",
+                                 "task dense",
+                                 "task segment",
+                                 "task mae",
+                                 "img-d",
+                                 "type sincos",
+                                 "type rope",
+                                 "cls-mean",
+                                 "drop-path-rate",
+                                 "layer-scale",
+                                 "mixup-alpha",
+                                 "cutmix-alpha",
+                                 "rand-augment",
+                                 "ema-decay",
+                                 "layer-decay",
+                                 "lead-time",
+                                 "latitude-weights ",
+                                 "held-out",
+                                 "augment crop-flip",
+                                 "norm-pix-loss",
+                                 "optimizer muon",
+                                 "num-experts",
+                                 "shared-expert",
+                                 "enable-expert-bias",
+                                 "optimizer sgd",
+                                 "--sft",
+                                 "text.txt",
+                                 "rampup",
+                                 "--bf16",
+                                 "--fp16"}) {
+    CAPTURE(flag);
+    CHECK(all.find(flag) != std::string::npos);
+  }
+}
+
+TEST_CASE("drawn runs of the library give one rank's run", "[sweep][of-library]") {
+  check_draws(kUsualDraws, kMostThreads, Interface::library);
+}
+
+TEST_CASE("drawn runs of the programs give one rank's run", "[sweep][of-programs]") {
+  check_draws(4, kMostProcesses, Interface::programs);
+}
+
+}  // namespace vitpar::test
