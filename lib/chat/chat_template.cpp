@@ -84,6 +84,9 @@ Value::Entries special_tokens(const data::TokenizerFolder& folder, const std::st
       tokens.emplace_back(role, Value::text(data::content_of_token(token)));
     }
   }
+  for (const auto& [name, text] : arguments.own_token_names) {
+    put(tokens, name, Value::text(text));
+  }
   return tokens;
 }
 

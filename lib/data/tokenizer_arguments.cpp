@@ -39,14 +39,15 @@ class OwnTokens {
     }
   }
 
-  std::vector<nlohmann::json> in_order() const {
+  void give_to(TokenizerArguments& arguments) const {
     List all = others_;
     for (const auto& [key, token] : declared_) {
       put(all, key, token);
     }
-    std::vector<nlohmann::json> tokens;
-    std::ranges::transform(all, std::back_inserter(tokens), &List::value_type::second);
-    return tokens;
+    for (const auto& [key, token] : all) {
+      arguments.own_tokens.push_back(token);
+      arguments.own_token_names[key] = content_of_token(token);
+    }
   }
 
  private:
@@ -168,7 +169,7 @@ TokenizerArguments read_tokenizer_arguments(const TokenizerFolder& folder) {
   if (!options.contains("added_tokens_decoder")) {
     read_older_token_files(folder, own, arguments);
   }
-  arguments.own_tokens = own.in_order();
+  own.give_to(arguments);
   return arguments;
 }
 

@@ -17,6 +17,7 @@ inline constexpr std::array<std::string_view, 7> kTokenRoles{
 struct TokenizerArguments {
   nlohmann::json options;                  // those of tokenizer_config.json and the older files
   std::vector<nlohmann::json> own_tokens;  // model-specific special tokens, such as image_token
+  std::map<std::string, std::string> own_token_names;  // their texts, by their keys in the files
   std::map<int64_t, nlohmann::json> added_tokens;
   // The tokens that the class puts before and after each text, whatever the files say.
   std::optional<std::array<nlohmann::json, 2>> around;

@@ -35,11 +35,27 @@ at::ScalarType unsigned_type(at::ScalarType type) {
                               : type;
 }
 
+// The classic format has no unsigned types. CF marks them by an attribute, or by a valid range of
+// integers that only the unsigned type can hold.
+bool is_unsigned(const Variable& variable) {
+  if (variable.attributes.contains("_Unsigned")) {
+    return io::lower_case(variable.text("_Unsigned")) == "true";
+  }
+  const char* upper = variable.attributes.contains("valid_range") ? "valid_range" : "valid_max";
+  const std::vector<double> limits = variable.numbers(upper), least = variable.numbers("valid_min");
+  if (limits.empty() || variable.attributes.at(upper).numbers.is_floating_point() ||
+      (variable.type != at::kChar && variable.type != at::kShort)) {
+    return false;
+  }
+  const double values = variable.type == at::kChar ? 256 : 65536;
+  return limits.front() >= 0 && (least.empty() || least[0] >= 0) && limits.back() >= values / 2 &&
+         limits.back() < values;
+}
+
 }  // namespace
 
 Decoding::Decoding(const std::string& path, const Variable& variable)
-    : type_(io::lower_case(variable.text("_Unsigned")) == "true" ? unsigned_type(variable.type)
-                                                                 : variable.type) {
+    : type_(is_unsigned(variable) ? unsigned_type(variable.type) : variable.type) {
   for (const auto& [name, value] : {std::pair{"scale_factor", &scale_}, {"add_offset", &offset_}}) {
     if (variable.attributes.contains(name)) {
       const std::vector<double> numbers = numeric_attribute(variable, name);

@@ -180,7 +180,7 @@ class Hdf5File : public File {
   }
 
   // libhdf5 would return fill values in place of a virtual dataset's missing source.
-  void check_sources(hid_t creation, Variable& variable) const {
+  void check_sources(hid_t dataset, hid_t creation, Variable& variable) const {
     size_t count = 0;
     H5Pget_virtual_count(creation, &count);
     const std::filesystem::path folder = std::filesystem::path(path_).parent_path();
@@ -188,11 +188,23 @@ class Hdf5File : public File {
       const std::filesystem::path source = hdf5_name([&](char* out, size_t size) {
         return H5Pget_virtual_filename(creation, index, out, size);
       });
-      std::error_code ignored;
-      const bool is_pattern = source.native().find('%') != std::string::npos;
-      if (source != "." && !is_pattern && !exists(source, ignored) &&
-          !exists(folder / source, ignored) && !exists(folder / source.filename(), ignored)) {
-        variable.problem = "takes its values from " + source.string() + ", which is missing";
+      const std::string name = hdf5_name([&](char* out, size_t size) {
+        return H5Pget_virtual_dsetname(creation, index, out, size);
+      });
+      if ((source.native() + name).find('%') != std::string::npos) {  // a pattern
+        continue;
+      }
+      const auto holds_it = [&](hid_t place) {
+        return place >= 0 && Hdf5Id(H5Oopen(place, name.c_str(), H5P_DEFAULT)) >= 0;
+      };
+      const auto file_holds_it = [&](const std::filesystem::path& path) {
+        return holds_it(Hdf5Id(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT)));
+      };
+      if (source == "." ? !holds_it(Hdf5Id(H5Iget_file_id(dataset)))
+                        : !file_holds_it(folder / source) && !file_holds_it(source) &&
+                              !file_holds_it(folder / source.filename())) {
+        variable.problem =
+            fmt::format("takes its values from {} in {}, which is missing", name, source.string());
       }
     }
   }
@@ -201,7 +213,7 @@ class Hdf5File : public File {
     const Hdf5Id creation(H5Dget_create_plist(dataset));
     const bool is_virtual = H5Pget_layout(creation) == H5D_VIRTUAL;
     if (is_virtual) {
-      check_sources(creation, variable);
+      check_sources(dataset, creation, variable);
     }
     const std::string home =
         hdf5_name([&](char* out, size_t size) { return H5Fget_name(dataset, out, size); });

@@ -60,6 +60,9 @@ std::optional<TimeOrigin> parse_time_units(const TimeUnits& time) {
   static const std::map<std::string, double> kSeconds{{"nanosecond", 1e-9},
                                                       {"microsecond", 1e-6},
                                                       {"millisecond", 1e-3},
+                                                      {"millisec", 1e-3},
+                                                      {"msec", 1e-3},
+                                                      {"ms", 1e-3},
                                                       {"second", 1},
                                                       {"sec", 1},
                                                       {"s", 1},
@@ -79,11 +82,15 @@ std::optional<TimeOrigin> parse_time_units(const TimeUnits& time) {
   int month = 0;
   int day = 0;
   text >> unit >> since >> year;
-  if (unit.size() > 1 && unit.ends_with('s')) {
+  if (!kSeconds.contains(unit) && unit.ends_with('s')) {
     unit.pop_back();
   }
+  // Only in this calendar do all months have one length.
+  const double unit_seconds = unit == "month" && calendar_name(time) == "360_day" ? 30 * 86400
+                              : kSeconds.contains(unit) ? kSeconds.at(unit)
+                                                        : 0;
   if (!(skip('-') && text >> month && skip('-') && text >> day) || since != "since" ||
-      !kSeconds.contains(unit) || month < 1 || month > 12 || day < 1 || day > 31) {
+      unit_seconds == 0 || month < 1 || month > 12 || day < 1 || day > 31) {
     return {};
   }
   const auto clock = [&] {
@@ -99,9 +106,10 @@ std::optional<TimeOrigin> parse_time_units(const TimeUnits& time) {
   };
   text >> std::ws;
   skip('t');
-  double seconds = text.peek() >= '0' && text.peek() <= '9' ? clock() : 0;
+  const auto has_digit = [&] { return text.peek() >= '0' && text.peek() <= '9'; };
+  double seconds = has_digit() ? clock() : 0;
   text >> std::ws;
-  if (const int sign = skip('+') ? 1 : skip('-') ? -1 : 0; sign != 0) {
+  if (const int sign = skip('+') || has_digit() ? 1 : skip('-') ? -1 : 0; sign != 0) {
     const double zone = clock();
     const auto packed = static_cast<int64_t>(zone / 3600);  // as in +0530
     const int64_t minutes = packed / 100 * 60 + packed % 100;
@@ -113,7 +121,7 @@ std::optional<TimeOrigin> parse_time_units(const TimeUnits& time) {
   if (!number || !(rest.empty() || rest == "z" || rest == "utc" || rest == "gmt")) {
     return {};
   }
-  return TimeOrigin{kSeconds.at(unit), *number, seconds};
+  return TimeOrigin{unit_seconds, *number, seconds};
 }
 
 std::vector<double> sorted_steps(const std::vector<double>& times) {

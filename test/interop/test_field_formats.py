@@ -178,6 +178,14 @@ def test_attributes_that_break_the_conventions(jobs, tmp_path):
     assert_array_equal(values[0, 0].T, [[np.nan, np.nan, 3], [np.nan, 210, 200]])
 
 
+def test_a_valid_range_marks_bytes_as_unsigned(jobs, tmp_path):
+    stored = np.uint8([[10, 150, 250, 255]]).view("i1")
+    path = save_netcdf(
+        tmp_path / "a.nc", "NETCDF3_CLASSIC", a=("y x", stored, {"valid_range": np.int16([0, 254])})
+    )
+    assert_array_equal(jobs.read(path)["values"].ravel(), [10, 150, 250, np.nan])
+
+
 def weather(path, hours=(0, 6, 12), time=HOURS, lat=(60, 30, 0, -30), level=(500, 850), units="K"):
     size = len(hours)
     return save_netcdf(
@@ -216,6 +224,8 @@ def test_variables_and_levels_become_channels(jobs, tmp_path):
         ("proleptic_gregorian", "hours since 1500-01-01", "seconds since 2001-2-3 4:05 -06:00"),
         ("noleap", "days since 1850-01-01", "minutes since 2000-03-01 12:00:00 UTC"),
         ("360_day", "days since 1850-02-30", "hours since 2000-12-01"),
+        ("360_day", "days since 1850-02-30", "months since 2000-12-01"),
+        ("standard", "seconds since 2020-01-01 00:00:00 0:00", "ms since 2020-01-02"),
     ],
 )
 def test_files_follow_their_times(jobs, tmp_path, calendar, first, second):
@@ -325,6 +335,8 @@ def test_hdf5_that_needs_other_files(jobs, tmp_path):
     with h5py.File(path := tmp_path / "all.h5", "w") as file:
         file.create_virtual_dataset("a", layout)
     jobs.refuses(path, path, "part.h5, which is missing")
+    save_hdf5(tmp_path / "part.h5", other=stored)
+    jobs.refuses(path, path, "from a in part.h5, which is missing")
     save_hdf5(tmp_path / "part.h5", a=stored)
     assert_array_equal(jobs.read(path)["values"][..., 0], stored)
     jobs.refuses(save_hdf5(tmp_path / "b.h5", {"compression": "lzf"}, a=stored), "lzf", "gzip")

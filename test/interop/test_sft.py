@@ -394,3 +394,17 @@ def test_the_readme_fine_tunes_smollm2_as_trainer_does(tmp_path):
     ids = model.generate(**prompt, do_sample=False, max_new_tokens=16)
     assert json.loads(answer["output"])["ids"] == ids[0, prompt.input_ids.shape[1] :].tolist()
     shutil.rmtree(tmp_path)  # gigabytes
+
+
+def test_a_template_gets_the_models_own_special_tokens(folder, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        folder, extra_special_tokens={"eot_token": "<|eot_id|>"}
+    )
+    tokenizer.save_pretrained(tmp_path / "model")
+    template = tmp_path / "template.jinja"
+    template.write_text(CHATML.replace("<|im_end|>", "{{ eot_token }}"))
+    rows = write_rows(tmp_path / "rows.jsonl", ROWS)
+    [(ids, _)] = passages_in(do_jobs(tmp_path, [show(tmp_path / "model", rows, template, 1)])[0])
+    [(_, text)] = exchanges_of(tokenizer, template.read_text(), ROWS[0])
+    assert text.count("<|eot_id|>") == 2
+    assert tokenizer.decode(ids).strip() == text.strip()
