@@ -196,21 +196,15 @@ void Checkpoint::restore(const torch::nn::Module& module) const {
   read(slices_of(module.named_buffers()));
 }
 
-void Checkpoint::restore_weights(optim::Optimizer& optimizer, const std::string& skipped) const {
-  optimizer.load([&](const auto& parts) {
-    auto slices = slices_of(parts);
-    std::erase_if(slices, [&](const Slice& slice) {
-      return !skipped.empty() && slice.name.starts_with(skipped);
-    });
-    read(slices);
-  });
+void Checkpoint::restore_weights(optim::Optimizer& optimizer) const {
+  optimizer.load([&](const auto& parts) { read(slices_of(parts)); });
 }
 
 std::string Checkpoint::verify() const {
   int64_t parameters = 0;
   for (const auto& [name, entry] : tensors()) {
     const int64_t elements = read(name).numel();
-    parameters += name.starts_with("optimizer/") ? 0 : elements;
+    parameters += is_state_name(name) ? 0 : elements;
   }
   std::string model;
   for (const char* name : {"num-layers", "hidden-size", "num-attention-heads", "seq-length",

@@ -247,7 +247,7 @@ void write_manifest(const std::filesystem::path& folder, const Info& info,
     manifest["companions"][name] = io::checksum(bytes);
   }
   std::ranges::for_each(companion_folders, io::sync_folder);
-  std::string body = manifest.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  std::string body = io::dump_json(manifest);
   body.pop_back();
   io::write_file(folder / kManifestName, with_checksum(body));
   io::sync_folder(folder);

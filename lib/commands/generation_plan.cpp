@@ -247,10 +247,13 @@ GenerationPlan plan_generation(const config::Settings& flags, const checkpoint::
                       .top_k = flags.top_k,
                       .top_p = flags.top_p,
                       .min_p = flags.min_p};
+  const bool is_imported = info.companions.contains("config.json") || !info.special_tokens.empty();
   plan.context = stored.seq_length.value_or(0);
-  if (info.companions.contains("config.json") || !info.special_tokens.empty()) {
-    // An imported model has learnt all its positions, however short the fine-tuning's samples were.
+  if (is_imported || stored.sft) {
+    // The model has learnt all its positions before, however short the fine-tuning's samples were.
     plan.context = stored.max_position_embeddings.value_or(plan.context);
+  }
+  if (is_imported) {
     take_imported_settings(flags, info, stored, plan);
     return plan;
   }

@@ -8,7 +8,6 @@
 
 #include "data/unicode.h"
 #include "tasks/row_dataset.h"
-#include "vitpar/config/roles.h"
 
 namespace vitpar::train {
 namespace {
@@ -28,16 +27,7 @@ void print_tokens(const chat::Passage& passage, const data::Tokenizer* tokenizer
 }  // namespace
 
 Setup setup_for_rows(const config::Settings& settings) {
-  Start start{settings};
-  const auto loaded = settings.load ? checkpoint::find_checkpoint(*settings.load) : std::nullopt;
-  if (loaded || settings.pretrained_checkpoint) {
-    start.checkpoint.emplace(settings.pretrained_checkpoint ? *settings.pretrained_checkpoint
-                                                            : loaded->string());
-    const checkpoint::Info& info = start.checkpoint->info();
-    start.stored = stored_settings(info, settings);
-    config::inherit(start.settings, start.stored, config::Use::finetune);
-    start.progress.companions = info.companions;
-  }
+  const Start start = open_start(settings);
   require(start.settings.seq_length || !settings.row.empty(),
           "--sft packs rows into samples; give --seq-length");
   return {start, start.settings, start.progress};

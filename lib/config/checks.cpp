@@ -161,6 +161,15 @@ void documents_have_an_end_token(Check& c) {
   }
 }
 
+void rows_are_real_and_whole(Check& c) {
+  if (c.settings.sft && c.settings.mock_data) {
+    c.fail("--sft trains on the rows of --data-path, so it cannot take --mock-data");
+  }
+  if (c.settings.sft && c.settings.max_bad_samples > 0) {
+    c.fail("--max-bad-samples cannot take effect with --sft, which checks every row at the start");
+  }
+}
+
 void eod_is_in_vocabulary(Check& c) {
   if (c.settings.eod_id && c.settings.vocab_size && c.settings.eod_id >= c.settings.vocab_size) {
     c.fail("{} is not a token: ids are below {}", c.flag("eod-id"), c.flag("vocab-size"));
@@ -258,6 +267,7 @@ std::span<const Rule> run_rules() {
       VITPAR_RULE(weights_have_a_source),
       VITPAR_RULE(nccl_has_a_gpu),
       VITPAR_RULE(documents_have_an_end_token),
+      VITPAR_RULE(rows_are_real_and_whole),
       VITPAR_RULE(eod_is_in_vocabulary),
       VITPAR_RULE(split_is_readable),
       VITPAR_TRAINING_RULE(run_has_an_iteration),

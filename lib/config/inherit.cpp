@@ -66,7 +66,9 @@ class CarryRules {
     const bool has_rival = std::ranges::any_of(alternatives(), [&](const auto& group) {
       return std::ranges::count(group, option.name) > 0 && std::ranges::any_of(group, is_rival);
     });
-    return has_rival || (option.role.group == Role::sources && are_sources_given()) ||
+    return has_rival ||
+           (option.role.group == Role::sources && are_sources_given() &&
+            !stays_held_out(option.name)) ||
            depends_on_a_change(option.name) ||
            std::ranges::count(unusable_, option.name, &Unusable::name) > 0;
   }
@@ -81,6 +83,12 @@ class CarryRules {
     const bool names_train_data = names_data("data-path") || names_data("train-data-path") ||
                                   names_data("mock-data") || names_data("shapes-data");
     return use_ == Use::resume ? names_train_data : is_given(given_, Role::sources);
+  }
+
+  // A resumed run that is told where its train data are goes on evaluating on the same files.
+  bool stays_held_out(const std::string& name) const {
+    return use_ == Use::resume && !given_.train_data_path.empty() &&
+           (name == "valid-data-path" || name == "test-data-path");
   }
 
   // Returns the options that the task of a fine-tuned run has no use for.

@@ -132,7 +132,8 @@ void ranks_share_the_global_batch(Check& c) {
       advice = has_begun ? same_run : fmt::format("{}, or {}", advice, same_run);
     } else if (has_begun) {
       advice = fmt::format(
-          "the run stays the same on {} data-parallel ranks; for another --global-batch-size, {}",
+          "the run stays the same on {} data-parallel ranks, or with --auto-layout; for another "
+          "--global-batch-size, {}",
           divisors_of(global), advice);
     }
     c.fail("{} is not a multiple of {}{} data-parallel rank{}; {}", name_batch(c),

@@ -76,6 +76,16 @@ void loss_suits_the_task(Check& c) {
   }
 }
 
+void predictions_are_of_classes(Check& c) {
+  const Settings& s = c.settings;
+  if (s.predictions_file && s.task != "classify") {
+    c.fail("--predictions-file is for --task classify, and not {}; {}", s.task,
+           s.task == "mae" ? "--picture-dir shows what the model paints"
+                           : "vitpar predict --load RUN --input FILE --output FILE writes this "
+                             "task's predictions");
+  }
+}
+
 void masks_have_their_classes(Check& c) {
   const Settings& s = c.settings;
   if (s.task != "segment" || !s.num_classes) {
@@ -148,9 +158,10 @@ std::vector<Unusable> unusable_options(const Settings& s) {
 
 std::span<const Rule> task_rules() {
   static constexpr std::array kRules{
-      VITPAR_RULE(options_suit_the_task),    VITPAR_RULE(loss_suits_the_task),
-      VITPAR_RULE(masks_have_their_classes), VITPAR_RULE(forecasts_are_split_in_time),
-      VITPAR_RULE(a_folder_stands_alone),    VITPAR_RULE(rand_augment_has_two_values),
+      VITPAR_RULE(options_suit_the_task),      VITPAR_RULE(loss_suits_the_task),
+      VITPAR_RULE(masks_have_their_classes),   VITPAR_RULE(forecasts_are_split_in_time),
+      VITPAR_RULE(a_folder_stands_alone),      VITPAR_RULE(rand_augment_has_two_values),
+      VITPAR_RULE(predictions_are_of_classes),
   };
   return kRules;
 }

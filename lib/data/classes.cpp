@@ -11,6 +11,7 @@
 #include <numeric>
 #include <optional>
 
+#include "io/json_fields.h"
 #include "unicode.h"
 #include "vitpar/data/images.h"
 
@@ -41,9 +42,7 @@ std::string as_format_1_stored(std::string_view name) {
     bytes += is_spelled_out ? static_cast<char>(byte) : name[0];
     name.remove_prefix(is_spelled_out ? 4 : 1);
   }
-  return nlohmann::json::parse(
-             nlohmann::json(bytes).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace))
-      .get<std::string>();
+  return nlohmann::json::parse(io::dump_json(nlohmann::json(bytes))).get<std::string>();
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <sentencepiece_processor.h>
 
+#include "io/json_fields.h"
 #include "sentencepiece_model.h"
 #include "tokenizers.h"
 #include "unicode.h"
@@ -46,9 +47,7 @@ class SentencePiece final : public Tokenizer {
   }
 
   std::string to_json() const override {
-    return SentencePieceModel(info_.file)
-        .as_the_library_reads_it()
-        .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+    return io::dump_json(SentencePieceModel(info_.file).as_the_library_reads_it());
   }
 
  private:

@@ -161,7 +161,9 @@ World::World(const Job& job, const WorldOptions& options)
           job.size);
   require(job.store || job.size == 1, "a job of ", job.size, " ranks needs a store");
   if (options.transport == Transport::nccl && !options.connect) {
-    require(has_nccl(), "this build has no NCCL back end; use gloo, or a LibTorch with CUDA");
+    require(has_nccl(),
+            "this build has no NCCL back end; give --distributed-backend gloo, or build against a "
+            "LibTorch with CUDA");
     require(device().is_cuda(), "NCCL cannot run on the device ", device(), "; use gloo");
   }
   if (job.store) {

@@ -48,7 +48,7 @@ Choices::Choices(const config::Settings& settings, const config::Resolved& resol
       common_batch_(config::common_batch(resolved)),
       ranks_per_node_(hardware.ranks_per_node),
       experts_(model.common_experts()),
-      fewest_tokens_(model.tokens),
+      fewest_tokens_(model.fewest_tokens()),
       has_blocks_(!model.stacks.empty()) {
   if (settings.skip_train) {  // an evaluation's batches may have any size
     global_batch_ = common_batch_ = resolved.world_size * resolved.micro_batch_size;
@@ -63,7 +63,6 @@ Choices::Choices(const config::Settings& settings, const config::Resolved& resol
   }
   most_tensor_ = tensor_multiple_ > 0 ? tensor_multiple_ : 1;
   for (const auto& stack : model.stacks) {
-    fewest_tokens_ = std::min(fewest_tokens_, stack.tokens.value_or(model.tokens));
     layers_ = std::max(layers_, stack.chain.before + stack.layers + stack.chain.after);
   }
   layers_ = model.has_stages ? layers_ : 0;

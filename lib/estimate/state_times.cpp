@@ -93,11 +93,15 @@ double time_matrix_update(const MatrixWork& work, const RankParameters& held,
   const double compute = work.busiest_flops / clock.hardware.speeds.at(type).matmul.at(INFINITY);
   // A rank sends its parts of the matrices to their owners, and receives as many numbers back.
   const Layout& layout = run.layout;
-  const double bytes =
-      static_cast<double>(c10::elementSize(type)) *
-      (held.all / layout.shards() + held.experts.all / layout.mesh.expert_shards(layout.shards()));
+  // Experts that are spread have their owners among the ranks that hold them.
+  const auto element = static_cast<double>(c10::elementSize(type));
+  const auto ranks = layout.replicas() * layout.mesh.tensor;
+  const int expert = layout.mesh.expert;
   const double trade =
-      clock.collective(Collective::all_to_all, bytes, {layout.replicas() * layout.mesh.tensor});
+      clock.collective(Collective::all_to_all, element * held.all / layout.shards(), {ranks}) +
+      clock.collective(Collective::all_to_all,
+                       element * held.experts.all / layout.mesh.expert_shards(layout.shards()),
+                       {ranks / expert, expert});
   return compute + clock.beside(2 * trade, compute);
 }
 

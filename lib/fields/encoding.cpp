@@ -107,10 +107,11 @@ std::string doubt_about_scale(const Series& inputs, const Encoding& encoding) {
   }
   return fmt::format(
       "warning: channel {} of {} has the mean {:.4g} and the deviation {:.4g}, and the model "
-      "expects {:.4g} and {:.4g}; check the units. Only unsigned bytes are divided by 255",
-      inputs.channel_names[channel], inputs.description, measured.mean[channel],
-      measured.stddev[channel], of_channel(encoding.input.mean, channel),
-      of_channel(encoding.input.stddev, channel));
+      "expects {:.4g} and {:.4g}; check the units",
+      inputs.channel_names[channel], inputs.description, measured.mean[channel] / encoding.rescale,
+      measured.stddev[channel] / encoding.rescale,
+      of_channel(encoding.input.mean, channel) / encoding.rescale,
+      of_channel(encoding.input.stddev, channel) / encoding.rescale);
 }
 
 }  // namespace vitpar::fields

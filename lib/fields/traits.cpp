@@ -10,6 +10,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "io/json_fields.h"
 #include "time_units.h"
 #include "vitpar/core/error.h"
 
@@ -68,16 +69,13 @@ void compare_channels(const Traits& trained, const Source& source, Departures& f
   if (source.variables().empty() || names.size() != trained.channels.size()) {
     return;
   }
+  if (std::string fault = misplaced_channel(trained, source); !fault.empty()) {
+    found.faults.push_back(std::move(fault));
+    return;
+  }
   std::vector<std::string> changes;
   for (size_t channel = 0; channel < names.size(); ++channel) {
     const std::string &name = names[channel], &wanted = trained.channels[channel];
-    if (name != wanted && std::ranges::count(trained.channels, name) > 0) {
-      found.faults.push_back(fmt::format(
-          "channel {} of {} is {}, where the model has {}; put the --variables and their levels in "
-          "the order of training",
-          channel, source.describe(), name, wanted));
-      return;
-    }
     if (name != wanted) {
       changes.push_back(fmt::format("{} in place of {}", name, wanted));
     }
@@ -172,8 +170,7 @@ Traits traits_of(const Source& source, std::vector<std::string>& notes) {
 }
 
 std::string traits_text(const Traits& traits) {
-  return nlohmann::json(traits).dump(1, ' ', false, nlohmann::json::error_handler_t::replace) +
-         "\n";
+  return io::dump_json(nlohmann::json(traits), 1) + "\n";
 }
 
 Traits parse_traits(const std::string& text) {
@@ -198,6 +195,21 @@ void require_same_directions(const Source& inputs, const Source& targets, int64_
           targets.locate(record)));
     }
   }
+}
+
+std::string misplaced_channel(const Traits& trained, const Source& source) {
+  const std::vector<std::string>& names = source.channel_names();
+  const bool have_names = !source.variables().empty() && names.size() == trained.channels.size();
+  for (size_t channel = 0; have_names && channel < names.size(); ++channel) {
+    const std::string &name = names[channel], &wanted = trained.channels[channel];
+    if (name != wanted && std::ranges::count(trained.channels, name) > 0) {
+      return fmt::format(
+          "channel {} of {} is {}, where the model has {}; put the --variables and their levels in "
+          "the order of training",
+          channel, source.describe(), name, wanted);
+    }
+  }
+  return "";
 }
 
 Departures departures_from(const Traits& trained, const Source& source) {

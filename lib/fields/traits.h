@@ -46,6 +46,9 @@ struct Departures {
 // Throws if an axis of the record runs another way in the targets than in the inputs.
 void require_same_directions(const Source& inputs, const Source& targets, int64_t record);
 
+// Returns the fault if one of the model's channels stands in another's place, or else nothing.
+std::string misplaced_channel(const Traits& trained, const Source& source);
+
 Departures departures_from(const Traits& trained, const Source& source);
 
 }  // namespace vitpar::fields

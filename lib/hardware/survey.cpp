@@ -8,10 +8,12 @@
 #include <algorithm>
 #include <map>
 
+#include "io/json_fields.h"
+
 namespace vitpar::train::survey {
 
 std::vector<Json> share(const dist::Group& group, const Json& own) {
-  std::string text = own.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::string text = io::dump_json(own);
   const auto longest = at::tensor(std::ssize(text), at::kLong);
   group.all_reduce(longest, dist::Reduce::max).wait();
   const auto width = longest.item<int64_t>();

@@ -8,6 +8,8 @@
 #include <cmath>
 #include <span>
 
+#include "io/json_fields.h"
+
 namespace vitpar::huggingface {
 namespace {
 
@@ -33,7 +35,7 @@ void mark_numbers_not_finite(nlohmann::json& value) {
 
 std::string dump_as_python(nlohmann::json value) {
   mark_numbers_not_finite(value);
-  const std::string marked = value.dump(2, ' ', false, nlohmann::json::error_handler_t::replace);
+  const std::string marked = io::dump_json(value, 2);
   std::string text;
   size_t from = 0;
   for (size_t at = 0; (at = marked.find(kBareWordMark, from)) != std::string::npos;) {

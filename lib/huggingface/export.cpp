@@ -226,7 +226,7 @@ std::string export_weights(const std::filesystem::path& input,
   const checkpoint::Checkpoint checkpoint(input);
   std::vector<checkpoint::LazyTensor> tensors;
   for (const auto& [name, entry] : checkpoint.tensors()) {
-    if (!name.starts_with("optimizer/")) {
+    if (!checkpoint::is_state_name(name)) {
       tensors.push_back(
           {name, entry.shape, entry.type, [&, key = name] { return checkpoint.read(key); }});
     }

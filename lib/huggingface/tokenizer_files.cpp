@@ -18,7 +18,7 @@ constexpr const char* kGenerationName = "generation_config.json";
 // The tokenizer that transformers would load from these files.
 std::shared_ptr<const data::Tokenizer> tokenizer_among(Companions files,
                                                        const nlohmann::json& config) {
-  files["config.json"] = config.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  files["config.json"] = io::dump_json(config);
   return data::open_tokenizer_folder(data::TokenizerFolder(std::move(files)));
 }
 

@@ -14,6 +14,12 @@
 
 namespace vitpar::io {
 
+// Writes U+FFFD for bytes that are not UTF-8, as a file's name may have, where `dump` would throw.
+template <typename Json>
+std::string dump_json(const Json& value, int indent = -1) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
 // The start of a value, for a message.
 std::string json_excerpt(const nlohmann::json& value);
 

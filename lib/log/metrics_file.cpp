@@ -7,6 +7,7 @@
 #include <array>
 #include <fstream>
 
+#include "io/json_fields.h"
 #include "log_line.h"
 #include "vitpar/core/error.h"
 
@@ -21,7 +22,7 @@ std::string line_of(MetricsRow row, const std::string& run) {
   if (!run.empty()) {
     row["run"] = run;
   }
-  return row.dump() + "\n";
+  return io::dump_json(row) + "\n";
 }
 
 bool starts_with_metrics_row(const std::filesystem::path& path) {

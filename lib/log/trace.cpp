@@ -9,6 +9,7 @@
 #include <map>
 #include <mutex>
 
+#include "io/json_fields.h"
 #include "vitpar/core/error.h"
 #include "vitpar/dist/device.h"
 
@@ -60,7 +61,7 @@ std::string slice(const std::string& name, const char* category, int rank, uint6
   return fmt::format(
       ",\n"
       R"({{"ph":"X","name":{},"cat":"{}","pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f}{}}})",
-      nlohmann::json(name).dump(), category, rank, row, Microseconds(start).count(),
+      io::dump_json(nlohmann::json(name)), category, rank, row, Microseconds(start).count(),
       Microseconds(length).count(), more);
 }
 

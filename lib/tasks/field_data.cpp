@@ -157,6 +157,18 @@ fields::Source open_targets_for(const fields::Source& inputs, const config::Sett
   return targets;
 }
 
+std::optional<fields::Traits> stored_traits(const train::Start& start) {
+  if (!start.checkpoint || !start.checkpoint->info().companions.contains(kTraitsFile)) {
+    return std::nullopt;
+  }
+  return fields::parse_traits(start.checkpoint->info().companions.at(kTraitsFile));
+}
+
+void refuse_unless_allowed(const config::Settings& s, const std::string& fault) {
+  require(fault.empty() || s.allow_changed_data, data::printable(fault),
+          ". --allow-changed-data takes the files as they are");
+}
+
 FieldSplits file_field_splits(train::Setup& setup) {
   config::Settings& s = setup.settings;
   std::vector<std::string>& notes = setup.notes;
@@ -176,6 +188,10 @@ FieldSplits file_field_splits(train::Setup& setup) {
   if (s.skip_train && setup.start.checkpoint) {
     check_like_train_data(setup, source, /*needs_time_step=*/true);
   } else {
+    // Fine-tuning may bring other quantities on another grid, but two that trade places are a slip.
+    if (const auto trained = stored_traits(setup.start)) {
+      refuse_unless_allowed(s, fields::misplaced_channel(*trained, source));
+    }
     setup.info.companions[kTraitsFile] = fields::traits_text(fields::traits_of(source, notes));
   }
   if (const auto paths = source.paths(); s.lead_time && inputs.times.empty()) {
@@ -268,25 +284,23 @@ bool names_field_files(const config::Settings& settings) {
 double check_like_train_data(train::Setup& setup, const fields::Source& inputs,
                              bool needs_time_step) {
   const config::Settings& s = setup.settings;
-  const auto& files = setup.start.checkpoint->info().companions;
-  if (!files.contains(kTraitsFile)) {
+  const auto trained = stored_traits(setup.start);
+  if (!trained) {
     return 0;
   }
-  const fields::Traits trained = fields::parse_traits(files.at(kTraitsFile));
-  auto [faults, doubts, time_step] = fields::departures_from(trained, inputs);
+  auto [faults, doubts, time_step] = fields::departures_from(*trained, inputs);
   if (s.lead_time && !time_step.empty()) {
     needs_time_step ? faults.push_back(time_step + "; select records that are one step apart")
                     : setup.notes.push_back(time_step + ", and each starts a forecast of its own");
   }
   for (const std::string& fault : faults) {
-    require(s.allow_changed_data, data::printable(fault),
-            ". --allow-changed-data takes the files as they are");
+    refuse_unless_allowed(s, fault);
     doubts.push_back(fault);
   }
   for (const std::string& doubt : doubts) {
     setup.notes.push_back("warning: " + doubt);
   }
-  return s.lead_time ? trained.time_step_in(inputs) : 0;
+  return s.lead_time ? trained->time_step_in(inputs) : 0;
 }
 
 std::array<fields::SplitRecords, 3> open_field_splits(train::Setup& setup) {

@@ -125,8 +125,8 @@ void take_from_samples(train::Setup& setup, const fields::Samples& samples) {
   s.data_mean = samples.encoding().input.mean;
   s.data_std = samples.encoding().input.stddev;
   setup.info.raw_values = has_raw_values(setup, samples.inputs());
-  setup.info.class_names =
-      s.num_targets ? samples.targets().channel_names : std::vector<std::string>();
+  const bool has_names = s.num_targets || (s.task == "multilabel" && !s.target_variables.empty());
+  setup.info.class_names = has_names ? samples.targets().channel_names : std::vector<std::string>();
   if (!s.mock_data) {
     std::ranges::copy(samples.notes(), std::back_inserter(setup.notes));
   }

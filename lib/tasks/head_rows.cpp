@@ -131,10 +131,4 @@ void restore_adapted(const checkpoint::Checkpoint& checkpoint, optim::Optimizer&
   });
 }
 
-void restore_for_classes(const checkpoint::Checkpoint& checkpoint, optim::Optimizer& optimizer,
-                         const std::vector<int64_t>& head_rows) {
-  restore_adapted(checkpoint, optimizer,
-                  [&](const std::string& name) { return adapt_head(checkpoint, name, head_rows); });
-}
-
 }  // namespace vitpar::tasks

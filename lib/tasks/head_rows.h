@@ -8,8 +8,8 @@
 
 namespace vitpar::tasks {
 
-// Returns the rows for `restore_for_classes`, or nothing if the stored head fits as it is. A dense
-// head and a regression's are kept whole or not at all.
+// Returns the stored head's row for each class, as in `StoredRows`, or nothing if it fits as it is.
+// A dense head and a regression's are kept whole or not at all.
 std::optional<std::vector<int64_t>> head_rows(const train::Setup& setup);
 
 // Row i of a weight becomes `values[rows[i]]`, or keeps its initial value if that is -1. With no

@@ -162,10 +162,16 @@ std::vector<std::string> assume_tokens(config::Settings& s) {
 // --sample-tokens.
 class TextSample : public train::Epilogue {
  public:
+  explicit TextSample(train::Trainer& trainer)
+      : task_(dynamic_cast<LanguageModel*>(&trainer.task())) {
+    require(task_ != nullptr,
+            "--sample-tokens needs a task that derives from tasks::LanguageModel");
+  }
+
   void run(train::Trainer& trainer) override {
     const config::Settings& s = trainer.settings();
     const auto tokenizer = train::tokenizer_of(trainer.setup().info);
-    const models::Gpt& gpt = dynamic_cast<LanguageModel&>(trainer.task()).gpt();
+    const models::Gpt& gpt = task_->gpt();
     const optim::AveragedWeights average(trainer.optimizer());
     trainer.task().eval();
     const auto ids = encode_prompt(*tokenizer, s.sample_prompt, gpt.options().vocab_size);
@@ -178,6 +184,7 @@ class TextSample : public train::Epilogue {
   std::string write() override { return "sample:\n" + text_; }
 
  private:
+  LanguageModel* task_;
   std::string text_;
 };
 
@@ -202,7 +209,8 @@ train::Recipe gpt_recipe(std::string name) {
           },
       .epilogue =
           [](train::Trainer& trainer) {
-            return trainer.settings().sample_tokens > 0 ? std::make_unique<TextSample>() : nullptr;
+            return trainer.settings().sample_tokens > 0 ? std::make_unique<TextSample>(trainer)
+                                                        : nullptr;
           },
       .assume_data = assume_tokens,
       .base = config::Program::gpt};

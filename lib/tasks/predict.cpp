@@ -147,7 +147,7 @@ class FilePredictor {
                                   .holds_classes = gives_classes_,
                                   .holds_vectors = !config::predicts_pixels(s)};
     const auto count = static_cast<size_t>(config::head_outputs(s));
-    const auto& names = s.task == "multilabel" ? s.target_variables : setup.info.class_names;
+    const auto& names = setup.info.class_names;
     for (size_t channel = 0; channel < (gives_classes_ ? 1 : count); ++channel) {
       const int64_t input = s.lead_time ? encoding_.forecast_channels.at(channel) : -1;
       options.channels.push_back(gives_classes_          ? "class"

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "io/files.h"
+#include "io/json_fields.h"
 #include "vitpar/core/error.h"
 #include "vitpar/fields/writer.h"
 
@@ -54,7 +55,7 @@ class PredictionOutput {
          const std::string& name : options_.channels) {
       row["prediction"][name] = *number++;
     }
-    rows_->write(row.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+    rows_->write(io::dump_json(row) + "\n");
     ++record_;
   }
 

@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "io/files.h"
+#include "io/json_fields.h"
 #include "vitpar/tasks/image_classifier.h"
 #include "vitpar/train/trainer.h"
 
@@ -81,7 +82,7 @@ class Predictions : public train::Epilogue {
     if (images_.label(split, sample) >= 0) {
       row["label"] = images_.label(split, sample);
     }
-    return row.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+    return io::dump_json(row) + "\n";
   }
 
   std::filesystem::path path_;

@@ -134,12 +134,10 @@ chat::RowEncoder open_row_encoder(train::Setup& setup) {
 std::shared_ptr<const train::Dataset> open_rows(train::Setup& setup) {
   const train::Start& start = setup.start;
   config::Settings& s = setup.settings;
-  require(!s.mock_data, "--sft trains on the rows of --data-path, so it cannot take --mock-data");
-  require(s.max_bad_samples == 0,
-          "--max-bad-samples cannot take effect with --sft, which checks every row at the start");
   // Rows are too few to hold any out unasked.
-  if (!s.data_path.empty() && !start.resumes && !scores_own_data(start) &&
-      !config::is_from_user(s, "split")) {
+  const bool has_own_split =
+      (start.resumes || scores_own_data(start)) && !start.stored.data_path.empty();
+  if (!s.data_path.empty() && !has_own_split && !config::is_from_user(s, "split")) {
     config::set_value(s, "split", {s.skip_train ? "0,1" : "1,0,0"}, {config::Origin::derived});
   }
   const chat::RowEncoder encoder = open_row_encoder(setup);

@@ -88,14 +88,7 @@ ShownSample shown_image(const data::ImageData& images, const config::Settings& s
 }  // namespace
 
 std::unique_ptr<train::Epilogue> vit_epilogue(train::Trainer& trainer) {
-  const config::Settings& s = trainer.settings();
-  require(
-      !s.predictions_file || s.task == "classify",
-      "--predictions-file is for --task classify, and not ", s.task, "; ",
-      s.task == "mae"
-          ? "--picture-dir shows what the model paints"
-          : "vitpar predict --load RUN --input FILE --output FILE writes this task's predictions");
-  return s.predictions_file ? std::make_unique<Predictions>(trainer) : nullptr;
+  return trainer.settings().predictions_file ? std::make_unique<Predictions>(trainer) : nullptr;
 }
 
 std::vector<train::PictureRecord> vit_pictures(train::Trainer& trainer, data::Split split) {

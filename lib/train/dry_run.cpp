@@ -131,10 +131,7 @@ void print_dry_run(const Recipe& recipe, Setup setup, const Hardware& hardware,
   const Estimate needs = estimate(model, run, {rule.get(), backend});
   const int64_t token_ranks =
       r.ring_size * s.ulysses_size * (s.sequence_parallel ? s.tensor_model_parallel_size : 1);
-  int64_t fewest = model.tokens;
-  for (const auto& stack : model.stacks) {
-    fewest = std::min(fewest, stack.tokens.value_or(fewest));
-  }
+  const int64_t fewest = model.fewest_tokens();
   require(fewest >= token_ranks, fewest, " tokens cannot be spread over ", token_ranks,
           " sequence-parallel ranks; use fewer of those ranks, or more tokens, as smaller patches "
           "give");

@@ -8,6 +8,7 @@
 
 #include "dist/texts.h"
 #include "estimate/describe_time.h"
+#include "io/json_fields.h"
 #include "io/units.h"
 #include "process/machine.h"
 
@@ -135,11 +136,7 @@ std::optional<Flags> choose_layout(const Recipe& recipe, Setup& setup, const dis
     return with_given_memory(found, s);
   };
   const auto choice = nlohmann::json::parse(dist::broadcast_text(
-      all,
-      world.rank() > 0 ? ""
-                       : choose_alone(recipe, setup, world, find)
-                             .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace),
-      0));
+      all, world.rank() > 0 ? "" : io::dump_json(choose_alone(recipe, setup, world, find)), 0));
   if (choice.contains("error")) {
     throw InputError(choice["error"].get<std::string>());
   }

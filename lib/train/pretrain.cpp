@@ -76,7 +76,7 @@ class Loop {
 
   PretrainResult run() {
     const bool was_finished =
-        saves() && iteration() >= last_ && folder_.is_finished() && !settings_.predictions_file;
+        saves() && iteration() >= last_ && folder_.is_finished() && !epilogue_;
     trainer_.mesh().world().barrier();
     if (was_finished) {
       note("the run is complete already");

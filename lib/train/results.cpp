@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "estimate/describe.h"
+#include "io/json_fields.h"
 #include "io/units.h"
 #include "vitpar/config/values.h"
 #include "vitpar/dist/device.h"
@@ -79,9 +80,7 @@ nlohmann::ordered_json row_of(const config::Settings& s, const config::Resolved&
           {"predicted", speed.iterations == 0}};
 }
 
-std::string as_line(const nlohmann::ordered_json& row) {
-  return row.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
-}
+std::string as_line(const nlohmann::ordered_json& row) { return io::dump_json(row) + "\n"; }
 
 }  // namespace
 

@@ -74,19 +74,21 @@ void choose_schedule(const checkpoint::Info& info, const config::Resolved& befor
   const config::Settings& s = start.settings;
   const optim::LrSchedule asked = lr_schedule(s, start.resolved);
   // After --use-checkpoint-opt_param-scheduler, the stored settings do not say what the run
-  // follows.
+  // follows. Other data give the same number of epochs another length.
   const bool asks_nothing = !config::is_given(s, config::Role::schedule) &&
+                            !s.override_opt_param_scheduler &&
+                            !(s.train_epochs && s.allow_changed_data) &&
                             schedule_conflicts(asked, lr_schedule(start.stored, before)).empty();
   if (s.use_checkpoint_opt_param_scheduler || asks_nothing) {
     return;
   }
-  start.refuse(
-      s.override_opt_param_scheduler
-          ? std::vector<std::string>()
-          : schedule_conflicts(asked, info.schedule, info.updated_samples),
-      "the schedule counts samples, so a length in iterations moves with the global batch. "
-      "--override-opt_param-scheduler takes the new schedule, and "
-      "--use-checkpoint-opt_param-scheduler the stored one");
+  start.refuse(s.override_opt_param_scheduler
+                   ? std::vector<std::string>()
+                   : schedule_conflicts(asked, info.schedule, info.updated_samples),
+               "the schedule counts samples, so a length in iterations moves with the global "
+               "batch, and one in epochs with the data. "
+               "--override-opt_param-scheduler takes the new schedule, and "
+               "--use-checkpoint-opt_param-scheduler the stored one");
   start.progress.schedule = asked;
 }
 
@@ -197,10 +199,10 @@ std::vector<std::string> take_settings(const config::Settings& stored, Start& st
                           : s.skip_train ? config::Use::evaluate
                                          : config::Use::finetune;
   const auto [conflicts, notes] = config::inherit(s, stored, use);
-  start.refuse(
-      conflicts,
-      fmt::format("without those flags, or the preset, the run takes the checkpoint's values{}",
-                  start.resumes ? "; --finetune starts a new run from its weights" : ""));
+  start.refuse(conflicts,
+               fmt::format("give the checkpoint's values, or leave out those flags or the preset "
+                           "and the run takes them{}",
+                           start.resumes ? "; --finetune starts a new run from its weights" : ""));
   if (s.skip_train &&
       (!config::is_given(s, "eval-iters") || config::is_from_preset(s, "eval-iters"))) {
     config::set_value(s, "eval-iters", {"-1"}, {config::Origin::derived});
@@ -248,12 +250,16 @@ config::Settings stored_settings(const checkpoint::Info& info, const config::Set
       return !config::has_option(blank, value.first) || blank.own.contains(value.first);
     });
   }
-  for (const std::string& name : config::option_names(blank.program, config::Role::data)) {
-    const auto found = values.find(name);
-    if (found == values.end() || config::role_of(name).group != config::Role::sources) {
+  const auto of_data = config::option_names(blank.program, config::Role::data);
+  for (auto& [name, words] : values) {
+    const bool is_source = blank.own.contains(name)
+                               ? name.ends_with("data-path")
+                               : std::ranges::count(of_data, name) > 0 &&
+                                     config::role_of(name).group == config::Role::sources;
+    if (!is_source) {
       continue;
     }
-    for (std::string& word : found->second) {
+    for (std::string& word : words) {
       const std::string from_there = std::filesystem::path(info.working_folder) / word;
       word =
           place_of(word) != place_of(from_there) && io::names_data(from_there) ? from_there : word;
@@ -278,17 +284,17 @@ std::optional<checkpoint::SaverOptions> saver_options(const Start& start) {
                                   s.keep_last, job_options(s).timeout, s.extra_save_iters};
 }
 
-Start find_start(const config::Settings& settings, int world_size) {
+Start open_start(const config::Settings& settings) {
   Start start{settings};
   open_checkpoint(start);
   const auto& stored = start.stored =
       start.checkpoint ? stored_settings(start.checkpoint->info(), settings) : settings;
-  const auto notes = start.checkpoint ? take_settings(stored, start) : std::vector<std::string>();
-  config::Standing standing;
+  if (start.checkpoint) {
+    start.resolved.notes = take_settings(stored, start);
+  }
   if (start.resumes) {
     start.progress = start.checkpoint->info();
     start.progress.by_clock = false;
-    standing = {start.progress.iteration, start.progress.consumed_samples};
   } else if (start.checkpoint) {
     const checkpoint::Info& info = start.checkpoint->info();
     start.progress.special_tokens = info.special_tokens;
@@ -296,6 +302,15 @@ Start find_start(const config::Settings& settings, int world_size) {
     start.progress.iteration = settings.skip_train ? info.iteration : 0;
   }
   start.progress.working_folder = std::filesystem::current_path();
+  return start;
+}
+
+Start find_start(const config::Settings& settings, int world_size) {
+  Start start = open_start(settings);
+  const auto notes = start.resolved.notes;
+  const auto standing =
+      start.resumes ? config::Standing{start.progress.iteration, start.progress.consumed_samples}
+                    : config::Standing();
   start.resolved = config::resolve(start.settings, world_size, standing);
   start.resolved.notes.insert(start.resolved.notes.end(), notes.begin(), notes.end());
   if (start.resumes) {

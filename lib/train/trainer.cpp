@@ -81,7 +81,7 @@ void account_for_stored_weights(Setup& setup, const nn::Inventory& model, const 
   const auto buffers = checkpoint::slices_of(task.named_buffers());
   std::vector<std::string> dropped;
   for (const auto& [name, entry] : checkpoint.tensors()) {
-    if (!name.starts_with("optimizer/") && !model.shapes.contains(name)) {
+    if (!checkpoint::is_state_name(name) && !model.shapes.contains(name)) {
       const auto holders =
           at::tensor(std::ranges::count(buffers, name, &checkpoint::Slice::name), at::kLong);
       task.layout().mesh().pipeline().all_reduce(holders).wait();
@@ -101,12 +101,12 @@ void account_for_stored_weights(Setup& setup, const nn::Inventory& model, const 
   }
 }
 
-// A recipe that loads the weights itself knows nothing of ours, such as a router's bias.
-void restore_declared_buffers(const checkpoint::Checkpoint& checkpoint, const Task& task) {
-  for (const auto& buffer : task.named_buffers()) {
-    const auto slices = checkpoint::slices_of({{buffer.key(), buffer.value()}});
-    if (dist::is_declared(buffer.value()) && checkpoint.tensors().contains(slices[0].name)) {
-      checkpoint.read(slices);
+// A recipe that loads the weights itself may start from another model, which has only some of them.
+void restore_shared_buffers(const checkpoint::Checkpoint& checkpoint, const Task& task) {
+  for (const checkpoint::Slice& slice : checkpoint::slices_of(task.named_buffers())) {
+    const auto stored = checkpoint.tensors().find(slice.name);
+    if (stored != checkpoint.tensors().end() && stored->second.shape == slice.shape) {
+      checkpoint.read({slice});
     }
   }
 }
@@ -171,13 +171,13 @@ Trainer::State::State(const Recipe& recipe, const Start& start, const dist::Worl
           },
           run.batches.iterations, std::min(workers, 1)) {
   if (const auto& checkpoint = start.checkpoint) {
-    if (start.resumes || !recipe.load_weights) {
+    if (start.resumes || setup.settings.skip_train || !recipe.load_weights) {
       account_for_stored_weights(setup, inventory, *task);
     }
     if (start.resumes) {
       checkpoint->restore(*task, optimizer);
     } else if (recipe.load_weights) {
-      restore_declared_buffers(*checkpoint, *task);
+      restore_shared_buffers(*checkpoint, *task);
       recipe.load_weights(setup, *task, optimizer);
     } else {
       checkpoint->restore_weights(optimizer);

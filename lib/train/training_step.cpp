@@ -63,7 +63,10 @@ std::pair<optim::StepResult, Metrics> Trainer::State::update(bool wants_to_stop)
       const bool has_targets = task->options().counts_targets ? result.count > 0 : count.value > 0;
       result.loss = has_targets ? result.loss : NAN;  // 0 would pass for a perfect score
       Metrics metrics = runner.means(result.tallies.slice(0, own.numel()), count.value);
-      metrics.merge(router_metrics(routed, run.logs_each_expert));
+      for (const auto& [name, value] : router_metrics(routed, run.logs_each_expert)) {
+        require(metrics.emplace(name, value).second, "a task's metric cannot be called '", name,
+                "' in a model with experts; the routers log under that name");
+      }
       return {result, metrics};
     }
     reader.agree_on_bad_data(mesh.world(), Split::train, progress, totals.bad, left_out);

@@ -365,4 +365,38 @@ TEST_CASE("fine-tuning on rows is one run under any layout and restart", "[chat]
   CHECK_THAT(rows_refusal(resumes + " --skip-train"), ContainsSubstring("have changed"));
 }
 
+TEST_CASE("a run that resumes on other rows keeps its held-out file, and its schedule true",
+          "[chat]") {
+  const Scratch scratch;
+  std::string flags = on_rows(scratch, many_rows(12));
+  flags.replace(flags.find("--data-path"), 2, "--train-");
+  flags.replace(flags.find("--train-iters 6"), 15, "--train-epochs 3");
+  const std::string run = scratch / "run", more = scratch.write("more.jsonl", many_rows(200));
+  record_run(Program::gpt,
+             words(concat(flags, "--exit-interval 1 --save ", run, " --valid-data-path ",
+                          scratch.write("valid.jsonl", many_rows(3)).string())),
+             1);
+
+  const std::string resumes = concat("--load ", run, " --allow-changed-data ");
+  CHECK_THAT(rows_refusal(concat(resumes, "--train-data-path ", more)),
+             ContainsSubstring("the end of the decay"));
+  const auto setup =
+      rows_setup(concat(resumes, "--override-opt-param-scheduler --train-data-path ", more));
+  CHECK(setup.start.progress.schedule.decay_end == 3 * setup.dataset->size(Split::train));
+  CHECK(shown_rows(setup, Split::valid).size() == 3);
+  CHECK(shown_rows(rows_setup(concat(resumes, "--override-opt-param-scheduler --data-path ", more)))
+            .size() == 200);
+}
+
+TEST_CASE("inspect shows a resumed run's rows with its own date", "[chat]") {
+  const Scratch scratch;
+  const auto flags =
+      on_rows(scratch, many_rows(4), concat("{{ strftime_now('%y') }}", kPlainTemplate));
+  const std::string run = scratch / "run";
+  record_run(Program::gpt, words(concat(flags, "--chat-date 2033-01-01 --save ", run)), 1);
+  CHECK(output_of(concat("vitpar inspect --sft --row 1 --load ", run, " --data-path ",
+                         (scratch / "rows.jsonl").string())) ==
+        output_of(concat("vitpar inspect ", run, " --row 1")));
+}
+
 }  // namespace vitpar::test

@@ -2,6 +2,7 @@
 
 #include "support/commands.h"
 #include "support/models.h"
+#include "tasks/head_rows.h"
 #include "vitpar/checkpoint/saver.h"
 #include "vitpar/config/command.h"
 
@@ -125,7 +126,9 @@ TEST_CASE("a head's rows go to their classes under any layout", "[checkpoint][en
       auto& optimizer = trainer.optimizer();
       checkpoint::Saver saver({folder.path()}, world.all());
       saver.save(optimizer, {.iteration = 1});
-      tasks::restore_for_classes(old, optimizer, rows);
+      tasks::restore_adapted(old, optimizer, [&](const std::string& name) {
+        return tasks::adapt_head(old, name, rows);
+      });
       saver.save(optimizer, {.iteration = 2});
       saver.wait();
     });

@@ -224,6 +224,8 @@ TEST_CASE("each rule has a case that breaks it and one that just satisfies it", 
       {gpt + "--lr-decay-style WSD", "", "--lr-wsd-decay-fraction 1", "needs the length"},
       {gpt + "--lr-decay-style WSD", "--lr-wsd-decay-iters 11", "--lr-wsd-decay-iters 10",
        "(44 samples against 40)"},
+      {gpt + "--sft", "", "--mock-data=false --data-path a", "cannot take --mock-data"},
+      {vit + "--predictions-file p", "--task regress", "", "is for --task classify", Program::vit},
       {gpt + "--finetune", "", "--load a", "--finetune needs --load"},
   };
   std::set<std::string_view> broken;

@@ -5,13 +5,14 @@ import nibabel
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from programs import built, metrics_rows, run
 
 MODEL = """
     --num-layers 1 --hidden-size 16 --num-attention-heads 2 --patch-dim 2 --global-batch-size 4
-    --train-iters 2 --lr 1e-2 --eval-pictures 1 --device cpu --threads 1
+    --train-iters 2 --lr 1e-2 --device cpu --threads 1
 """.split()
 RAMP = np.array([(68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37)])
 
@@ -58,7 +59,7 @@ def test_a_netcdf_forecast_has_the_score_and_the_picture_of_its_evaluation(tmp_p
         file.createVariable("depth", "f4", ("lat", "lon"))[:] = np.arange(30).reshape(5, 6)
     flags = "--task dense --lead-time 1 --input-steps 2 --split 3,1 --variables sst depth".split()
     flags += ["--target-variables", "sst", "--tensorboard-dir", tmp_path / "events"]
-    score = train(tmp_path, *flags, "--data-path", source)
+    score = train(tmp_path, *flags, "--data-path", source, "--eval-pictures", 1)
     flags = ["--input", source, "--output", output, "--rollout-steps", 2]
     refused = predict(tmp_path, *flags, "--variables", "sst", "wind", check=False)
     assert "wind is not forecast but changes" in refused.stderr
@@ -97,7 +98,9 @@ def test_a_nifti_mask_has_the_geometry_and_the_score_of_its_evaluation(tmp_path)
     source, output = tmp_path / "head.nii.gz", tmp_path / "mask.nii.gz"
     nibabel.save(nibabel.Nifti1Image(volume, affine), source)
     flags = "--task segment --target-threshold 0 --held-out y=8:12 --img-h 4 --img-w 4".split()
-    score = train(tmp_path, *flags, "--data-path", source, "--target-path", source)
+    score = train(
+        tmp_path, *flags, "--data-path", source, "--target-path", source, "--eval-pictures", 1
+    )
     predict(tmp_path, "--input", source, "--output", output, "--window-overlap", 0)
 
     mask = nibabel.load(output)
@@ -110,3 +113,34 @@ def test_a_nifti_mask_has_the_geometry_and_the_score_of_its_evaluation(tmp_path)
     flags = ["--load", tmp_path / "run", "--skip-train", "--predictions-file", tmp_path / "p"]
     refused = run(built("bin/pretrain_vit"), *flags, check=False)
     assert (refused.returncode, "vitpar predict" in refused.stderr) == (2, True)
+
+
+def test_labels_and_channels_are_known_by_their_names(tmp_path):
+    values = np.random.default_rng(0).normal(size=(20, 4, 4)).astype("f4")
+    with netCDF4.Dataset(path := tmp_path / "animals.nc", "w") as file:
+        for axis, size in zip(("time", "y", "x"), values.shape, strict=True):
+            file.createDimension(axis, size)
+        for name, field in {"u": values, "v": -values}.items():
+            file.createVariable(name, "f4", ("time", "y", "x"))[:] = field
+        for name, label in {"cat": 1, "dog": 0}.items():
+            file.createVariable(name, "i1", ("time",))[:] = label
+    data = ["--task", "multilabel", "--data-path", path, "--variables", "u", "v"]
+    train(tmp_path, *data, "--target-variables", "cat", "dog")
+
+    def start_from_it(*flags):
+        command = [built("bin/pretrain_vit"), "--load", tmp_path / "run", *data, *MODEL, *flags]
+        return run(*command, check=False)
+
+    swapped = ["--target-variables", "dog", "cat"]
+    judged = start_from_it("--skip-train", "--allow-changed-data", *swapped)
+    assert "no head for these classes" in judged.stderr
+    tuned = start_from_it("--finetune", *swapped, "--lr", 0, "--save", tmp_path / "tuned")
+    assert tuned.returncode == 0, tuned.stderr
+    heads = []
+    for name in ("run", "tuned"):
+        flags = ["--input", tmp_path / name, "--output", tmp_path / f"{name}.out", "--to"]
+        run(built("bin/vitpar"), "convert", *flags, "safetensors")
+        heads.append(load_file(next((tmp_path / f"{name}.out").glob("*.safetensors"))))
+    assert np.array_equal(heads[0]["head.weight"], heads[1]["head.weight"][::-1])
+    crossed = start_from_it("--finetune", *swapped, "--variables", "v", "u")
+    assert "is v, where the model has u" in crossed.stderr

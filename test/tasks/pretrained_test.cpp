@@ -96,6 +96,34 @@ TEST_CASE("the options of a checkpoint's task give way to those of a new task", 
   CHECK(larger.img_crop == std::vector<int64_t>{8, 12});
 }
 
+TEST_CASE("a recipe that derives from the ViT's is evaluated with its stored buffers", "[tasks]") {
+  const Scratch scratch;
+  auto recipe = tasks::vit_recipe("counting");
+  recipe.task = [build = recipe.task](const train::Setup& setup, const nn::Scope& scope) {
+    auto task = build(setup, scope);
+    task->register_buffer("count", at::full({2}, setup.settings.skip_train ? 0.0 : 5.0));
+    return task;
+  };
+  const auto settings_of = [&](const std::string& flags) {
+    return config::parse(config::Program::vit, words(concat(flags, scratch.path().string())))
+        .settings;
+  };
+  const dist::World world = alone();
+  {
+    train::Trainer trainer(
+        recipe,
+        settings_of(concat(kTuningRun,
+                           "--num-layers 1 --hidden-size 8 --num-attention-heads 2 --img-h 4 "
+                           "--patch-dim 2 --save ")),
+        world);
+    trainer.step();
+    trainer.save();
+    trainer.saver()->wait();
+  }
+  train::Trainer judge(recipe, settings_of("--skip-train --load "), world);
+  CHECK(judge.task().named_buffers()["count"].eq(5).all().item<bool>());
+}
+
 TEST_CASE("the patches keep their positions when a class token comes or goes", "[tasks]") {
   const TrainedVit with_token("--num-classes 3");
   CHECK(with_token.changed_by("--num-classes 3 --pooling cls-mean") == "head");

@@ -51,8 +51,8 @@ class Checkpoint {
   void restore(const torch::nn::Module& module, optim::Optimizer& optimizer) const;
   // Restores the weights and buffers of a module that has no optimizer.
   void restore(const torch::nn::Module& module) const;
-  // Restores the weights alone, except those whose names start with `skipped`, if that is given.
-  void restore_weights(optim::Optimizer& optimizer, const std::string& skipped = "") const;
+  // Restores the weights alone.
+  void restore_weights(optim::Optimizer& optimizer) const;
 
   // Reads and verifies the whole checkpoint, and returns a description of it.
   std::string verify() const;

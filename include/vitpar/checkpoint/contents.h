@@ -38,6 +38,7 @@ std::vector<Slice> slices_of(const optim::NamedParameters& tensors);
 inline std::string state_name(std::string_view state, std::string_view parameter) {
   return concat("optimizer/", state, "/", parameter);
 }
+inline bool is_state_name(std::string_view name) { return name.starts_with("optimizer/"); }
 
 // A tokenizer as a checkpoint keeps it. `data::reopen_tokenizer` opens it.
 struct StoredTokenizer {

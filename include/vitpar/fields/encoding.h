@@ -36,11 +36,6 @@ struct Encoding {
                         const PatchGrid& grid, const std::vector<Span>& patches) const;
   // Returns the standardised values, with `missing` in place of NaN.
   at::Tensor encode_inputs(const at::Tensor& values, double missing = 0) const;
-  // Returns a model's input, [patches, patch_elements].
-  at::Tensor read_inputs(const Series& series, int64_t record, const Window& window,
-                         const PatchGrid& grid, const std::vector<Span>& patches) const {
-    return encode_inputs(read_steps(series, record, window, grid, patches)).flatten(1);
-  }
   // Undoes `encode_inputs`, as for what a masked autoencoder paints.
   at::Tensor decode_inputs(const at::Tensor& values) const;
 

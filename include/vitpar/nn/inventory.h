@@ -121,6 +121,15 @@ struct Inventory {
     return total;
   }
 
+  // Returns the length of the shortest sequence that a stack of blocks sees.
+  int64_t fewest_tokens() const {
+    int64_t fewest = tokens;
+    for (const Stack& stack : stacks) {
+      fewest = std::min(fewest, stack.tokens.value_or(tokens));
+    }
+    return fewest;
+  }
+
   // Returns the parameters that one token uses, which leaves out the experts that it does not
   // choose.
   double active_parameters() const {

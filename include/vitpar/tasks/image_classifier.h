@@ -120,9 +120,4 @@ class ImageClassifier : public VitTask {
   double label_smoothing_;
 };
 
-// Restores a ViT's weights for other classes. `head_rows[i]` is the stored head's row for class i,
-// or -1 if the class keeps its initial row. With no rows at all, the whole head stays as it is.
-void restore_for_classes(const checkpoint::Checkpoint& checkpoint, optim::Optimizer& optimizer,
-                         const std::vector<int64_t>& head_rows);
-
 }  // namespace vitpar::tasks

@@ -33,6 +33,10 @@ struct Start {
 // that conflict with the checkpoint.
 Start find_start(const config::Settings& settings, int world_size);
 
+// Does the first half of that: it opens the checkpoint and takes its settings and files, but
+// resolves nothing, so the settings need not describe a whole run.
+Start open_start(const config::Settings& settings);
+
 // Returns nothing if the run does not save.
 std::optional<checkpoint::SaverOptions> saver_options(const Start& start);
 
