@@ -3,6 +3,8 @@
 #include "vitpar/checkpoint/checkpoint.h"
 
 #include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <c10/util/accumulate.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -202,10 +204,15 @@ void Checkpoint::restore_weights(optim::Optimizer& optimizer) const {
 
 std::string Checkpoint::verify() const {
   int64_t parameters = 0;
+  std::vector<std::string> names;
   for (const auto& [name, entry] : tensors()) {
-    const int64_t elements = read(name).numel();
-    parameters += is_state_name(name) ? 0 : elements;
+    names.push_back(name);
+    parameters += is_state_name(name) ? 0 : c10::multiply_integers(entry.shape);
   }
+  at::parallel_for(0, std::ssize(names), 1, [&](int64_t begin, int64_t end) {
+    std::for_each(names.begin() + begin, names.begin() + end,
+                  [&](const std::string& name) { read(name); });
+  });
   std::string model;
   for (const char* name : {"num-layers", "hidden-size", "num-attention-heads", "seq-length",
                            "vocab-size", "img-d", "img-h", "img-w", "patch-dim", "num-classes"}) {

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include <fstream>
+#include <future>
 #include <numeric>
 
 #include "io/files.h"
@@ -98,14 +99,21 @@ std::string write_safetensors(
   io::OutputFile file(path);
   file.write(header);
   int64_t offset = std::ssize(header);
+  std::future<void> writing;  // of one tensor, while this thread makes the next
   for (const size_t i : order) {
     const auto values =
         tensors[i].make().to(tensors[i].type).reshape(tensors[i].shape).contiguous();
-    file.write(view_bytes(values));
+    if (writing.valid()) {
+      writing.get();
+    }
+    writing = std::async(std::launch::async, [&file, values] { file.write(view_bytes(values)); });
     if (written) {
       written(i, offset, view_bytes(values));
     }
     offset += tensors[i].bytes();
+  }
+  if (writing.valid()) {
+    writing.get();
   }
   file.commit();
   return header;

@@ -39,16 +39,17 @@ bool is_staging_folder(const std::filesystem::directory_entry& entry) {
          entry.is_directory();
 }
 
-std::vector<LazyPiece> snapshot(std::vector<Slice> slices, HostBuffer& buffer) {
+// With no buffer, the pieces are views of the slices.
+std::vector<LazyPiece> snapshot(std::vector<Slice> slices, HostBuffer* buffer) {
   std::erase_if(slices, [](const Slice& slice) { return slice.values.numel() == 0; });
   Tensors values(slices.size());
   std::ranges::transform(slices, values.begin(), &Slice::values);
   std::vector<LazyPiece> pieces;
   pieces.reserve(slices.size());
-  for (const auto& copy : buffer.copy(values)) {
+  for (const auto& copy : buffer != nullptr ? buffer->copy(values) : values) {
     const Slice& slice = slices[pieces.size()];
     pieces.push_back(
-        {{slice.name, copy.sizes().vec(), copy.scalar_type(), [copy] { return at::Tensor(copy); }},
+        {{slice.name, copy.sizes().vec(), copy.scalar_type(), [copy] { return copy.detach(); }},
          slice.shape,
          slice.offset});
   }
@@ -94,6 +95,7 @@ struct Saver::State {
   std::vector<std::filesystem::path> published;
   std::atomic<bool> closing = false;
   bool prunes = true;
+  bool copies = true;
   // `writing` uses these two.
   Pruner pruner;
   HostBuffer buffer;
@@ -120,7 +122,9 @@ struct Saver::State {
   }
 
   // The ranks meet through files, so that this thread needs no communicator.
-  void write(std::vector<LazyPiece> pieces, const Info& info, bool then_prune) {
+  // `reading` is kept once the pieces have been read, or broken if that fails.
+  void write(std::vector<LazyPiece> pieces, const Info& info, bool then_prune,
+             std::promise<void> reading) {
     const auto draft = staging / folder_name(info.iteration);
     const auto note_of = [&](int rank) {
       return staging / fmt::format("{}.{}.json", info.iteration, rank);
@@ -130,6 +134,7 @@ struct Saver::State {
     create_directory(draft);
     std::vector<nlohmann::json> parts(1,
                                       write_pieces(draft, world.rank(), std::exchange(pieces, {})));
+    reading.set_value();
     if (world.rank() > 0) {
       io::sync_folder(draft);
       io::write_file(note_of(world.rank()), parts[0].dump());
@@ -213,8 +218,17 @@ void Saver::save(const std::vector<Slice>& slices, const Info& info) {
   require(info.iteration > state_->iteration, "Saver: iteration ", info.iteration,
           " does not follow ", state_->iteration);
   state_->iteration = info.iteration;
+  const bool copies = state_->copies || std::ranges::any_of(slices, [](const Slice& slice) {
+                        return !slice.values.is_cpu();
+                      });
+  std::promise<void> reading;
+  const std::future<void> has_read = reading.get_future();
   state_->writing = std::async(std::launch::async, &State::write, state_.get(),
-                               snapshot(slices, state_->buffer), info, state_->prunes);
+                               snapshot(slices, copies ? &state_->buffer : nullptr), info,
+                               state_->prunes, std::move(reading));
+  if (!copies) {
+    has_read.wait();
+  }
 }
 
 void Saver::save(const torch::nn::Module& module, optim::Optimizer& optimizer, const Info& info) {
@@ -254,6 +268,7 @@ void Saver::save(optim::Optimizer& optimizer, Info info, const std::vector<Slice
   save(slices, info);
 }
 
+void Saver::stop_copying() { state_->copies = false; }
 void Saver::stop_pruning() { state_->prunes = false; }
 
 std::vector<std::filesystem::path> Saver::poll() {

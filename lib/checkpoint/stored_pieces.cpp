@@ -3,11 +3,13 @@
 #include "stored_pieces.h"
 
 #include <ATen/ATen.h>
+#include <ATen/Parallel.h>
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <torch/csrc/autograd/variable.h>
 #include <unistd.h>
 
 #include "io/files.h"
@@ -76,16 +78,15 @@ class StoredPieces::Reader {
     return status.st_size;
   }
 
-  at::Tensor read(int64_t offset, int64_t count) const {
-    auto bytes = at::empty({count}, at::kByte);
+  // Returns the bytes' checksum.
+  uint32_t read(int64_t offset, int64_t count, char* out) const {
     for (int64_t done = 0; done < count;) {
-      const ssize_t got =
-          ::pread(descriptor_, bytes.data_ptr<uint8_t>() + done, count - done, offset + done);
+      const ssize_t got = ::pread(descriptor_, out + done, count - done, offset + done);
       check(got >= 0);
       require(got > 0, path, " is cut short");
       done += got;
     }
-    return bytes;
+    return io::checksum({out, static_cast<size_t>(count)});
   }
 
   const std::string path;
@@ -202,8 +203,9 @@ std::shared_ptr<const StoredPieces::Reader> StoredPieces::checked_file(const std
   if (!file.is_sound) {
     require(reader->size() == file.bytes, reader->path, " is damaged: it has ", reader->size(),
             " bytes, and was written with ", file.bytes);
-    require(io::checksum(view_bytes(reader->read(0, file.header_bytes))) == file.checksum,
-            reader->path, " is damaged: its header does not match its checksum");
+    std::string header(file.header_bytes, 0);
+    require(reader->read(0, file.header_bytes, header.data()) == file.checksum, reader->path,
+            " is damaged: its header does not match its checksum");
     file.is_sound = true;
   }
   return reader;
@@ -215,8 +217,23 @@ const StoredPieces::Tensor& StoredPieces::tensor_named(const std::string& name) 
   return found->second;
 }
 
-at::Tensor StoredPieces::read_rows(const Piece& piece, at::ScalarType type, Span rows) {
+void StoredPieces::read_blocks(const Piece& piece, int64_t first, const at::Tensor& out) {
   const auto file = checked_file(piece.file);
+  const auto size = static_cast<int64_t>(out.nbytes());
+  auto* bytes = static_cast<char*>(out.data_ptr());
+  at::parallel_for(0, ceil_div(size, kBlockBytes), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t block = begin; block < end; ++block) {
+      const int64_t at = block * kBlockBytes;
+      const uint32_t sum = file->read(piece.start + first * kBlockBytes + at,
+                                      std::min(kBlockBytes, size - at), bytes + at);
+      require(sum == piece.checksums[first + block], file->path, " is damaged: ", piece.key,
+              " does not match its checksum");
+    }
+  });
+}
+
+at::Tensor StoredPieces::read_rows(const Piece& piece, at::ScalarType type, Span rows) {
+  checked_file(piece.file);  // so that a false shape cannot cause a huge allocation
   LazyTensor box{piece.key, piece.shape, type};
   const int64_t size = box.bytes();
   const int64_t row_bytes =
@@ -224,12 +241,8 @@ at::Tensor StoredPieces::read_rows(const Piece& piece, at::ScalarType type, Span
   const Span wanted{rows.begin * row_bytes, rows.end * row_bytes};
   const Span blocks{wanted.begin / kBlockBytes * kBlockBytes,
                     std::min(round_up(wanted.end, kBlockBytes), size)};
-  const auto bytes = file->read(piece.start + blocks.begin, blocks.size());
-  for (int64_t at = 0; at < blocks.size(); at += kBlockBytes) {
-    require(piece.checksums[(blocks.begin + at) / kBlockBytes] ==
-                io::checksum(view_bytes(bytes).substr(at, kBlockBytes)),
-            file->path, " is damaged: ", box.name, " does not match its checksum");
-  }
+  const auto bytes = at::empty({blocks.size()}, at::kByte);
+  read_blocks(piece, blocks.begin / kBlockBytes, bytes);
   return narrow(bytes, 0, wanted.shifted(-blocks.begin)).view(type).view(box.shape);
 }
 
@@ -237,7 +250,25 @@ void StoredPieces::fill(const Slice& slice) {
   const Tensor& tensor = tensor_named(slice.name);
   require(tensor.shape == slice.shape, slice.name, " has the shape ", at::IntArrayRef(slice.shape),
           " here, but ", at::IntArrayRef(tensor.shape), " in ", folder_.string());
-  const auto covered = at::zeros(slice.values.sizes(), at::kBool);
+  for (int64_t dim = 0; dim < slice.values.dim(); ++dim) {
+    require(slice.values.numel() == 0 ||
+                (slice.offset.at(dim) >= 0 &&
+                 slice.offset.at(dim) + slice.values.size(dim) <= tensor.shape.at(dim)),
+            "the slice of ", slice.name, " is not inside it");
+  }
+  // Under the layout that saved it, a slice is one piece, and needs no copy.
+  for (const Piece& piece : tensor.pieces) {
+    if (piece.offset == slice.offset && piece.shape == slice.values.sizes() &&
+        slice.values.is_cpu() && !slice.values.is_inference() && slice.values.is_contiguous() &&
+        slice.values.scalar_type() == tensor.type) {
+      read_blocks(piece, 0, slice.values);
+      torch::autograd::impl::bump_version(slice.values);  // as `copy_` would
+      return;
+    }
+  }
+  // Pieces might overlap and leave a gap. A single one is whole, by its size.
+  const auto covered =
+      tensor.pieces.size() > 1 ? at::zeros(slice.values.sizes(), at::kBool) : at::Tensor();
   for (const Piece& piece : tensor.pieces) {
     std::vector<Span> common;
     common.reserve(slice.shape.size());
@@ -256,12 +287,14 @@ void StoredPieces::fill(const Slice& slice) {
     for (int64_t dim = 0; dim < target.dim(); ++dim) {
       source = dim == 0 ? source : narrow(source, dim, in_piece(dim));
       target = narrow(target, dim, common[dim].shifted(-slice.offset[dim]));
-      mark = narrow(mark, dim, common[dim].shifted(-slice.offset[dim]));
+      mark = mark.defined() ? narrow(mark, dim, common[dim].shifted(-slice.offset[dim])) : mark;
     }
     target.copy_(source);
-    mark.fill_(true);
+    if (mark.defined()) {
+      mark.fill_(true);
+    }
   }
-  require(covered.all().item<bool>(), (folder_ / kManifestName).string(),
+  require(!covered.defined() || covered.all().item<bool>(), (folder_ / kManifestName).string(),
           " lists no piece for a part of ", slice.name);
 }
 

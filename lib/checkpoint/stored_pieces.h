@@ -54,6 +54,8 @@ class StoredPieces {
   std::filesystem::path path_of(const std::string& file) const;
   std::shared_ptr<const Reader> checked_file(const std::string& name);
   const Tensor& tensor_named(const std::string& name) const;
+  // Fills the dense tensor `out` with the piece's blocks from number `first` on, and verifies them.
+  void read_blocks(const Piece& piece, int64_t first, const at::Tensor& out);
   at::Tensor read_rows(const Piece& piece, at::ScalarType type, Span rows);
 
   std::filesystem::path folder_;

@@ -249,7 +249,7 @@ void generate_command(const config::Settings& settings) {
           " does not hold a GPT");
   const auto tokenizer = generation_tokenizer(settings, checkpoint);
   const auto stored = built_in_settings(info);
-  models::GptOptions shape = gpt_options(stored);
+  const models::GptOptions shape = gpt_options(stored);
   GenerationPlan plan = plan_generation(settings, info, stored, *tokenizer);
   const Prompter prompter(settings, info, *tokenizer, shape.vocab_size, plan);
   const std::vector<Prompt> prompts = prompter.given();
@@ -260,10 +260,8 @@ void generate_command(const config::Settings& settings) {
   if (const std::string line = agreed_kernels(settings, world); !line.empty()) {
     std::cerr << line << '\n';  // the standard output is for the text alone
   }
-  // Drawing weights that the checkpoint replaces would take most of the start.
-  shape.transformer.init_std = 0;
-  shape.transformer.output_init_std = 0;
-  models::Gpt model(shape, {.mesh = dist::Mesh(world), .dtype = compute_type(settings)});
+  models::Gpt model(
+      shape, {.mesh = dist::Mesh(world), .dtype = compute_type(settings), .draws_weights = false});
   model.eval();
   checkpoint.restore(model);
 

@@ -7,6 +7,7 @@
 
 #include "commands.h"
 #include "process/failure.h"
+#include "process/tensor_heap.h"
 #include "train/job.h"
 #include "vitpar/config/schedule_command.h"
 #include "vitpar/process/launcher.h"
@@ -94,6 +95,9 @@ int vitpar_main(const std::vector<std::string>& args) {
       const auto& [program, run] = found->second;
       if (const auto settings =
               settings_to_run({.program = program}, {args.begin() + 1, args.end()})) {
+        if (program == config::Program::convert || program == config::Program::inspect) {
+          install_tensor_heap();  // each tensor then takes the pages of the one before
+        }
         run(*settings);
       }
       return 0;

@@ -27,14 +27,17 @@ T load_unaligned(const char* array, int64_t index = 0) {
 struct TokenType {
   int64_t bytes = 0;
   void (*widen)(std::string_view tokens, Span positions, int64_t* out) = nullptr;
+  int64_t (*extreme)(const void* ids, int64_t count) = nullptr;
 
   template <typename T>
   static TokenType of() {
-    return {sizeof(T), [](std::string_view tokens, Span positions, int64_t* out) {
+    return {sizeof(T),
+            [](std::string_view tokens, Span positions, int64_t* out) {
               for (int64_t i = positions.begin; i < positions.end; ++i) {
                 *out++ = int64_t{load_unaligned<T>(&tokens[i * sizeof(T)])};
               }
-            }};
+            },
+            extreme_among<T>};
   }
 };
 
@@ -85,6 +88,10 @@ class IndexedFile final : public TokenFile {
 
   void copy(Span positions, int64_t* out) const override {
     type_.widen(tokens_.bytes(), positions, out);
+  }
+
+  int64_t extreme_id(Span positions) const override {
+    return type_.extreme(&tokens_.bytes()[positions.begin * type_.bytes], positions.size());
   }
 
   std::string locate(int64_t position) const override {

@@ -44,6 +44,10 @@ class TextFile final : public TokenFile {
     std::copy(ids_.begin() + positions.begin, ids_.begin() + positions.end, out);
   }
 
+  int64_t extreme_id(Span positions) const override {
+    return extreme_among<int32_t>(&ids_[positions.begin], positions.size());
+  }
+
   std::string locate(int64_t position) const override {
     const std::vector<int64_t> before(ids_.begin(), ids_.begin() + position);
     return fmt::format("{}, line {}", path_,

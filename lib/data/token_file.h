@@ -2,7 +2,10 @@
 
 // The interface to a file of tokens, which is a .idx and .bin pair or a plain text.
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <string>
 
@@ -24,6 +27,29 @@ inline uint64_t fingerprint_of(std::string_view bytes, uint64_t start = 0) {
   return start;
 }
 
+// Returns what `TokenFile::extreme_id` does, for `count` ids of type T that need not be aligned.
+template <typename T>
+int64_t extreme_among(const void* ids, int64_t count) {
+  using Bits = std::make_unsigned_t<T>;  // in which a negative id is the largest of all
+  const auto larger = [&](Bits largest, int64_t index) {
+    Bits id = 0;
+    std::memcpy(&id, static_cast<const char*>(ids) + index * sizeof(T), sizeof(T));
+    return std::max(largest, id);
+  };
+  // Four maxima side by side are twice as fast as one.
+  std::array<Bits, 4> largest{};
+  const int64_t quarter = count / 4;
+  for (int64_t i = 0; i < quarter; ++i) {
+    for (int part = 0; part < 4; ++part) {
+      largest[part] = larger(largest[part], part * quarter + i);
+    }
+  }
+  for (int64_t i = 4 * quarter; i < count; ++i) {
+    largest[0] = larger(largest[0], i);
+  }
+  return static_cast<T>(std::ranges::max(largest));
+}
+
 // One stream of token ids, cut into documents, in some format on disk.
 class TokenFile {
  public:
@@ -36,6 +62,8 @@ class TokenFile {
   virtual uint64_t shape_fingerprint() const = 0;
   // Writes the ids at `positions` as they are stored, unchecked.
   virtual void copy(Span positions, int64_t* out) const = 0;
+  // The largest id at `positions`, or a negative one if there is any.
+  virtual int64_t extreme_id(Span positions) const = 0;
   // Describes a position for messages, with the file's name.
   virtual std::string locate(int64_t position) const = 0;
   virtual std::string format() const = 0;

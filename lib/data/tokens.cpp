@@ -2,6 +2,7 @@
 
 #include "vitpar/data/tokens.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <fmt/format.h>
 
@@ -316,12 +317,22 @@ std::string describe_tokens(const std::string& path,
                             std::optional<int64_t> vocab_size) {
   const auto file = open_token_file(path, tokenizer);
   const int64_t limit = vocab_size.value_or(tokenizer ? tokenizer->info().vocab_size : INT64_MAX);
-  std::vector<int64_t> ids;
+  constexpr int64_t kStretch = 1 << 20;
+  const auto stretch = [&](int64_t index) {
+    return intersect(Span{0, kStretch}.shifted(index * kStretch), {0, file->tokens()});
+  };
+  std::vector<int64_t> extremes(ceil_div(file->tokens(), kStretch));
+  at::parallel_for(0, std::ssize(extremes), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      extremes[index] = file->extreme_id(stretch(index));
+    }
+  });
   int64_t largest = 0;
-  for (int64_t first = 0; first < file->tokens(); first += std::ssize(ids)) {
-    ids.resize(std::min<int64_t>(1 << 16, file->tokens() - first));
-    copy_checked_ids(*file, {first, first + std::ssize(ids)}, limit, ids.data());
-    largest = std::max(largest, std::ranges::max(ids));
+  for (int64_t index = 0; index < std::ssize(extremes); ++index) {
+    if (extremes[index] < 0 || extremes[index] >= limit) {  // the error names the first such id
+      copy_checked_ids(*file, stretch(index), limit, std::vector<int64_t>(kStretch).data());
+    }
+    largest = std::max(largest, extremes[index]);
   }
   int64_t shortest = INT64_MAX;
   int64_t longest = 0;

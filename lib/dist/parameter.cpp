@@ -62,17 +62,15 @@ Record with_box(Record record) {
 at::Tensor initial_values(const Record& record, uint64_t seed) {
   const Span rows = record.box.size() == 2 ? record.box.front() : Span{0, 1};
   const Span columns = record.box.back();
-  auto values = at::zeros({rows.size(), columns.size()}, at::kFloat);
-  if (record.init.std != 0) {
-    const Random random(seed, record.name);
-    auto* out = values.data_ptr<float>();
-    at::parallel_for(0, rows.size(), 16, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        const int64_t first = (rows.begin + row) * record.shape.back() + columns.begin;
-        random.normal(0, first, columns.size(), record.init.std, out + row * columns.size());
-      }
-    });
-  }
+  auto values = at::empty({rows.size(), columns.size()}, at::kFloat);
+  const Random random(seed, record.name);
+  auto* out = values.data_ptr<float>();
+  at::parallel_for(0, rows.size(), 16, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const int64_t first = (rows.begin + row) * record.shape.back() + columns.begin;
+      random.normal(0, first, columns.size(), record.init.std, out + row * columns.size());
+    }
+  });
   return values.add_(record.init.mean);
 }
 
@@ -123,10 +121,14 @@ at::Tensor make_parameter(const std::vector<Record>& records, uint64_t seed,
           " is too large");
   auto parameter = at::empty(shape, options);
   if (!parameter.is_meta()) {
-    parameter.zero_();
+    parameter.slice(0, rows).zero_();  // the padding
     for (const auto& piece : held) {
       const auto part = piece.of(parameter);
-      part.copy_(initial_values(piece.record, seed).view_as(part));
+      if (const Init& init = piece.record.init; init.std == 0) {
+        part.fill_(static_cast<float>(init.mean));
+      } else {
+        part.copy_(initial_values(piece.record, seed).view_as(part));
+      }
     }
   }
   parameter.set_requires_grad(true);

@@ -111,7 +111,7 @@ nlohmann::json with_end_token(const nlohmann::json& ends, int64_t eod) {
   return list;
 }
 
-void export_over_source(const Info& info, std::optional<int64_t> eod,
+void export_over_source(const data::Tokenizer* tokenizer, std::optional<int64_t> eod,
                         const config::Settings& settings, nlohmann::json& config,
                         Companions& files) {
   const auto source = tokenizer_among(files, config);
@@ -126,8 +126,7 @@ void export_over_source(const Info& info, std::optional<int64_t> eod,
                     with_end_token(object_among(files, kGenerationName)["eos_token_id"], *eod));
     }
   }
-  const auto tokenizer = train::tokenizer_of(info);
-  if (!tokenizer) {
+  if (tokenizer == nullptr) {
     return;
   }
   const bool is_the_same = source && source->info().file == tokenizer->info().file;
@@ -137,9 +136,9 @@ void export_over_source(const Info& info, std::optional<int64_t> eod,
 }
 
 // For a model that vitpar has trained from the start, or imported into format 1.
-void export_without_source(const Info& info, std::optional<int64_t> eod,
-                           const config::Settings& settings, nlohmann::json& config,
-                           Companions& files) {
+void export_without_source(const Info& info, const data::Tokenizer* tokenizer,
+                           std::optional<int64_t> eod, const config::Settings& settings,
+                           nlohmann::json& config, Companions& files) {
   // Left out, these would take the family's defaults, which may lie outside this vocabulary.
   config["bos_token_id"] = config["eos_token_id"] = config["pad_token_id"] = nullptr;
   if (eod) {
@@ -158,7 +157,7 @@ void export_without_source(const Info& info, std::optional<int64_t> eod,
     imported["generation"].emplace("eos_token_id", config["eos_token_id"]);
     files[kGenerationName] = json_text(imported["generation"]);
   }
-  if (const auto tokenizer = train::tokenizer_of(info)) {
+  if (tokenizer != nullptr) {
     auto options = options_that_last(files, *tokenizer);
     options.update(io::json_object(imported, "tokenizer"));
     write_plain_tokenizer(*tokenizer, eod, settings, options, files);
@@ -212,10 +211,13 @@ void adopt_tokenizer_files(const std::filesystem::path& folder, Companions& file
 
 std::string export_tokenizer(const Info& info, const config::Settings& settings,
                              nlohmann::json& config, Companions& files) {
-  const auto eod =
-      settings.eod_id || !info.tokenizer ? settings.eod_id : train::tokenizer_of(info)->info().eod;
-  (files.contains("config.json") ? export_over_source : export_without_source)(info, eod, settings,
-                                                                               config, files);
+  const auto tokenizer = train::tokenizer_of(info);
+  const auto eod = settings.eod_id || !tokenizer ? settings.eod_id : tokenizer->info().eod;
+  if (files.contains("config.json")) {
+    export_over_source(tokenizer.get(), eod, settings, config, files);
+  } else {
+    export_without_source(info, tokenizer.get(), eod, settings, config, files);
+  }
   return info.tokenizer ? ""
                         : "; it has no tokenizer, so add the files of the one that made its data";
 }

@@ -41,7 +41,24 @@ void OutputFile::check(bool succeeded) const {
   }
 }
 
-void OutputFile::write(std::string_view bytes) { write_at(size_, bytes); }
+void OutputFile::write(std::string_view bytes) {
+  // The disk starts on each full stretch at once, which leaves little for `commit` to wait for.
+  // What it has written by a few stretches later leaves the page cache, so that a checkpoint of any
+  // size reuses the same pages, and pushes out no data.
+  constexpr int64_t kStretch = int64_t{16} << 20;
+  constexpr int64_t kKept = 8 * kStretch;
+  while (!bytes.empty()) {
+    const std::string_view part = bytes.substr(0, kStretch - size_ % kStretch);
+    write_at(size_, part);
+    bytes.remove_prefix(part.size());
+    if (size_ % kStretch == 0) {
+      ::sync_file_range(descriptor_, size_ - kStretch, kStretch, SYNC_FILE_RANGE_WRITE);
+      if (size_ >= kKept + kStretch) {
+        ::posix_fadvise(descriptor_, size_ - kKept - kStretch, kStretch, POSIX_FADV_DONTNEED);
+      }
+    }
+  }
+}
 
 void OutputFile::write_at(int64_t offset, std::string_view bytes) {
   size_ = std::max(size_, offset + std::ssize(bytes));

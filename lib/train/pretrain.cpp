@@ -242,6 +242,9 @@ class Loop {
                           (interval && iteration() % *interval == 0 &&
                            iteration() > trainer_.setup().start.progress.iteration) ||
                           std::ranges::count(settings_.extra_save_iters, iteration()) > 0;
+    if (is_last) {
+      trainer_.saver()->stop_copying();
+    }
     if (is_asked || by_clock) {
       trainer_.save(/*by_clock=*/!is_asked);
       last_save_ = std::chrono::steady_clock::now();

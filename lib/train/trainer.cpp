@@ -52,12 +52,15 @@ Setup setup_with_layout(const Recipe& recipe, const Start& start, const dist::Wo
 
 std::shared_ptr<Task> build_task(const Recipe& recipe, const Setup& setup, const RunOptions& run,
                                  const dist::Mesh& mesh, const nn::Stages& stages) {
+  // A recipe that loads the weights itself may keep some initial ones.
+  const bool loads_all = setup.start.checkpoint && (setup.start.resumes || !recipe.load_weights);
   auto task = recipe.task(setup, {.mesh = mesh,
                                   .seed = run.seed,
                                   .dtype = run.dtype,
                                   .shard_weights = run.optimizer.zero_stage == 3,
                                   .stages = stages,
-                                  .recompute = run.layout.recompute});
+                                  .recompute = run.layout.recompute,
+                                  .draws_weights = !loads_all});
   for (const auto& parameter : task->named_parameters()) {
     require(dist::is_declared(parameter.value()), "the task's parameter ", parameter.key(),
             " has no record, so its initial values and its ranks would depend on the layout; build "

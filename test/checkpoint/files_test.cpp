@@ -229,4 +229,25 @@ TEST_CASE("a model that fits no family is told which option prevents it", "[chec
   CHECK_NOTHROW(huggingface::export_weights(scratch / "run", scratch / "out"));
 }
 
+TEST_CASE("a tensor of several blocks reads back whole and in parts, saved with or without a copy",
+          "[checkpoint]") {
+  const Scratch scratch;
+  const auto values = noise("large", {2500, 1000}, at::kFloat).cpu(), live = values.clone();
+  checkpoint::Saver saver({.folder = scratch.path()}, alone().all());
+  if (GENERATE(false, true)) {
+    saver.stop_copying();
+  }
+  saver.save(std::vector<checkpoint::Slice>{{"w", {2500, 1000}, {0, 0}, live}}, {.iteration = 1});
+  live.zero_();
+  saver.wait();
+
+  const checkpoint::Checkpoint stored(scratch.path());
+  CHECK(stored.read("w").equal(values));
+  const auto part = at::empty({1200, 7}, at::kDouble);
+  stored.read({{"w", {2500, 1000}, {1100, 5}, part}});
+  CHECK(part.equal(values.narrow(0, 1100, 1200).narrow(1, 5, 7).to(at::kDouble)));
+  CHECK_THROWS_WITH(stored.read({{"w", {2500, 1000}, {1400, 0}, part}}),
+                    ContainsSubstring("is not inside it"));
+}
+
 }  // namespace vitpar::test

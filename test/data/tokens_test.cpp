@@ -10,6 +10,7 @@
 #include <set>
 
 #include "checks.h"
+#include "data/token_file.h"
 #include "support/scratch.h"
 #include "token_files.h"
 #include "vitpar/core/random.h"
@@ -345,4 +346,16 @@ TEST_CASE("Mock tokens fill the vocabulary and differ between splits", "[data]")
 }
 
 }  // namespace
+TEST_CASE("the extreme id is the largest, or a negative one, wherever it stands", "[data]") {
+  for (int count = 1; count < 70; ++count) {
+    for (int place = 0; place < count; ++place) {
+      std::vector<int16_t> ids(count, 7);
+      ids[place] = 300;
+      REQUIRE(data::extreme_among<int16_t>(ids.data(), count) == 300);
+      ids[(place + 1) % count] = -2;
+      REQUIRE(data::extreme_among<int16_t>(ids.data(), count) == -2);
+    }
+  }
+}
+
 }  // namespace vitpar::data

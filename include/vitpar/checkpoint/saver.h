@@ -44,6 +44,9 @@ class Saver {
   // Saves an optimizer's state, all the weights that it was given, and `more`.
   void save(optim::Optimizer& optimizer, Info info, const std::vector<Slice>& more = {});
 
+  // Later saves write a CPU's tensors from where they are, and return only after that. It spares
+  // the memory of the copies where no step could run beside the writing, as at the end of a job.
+  void stop_copying();
   // Later saves remove nothing, as befits a run that may have gone wrong some time ago.
   void stop_pruning();
 

@@ -66,6 +66,9 @@ struct Scope {
   // How the tensor ranks hold those of the module's parameters that they do not cut.
   dist::Placement placement = dist::Placement::residual;
   Place place;  // tells a block its layer's number
+  // Turn it off if a checkpoint will replace every weight, since the draws take longer than the
+  // load.
+  bool draws_weights = true;
 
   // The rest serves only the estimates of FLOPs and memory.
   std::shared_ptr<Inventory> inventory;  // null unless `inventory_of` builds the model
@@ -136,6 +139,7 @@ struct Scope {
       record.name = record.name.starts_with("../")
                         ? path.substr(0, parent_size) + record.name.substr(3)
                         : (*this / record.name).path;
+      record.init.std = draws_weights ? record.init.std : 0;
     }
     auto made = dist::make_parameter(records, seed, options(), row_multiple);
     enrol(made);
