@@ -31,9 +31,10 @@ demo: build
 	  --train-iters 1000 --sample-tokens 200
 	$(BUILD)/bin/pretrain_vit --preset vit-tiny --nproc 2 --shapes-data --train-iters 300
 
+# Tests of deadlines mostly wait, so one more runs than there are cores.
 test: setup-tests
 	@$(COMPILE) all
-	@$(BUILD_ENV) ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --timeout 900 $(ARGS)
+	@$(BUILD_ENV) ctest --test-dir $(BUILD) --parallel $$(($(JOBS) + 1)) --output-on-failure --timeout 900 $(ARGS)
 
 package-test: build
 	@$(BUILD_ENV) test/package/run.sh installed $(BUILD)
@@ -51,7 +52,7 @@ bench: build setup-dev
 	@$(COMPILE) vitpar_benchmarks
 	@$(DEV_ENV) python bench/run.py $(ARGS)
 ifeq ($(ARGS),)
-	@for name in pipeline zero data fields sft generate layouts; do $(DEV_ENV) python bench/$$name.py || exit; done
+	@for name in pipeline zero data fields sft generate layouts interfaces; do $(DEV_ENV) python bench/$$name.py || exit; done
 	@$(MAKE) --no-print-directory bench-images
 	@for program in $(filter-out bench/read_% bench/predict_runs,$(basename $(wildcard bench/*.cpp))); do \
 	  $(BUILD)/$$program || exit; done

@@ -25,6 +25,8 @@ target_include_directories(vitpar_options INTERFACE "${PROJECT_SOURCE_DIR}/inclu
 # Programs get -fPIC too, or they could not share the library's precompiled header.
 target_compile_options(vitpar_options INTERFACE -fPIC -fno-semantic-interposition
   -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${VITPAR_WERROR}>:-Werror>)
+# GCC otherwise spends a tenth of its time on collecting garbage, of which it finds little.
+target_compile_options(vitpar_options INTERFACE $<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=1500000>)
 # LibTorch's at::parallel_for is a template, which runs on one thread unless this is on.
 target_compile_options(vitpar_options INTERFACE -fopenmp)
 target_link_options(vitpar_options INTERFACE -fopenmp)

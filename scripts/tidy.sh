@@ -28,7 +28,7 @@ commands_for_clang() {
     precompiled=" -include-pch $database/torch.pch"
   fi
   sed -E "s| -Winvalid-pch.*cmake_pch\.hxx|$precompiled|
-    s/ -fno-inline-[a-z-]+| -fopenmp| -fno-gnu-unique| -Wno-maybe-uninitialized//g" \
+    s/ -fno-inline-[a-z-]+| -fopenmp| -fno-gnu-unique| --param=[a-z=0-9-]+| -Wno-maybe-uninitialized//g" \
     "$1/compile_commands.json"
 }
 if [[ ${compiler##*/} == clang* ]]; then

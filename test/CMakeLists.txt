@@ -55,6 +55,9 @@ foreach(folder IN LISTS folders)
     math(EXPR index "${shard} - 1")
     add_test(NAME ${folder}.${shard} COMMAND vitpar_tests "[${folder}]" --order decl
       --shard-count ${shards} --shard-index ${index})
+    if(folder MATCHES "^(train|checkpoint|pipeline|sweep|layouts|library|zero)$")
+      set_tests_properties(${folder}.${shard} PROPERTIES COST 100)  # the long ones start first
+    endif()
   endforeach()
   string(APPEND untagged "~[${folder}]")
 endforeach()

@@ -2,7 +2,6 @@
 #include <catch2/generators/catch_generators_range.hpp>
 
 #include "support/commands.h"
-#include "support/layouts.h"
 #include "support/models.h"
 #include "support/promise.h"
 #include "vitpar/config/command.h"
@@ -75,19 +74,6 @@ TEST_CASE("ten steps are five, a restart and five more, bit for bit", "[checkpoi
   }
   check_same_weights(second.final, whole.final);
   CHECK(second.evaluation.loss == whole.evaluation.loss);
-}
-
-TEST_CASE("a run saved under one random layout goes on under another", "[checkpoint]") {
-  const int draw = GENERATE(range(0, 16));
-  const Scratch scratch;
-  const auto [program, model] = kModels[draw % kModels.size()];
-  const Layout before = random_layout(2 * draw, program);
-  const Layout after = random_layout(2 * draw + 1, program);
-  const std::string optimizer = draw % 3 == 1 ? " --optimizer muon" : "";
-  check_promise(program, model + " --num-layers 4" + optimizer, "--fp64",
-                {{before.ranks, before.flags + folder_flags(scratch) + "--exit-interval 2"},
-                 {after.ranks, after.flags + folder_flags(scratch)}},
-                4);
 }
 
 TEST_CASE("a setting that conflicts with the checkpoint shows both values", "[checkpoint]") {

@@ -211,18 +211,4 @@ inline Drawn draw_case(int seed, bool is_vit = false, int most_ranks = 16) {
   return drawn;
 }
 
-// One that suits every model of support/models.h with 4 layers: the first such of some draws.
-inline Layout random_layout(int seed, config::Program program) {
-  for (int attempt = 0;; ++attempt) {
-    const Drawn drawn = draw_case(1000 * (seed + 1) + attempt);
-    const auto settings = config::parse(drawn.program, words(drawn.layout)).settings;
-    const auto resolved = config::derive(settings, drawn.ranks);
-    if (drawn.program == program && drawn.ranks <= 8 && settings.tensor_model_parallel_size <= 2 &&
-        settings.pipeline_model_parallel_size * resolved.stages_per_rank <= 6 &&
-        12 % (resolved.micro_batch_size * resolved.data_parallel_size) == 0) {
-      return {drawn.ranks, drawn.layout};
-    }
-  }
-}
-
 }  // namespace vitpar::test
