@@ -59,7 +59,8 @@ double sum_as_numpy(std::span<const double> values) {
 void require_table_size(double words) {
   require(words <= static_cast<double>(kLargestTable),
           fmt::format("the sample tables of this run would have {:.3g} entries, and the limit is "
-                      "2^32; shorten the run, or join very short documents",
+                      "2^32; they list each document once for each pass over the data, so shorten "
+                      "the run, give more data, or join very short documents",
                       words));
 }
 

@@ -28,8 +28,12 @@ Box probe_box(const std::vector<int64_t>& extent, int64_t points, int64_t record
     const double draw = kRandom.uniform(record, 3 * index + axis);
     const double share =
         axis == 0 ? (static_cast<double>(index) + draw) / static_cast<double>(count) : draw;
-    const auto begin = static_cast<int64_t>(share * static_cast<double>(extent[axis] - side + 1));
-    box[axis] = Span{0, side}.shifted(std::min(begin, extent[axis] - side));
+    // A box may reach over the edge, or the points there would be drawn less often than the centre.
+    const int64_t reach = side < extent[axis] ? side - 1 : 0;
+    const int64_t places = extent[axis] - side + 1 + 2 * reach;
+    const auto place =
+        std::min(static_cast<int64_t>(share * static_cast<double>(places)), places - 1);
+    box[axis] = intersect(Span{0, side}.shifted(place - reach), {0, extent[axis]});
   }
   return box;
 }

@@ -235,6 +235,8 @@ fields::Source open_input_fields(const config::Settings& settings,
   return fields::Source({.paths = paths, .variables = settings.variables, .axes = axes});
 }
 
+bool has_trained_on_files(const train::Start& start) { return stored_traits(start).has_value(); }
+
 bool has_raw_arrays(const std::string& folder) {
   return std::ranges::any_of(data::kSplits, [&](data::Split split) {
     const auto path = find_npy(folder, split, "images");

@@ -33,4 +33,7 @@ double check_like_train_data(train::Setup& setup, const fields::Source& inputs,
 // Opens the run's samples, and fills in the settings that they decide.
 fields::Samples open_samples(train::Setup& setup);
 
+// Whether the run starts from a checkpoint whose own data were files of fields.
+bool has_trained_on_files(const train::Start& start);
+
 }  // namespace vitpar::tasks

@@ -51,7 +51,8 @@ void refuse_picture_options(const config::Settings& s) {
 bool has_raw_values(const train::Setup& setup, const fields::Series& inputs) {
   const train::Start& start = setup.start;
   const bool is_trained =
-      start.checkpoint && (start.resumes || setup.settings.skip_train) && !setup.settings.mock_data;
+      start.checkpoint && !setup.settings.mock_data &&
+      (start.resumes || setup.settings.skip_train || has_trained_on_files(start));
   return is_trained ? start.checkpoint->info().raw_values : !inputs.holds_bytes;
 }
 

@@ -52,6 +52,12 @@ void require_same_data(Setup& setup, const std::optional<std::vector<std::string
   }
   if (start.settings.allow_changed_data) {
     setup.notes.emplace_back("the train data have changed since the checkpoint");
+    if (start.resumes) {
+      setup.notes.push_back(fmt::format(
+          "warning: the run goes on from sample {}, so it may end before it has read all the new "
+          "data; --pretrained-checkpoint {} with a new --save trains on all of them",
+          info.consumed_samples, start.checkpoint->path().string()));
+    }
     setup.info.data_changed_after = info.iteration;
     setup.info.bad_samples.clear();
     return;
@@ -62,8 +68,8 @@ void require_same_data(Setup& setup, const std::optional<std::vector<std::string
       {here == there
            ? fmt::format("the train data{} have changed", here.empty() ? "" : " of " + here)
            : fmt::format("the train data are {} here and {} there, and they differ", here, there)},
-      start.resumes ? "give the same data; --allow-changed-data goes on with these, and --finetune "
-                      "starts a new run from the weights"
+      start.resumes ? "give the same data; --allow-changed-data goes on with these, and "
+                      "--pretrained-checkpoint with a new --save starts a new run from the weights"
                     : "what is held out now may have been trained on; score other data, or give "
                       "--allow-changed-data");
 }

@@ -73,7 +73,7 @@ void open_checkpoint(Start& start) {
 void choose_schedule(const checkpoint::Info& info, const config::Resolved& before, Start& start) {
   const config::Settings& s = start.settings;
   const optim::LrSchedule asked = lr_schedule(s, start.resolved);
-  // After --use-checkpoint-opt_param-scheduler, the stored settings do not say what the run
+  // After --use-checkpoint-opt-param-scheduler, the stored settings do not say what the run
   // follows. Other data give the same number of epochs another length.
   const bool asks_nothing = !config::is_given(s, config::Role::schedule) &&
                             !s.override_opt_param_scheduler &&
@@ -87,8 +87,8 @@ void choose_schedule(const checkpoint::Info& info, const config::Resolved& befor
                    : schedule_conflicts(asked, info.schedule, info.updated_samples),
                "the schedule counts samples, so a length in iterations moves with the global "
                "batch, and one in epochs with the data. "
-               "--override-opt_param-scheduler takes the new schedule, and "
-               "--use-checkpoint-opt_param-scheduler the stored one");
+               "--override-opt-param-scheduler takes the new schedule, and "
+               "--use-checkpoint-opt-param-scheduler the stored one");
   start.progress.schedule = asked;
 }
 

@@ -89,7 +89,7 @@ TEST_CASE("a setting that conflicts with the checkpoint shows both values", "[ch
   CHECK_THAT(refusal("--swiglu"), ContainsSubstring("--swiglu is true here and false there"));
   CHECK_THAT(refusal("--lr 1e-3"), ContainsSubstring("--lr is 0.001 here and 0.003 there"));
   CHECK_THAT(refusal("--train-iters 20"), ContainsSubstring("is 240 here and 120 there") &&
-                                              ContainsSubstring("--override-opt_param-scheduler"));
+                                              ContainsSubstring("--override-opt-param-scheduler"));
   CHECK_THAT(refusal("--split 2,1"),
              ContainsSubstring("--split 2,1") && ContainsSubstring("--split 1,1"));
   CHECK_THAT(refusal("--data-path " + scratch.write("b.txt", std::string(1400, 'b')).string()),

@@ -1,5 +1,7 @@
 """netCDF4, nibabel, Pillow and TensorBoard, on a ViT's predictions and pictures."""
 
+import re
+
 import netCDF4
 import nibabel
 import numpy as np
@@ -144,3 +146,21 @@ def test_labels_and_channels_are_known_by_their_names(tmp_path):
     assert np.array_equal(heads[0]["head.weight"], heads[1]["head.weight"][::-1])
     crossed = start_from_it("--finetune", *swapped, "--variables", "v", "u")
     assert "is v, where the model has u" in crossed.stderr
+
+
+def test_a_scan_has_its_own_mean_and_keeps_its_scale_in_another_type(tmp_path):
+    scan = np.zeros((200, 200, 200), "u1")
+    scan[30:-30, 30:-30, 30:-30] = 200
+    for name, kind in {"floats": "f4", "bytes": "u1"}.items():
+        nibabel.Nifti1Image(scan.astype(kind), np.eye(4)).to_filename(tmp_path / f"{name}.nii")
+
+    def mean_of(name, *flags):
+        sizes = ["--task", "mae", "--img-d", 4, "--img-h", 4, "--img-w", 4, "--eval-iters", 0]
+        sizes += "--decoder-num-layers 1 --decoder-hidden-size 12".split()
+        sizes += ["--decoder-num-attention-heads", 2, "--data-path", tmp_path / f"{name}.nii"]
+        done = run(built("bin/pretrain_vit"), *MODEL, *sizes, *flags)
+        return float(re.search(r"inputs.*: mean ([\d.]+)", done.stdout)[1])
+
+    mean = mean_of("floats", "--save", tmp_path / "run")
+    assert mean == pytest.approx(scan.mean(), rel=0.06)
+    assert mean_of("bytes", "--pretrained-checkpoint", tmp_path / "run") == mean
