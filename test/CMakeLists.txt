@@ -95,6 +95,7 @@ set(include_dir "${PROJECT_SOURCE_DIR}/include")
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${include_dir}" "${include_dir}/*.h")
 add_library(vitpar_headers OBJECT EXCLUDE_FROM_ALL)
 target_link_libraries(vitpar_headers PRIVATE vitpar_options vitpar::torch)
+target_compile_options(vitpar_headers PRIVATE ${VITPAR_PRECOMPILED_LEVEL})  # as the lint precompiles
 foreach(header IN LISTS headers)
   file(CONFIGURE OUTPUT headers/${header}.cpp CONTENT "#include <${header}>\n")
   target_sources(vitpar_headers PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/headers/${header}.cpp")

@@ -140,8 +140,8 @@ void check_promise(config::Program program, const std::string& model, const std:
                (s.bf16 || s.fp16 || s.reset_attention_mask || s.ring_size > 1 ||
                 s.context_parallel_size.value_or(1) > 1);
       });
-  // No step overflows at this scale.
-  const auto common = concat(model, " --train-iters ", steps, " --initial-loss-scale 1024 ",
+  // No step of the usual models overflows at this scale.
+  const auto common = concat("--initial-loss-scale 1024 ", model, " --train-iters ", steps, " ",
                              needs_exact_masks ? "--deterministic-mode " : "");
   const Run fp64 = one_rank(program, common + "--fp64");
   const Run reference = one_rank(program, common + precision);

@@ -216,6 +216,10 @@ inline SweptRun draw_run(int seed, const Scratch& scratch, int most_ranks) {
   if (seed % 5 < 2 || number_from("VITPAR_SWEEP_EXPERTS", 0) > 0) {
     draw_experts(dice, precision.ends_with("16"), drawn);
   }
+  // The promise excepts ReLU's inputs that 16 bits round across zero.
+  if (precision.ends_with("16") && settings.activation == "relu") {
+    drawn.model += " --activation squared-relu";
+  }
   std::vector<Layout> jobs{{drawn.ranks, drawn.layout},
                            draw_other_layout(seed, drawn, std::min(most_ranks, 8))};
   if (dice.between(0, 1) == 0) {

@@ -9,13 +9,30 @@ constexpr int kUsualDraws = 40;
 constexpr int kMostThreads = 16;
 constexpr int kMostProcesses = 6;
 
+// The promise excepts steps near fp16's overflow, so a run takes a quarter of a scale that works.
+std::string safe_loss_scale(const SweptRun& run) {
+  const auto flags_for = [](int scale) { return concat(" --initial-loss-scale ", scale); };
+  const auto overflows = [&](int scale) {
+    const auto flags =
+        concat(run.model, " --fp16 --train-iters ", SweptRun::kSteps, flags_for(scale));
+    return std::ranges::any_of(record_run(run.program, words(flags), 1).steps,
+                               &train::StepRecord::skipped);
+  };
+  int scale = 1024;
+  while (scale > 1 && overflows(4 * scale)) {
+    scale /= 4;
+  }
+  return flags_for(scale);
+}
+
 void check_draws(int usual_count, int most_ranks, Interface interface) {
   const int first = number_from("VITPAR_SWEEP_FIRST", 0);
   const int seed =
       GENERATE_COPY(range(first, first + number_from("VITPAR_SWEEP_COUNT", usual_count)));
   CAPTURE(seed);
   const Scratch scratch;
-  const SweptRun run = draw_run(seed, scratch, most_ranks);
+  SweptRun run = draw_run(seed, scratch, most_ranks);
+  run.model += run.precision == "--fp16" ? safe_loss_scale(run) : "";
   check_promise(run.program, run.model, run.precision, run.jobs, SweptRun::kSteps, interface);
 }
 
