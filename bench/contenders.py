@@ -7,6 +7,7 @@ import select
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -55,6 +56,20 @@ def output_of(*command: str | Path) -> str:
     if done.returncode != 0:
         raise BenchmarkError(f"{command[0]} ended with status {done.returncode}:\n{done.stderr}")
     return done.stdout
+
+
+def timed(*command: str | Path) -> tuple[float, int]:
+    """The seconds that a program takes, and the most anonymous memory that it was seen to hold."""
+    start, peak = time.perf_counter(), 0
+    quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+    child = os.posix_spawn(command[0], list(map(str, command)), os.environ, file_actions=quiet)
+    while (ended := os.waitpid(child, os.WNOHANG))[0] == 0:
+        fields = Path(f"/proc/{child}/status").read_text().partition("RssAnon:")[2].split()
+        peak = max(peak, 1024 * int(fields[0]) if fields else 0)
+        time.sleep(0.005)
+    if ended[1] != 0:
+        raise BenchmarkError(f"{command[0]} failed")
+    return time.perf_counter() - start, peak
 
 
 class Contender:

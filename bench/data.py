@@ -5,8 +5,6 @@ The text is tinyshakespeare.txt in $VITPAR_TEST_DATA, repeated.
 
 import json
 import os
-import struct
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,24 +15,11 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 from tokenizers import Tokenizer
 
-from contenders import Vitpar, output_of, program_path
+from contenders import Vitpar, output_of, program_path, timed
+from interface_peers import write_index
 
 VITPAR = program_path("gpt").with_name("vitpar")
 TABLE_SAMPLES = 146_484_375
-
-
-def timed(*command: str | Path) -> tuple[float, int]:
-    """The seconds that a program takes, and the most anonymous memory that it was seen to hold."""
-    start, peak = time.perf_counter(), 0
-    quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-    child = os.posix_spawn(command[0], list(map(str, command)), os.environ, file_actions=quiet)
-    while (ended := os.waitpid(child, os.WNOHANG))[0] == 0:
-        fields = Path(f"/proc/{child}/status").read_text().partition("RssAnon:")[2].split()
-        peak = max(peak, 1024 * int(fields[0]) if fields else 0)
-        time.sleep(0.01)
-    if ended[1] != 0:
-        sys.exit(f"error: {command[0]} failed")
-    return time.perf_counter() - start, peak
 
 
 def preprocessing(folder: Path, text: str) -> None:
@@ -71,11 +56,7 @@ def sample_tables(folder: Path) -> None:
     """One epoch of a sparse corpus with a document for each sample, which is the slowest case."""
     count = 155_000_000
     lengths = np.random.default_rng(0).integers(1000, 3000, count, dtype=np.int32)
-    with (folder / "big.idx").open("wb") as index:
-        index.write(b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, count, count + 1))
-        lengths.tofile(index)
-        (2 * (np.cumsum(lengths, dtype=np.int64) - lengths)).tofile(index)
-        np.arange(count + 1).tofile(index)
+    write_index(folder / "big.idx", lengths)
     with (folder / "big.bin").open("wb") as tokens:
         tokens.truncate(2 * int(lengths.sum(dtype=np.int64)))
     os.sync()
