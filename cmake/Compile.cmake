@@ -39,7 +39,7 @@ target_precompile_headers(vitpar_precompiled PRIVATE
   <ATen/ATen.h> <torch/csrc/autograd/custom_function.h> <torch/nn/module.h>)
 
 # The files that use it spend their time inside LibTorch and the kernels, and -O1 compiles them in
-# three fifths of the time. A folder with hot loops of its own takes OPTIMIZE instead.
+# about three quarters of the time. A folder that needs a higher level takes OPTIMIZE instead.
 set(VITPAR_PRECOMPILED_LEVEL $<$<CONFIG:Release>:-O1> CACHE INTERNAL "")
 target_compile_options(vitpar_precompiled PRIVATE ${VITPAR_PRECOMPILED_LEVEL})
 
