@@ -6,6 +6,7 @@
 #include <ctime>
 #include <iostream>
 
+#include "process/tensor_heap.h"
 #include "vitpar/core/error.h"
 #include "vitpar/fields/source.h"
 
@@ -13,6 +14,7 @@ int main(int argc, char** argv) try {
   using namespace vitpar;
   require(argc == 3, "usage: read_fields FILE AXES");
   at::set_num_threads(1);
+  train::install_tensor_heap();  // as the trainers do
   const fields::Source source({.paths = {argv[1]}, .axes = argv[2]});
   fields::Box whole;
   for (const int64_t side : source.extent(0)) {

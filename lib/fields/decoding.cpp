@@ -2,6 +2,7 @@
 
 #include "decoding.h"
 
+#include <ATen/ops/aminmax.h>
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
@@ -109,18 +110,33 @@ at::ScalarType Decoding::exact_type() const {
   return type_ == at::kFloat || c10::elementSize(type_) <= 2 ? at::kFloat : at::kDouble;
 }
 
+// Returns false only if no value is missing. The extremes are NaN if any value is.
+bool Decoding::may_lack_any(const at::Tensor& values) const {
+  const auto [lower, upper] = at::aminmax(values);
+  const auto least = lower.item<double>();
+  const auto most = upper.item<double>();
+  return !std::isfinite(least) || !std::isfinite(most) || least < lowest_ || most > highest_ ||
+         std::ranges::any_of(missing_, [&](double fill) { return least <= fill && fill <= most; });
+}
+
 template <typename T>
-void Decoding::apply_in_place(T* values, int64_t count) const {
+void Decoding::apply_in_place(const at::Tensor& flat) const {
   constexpr T kNan = std::numeric_limits<T>::quiet_NaN();
   constexpr double kLargest = std::numeric_limits<T>::max();
-  const auto lowest = static_cast<T>(std::clamp(lowest_, -kLargest, kLargest));
-  const auto highest = static_cast<T>(std::clamp(highest_, -kLargest, kLargest));
-  for (size_t index = 0; index < std::max<size_t>(missing_.size(), 1); ++index) {
-    const T fill = missing_.empty() ? kNan : static_cast<T>(missing_[index]);
+  T* values = flat.data_ptr<T>();
+  const int64_t count = flat.numel();
+  // Finding the extremes is faster than rewriting the values. The first values show if it may pay.
+  constexpr int64_t kGlimpse = 4096;
+  if (count <= kGlimpse || may_lack_any(flat.slice(0, 0, kGlimpse)) || may_lack_any(flat)) {
+    const auto lowest = static_cast<T>(std::clamp(lowest_, -kLargest, kLargest));
+    const auto highest = static_cast<T>(std::clamp(highest_, -kLargest, kLargest));
+    for (size_t index = 0; index < std::max<size_t>(missing_.size(), 1); ++index) {
+      const T fill = missing_.empty() ? kNan : static_cast<T>(missing_[index]);
 #pragma omp simd
-    for (int64_t i = 0; i < count; ++i) {
-      const T value = values[i];
-      values[i] = ((value < lowest) | (value > highest) | (value == fill)) ? kNan : value;
+      for (int64_t i = 0; i < count; ++i) {
+        const T value = values[i];
+        values[i] = ((value < lowest) | (value > highest) | (value == fill)) ? kNan : value;
+      }
     }
   }
   if (scale_ != 1 || offset_ != 0) {
@@ -137,9 +153,9 @@ void Decoding::apply_in_place(T* values, int64_t count) const {
 at::Tensor Decoding::apply(const at::Tensor& raw, at::ScalarType type) const {
   at::Tensor values = (raw.scalar_type() == type_ ? raw : raw.view(type_)).to(type);
   if (type == at::kFloat) {
-    apply_in_place(values.data_ptr<float>(), values.numel());
+    apply_in_place<float>(values.view(-1));
   } else {
-    apply_in_place(values.data_ptr<double>(), values.numel());
+    apply_in_place<double>(values.view(-1));
   }
   return values;
 }

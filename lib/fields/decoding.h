@@ -22,8 +22,9 @@ class Decoding {
   at::Tensor apply(const at::Tensor& raw, at::ScalarType type) const;
 
  private:
+  bool may_lack_any(const at::Tensor& values) const;
   template <typename T>
-  void apply_in_place(T* values, int64_t count) const;
+  void apply_in_place(const at::Tensor& flat) const;
 
   at::ScalarType type_;  // after `_Unsigned`
   double scale_ = 1;

@@ -167,6 +167,27 @@ def test_packed_and_missing_values(jobs, tmp_path, dtype, special, attributes):
     assert answer["holds_bytes"] == (dtype == "i1")
 
 
+@pytest.mark.parametrize(
+    ("special", "attributes"),
+    [
+        (np.inf, {}),
+        (-np.inf, {}),
+        (np.nan, {}),
+        (-999, {"_FillValue": np.float32(-999)}),
+        (0.5, {"missing_value": np.float32(0.5)}),
+        (-1, {"valid_min": np.float32(0)}),
+        (100, {"valid_max": np.float32(99), "scale_factor": np.float32(2)}),
+    ],
+)
+def test_one_missing_value_is_found_anywhere_in_a_large_record(jobs, tmp_path, special, attributes):
+    stored = numbers(3, 90, 101)
+    expected = stored * attributes.get("scale_factor", 1)
+    for place in (0, 0, 0), (1, -1, -1):
+        stored[place], expected[place] = special, np.nan
+    path = save_netcdf(tmp_path / "a.nc", v=("time y x", stored, attributes))
+    assert_array_equal(jobs.read(path)["values"][..., 0], expected)
+
+
 def test_attributes_that_break_the_conventions(jobs, tmp_path):
     ncep = {"scale_factor": 0.1, "add_offset": 200.0, "valid_range": np.float32([190, 210])}
     path = save_netcdf(
