@@ -138,6 +138,8 @@ TEST_CASE("a resumed run keeps its recipe, and a branch keeps the first run's me
              ContainsSubstring("already holds"));
   CHECK_THAT(error_of(concat(gpt, " --skip-train --load typo --pretrained-checkpoint ", at, "/a")),
              ContainsSubstring("no checkpoint in --load typo"));
+  CHECK_THAT(error_of("pretrain_gpt --load typo --save typo"),
+             ContainsSubstring("no checkpoint in --load typo"));
 }
 
 TEST_CASE("a run that resumes drops no other run's metrics", "[checkpoint]") {
