@@ -125,7 +125,7 @@ std::string tensor_groups_stay_in_a_node(const Case& c) {
 
 std::string model_fits(const Case& c) {
   const double bytes = c.needs.most_memory().total();
-  return c.around.device_bytes == 0 || bytes <= c.around.device_bytes || c.s.skip_train
+  return c.around.device_bytes == 0 || bytes <= c.around.device_bytes
              ? ""
              : fmt::format("a rank needs about {} and has {}, so the run will not fit; {}",
                            io::in_bytes(bytes), io::in_bytes(c.around.device_bytes),
@@ -157,10 +157,10 @@ std::string memory_advice(const config::Settings& s) {
   std::vector<std::string> ways;
   for (const auto& [helps, way] : std::initializer_list<std::pair<bool, const char*>>{
            {s.micro_batch_size != 1, "a lower --micro-batch-size"},
-           {s.recompute_granularity != "full", "--recompute-granularity full"},
+           {s.recompute_granularity != "full" && !s.skip_train, "--recompute-granularity full"},
            {!s.bf16 && !s.fp16, "--bf16"},
            {s.expert_model_parallel_size < s.num_experts, "a higher --expert-model-parallel-size"},
-           {s.zero_stage != 3, "a higher --zero-stage"},
+           {s.zero_stage != 3, s.skip_train ? "--zero-stage 3" : "a higher --zero-stage"},
            {s.tensor_model_parallel_size > 1 && !s.sequence_parallel, "--sequence-parallel"},
            {true,
             "more ranks in --tensor-model-parallel-size, --pipeline-model-parallel-size, "
@@ -169,8 +169,9 @@ std::string memory_advice(const config::Settings& s) {
       ways.emplace_back(way);
     }
   }
-  return fmt::format("these need less: {}. --search-layouts lists the layouts that fit",
-                     fmt::join(ways, "; "));
+  return fmt::format("these need less: {}. {}", fmt::join(ways, "; "),
+                     s.skip_train ? "--auto-layout chooses a layout that fits"
+                                  : "--search-layouts lists the layouts that fit");
 }
 
 }  // namespace vitpar::train

@@ -15,10 +15,11 @@ Memory state_memory(const RankParameters& held, const RunOptions& run) {
   const int stage = zero_stage_of(run.layout);
   const auto from_stage = [&](int least) { return stage >= least ? run.layout.shards() : 1; };
   const int copies = (element < wide ? 1 : 0) + (run.optimizer.ema_decay > 0 ? 1 : 0);
-  Memory memory{.weights = element * held.all / from_stage(3),
-                .gradients = wide * (held.all + held.tied) / from_stage(2),
-                .optimizer = wide * (held.state + copies * held.all) / from_stage(1)};
-
+  Memory memory{.weights = element * held.all / from_stage(3)};
+  if (!run.optimizer.frozen) {
+    memory.gradients = wide * (held.all + held.tied) / from_stage(2);
+    memory.optimizer = wide * (held.state + copies * held.all) / from_stage(1);
+  }
   // ZeRO 3 holds a block and the next.
   memory.weights += stage == 3 ? element * (std::max(held.layer, held.table) + held.layer) : 0;
   return memory;
@@ -29,11 +30,21 @@ double reduction_bytes(const RankParameters& held, const RunOptions& run,
                        std::string_view backend) {
   const int stage = zero_stage_of(run.layout);
   const double wide = std::max(static_cast<double>(c10::elementSize(run.dtype)), 4.0);
-  if (stage < 2) {
+  if (stage < 2 || run.optimizer.frozen) {
     return 0;
   }
   return 3 *
          (stage == 3 ? wide * std::max(held.layer, held.table) : bucket_bytes(held, run, backend));
+}
+
+double local_tokens(const RunOptions& run, int64_t tokens) {
+  return static_cast<double>(tokens) / run.layout.mesh.ring / run.layout.mesh.ulysses;
+}
+
+// Returns the bytes of one sample's logits.
+double logit_bytes(const RankParameters& held, const RunOptions& run, int64_t tokens) {
+  return static_cast<double>(c10::elementSize(run.dtype)) * local_tokens(run, tokens) *
+         held.head_rows;
 }
 
 // For one sample. The logits have gone when a block's backward runs. While they are there, the head
@@ -41,10 +52,8 @@ double reduction_bytes(const RankParameters& held, const RunOptions& run,
 double working_bytes(const RankParameters& held, double block_bytes, const RunOptions& run,
                      int64_t tokens) {
   const auto element = static_cast<double>(c10::elementSize(run.dtype));
-  const double local = static_cast<double>(tokens) / run.layout.mesh.ring / run.layout.mesh.ulysses;
-  const double logits = element * local * held.head_rows;
-  return std::max(held.layer > 0 ? block_bytes - logits : 0,
-                  2 * std::max(element, 4.0) * local * held.head_width);
+  return std::max(held.layer > 0 ? block_bytes - logit_bytes(held, run, tokens) : 0,
+                  2 * std::max(element, 4.0) * local_tokens(run, tokens) * held.head_width);
 }
 
 // Adds a pipeline rank's matrices to `work`, and returns the bytes that their update needs.
@@ -102,8 +111,13 @@ Memory rank_memory(const RankParameters& held, const nn::Inventory& model, const
     reductions = std::max(reductions, reduction_bytes(held.of_experts(), expert_run, backend));
   }
   memory.gradients += reductions;
+  const int64_t tokens = model.sequences * model.tokens;
+  memory.working = samples * working_bytes(held, block_bytes, run, tokens);
+  if (run.optimizer.frozen) {  // an evaluation keeps nothing for a backward pass
+    memory.activations = samples * logit_bytes(held, run, tokens);
+    return memory;
+  }
   memory.activations = samples * activations;
-  memory.working = samples * working_bytes(held, block_bytes, run, model.sequences * model.tokens);
   // A GPU's grouped matmul returns all the experts' gradients before they are added to their sums.
   memory.working +=
       backend == "nccl" ? static_cast<double>(c10::elementSize(run.dtype)) * held.stacked : 0;
@@ -121,7 +135,7 @@ MatrixWork add_matrix_work(const ModelParts& parts, const nn::Stages& stages,
                            std::vector<Memory>& memory) {
   MatrixWork work;
   const auto* whole = dynamic_cast<const optim::MatrixRule*>(&rule);
-  if (whole == nullptr) {
+  if (whole == nullptr || run.optimizer.frozen) {
     return work;
   }
   std::vector<std::vector<dist::Record>> records(memory.size());

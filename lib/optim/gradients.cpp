@@ -282,7 +282,9 @@ class Gradients::State : public std::enable_shared_from_this<State> {
 
 Gradients::Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
                      const GradientOptions& options)
-    : Gradients(parameters, mesh, options, 0, false) {}
+    : Gradients(parameters, mesh, options, 0, false) {
+  require_work(buckets(), mesh);
+}
 
 Gradients::Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
                      const GradientOptions& options, int zero_stage, bool overlap_weight_gather)

@@ -138,16 +138,16 @@ void link_blocks(const std::vector<Bucket>& singles) {
 }
 
 // One rank of a pipeline may have only frozen layers, or no sharded one.
-void check_totals(const std::vector<Bucket>& singles, const dist::Mesh& mesh, int zero_stage) {
-  const auto count = [&](const auto& property) {
-    return static_cast<int64_t>(std::ranges::count_if(singles, property));
-  };
-  const auto totals = at::tensor(
-      {count([](const Bucket& single) { return single.slots[0].parameter.requires_grad(); }),
-       count([](const Bucket& single) { return single.pack != nullptr; })});
-  mesh.pipeline().all_reduce(totals).wait();
-  require(totals[0].item<int64_t>() > 0, "there is no parameter to train");
-  const bool any_sharded = totals[1].item<int64_t>() > 0;
+bool holds_on_any_stage(bool holds_here, const dist::Mesh& mesh) {
+  const auto stages = at::tensor(int64_t{holds_here});
+  mesh.pipeline().all_reduce(stages).wait();
+  return stages.item<int64_t>() > 0;
+}
+
+void check_zero_stage(const std::vector<Bucket>& singles, const dist::Mesh& mesh, int zero_stage) {
+  const bool any_sharded = holds_on_any_stage(
+      std::ranges::any_of(singles, [](const Bucket& single) { return single.pack != nullptr; }),
+      mesh);
   require(!any_sharded || zero_stage == 3,
           "the model has sharded weights, which only an Optimizer with zero_stage 3 can train");
   require(any_sharded || zero_stage < 3,
@@ -160,7 +160,7 @@ void check_totals(const std::vector<Bucket>& singles, const dist::Mesh& mesh, in
 std::vector<Bucket> lay_out(const NamedParameters& parameters, const dist::Mesh& mesh,
                             int64_t bucket_elements, int zero_stage, bool overlap_weight_gather) {
   auto singles = checked_parameters(parameters, mesh);
-  check_totals(singles, mesh, zero_stage);
+  check_zero_stage(singles, mesh, zero_stage);
   require_equal_replicas(singles, mesh);
   take_first_values(singles, mesh);
   link_blocks(singles);
@@ -216,6 +216,10 @@ std::vector<Bucket> lay_out(const NamedParameters& parameters, const dist::Mesh&
     add_frozen(single, mesh, buckets);
   }
   return buckets;
+}
+
+void require_work(const std::vector<Bucket>& trained, const dist::Mesh& mesh) {
+  require(holds_on_any_stage(!trained.empty(), mesh), "there is no parameter to train");
 }
 
 }  // namespace vitpar::optim

@@ -16,4 +16,7 @@ namespace vitpar::optim {
 std::vector<Bucket> lay_out(const NamedParameters& parameters, const dist::Mesh& mesh,
                             int64_t bucket_elements, int zero_stage, bool overlap_weight_gather);
 
+// Throws unless some rank of the pipeline has a bucket to train.
+void require_work(const std::vector<Bucket>& trained, const dist::Mesh& mesh);
+
 }  // namespace vitpar::optim

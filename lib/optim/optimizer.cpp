@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "groups.h"
+#include "lay_out.h"
 #include "matrix_update.h"
 #include "shard.h"
 
@@ -17,15 +18,16 @@ namespace {
 
 // Checks the groups, freezes what they ask for, and returns the parameters.
 NamedParameters with_groups_applied(const NamedParameters& parameters, const dist::Mesh& mesh,
-                                    const std::vector<ParameterGroup>& groups) {
-  if (groups.empty()) {
+                                    const OptimizerOptions& options) {
+  const std::vector<ParameterGroup>& groups = options.groups;
+  if (groups.empty() && !options.frozen) {
     return parameters;
   }
   std::vector<dist::Piece> pieces;
   for (const auto& item : parameters) {
     std::ranges::move(dist::pieces(item.key(), item.value()), std::back_inserter(pieces));
     if (const auto* group = group_of(item.key(), item.value(), groups);
-        group != nullptr && group->frozen) {
+        options.frozen || (group != nullptr && group->frozen)) {
       item.value().set_requires_grad(false);
     }
   }
@@ -53,7 +55,7 @@ Optimizer::Optimizer(const NamedParameters& parameters, const dist::Mesh& mesh,
                      std::shared_ptr<const UpdateRule> rule, const OptimizerOptions& options)
     : mesh_(mesh),
       rule_(std::move(rule)),
-      gradients_(with_groups_applied(parameters, mesh, options.groups), mesh,
+      gradients_(with_groups_applied(parameters, mesh, options), mesh,
                  {options.clip, options.bucket_elements, options.loss_scale}, options.zero_stage,
                  options.overlap_weight_gather),
       ema_decay_(options.ema_decay) {
@@ -62,6 +64,9 @@ Optimizer::Optimizer(const NamedParameters& parameters, const dist::Mesh& mesh,
   require(rule_ != nullptr, "Optimizer: needs an update rule");
   require(options.weight_decay >= 0, "Optimizer: the weight decay ", options.weight_decay,
           " is negative");
+  if (!options.frozen) {
+    require_work(buckets(), mesh);
+  }
   set_lr(options.lr);
   for (const auto* list : {&buckets(), &gradients_.frozen_buckets()}) {
     for (const Bucket& bucket : *list) {
@@ -72,7 +77,8 @@ Optimizer::Optimizer(const NamedParameters& parameters, const dist::Mesh& mesh,
   // the others follow in the order of forward, which is the reverse of the buckets' order.
   std::ranges::reverse(std::ranges::stable_partition(
       shards_, [](const auto& shard) { return !shard->bucket().gathers_late; }));
-  if (const auto* whole = dynamic_cast<const MatrixRule*>(rule_.get())) {
+  if (const auto* whole = dynamic_cast<const MatrixRule*>(rule_.get());
+      whole != nullptr && !options.frozen) {
     matrices_ =
         std::make_shared<detail::MatrixUpdate>(*whole, shards_, mesh, options.zero_stage > 0);
   }

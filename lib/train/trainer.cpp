@@ -118,7 +118,7 @@ optim::OptimizerOptions optimizer_options(const Recipe& recipe, const Setup& set
                                           const RunOptions& run, bool overlap_weight_gather) {
   auto options = run.optimizer;
   options.overlap_weight_gather = overlap_weight_gather;
-  options.groups = recipe.groups ? recipe.groups(setup) : options.groups;
+  options.groups = recipe.groups && !options.frozen ? recipe.groups(setup) : options.groups;
   return options;
 }
 

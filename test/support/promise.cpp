@@ -126,8 +126,8 @@ void check_promise(config::Program program, const std::string& model, const std:
   check_promise(program, model, precision, {{ranks, layout}}, steps);
 }
 
-void check_promise(config::Program program, const std::string& model, const std::string& precision,
-                   const std::vector<Layout>& jobs, int steps, Interface interface) {
+Run check_promise(config::Program program, const std::string& model, const std::string& precision,
+                  const std::vector<Layout>& jobs, int steps, Interface interface) {
   CAPTURE(model, precision, jobs.front().ranks, jobs.front().flags, jobs.back().ranks,
           jobs.back().flags);
   // The masks of a GPU's fused attention change with the ring and with documents. They also differ
@@ -177,6 +177,7 @@ void check_promise(config::Program program, const std::string& model, const std:
   } else {
     check_exact(run, reference, fp64, precision == "--fp64");
   }
+  return run;
 }
 
 }  // namespace vitpar::test

@@ -21,9 +21,10 @@ struct Layout {
 // The programs show neither the initial weights nor the gradients, so those are not compared.
 enum class Interface { library, programs };
 
-// The same for a run in several jobs, whose flags have each stop and the next resume.
-void check_promise(config::Program program, const std::string& model, const std::string& precision,
-                   const std::vector<Layout>& jobs, int steps,
-                   Interface interface = Interface::library);
+// The same for a run in several jobs, whose flags have each stop and the next resume. Returns
+// the run.
+Run check_promise(config::Program program, const std::string& model, const std::string& precision,
+                  const std::vector<Layout>& jobs, int steps,
+                  Interface interface = Interface::library);
 
 }  // namespace vitpar::test

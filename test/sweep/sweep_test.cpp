@@ -25,6 +25,21 @@ std::string safe_loss_scale(const SweptRun& run) {
   return flags_for(scale);
 }
 
+// Evaluates the finished run's checkpoint under the layout that began the run, or in 16 bits under
+// the one that ended it.
+void check_evaluation(const SweptRun& run, double loss) {
+  const Layout& job = run.precision.ends_with("16") ? run.jobs.back() : run.jobs.front();
+  const auto flags = concat(run.model, " ", run.precision, " ", job.flags, " --skip-train");
+  CAPTURE(flags, job.ranks);
+  const auto settings = config::parse(run.program, words(flags)).settings;
+  const auto losses = on_ranks(job.ranks, [&](const dist::World& world) {
+    BuiltInTrainer trainer(settings, world);
+    require(trainer.optimizer().parts().empty(), "an evaluation has gradients and state");
+    return trainer.evaluate(data::Split::valid).loss;
+  });
+  CHECK_THAT(losses[0], WithinRel(loss, run.precision == "--fp64" ? 1e-10 : 1e-4));
+}
+
 void check_draws(int usual_count, int most_ranks, Interface interface) {
   const int first = number_from("VITPAR_SWEEP_FIRST", 0);
   const int seed =
@@ -33,7 +48,11 @@ void check_draws(int usual_count, int most_ranks, Interface interface) {
   const Scratch scratch;
   SweptRun run = draw_run(seed, scratch, most_ranks);
   run.model += run.precision == "--fp16" ? safe_loss_scale(run) : "";
-  check_promise(run.program, run.model, run.precision, run.jobs, SweptRun::kSteps, interface);
+  const Run done =
+      check_promise(run.program, run.model, run.precision, run.jobs, SweptRun::kSteps, interface);
+  if (interface == Interface::library && done.evaluation.samples > 0) {
+    check_evaluation(run, done.evaluation.loss);
+  }
 }
 
 }  // namespace

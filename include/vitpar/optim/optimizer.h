@@ -43,6 +43,9 @@ struct OptimizerOptions {
   // Above 0, keeps an average of the master weights after each update, in which those of k updates
   // ago count ema_decay^k times. It is sharded as they are. See `AveragedWeights`.
   double ema_decay = 0;
+  // Freezes all parameters, for a model that is only evaluated. The optimizer then loads weights,
+  // but has no gradients, master weights or state.
+  bool frozen = false;
 };
 
 // What an optimizer remembers besides its tensors.
