@@ -39,8 +39,7 @@ at::Tensor with_queries(const at::Tensor& x, int64_t queries) {
 
 Path choose_path(const Kernel& kernel, const Qkv& in) {
   if (in.q.is_cpu()) {
-    // Our kernel computes in fp32. LibTorch's can use AMX's matrix units, but has no dropout and no
-    // band.
+    // Unlike our kernel, LibTorch's can use AMX's matrix units, but it has no dropout and no band.
     const bool is_plain = kernel.dropout == 0 && !kernel.band;
     const bool has_amx =
         in.q.element_size() == 2 && at::native::cpublas::could_pack(in.q.scalar_type());

@@ -30,10 +30,24 @@ __attribute__((flatten, noinline)) void run_part(Work job, Span rows, float* sum
   run_rows<T>(job, rows, sums);
 }
 
-template <typename T>
-__attribute__((flatten, noinline)) void run_head(HeadAttention<T>& attention, const Attention& job,
+template <typename Head>
+__attribute__((flatten, noinline)) void run_head(Head& attention, const Attention& job,
                                                  int64_t task) {
   attention.run(task / job.parts / job.heads, task / job.parts % job.heads, task % job.parts);
+}
+
+template <typename T, bool kInPairs = kHasPairs && std::is_same_v<T, c10::BFloat16>>
+void run_heads(const Attention& job, Span tasks) {
+  if constexpr (kInPairs) {
+    // Pairs leave the scores unscaled while their largest is found.
+    if (!are_pairs_faster() || !(job.scale > 0)) {
+      return run_heads<T, false>(job, tasks);
+    }
+  }
+  HeadAttention<T, kInPairs> attention(job);
+  for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+    run_head(attention, job, task);
+  }
 }
 
 template <typename T>
@@ -119,12 +133,7 @@ void run(const Job& job, const Launch& launch) {
 
 void attend(const Attention& job) {
   at::parallel_for(0, job.batch * job.heads * job.parts, 1, [&](int64_t begin, int64_t end) {
-    with_type(job.type, [&]<typename T>(T) {
-      HeadAttention<T> attention(job);
-      for (int64_t task = begin; task < end; ++task) {
-        run_head(attention, job, task);
-      }
-    });
+    with_type(job.type, [&]<typename T>(T) { run_heads<T>(job, {begin, end}); });
   });
 }
 

@@ -4,13 +4,15 @@
 // stay in the cache, and draws dropout where it is used, in backward too, so no mask is stored.
 
 #include <cmath>
+#include <tuple>
 
 #include "cpu_matmul.h"
 #include "rows.h"
 
 namespace vitpar::ops::kernels::VITPAR_TARGET {
 
-template <typename T>
+// With `kInPairs` the matmuls' operands are rounded to bf16, as in a GPU's flash attention.
+template <typename T, bool kInPairs>
 class HeadAttention {
  public:
   static constexpr int64_t kQueries = 96;
@@ -20,9 +22,10 @@ class HeadAttention {
   explicit HeadAttention(const Attention& job) : job_(job), factors_(job.mask, kKeys) {
     const bool backward = job.output_grad.data != nullptr;
     const int64_t keys = round_up(job.keys, kLanes);
-    const int64_t turned = ceil_div(job.keys, kKeys) * width_;
+    const int64_t turned = ceil_div(job.keys, kKeys) * packed_width_;
     const int64_t queries = std::min(kQueries, job.queries);
-    const std::array<std::pair<Matrix*, int64_t>, 11> plan{
+    const int64_t packed = kInPairs ? queries : 0;
+    const std::array<std::pair<Matrix*, int64_t>, 15> plan{
         {{&k_, keys},
          {&v_, keys},
          {&k_turned_, turned},
@@ -33,7 +36,11 @@ class HeadAttention {
          {&k_grad_, backward ? keys : 0},
          {&v_grad_, backward ? keys : 0},
          {&output_grad_, backward ? queries : 0},
-         {&score_grads_, backward ? queries : 0}}};
+         {&score_grads_, backward ? queries : 0},
+         {&packed_keys_, kInPairs ? std::min(kKeys, keys) : 0},
+         {&packed_q_, packed},
+         {&packed_output_grad_, backward ? packed : 0},
+         {&packed_score_grads_, backward ? packed : 0}}};
     int64_t size = 0;
     for (const auto& [matrix, rows] : plan) {
       size += rows * matrix->row;
@@ -41,6 +48,11 @@ class HeadAttention {
     memory_ = aligned_floats(size);
     for (float* next = memory_.get(); const auto& [matrix, rows] : plan) {
       matrix->data = std::exchange(next, next + rows * matrix->row);
+    }
+    if constexpr (!kInPairs) {
+      packed_q_ = q_;
+      packed_output_grad_ = output_grad_;
+      packed_score_grads_ = score_grads_;
     }
   }
 
@@ -59,19 +71,29 @@ class HeadAttention {
       const int64_t first = block % blocks * kQueries;
       head_ = head * job_.sharing + block / blocks;
       queries_ = {first, std::min(first + kQueries, job_.queries)};
-      take(job_.q, queries_, q_, job_.scale);
+      take(job_.q, queries_, q_, kInPairs ? 1 : job_.scale);
+      Packing::pack_columns(q_, {0, queries_.size()}, width_, packed_q_);
       backward ? block_backward() : block_forward();
     }
-    for (const auto& [from, to] : {std::pair{k_grad_, job_.k_grad}, {v_grad_, job_.v_grad}}) {
+    for (const auto& [from, to, factor] :
+         {std::tuple{k_grad_, job_.k_grad, scaled(1.0F)}, {v_grad_, job_.v_grad, 1.0F}}) {
       for (int64_t key = 0; backward && key < job_.keys; ++key) {
         job_.parts == 1
-            ? give(from.at(key), row_at<T>(to, sample, head, key))
-            : give(from.at(key), row_at<float>(to, part * job_.batch + sample, head, key));
+            ? give(from.at(key), row_at<T>(to, sample, head, key), factor)
+            : give(from.at(key), row_at<float>(to, part * job_.batch + sample, head, key), factor);
       }
     }
   }
 
  private:
+  using Packing = Terms<kInPairs>;
+
+  // Scaling the queries would round them again in pairs, so there the scores are scaled instead.
+  template <typename Number>
+  Number scaled(const Number& score) const {
+    return kInPairs ? score * Number(job_.scale) : score;
+  }
+
   void take(const Strided& from, Span tokens, const Matrix& to, float factor = 1) const {
     for (int64_t i = 0; i < tokens.size(); ++i) {
       const auto row = row_at<T>(from, sample_, head_, tokens.begin + i);
@@ -95,9 +117,12 @@ class HeadAttention {
     const int64_t padded = round_up(job_.keys, kLanes);
     std::fill(to.at(job_.keys), to.at(padded), 0.0F);
     for (int64_t first = 0; turned != nullptr && first < padded; first += kKeys) {
-      transpose(std::min(kKeys, padded - first), width_, to.from(first),
-                turned->from(first / kKeys * width_));
+      const int64_t count = std::min(kKeys, padded - first);
+      const Matrix packed = kInPairs ? packed_keys_ : to.from(first);
+      Packing::pack_columns(to.from(first), {0, count}, width_, packed);
+      transpose(count, packed_width_, packed, turned->from(first / kKeys * packed_width_));
     }
+    Packing::pack_rows(to, {0, padded}, width_);
   }
 
   // Returns how many of the tile's keys a row of the block attends to.
@@ -120,7 +145,7 @@ class HeadAttention {
     const int64_t last = job_.causal ? queries_.end : job_.keys;
     for (int64_t first = band_start(0) / kKeys * kKeys; first < last; first += kKeys) {
       keys_ = {first, std::min(first + kKeys, last)};
-      pair_up(q_, k_turned_, scores_);
+      pair_up(packed_q_, k_turned_, scores_);
       for (int64_t i = queries_.size() - 1; i >= 0 && band_start(i) > first; --i) {
         std::fill_n(scores_.at(i), std::min(band_start(i), keys_.end) - first, -FLT_MAX);
       }
@@ -131,23 +156,26 @@ class HeadAttention {
   // These three are the tile's matmuls, with results of shape [queries, keys], [queries, channels]
   // and [keys, channels].
   void pair_up(const Matrix& queries, const Matrix& turned, const Matrix& out) const {
-    multiply(queries_.size(), keys_.size(), queries, turned.from(keys_.begin / kKeys * width_), out,
-             false, [&](Span rows, int64_t key) {
-               return Span{0, key < seen_by(rows.end - 1) ? job_.head_dim : 0};
-             });
+    multiply<kInPairs>(queries_.size(), keys_.size(), queries,
+                       turned.from(keys_.begin / kKeys * packed_width_), out, false,
+                       [&](Span rows, int64_t key) {
+                         return Span{0, key < seen_by(rows.end - 1) ? job_.head_dim : 0};
+                       });
   }
   void sum_over_keys(const Matrix& weights, const Matrix& keys) const {
-    multiply(queries_.size(), width_, weights, keys.from(keys_.begin), sum_, has_earlier_tiles(),
-             [&](Span rows, int64_t /*channel*/) { return Span{0, seen_by(rows.end - 1)}; });
+    multiply<kInPairs>(
+        queries_.size(), width_, weights, keys.from(keys_.begin / Packing::kPerFloat), sum_,
+        has_earlier_tiles(),
+        [&](Span rows, int64_t /*channel*/) { return Span{0, seen_by(rows.end - 1)}; });
   }
   void sum_over_queries(const Matrix& weights, const Matrix& queries, const Matrix& out) const {
-    multiply(keys_.size(), width_, weights.transposed(), queries, out.from(keys_.begin), true,
-             [&](Span keys, int64_t /*channel*/) {
-               return Span{job_.causal
-                               ? std::max<int64_t>(keys_.begin + keys.begin - queries_.begin, 0)
-                               : 0,
-                           queries_.size()};
-             });
+    multiply<kInPairs>(
+        keys_.size(), width_, weights.transposed(), queries, out.from(keys_.begin), true,
+        [&](Span keys, int64_t /*channel*/) {
+          return Span{
+              job_.causal ? std::max<int64_t>(keys_.begin + keys.begin - queries_.begin, 0) : 0,
+              queries_.size()};
+        });
   }
 
   // Draws the row's dropout factors, and returns `seen_by(row)`.
@@ -160,6 +188,7 @@ class HeadAttention {
 
   // A matmul's register block reads a few keys beyond those that its first row sees.
   static void zero_beyond(float* row, int64_t seen) { store(row + round_up(seen, kLanes), V(0)); }
+  int64_t columns_of(int64_t row) const { return round_up(seen_by(row), kLanes) + kLanes; }
 
   void block_forward() {
     std::array<float, kQueries> largest{}, total{};
@@ -172,20 +201,21 @@ class HeadAttention {
         });
         if (const float before = std::exchange(largest[i], row_largest(most));
             has_earlier_tiles() && before != largest[i]) {
-          const float shrink = std::exp(before - largest[i]);
+          const float shrink = std::exp(scaled(before - largest[i]));
           total[i] *= shrink;
           give(sum_.at(i), Row<float>(sum_.at(i)), shrink);
         }
       }
       for (int64_t i = 0; i < queries_.size(); ++i) {
         total[i] += exponentiate(i, largest[i]);
+        Packing::pack_columns(scores_, {i, i + 1}, columns_of(i), scores_);
       }
       sum_over_keys(scores_, v_);
     });
     for (int64_t i = 0; i < queries_.size(); ++i) {
       give(sum_.at(i), row_at<T>(job_.output, sample_, head_, queries_.begin + i), 1 / total[i]);
       *row_at<float>(job_.logsumexp, sample_, head_, queries_.begin + i).data =
-          largest[i] + std::log(total[i]);
+          scaled(largest[i]) + std::log(total[i]);
     }
   }
 
@@ -196,7 +226,7 @@ class HeadAttention {
     const int64_t seen = draw(row);
     V total(0);
     for_columns(seen, [&](int64_t j, int64_t n) {
-      const V exponential = first_lanes(exp_of(load(scores + j) - V(largest)), n);
+      const V exponential = first_lanes(exp_of(scaled(load(scores + j) - V(largest))), n);
       total = total + exponential;
       store(scores + j, factors_.apply(exponential, j));
     });
@@ -216,8 +246,11 @@ class HeadAttention {
       });
       means[i] = row_sum(total);
     }
+    Packing::pack_columns(output_grad_, {0, queries_.size()}, width_, packed_output_grad_);
+    Packing::pack_rows(output_grad_, {0, queries_.size()}, width_);
+    Packing::pack_rows(q_, {0, queries_.size()}, width_);
     for_tiles([&] {
-      pair_up(output_grad_, v_turned_, score_grads_);
+      pair_up(packed_output_grad_, v_turned_, score_grads_);
       for (int64_t i = 0; i < queries_.size(); ++i) {
         float* scores = scores_.at(i);
         float* grads = score_grads_.at(i);
@@ -225,17 +258,22 @@ class HeadAttention {
             mean(means[i]);
         const int64_t seen = draw(i);
         for_columns(seen, [&](int64_t j, int64_t n) {
-          const V probability = first_lanes(exp_of(load(scores + j) - logsumexp), n);
+          const V probability = first_lanes(exp_of(scaled(load(scores + j)) - logsumexp), n);
           const V kept = factors_.apply(probability, j);
           store(scores + j, kept);
           store(grads + j, kept * load(grads + j) - probability * mean);
         });
         zero_beyond(scores, seen);
         zero_beyond(grads, seen);
+        Packing::pack_columns(score_grads_, {i, i + 1}, columns_of(i), packed_score_grads_);
+        if (const Span pair{i / 2 * 2, i + 1}; pair.size() == 2 || pair.end == queries_.size()) {
+          Packing::pack_rows(scores_, pair, columns_of(pair.begin));
+          Packing::pack_rows(score_grads_, pair, columns_of(pair.begin));
+        }
       }
       sum_over_queries(scores_, output_grad_, v_grad_);
       sum_over_queries(score_grads_, q_, k_grad_);
-      sum_over_keys(score_grads_, k_);
+      sum_over_keys(packed_score_grads_, k_);
     });
     for (int64_t i = 0; i < queries_.size(); ++i) {
       give(sum_.at(i), row_at<T>(job_.q_grad, sample_, head_, queries_.begin + i), job_.scale);
@@ -245,6 +283,7 @@ class HeadAttention {
   const Attention& job_;
   Factors factors_;
   int64_t width_ = round_up(job_.head_dim, kLanes);
+  int64_t packed_width_ = width_ / Packing::kPerFloat;
   // This row stride leaves room for `zero_beyond`, and is an odd number of cache lines, so that the
   // lines of one column do not evict each other.
   int64_t tile_row_ = round_up(std::min(kKeys, job_.keys), 32) + 16;
@@ -253,6 +292,10 @@ class HeadAttention {
   Matrix q_ = k_, output_grad_ = k_, sum_ = k_;                     // [a block's queries, channels]
   Matrix k_turned_{nullptr, tile_row_}, v_turned_ = k_turned_;  // [tiles x channels, a tile's keys]
   Matrix scores_ = k_turned_, score_grads_ = k_turned_;  // [a block's queries, a tile's keys]
+  // These are for sums over columns. Without pairs they are the matrices above.
+  Matrix packed_keys_{nullptr, packed_width_}, packed_q_ = packed_keys_,
+                                               packed_output_grad_ = packed_keys_;
+  Matrix packed_score_grads_{nullptr, round_up(tile_row_ / 2, kLanes)};
   int64_t sample_ = 0, head_ = 0;  // the head is that of the tensors being read
   Span queries_, keys_;
 };

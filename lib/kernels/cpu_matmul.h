@@ -1,14 +1,13 @@
 #pragma once
 
-// fp32 matmuls on the CPU: of attention's tiles, which are already in the cache, and of whole
-// layers. A block of the result stays in registers while the inner dimension is summed.
+// Matmuls on the CPU: of attention's tiles, which are already in the cache, and of whole layers in
+// fp32. A block of the result stays in registers while the inner dimension is summed.
 
 #include <cstdlib>
 #include <new>
 #include <utility>
 
-#include "cpu_lanes.h"
-#include "vitpar/core/span.h"
+#include "cpu_pairs.h"
 
 namespace vitpar::ops::kernels::VITPAR_TARGET {
 
@@ -18,7 +17,7 @@ inline constexpr int64_t kBlockVectors = kLanes == 16 ? 4 : 2;
 
 // out = start + left x right, where `start` may be null. It is added last, so that the rounding of
 // a long sum grows with the number of its slices, and not of its terms.
-template <int kRows, int kVectors>
+template <bool kInPairs, int kRows, int kVectors>
 void multiply_block(const Matrix& left, const Matrix& right, const Matrix& out, int64_t depth,
                     const Matrix& start) {
   std::array<std::array<V, kVectors>, kRows> sums;  // NOLINT: filled at once
@@ -40,7 +39,7 @@ void multiply_block(const Matrix& left, const Matrix& right, const Matrix& out, 
 #pragma GCC unroll 24
     for (int i = 0; i < kRows * kVectors; ++i) {
       V& sum = sums[i / kVectors][i % kVectors];
-      sum = fma(V(a[i / kVectors * a_row]), row[i % kVectors], sum);
+      sum = Terms<kInPairs>::multiply_add(V(a[i / kVectors * a_row]), row[i % kVectors], sum);
     }
   }
   const Matrix from = start, to = out;  // local copies, which the stores cannot alias
@@ -53,9 +52,11 @@ void multiply_block(const Matrix& left, const Matrix& right, const Matrix& out, 
   }
 }
 
-inline auto block_function(int64_t rows, int64_t vectors) {
+template <bool kInPairs = false>
+auto block_function(int64_t rows, int64_t vectors) {
   static constexpr auto kFunctions = []<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    return std::array{&multiply_block<kIndex / kBlockVectors + 1, kIndex % kBlockVectors + 1>...};
+    return std::array{
+        &multiply_block<kInPairs, kIndex / kBlockVectors + 1, kIndex % kBlockVectors + 1>...};
   }(std::make_index_sequence<kBlockRows * kBlockVectors>());
   return kFunctions[(rows - 1) * kBlockVectors + vectors - 1];
 }
@@ -63,17 +64,17 @@ inline auto block_function(int64_t rows, int64_t vectors) {
 // Computes out [rows, columns] = left x right, or += if `adds`. `right` and `out` have dense rows,
 // padded to whole vectors. `depth(rows, first column)` gives the range of the inner dimension that
 // a block needs, so that masked terms are never computed.
-template <typename Depth>
+template <bool kInPairs, typename Depth>
 void multiply(int64_t rows, int64_t columns, const Matrix& left, const Matrix& right,
               const Matrix& out, bool adds, const Depth& depth) {
   for (int64_t j = 0; j < columns; j += kBlockVectors * kLanes) {
     const int64_t vectors = std::min(ceil_div(columns - j, kLanes), kBlockVectors);
     for (int64_t i = 0; i < rows; i += kBlockRows) {
       const Span block{i, std::min(i + kBlockRows, rows)};
-      if (const Span terms = depth(block, j); !terms.empty()) {
-        block_function(block.size(), vectors)(left.from(i, terms.begin), right.from(terms.begin, j),
-                                              out.from(i, j), terms.size(),
-                                              adds ? out.from(i, j) : Matrix{});
+      if (const Span terms = Terms<kInPairs>::places(depth(block, j)); !terms.empty()) {
+        block_function<kInPairs>(block.size(), vectors)(
+            left.from(i, terms.begin), right.from(terms.begin, j), out.from(i, j), terms.size(),
+            adds ? out.from(i, j) : Matrix{});
       }
     }
   }

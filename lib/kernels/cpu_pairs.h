@@ -1,0 +1,107 @@
+#pragma once
+
+// Pairs of bf16 numbers, each in the place of one float. AVX-512's dot product multiplies two such
+// pairs and adds both products in fp32, so a matmul on pairs has half the depth.
+
+#include "cpu_lanes.h"
+#include "vitpar/core/span.h"
+
+namespace vitpar::ops::kernels::VITPAR_TARGET {
+
+#ifdef CPU_CAPABILITY_AVX512
+
+inline constexpr bool kHasPairs = true;
+
+// The dot product has been timed only on AMD's CPUs, where it is as fast as one fp32 FMA.
+inline bool are_pairs_faster() {
+  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
+}
+
+// The two instructions are in assembly, since their intrinsics would need a third copy of all
+// kernels, for the CPUs that have them.
+inline V dot_pairs(const V& a, const V& b, const V& sum) {
+  __m512 result = sum;
+  asm("vdpbf16ps %2, %1, %0" : "+v"(result) : "v"(__m512(a)), "v"(__m512(b)));
+  return result;
+}
+
+// Rounds both vectors to bf16, into the two halves of one.
+inline __m512i round_to_halves(const V& low, const V& high) {
+  __m512i both;
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(both) : "v"(__m512(low)), "v"(__m512(high)));
+  return both;
+}
+
+// Stores the lanes as half as many pairs of neighbours.
+inline void store_neighbours(float* to, const V& value) {
+  _mm256_storeu_ps(to, _mm512_castps512_ps256(_mm512_castsi512_ps(round_to_halves(value, value))));
+}
+
+// Pairs each lane of `first` with that of `second`.
+inline V paired(const V& first, const V& second) {
+  using Words = uint16_t __attribute__((vector_size(64)));
+  constexpr Words kOrder{0, 16, 1, 17, 2,  18, 3,  19, 4,  20, 5,  21, 6,  22, 7,  23,
+                         8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31};
+  return _mm512_castsi512_ps(
+      _mm512_permutexvar_epi16(__m512i(kOrder), round_to_halves(first, second)));
+}
+
+#else
+
+// No code of this instruction set calls these.
+inline constexpr bool kHasPairs = false;
+bool are_pairs_faster();
+V dot_pairs(const V& a, const V& b, const V& sum);
+void store_neighbours(float* to, const V& value);
+V paired(const V& first, const V& second);
+
+#endif
+
+// How a matmul's operands hold their terms. A matmul that sums over a matrix's columns reads what
+// `pack_columns` writes, and one that sums over its rows what `pack_rows` leaves.
+template <bool kInPairs>
+struct Terms {
+  static constexpr int64_t kPerFloat = kInPairs ? 2 : 1;
+
+  static V multiply_add(const V& a, const V& b, const V& sum) {
+    if constexpr (kInPairs) {
+      return dot_pairs(a, b, sum);
+    } else {
+      return fma(a, b, sum);
+    }
+  }
+
+  // Returns the floats that hold these terms.
+  static Span places(Span terms) {
+    return terms.empty() ? Span{} : Span{terms.begin / kPerFloat, ceil_div(terms.end, kPerFloat)};
+  }
+
+  // Without pairs, `to` must be `from`; with them it may be. `columns` fills whole vectors.
+  static void pack_columns(const Matrix& from, Span rows, int64_t columns, const Matrix& to) {
+    if constexpr (kInPairs) {
+      for (int64_t i = rows.begin; i < rows.end; ++i) {
+        const float* row = from.at(i);
+        float* out = to.at(i);
+        for (int64_t j = 0; j < columns; j += kLanes) {
+          store_neighbours(out + j / 2, load(row + j));
+        }
+      }
+    }
+  }
+
+  // Works in place, from an even row on. A last row that has no partner is paired with zeros.
+  static void pack_rows(const Matrix& matrix, Span rows, int64_t columns) {
+    if constexpr (kInPairs) {
+      for (int64_t i = rows.begin; i < rows.end; i += 2) {
+        const float* first = matrix.at(i);
+        const float* second = i + 1 < rows.end ? matrix.at(i + 1) : nullptr;
+        float* out = matrix.at(i / 2);
+        for (int64_t j = 0; j < columns; j += kLanes) {
+          store(out + j, paired(load(first + j), second != nullptr ? load(second + j) : V(0)));
+        }
+      }
+    }
+  }
+};
+
+}  // namespace vitpar::ops::kernels::VITPAR_TARGET
