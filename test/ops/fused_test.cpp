@@ -234,9 +234,14 @@ TEST_CASE("the cross-entropy kernel, with padding and smoothing", "[ops][device]
 
 TEST_CASE("flash attention against the tiled reference, with any number of threads",
           "[ops][device]") {
-  const auto [queries, keys, head_dim] = GENERATE(table<int64_t, int64_t, int64_t>(
-      {{1, 1, 1}, {7, 300, 43}, {97, 5, 16}, {64, 64, 32}, {197, 197, 64}, {601, 601, 20}}));
-  const attention::Kernel kernel{.scale = 0.4,
+  const auto [queries, keys, head_dim] = GENERATE(table<int64_t, int64_t, int64_t>({{1, 1, 1},
+                                                                                    {7, 300, 43},
+                                                                                    {97, 5, 16},
+                                                                                    {64, 64, 32},
+                                                                                    {197, 197, 64},
+                                                                                    {601, 601, 20},
+                                                                                    {33, 33, 8}}));
+  const attention::Kernel kernel{.scale = head_dim == 8 ? -0.4 : 0.4,
                                  .causal = GENERATE(false, true) && queries == keys,
                                  .dropout = GENERATE(0.0, 0.25),
                                  .deterministic = true,
