@@ -64,7 +64,7 @@ void VocabularyPasses::run(const schedule::Pass& pass, Stopwatch& stopwatch) {
 }
 
 void VocabularyPasses::finish_head(Microbatch& state) {
-  if (group_.rank() == last_rank_) {
+  if (group_.rank() == last_rank_ && !state.head->is_stand_in) {
     total_.sum.add_(state.head->shard.loss_sum());
     total_.count += state.head->count;
   }

@@ -283,7 +283,9 @@ Totals Runner::run(pipeline::Executor& executor, Feed& feed, int64_t first, doub
       .embed = [&](const Call& call) { return embedded(call).at(0); },
       .head =
           [&](const at::Tensor& hidden, const Call& call) {
-            return pipeline::Head{task_.begin_loss(hidden, targets_of(call), context(call))};
+            return pipeline::Head{
+                .shard = task_.begin_loss(hidden, targets_of(call), context(call)),
+                .is_stand_in = samples_of(call).empty()};
           }};
   totals.loss = executor.run(model, scale).sum;
   for (const auto& [output, is_reached] : *reached) {

@@ -87,7 +87,8 @@ TEST_CASE("an evaluation has one score under every layout, of every token once",
            {4, "--pipeline-model-parallel-size 2 --pipeline-schedule interleaved"},
            {4,
             "--tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 "
-            "--enable-vocab-parallel"}}) {
+            "--enable-vocab-parallel"},
+           {10, "--pipeline-model-parallel-size 2 --enable-vocab-parallel --micro-batch-size 1"}}) {
     CAPTURE(ranks, layout);
     CHECK_THAT(score_of(Program::gpt, concat(held_out, "--seed 9 ", layout), ranks).loss,
                WithinRel(all.loss, 1e-10));

@@ -39,6 +39,9 @@ struct Loss {
 struct Head {
   ops::HeadShard shard;
   int64_t count = 0;  // the number of targets, as in `Loss`
+  // Leaves the microbatch out of the summed loss. A rank that has run out of samples in an
+  // evaluation must still join the collectives, with some other sample.
+  bool is_stand_in = false;
 };
 
 // A model as a pipeline sees it.
