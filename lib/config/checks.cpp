@@ -65,7 +65,11 @@ void required_options_are_set(Check& c) {
   if (!missing.empty()) {
     // A preset is suggested only if no model is given, since it would bring a model of its own.
     const bool has_model = c.settings.preset || c.settings.num_layers || c.settings.schema;
-    c.fail("missing {}; give {}{}", fmt::join(missing, ", "), missing.size() == 1 ? "it" : "them",
+    // A checkpoint would have given a model, so the folder may be mistyped.
+    const bool lacks_checkpoint = c.settings.load && !has_model;
+    c.fail("missing {}{}; give {}{}", fmt::join(missing, ", "),
+           lacks_checkpoint ? ", and there is no checkpoint in --load " + *c.settings.load : "",
+           missing.size() == 1 ? "it" : "them",
            has_model ? ""
                      : fmt::format(", or start from a preset such as --preset {}-tiny",
                                    c.is_gpt() ? "gpt" : "vit"));

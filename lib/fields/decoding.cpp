@@ -111,7 +111,7 @@ at::ScalarType Decoding::exact_type() const {
 }
 
 // Returns false only if no value is missing. The extremes are NaN if any value is.
-bool Decoding::may_lack_any(const at::Tensor& values) const {
+bool Decoding::may_have_missing(const at::Tensor& values) const {
   const auto [lower, upper] = at::aminmax(values);
   const auto least = lower.item<double>();
   const auto most = upper.item<double>();
@@ -125,9 +125,10 @@ void Decoding::apply_in_place(const at::Tensor& flat) const {
   constexpr double kLargest = std::numeric_limits<T>::max();
   T* values = flat.data_ptr<T>();
   const int64_t count = flat.numel();
-  // Finding the extremes is faster than rewriting the values. The first values show if it may pay.
+  // Finding the extremes is faster than rewriting the values. A field with gaps usually has
+  // one among its first values, which spares it that search.
   constexpr int64_t kGlimpse = 4096;
-  if (count <= kGlimpse || may_lack_any(flat.slice(0, 0, kGlimpse)) || may_lack_any(flat)) {
+  if (count <= kGlimpse || may_have_missing(flat.slice(0, 0, kGlimpse)) || may_have_missing(flat)) {
     const auto lowest = static_cast<T>(std::clamp(lowest_, -kLargest, kLargest));
     const auto highest = static_cast<T>(std::clamp(highest_, -kLargest, kLargest));
     for (size_t index = 0; index < std::max<size_t>(missing_.size(), 1); ++index) {

@@ -22,7 +22,7 @@ class Decoding {
   at::Tensor apply(const at::Tensor& raw, at::ScalarType type) const;
 
  private:
-  bool may_lack_any(const at::Tensor& values) const;
+  bool may_have_missing(const at::Tensor& values) const;
   template <typename T>
   void apply_in_place(const at::Tensor& flat) const;
 

@@ -39,7 +39,7 @@ __attribute__((flatten, noinline)) void run_head(Head& attention, const Attentio
 template <typename T, bool kInPairs = kHasPairs && std::is_same_v<T, c10::BFloat16>>
 void run_heads(const Attention& job, Span tasks) {
   if constexpr (kInPairs) {
-    // Pairs leave the scores unscaled while their largest is found.
+    // With pairs a row's largest score is found before scaling, so the scale must be positive.
     if (!are_pairs_faster() || !(job.scale > 0)) {
       return run_heads<T, false>(job, tasks);
     }

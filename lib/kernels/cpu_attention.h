@@ -72,9 +72,10 @@ class HeadAttention {
       head_ = head * job_.sharing + block / blocks;
       queries_ = {first, std::min(first + kQueries, job_.queries)};
       take(job_.q, queries_, q_, kInPairs ? 1 : job_.scale);
-      Packing::pack_columns(q_, {0, queries_.size()}, width_, packed_q_);
+      Terms::pack_columns(q_, {0, queries_.size()}, width_, packed_q_);
       backward ? block_backward() : block_forward();
     }
+    // The keys' gradient is a sum of queries, so it lacks the scale where they do.
     for (const auto& [from, to, factor] :
          {std::tuple{k_grad_, job_.k_grad, scaled(1.0F)}, {v_grad_, job_.v_grad, 1.0F}}) {
       for (int64_t key = 0; backward && key < job_.keys; ++key) {
@@ -86,7 +87,7 @@ class HeadAttention {
   }
 
  private:
-  using Packing = Terms<kInPairs>;
+  using Terms = MatmulTerms<kInPairs>;
 
   // Scaling the queries would round them again in pairs, so there the scores are scaled instead.
   template <typename Number>
@@ -119,10 +120,10 @@ class HeadAttention {
     for (int64_t first = 0; turned != nullptr && first < padded; first += kKeys) {
       const int64_t count = std::min(kKeys, padded - first);
       const Matrix packed = kInPairs ? packed_keys_ : to.from(first);
-      Packing::pack_columns(to.from(first), {0, count}, width_, packed);
+      Terms::pack_columns(to.from(first), {0, count}, width_, packed);
       transpose(count, packed_width_, packed, turned->from(first / kKeys * packed_width_));
     }
-    Packing::pack_rows(to, {0, padded}, width_);
+    Terms::pack_rows(to, {0, padded}, width_);
   }
 
   // Returns how many of the tile's keys a row of the block attends to.
@@ -145,7 +146,7 @@ class HeadAttention {
     const int64_t last = job_.causal ? queries_.end : job_.keys;
     for (int64_t first = band_start(0) / kKeys * kKeys; first < last; first += kKeys) {
       keys_ = {first, std::min(first + kKeys, last)};
-      pair_up(packed_q_, k_turned_, scores_);
+      sum_over_channels(packed_q_, k_turned_, scores_);
       for (int64_t i = queries_.size() - 1; i >= 0 && band_start(i) > first; --i) {
         std::fill_n(scores_.at(i), std::min(band_start(i), keys_.end) - first, -FLT_MAX);
       }
@@ -155,7 +156,7 @@ class HeadAttention {
 
   // These three are the tile's matmuls, with results of shape [queries, keys], [queries, channels]
   // and [keys, channels].
-  void pair_up(const Matrix& queries, const Matrix& turned, const Matrix& out) const {
+  void sum_over_channels(const Matrix& queries, const Matrix& turned, const Matrix& out) const {
     multiply<kInPairs>(queries_.size(), keys_.size(), queries,
                        turned.from(keys_.begin / kKeys * packed_width_), out, false,
                        [&](Span rows, int64_t key) {
@@ -163,10 +164,10 @@ class HeadAttention {
                        });
   }
   void sum_over_keys(const Matrix& weights, const Matrix& keys) const {
-    multiply<kInPairs>(
-        queries_.size(), width_, weights, keys.from(keys_.begin / Packing::kPerFloat), sum_,
-        has_earlier_tiles(),
-        [&](Span rows, int64_t /*channel*/) { return Span{0, seen_by(rows.end - 1)}; });
+    multiply<kInPairs>(queries_.size(), width_, weights, keys.from(keys_.begin / Terms::kPerFloat),
+                       sum_, has_earlier_tiles(), [&](Span rows, int64_t /*channel*/) {
+                         return Span{0, seen_by(rows.end - 1)};
+                       });
   }
   void sum_over_queries(const Matrix& weights, const Matrix& queries, const Matrix& out) const {
     multiply<kInPairs>(
@@ -208,7 +209,7 @@ class HeadAttention {
       }
       for (int64_t i = 0; i < queries_.size(); ++i) {
         total[i] += exponentiate(i, largest[i]);
-        Packing::pack_columns(scores_, {i, i + 1}, columns_of(i), scores_);
+        Terms::pack_columns(scores_, {i, i + 1}, columns_of(i), scores_);
       }
       sum_over_keys(scores_, v_);
     });
@@ -246,11 +247,11 @@ class HeadAttention {
       });
       means[i] = row_sum(total);
     }
-    Packing::pack_columns(output_grad_, {0, queries_.size()}, width_, packed_output_grad_);
-    Packing::pack_rows(output_grad_, {0, queries_.size()}, width_);
-    Packing::pack_rows(q_, {0, queries_.size()}, width_);
+    Terms::pack_columns(output_grad_, {0, queries_.size()}, width_, packed_output_grad_);
+    Terms::pack_rows(output_grad_, {0, queries_.size()}, width_);
+    Terms::pack_rows(q_, {0, queries_.size()}, width_);
     for_tiles([&] {
-      pair_up(packed_output_grad_, v_turned_, score_grads_);
+      sum_over_channels(packed_output_grad_, v_turned_, score_grads_);
       for (int64_t i = 0; i < queries_.size(); ++i) {
         float* scores = scores_.at(i);
         float* grads = score_grads_.at(i);
@@ -265,10 +266,12 @@ class HeadAttention {
         });
         zero_beyond(scores, seen);
         zero_beyond(grads, seen);
-        Packing::pack_columns(score_grads_, {i, i + 1}, columns_of(i), packed_score_grads_);
+        Terms::pack_columns(score_grads_, {i, i + 1}, columns_of(i), packed_score_grads_);
+        // A pair lands in a row that is done with. The zeros beyond its first row's keys cover the
+        // one more key that its second row may see.
         if (const Span pair{i / 2 * 2, i + 1}; pair.size() == 2 || pair.end == queries_.size()) {
-          Packing::pack_rows(scores_, pair, columns_of(pair.begin));
-          Packing::pack_rows(score_grads_, pair, columns_of(pair.begin));
+          Terms::pack_rows(scores_, pair, columns_of(pair.begin));
+          Terms::pack_rows(score_grads_, pair, columns_of(pair.begin));
         }
       }
       sum_over_queries(scores_, output_grad_, v_grad_);
@@ -283,7 +286,7 @@ class HeadAttention {
   const Attention& job_;
   Factors factors_;
   int64_t width_ = round_up(job_.head_dim, kLanes);
-  int64_t packed_width_ = width_ / Packing::kPerFloat;
+  int64_t packed_width_ = width_ / Terms::kPerFloat;
   // This row stride leaves room for `zero_beyond`, and is an odd number of cache lines, so that the
   // lines of one column do not evict each other.
   int64_t tile_row_ = round_up(std::min(kKeys, job_.keys), 32) + 16;

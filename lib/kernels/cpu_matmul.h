@@ -39,7 +39,7 @@ void multiply_block(const Matrix& left, const Matrix& right, const Matrix& out, 
 #pragma GCC unroll 24
     for (int i = 0; i < kRows * kVectors; ++i) {
       V& sum = sums[i / kVectors][i % kVectors];
-      sum = Terms<kInPairs>::multiply_add(V(a[i / kVectors * a_row]), row[i % kVectors], sum);
+      sum = MatmulTerms<kInPairs>::multiply_add(V(a[i / kVectors * a_row]), row[i % kVectors], sum);
     }
   }
   const Matrix from = start, to = out;  // local copies, which the stores cannot alias
@@ -71,7 +71,7 @@ void multiply(int64_t rows, int64_t columns, const Matrix& left, const Matrix& r
     const int64_t vectors = std::min(ceil_div(columns - j, kLanes), kBlockVectors);
     for (int64_t i = 0; i < rows; i += kBlockRows) {
       const Span block{i, std::min(i + kBlockRows, rows)};
-      if (const Span terms = Terms<kInPairs>::places(depth(block, j)); !terms.empty()) {
+      if (const Span terms = MatmulTerms<kInPairs>::places(depth(block, j)); !terms.empty()) {
         block_function<kInPairs>(block.size(), vectors)(
             left.from(i, terms.begin), right.from(terms.begin, j), out.from(i, j), terms.size(),
             adds ? out.from(i, j) : Matrix{});

@@ -12,7 +12,7 @@ namespace vitpar::ops::kernels::VITPAR_TARGET {
 
 inline constexpr bool kHasPairs = true;
 
-// The dot product has been timed only on AMD's CPUs, where it is as fast as one fp32 FMA.
+// The dot product has been timed only on AMD's Zen 5, where it takes as long as one fp32 FMA.
 inline bool are_pairs_faster() {
   return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
 }
@@ -38,7 +38,7 @@ inline void store_neighbours(float* to, const V& value) {
 }
 
 // Pairs each lane of `first` with that of `second`.
-inline V paired(const V& first, const V& second) {
+inline V interleaved(const V& first, const V& second) {
   using Words = uint16_t __attribute__((vector_size(64)));
   constexpr Words kOrder{0, 16, 1, 17, 2,  18, 3,  19, 4,  20, 5,  21, 6,  22, 7,  23,
                          8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31};
@@ -53,14 +53,14 @@ inline constexpr bool kHasPairs = false;
 bool are_pairs_faster();
 V dot_pairs(const V& a, const V& b, const V& sum);
 void store_neighbours(float* to, const V& value);
-V paired(const V& first, const V& second);
+V interleaved(const V& first, const V& second);
 
 #endif
 
 // How a matmul's operands hold their terms. A matmul that sums over a matrix's columns reads what
 // `pack_columns` writes, and one that sums over its rows what `pack_rows` leaves.
 template <bool kInPairs>
-struct Terms {
+struct MatmulTerms {
   static constexpr int64_t kPerFloat = kInPairs ? 2 : 1;
 
   static V multiply_add(const V& a, const V& b, const V& sum) {
@@ -97,7 +97,7 @@ struct Terms {
         const float* second = i + 1 < rows.end ? matrix.at(i + 1) : nullptr;
         float* out = matrix.at(i / 2);
         for (int64_t j = 0; j < columns; j += kLanes) {
-          store(out + j, paired(load(first + j), second != nullptr ? load(second + j) : V(0)));
+          store(out + j, interleaved(load(first + j), second != nullptr ? load(second + j) : V(0)));
         }
       }
     }

@@ -283,7 +283,7 @@ class Gradients::State : public std::enable_shared_from_this<State> {
 Gradients::Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,
                      const GradientOptions& options)
     : Gradients(parameters, mesh, options, 0, false) {
-  require_work(buckets(), mesh);
+  require_trainable(buckets(), mesh);
 }
 
 Gradients::Gradients(const NamedParameters& parameters, const dist::Mesh& mesh,

@@ -218,7 +218,7 @@ std::vector<Bucket> lay_out(const NamedParameters& parameters, const dist::Mesh&
   return buckets;
 }
 
-void require_work(const std::vector<Bucket>& trained, const dist::Mesh& mesh) {
+void require_trainable(const std::vector<Bucket>& trained, const dist::Mesh& mesh) {
   require(holds_on_any_stage(!trained.empty(), mesh), "there is no parameter to train");
 }
 

@@ -17,6 +17,6 @@ std::vector<Bucket> lay_out(const NamedParameters& parameters, const dist::Mesh&
                             int64_t bucket_elements, int zero_stage, bool overlap_weight_gather);
 
 // Throws unless some rank of the pipeline has a bucket to train.
-void require_work(const std::vector<Bucket>& trained, const dist::Mesh& mesh);
+void require_trainable(const std::vector<Bucket>& trained, const dist::Mesh& mesh);
 
 }  // namespace vitpar::optim

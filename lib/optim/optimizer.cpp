@@ -65,7 +65,7 @@ Optimizer::Optimizer(const NamedParameters& parameters, const dist::Mesh& mesh,
   require(options.weight_decay >= 0, "Optimizer: the weight decay ", options.weight_decay,
           " is negative");
   if (!options.frozen) {
-    require_work(buckets(), mesh);
+    require_trainable(buckets(), mesh);
   }
   set_lr(options.lr);
   for (const auto* list : {&buckets(), &gradients_.frozen_buckets()}) {

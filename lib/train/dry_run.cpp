@@ -162,12 +162,14 @@ void print_dry_run(const Recipe& recipe, Setup setup, const Hardware& hardware,
         "the encoder sees {} tokens; the decoder has {} layers of width {} and {} heads", fewest,
         s.decoder_num_layers, s.decoder_hidden_size, s.decoder_num_attention_heads));
   }
-  const double full_batches = static_cast<double>(r.batches.samples_before(r.train_iters)) /
-                              static_cast<double>(r.global_batch_size);
-  lines.push_back(fmt::format("FLOPs: {:.4g} per iteration{}", needs.flops,
-                              setup.start.awaits_epoch_size
-                                  ? ""
-                                  : fmt::format(", {:.4g} in all", needs.flops * full_batches)));
+  if (!s.skip_train) {
+    const double full_batches = static_cast<double>(r.batches.samples_before(r.train_iters)) /
+                                static_cast<double>(r.global_batch_size);
+    lines.push_back(fmt::format("FLOPs: {:.4g} per iteration{}", needs.flops,
+                                setup.start.awaits_epoch_size
+                                    ? ""
+                                    : fmt::format(", {:.4g} in all", needs.flops * full_batches)));
+  }
   if (needs.matrix_work.matrices > 0) {
     lines.push_back(describe_matrix_work(s.optimizer, needs, r.world_size));
   }

@@ -311,16 +311,7 @@ Start find_start(const config::Settings& settings, int world_size) {
   const auto standing =
       start.resumes ? config::Standing{start.progress.iteration, start.progress.consumed_samples}
                     : config::Standing();
-  try {
-    start.resolved = config::resolve(start.settings, world_size, standing);
-  } catch (const InputError& error) {
-    // A mistyped folder first shows as the lack of the settings that its checkpoint would give.
-    const bool is_afresh = settings.load && !start.checkpoint;
-    throw InputError(concat(error.what(), is_afresh
-                                              ? concat("\nthere is no checkpoint in --load ",
-                                                       *settings.load, " to take settings from")
-                                              : ""));
-  }
+  start.resolved = config::resolve(start.settings, world_size, standing);
   start.resolved.notes.insert(start.resolved.notes.end(), notes.begin(), notes.end());
   if (start.resumes) {
     start.resolved.planned_samples = start.progress.planned_samples;

@@ -140,6 +140,8 @@ TEST_CASE("a resumed run keeps its recipe, and a branch keeps the first run's me
              ContainsSubstring("no checkpoint in --load typo"));
   CHECK_THAT(error_of("pretrain_gpt --load typo --save typo"),
              ContainsSubstring("no checkpoint in --load typo"));
+  CHECK_THAT(error_of(concat(gpt, " --load new --save new --num-attention-heads 7")),
+             !ContainsSubstring("no checkpoint"));
 }
 
 TEST_CASE("a run that resumes drops no other run's metrics", "[checkpoint]") {
