@@ -72,7 +72,11 @@ void check_exact(const Run& run, const Run& reference, const Run& fp64, bool is_
       check_metrics(run.steps[step].metrics, reference.steps[step].metrics, scalar_tolerance);
     }
   }
-  CHECK_THAT(run.evaluation.loss, WithinRel(reference.evaluation.loss, scalar_tolerance));
+  if (std::isnan(reference.evaluation.loss)) {  // all its targets are missing
+    CHECK((reference.evaluation.targets == 0 && run.evaluation.targets == 0));
+  } else {
+    CHECK_THAT(run.evaluation.loss, WithinRel(reference.evaluation.loss, scalar_tolerance));
+  }
   if (is_fp64) {
     check_metrics(run.evaluation.metrics, reference.evaluation.metrics, scalar_tolerance);
   }

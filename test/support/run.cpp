@@ -92,14 +92,16 @@ Run record_run(config::Program program, const std::vector<std::string>& flags, i
   const auto settings = config::parse(program, flags).settings;
   const auto runs =
       on_ranks(ranks, [&](const dist::World& world) { return record_rank(settings, world); });
+  const auto are_same = [](double a, double b) {
+    return a == b || (std::isnan(a) && std::isnan(b));
+  };
   for (const auto& run : runs) {
     require(std::ranges::equal(run.steps, runs[0].steps,
-                               [](const auto& a, const auto& b) {
-                                 return (a.loss == b.loss ||
-                                         (std::isnan(a.loss) && std::isnan(b.loss))) &&
+                               [&](const auto& a, const auto& b) {
+                                 return are_same(a.loss, b.loss) &&
                                         (a.skipped || a.grad_norm == b.grad_norm);
                                }) &&
-                run.evaluation.loss == runs[0].evaluation.loss,
+                are_same(run.evaluation.loss, runs[0].evaluation.loss),
             "the ranks report different losses or norms");
   }
   return {runs[0].steps, runs[0].evaluation, assemble(runs, &Run::initial),
@@ -127,7 +129,7 @@ Run record_program(config::Program program, const std::vector<std::string>& flag
                            .skipped = row["skipped"],
                            .metrics = metrics});
     } else if (row["split"] == "valid") {
-      run.evaluation = {.loss = metrics.at("loss"), .metrics = metrics};
+      run.evaluation = {.loss = metrics.at("loss"), .metrics = metrics, .targets = row["targets"]};
     }
   }
   const checkpoint::Checkpoint saved(config::parse(program, flags).settings.save.value());

@@ -157,6 +157,15 @@ inline std::string draw_recipe(Dice& dice, const config::Settings& s) {
   return flags + dice.maybe("--weight-decay 0.3");
 }
 
+// Avoids what the promise excepts in 16 bits: the kinks of ReLU and of an L1 loss, across which
+// rounding may move a value, and Muon on the gradient of a few tokens, which has a low rank.
+inline std::string suit_16_bits(const config::Settings& s, bool has_muon) {
+  const int64_t batch = s.global_batch_size.value();
+  return concat(s.activation == "relu" ? " --activation squared-relu" : "",
+                s.loss == "l1" ? " --loss mse" : "",
+                has_muon && batch < 4 ? concat(" --global-batch-size ", 8 * batch) : "");
+}
+
 // Returns the first of some drawn layouts that the model of `first` takes too, or else one rank.
 inline Layout draw_other_layout(int seed, const Drawn& first, int most_ranks) {
   const auto settings_of = [&](const std::string& layout) {
@@ -201,14 +210,17 @@ inline SweptRun draw_run(int seed, const Scratch& scratch, int most_ranks) {
       draw_case(seed, number_from("VITPAR_SWEEP_VITS", 0) > 0 || seed % 4 == 0, most_ranks);
   Dice dice(1'000'000 + seed);
   const auto settings = config::parse(drawn.program, words(drawn.model)).settings;
-  drawn.model += draw_data(dice, settings, scratch);
+  const std::string data = draw_data(dice, settings, scratch);
+  // A whole split seldom fills all ranks' last microbatches.
+  drawn.model += data + (!data.empty() && seed % 2 == 1 ? " --eval-iters -1" : "");
   drawn.model += draw_recipe(dice, settings);
   const auto precision = dice.between(0, 4) < 3
                              ? "--fp64"
                              : dice.one_of<std::string>({"", "", "--bf16", "--bf16", "--fp16"});
   // Adam's first update is the gradient's sign, which rounding may decide on any number of ranks.
   drawn.model += precision == "--fp64" ? "" : " --adam-eps 1e-2";
-  if (seed % 3 == 1 || number_from("VITPAR_SWEEP_MUON", 0) > 0) {
+  const bool has_muon = seed % 3 == 1 || number_from("VITPAR_SWEEP_MUON", 0) > 0;
+  if (has_muon) {
     drawn.model += draw_muon(dice);
   } else {
     drawn.model += dice.word({"", "", "--optimizer sgd --lr 0.1"});
@@ -216,10 +228,7 @@ inline SweptRun draw_run(int seed, const Scratch& scratch, int most_ranks) {
   if (seed % 5 < 2 || number_from("VITPAR_SWEEP_EXPERTS", 0) > 0) {
     draw_experts(dice, precision.ends_with("16"), drawn);
   }
-  // The promise excepts ReLU's inputs that 16 bits round across zero.
-  if (precision.ends_with("16") && settings.activation == "relu") {
-    drawn.model += " --activation squared-relu";
-  }
+  drawn.model += precision.ends_with("16") ? suit_16_bits(settings, has_muon) : "";
   std::vector<Layout> jobs{{drawn.ranks, drawn.layout},
                            draw_other_layout(seed, drawn, std::min(most_ranks, 8))};
   if (dice.between(0, 1) == 0) {

@@ -40,19 +40,24 @@ void check_evaluation(const SweptRun& run, double loss) {
   CHECK_THAT(losses[0], WithinRel(loss, run.precision == "--fp64" ? 1e-10 : 1e-4));
 }
 
+void check_draw(int seed, int most_ranks, Interface interface) {
+  const Scratch scratch;
+  SweptRun run = draw_run(seed, scratch, most_ranks);
+  run.precision = number_from("VITPAR_SWEEP_FP64", 0) > 0 ? "--fp64" : run.precision;
+  run.model += run.precision == "--fp16" ? safe_loss_scale(run) : "";
+  const Run done =
+      check_promise(run.program, run.model, run.precision, run.jobs, SweptRun::kSteps, interface);
+  if (interface == Interface::library && done.evaluation.targets > 0) {
+    check_evaluation(run, done.evaluation.loss);
+  }
+}
+
 void check_draws(int usual_count, int most_ranks, Interface interface) {
   const int first = number_from("VITPAR_SWEEP_FIRST", 0);
   const int seed =
       GENERATE_COPY(range(first, first + number_from("VITPAR_SWEEP_COUNT", usual_count)));
   CAPTURE(seed);
-  const Scratch scratch;
-  SweptRun run = draw_run(seed, scratch, most_ranks);
-  run.model += run.precision == "--fp16" ? safe_loss_scale(run) : "";
-  const Run done =
-      check_promise(run.program, run.model, run.precision, run.jobs, SweptRun::kSteps, interface);
-  if (interface == Interface::library && done.evaluation.samples > 0) {
-    check_evaluation(run, done.evaluation.loss);
-  }
+  REQUIRE_NOTHROW(check_draw(seed, most_ranks, interface));  // so that an error names its seed
 }
 
 }  // namespace
