@@ -120,25 +120,31 @@ bool Decoding::may_have_missing(const at::Tensor& values) const {
 }
 
 template <typename T>
-void Decoding::apply_in_place(const at::Tensor& flat) const {
+void Decoding::mark_missing(T* values, int64_t count) const {
   constexpr T kNan = std::numeric_limits<T>::quiet_NaN();
   constexpr double kLargest = std::numeric_limits<T>::max();
+  const auto lowest = static_cast<T>(std::clamp(lowest_, -kLargest, kLargest));
+  const auto highest = static_cast<T>(std::clamp(highest_, -kLargest, kLargest));
+  for (size_t index = 0; index < std::max<size_t>(missing_.size(), 1); ++index) {
+    const T fill = missing_.empty() ? kNan : static_cast<T>(missing_[index]);
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) {
+      const T value = values[i];
+      values[i] = ((value < lowest) | (value > highest) | (value == fill)) ? kNan : value;
+    }
+  }
+}
+
+template <typename T>
+void Decoding::apply_in_place(const at::Tensor& flat) const {
+  constexpr T kNan = std::numeric_limits<T>::quiet_NaN();
   T* values = flat.data_ptr<T>();
   const int64_t count = flat.numel();
-  // Finding the extremes is faster than rewriting the values. A field with gaps usually has
-  // one among its first values, which spares it that search.
-  constexpr int64_t kGlimpse = 4096;
-  if (count <= kGlimpse || may_have_missing(flat.slice(0, 0, kGlimpse)) || may_have_missing(flat)) {
-    const auto lowest = static_cast<T>(std::clamp(lowest_, -kLargest, kLargest));
-    const auto highest = static_cast<T>(std::clamp(highest_, -kLargest, kLargest));
-    for (size_t index = 0; index < std::max<size_t>(missing_.size(), 1); ++index) {
-      const T fill = missing_.empty() ? kNan : static_cast<T>(missing_[index]);
-#pragma omp simd
-      for (int64_t i = 0; i < count; ++i) {
-        const T value = values[i];
-        values[i] = ((value < lowest) | (value > highest) | (value == fill)) ? kNan : value;
-      }
-    }
+  // Checking that no value is missing is faster than rewriting them all. The first values are
+  // checked alone, so that a field with many gaps does not pay for both passes.
+  constexpr int64_t kFirst = 4096;
+  if (count <= kFirst || may_have_missing(flat.slice(0, 0, kFirst)) || may_have_missing(flat)) {
+    mark_missing(values, count);
   }
   if (scale_ != 1 || offset_ != 0) {
     const double scale = scale_;

@@ -24,6 +24,8 @@ class Decoding {
  private:
   bool may_have_missing(const at::Tensor& values) const;
   template <typename T>
+  void mark_missing(T* values, int64_t count) const;
+  template <typename T>
   void apply_in_place(const at::Tensor& flat) const;
 
   at::ScalarType type_;  // after `_Unsigned`

@@ -11,7 +11,8 @@
 
 namespace vitpar::ops::kernels::VITPAR_TARGET {
 
-// With `kInPairs` the matmuls' operands are rounded to bf16, as in a GPU's flash attention.
+// With `kInPairs` the matmuls' operands are rounded to bf16, as in a GPU's flash attention, and
+// packed in pairs (see cpu_pairs.h).
 template <typename T, bool kInPairs>
 class HeadAttention {
  public:
@@ -75,7 +76,7 @@ class HeadAttention {
       Terms::pack_columns(q_, {0, queries_.size()}, width_, packed_q_);
       backward ? block_backward() : block_forward();
     }
-    // The keys' gradient is a sum of queries, so it lacks the scale where they do.
+    // dK is a weighted sum of the queries. With pairs those are unscaled, so dK is scaled here.
     for (const auto& [from, to, factor] :
          {std::tuple{k_grad_, job_.k_grad, scaled(1.0F)}, {v_grad_, job_.v_grad, 1.0F}}) {
       for (int64_t key = 0; backward && key < job_.keys; ++key) {
@@ -89,7 +90,8 @@ class HeadAttention {
  private:
   using Terms = MatmulTerms<kInPairs>;
 
-  // Scaling the queries would round them again in pairs, so there the scores are scaled instead.
+  // In fp32 the queries carry the softmax's scale. Scaled queries would be rounded again in bf16,
+  // so with pairs this function applies the scale to the scores.
   template <typename Number>
   Number scaled(const Number& score) const {
     return kInPairs ? score * Number(job_.scale) : score;
@@ -189,6 +191,7 @@ class HeadAttention {
 
   // A matmul's register block reads a few keys beyond those that its first row sees.
   static void zero_beyond(float* row, int64_t seen) { store(row + round_up(seen, kLanes), V(0)); }
+  // Returns how many of the row's columns hold a weight or one of those zeros.
   int64_t columns_of(int64_t row) const { return round_up(seen_by(row), kLanes) + kLanes; }
 
   void block_forward() {
@@ -267,8 +270,8 @@ class HeadAttention {
         zero_beyond(scores, seen);
         zero_beyond(grads, seen);
         Terms::pack_columns(score_grads_, {i, i + 1}, columns_of(i), packed_score_grads_);
-        // A pair lands in a row that is done with. The zeros beyond its first row's keys cover the
-        // one more key that its second row may see.
+        // Rows i - 1 and i are packed into row i / 2, which is no longer needed. The first row's
+        // trailing zeros reach past the one extra key that the second row may see.
         if (const Span pair{i / 2 * 2, i + 1}; pair.size() == 2 || pair.end == queries_.size()) {
           Terms::pack_rows(scores_, pair, columns_of(pair.begin));
           Terms::pack_rows(score_grads_, pair, columns_of(pair.begin));
@@ -295,9 +298,9 @@ class HeadAttention {
   Matrix q_ = k_, output_grad_ = k_, sum_ = k_;                     // [a block's queries, channels]
   Matrix k_turned_{nullptr, tile_row_}, v_turned_ = k_turned_;  // [tiles x channels, a tile's keys]
   Matrix scores_ = k_turned_, score_grads_ = k_turned_;  // [a block's queries, a tile's keys]
-  // These are for sums over columns. Without pairs they are the matrices above.
-  Matrix packed_keys_{nullptr, packed_width_}, packed_q_ = packed_keys_,
-                                               packed_output_grad_ = packed_keys_;
+  // What `pack_columns` writes. Without pairs the last three alias the unpacked matrices.
+  Matrix packed_keys_{nullptr, packed_width_};
+  Matrix packed_q_ = packed_keys_, packed_output_grad_ = packed_keys_;
   Matrix packed_score_grads_{nullptr, round_up(tile_row_ / 2, kLanes)};
   int64_t sample_ = 0, head_ = 0;  // the head is that of the tensors being read
   Span queries_, keys_;

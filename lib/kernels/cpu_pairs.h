@@ -12,7 +12,7 @@ namespace vitpar::ops::kernels::VITPAR_TARGET {
 
 inline constexpr bool kHasPairs = true;
 
-// The dot product has been timed only on AMD's Zen 5, where it takes as long as one fp32 FMA.
+// Attention in pairs has been timed only on AMD's Zen 5, where it is faster than in fp32.
 inline bool are_pairs_faster() {
   return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
 }
@@ -76,7 +76,8 @@ struct MatmulTerms {
     return terms.empty() ? Span{} : Span{terms.begin / kPerFloat, ceil_div(terms.end, kPerFloat)};
   }
 
-  // Without pairs, `to` must be `from`; with them it may be. `columns` fills whole vectors.
+  // Pairs neighbouring columns, so each row shrinks to half its length; `to` may be `from`. Without
+  // pairs it does nothing, so `to` must then be `from`. `columns` is a multiple of `kLanes`.
   static void pack_columns(const Matrix& from, Span rows, int64_t columns, const Matrix& to) {
     if constexpr (kInPairs) {
       for (int64_t i = rows.begin; i < rows.end; ++i) {
@@ -89,7 +90,8 @@ struct MatmulTerms {
     }
   }
 
-  // Works in place, from an even row on. A last row that has no partner is paired with zeros.
+  // Pairs rows 2i and 2i + 1 into row i, in place. `rows` starts at an even row, and a last row
+  // that has no partner is paired with zeros.
   static void pack_rows(const Matrix& matrix, Span rows, int64_t columns) {
     if constexpr (kInPairs) {
       for (int64_t i = rows.begin; i < rows.end; i += 2) {
