@@ -99,6 +99,25 @@ TEST_CASE("an evaluation has one score under every layout, of every token once",
   }
 }
 
+// Rows have no blank sample, so a rank that has run out repeats one with targets.
+TEST_CASE("a rank that has run out of rows adds nothing to the score", "[checkpoint]") {
+  const Scratch scratch;
+  record_run(Program::gpt,
+             words(kSmallGpt + "--split 1" + flag_of("save", scratch / "run") +
+                   flag_of("data-path", scratch.write("a.txt", squares(300)))),
+             1);
+  const std::string row = R"({"input_ids": [5, 6, 7, 8], "labels": [-100, 6, 7, 8]})";
+  const std::string one_row = "--sft " + flag_of("load", scratch / "run") +
+                              flag_of("valid-data-path", scratch.write("a.jsonl", row));
+  const double alone = score_of(Program::gpt, one_row).loss;
+  for (const std::string head : {"", "--enable-vocab-parallel"}) {
+    CAPTURE(head);
+    CHECK_THAT(
+        score_of(Program::gpt, concat(one_row, "--pipeline-model-parallel-size 2 ", head), 4).loss,
+        WithinRel(alone, 1e-10));
+  }
+}
+
 TEST_CASE("any change to a train text bars a resume and the held-out share", "[checkpoint]") {
   const Scratch scratch;
   const std::string text = squares(20000);
