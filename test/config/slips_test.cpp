@@ -212,6 +212,10 @@ TEST_CASE("an evaluation keeps no rule of training", "[config]") {
         "--train-samples 1 --global-batch-size 8"}) {
     CHECK(problem_with(test::gpt_settings(model + flags), 6).empty());
   }
+  const auto notes = resolve(test::gpt_settings(model + "--ema-decay 0"), 1).notes;
+  REQUIRE(notes.size() == 1);
+  CHECK_THAT(notes[0],
+             Catch::Matchers::ContainsSubstring("--ema-decay has no effect with --skip-train"));
 }
 
 TEST_CASE("flags that name other data override a run's file", "[config]") {
