@@ -242,9 +242,9 @@ Tensors run_attention(Inputs& in) {
 }
 
 // A linear layer's three matmuls, and Muon's symmetric one. They run in fp32 whatever the type,
-// since 16-bit matmuls may be converted to fp32. The kernel for a few rows converts 16-bit operands
-// itself, so the last matmul is in the run's type. Its operands are -1, 0 and 1, so its result is
-// exact in any type.
+// since 16-bit matmuls may be converted to fp32. The kernels for bf16 and for a few rows take
+// 16-bit operands, so the last four matmuls are in the run's type. Their operands are -1, 0 and 1,
+// so their results are exact in any type.
 Tensors run_matmul(Inputs& in) {
   const auto wide = accumulation_type(in.type);
   const auto x = in.next({103, 80}, wide);
@@ -252,6 +252,9 @@ Tensors run_matmul(Inputs& in) {
   const auto grad = in.next({103, 48}, wide);
   const auto weight_grad = in.next({48, 80}, wide);
   ops::accumulate_matmul(weight_grad, grad.t(), x);
+  const auto signs = [&](const at::Tensor& values) { return values.sign().to(in.type); };
+  const auto sum_of_signs = at::zeros_like(weight_grad);
+  ops::accumulate_matmul(sum_of_signs, signs(grad).t(), signs(x));
   const auto few_rows = x.narrow(0, 0, 7);
   const auto batch = weight.view({1, 48, 80});
   return {ops::matmul(x, weight.t(), in.next({48}, wide)),
@@ -259,7 +262,10 @@ Tensors run_matmul(Inputs& in) {
           weight_grad,
           ops::batched_matmul(batch, batch.mT(), {.alpha = 2, .is_symmetric = true}),
           ops::matmul(few_rows, weight.t()),
-          ops::matmul(few_rows.sign().to(in.type), weight.sign().to(in.type).t())};
+          ops::matmul(signs(few_rows), signs(weight).t()),
+          ops::matmul(signs(x), signs(weight).t(), signs(grad[0])),
+          ops::matmul(signs(grad), signs(weight)),
+          sum_of_signs};
 }
 
 }  // namespace

@@ -4,11 +4,13 @@
 #include <ATen/Parallel.h>
 
 #include <numeric>
+#include <stdexcept>
 
 #include "adamw.h"
 #include "combine.h"
 #include "cpu_attention.h"
 #include "cpu_decoding.h"
+#include "cpu_tiled_matmul.h"
 
 namespace vitpar::ops::kernels::VITPAR_TARGET {
 namespace {
@@ -56,21 +58,29 @@ __attribute__((flatten, noinline)) void run_cached_head(CachedHead<T>& attention
   attention.run(token, head);
 }
 
+// Like `split`, but each part starts at a multiple of `unit`.
+Span part_in_units(int64_t size, int64_t unit, int64_t parts, int64_t index) {
+  const Span units = split(ceil_div(size, unit), parts, index);
+  return intersect({units.begin * unit, units.end * unit}, {0, size});
+}
+
 // Splits the inner dimension among threads, for a small weight's gradient. Each thread sums over
 // the tokens that its core has just worked on, and only the results cross between cores.
-void multiply_by_depth(const Matmul& job, int64_t threads) {
+template <typename In>
+void multiply_by_depth(const MatmulOf<In, float>& job, int64_t threads) {
   const int64_t size = job.rows * job.columns;
   const auto others = aligned_floats((threads - 1) * size);
   at::parallel_for(0, threads, 1, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      const Span terms = split(job.depth, threads, i);
-      const Matmul part{job.rows,
-                        job.columns,
-                        terms.size(),
-                        job.left.from(0, terms.begin),
-                        job.right.from(terms.begin),
-                        i == 0 ? job.start : Matrix{},
-                        i == 0 ? job.out : Matrix{others.get() + (i - 1) * size, job.columns}};
+      const Span terms = part_in_units(job.depth, TiledMatmul<In, float>::kTerms, threads, i);
+      const MatmulOf<In, float> part{
+          job.rows,
+          job.columns,
+          terms.size(),
+          job.left.from(0, terms.begin),
+          job.right.from(terms.begin),
+          i == 0 ? job.start : Matrix{},
+          i == 0 ? job.out : Matrix{others.get() + (i - 1) * size, job.columns}};
       TiledMatmul(part).run({0, job.rows}, {0, job.columns});
     }
   });
@@ -85,10 +95,41 @@ void multiply_by_depth(const Matmul& job, int64_t threads) {
   });
 }
 
+template <typename In, typename Out>
+void multiply_on_threads(const MatmulOf<In, Out>& job) {
+  const int64_t threads =
+      std::clamp<int64_t>(job.rows * job.columns * job.depth >> 18, 1, at::get_num_threads());
+  if constexpr (std::is_same_v<Out, float>) {
+    if (threads > 1 && job.left.column != 1 &&
+        job.depth * (job.rows + job.columns) > 2 * threads * job.rows * job.columns) {
+      multiply_by_depth(job, threads);
+      return;
+    }
+  }
+  // Choose the grid of threads whose rectangles read the least of the two operands.
+  const auto cost = [&](int64_t across) {
+    return job.rows / (threads / across) + job.columns / across;
+  };
+  int64_t across = 1;
+  for (int64_t count = 2; count <= threads; ++count) {
+    across = threads % count == 0 && cost(count) < cost(across) ? count : across;
+  }
+  at::parallel_for(0, threads, 1, [&](int64_t begin, int64_t end) {
+    TiledMatmul product(job);
+    for (int64_t i = begin; i < end; ++i) {
+      const Span rows = part_in_units(job.rows, kBlockRows, threads / across, i / across);
+      const Span columns = part_in_units(job.columns, 16, across, i % across);
+      if (!rows.empty() && !columns.empty()) {
+        product.run(rows, columns);
+      }
+    }
+  });
+}
+
 // Computes some rows of one product. Of a symmetric one, it computes their squares from the
 // diagonal on, and mirrors those into the same columns.
 void multiply_in_batch(const BatchedMatmul& job, int64_t index, Span rows) {
-  Matmul own = job.first;
+  auto own = job.first;
   const int64_t offset = index * own.rows * own.columns;
   own.left.data += index * job.left_stride;
   own.right.data += index * job.right_stride;
@@ -138,35 +179,15 @@ void attend(const Attention& job) {
 }
 
 void multiply(const Matmul& job) {
-  const int64_t threads =
-      std::clamp<int64_t>(job.rows * job.columns * job.depth >> 18, 1, at::get_num_threads());
-  if (threads > 1 && job.left.column != 1 &&
-      job.depth * (job.rows + job.columns) > 2 * threads * job.rows * job.columns) {
-    multiply_by_depth(job, threads);
-    return;
-  }
-  // Choose the grid of threads whose rectangles read the least of the two operands.
-  const auto cost = [&](int64_t across) {
-    return job.rows / (threads / across) + job.columns / across;
-  };
-  int64_t across = 1;
-  for (int64_t count = 2; count <= threads; ++count) {
-    across = threads % count == 0 && cost(count) < cost(across) ? count : across;
-  }
-  const auto part = [](int64_t size, int64_t unit, int64_t parts, int64_t index) {
-    const Span units = split(ceil_div(size, unit), parts, index);
-    return intersect({units.begin * unit, units.end * unit}, {0, size});
-  };
-  at::parallel_for(0, threads, 1, [&](int64_t begin, int64_t end) {
-    TiledMatmul product(job);
-    for (int64_t i = begin; i < end; ++i) {
-      const Span rows = part(job.rows, kBlockRows, threads / across, i / across);
-      const Span columns = part(job.columns, 16, across, i % across);
-      if (!rows.empty() && !columns.empty()) {
-        product.run(rows, columns);
-      }
-    }
-  });
+  std::visit(
+      []<typename In, typename Out>(const MatmulOf<In, Out>& typed) {
+        if constexpr (kHasPairs || std::is_same_v<In, float>) {
+          multiply_on_threads(typed);
+        } else {
+          throw std::logic_error("our bf16 matmul needs AVX-512");
+        }
+      },
+      job);
 }
 
 void multiply_batch(const BatchedMatmul& job) {

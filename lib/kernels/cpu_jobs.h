@@ -2,30 +2,39 @@
 
 // The arguments of the CPU-only kernels, and the entry points of all CPU kernels.
 
+#include <c10/util/BFloat16.h>
+
 #include "jobs.h"
 
 namespace vitpar::ops::kernels {
 
-struct Matrix {
-  float* data;
+template <typename T>
+struct MatrixOf {
+  T* data;
   int64_t row;  // strides
   int64_t column = 1;
 
-  float* at(int64_t i, int64_t j = 0) const { return data + i * row + j * column; }
-  Matrix from(int64_t i, int64_t j = 0) const { return {at(i, j), row, column}; }
-  Matrix transposed() const { return {data, column, row}; }
+  T* at(int64_t i, int64_t j = 0) const { return data + i * row + j * column; }
+  MatrixOf from(int64_t i, int64_t j = 0) const { return {at(i, j), row, column}; }
+  MatrixOf transposed() const { return {data, column, row}; }
 };
+using Matrix = MatrixOf<float>;
 
-// out = start + left x right. Each operand has dense rows or dense columns, and `columns` is a
-// multiple of 16. `start` may be null, `out` itself, or one row with a stride of 0.
-struct Matmul {
+// out = start + left x right, summed in fp32. Each operand has dense rows or dense columns, and
+// `columns` is a multiple of 16. `start` may be null, `out` itself, or one row with a stride of 0.
+// A bf16 operand that is dense along the depth has an even depth, stride and offset.
+template <typename In, typename Out>
+struct MatmulOf {
   int64_t rows, columns, depth;
-  Matrix left, right, start, out;
+  MatrixOf<In> left, right;
+  MatrixOf<Out> start, out;
 };
+using Matmul = std::variant<MatmulOf<float, float>, MatmulOf<c10::BFloat16, float>,
+                            MatmulOf<c10::BFloat16, c10::BFloat16>>;
 
 // out = beta start + alpha left x right, for each of `count` pairs. `start` may be null.
 struct BatchedMatmul {
-  Matmul first;  // with a null `start`, and a dense `out`
+  MatmulOf<float, float> first;  // with a null `start`, and a dense `out`
   int64_t count;
   int64_t left_stride, right_stride;  // from one matrix to the next
   const float* start;                 // dense, as `out` is
@@ -68,6 +77,16 @@ struct CachedAttention {
   Strided q, k, v, output;               // [tokens, heads, head_dim]
   Strided keys, values;                  // dense [sequences, heads, capacity, head_dim]
 };
+
+// Whether the AVX-512 kernels multiply bf16 in pairs, and not widened to fp32. Pairs have been
+// timed only on AMD's Zen 5.
+inline bool are_pairs_faster() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
 
 // cpu.cpp is compiled once for each of these namespaces.
 namespace avx2 {

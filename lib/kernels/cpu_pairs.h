@@ -12,11 +12,6 @@ namespace vitpar::ops::kernels::VITPAR_TARGET {
 
 inline constexpr bool kHasPairs = true;
 
-// Attention in pairs has been timed only on AMD's Zen 5, where it is faster than in fp32.
-inline bool are_pairs_faster() {
-  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
-}
-
 // The two instructions are in assembly, since their intrinsics would need a third copy of all
 // kernels, for the CPUs that have them.
 inline V dot_pairs(const V& a, const V& b, const V& sum) {
@@ -37,23 +32,34 @@ inline void store_neighbours(float* to, const V& value) {
   _mm256_storeu_ps(to, _mm512_castps512_ps256(_mm512_castsi512_ps(round_to_halves(value, value))));
 }
 
-// Pairs each lane of `first` with that of `second`.
-inline V interleaved(const V& first, const V& second) {
+// Pairs each number of the lower half with that of the upper half.
+inline V interleaved(__m512i halves) {
   using Words = uint16_t __attribute__((vector_size(64)));
   constexpr Words kOrder{0, 16, 1, 17, 2,  18, 3,  19, 4,  20, 5,  21, 6,  22, 7,  23,
                          8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31};
-  return _mm512_castsi512_ps(
-      _mm512_permutexvar_epi16(__m512i(kOrder), round_to_halves(first, second)));
+  return _mm512_castsi512_ps(_mm512_permutexvar_epi16(__m512i(kOrder), halves));
+}
+
+// Pairs each lane of `first` with that of `second`.
+inline V interleaved(const V& first, const V& second) {
+  return interleaved(round_to_halves(first, second));
+}
+
+// Pairs the `kLanes` numbers at `first` with those at `second`, or with zeros if that is null.
+inline V interleaved(const c10::BFloat16* first, const c10::BFloat16* second) {
+  const __m256i upper = second != nullptr ? _mm256_loadu_epi16(second) : _mm256_setzero_si256();
+  return interleaved(
+      _mm512_inserti64x4(_mm512_castsi256_si512(_mm256_loadu_epi16(first)), upper, 1));
 }
 
 #else
 
 // No code of this instruction set calls these.
 inline constexpr bool kHasPairs = false;
-bool are_pairs_faster();
 V dot_pairs(const V& a, const V& b, const V& sum);
 void store_neighbours(float* to, const V& value);
 V interleaved(const V& first, const V& second);
+V interleaved(const c10::BFloat16* first, const c10::BFloat16* second);
 
 #endif
 

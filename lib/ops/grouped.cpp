@@ -91,9 +91,10 @@ void for_each_group(const Groups& groups, int64_t batched, at::Device device, co
   });
 }
 
-// oneDNN, which runs a CPU's 16-bit matmuls, compiles a kernel for each new shape. With groups of
-// ever-changing sizes that took a third of a step, and over a gigabyte. So this appends rows of
-// zeros up to one of a few sizes, which adds at most an eighth to all but the smallest groups.
+// oneDNN runs the CPU's 16-bit matmuls that we do not, and compiles a kernel for each new shape.
+// With groups of ever-changing sizes that took a third of a step, and over a gigabyte. So this
+// appends rows of zeros up to one of a few sizes, which adds at most an eighth to all but the
+// smallest groups.
 at::Tensor in_usual_size(const at::Tensor& rows) {
   constexpr int64_t kLeastStep = 8, kLargestStep = 64;
   const int64_t count = rows.size(0);
@@ -161,7 +162,8 @@ at::Tensor multiply_groups(const at::Tensor& rows, const at::Tensor& matrices,
     out = at::empty({rows.size(0), matrices.size(2)}, rows.options());
   }
   for_each_group(groups, batched, rows.device(), [&](int64_t group, Span own) {
-    const auto left = in_usual_size(narrow(rows, 0, own));
+    auto left = narrow(rows, 0, own);
+    left = has_own_matmul(left, matrices[group]) ? left : in_usual_size(left);
     const auto own_bias = bias.defined() ? bias[group] : bias;
     if (left.size(0) == own.size()) {
       matmul_into(narrow(out, 0, own), left, matrices[group], own_bias);
@@ -190,8 +192,12 @@ void accumulate_groups(const at::Tensor& sums, const at::Tensor& grad, const at:
     accumulate(sums, batched_matmul(padding.pad(grad).mT(), padding.pad(rows)));
   }
   for_each_group(groups, batched, rows.device(), [&](int64_t group, Span own) {
-    accumulate_matmul(sums[group], in_usual_size(narrow(grad, 0, own)).t(),
-                      in_usual_size(narrow(rows, 0, own)));
+    const auto left = narrow(grad, 0, own), right = narrow(rows, 0, own);
+    if (has_own_matmul(left.t(), right)) {
+      accumulate_matmul(sums[group], left.t(), right);
+    } else {
+      accumulate_matmul(sums[group], in_usual_size(left).t(), in_usual_size(right));
+    }
   });
 }
 

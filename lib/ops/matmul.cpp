@@ -35,23 +35,35 @@ bool is_on_amd(const at::Tensor& x) {
 #endif
 }
 
-// These two also take batches of matrices.
+bool has_avx512() {
+  static const bool kHasAvx512 = at::get_cpu_capability() == "AVX512";
+  return kHasAvx512;
+}
+
+// Whether our kernel can take these bf16 matrices, two terms at a time. It reads an operand that
+// is dense along the depth as if each two numbers were a float.
+bool fits_pairs(const at::Tensor& left, const at::Tensor& right) {
+  const auto has_whole_pairs = [](const at::Tensor& x) {
+    return x.size(1) % 2 == 0 && x.stride(0) % 2 == 0 &&
+           reinterpret_cast<uintptr_t>(x.data_ptr()) % sizeof(float) == 0;
+  };
+  return left.scalar_type() == at::kBFloat16 && left.dim() == 2 && has_avx512() &&
+         kernels::are_pairs_faster() && (left.stride(1) != 1 || has_whole_pairs(left)) &&
+         (right.stride(1) == 1 || has_whole_pairs(right.t()));
+}
+
+// These two also take batches of matrices, which our kernel has only in fp32.
 bool fits_our_kernel(const at::Tensor& left, const at::Tensor& right) {
   const auto is_dense = [](const at::Tensor& x) {
     return !x.is_neg() && (x.stride(-2) == 1 || x.stride(-1) == 1);
   };
-  return is_on_amd(left) && left.scalar_type() == at::kFloat &&
+  return is_on_amd(left) && (left.scalar_type() == at::kFloat || fits_pairs(left, right)) &&
          kernels::has_kernel(Kernel::matmul, left, {right}) && is_dense(left) && is_dense(right) &&
          right.size(-1) > 0 && right.size(-1) % 16 == 0;
 }
 
 bool beats_blas(const at::Tensor& left, const at::Tensor& right) {
-  static const bool kHasAvx512 = at::get_cpu_capability() == "AVX512";
-  return kHasAvx512 || left.size(-2) * left.size(-1) * right.size(-1) <= kLargestOwnMatmul;
-}
-
-bool is_ours(const at::Tensor& left, const at::Tensor& right) {
-  return fits_our_kernel(left, right) && beats_blas(left, right);
+  return has_avx512() || left.size(-2) * left.size(-1) * right.size(-1) <= kLargestOwnMatmul;
 }
 
 bool has_onednn_matmuls(const char* query) {
@@ -106,17 +118,36 @@ void multiply_widened(const at::Tensor& left, const at::Tensor& right, const Tak
   }
 }
 
-kernels::Matrix matrix_of(const at::Tensor& x) {
-  return {x.data_ptr<float>(), x.stride(-2), x.stride(-1)};
+template <typename T = float>
+kernels::MatrixOf<T> matrix_of(const at::Tensor& x) {
+  if (!x.defined()) {
+    return {};
+  }
+  return {x.data_ptr<T>(), x.dim() > 1 ? x.stride(-2) : 0, x.stride(-1)};
 }
 
-void multiply(const at::Tensor& left, const at::Tensor& right, const kernels::Matrix& start,
+// Computes out = start + left x right. `start` is undefined, one row for all, or `out`.
+void multiply(const at::Tensor& left, const at::Tensor& right, const at::Tensor& start,
               const at::Tensor& out) {
-  kernels::multiply({left.size(0), right.size(1), left.size(1), matrix_of(left), matrix_of(right),
-                     start, matrix_of(out)});
+  const auto run = [&]<typename In, typename Out>(In, Out) {
+    kernels::multiply(kernels::MatmulOf<In, Out>{left.size(0), right.size(1), left.size(1),
+                                                 matrix_of<In>(left), matrix_of<In>(right),
+                                                 matrix_of<Out>(start), matrix_of<Out>(out)});
+  };
+  if (left.scalar_type() == at::kFloat) {
+    run(float{}, float{});
+  } else if (out.scalar_type() == at::kFloat) {
+    run(at::BFloat16{}, float{});
+  } else {
+    run(at::BFloat16{}, at::BFloat16{});
+  }
 }
 
 }  // namespace
+
+bool has_own_matmul(const at::Tensor& left, const at::Tensor& right) {
+  return fits_our_kernel(left, right) && beats_blas(left, right);
+}
 
 at::Tensor matmul(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias) {
   check_sides(left, right);
@@ -146,8 +177,8 @@ void matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor
       narrow(narrow(out, 0, rows), 1, columns)
           .copy_(bias.defined() ? part.add_(narrow(bias, 0, columns)) : part);
     });
-  } else if (bias_fits && is_ours(left, right)) {
-    multiply(left, right, {static_cast<float*>(kernels::data_of(bias)), 0}, out);
+  } else if (bias_fits && has_own_matmul(left, right)) {
+    multiply(left, right, bias, out);
   } else {
     auto result = out;
     bias.defined() ? at::addmm_out(result, bias, left, right) : at::mm_out(result, left, right);
@@ -215,8 +246,10 @@ void accumulate_matmul(const at::Tensor& sum, const at::Tensor& left, const at::
   require(sum.sizes() == at::IntArrayRef{left.size(0), right.size(1)},
           "accumulate_matmul: a sum of shape ", sum.sizes(), " does not fit ", left.sizes(), " x ",
           right.sizes());
-  if (sum.dtype() == left.dtype() && sum.is_cpu() && sum.is_contiguous() && is_ours(left, right)) {
-    multiply(left, right, matrix_of(sum), sum);
+  const bool sum_fits = sum.is_cpu() && sum.is_contiguous() &&
+                        (sum.scalar_type() == at::kFloat || sum.dtype() == left.dtype());
+  if (sum_fits && has_own_matmul(left, right)) {
+    multiply(left, right, sum, sum);
   } else if (is_better_widened(left, right)) {
     multiply_widened(left, right, [&](Span rows, Span columns, const at::Tensor& part) {
       narrow(narrow(sum, 0, rows), 1, columns).add_(part);

@@ -302,6 +302,42 @@ TEST_CASE("products of every layout, which add or start afresh", "[ops][device]"
   at::set_num_threads(before);
 }
 
+TEST_CASE("bf16 products of views read only their own numbers", "[ops]") {
+  const auto [rows, depth, columns] = GENERATE(table<int64_t, int64_t, int64_t>(
+      {{1, 2, 16}, {71, 6, 48}, {103, 391, 80}, {66, 1540, 656}, {49, 2001, 32}, {2111, 776, 16}}));
+  const int64_t margin = GENERATE(1, 2);  // an odd one parts the pairs that a kernel reads
+  const int before = at::get_num_threads();
+  at::set_num_threads(GENERATE(1, 3));
+  // Sums of small integers are exact in fp32, in any order.
+  const auto integers = [](const char* name, at::IntArrayRef shape) {
+    return noise(name, shape, at::kBFloat16).cpu().mul(4).round();
+  };
+  const auto among_nans = [&](const at::Tensor& x, bool by_column) {
+    const auto padded = at::constant_pad_nd(by_column ? x.t().contiguous() : x,
+                                            {margin, margin, margin, margin}, NAN);
+    return (by_column ? padded.t() : padded).slice(0, margin, -margin).slice(1, margin, -margin);
+  };
+  const auto left = among_nans(integers("left", {rows, depth}), GENERATE(false, true));
+  const auto right = among_nans(integers("right", {depth, columns}), GENERATE(false, true));
+  CAPTURE(rows, depth, columns, left.strides(), right.strides());
+  const auto bias = integers("bias", {columns});
+  const auto product = left.to(at::kDouble).mm(right.to(at::kDouble));
+  CHECK(at::equal(ops::matmul(left, right), product.to(at::kBFloat16)));
+  // LibTorch may round the product before it adds to it.
+  const auto rounded_twice = widen(product.to(at::kBFloat16)) + bias;
+  const auto is_right = [&](const at::Tensor& found) {
+    return at::equal(found, (product + bias).to(found.dtype())) ||
+           at::equal(found, rounded_twice.to(found.dtype()));
+  };
+  CHECK(is_right(ops::matmul(left, right, bias)));
+  for (const auto type : {at::kFloat, at::kBFloat16}) {
+    const auto sum = bias.repeat({rows, 1}).to(type);
+    ops::accumulate_matmul(sum, left, right);
+    CHECK(is_right(sum));
+  }
+  at::set_num_threads(before);
+}
+
 TEST_CASE("a product over a whole vocabulary keeps its small terms", "[ops][device]") {
   // As in the gradient of the logits, one term is about as large as all the others together.
   constexpr int64_t kWords = 50304;

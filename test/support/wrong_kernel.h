@@ -71,7 +71,7 @@ class WrongKernel {
 
   static void multiply(const ops::kernels::Matmul& given) {
     auto job = given;
-    job.depth -= job.depth > 1 && is("matmul") ? 1 : 0;
+    std::visit([](auto& typed) { typed.depth -= typed.depth > 2 && is("matmul") ? 2 : 0; }, job);
     planted->right_.multiply(job);
   }
 

@@ -12,6 +12,10 @@ at::Tensor matmul(const at::Tensor& left, const at::Tensor& right, const at::Ten
 void matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right,
                  const at::Tensor& bias = {});
 
+// Whether our tiled CPU kernel takes this product. Unlike oneDNN, it needs no set-up for a new
+// shape.
+bool has_own_matmul(const at::Tensor& left, const at::Tensor& right);
+
 struct BatchedMatmulOptions {
   double alpha = 1;
   at::Tensor start;  // undefined, or of the result's shape
