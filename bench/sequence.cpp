@@ -38,11 +38,13 @@ class Workload {
   Usage step() {
     const auto& world = layout_.mesh().world();
     const int64_t before = CountingAllocator::peak = CountingAllocator::live.load();
+    at::manual_seed(0);  // tensor ranks need the same input
     const auto x = at::randn({1, layout_.residual().size(), hidden_}).requires_grad_();
     world.barrier();
     const auto start = std::chrono::steady_clock::now();
     gradients_.clear();
-    const auto loss = model_.forward(x, {layout_}).square().mean();
+    const auto loss =
+        model_.forward(x, {.layout = layout_, .seed = 0, .first_sample = 0}).square().mean();
     const auto held = static_cast<double>(CountingAllocator::live - before);
     loss.backward();
     gradients_.finish();

@@ -195,8 +195,9 @@ class Gradients::State : public std::enable_shared_from_this<State> {
         mesh_.world(), own.empty() ? dist::NumberedTexts() : dist::NumberedTexts{{0, own}});
     throw InputError(
         fmt::format("the tensor ranks have different gradients for {}, although its placement says "
-                    "that each has the whole one. If each rank applies it to its own heads or "
-                    "channels, build it in `scope.with_placement(dist::Placement::partial)`",
+                    "that each has the whole one. Check that they get the same input. If each rank "
+                    "applies it to its own heads or channels, build it in "
+                    "`scope.with_placement(dist::Placement::partial)`",
                     names.at(0)));
   }
 
