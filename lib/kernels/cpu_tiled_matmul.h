@@ -7,9 +7,10 @@
 namespace vitpar::ops::kernels::VITPAR_TARGET {
 
 // One thread's rectangle of a matmul. A tile of the right operand is packed into panels that stay
-// in the L2 cache, and the left operand passes over them a block's rows at a time. The depth is
-// counted in places, which are floats that hold one term or a pair. A tile is multiplied a slice of
-// the depth at a time.
+// in the L2 cache, and the left operand passes over them a block's rows at a time.
+//
+// The depth is the inner dimension, and a tile is multiplied one slice of it at a time. Slices are
+// measured in places. A place is 32 bits, so it holds one fp32 term of the sum or two bf16 terms.
 template <typename In, typename Out>
 class TiledMatmul {
  public:

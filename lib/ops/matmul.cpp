@@ -40,8 +40,8 @@ bool has_avx512() {
   return kHasAvx512;
 }
 
-// Whether our kernel can take these bf16 matrices, two terms at a time. It reads an operand that
-// is dense along the depth as if each two numbers were a float.
+// Whether our kernel can take these as bf16 matrices. Where an operand is contiguous along the
+// inner dimension, the kernel reads each two neighbours as one aligned 32-bit word.
 bool fits_pairs(const at::Tensor& left, const at::Tensor& right) {
   const auto has_whole_pairs = [](const at::Tensor& x) {
     return x.size(1) % 2 == 0 && x.stride(0) % 2 == 0 &&
